@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensorkiln VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TENSORKILN_COMPILER "Build the compiler, which needs LLVM; off gives tensors and the runtime alone" ON)
+option(TENSORKILN_PYTHON "Build the Python package" OFF)
+option(TENSORKILN_TESTS "Build the C++ tests" OFF)
+option(TENSORKILN_WERROR "Treat warnings as errors" OFF)
+set(TENSORKILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/settings.cmake)
+add_subdirectory(src)
+if(TENSORKILN_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TENSORKILN_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,38 @@
+# Language, warning and tool settings shared by every target.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The hot loops are generated or vectorised explicitly, so -O3 would only lengthen the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(TENSORKILN_CCACHE ccache)
+if(TENSORKILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${TENSORKILN_CCACHE})
+endif()
+
+if(TENSORKILN_SANITIZE)
+  add_compile_options(-fsanitize=${TENSORKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TENSORKILN_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+
+# What the project's own sources are compiled with. Contraction is off so that the interpreter and the
+# precompiled casts round the same way on every host.
+add_library(tensorkiln_settings INTERFACE)
+target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(tensorkiln_settings SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
+target_compile_options(tensorkiln_settings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
+target_link_libraries(tensorkiln_settings INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "tensorkiln/export.h"
+
+namespace tensorkiln {
+
+namespace detail {
+struct DimTerms;
+struct DimAccess;
+}  // namespace detail
+
+/// The size of one axis: an integer, a name such as "batch", or an expression over names.
+class TENSORKILN_API Dim {
+ public:
+  Dim() = default;
+  template <std::integral T>
+  Dim(T value) : constant_(static_cast<std::int64_t>(value)) {}
+  /// A size that is known only at run time. Dimensions with the same name are equal.
+  explicit Dim(std::string_view name);
+
+  bool is_constant() const noexcept { return !terms_; }
+  /// The integer. Throws unless `is_constant()`.
+  std::int64_t value() const;
+  /// "128", "batch" or "2*seq + 1".
+  std::string str() const;
+
+  /// True when both are the same expression, and so equal for every value of the names.
+  bool operator==(const Dim& other) const noexcept;
+
+ private:
+  friend struct detail::DimAccess;
+  std::int64_t constant_ = 0;
+  std::shared_ptr<const detail::DimTerms> terms_;
+};
+
+}  // namespace tensorkiln

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorkiln/dim.h"
+#include "tensorkiln/dtype.h"
+
+namespace tensorkiln {
+
+/// How a tensor's axes are to be read.
+enum class Format { ND, NCHW, NHWC, NC1HWC0, FRACTAL_Z, FRACTAL_NZ };
+
+/// A tensor without its data.
+struct TENSORKILN_API TensorDesc {
+  std::vector<Dim> shape;
+  DType dtype = DType::float32;
+  Format format = Format::ND;
+  std::string name;
+
+  /// Dtype and shape, as in "f32[batch, 3, 224, 224]".
+  std::string str() const;
+
+  bool operator==(const TensorDesc&) const = default;
+};
+
+}  // namespace tensorkiln

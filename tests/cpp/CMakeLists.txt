@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+
+# One executable for the tests in some folders. They are compiled unoptimised: that halves the build, and
+# the time goes in the library.
+function(tensorkiln_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINK")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+tensorkiln_tests(base_tests FOLDERS core runtime LINK tensorkiln_base)
+if(TENSORKILN_COMPILER)
+  tensorkiln_tests(frontend_tests FOLDERS expr graph ops onnx LINK tensorkiln_base tensorkiln_compiler)
+  tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK tensorkiln_base tensorkiln_compiler)
+  tensorkiln_tests(api_tests FOLDERS api LINK tensorkiln)
+endif()
