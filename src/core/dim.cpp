@@ -62,8 +62,6 @@ std::int64_t checked_multiply(std::int64_t a, std::int64_t b) {
   return result;
 }
 
-std::uint64_t leaves_of(const Dim& x) { return x.is_constant() ? 0 : DimAccess::terms(x)->leaves; }
-
 int compare(const Atom& a, const Atom& b) {
   if (&a == &b) return 0;
   if (a.kind != b.kind) return order(a.kind, b.kind);
@@ -110,7 +108,7 @@ Dim make_operation(AtomKind kind, const Dim& a, const Dim& b) {
   if (range.low == range.high) return range.low;
   const std::uint64_t hash = mix(mix(static_cast<int>(kind), hash_of(a)), hash_of(b));
   return to_dim(
-      std::make_shared<const Atom>(Atom{kind, {}, 0, a, b, range, hash, leaves_of(a) | leaves_of(b)}));
+      std::make_shared<const Atom>(Atom{kind, {}, 0, a, b, range, hash, leaf_filter(a) | leaf_filter(b)}));
 }
 
 }  // namespace detail
@@ -147,6 +145,8 @@ std::int64_t constant_term(const Dim& x) { return DimAccess::constant(x); }
 std::span<const Term> terms(const Dim& x) {
   return x.is_constant() ? std::span<const Term>() : DimAccess::terms(x)->terms;
 }
+
+std::uint64_t leaf_filter(const Dim& x) { return x.is_constant() ? 0 : DimAccess::terms(x)->leaves; }
 
 std::uint64_t hash_of(const Dim& x) {
   return detail::mix(x.is_constant() ? 0 : DimAccess::terms(x)->hash, constant_term(x));

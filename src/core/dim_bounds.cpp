@@ -44,7 +44,7 @@ Interval range_of_quotient(Interval a, Interval b) {
 std::optional<Dim> bound(const Dim& x, bool upper);
 
 std::optional<Dim> bound_of_atom(const AtomPtr& atom, bool upper) {
-  if ((atom->leaves & detail::variable_bit) == 0) return to_dim(atom);
+  if ((atom->leaves & variable_bit) == 0) return to_dim(atom);
   if (upper && atom->kind == AtomKind::variable) return bound(atom->a - 1, true);
   const bool positive_divisor = !has_variables(atom->b) && range_of(atom->b).low >= 0;
   if (atom->kind == AtomKind::floordiv && positive_divisor) {
@@ -66,7 +66,7 @@ std::optional<Dim> bound(const Dim& x, bool upper) {
   Dim sum = constant_term(x);
   for (const Term& term : terms(x)) {
     const bool varies = std::ranges::any_of(
-        term.factors, [](const AtomPtr& factor) { return (factor->leaves & detail::variable_bit) != 0; });
+        term.factors, [](const AtomPtr& factor) { return (factor->leaves & variable_bit) != 0; });
     Dim part = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
       // A product grows with each factor only while none is negative.

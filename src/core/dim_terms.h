@@ -23,10 +23,6 @@ struct DimAccess {
   }
 };
 
-/// The bit of a leaf filter that only variables set.
-inline constexpr std::uint64_t variable_bit = 1;
-
-std::uint64_t leaves_of(const Dim& x);
 /// A total order on atoms: negative, zero or positive.
 int compare(const Atom& a, const Atom& b);
 /// The canonical sum of terms in any order.

@@ -21,7 +21,7 @@ bool atom_depends_on(const Atom& atom, const Atom& leaf) {
 }
 
 Dim substitute_filtered(const Dim& x, const Substitution& substitution, std::uint64_t filter) {
-  if ((detail::leaves_of(x) & filter) == 0) return x;
+  if ((leaf_filter(x) & filter) == 0) return x;
   const auto replace = [&](const AtomPtr& atom) -> Dim {
     if ((atom->leaves & filter) == 0) return to_dim(atom);
     if (atom->is_leaf()) {
@@ -99,7 +99,7 @@ const Dim& extent_of(const Dim& variable) {
   return atom->a;
 }
 
-bool has_variables(const Dim& x) { return (detail::leaves_of(x) & detail::variable_bit) != 0; }
+bool has_variables(const Dim& x) { return (leaf_filter(x) & variable_bit) != 0; }
 
 bool depends_on(const Dim& x, const Dim& leaf) {
   const Atom& wanted = *as_atom(leaf);
@@ -149,8 +149,8 @@ int count_divisions(const Dim& x) {
 Dim substitute(const Dim& x, const Substitution& substitution) {
   if (x.is_constant()) return x;
   std::uint64_t filter = 0;
-  for (const auto& entry : substitution) filter |= detail::leaves_of(entry.first);
-  return substitute_filtered(x, substitution, filter & ~detail::variable_bit);
+  for (const auto& entry : substitution) filter |= leaf_filter(entry.first);
+  return substitute_filtered(x, substitution, filter & ~variable_bit);
 }
 
 std::int64_t evaluate(const Dim& x, FunctionRef<std::int64_t(const Atom&)> leaf_value) {

@@ -44,7 +44,7 @@ struct Atom {
   Dim a, b;
   Interval range;
   std::uint64_t hash = 0;
-  std::uint64_t leaves = 0;  ///< A Bloom filter of the leaves below; see `has_variables` for bit 0.
+  std::uint64_t leaves = 0;  ///< See `leaf_filter`.
 
   bool is_leaf() const { return kind <= AtomKind::variable; }
 };
@@ -105,6 +105,10 @@ std::span<const Term> terms(const Dim& x);
 const Atom* as_atom(const Dim& x);
 /// The number of values that a variable takes.
 const Dim& extent_of(const Dim& variable);
+/// A Bloom filter of the leaves in `x`: a Dim that has a leaf has all the bits of that leaf's filter.
+std::uint64_t leaf_filter(const Dim& x);
+/// The bit of a filter that every variable sets, and nothing else does.
+inline constexpr std::uint64_t variable_bit = 1;
 bool has_variables(const Dim& x);
 bool depends_on(const Dim& x, const Dim& leaf);
 /// Calls `visit` on every atom, operands first. The extent of a variable is not visited.

@@ -1,0 +1,84 @@
+// Building scalar expressions.
+//
+// Operands must have one dtype, except that a plain number takes the other operand's. Constants fold, int64
+// arithmetic on indices stays a Dim, and no rule changes a result. Arithmetic on a narrow float is done in
+// float32 and rounded back.
+#pragma once
+
+#include <string_view>
+
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+PrimExpr make_constant(Scalar value);
+/// The number, cast to `dtype`.
+PrimExpr make_constant(DType dtype, double value);
+template <std::integral T>
+PrimExpr make_constant(DType dtype, T value) {
+  return make_constant(Scalar::from_int(dtype, static_cast<std::int64_t>(value)));
+}
+/// The identities of `max` and `min`: infinities where the dtype has them.
+PrimExpr lowest_value(DType dtype);
+PrimExpr highest_value(DType dtype);
+
+/// Any operation from `Op::neg` on.
+PrimExpr apply(Op op, Exprs operands);
+/// As `Tensor::to` casts.
+PrimExpr cast(DType dtype, const PrimExpr& x);
+PrimExpr bitcast(DType dtype, const PrimExpr& x);
+PrimExpr select(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
+PrimExpr if_then_else(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
+
+/// An int64 in [0, extent), or a run-time error that names `what` ("axis 0 of 'table'") and the current
+/// origin.
+PrimExpr checked_index(const PrimExpr& index, const Dim& extent, std::string_view what);
+/// The same, but -extent to -1 count from the end.
+PrimExpr wrapped_index(const PrimExpr& index, const Dim& extent, std::string_view what);
+
+/// The node like `e` with other arguments, simplified.
+PrimExpr with_args(const PrimExpr& e, Exprs args);
+
+inline PrimExpr operator+(const PrimExpr& a, const PrimExpr& b) { return apply(Op::add, {a, b}); }
+inline PrimExpr operator-(const PrimExpr& a, const PrimExpr& b) { return apply(Op::sub, {a, b}); }
+inline PrimExpr operator*(const PrimExpr& a, const PrimExpr& b) { return apply(Op::mul, {a, b}); }
+inline PrimExpr operator/(const PrimExpr& a, const PrimExpr& b) { return apply(Op::div, {a, b}); }
+inline PrimExpr operator&(const PrimExpr& a, const PrimExpr& b) { return apply(Op::bit_and, {a, b}); }
+inline PrimExpr operator|(const PrimExpr& a, const PrimExpr& b) { return apply(Op::bit_or, {a, b}); }
+inline PrimExpr operator^(const PrimExpr& a, const PrimExpr& b) { return apply(Op::bit_xor, {a, b}); }
+inline PrimExpr operator<<(const PrimExpr& a, const PrimExpr& b) { return apply(Op::shift_left, {a, b}); }
+inline PrimExpr operator>>(const PrimExpr& a, const PrimExpr& b) { return apply(Op::shift_right, {a, b}); }
+inline PrimExpr operator-(const PrimExpr& x) { return apply(Op::neg, {x}); }
+inline PrimExpr operator~(const PrimExpr& x) { return apply(Op::bit_not, {x}); }
+
+// Comparisons are named, since `==` on the Dims that convert to expressions asks whether they are the same.
+inline PrimExpr eq(const PrimExpr& a, const PrimExpr& b) { return apply(Op::eq, {a, b}); }
+inline PrimExpr ne(const PrimExpr& a, const PrimExpr& b) { return apply(Op::ne, {a, b}); }
+inline PrimExpr lt(const PrimExpr& a, const PrimExpr& b) { return apply(Op::lt, {a, b}); }
+inline PrimExpr le(const PrimExpr& a, const PrimExpr& b) { return apply(Op::le, {a, b}); }
+inline PrimExpr gt(const PrimExpr& a, const PrimExpr& b) { return lt(b, a); }
+inline PrimExpr ge(const PrimExpr& a, const PrimExpr& b) { return le(b, a); }
+/// low <= x < high.
+inline PrimExpr in_range(const PrimExpr& x, const PrimExpr& low, const PrimExpr& high) {
+  return le(low, x) & lt(x, high);
+}
+
+inline PrimExpr minimum(const PrimExpr& a, const PrimExpr& b) { return apply(Op::min, {a, b}); }
+inline PrimExpr maximum(const PrimExpr& a, const PrimExpr& b) { return apply(Op::max, {a, b}); }
+inline PrimExpr pow(const PrimExpr& a, const PrimExpr& b) { return apply(Op::pow, {a, b}); }
+inline PrimExpr fma(const PrimExpr& a, const PrimExpr& b, const PrimExpr& c) {
+  return apply(Op::fma, {a, b, c});
+}
+inline PrimExpr abs(const PrimExpr& x) { return apply(Op::abs, {x}); }
+inline PrimExpr floor(const PrimExpr& x) { return apply(Op::floor, {x}); }
+inline PrimExpr ceil(const PrimExpr& x) { return apply(Op::ceil, {x}); }
+inline PrimExpr round(const PrimExpr& x) { return apply(Op::round, {x}); }
+inline PrimExpr sqrt(const PrimExpr& x) { return apply(Op::sqrt, {x}); }
+inline PrimExpr exp(const PrimExpr& x) { return apply(Op::exp, {x}); }
+inline PrimExpr log(const PrimExpr& x) { return apply(Op::log, {x}); }
+inline PrimExpr erf(const PrimExpr& x) { return apply(Op::erf, {x}); }
+inline PrimExpr tanh(const PrimExpr& x) { return apply(Op::tanh, {x}); }
+inline PrimExpr sigmoid(const PrimExpr& x) { return apply(Op::sigmoid, {x}); }
+inline PrimExpr is_nan(const PrimExpr& x) { return ne(x, x); }
+
+}  // namespace tensorkiln::te

@@ -1,0 +1,47 @@
+// Building tensors.
+#pragma once
+
+#include <string_view>
+
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+inline constexpr int max_rank = 32;
+
+Tensor placeholder(Shape shape, DType dtype, std::string name);
+/// Shares `data` if it is contiguous. It may be unaligned.
+Tensor constant(const tensorkiln::Tensor& data, std::string name);
+
+/// The indices of an element. An axis of extent 1 has the index 0.
+using Indices = std::vector<Dim>;
+
+/// The tensor whose element at each index is `element(index)`.
+Tensor compute(Shape shape, FunctionRef<PrimExpr(const Indices&)> element, std::string name = "t");
+/// The same from its parts: one variable for each axis, and the element in terms of them.
+Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string name);
+/// A tensor of the given shape that holds these values, in row-major order.
+Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
+
+/// The elements of a constant, or of a small tensor computed from constants and symbols alone: such as what
+/// `Shape`, `Gather` and `Concat` give. Empty if they depend on data, or if there are more than `limit`.
+std::optional<Exprs> known_elements(const Tensor& tensor, std::int64_t limit = 4096);
+/// An integer or bool expression as a Dim, if it is one. A bool is 0 or 1.
+std::optional<Dim> try_dim(const PrimExpr& e);
+
+/// While one lives, the tensors and index checks made on this thread are attributed to `origin`: the name of
+/// a graph node, which errors, `explain` and profiles then show.
+class OriginScope {
+ public:
+  explicit OriginScope(std::string origin);
+  ~OriginScope();
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+
+  static const std::string& current();
+
+ private:
+  std::string outer_;
+};
+
+}  // namespace tensorkiln::te

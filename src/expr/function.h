@@ -1,0 +1,44 @@
+// What the compiler takes: tensor expressions with their inputs, outputs and run-time conditions.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/guard.h"
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+struct Input {
+  /// A placeholder, whose name is the port's. Each of its dimensions is an integer or one named size.
+  Tensor tensor;
+  /// If defined, the value when a run feeds none.
+  tensorkiln::Tensor fallback;
+};
+
+struct Output {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Gives a symbol the value of one element of an integer tensor, at run time.
+struct SymbolSource {
+  Dim symbol;
+  Tensor tensor;
+  std::int64_t element = 0;  ///< Row-major; the tensor's shape is constant.
+};
+
+struct Function {
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  /// The symbols that no input's shape binds, in the order that they were made.
+  std::vector<SymbolSource> symbols;
+  /// Each is checked as soon as its symbols are bound, in this order.
+  std::vector<Guard> guards;
+};
+
+/// Checks that the expressions are well typed, that every variable, symbol and placeholder is bound, and that
+/// no unguarded read is provably out of range.
+void verify(const Function& function);
+
+}  // namespace tensorkiln::te

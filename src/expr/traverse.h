@@ -1,0 +1,39 @@
+// Walking and rewriting expressions. Each function meets a shared node once.
+#pragma once
+
+#include <utility>
+
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+/// Calls `visit` on each node, users before their arguments, and skips the arguments where it returns false.
+void visit(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit);
+/// The `read` nodes.
+Exprs reads_of(const PrimExpr& e);
+/// The `reduce` nodes that are inside no other.
+Exprs reductions_of(const PrimExpr& e);
+/// Calls `visit` on the Dim of each `index` node, and on the extent of each reduction axis.
+void for_each_dim(const PrimExpr& e, FunctionRef<void(const Dim&)> visit);
+/// Whether `e` mentions a variable or symbol.
+bool uses(const PrimExpr& e, const Dim& leaf);
+
+/// Rebuilds `e` from the leaves up. `rule` sees each node with its arguments already rewritten.
+PrimExpr rewrite(const PrimExpr& e, FunctionRef<PrimExpr(const PrimExpr&)> rule);
+/// Rebuilds `e` from the top. Where `rule` gives a defined expression, that stands for the whole subtree.
+PrimExpr replace(const PrimExpr& e, FunctionRef<PrimExpr(const PrimExpr&)> rule);
+/// `e` with `to` in place of the node `from`.
+PrimExpr replace(const PrimExpr& e, const PrimExpr& from, const PrimExpr& to);
+
+/// Replaces free variables, all at once.
+PrimExpr substitute(const PrimExpr& e, const Substitution& substitution);
+/// Replaces each of `axes` with the index beside it, which may depend on data.
+PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<const PrimExpr> indices);
+
+/// The row-major offset of the element that a `read` node reads.
+PrimExpr offset_of(const PrimExpr& read);
+
+/// Every tensor that `roots` depend on, and those too, each after all that it reads.
+std::vector<Tensor> topological_order(std::span<const Tensor> roots);
+
+}  // namespace tensorkiln::te

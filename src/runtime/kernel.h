@@ -1,0 +1,39 @@
+// Generated code as data, and the interface of the kernels in it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tensorkiln::runtime {
+
+/// What a kernel may tell its caller beyond the status. One for each thread of a launch.
+struct KernelContext {
+  std::int64_t bad_index = 0;  ///< With a nonzero status: the index that was out of range,
+  std::int64_t extent = 0;     ///< and the size of the axis.
+};
+
+/// Does chunks [first, last) of a launch. Chunks are independent, and their results do not depend on how they
+/// are grouped. `buffers` may be unaligned; `scratch` is this thread's own, aligned to `buffer_alignment`.
+/// Returns 0, or 1 + the number of the index check that failed. It never throws.
+using Kernel = std::int32_t (*)(KernelContext* context, void* const* buffers, const std::int64_t* dims,
+                                std::int64_t first, std::int64_t last, void* scratch);
+
+inline constexpr std::int64_t buffer_alignment = 64;
+
+/// Position-independent machine code and its constants, already linked. Loading it is: copy the bytes to a
+/// page boundary, write each import's address into its slot, and make the pages executable.
+struct CodeImage {
+  struct Import {
+    std::string name;    ///< A C library function from the loader's fixed table.
+    std::uint64_t slot;  ///< The offset of its eight-byte address.
+  };
+
+  std::string target;  ///< The instruction set: "x86-64", "avx2", "avx512" or "neon".
+  std::vector<std::byte> bytes;
+  std::vector<std::uint64_t> entries;  ///< The offset of each kernel.
+  std::vector<Import> imports;
+};
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,111 @@
+// A compiled program as data: steps over buffers whose sizes and offsets are symbolic.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/guard.h"
+#include "runtime/kernel.h"
+#include "tensorkiln/tensor.h"
+#include "tensorkiln/tensor_desc.h"
+
+namespace tensorkiln::runtime {
+
+/// Where a contiguous tensor lives during a run.
+struct Buffer {
+  enum class Home { input, output, constant, segment };
+
+  Home home;
+  int index;  ///< Into the plan's inputs, outputs, constants or arena segments.
+  DType dtype;
+  Shape shape;
+  Dim offset = 0;  ///< In bytes, from the start of a segment; a multiple of `buffer_alignment`.
+  Device device;
+};
+
+struct Step;
+using Block = std::vector<Step>;
+
+/// Makes room for an output or an arena segment, once the symbols in its size are bound.
+struct Allocate {
+  Buffer::Home home;
+  int index;
+};
+
+/// Stops the run with a ValueError unless the guard holds.
+struct Check {
+  Guard guard;
+};
+
+/// Runs a generated kernel on the pool.
+struct Launch {
+  int kernel;  ///< Into the code image's entries.
+  std::vector<int> buffers;
+  std::vector<Dim> dims;
+  Dim chunks;
+  Dim scratch_bytes;  ///< For each thread.
+  /// A rough count of cycles on one core, which decides how many threads are worth waking.
+  Dim cost;
+  /// What each of the kernel's index checks is indexing, such as "axis 0 of 'table' (node 'embed')".
+  std::vector<std::string> checks;
+  std::vector<std::string> origins;  ///< The graph nodes that it computes.
+};
+
+/// Calls a precompiled operator by name, on buffers that already have their sizes.
+struct HostCall {
+  std::string name;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  std::string origin;
+};
+
+/// Gives a symbol the value of one element of an integer or bool buffer.
+struct Bind {
+  Dim symbol;
+  int buffer;
+  std::int64_t element;
+};
+
+/// Copies a whole buffer to another of the same size.
+struct Copy {
+  int from;
+  int to;
+};
+
+struct If {
+  Dim condition;
+  Block if_true;
+  Block if_false;
+};
+
+/// Runs `body` with `counter` bound to 0, 1, ... while the counter is below `limit` and `condition`, whose
+/// symbols the body may bind again, is not 0.
+struct Loop {
+  Dim counter;
+  Dim limit;
+  Dim condition;
+  Block body;
+};
+
+struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop> {
+  using variant::variant;
+};
+
+struct Plan {
+  struct Input {
+    /// Each dimension is an integer or one named size, which the first input to have it binds.
+    TensorDesc desc;
+    Tensor fallback;  ///< If defined, the value when a run feeds none.
+  };
+
+  std::vector<Input> inputs;
+  std::vector<TensorDesc> outputs;
+  std::vector<Tensor> constants;
+  std::vector<Dim> segments;  ///< The bytes in each segment of the arena.
+  std::vector<Buffer> buffers;
+  Block steps;
+  CodeImage code;
+};
+
+}  // namespace tensorkiln::runtime
