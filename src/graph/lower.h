@@ -1,0 +1,29 @@
+// From a graph of operators to tensor expressions.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "expr/function.h"
+#include "graph/graph.h"
+
+namespace tensorkiln::graph {
+
+struct LowerOptions {
+  /// Fixed shapes for inputs, by name. A named size that one of them fixes is fixed in the other inputs too.
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  /// The values that named sizes may take. A range becomes a guard, and a single value a constant.
+  std::map<std::string, Interval> dims;
+  /// The values to compute, by name. Empty means the graph's own outputs.
+  std::vector<std::string> outputs;
+};
+
+/// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in
+/// order; with `options.outputs`, only those that the outputs need. Its constants share the graph's memory.
+te::Function lower(const Graph& graph, const LowerOptions& options = {});
+
+/// Gives every port of every operator its dtype and shape.
+void infer_shapes(Graph& graph);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,21 @@
+// Reading ONNX models.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "graph/graph.h"
+
+namespace tensorkiln::onnx {
+
+/// Maps the file, and any external weight files in its folder. The graph's constants point into the mappings
+/// and keep them open.
+graph::Graph import_file(const std::string& path);
+
+/// The graph's constants point into `bytes` and keep `owner` alive. With no folder to look in, a model with
+/// external weights is refused.
+graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+
+}  // namespace tensorkiln::onnx
