@@ -1,0 +1,65 @@
+#include "core/storage.h"
+
+namespace tensorkiln {
+
+Storage::Storage(Device device, std::size_t bytes)
+    : data_(backend_of(device).allocate(bytes)),
+      bytes_(bytes),
+      device_(device),
+      owned_(true),
+      shared_(false),
+      indirect_(device.is_cpu() ? 0 : 1) {}
+
+Storage::Storage(void* data, std::unique_ptr<detail::Deleter> deleter) noexcept
+    : data_(data), owned_(false), deleter_(std::move(deleter)), shared_(true) {}
+
+Storage::~Storage() {
+  if (owned_) backend_of(device_).free(data_, bytes_);
+  if (deleter_) (*deleter_)(data_);
+}
+
+std::shared_ptr<Event> Storage::writer() {
+  const std::lock_guard lock(mutex_);
+  return writer_;
+}
+
+void Storage::set_writer(std::shared_ptr<Event> event) {
+  const std::lock_guard lock(mutex_);
+  writer_ = std::move(event);
+  refresh();
+}
+
+void Storage::add_reader(std::shared_ptr<Event> event) {
+  const std::lock_guard lock(mutex_);
+  readers_.push_back(std::move(event));
+  refresh();
+}
+
+void Storage::wait(bool for_readers) {
+  if (std::atomic_ref(indirect_).load(std::memory_order_acquire) == 0) return;
+  std::unique_lock lock(mutex_);
+  const auto writer = writer_;
+  const auto readers = for_readers ? readers_ : decltype(readers_)();
+  lock.unlock();
+
+  if (writer) writer->wait();
+  for (const auto& reader : readers) {
+    try {
+      reader->wait();
+    } catch (const std::exception&) {
+      continue;  // That failure belongs to the tensor it was filling.
+    }
+  }
+
+  lock.lock();
+  if (writer_ == writer) writer_.reset();
+  refresh();
+}
+
+void Storage::refresh() {
+  std::erase_if(readers_, [](const auto& reader) { return reader->is_done(); });
+  const bool direct = device_.is_cpu() && !writer_ && readers_.empty();
+  std::atomic_ref(indirect_).store(direct ? 0 : 1, std::memory_order_release);
+}
+
+}  // namespace tensorkiln

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace tensorkiln {
+
+/// The memory that a tensor and its views share, and the queued work that touches it.
+class Storage {
+ public:
+  /// New memory.
+  Storage(Device device, std::size_t bytes);
+  /// Another owner's CPU memory. `deleter` may be null.
+  Storage(void* data, std::unique_ptr<detail::Deleter> deleter) noexcept;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  void* data() const { return data_; }
+  Device device() const { return device_; }
+  /// See TensorLayout::indirect.
+  const std::uint32_t* indirect() const { return &indirect_; }
+
+  /// Whether code that knows nothing of pending work can reach the memory.
+  bool is_shared() const { return shared_.load(); }
+  void mark_shared() { shared_.store(true); }
+
+  /// Throws if the work that was to fill the memory failed.
+  void wait_to_read() { wait(false); }
+  void wait_to_write() { wait(true); }
+
+  /// The queued work that fills the memory, or null.
+  std::shared_ptr<Event> writer();
+  void set_writer(std::shared_ptr<Event> event);
+  void add_reader(std::shared_ptr<Event> event);
+
+ private:
+  void wait(bool for_readers);
+  /// Forgets finished readers and updates `indirect_`. The mutex is held.
+  void refresh();
+
+  void* data_;
+  std::size_t bytes_ = 0;
+  Device device_;
+  bool owned_;
+  std::unique_ptr<detail::Deleter> deleter_;
+  std::atomic<bool> shared_;
+
+  std::uint32_t indirect_ = 0;
+  std::mutex mutex_;
+  std::shared_ptr<Event> writer_;
+  std::vector<std::shared_ptr<Event>> readers_;
+};
+
+}  // namespace tensorkiln

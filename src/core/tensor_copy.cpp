@@ -1,0 +1,96 @@
+// Copies between tensors: which device does the work, and what waits for what.
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/storage.h"
+#include "core/tensor_impl.h"
+
+namespace tensorkiln {
+namespace {
+
+/// The addresses [first, last) that a tensor spans.
+struct Extent {
+  std::uintptr_t first, last;
+};
+
+Extent extent_of(const TensorImpl& tensor) {
+  const std::int64_t size = itemsize(tensor.dtype);
+  const auto start = reinterpret_cast<std::uintptr_t>(tensor.data);
+  Extent extent{start, start + size};
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
+    const std::int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
+    (reach < 0 ? extent.first : extent.last) += reach;
+  }
+  return extent;
+}
+
+bool same_values(IntList a, IntList b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+
+/// Two devices other than the CPU exchange data through it.
+Tensor reachable_from(Device device, const Tensor& source) {
+  const bool direct = device.is_cpu() || source.device().is_cpu() || source.device() == device;
+  return direct ? source : source.to(Device());
+}
+
+Backend& backend_for(const Tensor& target, const Tensor& source) {
+  return backend_of(target.device().is_cpu() ? source.device() : target.device());
+}
+
+void copy_now(const Tensor& target, const Tensor& source) {
+  impl_of(source).storage->wait_to_read();
+  impl_of(target).storage->wait_to_write();
+  backend_for(target, source).copy(target, source);
+}
+
+/// As in NumPy's assignment, a source may have extra leading axes of size 1.
+Tensor broadcast_for_assignment(const Tensor& source, IntList shape) {
+  if (same_values(source.shape(), shape)) return source;
+  if (source.ndim() > std::ssize(shape) && source.size(0) == 1) {
+    return broadcast_for_assignment(source.select(0, 0), shape);
+  }
+  return source.broadcast_to(shape);
+}
+
+}  // namespace
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
+  const Extent first = extent_of(impl_of(a));
+  const Extent second = extent_of(impl_of(b));
+  return first.first < second.last && second.first < first.last;
+}
+
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
+
+Tensor Tensor::clone() const { return to(dtype(), {.copy = true}); }
+
+Tensor Tensor::to(Device device, DType dtype, const ToOptions& options) const {
+  if (!options.copy && dtype == this->dtype() && device == this->device()) return *this;
+  Tensor result = empty(shape(), dtype, device);
+  const Tensor source = reachable_from(device, *this);
+  Storage& storage = *impl_of(source).storage;
+  // Another library would not wait before writing to memory that it shares with us.
+  if (!options.non_blocking || storage.is_shared()) {
+    copy_now(result, source);
+    return result;
+  }
+  const auto event = backend_for(result, source).copy_async(result, source, storage.writer());
+  impl_of(result).storage->set_writer(event);
+  storage.add_reader(event);
+  return result;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  check_writable(layout());
+  Tensor values = broadcast_for_assignment(reachable_from(device(), source), shape());
+  if (may_overlap(*this, values)) {
+    if (impl_of(values).data == layout_->data && values.dtype() == dtype() &&
+        same_values(values.strides(), strides())) {
+      return;
+    }
+    values = broadcast_for_assignment(source.clone(), shape());
+  }
+  copy_now(*this, values);
+}
+
+}  // namespace tensorkiln
