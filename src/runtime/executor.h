@@ -1,0 +1,40 @@
+// Running a plan.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace tensorkiln::runtime {
+
+/// Many threads may run one executor at once, each in an arena of its own.
+///
+/// With `TENSORKILN_PROFILE=1` it times every launch, and prints the table to stderr when it is destroyed.
+class Executor {
+ public:
+  /// `threads` caps the plan's share of the pool; 0 is all of it.
+  explicit Executor(Plan plan, int threads = 0);
+  Executor(Executor&&) noexcept;
+  Executor& operator=(Executor&&) noexcept;
+  ~Executor();
+
+  const Plan& plan() const;
+
+  /// `inputs` are in port order. One that is undefined takes its fallback.
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+
+  /// The same, with an entry of `outputs` for each port. An undefined entry receives a new tensor. A defined
+  /// one is a destination: it is written, and narrowed to the filled part if its size depends on data.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  /// Frees the arenas of the runs that have finished.
+  void release_memory() const noexcept;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,103 @@
+#include "runtime/loader.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace tensorkiln::runtime {
+namespace {
+
+struct Import {
+  std::string_view name;
+  void* address;
+};
+
+template <typename Function>
+Import entry(std::string_view name, Function* function) {
+  return {name, reinterpret_cast<void*>(function)};
+}
+
+template <typename T>
+using Unary = T(T);
+template <typename T>
+using Binary = T(T, T);
+template <typename T>
+using Ternary = T(T, T, T);
+
+bool fits(std::uint64_t offset, std::size_t bytes, const CodeImage& image) {
+  return image.bytes.size() >= bytes && offset <= image.bytes.size() - bytes;
+}
+
+}  // namespace
+
+bool host_runs(std::string_view target) noexcept {
+#if defined(__x86_64__)
+  if (target == "avx512") return __builtin_cpu_supports("x86-64-v4") != 0;
+  if (target == "avx2") return __builtin_cpu_supports("x86-64-v3") != 0;
+  return target == "x86-64";
+#elif defined(__aarch64__)
+  return target == "neon";
+#else
+  return false;
+#endif
+}
+
+void* find_import(std::string_view name) noexcept {
+#define TK_MATH(Arity, name) entry<Arity<double>>(#name, ::name), entry<Arity<float>>(#name "f", ::name##f)
+  static const Import table[] = {
+      entry("memcpy", std::memcpy), entry("memmove", std::memmove),
+      entry("memset", std::memset), TK_MATH(Unary, exp),
+      TK_MATH(Unary, expm1),        TK_MATH(Unary, log),
+      TK_MATH(Unary, log1p),        TK_MATH(Unary, erf),
+      TK_MATH(Unary, sin),          TK_MATH(Unary, cos),
+      TK_MATH(Unary, tan),          TK_MATH(Unary, asin),
+      TK_MATH(Unary, acos),         TK_MATH(Unary, atan),
+      TK_MATH(Unary, sinh),         TK_MATH(Unary, cosh),
+      TK_MATH(Unary, tanh),         TK_MATH(Unary, asinh),
+      TK_MATH(Unary, acosh),        TK_MATH(Unary, atanh),
+      TK_MATH(Unary, floor),        TK_MATH(Unary, ceil),
+      TK_MATH(Unary, trunc),        TK_MATH(Unary, rint),
+      TK_MATH(Unary, nearbyint),    TK_MATH(Unary, roundeven),
+      TK_MATH(Unary, sqrt),         TK_MATH(Binary, pow),
+      TK_MATH(Binary, fmod),        TK_MATH(Ternary, fma),
+  };
+#undef TK_MATH
+  for (const Import& import : table) {
+    if (import.name == name) return import.address;
+  }
+  return nullptr;
+}
+
+LoadedCode::LoadedCode(const CodeImage& image) {
+  if (image.entries.empty()) return;
+  if (!host_runs(image.target)) {
+    fail(ErrorKind::unsupported, "the program was compiled for '{}', which this CPU cannot run",
+         image.target);
+  }
+  for (const std::uint64_t offset : image.entries) {
+    if (!fits(offset, 1, image)) {
+      fail(ErrorKind::value, "a kernel starts at byte {} of {} bytes of code", offset, image.bytes.size());
+    }
+  }
+
+  pages_ = Pages(image.bytes.size(), "the program's code");
+  std::memcpy(pages_.data(), image.bytes.data(), image.bytes.size());
+  for (const auto& [name, slot] : image.imports) {
+    void* const address = find_import(name);
+    if (address == nullptr) {
+      fail(ErrorKind::unsupported, "the program's code calls '{}', which the runtime does not provide", name);
+    }
+    if (!fits(slot, sizeof address, image)) {
+      fail(ErrorKind::value, "the slot for '{}' is at byte {} of {} bytes of code", name, slot,
+           image.bytes.size());
+    }
+    std::memcpy(pages_.data() + slot, static_cast<const void*>(&address), sizeof address);
+  }
+  pages_.make_executable();
+  for (const std::uint64_t offset : image.entries) {
+    kernels_.push_back(reinterpret_cast<Kernel>(pages_.data() + offset));
+  }
+}
+
+}  // namespace tensorkiln::runtime

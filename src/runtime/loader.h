@@ -1,0 +1,32 @@
+// Turning a CodeImage into functions that can be called.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/kernel.h"
+#include "runtime/pages.h"
+
+namespace tensorkiln::runtime {
+
+/// Whether this CPU and its operating system can run code for a `CodeImage::target`. "avx2" means the
+/// x86-64-v3 level, and "avx512" x86-64-v4.
+bool host_runs(std::string_view target) noexcept;
+
+/// The address of a function in the fixed import table, or null if generated code may not call that name.
+void* find_import(std::string_view name) noexcept;
+
+/// An image in executable memory, which is never writable at the same time.
+class LoadedCode {
+ public:
+  /// Refuses a target that this CPU cannot run, an unknown import, and an offset outside the image.
+  explicit LoadedCode(const CodeImage& image);
+
+  /// Valid while this object lives.
+  Kernel kernel(std::size_t entry) const { return kernels_.at(entry); }
+
+ private:
+  Pages pages_;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace tensorkiln::runtime

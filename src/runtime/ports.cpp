@@ -1,0 +1,158 @@
+#include "runtime/ports.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.h"
+#include "core/tensor_impl.h"
+
+namespace tensorkiln::runtime {
+namespace {
+
+using Role = prepared::Axis::Role;
+
+void check_type(std::string_view role, const TensorDesc& port, const Tensor& tensor) {
+  if (!tensor.device().is_cpu()) {
+    fail(ErrorKind::value, "{} '{}' is on {}, expected cpu", role, port.name, tensor.device().str());
+  }
+  if (tensor.dtype() != port.dtype) {
+    fail(ErrorKind::type, "{} '{}' has dtype {}, expected {}", role, port.name, dtype_name(tensor.dtype()),
+         dtype_name(port.dtype));
+  }
+  if (tensor.shape().size() != port.shape.size()) {
+    fail(ErrorKind::value, "{} '{}' has rank {} (shape {}), expected rank {} (shape {})", role, port.name,
+         tensor.ndim(), list_text(tensor.shape()), port.shape.size(), to_string(port.shape));
+  }
+}
+
+[[noreturn]] void fail_size(const Plan& plan, const TensorDesc& port, IntList shape, std::size_t axis,
+                            std::int64_t expected) {
+  std::string reason;
+  if (const Dim& size = port.shape[axis]; !size.is_constant()) {
+    const auto binder = std::ranges::find_if(plan.inputs, [&](const Plan::Input& input) {
+      return std::ranges::count(input.desc.shape, size) > 0;
+    });
+    reason = fmt::format(", since input '{}' has {} = {}", binder->desc.name, size.str(), expected);
+  }
+  fail(ErrorKind::value, "input '{}' has shape {}, expected {}: axis {} is {} but must be {}{}", port.name,
+       list_text(shape), to_string(port.shape), axis, shape[axis], expected, reason);
+}
+
+/// True unless, with the axes ordered by stride, each steps over all that the smaller ones span.
+bool may_repeat_elements(const Tensor& tensor) {
+  if (tensor.is_contiguous() || tensor.numel() == 0) return false;
+  const auto shape = tensor.shape(), strides = tensor.strides();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t stride = std::abs(strides[axis]);
+    std::int64_t span = 0;
+    for (std::size_t other = 0; other < shape.size(); ++other) {
+      const std::int64_t step = std::abs(strides[other]);
+      if (other != axis && step <= stride) span += step * (shape[other] - 1);
+    }
+    if (shape[axis] > 1 && stride <= span) return true;
+  }
+  return false;
+}
+
+std::vector<std::intptr_t> sorted_addresses(const Tensor& tensor) {
+  std::vector<std::intptr_t> addresses{reinterpret_cast<std::intptr_t>(tensor.raw_data())};
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    const std::int64_t step = tensor.stride(axis) * itemsize(tensor.dtype());
+    const std::size_t count = addresses.size();
+    for (std::int64_t i = 1; step != 0 && i < tensor.size(axis); ++i) {
+      for (std::size_t j = 0; j < count; ++j) addresses.push_back(addresses[j] + i * step);
+    }
+  }
+  std::ranges::sort(addresses);
+  return addresses;
+}
+
+/// Exact, so that interleaved views of one array, such as its two halves by column, are allowed.
+bool share_memory(const Tensor& a, const Tensor& b) {
+  if (!may_overlap(a, b)) return false;
+  if (a.is_contiguous() && b.is_contiguous()) return true;
+  const std::vector<std::intptr_t> xs = sorted_addresses(a), ys = sorted_addresses(b);
+  for (auto x = xs.begin(), y = ys.begin(); x != xs.end() && y != ys.end();) {
+    if (*x + itemsize(a.dtype()) <= *y) {
+      ++x;
+    } else if (*y + itemsize(b.dtype()) <= *x) {
+      ++y;
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port) {
+  if (inputs[port].defined()) return inputs[port];
+  const Plan::Input& input = plan.inputs[port];
+  if (!input.fallback.defined()) {
+    fail(ErrorKind::value, "input '{}' is missing, expected {}", input.desc.name, input.desc.str());
+  }
+  return input.fallback;
+}
+
+void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
+                 std::int64_t* values) {
+  if (inputs.size() != plan.inputs.size()) {
+    fail(ErrorKind::type, "the program takes {} inputs, but got {}", plan.inputs.size(), inputs.size());
+  }
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    const TensorDesc& desc = plan.inputs[port].desc;
+    const Tensor& input = chosen_input(plan, inputs, port);
+    check_type("input", desc, input);
+    const auto shape = input.shape();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const auto [slot, role] = prepared.inputs[port][axis];
+      if (role == Role::binds) values[slot] = shape[axis];
+      if (values[slot] != shape[axis]) fail_size(plan, desc, shape, axis, values[slot]);
+    }
+  }
+}
+
+void check_destinations(const Plan& plan, std::span<const Tensor> inputs,
+                        std::span<const Tensor> destinations) {
+  TK_ASSERT(destinations.size() == plan.outputs.size());
+  for (std::size_t port = 0; port < destinations.size(); ++port) {
+    const Tensor& destination = destinations[port];
+    if (!destination.defined()) continue;
+    const std::string& name = plan.outputs[port].name;
+    check_type("the buffer for output", plan.outputs[port], destination);
+    if (destination.is_read_only()) fail(ErrorKind::value, "the buffer for output '{}' is read-only", name);
+    if (may_repeat_elements(destination)) {
+      fail(ErrorKind::value, "the buffer for output '{}' may overlap itself: shape {}, strides {}", name,
+           list_text(destination.shape()), list_text(destination.strides()));
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (share_memory(destination, chosen_input(plan, inputs, i))) {
+        fail(ErrorKind::value, "the buffer for output '{}' overlaps input '{}'", name,
+             plan.inputs[i].desc.name);
+      }
+    }
+    for (std::size_t i = 0; i < port; ++i) {
+      if (destinations[i].defined() && share_memory(destination, destinations[i])) {
+        fail(ErrorKind::value, "the buffers for outputs '{}' and '{}' overlap", plan.outputs[i].name, name);
+      }
+    }
+  }
+}
+
+Tensor fit_destination(const TensorDesc& output, std::span<const prepared::Axis> axes, IntList shape,
+                       const Tensor& destination) {
+  Tensor result = destination;
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    const std::int64_t room = destination.shape()[axis];
+    if (room == shape[axis]) continue;
+    if (room < shape[axis] || axes[axis].role != Role::capacity) {
+      fail(ErrorKind::value, "the buffer for output '{}' has shape {}, but the result has shape {}",
+           output.name, list_text(destination.shape()), list_text(shape));
+    }
+    result = result.slice(static_cast<int>(axis), 0, shape[axis]);
+  }
+  return result;
+}
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,241 @@
+#include "runtime/prepared.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/dtype.h"
+#include "core/error.h"
+
+namespace tensorkiln::runtime::prepared {
+namespace {
+
+void require(bool condition, std::string_view fault) {
+  if (!condition) fail(ErrorKind::internal, "malformed plan: {}", fault);
+}
+
+std::size_t checked_index(int index, std::size_t count, std::string_view what) {
+  if (index < 0 || static_cast<std::size_t>(index) >= count) {
+    fail(ErrorKind::internal, "malformed plan: it refers to {} {}, of {}", what, index, count);
+  }
+  return static_cast<std::size_t>(index);
+}
+
+Dim bytes_of(const Buffer& buffer) { return product(buffer.shape) * itemsize(buffer.dtype); }
+
+class Preparer {
+ public:
+  Preparer(const Plan& plan, const LoadedCode& code, Prepared& result)
+      : plan_(plan), code_(code), result_(result), tape_(result.tape) {}
+
+  void run() {
+    result_.bases.resize(plan_.inputs.size() + plan_.outputs.size());
+    for (const Tensor& constant : plan_.constants) {
+      require(constant.defined() && constant.is_contiguous(), "a constant is missing or not contiguous");
+      result_.bases.push_back(static_cast<std::byte*>(const_cast<void*>(constant.raw_data())));
+    }
+    result_.bases.resize(result_.bases.size() + plan_.segments.size());
+    for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
+    result_.steps = block(plan_.steps);
+  }
+
+ private:
+  std::vector<Axis> input_axes(const TensorDesc& desc) {
+    std::vector<Axis> axes;
+    for (const Dim& size : desc.shape) {
+      if (size.is_constant() || tape_.is_bound(size)) {
+        axes.push_back({tape_.slot_of(size), Axis::Role::exact});
+      } else {
+        axes.push_back({tape_.bind(size), Axis::Role::binds});
+      }
+    }
+    return axes;
+  }
+
+  Block block(const runtime::Block& steps) {
+    Block result;
+    Block* const outer = std::exchange(block_, &result);
+    for (const runtime::Step& step : steps) {
+      std::visit([&](const auto& action) { add(action); }, static_cast<const runtime::Step::variant&>(step));
+    }
+    block_ = outer;
+    return result;
+  }
+
+  /// A block that may run any number of times.
+  Block nested(const runtime::Block& steps) {
+    forget();
+    Block result = block(steps);
+    forget();
+    return result;
+  }
+
+  void forget() {
+    tape_.forget();
+    checked_sizes_.clear();
+  }
+
+  template <typename Action>
+  void emit(Action action) {
+    block_->push_back({tape_.take(), std::move(action)});
+  }
+
+  std::uint32_t base(Buffer::Home home, int index) const {
+    const std::size_t counts[] = {plan_.inputs.size(), plan_.outputs.size(), plan_.constants.size(),
+                                  plan_.segments.size()};
+    const std::string_view names[] = {"input", "output", "constant", "segment"};
+    const auto kind = static_cast<std::size_t>(home);
+    std::size_t position = checked_index(index, counts[kind], names[kind]);
+    for (std::size_t i = 0; i < kind; ++i) position += counts[i];
+    return static_cast<std::uint32_t>(position);
+  }
+
+  const Buffer& buffer(int index) const {
+    return plan_.buffers[checked_index(index, plan_.buffers.size(), "buffer")];
+  }
+
+  Address address(const Buffer& b, std::int64_t extra = 0) {
+    return {base(b.home, b.index), tape_.slot_of(b.offset + extra)};
+  }
+
+  std::vector<Slot> slots(const std::vector<Dim>& dims) {
+    std::vector<Slot> result;
+    result.reserve(dims.size());
+    for (const Dim& dim : dims) result.push_back(tape_.slot_of(dim));
+    return result;
+  }
+
+  void check_sizes(std::span<const Dim> sizes, const std::string& owner) {
+    for (const Dim& size : sizes) {
+      if (range_of(size).low < 0 && checked_sizes_.insert(size).second) {
+        emit(CheckSize{size, tape_.slot_of(size), owner});
+      }
+    }
+  }
+
+  void check_buffers(const std::vector<int>& buffers, const std::string& origin) {
+    const std::string owner = origin.empty() ? "a tensor" : "a tensor of node '" + origin + "'";
+    for (const int index : buffers) check_sizes(buffer(index).shape, owner);
+  }
+
+  void make_room(std::size_t buffers, std::size_t integers) {
+    result_.max_buffers = std::max(result_.max_buffers, buffers);
+    result_.max_integers = std::max(result_.max_integers, integers);
+  }
+
+  void add(const runtime::Allocate& step) {
+    const std::uint32_t position = base(step.home, step.index);
+    const auto index = static_cast<std::size_t>(step.index);
+    if (step.home == Buffer::Home::segment) {
+      check_sizes({&plan_.segments[index], 1}, "the intermediate tensors");
+      emit(AllocateSegment{index, position, tape_.slot_of(plan_.segments[index])});
+      return;
+    }
+    require(step.home == Buffer::Home::output, "it allocates an input or a constant");
+    const TensorDesc& desc = plan_.outputs[index];
+    check_sizes(desc.shape, "output '" + desc.name + "'");
+    AllocateOutput result{index, {}};
+    for (const Dim& size : desc.shape) {
+      const bool from_data =
+          std::ranges::any_of(read_symbols_, [&](const Dim& s) { return depends_on(size, s); });
+      result.axes.push_back({tape_.slot_of(size), from_data ? Axis::Role::capacity : Axis::Role::exact});
+    }
+    make_room(0, desc.shape.size());
+    emit(std::move(result));
+  }
+
+  void add(const runtime::Check& step) {
+    Check result{&step.guard, tape_.slot_of(step.guard.condition), {}, {}};
+    const Tape::Range condition = tape_.take();
+    // The message's values are computed only on failure, so later steps must not reuse them.
+    TapeWriter message = tape_;
+    for (const auto& part : step.guard.message) {
+      if (const Dim* hole = std::get_if<Dim>(&part)) result.holes.push_back(message.slot_of(*hole));
+    }
+    result.message = tape_.take();
+    block_->push_back({condition, std::move(result)});
+  }
+
+  void add(const runtime::Launch& step) {
+    check_buffers(step.buffers, step.origins.empty() ? "" : step.origins.back());
+    Launch result{.source = &step,
+                  .number = result_.launches.size(),
+                  .kernel = code_.kernel(checked_index(step.kernel, plan_.code.entries.size(), "kernel")),
+                  .dims = slots(step.dims),
+                  .chunks = tape_.slot_of(step.chunks),
+                  .scratch_bytes = tape_.slot_of(step.scratch_bytes),
+                  .cost = tape_.slot_of(step.cost)};
+    for (const int index : step.buffers) result.buffers.push_back(address(buffer(index)));
+    result_.launches.push_back(&step);
+    make_room(step.buffers.size(), step.dims.size());
+    emit(std::move(result));
+  }
+
+  void add(const runtime::HostCall& step) {
+    std::vector<int> operands = step.inputs;
+    operands.insert(operands.end(), step.outputs.begin(), step.outputs.end());
+    check_buffers(operands, step.origin);
+    HostCall result{&step, kernels::find(step.name), {}};
+    std::size_t axes = 0;
+    for (const int index : operands) {
+      const Buffer& operand = buffer(index);
+      result.operands.push_back({address(operand), operand.dtype, slots(operand.shape)});
+      axes += operand.shape.size();
+    }
+    make_room(operands.size(), axes);
+    emit(std::move(result));
+  }
+
+  void add(const runtime::Bind& step) {
+    const Buffer& source = buffer(step.buffer);
+    require(is_integer(source.dtype) || source.dtype == DType::bool_, "it binds a symbol to a non-integer");
+    require(provably_le(0, step.element) && provably_lt(step.element, product(source.shape)),
+            "it binds a symbol to an element outside its buffer");
+    const Address element = address(source, step.element * itemsize(source.dtype));
+    emit(Bind{&step, element, source.dtype, bind(step.symbol)});
+  }
+
+  Slot bind(const Dim& symbol) {
+    if (tape_.is_bound(symbol)) checked_sizes_.clear();
+    const Slot slot = tape_.bind(symbol);
+    read_symbols_.push_back(symbol);
+    return slot;
+  }
+
+  void add(const runtime::Copy& step) {
+    check_buffers({step.from, step.to}, "");
+    const Buffer &from = buffer(step.from), &to = buffer(step.to);
+    emit(Copy{address(from), address(to), tape_.slot_of(min(bytes_of(from), bytes_of(to)))});
+  }
+
+  void add(const runtime::If& step) {
+    const Slot condition = tape_.slot_of(step.condition);
+    const Tape::Range values = tape_.take();
+    If result{condition, nested(step.if_true), nested(step.if_false)};
+    block_->push_back({values, std::move(result)});
+  }
+
+  void add(const runtime::Loop& step) {
+    forget();
+    Loop result{bind(step.counter), tape_.slot_of(step.limit), tape_.slot_of(step.condition), tape_.take(),
+                nested(step.body)};
+    emit(std::move(result));
+  }
+
+  const Plan& plan_;
+  const LoadedCode& code_;
+  Prepared& result_;
+  TapeWriter tape_;
+  Block* block_ = nullptr;
+  std::vector<Dim> read_symbols_;  ///< Those that steps bind, not inputs' shapes.
+  std::unordered_set<Dim, DimHash> checked_sizes_;
+};
+
+}  // namespace
+
+Prepared prepare(const Plan& plan, const LoadedCode& code) {
+  Prepared result;
+  Preparer(plan, code, result).run();
+  return result;
+}
+
+}  // namespace tensorkiln::runtime::prepared

@@ -1,0 +1,124 @@
+// A plan with every name, index and Dim resolved, so that a run only does array look-ups.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "kernels/registry.h"
+#include "runtime/loader.h"
+#include "runtime/plan.h"
+#include "runtime/tape.h"
+
+namespace tensorkiln::runtime::prepared {
+
+/// Where a buffer starts: an index into a run's table of base pointers, and the slot with its offset.
+struct Address {
+  std::uint32_t base;
+  Slot offset;
+};
+
+/// An axis of an input or an output.
+struct Axis {
+  enum class Role {
+    binds,     ///< The first use of a named size.
+    exact,     ///< It must equal the slot's value.
+    capacity,  ///< An output's size that depends on data; a destination may be larger.
+  };
+
+  Slot slot;
+  Role role;
+};
+
+struct AllocateOutput {
+  std::size_t index;
+  std::vector<Axis> axes;
+};
+
+struct AllocateSegment {
+  std::size_t index;
+  std::uint32_t base;
+  Slot bytes;
+};
+
+struct Check {
+  const Guard* guard;
+  Slot condition;
+  std::vector<Slot> holes;  ///< Of the message, in order; evaluated by `message` only on failure.
+  Tape::Range message;
+};
+
+/// Refuses a negative size. Those that are provably not negative have no such step.
+struct CheckSize {
+  Dim size;
+  Slot slot;
+  std::string owner;
+};
+
+struct Launch {
+  const runtime::Launch* source;
+  std::size_t number;  ///< Into `Prepared::launches`.
+  Kernel kernel;
+  std::vector<Address> buffers;
+  std::vector<Slot> dims;
+  Slot chunks, scratch_bytes, cost;
+};
+
+struct HostCall {
+  struct Operand {
+    Address address;
+    DType dtype;
+    std::vector<Slot> shape;
+  };
+
+  const runtime::HostCall* source;
+  kernels::HostKernel kernel;
+  std::vector<Operand> operands;  ///< The inputs, then the outputs.
+};
+
+struct Bind {
+  const runtime::Bind* source;
+  Address element;
+  DType dtype;
+  Slot symbol;
+};
+
+struct Copy {
+  Address from, to;
+  Slot bytes;
+};
+
+struct Step;
+using Block = std::vector<Step>;
+
+struct If {
+  Slot condition;
+  Block if_true, if_false;
+};
+
+struct Loop {
+  Slot counter, limit, condition;
+  Tape::Range test;  ///< Evaluated before each iteration.
+  Block body;
+};
+
+struct Step {
+  Tape::Range values;  ///< Evaluated first.
+  std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop>
+      action;
+};
+
+struct Prepared {
+  Tape tape;
+  std::vector<std::vector<Axis>> inputs;
+  Block steps;
+  /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
+  std::vector<std::byte*> bases;
+  std::vector<const runtime::Launch*> launches;
+  /// The most pointers or operands, and the most integers, that one step passes on.
+  std::size_t max_buffers = 0, max_integers = 0;
+};
+
+/// The result points into both arguments. An index out of range or an unbound symbol is an Error.
+Prepared prepare(const Plan& plan, const LoadedCode& code);
+
+}  // namespace tensorkiln::runtime::prepared

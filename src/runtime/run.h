@@ -1,0 +1,52 @@
+// One run of a prepared plan.
+#pragma once
+
+#include <span>
+
+#include "runtime/profile.h"
+#include "runtime/workspace.h"
+
+namespace tensorkiln::runtime {
+
+class Run {
+ public:
+  /// `profile` may be null.
+  Run(const Plan& plan, const prepared::Prepared& prepared, Workspace& workspace, int threads,
+      Profile* profile)
+      : plan_(plan), prepared_(prepared), workspace_(workspace), threads_(threads), profile_(profile) {}
+
+  /// As `Executor::run`. After an Error, the workspace's `results` may still hold tensors.
+  void execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+ private:
+  std::int64_t& value(Slot slot) const { return workspace_.values[slot]; }
+  std::byte* pointer(prepared::Address address) const {
+    return workspace_.bases[address.base] + value(address.offset);
+  }
+  void evaluate(Tape::Range range) const;
+
+  std::byte* contiguous_input(std::size_t port, const Tensor& input);
+  void finish_output(std::size_t port);
+  void launch(const prepared::Launch& step);
+
+  void perform(const prepared::Block& block);
+  void perform(const prepared::AllocateOutput& step);
+  void perform(const prepared::AllocateSegment& step);
+  void perform(const prepared::Check& step);
+  void perform(const prepared::CheckSize& step);
+  void perform(const prepared::Launch& step);
+  void perform(const prepared::HostCall& step);
+  void perform(const prepared::Bind& step);
+  void perform(const prepared::Copy& step);
+  void perform(const prepared::If& step);
+  void perform(const prepared::Loop& step);
+
+  const Plan& plan_;
+  const prepared::Prepared& prepared_;
+  Workspace& workspace_;
+  int threads_;
+  Profile* profile_;
+  std::span<const Tensor> destinations_;
+};
+
+}  // namespace tensorkiln::runtime
