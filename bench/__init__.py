@@ -1,0 +1,1 @@
+"""Benchmarks that time Tensorkiln beside its peers. Run them with `./dev bench`."""

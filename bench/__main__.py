@@ -1,0 +1,22 @@
+"""The one benchmark command: `python -m bench [SUITE] [its options]`."""
+
+import importlib
+import sys
+
+SUITES = {
+    "models": "whole models, beside ONNX Runtime and OpenVINO (the default)",
+    "tensors": "casts, element access and extension builds, beside PyTorch",
+}
+
+
+def main(argv: list[str]) -> None:
+    if argv[:1] in (["-h"], ["--help"]):
+        print("usage: ./dev bench [SUITE] [options]; `SUITE --help` lists its options\n")
+        print("\n".join(f"  {name:10}{summary}" for name, summary in SUITES.items()))
+        return
+    suite = argv.pop(0) if argv and argv[0] in SUITES else "models"
+    sys.exit(importlib.import_module(f"bench.{suite}").main(argv))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
