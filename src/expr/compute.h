@@ -23,6 +23,9 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
 
+/// `tensor(indices)` for int64 indices that are known to be in range, or to have been checked.
+PrimExpr make_read(const Tensor& tensor, Exprs indices);
+
 /// The elements of a constant, or of a small tensor computed from constants and symbols alone: such as what
 /// `Shape`, `Gather` and `Concat` give. Empty if they depend on data, or if there are more than `limit`.
 std::optional<Exprs> known_elements(const Tensor& tensor, std::int64_t limit = 4096);

@@ -26,12 +26,14 @@ class Printer {
 
  private:
   struct Sharing;
+  using NameCounts = std::unordered_map<std::string, int>;
+
   std::string print(const PrimExpr& e, Sharing& sharing, bool enclose);
   std::string spell(const PrimExpr& e, Sharing& sharing, bool enclose);
-  std::string fresh_name(const std::string& given, const char* prefix);
+  std::string fresh_name(const std::string& given, const char* prefix, NameCounts& taken) const;
 
   Names names_;
-  std::unordered_map<std::string, int> uses_of_name_;
+  NameCounts uses_of_name_, uses_of_variable_name_;
   std::unordered_map<const TensorNode*, std::pair<Tensor, std::string>> tensors_;
   std::unordered_map<std::uint64_t, std::string> variables_;
   std::unordered_map<std::string, std::string> symbols_;

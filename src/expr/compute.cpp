@@ -1,0 +1,128 @@
+#include "expr/compute.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/elements.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::te {
+namespace {
+
+thread_local std::string current_origin;
+
+TensorNode describe(Shape shape, DType dtype, std::string name) {
+  if (is_complex(dtype)) {
+    fail(ErrorKind::unsupported, "'{}' is {}, which compiled code cannot compute with", name,
+         dtype_name(dtype));
+  }
+  if (shape.size() > max_rank)
+    fail(ErrorKind::value, "'{}' has {} axes; the limit is {}", name, shape.size(), max_rank);
+  for (const Dim& extent : shape) {
+    if (range_of(extent).high < 0 || has_variables(extent)) {
+      fail(ErrorKind::value, "'{}' has the shape {}, where {} is not a size", name, to_string(shape),
+           extent.str());
+    }
+  }
+  // Fails now, with the tensor's operator on the stack, if the size in bytes overflows.
+  (void)(product(shape) * itemsize(dtype));
+  return {.name = std::move(name), .origin = current_origin, .dtype = dtype, .shape = std::move(shape)};
+}
+
+bool is_constant(const TensorNode& node) {
+  bool constant = std::ranges::all_of(node.shape, &Dim::is_constant);
+  for (const PrimExpr& read : reads_of(node.body)) constant = constant && read->tensor->is_constant;
+  if (!constant) return false;
+  for_each_dim(node.body, [&](const Dim& dim) {
+    for_each_atom(dim, [&](const AtomPtr& atom) {
+      constant = constant && (!atom->is_leaf() || atom->kind == AtomKind::variable);
+    });
+  });
+  return constant;
+}
+
+PrimExpr choose_among(const Dim& position, std::span<const PrimExpr> values, std::int64_t first) {
+  if (values.size() == 1) return values[0];
+  const std::size_t half = values.size() / 2;
+  const std::int64_t middle = first + static_cast<std::int64_t>(half);
+  return select(lt(position, middle), choose_among(position, values.first(half), first),
+                choose_among(position, values.subspan(half), middle));
+}
+
+}  // namespace
+
+Tensor placeholder(Shape shape, DType dtype, std::string name) {
+  return make_tensor(describe(std::move(shape), dtype, std::move(name)));
+}
+
+Tensor constant(const tensorkiln::Tensor& data, std::string name) {
+  TensorNode node = describe(Shape(data.shape().begin(), data.shape().end()), data.dtype(), std::move(name));
+  node.data = data.contiguous();
+  node.is_constant = true;
+  return make_tensor(std::move(node));
+}
+
+Tensor compute(Shape shape, FunctionRef<PrimExpr(const Indices&)> element, std::string name) {
+  std::vector<Dim> axes;
+  Indices indices;
+  for (Dim& extent : shape) {
+    axes.push_back(make_variable(fmt::format("i{}", axes.size()), extent));
+    indices.push_back(extent == 1 ? Dim(0) : axes.back());
+  }
+  return compute_over(std::move(axes), element(indices), std::move(name));
+}
+
+Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string name) {
+  Shape shape;
+  Substitution unit_axes;
+  for (const Dim& axis : axes) {
+    shape.push_back(extent_of(axis));
+    if (shape.back() == 1) unit_axes.emplace_back(axis, 0);
+  }
+  TensorNode node = describe(std::move(shape), body.dtype(), std::move(name));
+  node.axes = std::move(axes);
+  node.body = substitute(body, unit_axes);
+  node.is_constant = is_constant(node);
+  node.elements = evaluate_elements(node);
+  return make_tensor(std::move(node));
+}
+
+Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name) {
+  TK_ASSERT(product(shape) == values.size());
+  Exprs typed;
+  for (const PrimExpr& value : values) typed.push_back(cast(dtype, value));
+  const auto element = [&](const Indices& i) {
+    return typed.empty() ? make_constant(dtype, 0) : choose_among(flatten_index(i, shape), typed, 0);
+  };
+  return compute(shape, element, std::move(name));
+}
+
+PrimExpr make_read(const Tensor& tensor, Exprs indices) {
+  if (PrimExpr known = known_element(tensor, indices); known.defined()) return known;
+  return intern({.op = Op::read, .dtype = tensor.dtype(), .args = std::move(indices), .tensor = tensor});
+}
+
+PrimExpr Tensor::operator()(std::span<const PrimExpr> indices) const {
+  if (indices.size() != shape().size()) {
+    fail(ErrorKind::index, "'{}' is {}, but is read with {} indices", node_->name, type_str(),
+         indices.size());
+  }
+  Exprs safe(indices.begin(), indices.end());
+  for (std::size_t i = 0; i < safe.size(); ++i) {
+    if (safe[i].op() == Op::index || (is_index_check(safe[i].op()) && safe[i].arg(1)->index == shape()[i]))
+      continue;
+    safe[i] = checked_index(safe[i], shape()[i], fmt::format("axis {} of '{}'", i, node_->name));
+  }
+  return make_read(*this, std::move(safe));
+}
+
+PrimExpr Tensor::operator()(std::span<const Dim> indices) const {
+  return (*this)(Exprs(indices.begin(), indices.end()));
+}
+
+OriginScope::OriginScope(std::string origin) : outer_(std::exchange(current_origin, std::move(origin))) {}
+OriginScope::~OriginScope() { current_origin = std::move(outer_); }
+const std::string& OriginScope::current() { return current_origin; }
+
+}  // namespace tensorkiln::te

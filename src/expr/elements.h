@@ -1,0 +1,14 @@
+// Partial evaluation of small tensors, which is how shape arithmetic resolves at compile time.
+#pragma once
+
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+/// What `TensorNode::elements` holds for this computed tensor.
+Exprs evaluate_elements(const TensorNode& node);
+
+/// The element at these indices as a formula that reads nothing, or an undefined expression.
+PrimExpr known_element(const Tensor& tensor, std::span<const PrimExpr> indices);
+
+}  // namespace tensorkiln::te

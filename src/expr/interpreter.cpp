@@ -1,0 +1,197 @@
+#include "expr/interpreter.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::te {
+namespace {
+
+using Integers = std::vector<std::int64_t>;
+
+class Evaluator {
+ public:
+  explicit Evaluator(const Environment& environment) : environment_(environment) {}
+
+  std::int64_t value_of(const Dim& dim) const {
+    return tensorkiln::evaluate(dim, [&](const Atom& leaf) {
+      if (leaf.kind != AtomKind::variable) return environment_.symbols.at(leaf.name);
+      const auto binding = std::find_if(variables_.rbegin(), variables_.rend(),
+                                        [&](const auto& entry) { return entry.first == leaf.id; });
+      TK_ASSERT(binding != variables_.rend());
+      return binding->second;
+    });
+  }
+
+  /// Calls `visit` at each value of the axes, in row-major order.
+  void for_each_point(std::span<const Dim> axes, FunctionRef<void()> visit) {
+    if (axes.empty()) return visit();
+    const std::size_t slot = variables_.size();
+    const std::int64_t extent = value_of(extent_of(axes[0]));
+    variables_.emplace_back(as_atom(axes[0])->id, 0);
+    for (; variables_[slot].second < extent; ++variables_[slot].second)
+      for_each_point(axes.subspan(1), visit);
+    variables_.pop_back();
+  }
+
+  /// Evaluates expressions at the current point. A shared subexpression is computed once.
+  std::vector<Scalar> evaluate_all(std::span<const PrimExpr> expressions,
+                                   std::span<const Scalar> parameters = {}) {
+    Frame frame{parameters, {}};
+    std::vector<Scalar> values;
+    for (const PrimExpr& e : expressions) values.push_back(evaluate(e, frame));
+    return values;
+  }
+
+ private:
+  struct Frame {
+    std::span<const Scalar> parameters;
+    std::unordered_map<const ExprNode*, Scalar> values;
+  };
+
+  Scalar evaluate(const PrimExpr& e, Frame& frame) {
+    if (e.op() == Op::constant) return {e.dtype(), e->bits};
+    if (e.op() == Op::index) return {DType::int64, static_cast<std::uint64_t>(value_of(e->index))};
+    if (e.op() == Op::parameter) return frame.parameters[e->bits];
+    if (e.op() == Op::read) return read(e, frame);
+    if (const auto found = frame.values.find(e.get()); found != frame.values.end()) return found->second;
+    const Scalar value = operate(e, frame);
+    return frame.values[e.get()] = value;
+  }
+
+  Scalar operate(const PrimExpr& e, Frame& frame) {
+    if (e.op() == Op::reduce) return reduce(e);
+    if (e.op() == Op::if_then_else)
+      return evaluate(e.arg(evaluate(e.arg(0), frame).bits != 0 ? 1 : 2), frame);
+    Scalar operands[3];
+    for (std::size_t i = 0; i < e->args.size(); ++i) operands[i] = evaluate(e.arg(i), frame);
+    if (e.op() == Op::select) return operands[operands[0].bits != 0 ? 1 : 2];
+    if (!is_index_check(e.op())) return te::evaluate(e.op(), e.dtype(), std::span(operands, e->args.size()));
+
+    const std::int64_t index = operands[0].to_int(), extent = operands[1].to_int();
+    if (index >= extent || index < (e.op() == Op::wrapped_index ? -extent : 0)) {
+      fail(ErrorKind::index, "index {} is out of range for {}, whose size is {}", index, e->label, extent);
+    }
+    return Scalar::from_int(DType::int64, index < 0 ? index + extent : index);
+  }
+
+  Scalar read(const PrimExpr& e, Frame& frame) {
+    const tensorkiln::Tensor& data =
+        e->tensor->data.defined() ? e->tensor->data : environment_.tensors.at(e->tensor.get());
+    std::int64_t position = 0;
+    for (std::size_t axis = 0; axis < e->args.size(); ++axis) {
+      const std::int64_t index = evaluate(e.arg(axis), frame).to_int(), extent = data.shape()[axis];
+      if (index < 0 || index >= extent) {
+        fail(ErrorKind::index, "'{}' is read at {} on axis {}, whose size is {}", e->tensor->name, index,
+             axis, extent);
+      }
+      position = position * extent + index;
+    }
+    return Scalar::load(e.dtype(),
+                        static_cast<const std::byte*>(data.raw_data()) + position * itemsize(e.dtype()));
+  }
+
+  Scalar reduce(const PrimExpr& e) {
+    const Reduction reduction(e);
+    std::vector<Scalar> so_far = evaluate_all(reduction.identities);
+    for_each_point(reduction.axes, [&] {
+      std::vector<Scalar> parameters = so_far;
+      for (const Scalar& next : evaluate_all(reduction.sources)) parameters.push_back(next);
+      so_far = evaluate_all(reduction.combined, parameters);
+    });
+    return so_far[e->bits];
+  }
+
+  const Environment& environment_;
+  std::vector<std::pair<std::uint64_t, std::int64_t>> variables_;
+};
+
+void bind_input(const Tensor& input, const tensorkiln::Tensor& value, Environment& environment) {
+  bool fits =
+      value.defined() && value.dtype() == input.dtype() && value.shape().size() == input.shape().size();
+  for (std::size_t i = 0; fits && i < input.shape().size(); ++i) {
+    const Dim& dim = input.shape()[i];
+    const std::int64_t size = value.shape()[i];
+    fits = size == (dim.is_constant() ? dim.value()
+                                      : environment.symbols.emplace(as_atom(dim)->name, size).first->second);
+  }
+  if (!fits) {
+    fail(ErrorKind::value, "input '{}' is {}, expected {}", input->name,
+         value.defined() ? value.desc().str() : "missing", input.type_str());
+  }
+  environment.tensors[input.get()] = value.contiguous();
+}
+
+/// Checks the guards whose symbols are all bound, and leaves the others.
+void check_ready_guards(std::vector<Guard>& guards, const Environment& environment) {
+  const Evaluator evaluator(environment);
+  std::erase_if(guards, [&](const Guard& guard) {
+    bool ready = true;
+    for_each_atom(guard.condition, [&](const AtomPtr& atom) {
+      ready = ready && (!atom->is_leaf() || environment.symbols.contains(atom->name));
+    });
+    if (!ready || evaluator.value_of(guard.condition) != 0) return ready;
+    std::string text;
+    for (const auto& part : guard.message) {
+      const Dim* dim = std::get_if<Dim>(&part);
+      text += dim != nullptr ? std::to_string(evaluator.value_of(*dim)) : std::get<std::string>(part);
+    }
+    throw Error(ErrorKind::value, text);
+  });
+}
+
+tensorkiln::Tensor value_of(const Tensor& root, Environment& environment) {
+  for (const Tensor& tensor : topological_order(std::span(&root, 1))) {
+    if (environment.tensors.contains(tensor.get())) continue;
+    TK_ASSERT(tensor->is_computed() || tensor->data.defined());
+    environment.tensors[tensor.get()] =
+        tensor->is_computed() ? interpret(tensor->axes, tensor->body, environment) : tensor->data;
+  }
+  return environment.tensors[root.get()];
+}
+
+}  // namespace
+
+tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body,
+                             const Environment& environment) {
+  Evaluator evaluator(environment);
+  Integers shape;
+  for (const Dim& axis : axes) shape.push_back(evaluator.value_of(extent_of(axis)));
+  tensorkiln::Tensor result = empty(shape, body.dtype());
+  if (result.numel() == 0) return result;
+  auto* next = static_cast<std::byte*>(result.mutable_raw_data());
+  evaluator.for_each_point(axes, [&] {
+    evaluator.evaluate_all(std::span(&body, 1))[0].store(next);
+    next += itemsize(body.dtype());
+  });
+  return result;
+}
+
+std::vector<tensorkiln::Tensor> interpret(const Function& function,
+                                          std::span<const tensorkiln::Tensor> inputs) {
+  if (inputs.size() != function.inputs.size()) {
+    fail(ErrorKind::value, "got {} inputs, expected {}", inputs.size(), function.inputs.size());
+  }
+  Environment environment;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    bind_input(function.inputs[i].tensor, inputs[i].defined() ? inputs[i] : function.inputs[i].fallback,
+               environment);
+  }
+  std::vector<Guard> guards = function.guards;
+  check_ready_guards(guards, environment);
+  for (const SymbolSource& source : function.symbols) {
+    const tensorkiln::Tensor data = value_of(source.tensor, environment);
+    const auto* element =
+        static_cast<const std::byte*>(data.raw_data()) + source.element * itemsize(data.dtype());
+    environment.symbols[as_atom(source.symbol)->name] = Scalar::load(data.dtype(), element).to_int();
+    check_ready_guards(guards, environment);
+  }
+  std::vector<tensorkiln::Tensor> outputs;
+  outputs.reserve(function.outputs.size());
+  for (const Output& output : function.outputs)
+    outputs.push_back(value_of(output.tensor, environment).clone());
+  return outputs;
+}
+
+}  // namespace tensorkiln::te

@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/error.h"
+#include "expr/function.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::te {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+
+void check_leaves(const Dim& dim, const Names& symbols, std::span<const Dim> variables,
+                  const std::string& owner) {
+  for_each_atom(dim, [&](const AtomPtr& atom) {
+    if (atom->kind == AtomKind::variable) {
+      if (std::ranges::any_of(variables, [&](const Dim& v) { return as_atom(v)->id == atom->id; })) return;
+      fail(ErrorKind::value, "'{}' uses the variable '{}' outside the tensor or reduction that it belongs to",
+           owner, atom->name);
+    }
+    if (atom->is_leaf() && !symbols.contains(atom->name)) {
+      fail(ErrorKind::value, "'{}' uses the size '{}', which no input's shape gives", owner, atom->name);
+    }
+  });
+}
+
+/// Whether `index` leaves [0, extent) whenever the tensor has any elements.
+bool provably_escapes(const Dim& index, const Dim& extent) {
+  // A linear index takes its extreme values at the corners of its variables' ranges.
+  Substitution lowest, highest;
+  bool linear = true;
+  for_each_atom(index, [&](const AtomPtr& atom) {
+    if (atom->kind != AtomKind::variable) return;
+    const Dim variable = to_dim(atom);
+    const auto stride = stride_of(index, variable);
+    linear = linear && stride && stride->is_constant();
+    const bool rises = linear && stride->value() > 0;
+    lowest.emplace_back(variable, rises ? Dim(0) : atom->a - 1);
+    highest.emplace_back(variable, rises ? atom->a - 1 : Dim(0));
+  });
+  return linear && (provably_lt(tensorkiln::substitute(index, lowest), 0) ||
+                    provably_le(extent, tensorkiln::substitute(index, highest)));
+}
+
+void check_types(const PrimExpr& e) {
+  if (e.op() == Op::read) {
+    TK_ASSERT(e->args.size() == e->tensor.shape().size() && e.dtype() == e->tensor.dtype());
+    for (const PrimExpr& index : e->args) TK_ASSERT(index.dtype() == DType::int64);
+  } else if (e.op() == Op::select || e.op() == Op::if_then_else) {
+    TK_ASSERT(e.arg(0).dtype() == DType::bool_ && e.arg(1).dtype() == e.dtype() &&
+              e.arg(2).dtype() == e.dtype());
+  } else if (e.op() >= Op::neg) {
+    const DType operand = e.arg(0).dtype();
+    TK_ASSERT(!is_narrow_float(operand) && e.dtype() == (is_comparison(e.op()) ? DType::bool_ : operand));
+    for (const PrimExpr& arg : e->args) TK_ASSERT(arg.dtype() == operand);
+  }
+}
+
+void check_scope(const PrimExpr& root, const Names& symbols, const std::vector<Dim>& variables,
+                 const std::string& owner) {
+  visit(root, [&](const PrimExpr& e) {
+    check_types(e);
+    if (e.op() == Op::index) check_leaves(e->index, symbols, variables, owner);
+    if (e.op() != Op::reduce) return true;
+    std::vector<Dim> inner = variables;
+    for (const Dim& axis : e->axes) {
+      check_leaves(extent_of(axis), symbols, {}, owner);
+      inner.push_back(axis);
+    }
+    const std::size_t sources = Reduction(e).sources.size();
+    for (std::size_t i = 0; i < e->args.size(); ++i)
+      check_scope(e.arg(i), symbols, i < sources ? inner : variables, owner);
+    return false;
+  });
+}
+
+void check_ranges(const PrimExpr& root, const Tensor& owner) {
+  visit(root, [&](const PrimExpr& e) {
+    if (e.op() == Op::if_then_else) {
+      check_ranges(e.arg(0), owner);
+      return false;
+    }
+    for (std::size_t axis = 0; e.op() == Op::read && axis < e->args.size(); ++axis) {
+      const Dim* index = as_index(e.arg(axis));
+      if (index != nullptr && provably_escapes(*index, e->tensor.shape()[axis])) {
+        fail(ErrorKind::index, "'{}' reads '{}', which is {}, out of range: the index on axis {} is {}",
+             owner->name, e->tensor->name, e->tensor.type_str(), axis, index->str());
+      }
+    }
+    return e->has_read;
+  });
+}
+
+}  // namespace
+
+void verify(const Function& function) {
+  Names symbols;
+  std::unordered_set<const TensorNode*> inputs;
+  for (const Input& input : function.inputs) {
+    const Tensor& tensor = input.tensor;
+    if (tensor->is_computed() || tensor->is_constant || !inputs.insert(tensor.get()).second) {
+      fail(ErrorKind::value, "the input '{}' must be a placeholder, listed once", tensor->name);
+    }
+    for (const Dim& dim : tensor.shape()) {
+      if (dim.is_constant()) continue;
+      if (as_atom(dim) == nullptr || as_atom(dim)->kind != AtomKind::size) {
+        fail(ErrorKind::value, "the input '{}' is {}; each dimension must be an integer or one name",
+             tensor->name, tensor.type_str());
+      }
+      symbols.insert(as_atom(dim)->name);
+    }
+  }
+
+  std::vector<Tensor> roots;
+  for (const SymbolSource& source : function.symbols) {
+    TK_ASSERT(!is_float(source.tensor.dtype()) && source.element < product(source.tensor.shape()).value());
+    symbols.insert(as_atom(source.symbol)->name);
+    roots.push_back(source.tensor);
+  }
+  for (const Guard& guard : function.guards) check_leaves(guard.condition, symbols, {}, "a guard");
+  for (const Output& output : function.outputs) roots.push_back(output.tensor);
+
+  for (const Tensor& tensor : topological_order(roots)) {
+    if (!tensor->is_computed()) {
+      if (tensor->is_constant || inputs.contains(tensor.get())) continue;
+      fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
+    }
+    for (const Dim& extent : tensor.shape()) check_leaves(extent, symbols, {}, tensor->name);
+    check_scope(tensor->body, symbols, tensor->axes, tensor->name);
+    // A read from a tensor that is provably too small is legal where the reader turns out empty.
+    if (product(tensor.shape()) != 0) check_ranges(tensor->body, tensor);
+  }
+}
+
+}  // namespace tensorkiln::te
