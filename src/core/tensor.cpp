@@ -76,8 +76,8 @@ std::string type_text(const detail::TensorLayout& layout) {
 std::int64_t checked_numel(IntList shape, DType dtype) {
   if (static_cast<int>(dtype) >= dtype_count)
     fail(ErrorKind::type, "{} is not a dtype", static_cast<int>(dtype));
-  if (shape.size() > max_rank) {
-    fail(ErrorKind::value, "a tensor has at most {} axes, not {}", max_rank, shape.size());
+  if (shape.size() > max_tensor_rank) {
+    fail(ErrorKind::value, "a tensor has at most {} axes, not {}", max_tensor_rank, shape.size());
   }
   // The sizes of an empty tensor must multiply too, since its strides are their products.
   std::int64_t bytes = itemsize(dtype);

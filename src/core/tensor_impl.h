@@ -13,8 +13,8 @@ namespace tensorkiln {
 class Storage;
 
 /// NumPy's limit.
-inline constexpr int max_rank = 64;
-using AxisArray = std::array<std::int64_t, max_rank>;
+inline constexpr int max_tensor_rank = 64;
+using AxisArray = std::array<std::int64_t, max_tensor_rank>;
 
 /// Immutable, apart from the count. The sizes and strides follow it in the same allocation.
 struct TensorImpl : detail::TensorLayout {

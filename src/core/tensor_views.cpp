@@ -14,7 +14,8 @@ class ViewBuilder {
   explicit ViewBuilder(const Tensor& base) : base_(impl_of(base)) {}
 
   void add(std::int64_t size, std::int64_t stride) {
-    if (rank_ == max_rank) fail(ErrorKind::index, "the view would have more than {} axes", max_rank);
+    if (rank_ == max_tensor_rank)
+      fail(ErrorKind::index, "the view would have more than {} axes", max_tensor_rank);
     shape_[rank_] = size;
     strides_[rank_++] = stride;
   }
@@ -161,7 +162,7 @@ Tensor Tensor::reshape(IntList wanted) const {
     fail(ErrorKind::value, "reshape: cannot give {} the shape {}: {}", type_text(*this), list_text(wanted),
          reason);
   };
-  if (wanted.size() > max_rank) checked_numel(wanted, dtype());
+  if (wanted.size() > max_tensor_rank) checked_numel(wanted, dtype());
   AxisArray sizes;
   std::int64_t* inferred = nullptr;
   for (std::size_t axis = 0; axis < wanted.size(); ++axis) {
