@@ -1,0 +1,268 @@
+#include "runtime/serialize.h"
+
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "core/dim_terms.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/tensor_impl.h"
+
+namespace tensorkiln::runtime {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::pbf_writer;
+using Tag = protozero::pbf_tag_type;
+
+constexpr int max_nesting = 500;
+
+// What stands in for the types that are not plain structs.
+
+struct FactorRecord {
+  AtomKind kind;
+  std::string name;
+  std::vector<Dim> operands;
+};
+struct TermRecord {
+  std::int64_t coefficient;
+  std::vector<FactorRecord> factors;
+};
+struct DimRecord {
+  std::int64_t constant;
+  std::vector<TermRecord> terms;
+};
+struct TensorRecord {
+  bool defined;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::string_view data;
+};
+
+// The schema. A field's number is its position, from 1; a variant's alternative likewise.
+
+auto fields(FactorRecord& x) { return std::tie(x.kind, x.name, x.operands); }
+auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
+auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
+auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data); }
+auto fields(TensorDesc& x) { return std::tie(x.shape, x.dtype, x.format, x.name); }
+auto fields(Guard& x) { return std::tie(x.condition, x.message); }
+auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.offset, x.device); }
+auto fields(Allocate& x) { return std::tie(x.home, x.index); }
+auto fields(Check& x) { return std::tie(x.guard); }
+auto fields(Launch& x) {
+  return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins);
+}
+auto fields(HostCall& x) { return std::tie(x.name, x.inputs, x.outputs, x.origin); }
+auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
+auto fields(Copy& x) { return std::tie(x.from, x.to); }
+auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
+auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
+auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
+auto fields(CodeImage& x) { return std::tie(x.target, x.bytes, x.entries, x.imports); }
+auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
+// `code` is required and last, so bytes that were cut off never make a plan.
+auto fields(Plan& x) {
+  return std::tie(x.inputs, x.outputs, x.constants, x.segments, x.buffers, x.steps, x.code);
+}
+
+constexpr auto last_value(AtomKind) { return AtomKind::max; }
+constexpr auto last_value(DType) { return dtype_count - 1; }
+constexpr auto last_value(Format) { return Format::FRACTAL_NZ; }
+constexpr auto last_value(Buffer::Home) { return Buffer::Home::segment; }
+
+template <typename T>
+concept Number = std::is_integral_v<T> || std::is_enum_v<T>;
+template <typename T>
+concept Record = requires(T& x) { fields(x); };
+
+// Writing. Every message has a field that is always present, as protozero drops an empty one.
+
+struct Writer {
+  template <Record T>
+  static void write_fields(pbf_writer& message, const T& x) {
+    Tag tag = 0;
+    std::apply([&](const auto&... field) { (write(message, ++tag, field), ...); }, fields(const_cast<T&>(x)));
+  }
+
+  static void write(pbf_writer& out, Tag tag, Number auto x) {
+    out.add_sint64(tag, static_cast<std::int64_t>(x));
+  }
+  static void write(pbf_writer& out, Tag tag, const Device& x) { write(out, tag, x.str()); }
+  static void write(pbf_writer& out, Tag tag, const std::string& x) { out.add_string(tag, x); }
+  static void write(pbf_writer& out, Tag tag, const std::vector<std::byte>& x) {
+    out.add_bytes(tag, reinterpret_cast<const char*>(x.data()), x.size());
+  }
+  static void write(pbf_writer& out, Tag tag, std::string_view x) {
+    if (x.size() > std::numeric_limits<std::int32_t>::max()) {
+      fail(ErrorKind::unsupported, "cannot serialise a constant of {} bytes: the limit is 2 GiB", x.size());
+    }
+    out.add_bytes(tag, x.data(), x.size());
+  }
+  static void write(pbf_writer& out, Tag tag, const Record auto& x) {
+    pbf_writer message(out, tag);
+    write_fields(message, x);
+  }
+  template <typename T>
+  static void write(pbf_writer& out, Tag tag, const std::vector<T>& items) {
+    for (const T& item : items) write(out, tag, item);
+  }
+  template <typename... Ts>
+  static void write(pbf_writer& out, Tag tag, const std::variant<Ts...>& x) {
+    pbf_writer message(out, tag);
+    std::visit([&](const auto& choice) { write(message, static_cast<Tag>(x.index() + 1), choice); }, x);
+  }
+
+  static void write(pbf_writer& out, Tag tag, const Dim& x) {
+    DimRecord record{constant_term(x), {}};
+    for (const Term& term : terms(x)) {
+      TermRecord& part = record.terms.emplace_back(TermRecord{term.coefficient, {}});
+      for (const AtomPtr& atom : term.factors) {
+        TK_ASSERT(atom->kind != AtomKind::variable);
+        part.factors.push_back({atom->kind, atom->name, atom->is_leaf() ? Shape() : Shape{atom->a, atom->b}});
+      }
+    }
+    write(out, tag, record);
+  }
+
+  static void write(pbf_writer& out, Tag tag, const Tensor& x) {
+    if (!x.defined()) return write(out, tag, TensorRecord{});
+    const Tensor dense = x.to(Device()).contiguous();
+    const std::string_view data(static_cast<const char*>(dense.raw_data()), dense.nbytes());
+    write(out, tag, TensorRecord{true, x.dtype(), {x.shape().begin(), x.shape().end()}, data});
+  }
+};
+
+// Reading
+
+void require(bool condition, const char* fault) {
+  if (!condition) throw Error(ErrorKind::value, fault);
+}
+
+class Reader {
+ public:
+  template <Record T>
+  void read_fields(const pbf_reader& message, T& x) {
+    Tag tag = 0;
+    std::apply([&](auto&... field) { (read_field(message, ++tag, field), ...); }, fields(x));
+  }
+
+ private:
+  template <typename T>
+  void read_field(pbf_reader message, Tag tag, T& x) {
+    require(message.next(tag), "a field is missing");
+    read(message, x);
+  }
+  template <typename T>
+    requires(!std::is_same_v<T, std::byte>)
+  void read_field(pbf_reader message, Tag tag, std::vector<T>& items) {
+    while (message.next(tag)) read(message, items.emplace_back());
+  }
+
+  static std::string_view bytes(pbf_reader& in) {
+    require(in.wire_type() == protozero::pbf_wire_type::length_delimited, "a field has the wrong type");
+    const protozero::data_view view = in.get_view();
+    return {view.data(), view.size()};
+  }
+
+  static pbf_reader message(pbf_reader& in) {
+    const std::string_view content = bytes(in);
+    return {content.data(), content.size()};
+  }
+
+  template <Number T>
+  void read(pbf_reader& in, T& x) {
+    require(in.wire_type() == protozero::pbf_wire_type::varint, "a field has the wrong type");
+    const std::int64_t value = in.get_sint64();
+    if constexpr (std::is_enum_v<T>) {
+      require(value >= 0 && value <= static_cast<std::int64_t>(last_value(T())), "a value is out of range");
+    }
+    x = static_cast<T>(value);
+    require(static_cast<std::int64_t>(x) == value, "a value is out of range");
+  }
+  void read(pbf_reader& in, Device& x) { x = Device(bytes(in)); }
+  void read(pbf_reader& in, std::string& x) { x = bytes(in); }
+  void read(pbf_reader& in, std::string_view& x) { x = bytes(in); }
+  void read(pbf_reader& in, std::vector<std::byte>& x) {
+    const auto content = std::as_bytes(std::span<const char>(bytes(in)));
+    x.assign(content.begin(), content.end());
+  }
+  void read(pbf_reader& in, Record auto& x) {
+    require(++depth_ <= max_nesting, "it is nested too deeply");
+    read_fields(message(in), x);
+    --depth_;
+  }
+  template <typename... Ts>
+  void read(pbf_reader& in, std::variant<Ts...>& x) {
+    pbf_reader choice = message(in);
+    require(choice.next() && choice.tag() <= sizeof...(Ts), "a step or a message is of an unknown kind");
+    Tag tag = 0;
+    (void)((++tag == choice.tag() && (read(choice, x.template emplace<Ts>()), true)) || ...);
+  }
+
+  static AtomPtr make_atom(const FactorRecord& factor) {
+    const bool leaf = factor.kind <= AtomKind::integer;
+    require(factor.kind != AtomKind::variable && factor.operands.size() == (leaf ? 0 : 2),
+            "a size is malformed");
+    const Dim x = factor.kind == AtomKind::size ? Dim(factor.name)
+                  : leaf                        ? signed_symbol(factor.name)
+                         : detail::make_operation(factor.kind, factor.operands[0], factor.operands[1]);
+    require(as_atom(x) != nullptr, "a size is malformed");
+    return terms(x)[0].factors[0];
+  }
+
+  void read(pbf_reader& in, Dim& x) {
+    DimRecord record{};
+    read(in, record);
+    std::vector<Term> sum;
+    for (const TermRecord& part : record.terms) {
+      require(part.factors.size() <= max_nesting, "a size has too many factors");
+      Term& term = sum.emplace_back(Term{part.coefficient, {}});
+      for (const FactorRecord& factor : part.factors) term.factors.push_back(make_atom(factor));
+      std::ranges::sort(term.factors,
+                        [](const AtomPtr& a, const AtomPtr& b) { return detail::compare(*a, *b) < 0; });
+    }
+    x = detail::make_polynomial(record.constant, std::move(sum));
+  }
+
+  void read(pbf_reader& in, Tensor& x) {
+    TensorRecord record{};
+    read(in, record);
+    if (!record.defined) return;
+    require(checked_numel(record.shape, record.dtype) * itemsize(record.dtype) == std::ssize(record.data),
+            "a constant's bytes do not match its shape");
+    x = from_blob(static_cast<const void*>(record.data.data()), record.shape, record.dtype).clone();
+  }
+
+  int depth_ = 0;
+};
+
+}  // namespace
+
+std::string serialize(const Plan& plan) {
+  std::string bytes;
+  pbf_writer message(bytes);
+  Writer::write_fields(message, plan);
+  return bytes;
+}
+
+Plan deserialize(std::string_view bytes) {
+  const auto refuse = [&](const std::exception& cause) {
+    fail(ErrorKind::value, "these {} bytes are not a serialised plan: {}", bytes.size(), cause.what());
+  };
+  Plan plan;
+  try {
+    Reader().read_fields(pbf_reader(bytes.data(), bytes.size()), plan);
+  } catch (const protozero::exception& error) {
+    refuse(error);
+  } catch (const Error& error) {
+    refuse(error);
+  }
+  return plan;
+}
+
+}  // namespace tensorkiln::runtime
