@@ -7,8 +7,9 @@
 
 namespace tensorkiln {
 
-[[noreturn]] void throw_formatted(ErrorKind kind, fmt::string_view format, fmt::format_args args);
-[[noreturn]] void throw_broken_invariant(const char* condition, const char* file, int line);
+[[noreturn]] TENSORKILN_API void throw_formatted(ErrorKind kind, fmt::string_view format,
+                                                 fmt::format_args args);
+[[noreturn]] TENSORKILN_API void throw_broken_invariant(const char* condition, const char* file, int line);
 
 /// Throws an Error. The message says what, where and with which values.
 template <typename... Args>

@@ -1,5 +1,8 @@
 #include "core/storage.h"
 
+#include "core/loan.h"
+#include "core/tensor_impl.h"
+
 namespace tensorkiln {
 
 Storage::Storage(Device device, std::size_t bytes)
@@ -7,11 +10,10 @@ Storage::Storage(Device device, std::size_t bytes)
       bytes_(bytes),
       device_(device),
       owned_(true),
-      shared_(false),
       indirect_(device.is_cpu() ? 0 : 1) {}
 
 Storage::Storage(void* data, std::unique_ptr<detail::Deleter> deleter) noexcept
-    : data_(data), owned_(false), deleter_(std::move(deleter)), shared_(true) {}
+    : data_(data), owned_(false), deleter_(std::move(deleter)) {}
 
 Storage::~Storage() {
   if (owned_) backend_of(device_).free(data_, bytes_);
@@ -60,6 +62,15 @@ void Storage::refresh() {
   std::erase_if(readers_, [](const auto& reader) { return reader->is_done(); });
   const bool direct = device_.is_cpu() && !writer_ && readers_.empty();
   std::atomic_ref(indirect_).store(direct ? 0 : 1, std::memory_order_release);
+}
+
+Loan::Loan(Tensor tensor) : tensor_(std::move(tensor)) {
+  tensor_.synchronize();
+  impl_of(tensor_).storage->count_loan(1);
+}
+
+Loan::~Loan() {
+  if (tensor_.defined()) impl_of(tensor_).storage->count_loan(-1);
 }
 
 }  // namespace tensorkiln

@@ -27,8 +27,8 @@ class Storage {
   const std::uint32_t* indirect() const { return &indirect_; }
 
   /// Whether code that knows nothing of pending work can reach the memory.
-  bool is_shared() const { return shared_.load(); }
-  void mark_shared() { shared_.store(true); }
+  bool is_shared() const { return !owned_ || loans_.load() != 0; }
+  void count_loan(int change) { loans_.fetch_add(change); }
 
   /// Throws if the work that was to fill the memory failed.
   void wait_to_read() { wait(false); }
@@ -49,7 +49,7 @@ class Storage {
   Device device_;
   bool owned_;
   std::unique_ptr<detail::Deleter> deleter_;
-  std::atomic<bool> shared_;
+  std::atomic<std::int64_t> loans_{0};
 
   std::uint32_t indirect_ = 0;
   std::mutex mutex_;

@@ -8,22 +8,6 @@
 namespace tensorkiln {
 namespace {
 
-/// The addresses [first, last) that a tensor spans.
-struct Extent {
-  std::uintptr_t first, last;
-};
-
-Extent extent_of(const TensorImpl& tensor) {
-  const std::int64_t size = itemsize(tensor.dtype);
-  const auto start = reinterpret_cast<std::uintptr_t>(tensor.data);
-  Extent extent{start, start + size};
-  for (int axis = 0; axis < tensor.ndim; ++axis) {
-    const std::int64_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
-    (reach < 0 ? extent.first : extent.last) += reach;
-  }
-  return extent;
-}
-
 bool same_values(IntList a, IntList b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 /// Two devices other than the CPU exchange data through it.
@@ -53,11 +37,24 @@ Tensor broadcast_for_assignment(const Tensor& source, IntList shape) {
 
 }  // namespace
 
+Extent extent_of(const Tensor& tensor) {
+  if (tensor.numel() == 0) return {0, 0};
+  const std::int64_t size = itemsize(tensor.dtype());
+  Extent extent{0, size};
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    const std::int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
+    (reach < 0 ? extent.first : extent.last) += reach;
+  }
+  return extent;
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
-  const Extent first = extent_of(impl_of(a));
-  const Extent second = extent_of(impl_of(b));
-  return first.first < second.last && second.first < first.last;
+  const auto start = [](const Tensor& tensor) {
+    return reinterpret_cast<std::uintptr_t>(impl_of(tensor).data);
+  };
+  const Extent of_a = extent_of(a), of_b = extent_of(b);
+  return start(a) + of_a.first < start(b) + of_b.last && start(b) + of_b.first < start(a) + of_a.last;
 }
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }

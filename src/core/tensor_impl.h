@@ -43,11 +43,17 @@ Tensor make_view(const TensorImpl& base, std::int64_t offset, IntList shape, Int
                  bool read_only = false);
 
 /// The number of elements. Throws for a negative size, too many axes, or more bytes than can be addressed.
-std::int64_t checked_numel(IntList shape, DType dtype);
+TENSORKILN_API std::int64_t checked_numel(IntList shape, DType dtype);
 /// Fills the first `shape.size()` entries of `strides` and returns them.
 IntList contiguous_strides(IntList shape, AxisArray& strides);
 /// `axis` as a count from the front. Throws if there is none.
 int checked_axis(const Tensor& tensor, std::int64_t axis, const char* operation);
+
+/// The bytes [first, last) that a tensor spans, counted from its first element.
+struct Extent {
+  std::int64_t first, last;
+};
+TENSORKILN_API Extent extent_of(const Tensor& tensor);
 
 /// Whether the address ranges that two tensors span have a byte in common.
 TENSORKILN_API bool may_overlap(const Tensor& a, const Tensor& b);

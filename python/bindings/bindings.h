@@ -1,0 +1,112 @@
+// What the files of the `_core` module share.
+//
+// A Tensor or a DType converts to Python when returned. A parameter is best taken as a handle and given to
+// one of the `as_` functions, whose errors are ours and say what is accepted.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "tensorkiln/tensor.h"
+
+namespace nb = nanobind;
+
+namespace tensorkiln::python {
+
+void bind_errors(nb::module_& m);
+void bind_dtypes(nb::module_& m);
+void bind_devices(nb::module_& m);
+void bind_tensor_desc(nb::module_& m);
+void bind_tensor(nb::module_& m);
+void bind_numpy(nb::module_& m);
+void bind_dlpack(nb::module_& m);
+void bind_creation(nb::module_& m);
+
+/// Shares the memory of a tk.Tensor, a NumPy array or scalar, or anything with `__dlpack__`. A NumPy array
+/// that no tensor can describe (foreign byte order, strides that split elements) gives a read-only copy.
+Tensor as_tensor(nb::handle object);
+/// Whether `as_tensor` accepts objects of this kind.
+bool is_array(nb::handle object);
+/// The tensor inside a tk.Tensor, or null for any other object.
+const Tensor* held_tensor(nb::handle object) noexcept;
+/// A new tk.Tensor, or None for an undefined one.
+nb::object to_python(Tensor tensor);
+
+/// From a tk.DType, its name, or a NumPy dtype or scalar type.
+DType as_dtype(nb::handle object);
+nb::object to_python(DType dtype);
+/// From a tk.Device or its name.
+Device as_device(nb::handle object);
+/// From anything with `__index__`. `what` names the argument in an error.
+std::int64_t as_integer(nb::handle object, const char* what);
+/// From one integer or a sequence of them.
+std::vector<std::int64_t> as_integers(nb::handle object, const char* what);
+nb::tuple to_tuple(IntList values);
+/// The UTF-8 of a str.
+std::string_view as_text(nb::handle object, const char* what);
+/// The name of the object's type, for messages.
+inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+/// Owns a new reference from the C API, or throws the error that came instead.
+inline nb::object checked(PyObject* object) {
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
+}
+
+/// The Python exception for an error.
+nb::object to_python(const Error& error);
+/// Throws another library's exception as a tk.Error of the same kind, with `context` before its message.
+[[noreturn]] void rethrow_as_ours(nb::python_error& error, std::string_view context);
+/// Sets Python's error from the exception being handled.
+void set_python_error() noexcept;
+
+/// Releases the GIL for a scope. Unlike nanobind's, it does not abort a daemon thread at interpreter exit.
+class ReleaseGil {
+ public:
+  explicit ReleaseGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
+  ReleaseGil(const ReleaseGil&) = delete;
+  ReleaseGil& operator=(const ReleaseGil&) = delete;
+  ~ReleaseGil();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Calls `function(context)` holding the GIL, from any thread; or not at all once Python has begun to exit.
+void call_with_gil(void (*function)(void*), void* context) noexcept;
+
+}  // namespace tensorkiln::python
+
+namespace nanobind::detail {
+
+template <typename T, T (*FromPython)(handle)>
+struct tensorkiln_caster {
+  NB_TYPE_CASTER(T, const_name<std::is_enum_v<T>>("tensorkiln.DType", "tensorkiln.Tensor"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    try {
+      value = FromPython(source);
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  static handle from_cpp(T source, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return tk::python::to_python(std::move(source)).release();
+    } catch (const std::exception&) {
+      tk::python::set_python_error();
+      return {};
+    }
+  }
+};
+
+template <>
+struct type_caster<tk::Tensor> : tensorkiln_caster<tk::Tensor, tk::python::as_tensor> {};
+template <>
+struct type_caster<tk::DType> : tensorkiln_caster<tk::DType, tk::python::as_dtype> {};
+
+}  // namespace nanobind::detail

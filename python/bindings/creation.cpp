@@ -1,0 +1,58 @@
+// New tensors: from data, from a shape, and from a pickle.
+#include "core/tensor_impl.h"
+#include "tensor_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+Tensor make_tensor(nb::handle data, nb::handle dtype, nb::handle device) {
+  const std::optional<DType> wanted = dtype.is_none() ? std::nullopt : std::optional(as_dtype(dtype));
+  const bool shared = is_array(data) && !is_numpy_scalar(data);
+  const Tensor source = shared ? as_tensor(data) : from_nested(data, wanted);
+  return convert(source, device.is_none() ? source.device() : as_device(device),
+                 wanted.value_or(source.dtype()), {.copy = shared});
+}
+
+Tensor make_empty(nb::handle shape, nb::handle dtype, nb::handle device) {
+  return empty(as_integers(shape, "shape"), dtype.is_none() ? DType::float64 : as_dtype(dtype),
+               device.is_none() ? Device() : as_device(device));
+}
+
+/// A view is saved as its own elements alone.
+nb::tuple reduce(const Tensor& self) {
+  const nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, self.nbytes()));
+  {
+    const Tensor target = from_blob(PyBytes_AS_STRING(bytes.ptr()), self.shape(), self.dtype());
+    const ReleaseGil release(is_slow_to_copy(self));
+    target.copy_from(self);
+  }
+  return nb::make_tuple(nb::module_::import_("tensorkiln._creation").attr("unpickle"),
+                        nb::make_tuple(bytes, nb::str(to_python(self.dtype())), to_tuple(self.shape())));
+}
+
+Tensor from_bytes(const nb::bytes& bytes, nb::handle dtype_object, nb::handle shape_object) {
+  const DType dtype = as_dtype(dtype_object);
+  const std::vector<std::int64_t> shape = as_integers(shape_object, "shape");
+  const std::int64_t needed = checked_numel(shape, dtype) * itemsize(dtype);
+  if (needed != static_cast<std::int64_t>(bytes.size())) {
+    fail(ErrorKind::value, "the pickled tensor is damaged: its shape needs {} bytes, but it has {}", needed,
+         bytes.size());
+  }
+  return convert(from_blob(bytes.data(), shape, dtype), Device(), dtype, {.copy = true});
+}
+
+}  // namespace
+
+void bind_creation(nb::module_& m) {
+  m.def("tensor", make_tensor, nb::arg("data").none(), nb::arg("dtype") = nb::none(),
+        nb::arg("device") = nb::none(),
+        "A copy of a number, nested lists or an array. Numbers must fit in `dtype`; arrays are cast as by "
+        "`to`.");
+  m.def("empty", make_empty, nb::arg("shape").none(), nb::arg("dtype") = nb::none(),
+        nb::arg("device") = nb::none(),
+        "A contiguous tensor whose elements are not set, float64 by default.");
+  m.def("_from_bytes", from_bytes);
+  def_method("__reduce__", reduce);
+}
+
+}  // namespace tensorkiln::python

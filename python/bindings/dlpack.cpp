@@ -1,0 +1,157 @@
+// DLPack's Python protocol: capsules, and who frees them.
+#include "core/dlpack.h"
+
+#include "core/tensor_impl.h"
+#include "tensor_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+template <typename Managed>
+constexpr bool is_versioned = std::is_same_v<Managed, dlpack::Versioned>;
+template <typename Managed>
+constexpr const char* fresh_name = is_versioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <typename Managed>
+constexpr const char* used_name = is_versioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
+
+/// Null unless this is such a capsule, not yet consumed.
+template <typename Managed>
+Managed* contents(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, fresh_name<Managed>) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule, fresh_name<Managed>));
+}
+
+template <typename Managed>
+void run_deleter(void* pointer) {
+  auto* managed = static_cast<Managed*>(pointer);
+  if (managed != nullptr && managed->deleter != nullptr) managed->deleter(managed);
+}
+
+template <typename Managed>
+nb::object make_capsule(Managed* managed) {
+  PyObject* capsule = PyCapsule_New(managed, fresh_name<Managed>,
+                                    [](PyObject* self) { run_deleter<Managed>(contents<Managed>(self)); });
+  if (capsule == nullptr) run_deleter<Managed>(managed);
+  return checked(capsule);
+}
+
+template <typename Managed>
+Tensor consume(nb::handle capsule, Managed* managed, bool read_only) {
+  // Not every producer's deleter takes the GIL for itself, or survives the interpreter.
+  const auto release = [](void* pointer) { call_with_gil(run_deleter<Managed>, pointer); };
+  Tensor tensor = dlpack::import_array(managed->array, read_only, release, managed);
+  PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
+  return tensor;
+}
+
+Tensor from_capsule(nb::handle capsule) {
+  if (auto* managed = contents<dlpack::Versioned>(capsule.ptr())) {
+    if (managed->version.major != dlpack::version.major) {
+      fail(ErrorKind::buffer, "from_dlpack: cannot read DLPack version {}.{}, only {}.x",
+           managed->version.major, managed->version.minor, dlpack::version.major);
+    }
+    return consume(capsule, managed, (managed->flags & dlpack::read_only_flag) != 0);
+  }
+  if (auto* managed = contents<dlpack::Legacy>(capsule.ptr())) return consume(capsule, managed, false);
+  fail(ErrorKind::buffer, "from_dlpack: expected a DLPack capsule that has not been used, got {}",
+       nb::repr(capsule).c_str());
+}
+
+nb::object request_capsule(nb::handle producer) {
+  const nb::object method = producer.attr("__dlpack__");
+  try {
+    return method(nb::arg("max_version") = nb::make_tuple(dlpack::version.major, dlpack::version.minor));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return method();  // A producer from before 1.0.
+}
+
+bool has_negative_stride(const Tensor& tensor) {
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    if (tensor.strides()[axis] < 0 && tensor.shape()[axis] > 1 && tensor.numel() != 0) return true;
+  }
+  return false;
+}
+
+std::vector<std::int64_t> as_pair(nb::handle object, const char* what) {
+  std::vector<std::int64_t> pair = as_integers(object, what);
+  if (pair.size() != 2) fail(ErrorKind::type, "{}: expected two integers, got {}", what, pair.size());
+  return pair;
+}
+
+Device requested_device(const Tensor& tensor, nb::handle dl_device) {
+  if (dl_device.is_none()) return tensor.device();
+  const std::vector<std::int64_t> wanted = as_pair(dl_device, "dl_device");
+  for (const Device device : devices()) {
+    const dlpack::DeviceId id = dlpack::device_id(device);
+    if (id.type == wanted[0] && id.index == wanted[1]) return device;
+  }
+  fail(ErrorKind::buffer, "__dlpack__: there is no DLPack device ({}, {}) here", wanted[0], wanted[1]);
+}
+
+/// Copies if asked to or if the device differs. `copy` is True, False or None.
+Tensor moved(const Tensor& tensor, Device device, nb::handle copy, bool by_default) {
+  const bool must_copy = copy.is_none() ? by_default : static_cast<bool>(nb::bool_(copy));
+  if (!copy.is_none() && !must_copy && device != tensor.device()) {
+    fail(ErrorKind::buffer, "copy=False, but going from {} to {} needs a copy", tensor.device().str(),
+         device.str());
+  }
+  return convert(tensor, device, tensor.dtype(), {.copy = must_copy});
+}
+
+nb::object export_capsule(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
+                          nb::handle copy) {
+  const Device device = requested_device(self, dl_device);
+  if (device.is_cpu() && !stream.is_none() && as_integer(stream, "stream") != -1) {
+    fail(ErrorKind::buffer, "__dlpack__: the CPU has no streams, but got stream={}",
+         nb::repr(stream).c_str());
+  }
+  const bool versioned = !max_version.is_none() && as_pair(max_version, "max_version")[0] >= 1;
+  // Some PyTorch releases abort on a negative stride.
+  const Tensor tensor = moved(self, device, copy, has_negative_stride(self));
+  if (!impl_of(tensor).is_direct()) {
+    const ReleaseGil release;
+    tensor.synchronize();
+  }
+  return versioned ? make_capsule(dlpack::export_versioned(tensor, !tensor.is_same(self)))
+                   : make_capsule(dlpack::export_legacy(tensor));
+}
+
+Tensor import_any(nb::handle x, nb::handle device, nb::handle copy) {
+  const Tensor tensor = is_numpy(x)                     ? from_numpy(x, static_cast<bool>(nb::bool_(copy)))
+                        : PyCapsule_CheckExact(x.ptr()) ? from_capsule(x)
+                                                        : as_tensor(x);
+  return moved(tensor, device.is_none() ? tensor.device() : as_device(device), copy, false);
+}
+
+}  // namespace
+
+Tensor from_dlpack(nb::handle object) {
+  nb::object capsule;
+  try {
+    // PyTorch exports a lazily negated tensor without the negation.
+    if (nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(Py_True)) {
+      fail(ErrorKind::buffer, "cannot share a tensor whose negative bit is set: use its resolve_neg()");
+    }
+    capsule = request_capsule(object);
+  } catch (nb::python_error& error) {
+    rethrow_as_ours(error, fmt::format("cannot share this {}", class_of(object)));
+  }
+  return from_capsule(capsule);
+}
+
+void bind_dlpack(nb::module_& m) {
+  def_method("__dlpack__", export_capsule, nb::kw_only(), nb::arg("stream") = nb::none(),
+             nb::arg("max_version") = nb::none(), nb::arg("dl_device") = nb::none(),
+             nb::arg("copy") = nb::none());
+  def_method("__dlpack_device__", [](const Tensor& self) {
+    const dlpack::DeviceId id = dlpack::device_id(self.device());
+    return nb::make_tuple(id.type, id.index);
+  });
+  m.def("from_dlpack", import_any, nb::arg("x").none(), nb::kw_only(), nb::arg("device") = nb::none(),
+        nb::arg("copy") = nb::none(),
+        "A tensor that shares the memory of a DLPack producer or capsule, and keeps it alive.");
+}
+
+}  // namespace tensorkiln::python

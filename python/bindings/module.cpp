@@ -1,0 +1,15 @@
+#include "bindings.h"
+
+NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace tensorkiln::python;
+  // The dtypes, and tensors in globals, live until the process ends.
+  nb::set_leak_warnings(false);
+  bind_errors(m);
+  bind_dtypes(m);
+  bind_devices(m);
+  bind_tensor_desc(m);
+  bind_tensor(m);
+  bind_numpy(m);
+  bind_dlpack(m);
+  bind_creation(m);
+}

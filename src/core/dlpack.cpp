@@ -1,0 +1,108 @@
+#include "core/dlpack.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/loan.h"
+#include "core/tensor_impl.h"
+
+namespace tensorkiln::dlpack {
+namespace {
+
+enum : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, opencl = 4, rocm_host = 11 };
+
+DataType data_type(DType dtype) {
+  const auto with_code = [&](std::uint8_t code) {
+    return DataType{code, static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
+  };
+  if (is_integer(dtype)) return with_code(is_signed_integer(dtype) ? 0 : 1);
+  if (is_complex(dtype)) return with_code(5);
+  switch (dtype) {
+    case DType::bfloat16: return with_code(4);
+    case DType::bool_: return with_code(6);
+    case DType::float8_e4m3fn: return with_code(10);
+    case DType::float8_e5m2: return with_code(12);
+    default: return with_code(2);
+  }
+}
+
+DType dtype_for(DataType type) {
+  for (int i = 0; i < dtype_count; ++i) {
+    if (data_type(static_cast<DType>(i)) == type) return static_cast<DType>(i);
+  }
+  fail(ErrorKind::buffer, "from_dlpack: no dtype matches DLPack type code {} with {} bits and {} lanes",
+       type.code, type.bits, type.lanes);
+}
+
+template <typename Managed>
+Managed* export_as(const Tensor& tensor) {
+  struct Context {
+    Loan loan;
+    std::vector<std::int64_t> strides;
+    Managed managed{};
+  };
+  auto* context = new Context{Loan(tensor), {tensor.strides().begin(), tensor.strides().end()}};
+  // Some consumers refuse a negative stride even where it is never used.
+  for (int axis = 0; axis < tensor.ndim(); ++axis) {
+    if (tensor.numel() == 0 || tensor.size(axis) == 1) context->strides[axis] = std::abs(tensor.stride(axis));
+  }
+  Managed& managed = context->managed;
+  managed.array = {.data = impl_of(tensor).data,
+                   .device = device_id(tensor.device()),
+                   .ndim = tensor.ndim(),
+                   .dtype = data_type(tensor.dtype()),
+                   .shape = tensor.shape().data(),
+                   .strides = context->strides.data(),
+                   .byte_offset = 0};
+  managed.context = context;
+  managed.deleter = [](Managed* self) { delete static_cast<Context*>(self->context); };
+  return &managed;
+}
+
+}  // namespace
+
+DeviceId device_id(Device device) {
+  return {device.is_cpu() ? cpu : device.type() == DeviceType::cuda ? cuda : opencl, device.index()};
+}
+
+Tensor import_array(const Array& array, bool read_only, void (*release)(void*), void* context) {
+  if (array.device.type != cpu && array.device.type != cuda_host && array.device.type != rocm_host) {
+    fail(ErrorKind::buffer,
+         "from_dlpack: cannot share memory on DLPack device type {}: move it to the CPU first",
+         array.device.type);
+  }
+  if (array.ndim < 0 || array.ndim > max_tensor_rank || (array.ndim > 0 && array.shape == nullptr)) {
+    fail(ErrorKind::buffer, "from_dlpack: expected a shape of 0 to {} axes, got {}{}", max_tensor_rank,
+         array.ndim, array.shape == nullptr ? " and a null pointer" : "");
+  }
+  const DType dtype = dtype_for(array.dtype);
+  detail::Blob data(array.data == nullptr ? nullptr
+                                          : static_cast<std::byte*>(array.data) + array.byte_offset);
+  data.read_only = read_only;
+  const std::span shape(array.shape, array.ndim);
+  const auto deleter = [=](void*) { release(context); };
+  if (array.strides == nullptr) return from_blob(data, shape, dtype, deleter);
+  return from_blob(data, shape, std::span(array.strides, array.ndim), dtype, deleter);
+}
+
+Versioned* export_versioned(const Tensor& tensor, bool copied) {
+  auto* managed = export_as<Versioned>(tensor);
+  managed->version = version;
+  managed->flags = (tensor.is_read_only() ? read_only_flag : 0) | (copied ? copied_flag : 0);
+  return managed;
+}
+
+Legacy* export_legacy(const Tensor& tensor) {
+  if (tensor.is_read_only()) {
+    fail(
+        ErrorKind::buffer,
+        "this {} tensor is read-only, which DLPack before 1.0 cannot express: ask for max_version=(1, 0), or "
+        "export a clone()",
+        type_text(tensor));
+  }
+  return export_as<Legacy>(tensor);
+}
+
+}  // namespace tensorkiln::dlpack

@@ -1,0 +1,66 @@
+// Exchange through DLPack. The structs mirror its published ABI, version 1.1.
+#pragma once
+
+#include <cstdint>
+
+#include "tensorkiln/tensor.h"
+
+namespace tensorkiln::dlpack {
+
+struct Version {
+  std::uint32_t major, minor;
+};
+/// 1.1 added the float8 types.
+inline constexpr Version version = {1, 1};
+
+struct DeviceId {
+  std::int32_t type, index;
+  bool operator==(const DeviceId&) const = default;
+};
+
+struct DataType {
+  std::uint8_t code, bits;
+  std::uint16_t lanes;
+  bool operator==(const DataType&) const = default;
+};
+
+/// DLTensor
+struct Array {
+  void* data;
+  DeviceId device;
+  std::int32_t ndim;
+  DataType dtype;
+  const std::int64_t* shape;
+  const std::int64_t* strides;  ///< In elements. Null means contiguous.
+  std::uint64_t byte_offset;
+};
+
+/// DLManagedTensor
+struct Legacy {
+  Array array;
+  void* context;
+  void (*deleter)(Legacy*);
+};
+
+/// DLManagedTensorVersioned
+struct Versioned {
+  Version version;
+  void* context;
+  void (*deleter)(Versioned*);
+  std::uint64_t flags;
+  Array array;
+};
+inline constexpr std::uint64_t read_only_flag = 1, copied_flag = 2;
+
+TENSORKILN_API DeviceId device_id(Device device);
+
+/// The result shares the memory and calls `release(context)` when its last view dies. If this throws, the
+/// array is still the caller's.
+TENSORKILN_API Tensor import_array(const Array& array, bool read_only, void (*release)(void*), void* context);
+
+/// The caller owns the result, and calls its deleter, on any thread.
+TENSORKILN_API Versioned* export_versioned(const Tensor& tensor, bool copied);
+/// Throws for a read-only tensor, which this form cannot mark.
+TENSORKILN_API Legacy* export_legacy(const Tensor& tensor);
+
+}  // namespace tensorkiln::dlpack
