@@ -13,22 +13,6 @@ namespace {
 
 static_assert(std::numeric_limits<long double>::digits >= 64, "a long double must hold any 64-bit integer");
 
-struct Encoding {
-  int mantissa_bits;
-  int min_exponent;   ///< Of the smallest normal number.
-  unsigned overflow;  ///< The first code past the finite ones.
-  unsigned nan, sign;
-};
-
-Encoding encoding_of(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return {10, -14, 0x7C00, 0x7E00, 0x8000};
-    case DType::bfloat16: return {7, -126, 0x7F80, 0x7FC0, 0x8000};
-    case DType::float8_e4m3fn: return {3, -6, 0x7F, 0x7F, 0x80};
-    default: TK_ASSERT(dtype == DType::float8_e5m2); return {2, -14, 0x7C, 0x7E, 0x80};
-  }
-}
-
 /// Any element, exactly.
 struct Number {
   long double real = 0;
@@ -113,8 +97,17 @@ std::string describe(DType dtype, const Number& number) {
 
 }  // namespace
 
+NarrowEncoding narrow_encoding(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return {10, -14, 0x7C00, 0x7E00, 0x8000};
+    case DType::bfloat16: return {7, -126, 0x7F80, 0x7FC0, 0x8000};
+    case DType::float8_e4m3fn: return {3, -6, 0x7F, 0x7F, 0x80};
+    default: TK_ASSERT(dtype == DType::float8_e5m2); return {2, -14, 0x7C, 0x7E, 0x80};
+  }
+}
+
 std::uint16_t encode_narrow_float(DType dtype, long double value) {
-  const Encoding encoding = encoding_of(dtype);
+  const NarrowEncoding encoding = narrow_encoding(dtype);
   const unsigned sign = std::signbit(value) ? encoding.sign : 0;
   if (std::isnan(value)) return sign | encoding.nan;
   if (std::isinf(value)) return sign | encoding.overflow;
@@ -127,7 +120,7 @@ std::uint16_t encode_narrow_float(DType dtype, long double value) {
 }
 
 float decode_narrow_float(DType dtype, std::uint16_t bits) {
-  const Encoding encoding = encoding_of(dtype);
+  const NarrowEncoding encoding = narrow_encoding(dtype);
   const unsigned code = bits & (encoding.sign - 1);
   float size = std::numeric_limits<float>::quiet_NaN();
   if (code < encoding.overflow) {

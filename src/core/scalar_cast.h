@@ -12,6 +12,14 @@
 
 namespace tensorkiln {
 
+struct NarrowEncoding {
+  int mantissa_bits;
+  int min_exponent;   ///< Of the smallest normal number.
+  unsigned overflow;  ///< The first code past the finite ones.
+  unsigned nan, sign;
+};
+NarrowEncoding narrow_encoding(DType dtype);
+
 /// The bits of the float16, bfloat16 or float8 nearest to `value`. NaN gives the quiet NaN of the same sign.
 /// A long double holds every 64-bit integer, so this is the one rounding from any type.
 std::uint16_t encode_narrow_float(DType dtype, long double value);
