@@ -1,0 +1,101 @@
+// Everything goes through float32, which holds each narrow float exactly. The bits are handled as int32,
+// since x86 compares only signed vectors.
+#include "expr/expand_casts.h"
+
+#include <cmath>
+
+#include "core/scalar_cast.h"
+#include "expr/build.h"
+#include "expr/simplify.h"
+
+namespace tensorkiln::te {
+namespace {
+
+constexpr int single_mantissa_bits = 23, single_min_exponent = -126;
+constexpr std::int32_t single_infinity = 0x7F800000, single_magnitude = 0x7FFFFFFF;
+
+/// A narrow float's encoding, and how it lines up with float32's.
+struct Format : NarrowEncoding {
+  explicit Format(DType dtype)
+      : NarrowEncoding(narrow_encoding(dtype)),
+        storage(itemsize(dtype) == 1 ? DType::uint8 : DType::uint16),
+        sign_shift(32 - 8 * static_cast<int>(itemsize(dtype))),
+        dropped(single_mantissa_bits - mantissa_bits),
+        rebias((min_exponent - single_min_exponent) << single_mantissa_bits) {}
+
+  DType storage;
+  int sign_shift;
+  int dropped;          ///< The mantissa bits that float32 has and this has not.
+  std::int32_t rebias;  ///< The difference between the exponent fields of one number, in place in a float32.
+};
+
+PrimExpr bits_of(const PrimExpr& single) { return bitcast(DType::int32, single); }
+
+PrimExpr decode(const PrimExpr& x) {
+  const Format format(x.dtype());
+  const PrimExpr stored = cast(DType::int32, bitcast(format.storage, x));
+  if (x.dtype() == DType::bfloat16) return bitcast(DType::float32, stored << format.dropped);
+
+  const PrimExpr code = stored & (format.sign - 1), aligned = code << format.dropped;
+  const PrimExpr subnormal =
+      cast(DType::float32, code) * std::ldexp(1.0, format.min_exponent - format.mantissa_bits);
+  const PrimExpr finite =
+      select(lt(code, 1 << format.mantissa_bits), bits_of(subnormal), aligned + format.rebias);
+  const PrimExpr magnitude = select(lt(code, format.overflow), finite, aligned | single_infinity);
+  return bitcast(DType::float32, magnitude | ((stored & format.sign) << format.sign_shift));
+}
+
+PrimExpr encode(DType dtype, const PrimExpr& single) {
+  const Format format(dtype);
+  const PrimExpr bits = bits_of(single), magnitude = bits & single_magnitude;
+  // Add just under half a unit, or exactly half to an odd code. A carry moves into the exponent.
+  const std::int32_t under_half = (1 << (format.dropped - 1)) - 1;
+  const PrimExpr odd = (magnitude >> format.dropped) & 1;
+  PrimExpr code = (magnitude + (under_half - format.rebias) + odd) >> format.dropped;
+  if (dtype != DType::bfloat16) {
+    // This number's last place is the smallest narrow subnormal, so adding it rounds to a multiple of that.
+    const PrimExpr rounder =
+        make_constant(DType::float32, std::ldexp(1.0, format.min_exponent + format.dropped));
+    const PrimExpr size = bitcast(DType::float32, magnitude);
+    code = select(lt(size, std::ldexp(1.0, format.min_exponent)), bits_of(size + rounder) - bits_of(rounder),
+                  minimum(code, format.overflow));
+  }
+  code = select(gt(magnitude, single_infinity), format.nan, code);
+  return bitcast(dtype, cast(format.storage, code | ((bits >> format.sign_shift) & format.sign)));
+}
+
+// Rounding to odd truncates, and sets the last bit if anything was lost. Rounding that result again, to two
+// bits fewer or more, is the same as rounding the original once.
+
+PrimExpr round_double_to_odd(const PrimExpr& x) {
+  const PrimExpr nearest = cast(DType::float32, x), back = cast(DType::float64, nearest);
+  const PrimExpr truncated = bits_of(nearest) - cast(DType::int32, gt(abs(back), abs(x)));
+  return bitcast(DType::float32, truncated | cast(DType::int32, ne(back, x)));
+}
+
+/// A 32-bit integer as a float32, or a 64-bit one as a float64.
+PrimExpr round_integer_to_odd(const PrimExpr& x) {
+  const bool wide = itemsize(x.dtype()) == 8;
+  const DType dtype = wide ? DType::float64 : DType::float32;
+  const int digits = wide ? 53 : 24, excess = (wide ? 64 : 32) - digits;
+  const PrimExpr low = make_constant(x.dtype(), (1 << excess) - 1), nearest = cast(dtype, x);
+  const PrimExpr odd = (x | ((x & low) + low)) & ~low;
+  return select(lt(abs(nearest), std::ldexp(1.0, digits)), nearest, cast(dtype, odd));
+}
+
+/// A float32 that rounds to the same value of the narrow `dtype` as x does.
+PrimExpr stand_in(DType dtype, const PrimExpr& x) {
+  if (is_narrow_float(x.dtype())) return decode(x);
+  if (x.dtype() == DType::float64) return round_double_to_odd(x);
+  // An integer that float32 rounds is past the range of every narrow float but bfloat16.
+  if (dtype != DType::bfloat16 || is_lossless_cast(x.dtype(), DType::float32)) return cast(DType::float32, x);
+  return stand_in(dtype, round_integer_to_odd(x));
+}
+
+}  // namespace
+
+PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x) {
+  return is_narrow_float(dtype) ? encode(dtype, stand_in(dtype, x)) : cast(dtype, decode(x));
+}
+
+}  // namespace tensorkiln::te

@@ -1,0 +1,11 @@
+// Casts to and from float16, bfloat16 and float8, as operations on their bits.
+#pragma once
+
+#include "expr/expr.h"
+
+namespace tensorkiln::te {
+
+/// `cast(dtype, x)`, where one of the two types or both are narrow floats.
+PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x);
+
+}  // namespace tensorkiln::te

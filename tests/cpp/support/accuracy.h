@@ -1,0 +1,112 @@
+// The error bounds of docs/accuracy.md, and how they are measured.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <numbers>
+#include <ostream>
+
+#include "support/scalars.h"
+
+namespace tensorkiln::testing {
+
+struct MathFunction {
+  const char* name;
+  te::Op op;
+  double (*exact)(double);
+  double bound;         ///< In ULPs.
+  double exponent = 0;  ///< For `pow`.
+
+  te::PrimExpr operator()(const te::PrimExpr& x) const {
+    return op == te::Op::pow ? te::pow(x, exponent) : te::apply(op, {x});
+  }
+  friend void PrintTo(const MathFunction& function, std::ostream* out) { *out << function.name; }
+};
+
+inline constexpr MathFunction math_functions[] = {
+    {"exp", te::Op::exp, std::exp, 4},
+    {"expm1", te::Op::expm1, std::expm1, 4},
+    {"log", te::Op::log, std::log, 4},
+    {"log1p", te::Op::log1p, std::log1p, 4},
+    {"sigmoid", te::Op::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4},
+    {"tanh", te::Op::tanh, std::tanh, 4},
+    {"erf", te::Op::erf, std::erf, 4},
+    {"sin", te::Op::sin, std::sin, 4},
+    {"cos", te::Op::cos, std::cos, 4},
+    {"cube", te::Op::pow, [](double x) { return std::pow(x, 3); }, 4, 3},
+    {"fourth_power", te::Op::pow, [](double x) { return std::pow(x, 4); }, 4, 4},
+    {"reciprocal", te::Op::pow, [](double x) { return std::pow(x, -1); }, 4, -1},
+    {"inverse_square", te::Op::pow, [](double x) { return std::pow(x, -2); }, 4, -2},
+    {"root", te::Op::pow, [](double x) { return std::pow(x, 0.5); }, 4, 0.5},
+    {"inverse_root", te::Op::pow, [](double x) { return std::pow(x, -0.5); }, 4, -0.5},
+};
+
+/// The distance in units of the exact value's last place as a float32. It is infinite for a wrong sign, and
+/// for a NaN, an infinity or an exact zero that is on one side only.
+inline double ulp_error(float actual, double exact) {
+  constexpr double wrong = std::numeric_limits<double>::infinity();
+  if (std::isnan(exact) || std::isnan(actual)) return std::isnan(exact) && std::isnan(actual) ? 0 : wrong;
+  if (std::signbit(actual) != std::signbit(exact)) return wrong;
+  const auto nearest = static_cast<float>(exact);
+  if (exact == 0 || std::isinf(nearest)) return actual == nearest ? 0 : wrong;
+  return std::ldexp(std::fabs(actual - exact), 23 - std::max(std::ilogb(exact), -126));
+}
+
+struct WorstError {
+  double ulps = 0;
+  float at = 0;
+
+  void add(float x, float actual, double exact) {
+    const double error = ulp_error(actual, exact);
+    if (error > ulps) *this = {error, x};
+  }
+};
+
+inline WorstError worst_error(const MathFunction& function, const Tensor& x, const Tensor& y) {
+  const float *in = x.data<const float>(), *out = y.data<const float>();
+  WorstError worst;
+  for (std::int64_t i = 0, n = x.numel(); i < n; ++i) worst.add(in[i], out[i], function.exact(in[i]));
+  return worst;
+}
+
+/// The special values, the places where a function saturates or changes method, and `count` random floats.
+inline Tensor math_samples(int count) {
+  Scalars values = special_values(DType::float32);
+  const auto add = [&](double x) { values.push_back(te::Scalar::from_double(DType::float32, x)); };
+  // The last three are unusually near to multiples of pi/2.
+  for (const double edge : {0x1p-126,
+                            0x1p-25,
+                            1.0,
+                            3.92,
+                            4.5,
+                            9.02,
+                            10.0,
+                            17.33,
+                            20.0,
+                            87.3365,
+                            88.72283,
+                            103.972,
+                            132.4,
+                            176.0,
+                            1e4,
+                            0x1p24,
+                            1e19,
+                            3.4e38,
+                            252.89820861816406,
+                            505.7964172363281,
+                            52516.43359375}) {
+    for (const double step : {-0x1p-23, 0.0, 0x1p-23}) {
+      add(edge * (1 + step));
+      add(-edge * (1 + step));
+    }
+  }
+  Random random(1);
+  for (int i = 0; i < count / 5; ++i) {
+    values.push_back(from_bits(DType::float32, random.bits()));
+    for (const double width : {1.0, 5.0, 110.0}) add(random.uniform(-width, width));
+    add(std::round(std::exp2(random.uniform(0, 24))) * std::numbers::pi / 2);
+  }
+  return to_tensor(values);
+}
+
+}  // namespace tensorkiln::testing
