@@ -24,6 +24,7 @@ void bind_tensor(nb::module_& m);
 void bind_numpy(nb::module_& m);
 void bind_dlpack(nb::module_& m);
 void bind_creation(nb::module_& m);
+void bind_program(nb::module_& m);
 
 /// Shares the memory of a tk.Tensor, a NumPy array or scalar, or anything with `__dlpack__`. A NumPy array
 /// that no tensor can describe (foreign byte order, strides that split elements) gives a read-only copy.
@@ -53,6 +54,10 @@ inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->t
 inline nb::object checked(PyObject* object) {
   if (object == nullptr) throw nb::python_error();
   return nb::steal(object);
+}
+/// Names come from files, in any encoding.
+inline nb::object text_of(const std::string& name) {
+  return checked(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
 }
 
 /// The Python exception for an error.

@@ -12,4 +12,5 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_numpy(m);
   bind_dlpack(m);
   bind_creation(m);
+  bind_program(m);
 }

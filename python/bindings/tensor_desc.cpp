@@ -36,11 +36,6 @@ void construct(TensorDesc* self, nb::handle shape, nb::handle dtype, nb::handle 
   new (self) TensorDesc(std::move(desc));
 }
 
-/// Names come from files, in any encoding.
-nb::object text_of(const std::string& name) {
-  return checked(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
-}
-
 nb::tuple shape_of(const TensorDesc& desc) {
   nb::list sizes;
   for (const Dim& dim : desc.shape)

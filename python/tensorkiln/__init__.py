@@ -1,8 +1,10 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
+from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
     DType,
+    Program,
     Tensor,
     TensorDesc,
     bfloat16,
@@ -38,11 +40,13 @@ __all__ = [
     "DType",
     "Device",
     "Error",
+    "Program",
     "Tensor",
     "TensorDesc",
     "arange",
     "bfloat16",
     "bool",
+    "compile",
     "complex64",
     "complex128",
     "devices",

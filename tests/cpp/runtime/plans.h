@@ -1,15 +1,13 @@
 // Plans written by hand, whose kernels are C++ functions, so that the runtime is tested without the compiler.
 #pragma once
 
-#include <gmock/gmock.h>
-
-#include <cstring>
-#include <vector>
-
 #include "runtime/plan.h"
+#include "support/errors.h"
+#include "support/tensors.h"
 
 namespace tensorkiln::runtime::fixtures {
 
+using namespace support;
 using Home = Buffer::Home;
 
 #if defined(__x86_64__)
@@ -63,25 +61,6 @@ inline Plan add_twice() {
                       {Home::output, 0, DType::float32, shape}},
           .steps = {Allocate{Home::segment, 0}, Allocate{Home::output, 0}, launch(0, 1, 2), launch(2, 1, 3)},
           .code = image_of({add})};
-}
-
-/// 0, 1, 2, ...
-inline Tensor counting(IntList shape) {
-  Tensor result = empty(shape);
-  for (std::int64_t i = 0; i < result.numel(); ++i) result.data<float>()[i] = static_cast<float>(i);
-  return result;
-}
-
-inline std::vector<float> values(const Tensor& tensor) {
-  const Tensor dense = tensor.clone();
-  return {dense.data<float>(), dense.data<float>() + dense.numel()};
-}
-
-/// Matches a callable that throws an Error of that kind, whose message has `text` in it.
-inline auto Fails(ErrorKind kind, const std::string& text) {
-  return ::testing::Throws<Error>(
-      ::testing::AllOf(::testing::Property(&Error::kind, kind),
-                       ::testing::Property(&Error::what, ::testing::HasSubstr(text))));
 }
 
 }  // namespace tensorkiln::runtime::fixtures

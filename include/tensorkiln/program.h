@@ -1,0 +1,158 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorkiln/tensor.h"
+
+namespace tensorkiln {
+
+/// The values that a named dimension may take, both ends included.
+struct DimRange {
+  DimRange(std::int64_t value = 0) : low(value), high(value) {}
+  DimRange(std::int64_t low, std::int64_t high) : low(low), high(high) {}
+
+  std::int64_t low, high;
+};
+
+struct CompileOptions {
+  Device device{};
+  /// The program's share of the pool, the caller included. 0 is all of it, and 1 runs on the caller alone.
+  int threads = 0;
+  /// Whether compiled code may be kept on disk. There is no such cache today, so this has no effect.
+  bool cache = true;
+  /// Fixed shapes for inputs, by name. Runs with other sizes are refused.
+  std::map<std::string, std::vector<std::int64_t>> shapes{};
+  /// Limits on named dimensions. Runs outside them are refused.
+  std::map<std::string, DimRange> dims{};
+  /// Any values of the graph, by name, to compute instead of its own outputs.
+  std::vector<std::string> outputs{};
+  /// Optimisation passes to switch off, or "all". The error for an unknown name lists them.
+  std::vector<std::string> disable{};
+};
+
+struct RunOptions {
+  /// The caller's memory for some of the outputs. It may be strided, but may not overlap an input. Where a
+  /// size depends on data it is a capacity, and the result is a view of the filled part.
+  std::map<std::string, Tensor> out{};
+};
+
+namespace detail {
+
+struct ProgramState;
+
+/// Tensors that need no allocation while they are few.
+class TensorList {
+ public:
+  explicit TensorList(std::size_t size = 0) : size_(size), many_(size > inline_capacity ? size : 0) {}
+
+  std::span<Tensor> span() { return many_.empty() ? few() : many_; }
+  std::span<const Tensor> span() const { return const_cast<TensorList&>(*this).span(); }
+
+ private:
+  static constexpr std::size_t inline_capacity = 8;
+
+  std::span<Tensor> few() { return {few_.data(), size_ > inline_capacity ? 0 : size_}; }
+
+  std::size_t size_;
+  std::array<Tensor, inline_capacity> few_;
+  std::vector<Tensor> many_;
+};
+
+}  // namespace detail
+
+/// The results of a run, in the graph's output order. They belong to the caller.
+class TENSORKILN_API Outputs {
+ public:
+  /// Yields pairs of a name and a tensor.
+  class Iterator {
+   public:
+    std::pair<const std::string&, const Tensor&> operator*() const { return {port_->name, *tensor_}; }
+    Iterator& operator++() {
+      ++port_;
+      ++tensor_;
+      return *this;
+    }
+    bool operator==(const Iterator& other) const { return tensor_ == other.tensor_; }
+
+   private:
+    friend class Outputs;
+    Iterator(const TensorDesc* port, const Tensor* tensor) : port_(port), tensor_(tensor) {}
+
+    const TensorDesc* port_;
+    const Tensor* tensor_;
+  };
+
+  Outputs() = default;
+
+  std::size_t size() const { return tensors_.span().size(); }
+  /// The error for an unknown name lists the real ones.
+  Tensor at(std::string_view name) const;
+  Tensor at(std::size_t index) const;
+  Tensor operator[](std::string_view name) const { return at(name); }
+  template <std::integral Index>
+  Tensor operator[](Index index) const {
+    return at(static_cast<std::size_t>(index));
+  }
+  /// The only output. Throws if there are several.
+  operator Tensor() const;
+
+  Iterator begin() const { return {ports_ ? ports_->data() : nullptr, tensors_.span().data()}; }
+  Iterator end() const { return {nullptr, tensors_.span().data() + size()}; }
+
+ private:
+  friend class Program;
+
+  std::shared_ptr<const std::vector<TensorDesc>> ports_;
+  detail::TensorList tensors_;
+};
+
+/// A compiled model. Copies of the handle share it, and many threads may run it at once.
+class TENSORKILN_API Program {
+ public:
+  explicit Program(std::shared_ptr<const detail::ProgramState> state) : state_(std::move(state)) {}
+
+  /// The inputs that every run must feed. One that the model gives a default is not listed, but may be fed by
+  /// name.
+  const std::vector<TensorDesc>& inputs() const;
+  const std::vector<TensorDesc>& outputs() const;
+  /// The model file's own key-value pairs.
+  const std::map<std::string, std::string>& metadata() const;
+
+  /// Inputs may have any strides.
+  Outputs run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {}) const;
+
+  /// Runs it on inputs in the order of `inputs()`.
+  Outputs operator()(std::span<const Tensor> inputs) const;
+  template <std::convertible_to<Tensor>... Inputs>
+  Outputs operator()(const Inputs&... inputs) const {
+    return (*this)(std::array<Tensor, sizeof...(Inputs)>{Tensor(inputs)...});
+  }
+
+  /// The kernels, what each fused, the arena's size, and what did not fuse and why. The wording may change.
+  std::string explain() const;
+  /// Gives back the memory that is kept between runs. The next run takes it again.
+  void release_memory() const;
+
+ private:
+  const detail::ProgramState& state() const;
+  Outputs execute(std::span<const Tensor> inputs, const RunOptions& options) const;
+
+  std::shared_ptr<const detail::ProgramState> state_;
+};
+
+/// Compiles an ONNX file. Once this returns, the file is no longer needed.
+TENSORKILN_API Program compile(const std::filesystem::path& path, const CompileOptions& options = {});
+/// Compiles the contents of an ONNX file. Once this returns, the bytes are no longer needed.
+TENSORKILN_API Program compile(std::span<const std::byte> bytes, const CompileOptions& options = {});
+
+}  // namespace tensorkiln

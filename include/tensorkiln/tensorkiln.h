@@ -1,0 +1,6 @@
+// Tensors, programs and the thread pool, in one include.
+#pragma once
+
+#include "tensorkiln/program.h"
+#include "tensorkiln/tensor.h"
+#include "tensorkiln/threads.h"

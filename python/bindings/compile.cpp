@@ -1,0 +1,111 @@
+// What tk.compile calls: its options from Python objects, and progress reports back.
+#include "api/compile.h"
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+
+#include "program_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+/// From one name or a sequence of them.
+std::vector<std::string> as_names(nb::handle object, const char* what) {
+  if (nb::isinstance<nb::str>(object) || !nb::hasattr(object, "__iter__")) {
+    return {std::string(as_text(object, what))};
+  }
+  std::vector<std::string> names;
+  for (const nb::handle item : object) names.emplace_back(as_text(item, what));
+  return names;
+}
+
+/// Calls `convert(value, what)` on each entry of a mapping from names.
+template <typename F>
+auto as_map(nb::handle object, const char* option, F convert) {
+  std::map<std::string, decltype(convert(object, option))> result;
+  for (const auto [key, value] : as_dict(object, option)) {
+    const std::string_view name = as_text(key, option);
+    result.emplace(name, convert(value, fmt::format("{}['{}']", option, name).c_str()));
+  }
+  return result;
+}
+
+DimRange as_range(nb::handle object, const char* what) {
+  const std::vector<std::int64_t> ends = as_integers(object, what);
+  if (ends.empty() || ends.size() > 2) {
+    fail(ErrorKind::value, "{}: expected one size or (low, high), got {} values", what, ends.size());
+  }
+  return {ends.front(), ends.back()};
+}
+
+CompileOptions as_options(const nb::kwargs& given) {
+  CompileOptions options;
+  for (const auto [key, value] : given) {
+    const std::string_view name = as_text(key, "option");
+    if (value.is_none()) continue;
+    if (name == "device") {
+      options.device = as_device(value);
+    } else if (name == "threads") {
+      options.threads =
+          static_cast<int>(std::clamp<std::int64_t>(as_integer(value, "threads"), INT_MIN, INT_MAX));
+    } else if (name == "cache") {
+      options.cache = static_cast<bool>(nb::bool_(value));
+    } else if (name == "shapes") {
+      options.shapes = as_map(value, "shapes", as_integers);
+    } else if (name == "dims") {
+      options.dims = as_map(value, "dims", as_range);
+    } else if (name == "outputs") {
+      options.outputs = as_names(value, "outputs");
+    } else if (name == "disable") {
+      options.disable = as_names(value, "disable");
+    } else {
+      fail(ErrorKind::type, "compile: unknown option '{}'", name);
+    }
+  }
+  return options;
+}
+
+/// Takes the GIL now and then, to let Ctrl-C through and to call `callback`, which may be None.
+class Reporter {
+ public:
+  explicit Reporter(nb::handle callback) : callback_(callback) {}
+
+  void operator()(std::string_view phase, std::int64_t done, std::int64_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_) return;
+    next_ = now + std::chrono::milliseconds(50);
+    std::exception_ptr failure;
+    auto report = [&] {
+      try {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        if (!callback_.is_none()) callback_(nb::str(phase.data(), phase.size()), done, total);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+    };
+    call_with_gil([](void* function) { (*static_cast<decltype(report)*>(function))(); }, &report);
+    if (failure) std::rethrow_exception(failure);
+  }
+
+ private:
+  nb::handle callback_;
+  std::chrono::steady_clock::time_point next_;
+};
+
+Program compile_source(const nb::bytes& source, bool is_path, nb::handle progress, const nb::kwargs& given) {
+  const CompileOptions options = as_options(given);
+  const std::string_view bytes(source.c_str(), source.size());
+  const ReleaseGil released;
+  return api::compile(is_path ? api::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
+                      options, Reporter(progress));
+}
+
+}  // namespace
+
+void bind_compile(nb::module_& m) {
+  m.def("_compile", compile_source, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
+        nb::arg("options"));
+}
+
+}  // namespace tensorkiln::python

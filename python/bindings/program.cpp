@@ -1,0 +1,125 @@
+// tk.Program.
+#include <nanobind/stl/string.h>
+
+#include "program_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+Tensor as_port_tensor(nb::handle object, const char* role, std::string_view name) {
+  try {
+    return as_tensor(object);
+  } catch (const Error& error) {
+    fail(error.kind(), "{} '{}': {}", role, name, error.what());
+  } catch (nb::python_error& error) {
+    rethrow_as_ours(error, fmt::format("{} '{}'", role, name));
+  }
+}
+
+NamedTensors as_named_tensors(nb::handle mapping, const char* what, const char* role) {
+  NamedTensors tensors;
+  for (const auto [key, value] : as_dict(mapping, what)) {
+    const std::string_view name = as_text(key, "a tensor's name");
+    tensors.emplace(name, as_port_tensor(value, role, name));
+  }
+  return tensors;
+}
+
+template <typename F>
+Outputs without_gil(F run) {
+  const ReleaseGil released;
+  return run();
+}
+
+nb::dict run(const Program& self, nb::handle inputs, nb::handle out) {
+  const NamedTensors tensors = as_named_tensors(inputs, "inputs", "input");
+  RunOptions options;
+  if (!out.is_none()) options.out = as_named_tensors(out, "out", "the buffer for output");
+  nb::dict results;
+  for (const auto [name, tensor] : without_gil([&] { return self.run(tensors, options); })) {
+    results[text_of(name)] = to_python(tensor);
+  }
+  return results;
+}
+
+Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
+  const std::vector<TensorDesc>& ports = self.inputs();
+  detail::TensorList list(args.size());
+  const std::span<Tensor> positional = list.span();
+  for (std::size_t i = 0; i < std::min(args.size(), ports.size()); ++i) {
+    positional[i] = as_port_tensor(args[i], "input", ports[i].name);
+  }
+  if (kwargs.size() == 0 || args.size() > ports.size()) return without_gil([&] { return self(positional); });
+
+  NamedTensors tensors = as_named_tensors(kwargs, "inputs", "input");
+  for (std::size_t i = 0; i < positional.size(); ++i) {
+    if (!tensors.emplace(ports[i].name, positional[i]).second) {
+      fail(ErrorKind::type, "input '{}' is given twice, by position and by name", ports[i].name);
+    }
+  }
+  return without_gil([&] { return self.run(tensors); });
+}
+
+nb::object call(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
+  const Outputs outputs = run_with_arguments(self, args, kwargs);
+  if (outputs.size() == 1) return to_python(outputs[0]);
+  nb::list tensors;
+  for (const auto [name, tensor] : outputs) tensors.append(to_python(tensor));
+  return nb::tuple(tensors);
+}
+
+nb::dict by_name(const std::vector<TensorDesc>& ports) {
+  nb::dict result;
+  for (const TensorDesc& port : ports) result[text_of(port.name)] = nb::cast(port, nb::rv_policy::copy);
+  return result;
+}
+
+nb::dict metadata(const Program& self) {
+  nb::dict result;
+  for (const auto& [key, value] : self.metadata()) result[text_of(key)] = text_of(value);
+  return result;
+}
+
+nb::object repr(const Program& self) {
+  const auto list = [](const std::vector<TensorDesc>& ports) {
+    std::string text;
+    for (const TensorDesc& port : ports) text += (text.empty() ? "" : ", ") + port.name + ": " + port.str();
+    return text;
+  };
+  return text_of(fmt::format("<Program ({}) -> ({})>", list(self.inputs()), list(self.outputs())));
+}
+
+}  // namespace
+
+nb::dict as_dict(nb::handle object, const char* what) {
+  if (PyDict_Check(object.ptr())) return nb::borrow<nb::dict>(object);
+  if (!nb::hasattr(object, "keys")) {
+    fail(ErrorKind::type, "{}: expected a dict whose keys are names, got {}", what, class_of(object));
+  }
+  return nb::borrow<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(object));
+}
+
+void bind_program(nb::module_& m) {
+  nb::class_<Program>(m, "Program", "A compiled model, from tk.compile. Many threads may run it at once.",
+                      nb::is_final(), nb::is_weak_referenceable())
+      .def("run", run, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
+           "Runs it on a dict of arrays, and returns a dict of tensors in the graph's output order.\n\n"
+           "`out` gives the caller's memory for some of the outputs, by name.")
+      .def("__call__", call, "Runs it on inputs by position or name. Returns one tensor, or a tuple of them.")
+      .def_prop_ro(
+          "inputs", [](const Program& self) { return by_name(self.inputs()); },
+          "The inputs that a run must feed. One with a default is not listed, but may be fed by name.")
+      .def_prop_ro("outputs", [](const Program& self) { return by_name(self.outputs()); })
+      .def_prop_ro("metadata", metadata, "The model file's own key-value pairs.")
+      .def(
+          "explain", [](const Program& self) { return text_of(self.explain()); },
+          "The kernels, what each fused, the arena's size, and what did not fuse and why.")
+      .def("release_memory", &Program::release_memory, "Gives back the memory that is kept between runs.")
+      .def("__repr__", repr)
+      .attr("__module__") = "tensorkiln";
+  bind_compile(m);
+}
+
+}  // namespace tensorkiln::python

@@ -1,0 +1,19 @@
+// `compile`, with what the Python package needs beyond the public interface.
+#pragma once
+
+#include <functional>
+#include <variant>
+
+#include "tensorkiln/program.h"
+
+namespace tensorkiln::api {
+
+using Source = std::variant<std::filesystem::path, std::span<const std::byte>>;
+
+/// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to
+/// cancel, and may be empty.
+using Progress = std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)>;
+
+TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress);
+
+}  // namespace tensorkiln::api
