@@ -1,0 +1,72 @@
+"""Runs clang-tidy on each source file that has changed since it last passed: `tidy.py BUILD_FOLDER`.
+
+A file is unchanged when clang-tidy's version and configuration, the compile command, and the contents of the
+file and of every header that it reads are all the same. Passes are recorded in the user's cache folder, so
+they outlive a checkout.
+"""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TIDY = "clang-tidy-19"
+FOLDERS = [ROOT / name for name in ("bench", "examples", "python", "src", "tests")]
+PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorkiln" / "clang-tidy"
+
+
+@cache
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@cache
+def settings(folder: Path) -> str:
+    version = subprocess.check_output([TIDY, "--version"], text=True)
+    return version + subprocess.check_output([TIDY, "--dump-config", folder / "any.cpp", "--"], text=True)
+
+
+def fingerprint(entry: dict[str, str]) -> str:
+    command = shlex.split(entry["command"])
+    del command[command.index("-o") : command.index("-o") + 2]
+    rule = subprocess.check_output([*command, "-M"], cwd=entry["directory"], text=True)
+    files = [Path(entry["directory"], name) for name in shlex.split(rule.replace("\\\n", " "))[1:]]
+    parts = [settings(Path(entry["file"]).parent), *command, *(f"{file} {digest(file)}" for file in files)]
+    return hashlib.sha256("\n".join(parts).replace(str(ROOT), "").encode()).hexdigest()
+
+
+def check(entry: dict[str, str]) -> str:
+    """Returns "unchanged", "passed" or "failed"."""
+    record = PASSES / fingerprint(entry)
+    if record.exists():
+        return "unchanged"
+    # GCC's warnings are the build's business, and some of its options mean nothing to clang.
+    command = [TIDY, "--quiet", "-p", sys.argv[1], "--extra-arg=-w", entry["file"]]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode != 0:
+        print(result.stdout, end="", flush=True)
+        return "failed"
+    record.touch()
+    return "passed"
+
+
+def main() -> int:
+    database = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
+    entries = [entry for entry in database if any(map(Path(entry["file"]).resolve().is_relative_to, FOLDERS))]
+    if not entries:
+        sys.exit(f"{sys.argv[1]} compiles none of this project's files")
+    PASSES.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(check, entries))
+    print(", ".join(f"{results.count(kind)} {kind}" for kind in ("passed", "unchanged", "failed")))
+    return int("failed" in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

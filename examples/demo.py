@@ -1,0 +1,81 @@
+"""Ranks sentences against a query with a compiled encoder, and times it beside ONNX Runtime.
+
+./dev demo ["your own query"]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import tensorkiln as tk
+from bench import corpus, timing
+from bench.peers import Array, onnxruntime_session
+from examples import small_encoder
+
+QUERY = "How do I bake bread at home?"
+SENTENCES = [
+    "The train to Edinburgh leaves from platform four.",
+    "Knead the dough, let it rise, and put it in a hot oven.",
+    "A compiler turns source code into machine instructions.",
+    "Home bakers say that sourdough bread needs patience.",
+    "Potters fire clay in a kiln to make it hard.",
+]
+
+
+def trained_encoder(texts: list[str]) -> tuple[Path, Array]:
+    """The model's file, and the texts as rows of token numbers padded with 0."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(corpus.fetch_minilm("tokenizer.json")))
+    tokenizer.enable_padding()
+    return corpus.fetch_minilm(), np.array([tokens.ids for tokens in tokenizer.encode_batch(texts)])
+
+
+def rank(query: str, path: Path, ids: Array) -> None:
+    start = time.perf_counter()
+    program = tk.compile(path)
+    print(f"Compiled in {time.perf_counter() - start:.2f} s, for any batch size and length.\n")
+
+    mask = (ids != 0).astype(np.int64)
+    inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+    states = program.run(inputs)["last_hidden_state"].numpy()
+    embeddings = (states * mask[..., None]).sum(axis=1)
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    print(f"Query: {query}")
+    for score, sentence in sorted(zip(embeddings[1:] @ embeddings[0], SENTENCES, strict=True), reverse=True):
+        print(f"  {score:5.2f}  {sentence}")
+
+    threads = tk.get_num_threads()
+    session = onnxruntime_session(path, threads)
+    error = corpus.relative_error(states, session.run(None, inputs)[0])
+    if error > corpus.TOLERANCE:
+        sys.exit(f"The result differs from ONNX Runtime's: relative L2 error {error:.1e}")
+    times = timing.compare(
+        {"Tensorkiln": lambda: program.run(inputs), "ONNX Runtime": lambda: session.run(None, inputs)}
+    )
+    print(f"\n{ids.shape[0]} texts of {ids.shape[1]} tokens, threads: {threads}")
+    for name in times.rounds:
+        print(f"  {name:12} {times.seconds(name) * 1e3:7.2f} ms")
+    speed = times.speedup("Tensorkiln", over="ONNX Runtime")
+    print(f"Tensorkiln runs at {speed:.2f}x ONNX Runtime's speed, and their results differ by {error:.0e}.")
+
+
+def main() -> None:
+    query = " ".join(sys.argv[1:]).strip() or QUERY
+    texts = [query, *SENTENCES]
+    print(f"Fetching {corpus.MINILM_REPOSITORY} from huggingface.co (90 MB, the first time only).")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            path, ids = trained_encoder(texts)
+        except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+            print(f"No network, or no such download ({type(error).__name__}).")
+            print("Running a small untrained encoder built on the spot, which sees only shared words.")
+            path, ids = small_encoder.save(Path(folder)), small_encoder.tokenize(texts)
+        rank(query, path, ids)
+
+
+if __name__ == "__main__":
+    main()
