@@ -51,7 +51,7 @@ Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::
   for (std::size_t i = 0; i < std::min(args.size(), ports.size()); ++i) {
     positional[i] = as_port_tensor(args[i], "input", ports[i].name);
   }
-  if (kwargs.size() == 0 || args.size() > ports.size()) return without_gil([&] { return self(positional); });
+  if (kwargs.empty() || args.size() > ports.size()) return without_gil([&] { return self(positional); });
 
   NamedTensors tensors = as_named_tensors(kwargs, "inputs", "input");
   for (std::size_t i = 0; i < positional.size(); ++i) {
