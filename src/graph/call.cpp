@@ -1,0 +1,150 @@
+#include "graph/call.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+/// More than any list of sizes needs: the longest is that of a split's parts.
+constexpr std::int64_t most_elements = 1 << 16;
+
+const char* kind_of(const Attribute& value) {
+  constexpr std::array<const char*, std::variant_size_v<Attribute>> kinds = {
+      "an integer",         "a float",          "a string",          "a tensor",
+      "a list of integers", "a list of floats", "a list of strings", "a graph"};
+  return kinds[value.index()];
+}
+
+/// Looks through the views, concatenations and casts behind `e`, so that the known entries of a list stay
+/// known when others depend on data.
+te::PrimExpr look_through(const te::PrimExpr& e, int depth = 16) {
+  if (e.op() == te::Op::cast) return te::cast(e.dtype(), look_through(e.arg(0), depth));
+  if (depth == 0 || e.op() != te::Op::read || !e->tensor->is_computed() || e->tensor->body->has_reduce)
+    return e;
+  const te::PrimExpr inner = te::substitute(e->tensor->body, e->tensor->axes, e->args);
+  const bool passes_on = inner.op() == te::Op::read || inner.op() == te::Op::cast || !inner->has_read;
+  return passes_on && inner->depth <= 32 ? look_through(inner, depth - 1) : e;
+}
+
+}  // namespace
+
+const te::Tensor& Call::input(std::size_t i) const {
+  if (!has_input(i)) fail(ErrorKind::value, "the input {} is missing", label(i));
+  return inputs_[i];
+}
+
+template <typename T>
+const T& Call::attribute(std::string_view name) const {
+  const auto found = op_.attributes.find(name);
+  if (found == op_.attributes.end()) fail(ErrorKind::value, "the attribute '{}' is missing", name);
+  if (const T* value = std::get_if<T>(&found->second)) return *value;
+  fail(ErrorKind::type, "the attribute '{}' is {}, expected {}", name, kind_of(found->second), kind_of(T()));
+}
+
+std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
+  return otherwise && !has(name) ? *otherwise : attribute<std::int64_t>(name);
+}
+
+double Call::real(std::string_view name, std::optional<double> otherwise) const {
+  return otherwise && !has(name) ? *otherwise : attribute<double>(name);
+}
+
+const std::string& Call::text(std::string_view name) const { return attribute<std::string>(name); }
+
+std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+  if (!has(name)) return *options.begin();
+  const auto* found = std::ranges::find(options, text(name));
+  if (found != options.end()) return *found;
+  fail(ErrorKind::value, "the attribute '{}' is '{}', expected one of {}", name, text(name),
+       join(std::vector<std::string>(options.begin(), options.end())));
+}
+
+std::vector<std::int64_t> Call::integers(std::string_view name) const {
+  return has(name) ? attribute<std::vector<std::int64_t>>(name) : std::vector<std::int64_t>();
+}
+
+std::vector<double> Call::reals(std::string_view name) const {
+  return has(name) ? attribute<std::vector<double>>(name) : std::vector<double>();
+}
+
+const Tensor& Call::tensor(std::string_view name) const { return attribute<Tensor>(name); }
+
+const Graph& Call::graph(std::string_view name) const {
+  return *attribute<std::shared_ptr<const Graph>>(name);
+}
+
+te::Exprs Call::elements(std::size_t i) const {
+  const te::Tensor& list = input(i);
+  const Dim count = sizes.simplify(product(list.shape()));
+  if (!count.is_constant()) {
+    fail(ErrorKind::unsupported,
+         "the length of {} must be known at compile time; fix it with shapes=", label(i));
+  }
+  if (count.value() > most_elements) {
+    fail(ErrorKind::value, "{} has {} elements; the limit is {}", label(i), count.value(), most_elements);
+  }
+  te::Exprs result;
+  for (std::int64_t position = 0; position < count.value(); ++position) {
+    result.push_back(look_through(list(unflatten_index(position, list.shape()))));
+  }
+  return result;
+}
+
+te::PrimExpr Call::scalar(std::size_t i) const {
+  const te::Tensor& tensor = input(i);
+  sizes.require_equal(product(tensor.shape()), 1, label(i) + " must have one element");
+  return tensor(te::Indices(tensor.shape().size()));
+}
+
+std::vector<Dim> Call::values(std::size_t i) const {
+  std::vector<Dim> result;
+  for (const te::PrimExpr& element : elements(i)) result.push_back(sizes.value(element));
+  return result;
+}
+
+std::vector<std::int64_t> Call::constants(std::size_t i) const {
+  const te::Exprs given = elements(i);
+  std::vector<std::int64_t> result;
+  for (const te::PrimExpr& element : given) {
+    std::optional<Dim> value = sizes.try_value(element);
+    // Some exporters list every constant as an input too. Feeding it another value is then refused.
+    if (!value && element.op() == te::Op::read) {
+      if (const Tensor fallback = context.fallback_of(element->tensor); fallback.defined()) {
+        const te::Tensor stored = te::constant(fallback, "default");
+        if (stored.shape() == element->tensor.shape()) value = te::try_dim(stored(element->args));
+      }
+      if (value) sizes.require_equal(sizes.value(element), *value, label(i) + " differs from its default");
+    }
+    if (!value || !value->is_constant()) {
+      fail(ErrorKind::unsupported, "{} must be known at compile time, but depends on {}", label(i),
+           value ? fmt::format("the size {}; fix that with shapes= or dims=", value->str())
+                 : "an input's data");
+    }
+    result.push_back(value->value());
+  }
+  return result;
+}
+
+std::int64_t Call::constant(std::size_t i) const {
+  const std::vector<std::int64_t> list = constants(i);
+  if (list.size() != 1) fail(ErrorKind::value, "{} must have one element", label(i));
+  return list[0];
+}
+
+std::vector<Dim> Call::values(std::size_t i, std::string_view name) const {
+  if (has_input(i)) return values(i);
+  const std::vector<std::int64_t> list = integers(name);
+  return {list.begin(), list.end()};
+}
+
+std::vector<std::int64_t> Call::constants(std::size_t i, std::string_view name) const {
+  return has_input(i) ? constants(i) : integers(name);
+}
+
+}  // namespace tensorkiln::graph

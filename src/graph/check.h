@@ -1,0 +1,16 @@
+// Whether operators fit their definitions.
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+
+namespace tensorkiln::graph {
+
+/// Throws one Error that lists every operator with no definition, and every attribute that is not handled.
+void check_supported(std::span<const Operator* const> operators);
+
+/// Throws unless the operator has a value on each required port, and no more values than ports.
+void check_ports(const Operator& op);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,69 @@
+#include "graph/definition.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tensorkiln::graph {
+
+std::vector<Port> parse_ports(std::string_view text) {
+  std::vector<Port> ports;
+  for (std::string& word : words_of(text)) {
+    const Port::Kind kind = word.ends_with('?')   ? Port::Kind::optional
+                            : word.ends_with('*') ? Port::Kind::dynamic
+                                                  : Port::Kind::required;
+    if (kind != Port::Kind::required) word.pop_back();
+    ports.push_back({std::move(word), kind});
+  }
+  return ports;
+}
+
+std::string port_label(std::span<const Port> ports, std::size_t position) {
+  if (!ports.empty() && ports.back().kind == Port::Kind::dynamic && position + 1 >= ports.size()) {
+    return fmt::format("{}[{}]", ports.back().name, position + 1 - ports.size());
+  }
+  return position < ports.size() ? ports[position].name : std::to_string(position);
+}
+
+void Registry::add(Definition definition) {
+  const std::tuple key(definition.domain, definition.type, definition.since);
+  auto shared = std::make_shared<const Definition>(std::move(definition));
+  const std::lock_guard lock(mutex_);
+  definitions_[key] = std::move(shared);
+}
+
+std::shared_ptr<const Definition> Registry::find(const std::string& domain, const std::string& type,
+                                                 int version) const {
+  const std::lock_guard lock(mutex_);
+  if (auto next = definitions_.upper_bound({domain, type, version}); next != definitions_.begin()) {
+    const auto& candidate = std::prev(next)->second;
+    if (candidate->domain == domain && candidate->type == type) return candidate;
+  }
+  return std::make_shared<const Definition>(Definition{.domain = domain, .type = type});
+}
+
+std::vector<std::shared_ptr<const Definition>> Registry::all() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const Definition>> result;
+  result.reserve(definitions_.size());
+  for (const auto& entry : definitions_) result.push_back(entry.second);
+  return result;
+}
+
+std::vector<std::string> words_of(std::string_view text) {
+  std::vector<std::string> words;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(' ', start), text.size());
+    if (end > start) words.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return words;
+}
+
+std::string join(std::span<const std::string> parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
+  return text;
+}
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,136 @@
+#include "graph/inputs.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "expr/compute.h"
+#include "graph/definition.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+/// The value of each named size that is fixed. Where inputs disagree, the name was not a true one: it has
+/// none.
+using FixedSizes = std::map<std::string, std::optional<std::int64_t>>;
+
+std::string quoted(const std::set<std::string>& names) {
+  std::vector<std::string> parts;
+  parts.reserve(names.size());
+  for (const std::string& name : names) parts.push_back("'" + name + "'");
+  return parts.empty() ? "none" : join(parts);
+}
+
+std::string range_text(Interval range) {
+  return range.low == range.high ? std::to_string(range.low) : fmt::format("{} to {}", range.low, range.high);
+}
+
+void check_names(const Graph& graph, const LowerOptions& options) {
+  std::set<std::string> inputs, sizes;
+  for (const Input& input : graph.inputs) {
+    inputs.insert(input.desc.name);
+    for (const Dim& size : input.desc.shape) {
+      if (const Atom* symbol = as_atom(size)) sizes.insert(symbol->name);
+    }
+  }
+  for (const auto& [name, shape] : options.shapes) {
+    if (!inputs.contains(name)) {
+      fail(ErrorKind::value, "shapes: there is no input '{}'; the model has {}", name, quoted(inputs));
+    }
+  }
+  for (const auto& [name, range] : options.dims) {
+    if (!sizes.contains(name)) {
+      fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name, quoted(sizes));
+    }
+    if (range.low < 0 || range.low > range.high) {
+      fail(ErrorKind::value, "dims: '{}' is given as {}, expected a size or a rising range of sizes", name,
+           range_text(range));
+    }
+  }
+}
+
+void fix_sizes(const Input& input, std::span<const std::int64_t> given, const LowerOptions& options,
+               FixedSizes& fixed) {
+  const Shape &declared = input.desc.shape, shape(given.begin(), given.end());
+  bool fits = !input.has_shape || shape.size() == declared.size();
+  for (std::size_t i = 0; fits && i < given.size(); ++i) {
+    fits = given[i] >= 0 && (!input.has_shape || !declared[i].is_constant() || declared[i] == given[i]);
+    if (!fits || !input.has_shape || declared[i].is_constant()) continue;
+    const std::string& name = as_atom(declared[i])->name;
+    if (const auto range = options.dims.find(name);
+        range != options.dims.end() && (given[i] < range->second.low || given[i] > range->second.high)) {
+      fail(ErrorKind::value, "shapes: '{}' is given as {}, but dims has '{}' as {}", input.desc.name,
+           to_string(shape), name, range_text(range->second));
+    }
+    if (auto& value = fixed.emplace(name, given[i]).first->second; value != given[i]) value.reset();
+  }
+  if (!fits) {
+    fail(ErrorKind::value, "shapes: '{}' is given as {}, expected {}", input.desc.name, to_string(shape),
+         input.has_shape ? to_string(declared) : "sizes that are not negative");
+  }
+}
+
+}  // namespace
+
+std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
+                                   const LowerOptions& options) {
+  check_names(graph, options);
+  FixedSizes fixed;
+  for (const auto& [name, range] : options.dims) {
+    if (range.low == range.high) fixed.emplace(name, range.low);
+  }
+  for (const Input& input : graph.inputs) {
+    const auto given = options.shapes.find(input.desc.name);
+    if (given != options.shapes.end()) fix_sizes(input, given->second, options, fixed);
+  }
+
+  std::vector<te::Input> inputs;
+  for (const Input* input : used) {
+    Shape shape = input->desc.shape;
+    if (const auto given = options.shapes.find(input->desc.name); given != options.shapes.end()) {
+      shape.assign(given->second.begin(), given->second.end());
+    } else if (!input->has_shape) {
+      fail(ErrorKind::unsupported,
+           "the model does not give the rank of its input '{}'; give its shape with shapes=",
+           input->desc.name);
+    }
+    for (Dim& size : shape) {
+      const auto value = size.is_constant() ? fixed.end() : fixed.find(as_atom(size)->name);
+      if (value != fixed.end() && value->second) size = *value->second;
+    }
+    // A default that the constraints rule out is none.
+    const auto allows = [](const Dim& size, std::int64_t value) {
+      return !size.is_constant() || size == value;
+    };
+    const bool has_default =
+        input->fallback.defined() && std::ranges::equal(shape, input->fallback.shape(), allows);
+    try {
+      inputs.push_back({te::placeholder(shape, input->desc.dtype, input->desc.name),
+                        has_default ? input->fallback : Tensor()});
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::overflow) throw;
+      fail(ErrorKind::overflow, "the input '{}' has the shape {}, whose size overflows", input->desc.name,
+           to_string(shape));
+    }
+  }
+  return inputs;
+}
+
+void require_ranges(std::span<const te::Input> inputs, const LowerOptions& options, Sizes& sizes) {
+  const auto plain = sizes.describe;
+  for (const te::Input& input : inputs) {
+    for (const Dim& size : input.tensor.shape()) {
+      const auto entry = size.is_constant() ? options.dims.end() : options.dims.find(as_atom(size)->name);
+      if (entry == options.dims.end()) continue;
+      sizes.describe = [&](std::string_view range) {
+        return Message{fmt::format("input '{}': the dimension '{}' is ", input.tensor->name, entry->first),
+                       size, fmt::format(", but the program was compiled for {}", range)};
+      };
+      sizes.require_le(entry->second.low, size, range_text(entry->second));
+      sizes.require_le(size, entry->second.high, range_text(entry->second));
+    }
+  }
+  sizes.describe = plain;
+}
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,18 @@
+// The inputs of a lowered graph, under the caller's constraints on their shapes.
+#pragma once
+
+#include <span>
+
+#include "graph/lower.h"
+#include "graph/sizes.h"
+
+namespace tensorkiln::graph {
+
+/// A placeholder for each of the `used` inputs, with the sizes that `options` fix made constant.
+std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
+                                   const LowerOptions& options);
+
+/// Requires each named size of the inputs to be in the range that `options` give it.
+void require_ranges(std::span<const te::Input> inputs, const LowerOptions& options, Sizes& sizes);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,124 @@
+#include "graph/sizes.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+/// Proofs try only the latest facts, which keeps lowering linear in the number of operators.
+constexpr std::size_t facts_tried = 48;
+
+bool is_moderate(const Dim& x) { return constant_term(x) > -(1LL << 60) && constant_term(x) < (1LL << 60); }
+
+}  // namespace
+
+int complexity(const Dim& x, int limit) {
+  int count = 0;
+  for (const Term& term : terms(x)) {
+    for (const AtomPtr& atom : term.factors) {
+      if (++count > limit) return count;
+      if (atom->is_leaf()) continue;
+      count += complexity(atom->a, limit - count);
+      count += complexity(atom->b, limit - count);
+    }
+  }
+  return count;
+}
+
+Sizes::Sizes(te::Function& function)
+    : describe([](std::string_view what) { return Message{std::string(what)}; }), function_(function) {
+  for (const te::Input& input : function.inputs) {
+    for (const Dim& size : input.tensor.shape()) {
+      if (const Atom* symbol = as_atom(size)) input_symbols_.insert(symbol->name);
+    }
+  }
+}
+
+void Sizes::require(const Dim& condition, std::string_view what) {
+  const Dim holds = simplify(condition);
+  if (holds == 0) fail(ErrorKind::value, "{}", what);
+  if (range_of(holds).low > 0 || !guarded_.insert(holds).second) return;
+
+  // A guard is checked as soon as its own symbols are bound, when others may have no value to print.
+  Message message = describe(what);
+  const Dim latest = depends_on_data(holds) ? function_.symbols.back().symbol : Dim();
+  const bool all_bound = !latest.is_constant() && depends_on(holds, latest);
+  for (auto& part : message) {
+    const Dim* hole = std::get_if<Dim>(&part);
+    if (hole != nullptr && !all_bound && depends_on_data(*hole)) part = hole->str();
+  }
+  function_.guards.push_back({holds, std::move(message)});
+}
+
+void Sizes::require_le(const Dim& a, const Dim& b, std::string_view what) {
+  if (provably_le(a, b)) return;
+  const Dim low = simplify(a), high = simplify(b);
+  if (known_le(low, high)) return;
+  require(is_less_equal(low, high), what);
+  // What is checked only in the middle of a run must not excuse a check at its start.
+  if (depends_on_data(low) || depends_on_data(high)) return;
+  non_negative_.push_back(high - low);
+  simplified_.clear();
+}
+
+Dim Sizes::require_equal(const Dim& a, const Dim& b, std::string_view what) {
+  if (a == b) return a;
+  Dim simpler = simplify(a), other = simplify(b);
+  if (simpler == other) return simpler;
+  const auto cost = [&](const Dim& x) { return std::pair(depends_on_data(x), complexity(x)); };
+  if (cost(other) < cost(simpler)) std::swap(simpler, other);
+  require(is_equal(simpler, other), what);
+  equals_.emplace(other, simpler);
+  simplified_.clear();
+  return simpler;
+}
+
+bool Sizes::known_le(const Dim& a, const Dim& b) const {
+  if (provably_le(a, b)) return true;
+  if (non_negative_.empty() || !is_moderate(a) || !is_moderate(b)) return false;
+  const Dim slack = b - a;
+  const auto recent = std::span(non_negative_).last(std::min(non_negative_.size(), facts_tried));
+  return std::ranges::any_of(recent, [&](const Dim& fact) {
+    return (leaf_filter(fact) & leaf_filter(slack)) != 0 && provably_le(fact, slack);
+  });
+}
+
+Dim Sizes::representative(Dim x) const {
+  for (auto next = equals_.find(x); next != equals_.end(); next = equals_.find(x)) x = next->second;
+  return x;
+}
+
+Dim Sizes::simplify_atom(const AtomPtr& atom) const {
+  const Dim whole = to_dim(atom);
+  if (atom->is_leaf() || equals_.contains(whole)) return representative(whole);
+  const Dim a = simplify(atom->a), b = simplify(atom->b);
+  if (atom->kind == AtomKind::floordiv) return floordiv(a, b);
+  if (atom->kind == AtomKind::mod) return mod(a, b);
+  const bool is_min = atom->kind == AtomKind::min;
+  if (known_le(a, b)) return is_min ? a : b;
+  if (known_le(b, a)) return is_min ? b : a;
+  return is_min ? min(a, b) : max(a, b);
+}
+
+Dim Sizes::simplify(const Dim& x) const {
+  if (x.is_constant() || (equals_.empty() && non_negative_.empty())) return x;
+  if (const auto known = simplified_.find(x); known != simplified_.end()) return known->second;
+  Dim sum = constant_term(x);
+  for (const Term& term : terms(x)) {
+    Dim part = term.coefficient;
+    for (const AtomPtr& factor : term.factors) part = part * simplify_atom(factor);
+    sum = sum + part;
+  }
+  return simplified_[x] = representative(equals_.contains(x) ? x : sum);
+}
+
+bool Sizes::depends_on_data(const Dim& x) const {
+  if (function_.symbols.empty()) return false;
+  bool found = false;
+  for_each_atom(x, [&](const AtomPtr& atom) { found = found || atom->kind == AtomKind::integer; });
+  return found;
+}
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,69 @@
+// The symbolic sizes of a function being built: what is required of them, and what follows from that.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "expr/function.h"
+
+namespace tensorkiln::graph {
+
+/// A requirement that is proved costs nothing, one that is disproved is an Error now, and any other becomes
+/// a guard, and a fact for later proofs. `what` says what is wrong when it fails: "inner dimensions differ".
+class Sizes {
+ public:
+  /// Adds guards and symbols to `function`, whose inputs must be there already.
+  explicit Sizes(te::Function& function);
+
+  /// Adds to a guard's message the place where it arose.
+  std::function<Message(std::string_view what)> describe;
+
+  void require(const Dim& condition, std::string_view what);
+  void require_le(const Dim& a, const Dim& b, std::string_view what);
+  /// Gives the simpler of the two.
+  Dim require_equal(const Dim& a, const Dim& b, std::string_view what);
+  /// The size that two axes broadcast to. Each is required to be that, or 1.
+  Dim broadcast(const Dim& a, const Dim& b, std::string_view what);
+
+  // False means "not shown".
+  bool known_le(const Dim& a, const Dim& b) const;
+  bool known_equal(const Dim& a, const Dim& b) const { return a == b || simplify(a) == simplify(b); }
+  /// The same value, in the simplest form that the requirements so far allow.
+  Dim simplify(const Dim& x) const;
+
+  /// A number, truncated to an integer, as a formula of sizes if it is one. It may depend on no index.
+  std::optional<Dim> try_value(const te::PrimExpr& number);
+  /// The same, but any other number becomes a symbol that is read at run time.
+  Dim value(const te::PrimExpr& number);
+  /// A symbol that takes the number's value at run time, even where a formula would do.
+  Dim read(const te::PrimExpr& number);
+  /// Whether `x` has a symbol that is read at run time.
+  bool depends_on_data(const Dim& x) const;
+
+ private:
+  using DimSet = std::unordered_set<Dim, DimHash>;
+  using DimMap = std::unordered_map<Dim, Dim, DimHash>;
+
+  Dim representative(Dim x) const;
+  Dim simplify_atom(const AtomPtr& atom) const;
+  bool never_one(const Dim& x) const;
+  bool is_one_only_with(const Dim& x, const Dim& other) const;
+
+  te::Function& function_;
+  DimSet guarded_;
+  std::vector<Dim> non_negative_;
+  /// From a size to an equal, simpler one.
+  DimMap equals_;
+  mutable DimMap simplified_;
+  /// For the result of a broadcast, the sizes that went into it.
+  std::unordered_map<Dim, DimSet, DimHash> broadcast_from_;
+  std::unordered_set<std::string> input_symbols_;
+  std::unordered_map<const te::ExprNode*, std::pair<te::PrimExpr, Dim>> read_symbols_;
+};
+
+/// The number of atoms in `x`, counted no further than just past `limit`.
+int complexity(const Dim& x, int limit = 1000);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,80 @@
+// Broadcasting symbolic sizes. Either may turn out to be 1, but the general formula for the result would
+// spread into every later shape, so it is the last resort.
+#include <numeric>
+
+#include "core/error.h"
+#include "graph/sizes.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+bool is_symbol(const Dim& x) { return as_atom(x) != nullptr && as_atom(x)->kind == AtomKind::size; }
+
+/// Takes off what cannot change whether a size is 1: a cap of 2 or more, and a floor of 0.
+Dim without_bounds(Dim x) {
+  while (const Atom* atom = as_atom(x)) {
+    if (atom->is_leaf() || (!atom->a.is_constant() && !atom->b.is_constant())) break;
+    const std::int64_t bound = (atom->a.is_constant() ? atom->a : atom->b).value();
+    if (!(atom->kind == AtomKind::min && bound >= 2) && !(atom->kind == AtomKind::max && bound <= 0)) break;
+    x = Dim(atom->a.is_constant() ? atom->b : atom->a);
+  }
+  return x;
+}
+
+}  // namespace
+
+bool Sizes::never_one(const Dim& x) const {
+  if (x.is_constant()) return x != 1;
+  std::int64_t step = 0;
+  for (const Term& term : terms(x)) step = std::gcd(step, term.coefficient);
+  return mod(constant_term(x), step) != mod(1, step) || known_le(2, x);
+}
+
+bool Sizes::is_one_only_with(const Dim& x, const Dim& other) const {
+  if (never_one(x)) return true;
+  const Dim core = without_bounds(x), other_core = without_bounds(other);
+  if (core == other_core) return true;
+  if (is_symbol(core)) return substitute(other, {{core, 1}}) == 1;
+  return is_symbol(other_core) && never_one(substitute(x, {{other_core, 0}})) &&
+         never_one(substitute(x, {{other_core, other_core + 2}}));
+}
+
+Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
+  if (a == b || b == 1) return a;
+  if (a == 1) return b;
+  const Dim x = simplify(a), y = simplify(b);
+  if (x == y || y == 1) return x;
+  if (x == 1) return y;
+
+  const auto absorbed = [&](const Dim& whole, const Dim& part) {
+    const auto parts = broadcast_from_.find(whole);
+    return parts != broadcast_from_.end() && parts->second.contains(part);
+  };
+  if (absorbed(x, y)) return x;
+  if (absorbed(y, x)) return y;
+
+  const bool x_wins = is_one_only_with(x, y), y_wins = is_one_only_with(y, x);
+  if (x_wins && y_wins) return require_equal(x, y, what);
+
+  // An axis that is never longer than the other is taken to be the one that stretches. That leaves out only
+  // 0 against 1, which the guard refuses.
+  Dim result;
+  if (x_wins || (!y_wins && known_le(y, x))) {
+    result = x;
+    require(max(is_equal(x, y), is_equal(y, 1)), what);
+  } else if (y_wins || known_le(x, y)) {
+    result = y;
+    require(max(is_equal(x, y), is_equal(x, 1)), what);
+  } else {
+    result = simplify(max(x, y) * min(min(x, y), 1));
+    require(max(is_equal(x, y), max(is_equal(x, 1), is_equal(y, 1))), what);
+  }
+  for (const Dim& part : {x, y}) {
+    const DimSet inner = broadcast_from_[part];
+    broadcast_from_[result].insert(part);
+    if (part != result) broadcast_from_[result].insert(inner.begin(), inner.end());
+  }
+  return result;
+}
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,33 @@
+// The files of a model: its own, and those beside it that hold weights.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace tensorkiln::onnx {
+
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;  ///< Keeps `view` valid.
+};
+
+/// Maps a regular file for reading. `expected` is what it should be, for errors: "an ONNX model file".
+Bytes map_file(const std::string& path, std::string_view expected);
+
+class WeightFiles {
+ public:
+  /// An empty path is a model that has no folder.
+  explicit WeightFiles(std::string model_path) : model_path_(std::move(model_path)) {}
+
+  /// The file at a location that the model names, which must not lead out of its folder. A symbolic link may
+  /// lead only there, or into the folder that the model itself is a link into, as in a Hugging Face cache.
+  const Bytes& open(const std::string& location);
+
+ private:
+  std::string model_path_;
+  std::map<std::string, Bytes> opened_;
+};
+
+}  // namespace tensorkiln::onnx

@@ -1,0 +1,312 @@
+#include "onnx/graph_proto.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "onnx/tensor_proto.h"
+#include "onnx/wire.h"
+#include "ops/registry.h"
+
+namespace tensorkiln::onnx {
+namespace {
+
+using graph::Attribute;
+using graph::Attributes;
+using graph::Graph;
+using graph::Operator;
+
+/// Of graphs within graphs and calls within functions.
+constexpr int deepest_nesting = 64;
+/// A few bytes of functions that call each other can stand for any number of nodes.
+constexpr std::int64_t most_inlined_nodes = 500'000, most_inlined_bytes = 1 << 28;
+
+std::string domain_name(std::string_view domain) { return std::string(domain == "ai.onnx" ? "" : domain); }
+
+struct Function {
+  std::vector<std::string_view> inputs, outputs, nodes, defaults;
+  Opsets opsets;
+  bool called = false;
+};
+/// Domain, name and overload.
+using FunctionKey = std::tuple<std::string, std::string, std::string>;
+
+std::pair<FunctionKey, Function> read_function(std::string_view message) {
+  FunctionKey key;
+  Function function;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.tag()) {
+      case 1: std::get<1>(key) = fields.bytes(); break;
+      case 4: function.inputs.push_back(fields.bytes()); break;
+      case 5: function.outputs.push_back(fields.bytes()); break;
+      case 7: function.nodes.push_back(fields.bytes()); break;
+      case 9: read_opset(fields.bytes(), function.opsets); break;
+      case 10: std::get<0>(key) = domain_name(fields.bytes()); break;
+      case 11: function.defaults.push_back(fields.bytes()); break;
+      case 13: std::get<2>(key) = fields.bytes(); break;
+      default: break;
+    }
+  }
+  return {std::move(key), std::move(function)};
+}
+
+/// Where a node is: in the model's graph, or in one call of a function, whose values get names of their own.
+struct Scope {
+  const Opsets* opsets;
+  std::string node_prefix, value_prefix;
+  std::unordered_map<std::string_view, std::string> arguments;
+  Attributes attributes;
+
+  std::string value(std::string_view name) const {
+    if (name.empty()) return "";
+    const auto argument = arguments.find(name);
+    return argument != arguments.end() ? argument->second : value_prefix + std::string(name);
+  }
+};
+
+class Reader {
+ public:
+  Reader(const Model& model, WeightFiles& files) : model_(model), files_(files) {
+    for (const std::string_view message : model.functions) {
+      if (const auto [entry, added] = functions_.insert(read_function(message)); !added) {
+        fail(ErrorKind::value, "the function '{}' is defined twice", std::get<1>(entry->first));
+      }
+    }
+  }
+
+  Graph read_graph(std::string_view message, const Scope& scope, int depth) {
+    Graph graph;
+    std::vector<std::string_view> inputs;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: add_node(fields.bytes(), scope, depth, graph); break;
+        case 2: graph.name = fields.bytes(); break;
+        case 5: add_constant(fields.bytes(), scope, graph); break;
+        case 11: inputs.push_back(fields.bytes()); break;
+        case 12: graph.outputs.push_back(scope.value(read_value_name(fields.bytes()))); break;
+        case 15: fail(ErrorKind::unsupported, "sparse initializers are not supported");
+        default: break;
+      }
+    }
+    if (depth == 0) {
+      add_inputs(inputs, graph);
+      return graph;
+    }
+    // The operator that runs a nested graph decides the types of its inputs.
+    for (const std::string_view input : inputs) {
+      std::string name = scope.value(read_value_name(input));
+      if (!graph.constants.contains(name)) graph.inputs.push_back({{.name = std::move(name)}, false});
+    }
+    return graph;
+  }
+
+ private:
+  void add_constant(std::string_view message, const Scope& scope, Graph& graph) {
+    auto [name, tensor] = read_tensor(message, model_.owner, files_);
+    if (!graph.constants.emplace(scope.value(name), std::move(tensor)).second) {
+      fail(ErrorKind::value, "the initializer '{}' is defined twice", name);
+    }
+  }
+
+  void add_inputs(std::vector<std::string_view> messages, Graph& graph) const {
+    // Before version 4 every initializer had to be listed as an input, so listing one says nothing.
+    if (model_.ir_version < 4) {
+      std::erase_if(messages,
+                    [&](std::string_view input) { return graph.constants.contains(read_value_name(input)); });
+    }
+    graph.inputs = read_inputs(messages);
+    for (graph::Input& input : graph.inputs) {
+      if (input.desc.name.empty()) fail(ErrorKind::value, "an input has no name");
+      const auto initializer = graph.constants.extract(input.desc.name);
+      if (initializer.empty()) continue;
+      input.fallback = initializer.mapped();
+      const TensorDesc actual = input.fallback.desc();
+      if (!std::exchange(input.has_shape, true)) input.desc.shape = actual.shape;
+      const auto allows = [](const Dim& size, const Dim& value) {
+        return !size.is_constant() || size == value;
+      };
+      if (actual.dtype != input.desc.dtype || !std::ranges::equal(input.desc.shape, actual.shape, allows)) {
+        fail(ErrorKind::value, "the input '{}' is {}, but its initializer is {}", input.desc.name,
+             input.desc.str(), actual.str());
+      }
+    }
+  }
+
+  void add_attribute(std::string_view message, const Scope& scope, int depth, Attributes& attributes) {
+    std::string name, reference;
+    std::int64_t type = 0;
+    std::optional<Attribute> value;
+    std::vector<std::int64_t> integers;
+    std::vector<double> reals;
+    std::vector<std::string> texts;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: name = fields.bytes(); break;
+        case 2: value = double{fields.real()}; break;
+        case 3: value = fields.integer(); break;
+        case 4: value = std::string(fields.bytes()); break;
+        case 5: value = read_tensor(fields.bytes(), model_.owner, files_).tensor; break;
+        case 6: value = std::make_shared<const Graph>(read_graph(fields.bytes(), scope, depth + 1)); break;
+        case 7: append_floats(fields.fixed_values(sizeof(float)), reals); break;
+        case 8: fields.append_integers(integers); break;
+        case 9: texts.emplace_back(fields.bytes()); break;
+        case 20: type = fields.integer(); break;
+        case 21: reference = fields.bytes(); break;
+        default: break;
+      }
+    }
+    if (!reference.empty()) {
+      const auto given = scope.attributes.find(reference);
+      if (given == scope.attributes.end()) return;
+      value = given->second;
+    } else if (type == 7 || !integers.empty()) {
+      value = std::move(integers);
+    } else if (type == 6 || !reals.empty()) {
+      value = std::move(reals);
+    } else if (!value) {
+      // A writer may leave out a zero. No definition handles the kinds that remain, so they are refused by
+      // name.
+      value = type == 1   ? Attribute(0.0)
+              : type == 2 ? Attribute(std::int64_t{0})
+              : type == 3 ? Attribute("")
+                          : texts;
+    }
+    // It was advice on memory, in opsets before 6.
+    if (name == "consumed_inputs") return;
+    if (!attributes.emplace(name, std::move(*value)).second) {
+      fail(ErrorKind::value, "a node has the attribute '{}' twice", name);
+    }
+  }
+
+  static void append_floats(std::string_view bytes, std::vector<double>& values) {
+    for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
+      float value = 0;
+      std::memcpy(&value, bytes.data() + offset, sizeof value);
+      values.push_back(value);
+    }
+  }
+
+  void add_node(std::string_view message, const Scope& scope, int depth, Graph& graph) {
+    if (depth > deepest_nesting) {
+      fail(ErrorKind::value, "graphs or function calls are nested more than {} deep", deepest_nesting);
+    }
+    Operator op;
+    FunctionKey key;
+    auto& [domain, type, overload] = key;
+    std::string_view name, first_output;
+    for (Fields fields(message); fields.next();) {
+      switch (fields.tag()) {
+        case 1: op.inputs.push_back({.name = scope.value(fields.bytes())}); break;
+        case 2: {
+          const std::string_view output = fields.bytes();
+          if (first_output.empty()) first_output = output;
+          op.outputs.push_back({.name = scope.value(output)});
+          break;
+        }
+        case 3: name = fields.bytes(); break;
+        case 4: type = fields.bytes(); break;
+        case 5: add_attribute(fields.bytes(), scope, depth, op.attributes); break;
+        case 7: domain = domain_name(fields.bytes()); break;
+        case 8: overload = fields.bytes(); break;
+        default: break;
+      }
+    }
+    op.name = scope.node_prefix + std::string(name.empty() ? first_output : name);
+    if (!scope.value_prefix.empty()) charge_for(op);
+    if (const auto function = functions_.find(key); function != functions_.end()) {
+      return inline_call(function->second, std::move(op), depth + 1, graph);
+    }
+
+    const auto opset = scope.opsets->find(domain);
+    if (opset == scope.opsets->end() && domain.empty()) {
+      fail(ErrorKind::value, "it does not say which ONNX opset its operators are from (node '{}')", op.name);
+    }
+    op.version = opset != scope.opsets->end() ? opset->second : 1;
+    if (domain.empty() && op.version > ops::newest_opset) {
+      fail(ErrorKind::unsupported, "it uses ONNX opset {}, and the newest that is supported is {}",
+           op.version, ops::newest_opset);
+    }
+    op.definition = ops::registry().find(domain, type, op.version);
+    graph.operators.push_back(std::move(op));
+  }
+
+  void inline_call(Function& function, Operator call, int depth, Graph& graph) {
+    if (call.inputs.size() > function.inputs.size() || call.outputs.size() > function.outputs.size()) {
+      fail(ErrorKind::value,
+           "node '{}' has {} inputs and {} outputs, but the function that it calls has {} and {}", call.name,
+           call.inputs.size(), call.outputs.size(), function.inputs.size(), function.outputs.size());
+    }
+    Scope scope{.opsets = &function.opsets,
+                .node_prefix = call.name + "/",
+                .value_prefix = fmt::format("{}#{}/", call.name, ++calls_)};
+    for (const auto& opset : model_.opsets) function.opsets.insert(opset);
+    for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+      scope.arguments[function.inputs[i]] = i < call.inputs.size() ? call.inputs[i].name : "";
+    }
+    const bool repeated = std::exchange(function.called, true);
+    Attributes defaults;
+    for (const std::string_view message : function.defaults) {
+      if (repeated) charge(0, message.size());
+      add_attribute(message, scope, depth, defaults);
+    }
+    scope.attributes = std::move(call.attributes);
+    scope.attributes.merge(defaults);
+    charge(0, scope.value_prefix.size() * (function.inputs.size() + 1));
+    for (const std::string_view message : function.nodes) {
+      if (repeated) charge(0, message.size());
+      add_node(message, scope, depth, graph);
+    }
+
+    for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+      if (call.outputs[i].name.empty()) continue;
+      graph.operators.push_back({.name = call.name,
+                                 .definition = ops::registry().find("", "Identity", 1),
+                                 .version = 1,
+                                 .inputs = {{.name = scope.value(function.outputs[i])}},
+                                 .outputs = {call.outputs[i]}});
+    }
+  }
+
+  void charge_for(const Operator& op) {
+    std::size_t bytes = op.name.size();
+    for (const auto* side : {&op.inputs, &op.outputs}) {
+      for (const TensorDesc& port : *side) bytes += sizeof port + port.name.size();
+    }
+    charge(1, bytes);
+  }
+
+  void charge(std::int64_t nodes, std::size_t bytes) {
+    inlined_nodes_ += nodes;
+    inlined_bytes_ += static_cast<std::int64_t>(bytes);
+    if (inlined_nodes_ > most_inlined_nodes || inlined_bytes_ > most_inlined_bytes) {
+      fail(ErrorKind::value, "its functions expand past the limit of {} nodes or {} MiB", most_inlined_nodes,
+           most_inlined_bytes >> 20);
+    }
+  }
+
+  const Model& model_;
+  WeightFiles& files_;
+  std::map<FunctionKey, Function> functions_;
+  std::int64_t calls_ = 0, inlined_nodes_ = 0, inlined_bytes_ = 0;
+};
+
+}  // namespace
+
+void read_opset(std::string_view message, Opsets& opsets) {
+  std::string domain;
+  std::int64_t version = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) domain = domain_name(fields.bytes());
+    if (fields.tag() == 2) version = fields.integer();
+  }
+  // Of several versions of one domain, the highest applies.
+  int& known = opsets[domain];
+  known = static_cast<int>(std::clamp<std::int64_t>(version, known, std::numeric_limits<int>::max()));
+}
+
+Graph read_graph(const Model& model, WeightFiles& files) {
+  return Reader(model, files).read_graph(model.graph, {.opsets = &model.opsets}, 0);
+}
+
+}  // namespace tensorkiln::onnx

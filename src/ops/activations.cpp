@@ -1,0 +1,123 @@
+// Activation functions. Each keeps a NaN unless its specification compares it away.
+#include <cfloat>
+#include <numbers>
+
+#include "ops/broadcast.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+using Activation = PrimExpr (*)(const Call& call, const PrimExpr& x);
+
+PrimExpr expm1(const PrimExpr& x) { return apply(Op::expm1, {x}); }
+PrimExpr unit_clamp(const PrimExpr& x) { return minimum(maximum(x, 0), 1); }
+PrimExpr leaky(const PrimExpr& x, const PrimExpr& slope) { return select(lt(x, 0), x * slope, x); }
+
+PrimExpr relu(const Call&, const PrimExpr& x) { return maximum(x, 0); }
+PrimExpr leaky_relu(const Call& call, const PrimExpr& x) { return leaky(x, call.real("alpha", 0.01F)); }
+PrimExpr elu(const Call& call, const PrimExpr& x) {
+  return select(lt(x, 0), expm1(x) * call.real("alpha", 1), x);
+}
+PrimExpr softsign(const Call&, const PrimExpr& x) { return x / (abs(x) + 1); }
+PrimExpr swish(const Call& call, const PrimExpr& x) { return x * sigmoid(x * call.real("alpha", 1)); }
+PrimExpr hard_swish(const Call&, const PrimExpr& x) { return x * unit_clamp(x * (1.0 / 6) + 0.5); }
+
+PrimExpr selu(const Call& call, const PrimExpr& x) {
+  return select(gt(x, 0), x, expm1(x) * call.real("alpha", 1.67326319F)) * call.real("gamma", 1.05070102F);
+}
+
+PrimExpr celu(const Call& call, const PrimExpr& x) {
+  const double alpha = call.real("alpha", 1);
+  return maximum(x, 0) + minimum(expm1(x / alpha) * alpha, 0);
+}
+
+/// log(1 + exp(x)), in a form that neither overflows nor loses small results.
+PrimExpr softplus(const Call&, const PrimExpr& x) { return maximum(x, 0) + apply(Op::log1p, {exp(-abs(x))}); }
+PrimExpr mish(const Call& call, const PrimExpr& x) { return x * tanh(softplus(call, x)); }
+
+PrimExpr hard_sigmoid(const Call& call, const PrimExpr& x) {
+  return unit_clamp(x * call.real("alpha", 0.2F) + call.real("beta", 0.5));
+}
+
+PrimExpr thresholded_relu(const Call& call, const PrimExpr& x) {
+  return select(gt(x, call.real("alpha", 1)), x, 0);
+}
+
+PrimExpr shrink(const Call& call, const PrimExpr& given) {
+  const PrimExpr x = is_float(given.dtype()) ? given : cast(DType::float64, given);
+  const double bias = call.real("bias", 0), threshold = call.real("lambd", 0.5);
+  return select(lt(x, -threshold), x + bias, select(gt(x, threshold), x - bias, 0));
+}
+
+PrimExpr gelu(const Call& call, const PrimExpr& x) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  const bool exact = call.choice("approximate", {"none", "tanh"}) == "none";
+  return x * 0.5 *
+         ((exact ? erf(x * (1 / sqrt2)) : tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))) + 1);
+}
+
+te::Tensor prelu(Call& call) {
+  const DType dtype = shared_dtype(call);
+  const te::Tensor& x = call.input(0);
+  te::Tensor slope = call.input(1);
+  if (call.version() < 7 && slope.rank() == 1 && x.rank() > 2) {
+    // It then had one slope for each channel.
+    slope = reshape(call, slope, joined(slope.shape(), Shape(x.rank() - 2, 1)));
+  }
+  return zip(
+      call, {x, slope}, [&](const Exprs& v) { return cast(dtype, leaky(widen(v[0]), widen(v[1]))); }, "y");
+}
+
+te::Tensor clip(Call& call) {
+  shared_dtype(call);
+  const auto limited = [&](PrimExpr x) {
+    if (call.version() < 11)
+      return minimum(maximum(x, call.real("min", -FLT_MAX)), call.real("max", FLT_MAX));
+    if (call.has_input(1)) x = maximum(x, call.scalar(1));
+    return call.has_input(2) ? minimum(x, call.scalar(2)) : x;
+  };
+  return map(call.input(0), limited, "y");
+}
+
+/// The activation of A, times B.
+te::Tensor gated(Call& call, Activation activation) {
+  const DType dtype = shared_dtype(call);
+  const te::Tensor &gate = call.input(0), &value = input_of_shape(call, 1, gate.shape());
+  const auto element = [&](const Indices& i) {
+    return cast(dtype, activation(call, widen(gate(i))) * widen(value(i)));
+  };
+  return te::compute(gate.shape(), element, "y");
+}
+
+}  // namespace
+
+void define_activations(Table& table) {
+  const auto add = [&](const Row& row, Activation activation) {
+    table.add(row, [activation](Call& call) {
+      return map(
+          call.input(0), [&](const PrimExpr& x) { return cast(x.dtype(), activation(call, widen(x))); }, "y");
+    });
+  };
+  add({"Celu", 12, "X -> Y", "alpha"}, celu);
+  add({"Elu", 1, "X -> Y", "alpha"}, elu);
+  add({"Gelu", 20, "X -> Y", "approximate"}, gelu);
+  add({"HardSigmoid", 1, "X -> Y", "alpha beta"}, hard_sigmoid);
+  add({"HardSwish", 14, "X -> Y"}, hard_swish);
+  add({"LeakyRelu", 1, "X -> Y", "alpha"}, leaky_relu);
+  add({"Mish", 18, "X -> Y"}, mish);
+  add({"Relu", 1, "X -> Y"}, relu);
+  add({"Selu", 6, "X -> Y", "alpha gamma"}, selu);
+  add({"Shrink", 9, "input -> output", "bias lambd"}, shrink);
+  add({"Softplus", 1, "X -> Y"}, softplus);
+  add({"Softsign", 1, "input -> output"}, softsign);
+  add({"Swish", 24, "X -> Y", "alpha"}, swish);
+  add({"ThresholdedRelu", 10, "X -> Y", "alpha"}, thresholded_relu);
+  table.add({"PRelu", 1, "X slope -> Y"}, prelu);
+  table.add({"Clip", 1, "input -> output", "max min"}, clip);
+  table.add({"Clip", 11, "input min? max? -> output"}, clip);
+  table.add({"GeGLU", 29, "A B -> Y", "approximate"}, [](Call& call) { return gated(call, gelu); });
+  table.add({"SwiGLU", 28, "A B -> Y", "alpha"}, [](Call& call) { return gated(call, swish); });
+}
+
+}  // namespace tensorkiln::ops

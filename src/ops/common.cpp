@@ -1,0 +1,136 @@
+#include "ops/common.h"
+
+#include <algorithm>
+
+#include "ops/onnx_dtype.h"
+
+namespace tensorkiln::ops {
+
+int to_axis(std::int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) fail(ErrorKind::value, "axis {} is out of range for {} axes", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes to_axes(std::span<const std::int64_t> axes, int rank) {
+  Axes result;
+  for (const std::int64_t axis : axes) {
+    if (contains(result, to_axis(axis, rank))) fail(ErrorKind::value, "axis {} is given twice", axis);
+    result.push_back(to_axis(axis, rank));
+  }
+  return result;
+}
+
+Axes axis_range(int first, int end) {
+  Axes axes;
+  for (int axis = first; axis < end; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+bool contains(const Axes& axes, int axis) { return std::ranges::find(axes, axis) != axes.end(); }
+
+std::vector<Dim> joined(Dims a, Dims b, Dims c) {
+  std::vector<Dim> all;
+  for (const Dims part : {a, b, c}) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+std::vector<Dim> with(std::vector<Dim> list, int position, const Dim& value) {
+  list[position] = value;
+  return list;
+}
+
+Exprs with_index(Dims indices, int position, const PrimExpr& index) {
+  Exprs result(indices.begin(), indices.end());
+  result[position] = index;
+  return result;
+}
+
+std::vector<Dim> reduce_axes(Dims extents) {
+  std::vector<Dim> axes;
+  for (const Dim& extent : extents) axes.push_back(te::reduce_axis(extent));
+  return axes;
+}
+
+const te::Tensor& input_of_rank(const Call& call, std::size_t i, int rank) {
+  if (call.input(i).rank() != rank) fail(ErrorKind::value, "{} must have {} axes", call.label(i), rank);
+  return call.input(i);
+}
+
+const te::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank) {
+  if (call.input(i).rank() < rank) {
+    fail(ErrorKind::value, "{} must have at least {} {}", call.label(i), rank, rank == 1 ? "axis" : "axes");
+  }
+  return call.input(i);
+}
+
+const te::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape) {
+  const te::Tensor& input = call.input(i);
+  const std::string what = fmt::format("{} must have the shape {}", call.label(i), to_string(shape));
+  if (input.shape().size() != shape.size()) fail(ErrorKind::value, "{}", what);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    call.sizes.require_equal(shape[axis], input.shape()[axis], what);
+  return input;
+}
+
+const te::Tensor& float_input(const Call& call, std::size_t i, int least_rank) {
+  if (!is_float(call.input(i).dtype()))
+    fail(ErrorKind::type, "{} must be of a floating-point type", call.label(i));
+  return input_of_least_rank(call, i, least_rank);
+}
+
+const te::Tensor& integer_input(const Call& call, std::size_t i, int least_rank) {
+  if (!is_integer(call.input(i).dtype()))
+    fail(ErrorKind::type, "{} must be of an integer type", call.label(i));
+  return input_of_least_rank(call, i, least_rank);
+}
+
+DType shared_dtype(const Call& call, std::size_t first, std::size_t end) {
+  const DType dtype = call.input(first).dtype();
+  for (std::size_t i = first; i < std::min(end, call.inputs().size()); ++i) {
+    if (call.has_input(i) && call.input(i).dtype() != dtype) {
+      fail(ErrorKind::type, "{} and {} must have the same dtype", call.label(first), call.label(i));
+    }
+  }
+  return dtype;
+}
+
+DType dtype_attribute(const Call& call, std::string_view name, DType otherwise) {
+  const std::int64_t code = call.integer(name, 0);
+  return code == 0 ? otherwise : dtype_from_onnx(code);
+}
+
+std::int64_t positive_attribute(const Call& call, std::string_view name,
+                                std::optional<std::int64_t> otherwise) {
+  const std::int64_t value = call.integer(name, otherwise);
+  if (value < 1) fail(ErrorKind::value, "the attribute '{}' is {}, expected at least 1", name, value);
+  return value;
+}
+
+Dim as_size(Call& call, const Dim& value, std::string_view what) {
+  call.sizes.require_le(0, value, what);
+  return call.sizes.depends_on_data(value) ? max(value, 0) : value;
+}
+
+DType widen(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
+PrimExpr widen(const PrimExpr& x) { return te::cast(widen(x.dtype()), x); }
+PrimExpr zero_like(const PrimExpr& x) { return te::make_constant(x.dtype(), 0); }
+PrimExpr is_infinite(const PrimExpr& x) { return eq(abs(widen(x)), te::highest_value(widen(x.dtype()))); }
+PrimExpr truth(bool value) { return te::make_constant(DType::bool_, value); }
+
+PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside) {
+  return condition.same_as(truth(false)) ? outside : if_then_else(condition, inside(), outside);
+}
+
+te::Tensor map(const te::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name) {
+  return te::compute(x.shape(), [&](const Indices& i) { return function(x(i)); }, std::move(name));
+}
+
+te::Tensor cast_to(DType dtype, const te::Tensor& x) {
+  return x.dtype() == dtype ? x : map(x, [&](const PrimExpr& v) { return cast(dtype, v); }, "cast");
+}
+
+te::Tensor filled(Shape shape, const PrimExpr& value) {
+  return te::compute(std::move(shape), [&](const Indices&) { return value; }, "filled");
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,78 @@
+// What the definitions of most operators need.
+#pragma once
+
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/reduce.h"
+#include "graph/call.h"
+#include "ops/table.h"
+
+namespace tensorkiln::ops {
+
+using graph::Call;
+using graph::Tensors;
+using te::Exprs;
+using te::Indices;
+using te::Op;
+using te::PrimExpr;
+
+// Axes
+
+using Axes = std::vector<int>;
+
+/// A negative axis counts from the end.
+int to_axis(std::int64_t axis, int rank);
+/// The same for each, in the order given. None may repeat.
+Axes to_axes(std::span<const std::int64_t> axes, int rank);
+/// `first` to `end` - 1.
+Axes axis_range(int first, int end);
+bool contains(const Axes& axes, int axis);
+
+// Lists of sizes or indices
+
+using Dims = std::span<const Dim>;
+
+std::vector<Dim> joined(Dims a, Dims b, Dims c = {});
+/// `list` with another value at one position.
+std::vector<Dim> with(std::vector<Dim> list, int position, const Dim& value);
+/// Indices of which one may depend on data.
+Exprs with_index(Dims indices, int position, const PrimExpr& index);
+/// A `reduce_axis` for each extent.
+std::vector<Dim> reduce_axes(Dims extents);
+
+// Checks on inputs, which give the input
+
+const te::Tensor& input_of_rank(const Call& call, std::size_t i, int rank);
+const te::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank);
+const te::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape);
+const te::Tensor& float_input(const Call& call, std::size_t i, int least_rank = 0);
+const te::Tensor& integer_input(const Call& call, std::size_t i, int least_rank = 0);
+/// The dtype that the inputs from `first` to `end` - 1 must share, those that are there.
+DType shared_dtype(const Call& call, std::size_t first = 0, std::size_t end = -1);
+/// The dtype that an attribute names. Absent or 0 gives `otherwise`.
+DType dtype_attribute(const Call& call, std::string_view name, DType otherwise);
+/// An attribute that must be at least 1.
+std::int64_t positive_attribute(const Call& call, std::string_view name,
+                                std::optional<std::int64_t> otherwise = {});
+/// A value that must not be negative, to use as an extent.
+Dim as_size(Call& call, const Dim& value, std::string_view what);
+
+// Elements
+
+/// A narrow float as a float32, so that a formula is rounded once, at its end.
+DType widen(DType dtype);
+PrimExpr widen(const PrimExpr& x);
+PrimExpr zero_like(const PrimExpr& x);
+PrimExpr is_infinite(const PrimExpr& x);
+/// `inside()` where the condition holds, which may then guard its reads, and elsewhere `outside`.
+PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside);
+PrimExpr truth(bool value);
+
+// Tensors
+
+te::Tensor map(const te::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name);
+te::Tensor cast_to(DType dtype, const te::Tensor& x);
+te::Tensor filled(Shape shape, const PrimExpr& value);
+
+}  // namespace tensorkiln::ops

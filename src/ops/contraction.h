@@ -1,0 +1,18 @@
+// Sums of products. Each is a tensor of its own, in the accumulator's dtype, whose element is exactly
+// sum(a(...) * b(...)): the form that the contraction schedule takes.
+#pragma once
+
+#include "ops/common.h"
+
+namespace tensorkiln::ops {
+
+/// Narrow floats are multiplied as float32, and integers of 8 or 16 bits as int32.
+PrimExpr sum_of_products(const PrimExpr& a, const PrimExpr& b, const std::vector<Dim>& axes);
+
+/// NumPy's matmul.
+te::Tensor matmul(Call& call, const te::Tensor& a, const te::Tensor& b);
+
+/// The convolution that the call's attributes describe, with no bias.
+te::Tensor convolve(Call& call, const te::Tensor& x, const te::Tensor& w);
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,152 @@
+// Convolution and its transpose, in any number of spatial axes.
+#include "ops/contraction.h"
+#include "ops/views.h"
+#include "ops/window.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+Dims spatial(Dims all) { return all.subspan(2); }
+
+void check_ranks(const te::Tensor& x, const te::Tensor& w) {
+  if (x.rank() < 3 || w.rank() != x.rank())
+    fail(ErrorKind::value, "the input and the weights must have one rank, of at least 3");
+}
+
+/// Adds any bias, input 2, and narrows to the input's dtype.
+te::Tensor finish(Call& call, const te::Tensor& sums) {
+  const DType dtype = call.input(0).dtype();
+  if (!call.has_input(2)) return cast_to(dtype, sums);
+  const te::Tensor& bias = input_of_shape(call, 2, Shape{sums.shape()[1]});
+  return te::compute(
+      sums.shape(), [&](const Indices& i) { return cast(dtype, sums(i) + cast(sums.dtype(), bias(i[1]))); },
+      "y");
+}
+
+/// The sum over the channels of a group and the taps of `w`, which is [outputs, channels of a group,
+/// taps...]. `position` says where in the image a tap falls.
+te::Tensor contract_channels(const te::Tensor& image, const te::Tensor& w, const Dim& outputs_per_group,
+                             std::int64_t groups, Dims places,
+                             FunctionRef<Indices(Dims place, Dims tap)> position) {
+  const auto element = [&](const Indices& i) {
+    const std::vector<Dim> k = reduce_axes(Dims(w.shape()).subspan(1));
+    const Dim channel = (groups == 1 ? Dim(0) : floordiv(i[1], outputs_per_group) * w.shape()[1]) + k[0];
+    return sum_of_products(image(joined(Indices{i[0], channel}, position(spatial(i), Dims(k).subspan(1)))),
+                           w(joined(Indices{i[1]}, k)), k);
+  };
+  return te::compute(joined(Shape{image.shape()[0], w.shape()[0]}, places), element, "conv");
+}
+
+/// Adds up the windows in `columns`, [N, C × taps, places...], where they fall in the image.
+te::Tensor overlap_add(const te::Tensor& columns, const Dim& channels, const std::vector<Slide>& slides) {
+  Shape shape = {columns.shape()[0], channels}, taps;
+  for (const Slide& s : slides) {
+    shape.push_back(s.size);
+    taps.push_back(s.taps);
+  }
+  const auto element = [&](const Indices& i) {
+    Indices tap, place;
+    std::vector<Dim> candidates;
+    PrimExpr falls_here = truth(true);
+    for (std::size_t k = 0; k < slides.size(); ++k) {
+      const Slide& s = slides[k];
+      const Dim at = i[k + 2] + s.before;
+      // Without dilation, only every stride-th tap can fall on a given position.
+      const bool dense = s.dilation == 1;
+      const Dim count = dense ? ceildiv(s.taps, s.stride) : s.taps;
+      const Dim t = count == 1 ? Dim(0) : candidates.emplace_back(te::reduce_axis(count));
+      tap.push_back(dense ? mod(at, s.stride) + t * s.stride : t);
+      place.push_back(dense ? floordiv(at, s.stride) - t : floordiv(at - t * s.dilation, s.stride));
+      falls_here = falls_here & te::in_range(place[k], 0, s.places) &
+                   (dense ? te::lt(tap[k], s.taps) : te::eq(mod(at - t * s.dilation, s.stride), 0));
+    }
+    const auto read = [&] {
+      return widen(columns(joined(Indices{i[0], i[1] * product(taps) + flatten_index(tap, taps)}, place)));
+    };
+    return sum(only_where(falls_here, read, te::make_constant(widen(columns.dtype()), 0)), candidates);
+  };
+  return te::compute(shape, element, "overlapped");
+}
+
+/// The slides of the convolution whose gradient this is: its places are our input's pixels.
+std::vector<Slide> transposed_slides(Call& call, Dims image, Dims kernel) {
+  std::vector<Slide> slides = read_slides(call, kernel);
+  const auto extra = axis_attribute(call, "output_padding", slides.size(), 0);
+  std::vector<std::int64_t> wanted = call.integers("output_shape");
+  if (wanted.size() == slides.size() + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (!wanted.empty() && wanted.size() != slides.size())
+    fail(ErrorKind::value, "output_shape must have {} sizes", slides.size());
+  const std::string_view mode = auto_pad_of(call);
+  for (std::size_t k = 0; k < slides.size(); ++k) {
+    Slide& s = slides[k];
+    s.places = image[k];
+    const Dim full = (s.places - 1) * s.stride + s.span() + extra[k];
+    s.size = full - s.before - s.after;
+    if (!wanted.empty() || mode.starts_with("SAME")) {
+      s.size = wanted.empty() ? s.places * s.stride : wanted[k];
+      s.before = floordiv(max(full - s.size, 0) + (mode == "SAME_UPPER" ? 0 : 1), 2);
+    }
+    s.size = as_size(call, s.size, "the output would have a negative size");
+  }
+  return slides;
+}
+
+/// Each pixel times every tap, as one dense contraction, and then the overlaps added: no product is wasted on
+/// the zeros that a stride would insert.
+te::Tensor conv_transpose(Call& call) {
+  shared_dtype(call);
+  const te::Tensor &x = float_input(call, 0), &w = call.input(1);
+  check_ranks(x, w);
+  const std::int64_t groups = positive_attribute(call, "group", 1);
+  const Dim channels = call.sizes.require_equal(x.shape()[1], w.shape()[0], "the channels of X and W differ");
+  const Dim per_group = divide_evenly(call, channels, groups, "the channels do not divide into groups");
+  const std::vector<Slide> slides = transposed_slides(call, spatial(x.shape()), kernel_of(call, w));
+
+  const Dim rows = product(Dims(w.shape()).subspan(1));
+  const te::Tensor matrices = transpose(reshape(call, w, {groups, per_group, rows}), {0, 2, 1});
+  const te::Tensor columns =
+      contract_channels(x, reshape(call, matrices, {rows * groups, per_group}), rows, groups,
+                        spatial(x.shape()), [](Dims place, Dims) { return joined(place, {}); });
+  return finish(call, overlap_add(columns, w.shape()[1] * groups, slides));
+}
+
+te::Tensor col2im(Call& call) {
+  const te::Tensor& x = input_of_rank(call, 0, 3);
+  Shape image = call.values(1);
+  const Shape kernel = call.values(2);
+  if (image.size() != kernel.size()) fail(ErrorKind::value, "image_shape and block_shape differ in length");
+  for (Dim& size : image) size = as_size(call, size, "image_shape has a negative size");
+  const Window window(call, image, kernel);
+  const Dim channels =
+      divide_evenly(call, x.shape()[1], product(kernel), "axis 1 does not divide into blocks");
+  call.sizes.require_equal(x.shape()[2], product(window.places()), "axis 2 is not the number of blocks");
+  const te::Tensor columns = reshape(call, x, joined(Dims(x.shape()).first(2), window.places()));
+  return cast_to(x.dtype(), overlap_add(columns, channels, window.slides));
+}
+
+}  // namespace
+
+te::Tensor convolve(Call& call, const te::Tensor& x, const te::Tensor& w) {
+  check_ranks(x, w);
+  const std::int64_t groups = positive_attribute(call, "group", 1);
+  call.sizes.require_equal(x.shape()[1], w.shape()[1] * groups,
+                           "the input's channels are not the weights' times the groups");
+  const Dim outputs_per_group =
+      divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
+  const Window window(call, spatial(x.shape()), kernel_of(call, w));
+  return contract_channels(window.padded(x, 0), w, outputs_per_group, groups, window.places(),
+                           [&](Dims place, Dims tap) { return window.position(place, tap); });
+}
+
+void define_convolutions(Table& table) {
+  table.add({"Conv", 1, "X W B? -> Y", "auto_pad dilations group kernel_shape pads strides"}, [](Call& call) {
+    shared_dtype(call);
+    return finish(call, convolve(call, call.input(0), call.input(1)));
+  });
+  table.add({"ConvTranspose", 1, "X W B? -> Y",
+             "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
+            conv_transpose);
+  table.add({"Col2Im", 18, "input image_shape block_shape -> output", "dilations pads strides"}, col2im);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,118 @@
+// Operators that make a tensor from constants, shapes or a few numbers.
+#include <algorithm>
+
+#include "ops/common.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+te::Tensor constant(Call& call) {
+  const std::string& name = te::OriginScope::current();
+  const auto list = [&](const auto& values, DType dtype) {
+    using Value = std::remove_cvref_t<decltype(values[0])>;
+    return te::constant(
+        from_blob(static_cast<const void*>(values.data()), {std::ssize(values)}, dtype_of<Value>)
+            .to(dtype, {.copy = true}),
+        name);
+  };
+  if (call.has("value_int")) return filled({}, call.integer("value_int"));
+  if (call.has("value_float")) return filled({}, te::make_constant(DType::float32, call.real("value_float")));
+  if (call.has("value_ints")) return list(call.integers("value_ints"), DType::int64);
+  if (call.has("value_floats")) return list(call.reals("value_floats"), DType::float32);
+  return te::constant(call.tensor("value"), name);
+}
+
+te::Tensor constant_of_shape(Call& call) {
+  Shape shape = call.values(0);
+  for (Dim& size : shape) size = as_size(call, size, "the shape has a negative size");
+  if (!call.has("value")) return filled(shape, te::make_constant(DType::float32, 0));
+  const te::Tensor value = te::constant(call.tensor("value"), "value");
+  if (product(value.shape()) != 1)
+    fail(ErrorKind::value, "the attribute 'value' is {}, expected one element", value.type_str());
+  return filled(shape, value(Indices(value.shape().size())));
+}
+
+te::Tensor shape_of(Call& call) {
+  const Shape& shape = call.input(0).shape();
+  const auto position = [&](std::int64_t axis) {
+    return std::clamp<std::int64_t>(axis < 0 ? axis + std::ssize(shape) : axis, 0, std::ssize(shape));
+  };
+  Exprs sizes;
+  const std::int64_t end = position(call.integer("end", std::ssize(shape)));
+  for (std::int64_t axis = position(call.integer("start", 0)); axis < end; ++axis) {
+    sizes.emplace_back(call.sizes.simplify(shape[axis]));
+  }
+  return te::from_elements({sizes.size()}, sizes, DType::int64, "shape");
+}
+
+/// distance / delta, rounded up.
+Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
+  if (is_float(delta.dtype())) return call.sizes.value(ceil(distance / delta));
+  const Dim *span = te::as_index(distance), *step = te::as_index(delta);
+  if (span != nullptr && step != nullptr) {
+    if (call.sizes.known_le(0, *step)) return ceildiv(*span, *step);
+    if (call.sizes.known_le(*step, 0)) return ceildiv(-*span, -*step);
+  }
+  return call.sizes.value(-apply(Op::floordiv, {-distance, delta}));
+}
+
+te::Tensor range(Call& call) {
+  const DType dtype = shared_dtype(call);
+  const DType wide = is_narrow_float(dtype) ? widen(dtype_attribute(call, "stash_type", DType::float32))
+                     : is_float(dtype)      ? dtype
+                                            : DType::int64;
+  const auto operand = [&](std::size_t i) {
+    const PrimExpr value = call.scalar(i);
+    const auto known = is_float(dtype) ? std::nullopt : call.sizes.try_value(value);
+    return known ? PrimExpr(*known) : cast(wide, value);
+  };
+  const PrimExpr start = operand(0), distance = operand(1) - start, delta = operand(2);
+  call.sizes.require(call.sizes.value(ne(delta, 0)), "delta is 0");
+  const Dim length = steps_within(call, distance, delta);
+  const auto element = [&](const Indices& i) { return cast(dtype, start + te::cast(wide, i[0]) * delta); };
+  return te::compute({call.sizes.simplify(max(length, 0))}, element, "range");
+}
+
+te::Tensor one_hot(Call& call) {
+  const te::Tensor &indices = call.input(0), &values = input_of_shape(call, 2, Shape{2});
+  const Dim depth = as_size(call, call.value(1), "depth is negative");
+  const int axis = to_axis(call.integer("axis", -1), indices.rank() + 1);
+  Shape shape = indices.shape();
+  shape.insert(shape.begin() + axis, depth);
+  const auto element = [&](Indices i) {
+    const Dim place = i[axis];
+    i.erase(i.begin() + axis);
+    const PrimExpr given = indices(i);
+    const PrimExpr index =
+        cast(DType::int64, given.dtype() == DType::uint64 ? minimum(given, Interval().high) : given);
+    // Negative indices count from the end since opset 11.
+    const PrimExpr from_end = call.version() >= 11 ? eq(index, place - depth) : truth(false);
+    return select(eq(index, place) | from_end, values(1), values(0));
+  };
+  return te::compute(shape, element, "one_hot");
+}
+
+te::Tensor eye_like(Call& call) {
+  const te::Tensor& x = input_of_rank(call, 0, 2);
+  const DType dtype = dtype_attribute(call, "dtype", x.dtype());
+  return te::compute(
+      x.shape(), [&](const Indices& i) { return cast(dtype, te::eq(i[1] - i[0], call.integer("k", 0))); },
+      "eye");
+}
+
+}  // namespace
+
+void define_generators(Table& table) {
+  table.add({"Constant", 1, "-> output", "value value_float value_floats value_int value_ints",
+             "No strings or sparse values"},
+            constant);
+  table.add({"ConstantOfShape", 9, "input -> output", "value"}, constant_of_shape);
+  table.add({"Shape", 1, "data -> shape", "end start"}, shape_of);
+  table.add({"Size", 1, "data -> size"},
+            [](Call& call) { return filled({}, product(call.input(0).shape())); });
+  table.add({"Range", 11, "start limit delta -> output", "stash_type"}, range);
+  table.add({"OneHot", 9, "indices depth values -> output", "axis"}, one_hot);
+  table.add({"EyeLike", 9, "input -> output", "dtype k"}, eye_like);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,76 @@
+// Matrix products.
+#include <cmath>
+
+#include "ops/broadcast.h"
+#include "ops/contraction.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+
+PrimExpr sum_of_products(const PrimExpr& a, const PrimExpr& b, const std::vector<Dim>& axes) {
+  const auto wide = [](const PrimExpr& x) {
+    return is_integer(x.dtype()) && itemsize(x.dtype()) < 4 ? cast(DType::int32, x) : widen(x);
+  };
+  return sum(wide(a) * wide(b), axes);
+}
+
+te::Tensor matmul(Call& call, const te::Tensor& a, const te::Tensor& b) {
+  if (a.rank() == 0 || b.rank() == 0) fail(ErrorKind::value, "an operand is a scalar");
+  // A vector has no axis of rows or of columns, and so gives the result none.
+  const std::size_t rows = a.rank() > 1 ? 1 : 0, columns = b.rank() > 1 ? 1 : 0;
+  const Dims a_shape = a.shape(), b_shape = b.shape();
+  const Dims a_batch = a_shape.first(a.rank() - 1 - rows), b_batch = b_shape.first(b.rank() - 1 - columns);
+  const Dim depth =
+      call.sizes.require_equal(a_shape.back(), b_shape[b_batch.size()], "inner dimensions differ");
+  const Shape batch = broadcast_shapes(call, a_batch, b_batch);
+  const auto element = [&](const Indices& all) {
+    const Dims i = all;
+    const Indices k = {te::reduce_axis(depth)};
+    return sum_of_products(
+        a(joined(broadcast_indices(call, a_batch, batch, i), i.subspan(batch.size(), rows), k)),
+        b(joined(broadcast_indices(call, b_batch, batch, i), k, i.last(columns))), k);
+  };
+  return te::compute(joined(batch, a_shape.subspan(a_batch.size(), rows), b_shape.last(columns)), element,
+                     "product");
+}
+
+namespace {
+
+te::Tensor gemm(Call& call) {
+  const DType dtype = shared_dtype(call);
+  const auto oriented = [&](const te::Tensor& x, std::string_view attribute) {
+    if (!call.flag(attribute) || x.rank() < 2) return x;
+    Axes order = axis_range(0, x.rank());
+    std::swap(order[x.rank() - 2], order[x.rank() - 1]);
+    return transpose(x, order);
+  };
+  const te::Tensor& a = call.version() < 29 ? input_of_rank(call, 0, 2) : call.input(0);
+  const te::Tensor product =
+      matmul(call, oriented(a, "transA"), oriented(input_of_rank(call, 1, 2), "transB"));
+  const double alpha = call.real("alpha", 1), beta = call.has_input(2) ? call.real("beta", 1) : 0;
+  if (alpha == 1 && beta == 0) return cast_to(dtype, product);
+
+  const bool fractional = alpha != std::trunc(alpha) || beta != std::trunc(beta);
+  const DType wide = is_integer(dtype) && fractional ? DType::float64 : product.dtype();
+  const auto scaled = [&](const PrimExpr& x, double factor) {
+    return cast(wide, x) * te::make_constant(wide, factor);
+  };
+  const auto element = [&](const Indices& i) {
+    if (beta == 0) return cast(dtype, scaled(product(i), alpha));
+    const PrimExpr c = read_broadcast(call, input_broadcast_to(call, 2, product.shape()), product.shape(), i);
+    return cast(dtype, scaled(product(i), alpha) + scaled(c, beta));
+  };
+  return te::compute(product.shape(), element, "y");
+}
+
+}  // namespace
+
+void define_matmuls(Table& table) {
+  table.add({"MatMul", 1, "A B -> Y"}, [](Call& call) {
+    const DType dtype = shared_dtype(call);
+    return cast_to(dtype, matmul(call, call.input(0), call.input(1)));
+  });
+  table.add({"Gemm", 1, "A B C? -> Y", "alpha beta broadcast transA transB"}, gemm);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,147 @@
+// Linear quantisation, and products of quantised tensors.
+#include "ops/broadcast.h"
+#include "ops/cast.h"
+#include "ops/contraction.h"
+#include "ops/reduction.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+bool is_single(const te::Tensor& parameter) { return product(parameter.shape()) == 1; }
+
+/// The scale or zero point for an element of input 0: one for all, one for each index of an axis, or one for
+/// each block along it.
+PrimExpr parameter_at(Call& call, std::size_t input, const Indices& i) {
+  const std::int64_t block = call.integer("block_size", 0);
+  if (block < 0) fail(ErrorKind::value, "block_size is negative");
+  if (block == 0 && is_single(call.input(input))) return call.scalar(input);
+  const Shape& shape = call.input(0).shape();
+  const int axis = to_axis(call.integer("axis", 1), call.input(0).rank());
+  if (block == 0) return input_of_shape(call, input, Shape{shape[axis]})(i[axis]);
+  return input_of_shape(
+      call, input, with(shape, axis, ceildiv(shape[axis], block)))(with(i, axis, floordiv(i[axis], block)));
+}
+
+/// Rounds to the nearest even, adds the zero point and saturates, as a cast from a float does.
+PrimExpr to_integer(DType dtype, const PrimExpr& scaled, const PrimExpr& zero_point) {
+  return cast(dtype, round(widen(scaled)) + cast(widen(scaled.dtype()), zero_point));
+}
+
+te::Tensor quantize(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const DType dtype =
+      call.has_input(2) ? call.input(2).dtype() : dtype_attribute(call, "output_dtype", DType::uint8);
+  const DType precision = dtype_attribute(
+      call, "precision", is_float(call.input(1).dtype()) ? call.input(1).dtype() : DType::float32);
+  const auto element = [&](const Indices& i) {
+    const PrimExpr scaled = cast(precision, x(i)) / cast(precision, parameter_at(call, 1, i));
+    if (!is_float(dtype)) return to_integer(dtype, scaled, call.has_input(2) ? parameter_at(call, 2, i) : 0);
+    return onnx_cast(
+        call, dtype,
+        call.has_input(2) ? widen(scaled) + cast(widen(precision), parameter_at(call, 2, i)) : scaled);
+  };
+  return te::compute(x.shape(), element, "quantized");
+}
+
+te::Tensor dequantize(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const DType dtype = dtype_attribute(call, "output_dtype", float_input(call, 1).dtype()),
+              wide = widen(dtype);
+  const auto element = [&](const Indices& i) {
+    const PrimExpr value =
+        call.has_input(2) ? cast(wide, x(i)) - cast(wide, parameter_at(call, 2, i)) : cast(wide, x(i));
+    return cast(dtype, value * cast(wide, parameter_at(call, 1, i)));
+  };
+  return te::compute(x.shape(), element, "dequantized");
+}
+
+Tensors dynamic_quantize(Call& call) {
+  const te::Tensor& x = float_input(call, 0);
+  const Over all(x.shape(), axis_range(0, x.rank()));
+  const Indices origin(x.shape().size());
+  const PrimExpr low = minimum(all.reduce(te::reduce_min, x, "min")(origin), 0);
+  const PrimExpr high = maximum(all.reduce(te::reduce_max, x, "max")(origin), 0);
+  // A tensor of zeros has no range to divide by.
+  const te::Tensor scale = filled({}, select(eq(high, low), 1, high - low) / 255);
+  const te::Tensor zero_point = filled({}, cast(DType::uint8, round(-low / scale())));
+  return {
+      map(
+          x, [&](const PrimExpr& v) { return to_integer(DType::uint8, widen(v) / scale(), zero_point()); },
+          "quantized"),
+      scale, zero_point};
+}
+
+/// A scale or zero point shaped to broadcast against a tensor. A vector lies along the axis `trailing` from
+/// its last.
+te::Tensor aligned(Call& call, std::size_t input, int trailing) {
+  const te::Tensor& parameter = call.input(input);
+  if (is_single(parameter)) return reshape(call, parameter, {});
+  return parameter.rank() == 1 ? reshape(call, parameter, joined(parameter.shape(), Shape(trailing, 1)))
+                               : parameter;
+}
+
+/// An 8-bit input less any zero point, which needs 16 bits.
+te::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int trailing) {
+  const te::Tensor& x = call.input(input);
+  if (!is_integer(x.dtype()) || itemsize(x.dtype()) != 1)
+    fail(ErrorKind::unsupported, "{} must be int8 or uint8", call.label(input));
+  if (!call.has_input(zero_point)) return x;
+  const te::Tensor offset = aligned(call, zero_point, trailing);
+  require_broadcasts(call, offset.shape(), x.shape(), call.label(zero_point));
+  return zip(
+      call, {x, offset}, [](const Exprs& v) { return cast(DType::int16, v[0]) - cast(DType::int16, v[1]); },
+      "centred");
+}
+
+/// For the QLinear operators, whose inputs 1 and 4 scale the operands, and 6 and 7 describe the result.
+te::Tensor requantize(Call& call, const te::Tensor& sums, int first_trailing, int second_trailing) {
+  const auto ratio = [](const Exprs& s) { return widen(s[0]) * widen(s[1]) / widen(s[2]); };
+  const te::Tensor factor = zip(
+      call,
+      {aligned(call, 1, first_trailing), aligned(call, 4, second_trailing), aligned(call, 6, first_trailing)},
+      ratio, "factor");
+  const DType dtype = integer_input(call, 7).dtype();
+  const auto element = [&](const Exprs& v) {
+    return to_integer(dtype, cast(factor.dtype(), v[0]) * v[1], v[2]);
+  };
+  return zip(call, {sums, factor, aligned(call, 7, first_trailing)}, element, "quantized");
+}
+
+te::Tensor qlinear_conv(Call& call) {
+  const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
+  te::Tensor sums = convolve(call, centred(call, 0, 2, spatial), centred(call, 3, 5, spatial + 1));
+  if (call.has_input(8)) {
+    const te::Tensor& bias = input_of_shape(call, 8, Shape{sums.shape()[1]});
+    sums = te::compute(sums.shape(), [&](const Indices& i) { return sums(i) + bias(i[1]); }, "biased");
+  }
+  return requantize(call, sums, spatial, spatial);
+}
+
+}  // namespace
+
+void define_quantization(Table& table) {
+  constexpr std::string_view window = "auto_pad dilations group kernel_shape pads strides";
+  table.add({"QuantizeLinear", 10, "x y_scale y_zero_point? -> y",
+             "axis block_size output_dtype precision saturate"},
+            quantize);
+  table.add({"DequantizeLinear", 10, "x x_scale x_zero_point? -> y", "axis block_size output_dtype"},
+            dequantize);
+  table.add({"DynamicQuantizeLinear", 11, "x -> y y_scale y_zero_point"}, dynamic_quantize);
+  table.add({"MatMulInteger", 10, "A B a_zero_point? b_zero_point? -> Y"},
+            [](Call& call) { return matmul(call, centred(call, 0, 2, 1), centred(call, 1, 3, 0)); });
+  table.add({"ConvInteger", 10, "x w x_zero_point? w_zero_point? -> y", window}, [](Call& call) {
+    const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
+    return convolve(call, centred(call, 0, 2, spatial), centred(call, 1, 3, spatial + 1));
+  });
+  table.add({"QLinearMatMul", 10, "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point -> y",
+             "", "No float8"},
+            [](Call& call) {
+              return requantize(call, matmul(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0)), 1, 0);
+            });
+  table.add({"QLinearConv", 10, "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B? -> y",
+             window},
+            qlinear_conv);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,155 @@
+#include "ops/reduction.h"
+
+#include <algorithm>
+
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+
+Over::Over(Shape shape, Axes axes) : shape_(std::move(shape)), axes_(std::move(axes)) {
+  std::ranges::sort(axes_);
+}
+
+te::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const {
+  Shape shape = shape_;
+  for (const int axis : axes_) shape[axis] = 1;
+  const auto folded = [&](Indices i) {
+    const std::vector<Dim> variables = reduce_axes(along(shape_));
+    for (std::size_t k = 0; k < axes_.size(); ++k) i[axes_[k]] = variables[k];
+    return fold(element(i), variables);
+  };
+  return te::compute(shape, folded, std::move(name));
+}
+
+te::Tensor Over::reduce(Fold fold, const te::Tensor& x, std::string name) const {
+  return reduce(fold, [&](const Indices& i) { return widen(x(i)); }, std::move(name));
+}
+
+PrimExpr Over::read(const te::Tensor& reduced, Indices indices) const {
+  for (const int axis : axes_) indices[axis] = 0;
+  return reduced(indices);
+}
+
+te::Tensor Over::average(const te::Tensor& sum) const {
+  return map(sum, [&](const PrimExpr& total) { return total / te::cast(total.dtype(), count()); }, "mean");
+}
+
+te::Tensor Over::position_of_extreme(const te::Tensor& x, Fold fold, bool last) const {
+  // Two plain folds vectorise where one that carries a value and its position would not.
+  const te::Tensor extreme = reduce(fold, x, "extreme");
+  const auto candidate = [&](const Indices& i) {
+    const PrimExpr value = widen(x(i));
+    return select(eq(value, read(extreme, i)) | is_nan(value), flatten_index(along(i), along(shape_)),
+                  last ? Dim(0) : count());
+  };
+  return reduce(last ? te::reduce_max : te::reduce_min, candidate, "position");
+}
+
+std::vector<Dim> Over::along(Dims all) const {
+  std::vector<Dim> result;
+  result.reserve(axes_.size());
+  for (const int axis : axes_) result.push_back(all[axis]);
+  return result;
+}
+
+Shape Over::others() const {
+  Shape result;
+  for (int axis = 0; axis < std::ssize(shape_); ++axis) {
+    if (!contains(axes_, axis)) result.push_back(shape_[axis]);
+  }
+  return result;
+}
+
+namespace {
+
+using Reducer = te::Tensor (*)(const Over& over, const te::Tensor& x);
+
+/// Integers take a root or a logarithm as float64.
+PrimExpr as_real(const PrimExpr& x) { return is_float(x.dtype()) ? widen(x) : cast(DType::float64, x); }
+
+te::Tensor total(const Over& over, const te::Tensor& x) { return over.reduce(te::sum, x, "sum"); }
+
+te::Tensor mean(const Over& over, const te::Tensor& x) {
+  // A sum of small integers may wrap where their mean would not.
+  return over.average(
+      total(over, is_integer(x.dtype()) && itemsize(x.dtype()) < 8 ? cast_to(DType::int64, x) : x));
+}
+
+te::Tensor l1_norm(const Over& over, const te::Tensor& x) {
+  return over.reduce(te::sum, [&](const Indices& i) { return abs(widen(x(i))); }, "sum");
+}
+
+te::Tensor sum_of_squares(const Over& over, const te::Tensor& x) {
+  return over.reduce(te::sum, [&](const Indices& i) { return widen(x(i)) * widen(x(i)); }, "squares");
+}
+
+te::Tensor l2_norm(const Over& over, const te::Tensor& x) {
+  return map(sum_of_squares(over, is_float(x.dtype()) ? x : cast_to(DType::float64, x)), &te::sqrt, "norm");
+}
+
+te::Tensor log_sum(const Over& over, const te::Tensor& x) {
+  return map(total(over, x), [](const PrimExpr& sum) { return log(as_real(sum)); }, "log");
+}
+
+te::Tensor log_sum_exp(const Over& over, const te::Tensor& x) {
+  const auto finite_or_zero = [](const PrimExpr& v) {
+    return select(is_infinite(as_real(v)), 0, as_real(v));
+  };
+  const te::Tensor shift = map(over.reduce(te::reduce_max, x, "max"), finite_or_zero, "shift");
+  const te::Tensor sum =
+      over.reduce(te::sum, [&](const Indices& i) { return exp(as_real(x(i)) - over.read(shift, i)); }, "sum");
+  return te::compute(sum.shape(), [&](const Indices& i) { return log(sum(i)) + shift(i); }, "log");
+}
+
+te::Tensor with_kept_axes(Call& call, const Over& over, const te::Tensor& reduced) {
+  return call.flag("keepdims", true) ? reduced : reshape(call, reduced, over.others());
+}
+
+te::Tensor reduce_operator(Call& call, Reducer reducer) {
+  const te::Tensor& x = call.input(0);
+  std::vector<std::int64_t> given = call.constants(1, "axes");
+  // Naming an axis twice reduces it once.
+  for (std::int64_t& axis : given) axis = to_axis(axis, x.rank());
+  std::ranges::sort(given);
+  given.erase(std::ranges::unique(given).begin(), given.end());
+  const bool all = given.empty() && !call.flag("noop_with_empty_axes");
+  const Over over(x.shape(), all ? axis_range(0, x.rank()) : to_axes(given, x.rank()));
+  return with_kept_axes(call, over, cast_to(x.dtype(), reducer(over, x)));
+}
+
+te::Tensor arg_extreme(Call& call, Fold fold) {
+  const te::Tensor& x = call.input(0);
+  const Over over(x.shape(), {to_axis(call.integer("axis", 0), x.rank())});
+  call.sizes.require_le(min(product(over.others()), 1), over.count(), "the axis is empty");
+  return with_kept_axes(call, over, over.position_of_extreme(x, fold, call.flag("select_last_index")));
+}
+
+}  // namespace
+
+void define_reductions(Table& table) {
+  const auto add = [&](std::string_view type, Reducer reducer) {
+    table.add({type, 1, "data axes? -> reduced", "axes keepdims noop_with_empty_axes", "Constant `axes`"},
+              [reducer](Call& call) { return reduce_operator(call, reducer); });
+  };
+  add("ReduceSum", total);
+  add("ReduceMean", mean);
+  add("ReduceL1", l1_norm);
+  add("ReduceL2", l2_norm);
+  add("ReduceSumSquare", sum_of_squares);
+  add("ReduceLogSum", log_sum);
+  add("ReduceLogSumExp", log_sum_exp);
+  add("ReduceProd",
+      [](const Over& over, const te::Tensor& x) { return over.reduce(te::prod, x, "product"); });
+  add("ReduceMax",
+      [](const Over& over, const te::Tensor& x) { return over.reduce(te::reduce_max, x, "max"); });
+  add("ReduceMin",
+      [](const Over& over, const te::Tensor& x) { return over.reduce(te::reduce_min, x, "min"); });
+
+  constexpr std::string_view attributes = "axis keepdims select_last_index";
+  table.add({"ArgMax", 1, "data -> reduced", attributes},
+            [](Call& call) { return arg_extreme(call, te::reduce_max); });
+  table.add({"ArgMin", 1, "data -> reduced", attributes},
+            [](Call& call) { return arg_extreme(call, te::reduce_min); });
+}
+
+}  // namespace tensorkiln::ops

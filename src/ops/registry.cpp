@@ -1,0 +1,41 @@
+#include "ops/registry.h"
+
+#include "ops/table.h"
+
+namespace tensorkiln::ops {
+
+void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> compute) {
+  const std::size_t arrow = row.ports.find("->");
+  registry_.add({.domain = std::string(row.domain),
+                 .type = std::string(row.type),
+                 .since = row.since,
+                 .inputs = graph::parse_ports(row.ports.substr(0, arrow)),
+                 .outputs = graph::parse_ports(row.ports.substr(arrow + 2)),
+                 .attributes = graph::words_of(row.attributes),
+                 .compute = std::move(compute),
+                 .limits = std::string(row.limits)});
+}
+
+void Table::add(const Row& row, std::function<te::Tensor(graph::Call&)> compute) {
+  add(row, [compute = std::move(compute)](graph::Call& call) { return graph::Tensors{compute(call)}; });
+}
+
+graph::Registry& registry() {
+  struct BuiltIn : graph::Registry {
+    BuiltIn() {
+      Table table(*this);
+      for (const auto define :
+           {define_activations, define_attention,      define_casts,   define_control,    define_convolutions,
+            define_einsum,      define_elementwise,    define_gathers, define_generators, define_losses,
+            define_matmuls,     define_normalizations, define_pads,    define_pools,      define_quantization,
+            define_reductions,  define_reshapes,       define_resizes, define_samplers,   define_scans,
+            define_scatters,    define_signals,        define_slices,  define_softmaxes}) {
+        define(table);
+      }
+    }
+  };
+  static BuiltIn instance;
+  return instance;
+}
+
+}  // namespace tensorkiln::ops

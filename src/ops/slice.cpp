@@ -1,0 +1,142 @@
+// Taking parts of a tensor, and joining them.
+#include <algorithm>
+
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+/// A bound at least this far out is an exporter's way to say "the end".
+constexpr std::int64_t far = 1'000'000'000;
+/// No axis is this long: its elements would not fit in an address space.
+constexpr std::int64_t beyond_any_size = 1LL << 60;
+
+/// A slice's bound as a position counted from the front. It may still be past either end, but not far.
+Dim position_of(Call& call, const Dim& bound, const Dim& size) {
+  if (bound.is_constant()) {
+    const std::int64_t value = std::clamp(bound.value(), -beyond_any_size, beyond_any_size);
+    if (size.is_constant() || std::abs(value) < far) return value < 0 ? size + value : Dim(value);
+    if (std::abs(value) < beyond_any_size)
+      call.sizes.require_le(size, std::abs(value) - 1, "the axis is too long to slice");
+    return value < 0 ? Dim(-1) : size;
+  }
+  if (call.sizes.known_le(0, bound) && !call.sizes.depends_on_data(bound)) return bound;
+  // Data may hold the ends of int64, on which any arithmetic overflows.
+  const Dim near = call.sizes.depends_on_data(bound) ? clamp(bound, -size - 1, size) : bound;
+  return call.sizes.simplify(near + size * is_less_equal(near, -1));
+}
+
+struct Span {
+  Dim start, length, step;
+};
+
+// The lengths are written as a cap on end - start, so that they are provably no more than that.
+
+Span forward(const Dim& start, const Dim& end, const Dim& step, const Dim& size) {
+  const Dim first = max(start, 0);
+  return {first, ceildiv(max(min(end - first, size - first), 0), step), step};
+}
+
+Span backward(const Dim& start, const Dim& end, const Dim& step, const Dim& size) {
+  const Dim first = min(max(start, 0), size - 1);
+  return {first, ceildiv(max(min(first - end, first + 1), 0), -step), step};
+}
+
+Span span_of(Call& call, const Dim& start_bound, const Dim& end_bound, const Dim& given_step,
+             const Dim& size) {
+  const Dim start = position_of(call, start_bound, size), end = position_of(call, end_bound, size);
+  // Every step at least as long as the axis takes one element.
+  const Dim longest = size.is_constant() ? size + 1 : Dim(beyond_any_size);
+  const Dim step = clamp(given_step, -longest, longest);
+  call.sizes.require(1 - is_equal(step, 0), "a step is 0");
+  if (call.sizes.known_le(1, step)) return forward(start, end, step, size);
+  if (call.sizes.known_le(step, -1)) return backward(start, end, step, size);
+  const Span up = forward(start, end, max(step, 1), size), down = backward(start, end, min(step, -1), size);
+  const PrimExpr rises = te::lt(0, step);
+  const auto either = [&](const Dim& a, const Dim& b) { return call.sizes.read(select(rises, a, b)); };
+  return {either(up.start, down.start), max(either(up.length, down.length), 0), step};
+}
+
+te::Tensor slice(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const std::vector<Dim> starts = call.values(1, "starts"), ends = call.values(2, "ends");
+  const std::vector<Dim> steps = call.has_input(4) ? call.values(4) : std::vector<Dim>(starts.size(), 1);
+  const Axes axes = call.has_input(3) || call.has("axes")
+                        ? to_axes(call.constants(3, "axes"), x.rank())
+                        : axis_range(0, std::min<int>(x.rank(), static_cast<int>(starts.size())));
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
+    fail(ErrorKind::value, "there are {} starts, {} ends and {} steps for {} axes", starts.size(),
+         ends.size(), steps.size(), axes.size());
+  }
+  Shape shape = x.shape();
+  std::vector<Span> spans;
+  for (std::size_t k = 0; k < axes.size(); ++k) {
+    spans.push_back(span_of(call, starts[k], ends[k], steps[k], call.sizes.simplify(shape[axes[k]])));
+    shape[axes[k]] = call.sizes.simplify(spans[k].length);
+  }
+  const auto source = [&](Indices i) {
+    for (std::size_t k = 0; k < axes.size(); ++k) {
+      i[axes[k]] = call.sizes.simplify(spans[k].start) + i[axes[k]] * spans[k].step;
+    }
+    return i;
+  };
+  return view(x, shape, source, "slice");
+}
+
+Tensors split(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const int axis = to_axis(call.integer("axis", 0), x.rank());
+  const Dim size = x.shape()[axis];
+  const auto count = static_cast<std::int64_t>(call.output_count());
+  if (call.integer("num_outputs", count) != count) {
+    fail(ErrorKind::value, "num_outputs is {}, but there are {} outputs", call.integer("num_outputs"), count);
+  }
+  std::vector<Dim> lengths = call.values(1, "split");
+  if (lengths.empty()) {
+    lengths.assign(count, call.has("num_outputs")
+                              ? ceildiv(size, count)
+                              : divide_evenly(call, size, count, "the axis does not split evenly"));
+    if (call.has("num_outputs")) lengths.back() = size - lengths[0] * (count - 1);
+  }
+  if (std::ssize(lengths) != count)
+    fail(ErrorKind::value, "split has {} sizes for {} outputs", lengths.size(), count);
+  Tensors parts;
+  Dim start = 0;
+  for (const Dim& length : lengths) {
+    parts.push_back(slice_axis(x, axis, start, as_size(call, length, "a part would have a negative size")));
+    start = start + length;
+  }
+  call.sizes.require_equal(size, start, "the sizes in split do not add up to the axis");
+  return parts;
+}
+
+te::Tensor concat_operator(Call& call) {
+  shared_dtype(call);
+  Tensors parts;
+  for (std::size_t i = 0; i < call.inputs().size(); ++i) parts.push_back(call.input(i));
+  return concat(call, parts, to_axis(call.integer("axis"), parts[0].rank()));
+}
+
+te::Tensor trilu(Call& call) {
+  const te::Tensor& x = input_of_least_rank(call, 0, 2);
+  const int last = x.rank() - 1;
+  const PrimExpr diagonal = call.has_input(1) ? cast(DType::int64, call.scalar(1)) : PrimExpr(0);
+  const bool upper = call.flag("upper", true);
+  const auto element = [&](const Indices& i) {
+    const PrimExpr offset = i[last] - i[last - 1];
+    return select(upper ? ge(offset, diagonal) : le(offset, diagonal), x(i), te::make_constant(x.dtype(), 0));
+  };
+  return te::compute(x.shape(), element, "triangle");
+}
+
+}  // namespace
+
+void define_slices(Table& table) {
+  table.add({"Slice", 1, "data -> output", "axes ends starts"}, slice);
+  table.add({"Slice", 10, "data starts ends axes? steps? -> output", "", "Constant `axes`"}, slice);
+  table.add({"Split", 2, "input split? -> outputs*", "axis num_outputs split"}, split);
+  table.add({"Concat", 4, "inputs* -> concat_result", "axis"}, concat_operator);
+  table.add({"Trilu", 14, "input k? -> output", "upper"}, trilu);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,59 @@
+// Softmax and its relatives.
+#include "ops/reduction.h"
+
+namespace tensorkiln::ops {
+
+Softmax::Softmax(const te::Tensor& x, const Axes& axes)
+    : over(x.shape(), axes),
+      largest(over.reduce(te::reduce_max, x, "max")),
+      exponentials(te::compute(
+          x.shape(), [&](const Indices& i) { return exp(widen(x(i)) - over.read(largest, i)); }, "exp")),
+      total(over.reduce(te::sum, exponentials, "sum")) {}
+
+te::Tensor log_softmax(const te::Tensor& x, const Axes& axes) {
+  const Softmax parts(x, axes);
+  const te::Tensor log_total = map(parts.total, &te::log, "log");
+  const auto element = [&](const Indices& i) {
+    return widen(x(i)) - parts.over.read(parts.largest, i) - parts.over.read(log_total, i);
+  };
+  return te::compute(x.shape(), element, "log_softmax");
+}
+
+namespace {
+
+/// Before opset 13 a row was every axis from `axis` on.
+Axes row_axes(const Call& call) {
+  const int rank = float_input(call, 0).rank();
+  if (call.version() >= 13) return {to_axis(call.integer("axis", -1), rank)};
+  const std::int64_t first = call.integer("axis", 1);
+  return axis_range(first == rank && call.version() < 11 ? rank : to_axis(first, rank), rank);
+}
+
+te::Tensor softmax(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const Softmax parts(x, row_axes(call));
+  return te::compute(
+      x.shape(), [&](const Indices& i) { return cast(x.dtype(), parts.probability(i)); }, "softmax");
+}
+
+te::Tensor hardmax(Call& call) {
+  const te::Tensor& x = call.input(0);
+  const Over over(x.shape(), row_axes(call));
+  const te::Tensor winner = over.position_of_extreme(x, te::reduce_max, false);
+  const auto element = [&](const Indices& i) {
+    return cast(x.dtype(), eq(over.read(winner, i), flatten_index(over.along(i), over.along(x.shape()))));
+  };
+  return te::compute(x.shape(), element, "hardmax");
+}
+
+}  // namespace
+
+void define_softmaxes(Table& table) {
+  table.add({"Softmax", 1, "input -> output", "axis"}, softmax);
+  table.add({"Hardmax", 1, "input -> output", "axis"}, hardmax);
+  table.add({"LogSoftmax", 1, "input -> output", "axis"}, [](Call& call) {
+    return cast_to(call.input(0).dtype(), log_softmax(call.input(0), row_axes(call)));
+  });
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,153 @@
+#include "ops/views.h"
+
+#include <algorithm>
+
+namespace tensorkiln::ops {
+namespace {
+
+/// Runs of axes, before and after a reshape, that hold the same elements.
+struct Group {
+  Dims from, to;
+};
+
+/// Takes the shortest runs with equal products off one end of `rest`.
+std::optional<Group> take_group(Group& rest, bool from_front) {
+  const auto end_of = [&](Dims dims, std::size_t count) {
+    return from_front ? dims.first(count) : dims.last(count);
+  };
+  const auto without = [&](Dims dims, std::size_t count) {
+    return from_front ? dims.subspan(count) : dims.first(dims.size() - count);
+  };
+  for (std::size_t m = 1; m <= rest.from.size(); ++m) {
+    const Dim count = product(end_of(rest.from, m));
+    for (std::size_t n = 1; n <= rest.to.size(); ++n) {
+      if (count != product(end_of(rest.to, n))) continue;
+      const Group group{end_of(rest.from, m), end_of(rest.to, n)};
+      rest = {without(rest.from, m), without(rest.to, n)};
+      return group;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The sizes that are not 1, in their simplest form, and the axes that have them.
+std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
+  std::pair<Shape, Axes> result;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim size = call.sizes.simplify(shape[axis]);
+    if (size == 1) continue;
+    result.first.push_back(size);
+    result.second.push_back(static_cast<int>(axis));
+  }
+  return result;
+}
+
+PrimExpr read_part(std::span<const te::Tensor> parts, Dims starts, int axis, const Indices& i) {
+  if (parts.size() == 1) return parts[0](with(i, axis, i[axis] - starts[0]));
+  const std::size_t half = parts.size() / 2;
+  return if_then_else(te::lt(i[axis], starts[half]), read_part(parts.first(half), starts, axis, i),
+                      read_part(parts.subspan(half), starts.subspan(half), axis, i));
+}
+
+}  // namespace
+
+te::Tensor view(const te::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
+                std::string name) {
+  return te::compute(std::move(shape), [&](const Indices& i) { return x(source(i)); }, std::move(name));
+}
+
+te::Tensor reshape(Call& call, const te::Tensor& x, const Shape& shape) {
+  if (shape == x.shape()) return x;
+  const std::string what =
+      fmt::format("cannot reshape to {}: the number of elements differs", to_string(shape));
+  if (product(shape) == 0 || product(x.shape()) == 0) {
+    call.sizes.require_equal(product(shape), product(x.shape()), what);
+    return filled(shape, te::make_constant(x.dtype(), 0));
+  }
+
+  // Indices are divided only within a group, so an axis that is merely carried over keeps its plain index.
+  const auto from = long_axes(call, x.shape()), to = long_axes(call, shape);
+  std::vector<Group> groups;
+  Group rest{from.first, to.first};
+  for (const bool from_front : {true, false}) {
+    while (const auto group = take_group(rest, from_front)) groups.push_back(*group);
+  }
+  call.sizes.require_equal(product(rest.from), product(rest.to), what);
+  if (!rest.from.empty()) groups.push_back(rest);
+
+  const auto source = [&](const Indices& i) {
+    Indices result(x.shape().size());
+    for (const Group& group : groups) {
+      Indices inner;
+      for (const Dim& size : group.to) inner.push_back(i[to.second[&size - to.first.data()]]);
+      const Indices outer = unflatten_index(flatten_index(inner, group.to), group.from);
+      const std::size_t first = group.from.data() - from.first.data();
+      for (std::size_t k = 0; k < outer.size(); ++k) result[from.second[first + k]] = outer[k];
+    }
+    return result;
+  };
+  return view(x, shape, source, "reshaped");
+}
+
+te::Tensor transpose(const te::Tensor& x, const Axes& order) {
+  if (std::ranges::is_sorted(order)) return x;
+  Shape shape;
+  for (const int axis : order) shape.push_back(x.shape()[axis]);
+  const auto source = [&](const Indices& i) {
+    Indices result(i.size());
+    for (std::size_t k = 0; k < i.size(); ++k) result[order[k]] = i[k];
+    return result;
+  };
+  return view(x, shape, source, "transposed");
+}
+
+te::Tensor slice_axis(const te::Tensor& x, int axis, const Dim& start, const Dim& length) {
+  if (start == 0 && length == x.shape()[axis]) return x;
+  return view(
+      x, with(x.shape(), axis, length), [&](const Indices& i) { return with(i, axis, start + i[axis]); },
+      "slice");
+}
+
+te::Tensor concat(Call& call, const Tensors& parts, int axis) {
+  Shape shape = with(parts[0].shape(), axis, 0);
+  Tensors filled_parts;
+  std::vector<Dim> starts;
+  for (const te::Tensor& part : parts) {
+    if (part.rank() != parts[0].rank()) fail(ErrorKind::value, "the parts differ in rank");
+    for (int k = 0; k < part.rank(); ++k) {
+      if (k == axis || shape[k] == part.shape()[k]) continue;
+      shape[k] =
+          call.sizes.require_equal(shape[k], part.shape()[k], fmt::format("the parts differ on axis {}", k));
+    }
+    if (part.shape()[axis] == 0) continue;
+    filled_parts.push_back(part);
+    starts.push_back(std::exchange(shape[axis], shape[axis] + part.shape()[axis]));
+  }
+  if (filled_parts.size() <= 1) return filled_parts.empty() ? parts[0] : filled_parts[0];
+  return te::compute(
+      shape, [&](const Indices& i) { return read_part(filled_parts, starts, axis, i); }, "joined");
+}
+
+te::Tensor embed(const te::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill) {
+  if (shape == x.shape() && std::ranges::count(offsets, Dim(0)) == x.rank()) return x;
+  const auto element = [&](const Indices& i) {
+    Indices source = i;
+    PrimExpr inside = truth(true);
+    for (std::size_t axis = 0; axis < i.size(); ++axis) {
+      if (offsets[axis] == 0 && shape[axis] == x.shape()[axis]) continue;
+      source[axis] = i[axis] - offsets[axis];
+      inside = inside & te::in_range(source[axis], 0, x.shape()[axis]);
+    }
+    return only_where(inside, [&] { return x(source); }, cast(x.dtype(), fill));
+  };
+  return te::compute(shape, element, "padded");
+}
+
+Dim divide_evenly(Call& call, const Dim& size, const Dim& parts, std::string_view what) {
+  call.sizes.require_le(1, parts, what);
+  Dim part = floordiv(call.sizes.simplify(size), parts);
+  call.sizes.require_equal(size, part * parts, what);
+  return part;
+}
+
+}  // namespace tensorkiln::ops
