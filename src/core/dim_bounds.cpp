@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/dim_terms.h"
+#include "tensorkiln/error.h"
 
 namespace tensorkiln {
 namespace {
@@ -80,7 +81,18 @@ std::optional<Dim> bound(const Dim& x, bool upper) {
   return sum;
 }
 
-/// Keeps the steps of a proof clear of overflow, which would be reported as the user's error.
+/// A step of a proof that overflows is no mistake of the user's: the proof has just failed.
+template <typename Attempt>
+auto unless_it_overflows(Attempt attempt) -> decltype(attempt()) {
+  try {
+    return attempt();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::overflow) throw;
+    return {};
+  }
+}
+
+/// Spares the common large numbers, such as the open end of a slice, the cost of that exception.
 bool is_small(const Dim& x) {
   const auto small = [](std::int64_t value) { return value > -(1LL << 40) && value < (1LL << 40); };
   return small(constant_term(x)) &&
@@ -158,13 +170,15 @@ Interval range_of(const Dim& x) {
 
 bool provably_le(const Dim& a, const Dim& b) {
   if (a == b || range_of(a).high <= range_of(b).low) return true;
-  return is_small(a) && is_small(b) && prove_non_negative(b - a, 4);
+  return is_small(a) && is_small(b) && unless_it_overflows([&] { return prove_non_negative(b - a, 4); });
 }
 
 bool provably_lt(const Dim& a, const Dim& b) {
   return range_of(a).high < range_of(b).low || (is_small(a) && provably_le(a + 1, b));
 }
 
-std::optional<Dim> upper_bound(const Dim& x) { return bound(x, true); }
+std::optional<Dim> upper_bound(const Dim& x) {
+  return unless_it_overflows([&] { return bound(x, true); });
+}
 
 }  // namespace tensorkiln
