@@ -87,9 +87,11 @@ std::optional<Dim> try_dim_of_operation(Op op, bool is_bool, const std::vector<D
     return std::nullopt;
   }
   const Dim defined = is_less_equal(1, x[1]);
+  // Proofs take it that an index is never divided by zero, so `defined` alone would not hide that case.
+  const Dim divisor = has_variables(x[0]) ? max(x[1], 1) : x[1];
   const Dim quotient = op == Op::floordiv || op == Op::floormod || range_of(x[0]).low >= 0
-                           ? floordiv(x[0], x[1])
-                           : floordiv(max(x[0], 0), x[1]) - floordiv(max(-x[0], 0), x[1]);
+                           ? floordiv(x[0], divisor)
+                           : floordiv(max(x[0], 0), divisor) - floordiv(max(-x[0], 0), divisor);
   return defined * (op == Op::div || op == Op::floordiv ? quotient : x[0] - quotient * x[1]);
 }
 
