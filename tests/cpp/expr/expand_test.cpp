@@ -8,7 +8,7 @@
 namespace tensorkiln::te {
 namespace {
 
-using namespace tensorkiln::testing;
+using namespace tensorkiln::support;
 
 PrimExpr expanded(const PrimExpr& e) { return expand(e).value(); }
 

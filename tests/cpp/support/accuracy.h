@@ -8,7 +8,7 @@
 
 #include "support/scalars.h"
 
-namespace tensorkiln::testing {
+namespace tensorkiln::support {
 
 struct MathFunction {
   const char* name;
@@ -56,16 +56,23 @@ struct WorstError {
   double ulps = 0;
   float at = 0;
 
-  void add(float x, float actual, double exact) {
-    const double error = ulp_error(actual, exact);
-    if (error > ulps) *this = {error, x};
+  void add(const float* x, const float* actual, const double* exact, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) {
+      // Most results cannot be the worst, which is quick to see: an ULP is over 2^-24 of the value.
+      const double apart = actual[i] - exact[i], allowed = exact[i] * ulps * 0x1p-24;
+      if (apart * apart < allowed * allowed) continue;
+      const double error = ulp_error(actual[i], exact[i]);
+      if (error > ulps) *this = {error, x[i]};
+    }
   }
 };
 
 inline WorstError worst_error(const MathFunction& function, const Tensor& x, const Tensor& y) {
-  const float *in = x.data<const float>(), *out = y.data<const float>();
+  const float* in = x.data<const float>();
+  std::vector<double> exact(x.numel());
+  std::transform(in, in + exact.size(), exact.begin(), function.exact);
   WorstError worst;
-  for (std::int64_t i = 0, n = x.numel(); i < n; ++i) worst.add(in[i], out[i], function.exact(in[i]));
+  worst.add(in, y.data<const float>(), exact.data(), exact.size());
   return worst;
 }
 
@@ -109,4 +116,4 @@ inline Tensor math_samples(int count) {
   return to_tensor(values);
 }
 
-}  // namespace tensorkiln::testing
+}  // namespace tensorkiln::support

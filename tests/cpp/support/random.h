@@ -6,7 +6,7 @@
 #include <initializer_list>
 #include <iterator>
 
-namespace tensorkiln::testing {
+namespace tensorkiln::support {
 
 /// SplitMix64.
 class Random {
@@ -55,4 +55,4 @@ struct Seeds {
   std::uint64_t first = 0, end;
 };
 
-}  // namespace tensorkiln::testing
+}  // namespace tensorkiln::support

@@ -10,7 +10,7 @@
 #include "expr/interpreter.h"
 #include "support/random.h"
 
-namespace tensorkiln::testing {
+namespace tensorkiln::support {
 
 using Scalars = std::vector<te::Scalar>;
 
@@ -135,4 +135,4 @@ inline Tensor interpret_each(const Tensor& x, FunctionRef<te::PrimExpr(const te:
   return te::interpret(elementwise({x.dtype()}, formulas), std::span(&x, 1))[0];
 }
 
-}  // namespace tensorkiln::testing
+}  // namespace tensorkiln::support
