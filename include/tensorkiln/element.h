@@ -13,15 +13,23 @@ using enum DType;  // tk::float32, as in Python
 
 namespace detail {
 
-/// Rounds to float, to odd. Rounding that again to a type at least two bits narrower gives the same answer as
-/// rounding `value` to it directly.
-template <typename Wide>
-constexpr float round_to_odd(Wide value) {
-  const auto nearest = static_cast<float>(value);
-  const auto back = static_cast<Wide>(nearest);
-  const auto too_large = static_cast<std::uint32_t>(value < 0 ? back < value : back > value);
-  const auto inexact = static_cast<std::uint32_t>(back < value) | static_cast<std::uint32_t>(back > value);
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - too_large) | inexact);
+/// Clears the `count` lowest bits, and sets the next one if any of them was set.
+constexpr std::uint64_t fold_low_bits(std::uint64_t bits, int count) {
+  const std::uint64_t low = (std::uint64_t{1} << count) - 1;
+  return (bits | ((bits & low) + low)) & ~low;
+}
+
+/// A float that rounds to the same narrow float as `value`. It is `value` rounded to odd at 13 bits: two more
+/// than any narrow float has, and few enough to be exact among the subnormals of bfloat16.
+template <typename T>
+constexpr float round_to_odd(T value) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    if (const auto size = static_cast<double>(value); size >= 0x1p53 || size <= -0x1p53) {
+      value = static_cast<T>(fold_low_bits(value, 11));
+    }
+  }
+  const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(value));
+  return static_cast<float>(std::bit_cast<double>(fold_low_bits(bits, 40)));
 }
 
 /// A floating-point number that is stored narrow and computed as a float. The conversions have no branches,
@@ -35,10 +43,7 @@ class NarrowFloat {
   constexpr NarrowFloat(float value) : bits_(encode(std::bit_cast<std::uint32_t>(value))) {}
   template <typename T>
     requires std::is_arithmetic_v<T>
-  constexpr NarrowFloat(T value)
-      : NarrowFloat(
-            round_to_odd(static_cast<std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8, long double,
-                                                        std::common_type_t<T, double>>>(value))) {}
+  constexpr NarrowFloat(T value) : NarrowFloat(round_to_odd(value)) {}
 
   constexpr operator float() const {
     if constexpr (bias == 127) return std::bit_cast<float>(std::uint32_t{bits_} << dropped);
@@ -74,17 +79,25 @@ class NarrowFloat {
     return (yes & mask) | (no & ~mask);
   }
 
+  /// bfloat16 is the high half of a float. Working on halves fits twice as many in a vector.
+  static constexpr Bits round_high_half(std::uint16_t high, std::uint16_t low) {
+    const auto inexact = static_cast<std::uint16_t>(low != 0);
+    const bool is_nan = static_cast<std::int16_t>((high & 0x7FFF) | inexact) > 0x7F80;
+    const bool round_up = static_cast<std::int16_t>((low ^ 0x8000) | (high & 1)) > 0;
+    return static_cast<Bits>(is_nan ? high | 0x40 : high + round_up);
+  }
+
   static constexpr Bits encode(std::uint32_t single) {
+    if constexpr (bias == 127) return round_high_half(single >> 16, single & 0xFFFF);
     const std::uint32_t size = single & 0x7FFFFFFFU;
-    std::uint32_t code = (size - rebias + (1U << (dropped - 1)) - 1 + ((size >> dropped) & 1)) >> dropped;
-    if constexpr (bias != 127) {
-      // Adding a float whose last place is the smallest subnormal makes the hardware do the rounding.
-      constexpr std::uint32_t aligner = smallest_normal + (std::uint32_t{dropped} << 23);
-      const float sum = std::bit_cast<float>(size) + std::bit_cast<float>(aligner);
-      code = pick(static_cast<std::int32_t>(size) < static_cast<std::int32_t>(smallest_normal),
-                  std::bit_cast<std::uint32_t>(sum) - aligner, code);
-      code = static_cast<std::int32_t>(code) < overflow ? code : overflow;
-    }
+    const std::uint32_t normal =
+        (size - rebias + (1U << (dropped - 1)) - 1 + ((size >> dropped) & 1)) >> dropped;
+    // Adding a float whose last place is the smallest subnormal makes the hardware do the rounding.
+    constexpr std::uint32_t aligner = smallest_normal + (std::uint32_t{dropped} << 23);
+    const float sum = std::bit_cast<float>(size) + std::bit_cast<float>(aligner);
+    std::uint32_t code = pick(static_cast<std::int32_t>(size) < static_cast<std::int32_t>(smallest_normal),
+                              std::bit_cast<std::uint32_t>(sum) - aligner, normal);
+    code = static_cast<std::int32_t>(code) < overflow ? code : overflow;
     if constexpr (has_infinity) {
       code = pick(static_cast<std::int32_t>(size) > 0x7F800000, overflow | (1 << (MantissaBits - 1)), code);
     }

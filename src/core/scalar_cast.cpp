@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/unaligned.h"
 
 namespace tensorkiln {
 namespace {
@@ -18,18 +19,6 @@ struct Number {
   long double real = 0;
   double imaginary = 0;
 };
-
-template <typename T>
-T load(const void* source, int index = 0) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(source) + index * sizeof(T), sizeof value);
-  return value;
-}
-
-template <typename T>
-void store(void* target, T value, int index = 0) {
-  std::memcpy(static_cast<char*>(target) + index * sizeof(T), &value, sizeof value);
-}
 
 template <typename F>
 void with_integer_type(DType dtype, F function) {
@@ -47,41 +36,41 @@ void with_integer_type(DType dtype, F function) {
 
 Number read(DType dtype, const void* source) {
   switch (dtype) {
-    case DType::bool_: return {load<std::uint8_t>(source) != 0 ? 1.0L : 0.0L};
+    case DType::bool_: return {load_element<std::uint8_t>(source) != 0 ? 1.0L : 0.0L};
     case DType::float16:
-    case DType::bfloat16: return {decode_narrow_float(dtype, load<std::uint16_t>(source))};
+    case DType::bfloat16: return {decode_narrow_float(dtype, load_element<std::uint16_t>(source))};
     case DType::float8_e4m3fn:
-    case DType::float8_e5m2: return {decode_narrow_float(dtype, load<std::uint8_t>(source))};
-    case DType::float32: return {load<float>(source)};
-    case DType::float64: return {load<double>(source)};
-    case DType::complex64: return {load<float>(source), load<float>(source, 1)};
-    case DType::complex128: return {load<double>(source), load<double>(source, 1)};
+    case DType::float8_e5m2: return {decode_narrow_float(dtype, load_element<std::uint8_t>(source))};
+    case DType::float32: return {load_element<float>(source)};
+    case DType::float64: return {load_element<double>(source)};
+    case DType::complex64: return {load_element<float>(source), load_element<float>(source, 1)};
+    case DType::complex128: return {load_element<double>(source), load_element<double>(source, 1)};
     default: break;
   }
   Number number;
-  with_integer_type(dtype, [&]<typename T>(T) { number.real = load<T>(source); });
+  with_integer_type(dtype, [&]<typename T>(T) { number.real = load_element<T>(source); });
   return number;
 }
 
 void write(const Number& number, bool wrap, DType dtype, void* target) {
   const long double real = number.real;
   switch (dtype) {
-    case DType::bool_: return store(target, real != 0);
+    case DType::bool_: return store_element(target, real != 0);
     case DType::float16:
-    case DType::bfloat16: return store(target, encode_narrow_float(dtype, real));
+    case DType::bfloat16: return store_element(target, encode_narrow_float(dtype, real));
     case DType::float8_e4m3fn:
     case DType::float8_e5m2:
-      return store(target, static_cast<std::uint8_t>(encode_narrow_float(dtype, real)));
-    case DType::complex64: store(target, static_cast<float>(number.imaginary), 1); [[fallthrough]];
-    case DType::float32: return store(target, static_cast<float>(real));
-    case DType::complex128: store(target, number.imaginary, 1); [[fallthrough]];
-    case DType::float64: return store(target, static_cast<double>(real));
+      return store_element(target, static_cast<std::uint8_t>(encode_narrow_float(dtype, real)));
+    case DType::complex64: store_element(target, static_cast<float>(number.imaginary), 1); [[fallthrough]];
+    case DType::float32: return store_element(target, static_cast<float>(real));
+    case DType::complex128: store_element(target, number.imaginary, 1); [[fallthrough]];
+    case DType::float64: return store_element(target, static_cast<double>(real));
     default: break;
   }
   with_integer_type(dtype, [&]<typename T>(T) {
-    if (!wrap) return store(target, saturate<T>(real));
-    store(target, real < 0 ? static_cast<T>(static_cast<std::int64_t>(real))
-                           : static_cast<T>(static_cast<std::uint64_t>(real)));
+    if (!wrap) return store_element(target, saturate<T>(real));
+    store_element(target, real < 0 ? static_cast<T>(static_cast<std::int64_t>(real))
+                                   : static_cast<T>(static_cast<std::uint64_t>(real)));
   });
 }
 

@@ -1,0 +1,42 @@
+// The compiled halves of the templates that extensions use.
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/tensor_impl.h"
+#include "core/thread_pool.h"
+#include "tensorkiln/check.h"
+#include "tensorkiln/dispatch.h"
+#include "tensorkiln/parallel.h"
+
+namespace tensorkiln::detail {
+
+void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain, RangeFunction function,
+                  void* context) {
+  if (grain < 0) fail(ErrorKind::value, "parallel_for: the grain is {}, but cannot be negative", grain);
+  if (end <= begin) return;
+  std::int64_t length = 0;
+  if (__builtin_sub_overflow(end, begin, &length)) {
+    fail(ErrorKind::overflow, "parallel_for: the length of [{}, {}) does not fit in int64", begin, end);
+  }
+  grain = std::max<std::int64_t>(grain, 1);
+  const std::int64_t chunks = (length - 1) / grain + 1;
+  run_chunks(chunks, max_threads, [&](std::int64_t first, std::int64_t last, int /*worker*/) {
+    function(context, begin + first * grain, last == chunks ? end : begin + last * grain);
+  });
+}
+
+void throw_unhandled_dtype(DType dtype, const DType* handled, int count) {
+  std::string names;
+  for (int i = 0; i < count; ++i) names.append(i == 0 ? "" : ", ").append(dtype_name(handled[i]));
+  fail(ErrorKind::type, "dispatch: got {}, but the dtypes handled here are {}", dtype_name(dtype), names);
+}
+
+std::string text_of(double value) { return fmt::format("{}", value); }
+std::string text_of(IntList values) { return list_text(values); }
+
+void throw_failed_check(const char* condition, const char* file, int line, const std::string& message) {
+  fail(ErrorKind::value, "{}{}`{}` is false at {}:{}", message, message.empty() ? "" : ": ", condition, file,
+       line);
+}
+
+}  // namespace tensorkiln::detail
