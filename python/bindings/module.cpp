@@ -13,4 +13,5 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_dlpack(m);
   bind_creation(m);
   bind_program(m);
+  bind_extension(m);
 }

@@ -5,42 +5,37 @@
 #include "core/dtype.h"
 #include "core/scalar_cast.h"
 #include "core/tensor_impl.h"
+#include "core/unaligned.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {
 namespace {
 
-template <typename T>
-T load(const std::byte* element, int index = 0) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), element + index * sizeof(T), sizeof value);
-  return value;
-}
-
-PyObject* new_number(DType dtype, const std::byte* element) {
+PyObject* new_number(DType dtype, const void* element) {
   switch (dtype) {
-    case DType::bool_: return PyBool_FromLong(load<std::uint8_t>(element));
-    case DType::int8: return PyLong_FromLong(load<std::int8_t>(element));
-    case DType::int16: return PyLong_FromLong(load<std::int16_t>(element));
-    case DType::int32: return PyLong_FromLong(load<std::int32_t>(element));
-    case DType::int64: return PyLong_FromLongLong(load<std::int64_t>(element));
-    case DType::uint8: return PyLong_FromLong(load<std::uint8_t>(element));
-    case DType::uint16: return PyLong_FromLong(load<std::uint16_t>(element));
-    case DType::uint32: return PyLong_FromUnsignedLong(load<std::uint32_t>(element));
-    case DType::uint64: return PyLong_FromUnsignedLongLong(load<std::uint64_t>(element));
-    case DType::float16: return PyFloat_FromDouble(load<Float16>(element));
-    case DType::bfloat16: return PyFloat_FromDouble(load<BFloat16>(element));
-    case DType::float32: return PyFloat_FromDouble(load<float>(element));
-    case DType::float64: return PyFloat_FromDouble(load<double>(element));
-    case DType::float8_e4m3fn: return PyFloat_FromDouble(load<Float8E4M3FN>(element));
-    case DType::float8_e5m2: return PyFloat_FromDouble(load<Float8E5M2>(element));
-    case DType::complex64: return PyComplex_FromDoubles(load<float>(element), load<float>(element, 1));
-    default: return PyComplex_FromDoubles(load<double>(element), load<double>(element, 1));
+    case DType::bool_: return PyBool_FromLong(load_element<std::uint8_t>(element));
+    case DType::int8: return PyLong_FromLong(load_element<std::int8_t>(element));
+    case DType::int16: return PyLong_FromLong(load_element<std::int16_t>(element));
+    case DType::int32: return PyLong_FromLong(load_element<std::int32_t>(element));
+    case DType::int64: return PyLong_FromLongLong(load_element<std::int64_t>(element));
+    case DType::uint8: return PyLong_FromLong(load_element<std::uint8_t>(element));
+    case DType::uint16: return PyLong_FromLong(load_element<std::uint16_t>(element));
+    case DType::uint32: return PyLong_FromUnsignedLong(load_element<std::uint32_t>(element));
+    case DType::uint64: return PyLong_FromUnsignedLongLong(load_element<std::uint64_t>(element));
+    case DType::float16: return PyFloat_FromDouble(load_element<Float16>(element));
+    case DType::bfloat16: return PyFloat_FromDouble(load_element<BFloat16>(element));
+    case DType::float32: return PyFloat_FromDouble(load_element<float>(element));
+    case DType::float64: return PyFloat_FromDouble(load_element<double>(element));
+    case DType::float8_e4m3fn: return PyFloat_FromDouble(load_element<Float8E4M3FN>(element));
+    case DType::float8_e5m2: return PyFloat_FromDouble(load_element<Float8E5M2>(element));
+    case DType::complex64:
+      return PyComplex_FromDoubles(load_element<float>(element), load_element<float>(element, 1));
+    default: return PyComplex_FromDoubles(load_element<double>(element), load_element<double>(element, 1));
   }
 }
 
 nb::object list_from(const Tensor& tensor, int axis, const std::byte* data) {
-  if (axis == tensor.ndim()) return checked(new_number(tensor.dtype(), data));
+  if (axis == tensor.ndim()) return number_at(tensor.dtype(), data);
   const std::int64_t size = tensor.shape()[axis];
   const std::int64_t step = tensor.numel() == 0 ? 0 : tensor.strides()[axis] * itemsize(tensor.dtype());
   nb::object list = checked(PyList_New(size));
@@ -108,13 +103,15 @@ Tensor from_objects(nb::handle data, DType dtype) {
 
 }  // namespace
 
+nb::object number_at(DType dtype, const void* element) { return checked(new_number(dtype, element)); }
+
 nb::object item(const Tensor& tensor) {
   if (tensor.numel() != 1) {
     fail(ErrorKind::value, "only a tensor of one element converts to a number, but this {} has {}",
          tensor.desc().str(), tensor.numel());
   }
   const TensorImpl& impl = impl_of(tensor);
-  return impl.is_direct() ? checked(new_number(impl.dtype, impl.data)) : to_list(tensor.reshape({}));
+  return impl.is_direct() ? number_at(impl.dtype, impl.data) : to_list(tensor.reshape({}));
 }
 
 nb::object to_list(const Tensor& tensor) {

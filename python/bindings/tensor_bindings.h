@@ -44,6 +44,7 @@ std::optional<Number> find_number(nb::handle object, DType target);
 /// A new tensor from numbers in nested sequences. Throws if one does not fit.
 Tensor from_nested(nb::handle data, std::optional<DType> dtype);
 
+nb::object number_at(DType dtype, const void* element);
 nb::object item(const Tensor& tensor);
 nb::object to_list(const Tensor& tensor);
 Tensor get_item(const Tensor& tensor, nb::handle key);

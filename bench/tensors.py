@@ -1,0 +1,176 @@
+"""Casts, element access and extension builds, beside PyTorch."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.cpp_extension
+
+import tensorkiln as tk
+import tensorkiln.cpp_extension
+from bench.timing import compare, cpu_name
+
+ELEMENTS = 1 << 24
+IMAGE = (2048, 2731, 3)  # As near to ELEMENTS as three channels come.
+SIDE = 64
+READS = 16 * SIDE * SIDE
+
+GET = """
+float get(LIB::Tensor a, int i, int j) {
+  return a[i][j].item<float>();
+}
+"""
+
+# Each loop adds up the elements. The barrier makes every one a fresh read, whatever the compiler can prove.
+LOOPS = """
+template <typename Read>
+double total(int64_t side, int64_t reads, Read read) {
+  float sum = 0;
+  for (int64_t done = 0; done < reads; done += side * side) {
+    for (int64_t i = 0; i < side; ++i) {
+      for (int64_t j = 0; j < side; ++j) {
+        sum += read(i, j);
+        asm volatile("" ::: "memory");
+      }
+    }
+  }
+  return sum;
+}
+double by_index(LIB::Tensor a, int64_t reads) {
+  return total(a.size(0), reads, [&](int64_t i, int64_t j) { return a[i][j].item<float>(); });
+}
+"""
+
+# A sum would hide the indexing behind the latency of its additions, so these transform each element.
+KERNELS = """
+void by_accessor(tk::Tensor a, tk::Tensor b, int repeats) {
+  const auto x = a.accessor<const float, 2>();
+  const auto y = b.accessor<float, 2>();
+  while (repeats--)
+    for (int64_t i = 0; i < x.size(0); ++i)
+      for (int64_t j = 0; j < x.size(1); ++j) y[i][j] += 2 * x[i][j];
+}
+void by_pointer(tk::Tensor a, tk::Tensor b, int repeats) {
+  const float* x = a.data<const float>();
+  float* y = b.data<float>();
+  const int64_t rows = a.size(0), columns = a.size(1);
+  while (repeats--)
+    for (int64_t i = 0; i < rows; ++i)
+      for (int64_t j = 0; j < columns; ++j) y[i * columns + j] += 2 * x[i * columns + j];
+}
+"""
+
+
+def cast_cases() -> dict[str, tuple[Any, str]]:
+    random = np.random.default_rng(0)
+    singles = random.standard_normal(ELEMENTS, np.float32)
+    image = random.integers(0, 256, IMAGE, np.uint8)
+    return {
+        "f32 to f16": (singles, "float16"),
+        "f32 to bf16": (singles, "bfloat16"),
+        "f32 to f8": (singles, "float8_e4m3fn"),
+        "u8 to f32": (image.reshape(-1)[:ELEMENTS], "float32"),
+        "f64 to f32": (singles.astype(np.float64), "float32"),
+        "u8 HWC to f32 CHW": (image.transpose(2, 0, 1), "float32"),
+    }
+
+
+def casts(rounds: int) -> None:
+    print(
+        "| Cast | Tensorkiln `to` | PyTorch `to` | Ratio | PyTorch `copy_` | Ratio |\n" + "| --- " * 6 + "|"
+    )
+    ratios = []
+    for name, (array, dtype) in cast_cases().items():
+        ours, theirs = tk.from_numpy(array), torch.from_numpy(array)
+        their_to = partial(theirs.to, getattr(torch, dtype), memory_format=torch.contiguous_format)
+        warm = their_to()
+        if ours.to(dtype).numpy().tobytes() != warm.view(torch.uint8).numpy().tobytes():
+            raise AssertionError(f"{name}: the two libraries disagree")
+        times = compare(
+            {"ours": partial(ours.to, dtype), "to": their_to, "copy": partial(warm.copy_, theirs)}, rounds
+        )
+        ratios.append([times.speedup("ours", over) for over in ("to", "copy")])
+        mine, to, copy = (f"{times.seconds(contender) * 1e3:.1f} ms" for contender in times.rounds)
+        print(f"| {name} | {mine} | {to} | {ratios[-1][0]:.2f}x | {copy} | {ratios[-1][1]:.2f}x |")
+    means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
+    print(f"| Geometric mean | | | {means[0]:.2f}x | | {means[1]:.2f}x |")
+
+
+def report(
+    title: str, peer: str, ours: Callable[[], Any], theirs: Callable[[], Any], count: int, rounds: int
+) -> None:
+    if ours() != theirs():
+        raise AssertionError(f"{title}: the two disagree")
+    times = compare({"ours": ours, "theirs": theirs}, rounds)
+    mine, other = (f"{times.seconds(name) / count * 1e9:,.2f} ns" for name in ("ours", "theirs"))
+    print(f"| {title} | {mine} | {peer} | {other} | {times.speedup('ours', 'theirs'):,.2f}x |")
+
+
+def python_total(t: Any) -> float:
+    total = 0.0
+    for i in range(SIDE):
+        for j in range(SIDE):
+            total += t[i][j].item()
+    return total
+
+
+def access(rounds: int) -> None:
+    our_module = tensorkiln.cpp_extension.load_inline(
+        "bench_access", LOOPS.replace("LIB", "tk") + KERNELS, ["by_index", "by_accessor", "by_pointer"]
+    )
+    their_module = torch.utils.cpp_extension.load_inline(
+        "tensorkiln_bench_access", LOOPS.replace("LIB", "torch"), functions=["by_index"], extra_cflags=["-O3"]
+    )
+    array = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
+    ours, theirs = tk.from_numpy(array), torch.from_numpy(array)
+    print("| Element access | Tensorkiln | Beside | Its time | Ratio |\n" + "| --- " * 5 + "|")
+    by_index = partial(our_module.by_index, ours, READS), partial(their_module.by_index, theirs, READS)
+    report("C++ `a[i][j].item<float>()`", "PyTorch", *by_index, READS, rounds)
+    arguments = ours, tk.zeros_like(ours), 1000
+    kernels = partial(our_module.by_accessor, *arguments), partial(our_module.by_pointer, *arguments)
+    report("C++ accessor", "a raw pointer", *kernels, 1000 * SIDE * SIDE, rounds)
+    in_python = partial(python_total, ours), partial(python_total, theirs)
+    report("Python `t[i][j].item()`", "PyTorch", *in_python, SIDE * SIDE, rounds)
+
+
+def cold_build(load_inline: Callable[..., Any], namespace: str) -> float:
+    with tempfile.TemporaryDirectory() as directory:
+        start = time.perf_counter()
+        module = load_inline(
+            "bench_get", GET.replace("LIB", namespace), functions=["get"], build_directory=directory
+        )
+        seconds = time.perf_counter() - start
+    if module.get(torch.eye(2), 1, 1) != 1:
+        raise AssertionError(f"the {namespace} extension gave a wrong answer")
+    return seconds
+
+
+def build(_rounds: int) -> None:
+    """PyTorch builds once, since that takes so long, and ours twice on each side of it."""
+    ours = [cold_build(tensorkiln.cpp_extension.load_inline, "tk") for _ in range(2)]
+    theirs = cold_build(torch.utils.cpp_extension.load_inline, "torch")
+    ours += [cold_build(tensorkiln.cpp_extension.load_inline, "tk") for _ in range(2)]
+    median = statistics.median(ours)
+    print("| Extension | Tensorkiln | PyTorch | Ratio |\n" + "| --- " * 4 + "|")
+    print(f"| Cold `load_inline` of `get` | {median:.2f} s | {theirs:.1f} s | {theirs / median:.1f}x |")
+
+
+def main(argv: list[str]) -> None:
+    parts = {part.__name__: part for part in (casts, access, build)}
+    parser = argparse.ArgumentParser(prog="./dev bench tensors", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=15)
+    options = parser.parse_args(argv)
+    tk.set_num_threads(options.threads)
+    torch.set_num_threads(options.threads)
+    print(f"{cpu_name()}, {options.threads} threads, PyTorch {torch.__version__}")
+    for name in options.only or parts:
+        print()
+        parts[name](options.rounds)
