@@ -30,18 +30,6 @@ TensorNode describe(Shape shape, DType dtype, std::string name) {
   return {.name = std::move(name), .origin = current_origin, .dtype = dtype, .shape = std::move(shape)};
 }
 
-bool is_constant(const TensorNode& node) {
-  bool constant = std::ranges::all_of(node.shape, &Dim::is_constant);
-  for (const PrimExpr& read : reads_of(node.body)) constant = constant && read->tensor->is_constant;
-  if (!constant) return false;
-  for_each_dim(node.body, [&](const Dim& dim) {
-    for_each_atom(dim, [&](const AtomPtr& atom) {
-      constant = constant && (!atom->is_leaf() || atom->kind == AtomKind::variable);
-    });
-  });
-  return constant;
-}
-
 PrimExpr choose_among(const Dim& position, std::span<const PrimExpr> values, std::int64_t first) {
   if (values.size() == 1) return values[0];
   const std::size_t half = values.size() / 2;
@@ -83,7 +71,7 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
   TensorNode node = describe(std::move(shape), body.dtype(), std::move(name));
   node.axes = std::move(axes);
   node.body = substitute(body, unit_axes);
-  node.is_constant = is_constant(node);
+  node.is_constant = is_constant(node.axes, node.body);
   node.elements = evaluate_elements(node);
   return make_tensor(std::move(node));
 }

@@ -156,6 +156,30 @@ bool uses(const PrimExpr& e, const Dim& leaf) {
   return found;
 }
 
+std::vector<Dim> free_variables(const PrimExpr& e) {
+  std::vector<Dim> variables;
+  for_each_dim(e, [&](const Dim& dim) {
+    for_each_atom(dim, [&](const AtomPtr& atom) {
+      if (atom->kind != AtomKind::variable) return;
+      if (const Dim v = to_dim(atom); std::ranges::count(variables, v) == 0) variables.push_back(v);
+    });
+  });
+  if (e->has_reduce) std::erase_if(variables, [&](const Dim& v) { return !uses(e, v); });
+  return variables;
+}
+
+bool is_constant(std::span<const Dim> axes, const PrimExpr& body) {
+  bool constant = std::ranges::all_of(axes, [](const Dim& axis) { return extent_of(axis).is_constant(); });
+  for (const PrimExpr& read : reads_of(body)) constant = constant && read->tensor->is_constant;
+  if (!constant) return false;
+  for_each_dim(body, [&](const Dim& dim) {
+    for_each_atom(dim, [&](const AtomPtr& atom) {
+      constant = constant && (!atom->is_leaf() || atom->kind == AtomKind::variable);
+    });
+  });
+  return constant;
+}
+
 PrimExpr rewrite(const PrimExpr& e, Rule rule) {
   return Rewriter([](const PrimExpr&) { return PrimExpr(); }, rule)(e);
 }

@@ -17,6 +17,10 @@ Exprs reductions_of(const PrimExpr& e);
 void for_each_dim(const PrimExpr& e, FunctionRef<void(const Dim&)> visit);
 /// Whether `e` mentions a variable or symbol.
 bool uses(const PrimExpr& e, const Dim& leaf);
+/// The variables in `e` that no reduction in it binds, in order of appearance.
+std::vector<Dim> free_variables(const PrimExpr& e);
+/// Whether the tensor with this definition involves no symbol, and reads constants only.
+bool is_constant(std::span<const Dim> axes, const PrimExpr& body);
 
 /// Rebuilds `e` from the leaves up. `rule` sees each node with its arguments already rewritten.
 PrimExpr rewrite(const PrimExpr& e, FunctionRef<PrimExpr(const PrimExpr&)> rule);

@@ -1,0 +1,15 @@
+// The arithmetic operations as LLVM instructions, with the meanings of expr/scalar.h: none traps or gives
+// poison.
+#pragma once
+
+#include "codegen/ir.h"
+
+namespace tensorkiln::codegen {
+
+/// An operation from `Op::neg` on, over operands of `dtype`, which may mix scalars and vectors.
+Value emit_arithmetic(const Ir& ir, te::Op op, DType dtype, std::vector<Value> operands);
+
+/// Neither type is a narrow float.
+Value emit_cast(const Ir& ir, DType from, DType to, Value value);
+
+}  // namespace tensorkiln::codegen

@@ -1,0 +1,98 @@
+#include "codegen/codegen.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+#include <mutex>
+
+#include "codegen/statements.h"
+#include "core/error.h"
+
+namespace tensorkiln::codegen {
+namespace {
+
+using Message = Owned<char*>;
+
+// The templates have vectorised and unrolled, and indices are hoisted as they are emitted. What is left is to
+// put the accumulators in registers, share equal values, and lift broadcasts and invariant loads out of
+// loops.
+constexpr const char* pass_list = "function(mem2reg,early-cse,loop-mssa(licm))";
+
+void initialise_llvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+}
+
+Owned<LLVMTargetMachineRef> make_machine(const schedule::Target& target) {
+  initialise_llvm();
+  const bool arm = target.name == "neon";
+  const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  const char* cpu = arm                       ? "generic"
+                    : target.name == "avx512" ? "x86-64-v4"
+                    : target.name == "avx2"   ? "x86-64-v3"
+                                              : "x86-64";
+  LLVMTargetRef backend = nullptr;
+  TK_ASSERT(LLVMGetTargetFromTriple(triple, &backend, nullptr) == 0);
+  return {LLVMCreateTargetMachine(backend, triple, cpu, "", LLVMCodeGenLevelDefault, LLVMRelocPIC,
+                                  LLVMCodeModelSmall),
+          LLVMDisposeTargetMachine};
+}
+
+[[noreturn]] void fail_in_llvm(const char* step, const Message& message) {
+  fail(ErrorKind::internal, "this is a bug in Tensorkiln, please report it: LLVM could not {}: {}", step,
+       message.get());
+}
+
+void verify(const Ir& ir) {
+  char* text = nullptr;
+  const bool broken = LLVMVerifyModule(ir.module(), LLVMReturnStatusAction, &text) != 0;
+  const Message message(text, LLVMDisposeMessage);
+  if (broken) fail_in_llvm("verify a kernel", message);
+}
+
+}  // namespace
+
+std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form) {
+  const auto machine = make_machine(target);
+  Ir ir;
+  LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
+  LLVMSetModuleDataLayout(
+      ir.module(),
+      Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
+  Value function = emit_kernel(ir, kernel);
+  // Without these, x86 splits 512-bit vectors in two.
+  ir.add_attribute(function, "prefer-vector-width", std::to_string(target.vector_bytes * 8));
+  ir.add_attribute(function, "min-legal-vector-width", std::to_string(target.vector_bytes * 8));
+  // LLVM aborts on bad IR, so it is checked in every build.
+  verify(ir);
+
+  const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(),
+                                                 LLVMDisposePassBuilderOptions);
+  if (LLVMErrorRef error = LLVMRunPasses(ir.module(), pass_list, machine.get(), options.get())) {
+    fail_in_llvm("optimise a kernel", Message(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage));
+  }
+  if (form == Form::llvm_ir) return Message(LLVMPrintModuleToString(ir.module()), LLVMDisposeMessage).get();
+
+  char* error = nullptr;
+  LLVMMemoryBufferRef bytes = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), ir.module(),
+                                          form == Form::object ? LLVMObjectFile : LLVMAssemblyFile, &error,
+                                          &bytes) != 0) {
+    fail_in_llvm("emit a kernel", Message(error, LLVMDisposeMessage));
+  }
+  const Owned<LLVMMemoryBufferRef> owner(bytes, LLVMDisposeMemoryBuffer);
+  return {LLVMGetBufferStart(bytes), LLVMGetBufferSize(bytes)};
+}
+
+}  // namespace tensorkiln::codegen

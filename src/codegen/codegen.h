@@ -1,0 +1,19 @@
+// Loop nests to machine code. These may be called on many threads at once.
+#pragma once
+
+#include <string>
+
+#include "schedule/loop_ir.h"
+#include "schedule/target.h"
+
+namespace tensorkiln::codegen {
+
+enum class Form {
+  llvm_ir,   ///< Text, as it goes to instruction selection.
+  assembly,  ///< Text.
+  object,    ///< A relocatable ELF object with one function, for `link`.
+};
+
+std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form);
+
+}  // namespace tensorkiln::codegen

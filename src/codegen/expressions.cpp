@@ -1,0 +1,248 @@
+#include "codegen/expressions.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "codegen/arithmetic.h"
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/expand.h"
+
+namespace tensorkiln::codegen {
+
+using te::Op;
+using te::PrimExpr;
+
+Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context)
+    : ir_(ir), scopes_(scopes), kernel_(kernel), context_(context), registers_(ir) {}
+
+Value Expressions::value(const PrimExpr& e) {
+  transient_.clear();
+  return emit(e);
+}
+
+Value Expressions::address(const PrimExpr& read) {
+  transient_.clear();
+  const Access access = locate(read);
+  TK_ASSERT(access.lanes == 0);
+  return access.address;
+}
+
+void Expressions::store(const PrimExpr& element, const PrimExpr& stored) {
+  Value result = value(stored);
+  if (registers_.holds(element->tensor))
+    return registers_.write(element->tensor, element.arg(0)->index, result, mask_);
+  const Access access = locate(element);
+  // The element is the same in every lane only where a single lane is on.
+  if (access.lanes == 0 && Ir::lanes_of(result) != 0)
+    result = LLVMBuildExtractElement(ir_, result, ir_.integer(0), "");
+  emit_store(ir_, access, result);
+}
+
+void Expressions::in_lanes(const Dim& lane, const Dim& active, FunctionRef<void()> body) {
+  TK_ASSERT(lanes_ == 0);
+  std::vector<std::int64_t> numbers(extent_of(lane).value());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  lane_ = lane;
+  lanes_ = static_cast<int>(numbers.size());
+  if (active != lanes_) {
+    Value count = emit_cast(ir_, DType::int64, DType::int32, scopes_.index(active));
+    mask_ = emit_arithmetic(ir_, Op::lt, DType::int32, {ir_.integers(numbers, 32), count});
+  }
+  scopes_.nested([&] {
+    scopes_.bind(lane, ir_.integers(numbers, 64));
+    body();
+  });
+  lanes_ = 0;
+  mask_ = nullptr;
+}
+
+void Expressions::scoped(FunctionRef<void()> body) {
+  auto outer = transient_;
+  scopes_.nested(body);
+  transient_ = std::move(outer);
+}
+
+Value Expressions::branch(Value condition, FunctionRef<Value()> if_true, FunctionRef<Value()> if_false) {
+  LLVMBasicBlockRef arms[2] = {ir_.new_block("then"), ir_.new_block("else")}, join = ir_.new_block("join");
+  LLVMBuildCondBr(ir_, condition, arms[0], arms[1]);
+  Value results[2] = {};
+  for (int i = 0; i < 2; ++i) {
+    ir_.continue_in(arms[i]);
+    scoped([&] { results[i] = i == 0 ? if_true() : if_false(); });
+    arms[i] = ir_.current_block();
+  }
+  for (int i = 0; i < 2; ++i) {
+    ir_.continue_in(arms[i]);
+    if (results[i] != nullptr) results[i] = ir_.splat(results[i], Ir::lanes_of(results[1 - i]));
+    LLVMBuildBr(ir_, join);
+  }
+  LLVMMoveBasicBlockAfter(join, arms[1]);
+  ir_.continue_in(join);
+  if (results[0] == nullptr) return nullptr;
+  Value merged = LLVMBuildPhi(ir_, LLVMTypeOf(results[0]), "");
+  LLVMAddIncoming(merged, results, arms, 2);
+  return merged;
+}
+
+Value Expressions::emit(const PrimExpr& e) {
+  if (e.op() == Op::constant) return ir_.constant({e.dtype(), e->bits});
+  if (e.op() == Op::index) return scopes_.index(e->index);
+  if (Value known = scopes_.recall(e)) return known;
+  if (const auto found = transient_.find(e.get()); found != transient_.end()) {
+    read_writable_ = true;
+    return found->second.second;
+  }
+  const bool outer = std::exchange(read_writable_, false);
+  Value result = compute(e);
+  if (read_writable_) {
+    transient_[e.get()] = {e, result};
+  } else {
+    scopes_.remember(e, result);
+  }
+  read_writable_ = read_writable_ || outer;
+  return result;
+}
+
+Value Expressions::compute(const PrimExpr& e) {
+  if (e.op() == Op::read) return load(e);
+  if (e.op() == Op::if_then_else) return choose(e);
+  if (te::is_index_check(e.op())) return check_index(e);
+  if (const auto expanded = te::expand(e)) return emit(*expanded);
+  if (Value uniform = compare_indices(e)) return uniform;
+
+  std::vector<Value> x;
+  for (const PrimExpr& arg : e->args) x.push_back(emit(arg));
+  if (e.op() == Op::select) return ir_.select(x[0], x[1], x[2]);
+  if (e.op() == Op::cast) return emit_cast(ir_, e.arg(0).dtype(), e.dtype(), x[0]);
+  if (e.op() == Op::bitcast) return LLVMBuildBitCast(ir_, x[0], Ir::shaped(ir_.type(e.dtype()), x[0]), "");
+  TK_ASSERT(te::is_arithmetic(e.op()));
+  return emit_arithmetic(ir_, e.op(), e.arg(0).dtype(), std::move(x));
+}
+
+/// An inequality whose boundary lies between vectors, such as 8*i + lane < 64, is one scalar comparison.
+Value Expressions::compare_indices(const PrimExpr& e) {
+  if ((e.op() != Op::lt && e.op() != Op::le) || e.arg(0).op() != Op::index || e.arg(1).op() != Op::index)
+    return nullptr;
+  const Dim &a = e.arg(0)->index, &b = e.arg(1)->index;
+  const auto is_moderate = [](const Dim& x) { return std::abs(constant_term(x) / 2) < (1LL << 40); };
+  if ((!varies(a) && !varies(b)) || !is_moderate(a) || !is_moderate(b)) return nullptr;
+  const Dim vectors_to_spare = floordiv(b - a - (e.op() == Op::lt ? 1 : 0), lanes_);
+  return varies(vectors_to_spare) ? nullptr : emit(te::le(0, vectors_to_spare));
+}
+
+Value Expressions::check_index(const PrimExpr& e) {
+  Value index = emit(e.arg(0)), extent = emit(e.arg(1)), position = index;
+  if (e.op() == Op::wrapped_index) {
+    Value negative = emit_arithmetic(ir_, Op::lt, DType::int64, {index, ir_.integer(0)});
+    position = ir_.select(negative, emit_arithmetic(ir_, Op::add, DType::int64, {index, extent}), index);
+  }
+  Value bad = emit_arithmetic(ir_, Op::le, DType::uint64, {extent, position});
+  if (mask_ != nullptr && Ir::lanes_of(bad) != 0) bad = LLVMBuildAnd(ir_, bad, mask_, "");
+
+  LLVMBasicBlockRef failed = ir_.new_block("out_of_range"), passed = ir_.new_block("in_range");
+  LLVMBuildCondBr(ir_, ir_.any(bad), failed, passed);
+  ir_.continue_in(failed);
+  if (Ir::lanes_of(bad) != 0) {
+    Type bits = ir_.integer_type(lanes_);
+    Value first = ir_.intrinsic("llvm.cttz", {bits},
+                                {LLVMBuildBitCast(ir_, bad, bits, ""), LLVMConstNull(ir_.integer_type(1))});
+    index = LLVMBuildExtractElement(ir_, index, first, "");
+  }
+  // The fields of runtime::KernelContext.
+  LLVMBuildStore(ir_, index, context_);
+  LLVMBuildStore(ir_, extent, ir_.element_address(LLVMTypeOf(extent), context_, ir_.integer(1)));
+  const auto check = std::ranges::find(kernel_.checks, e->label);
+  TK_ASSERT(check != kernel_.checks.end());
+  LLVMBuildRet(ir_, ir_.integer(check - kernel_.checks.begin() + 1, 32));
+  ir_.continue_in(passed);
+  return position;
+}
+
+Value Expressions::choose(const PrimExpr& e) {
+  const PrimExpr &taken = e.arg(1), &otherwise = e.arg(2);
+  Value condition = emit(e.arg(0));
+  if (Ir::lanes_of(condition) != 0) {
+    Value a = under_mask(taken, condition);
+    return ir_.select(condition, a, under_mask(otherwise, LLVMBuildNot(ir_, condition, "")));
+  }
+  // Padding needs no branch: the address is either the element's or the constant's.
+  const auto padding = te::as_constant(otherwise);
+  if (padding && taken.op() == Op::read && taken.arg(0).op() == Op::index &&
+      !registers_.holds(taken->tensor) && (lane_stride(taken) == 0 || lane_stride(taken) == 1)) {
+    Access access = locate(taken);
+    Value stored = LLVMConstBitCast(
+        LLVMConstInt(ir_.integer_type(static_cast<int>(itemsize(e.dtype())) * 8), padding->bits, 0),
+        ir_.stored_type(e.dtype()));
+    access.address =
+        ir_.select(condition, access.address, ir_.constant_data(ir_.splat(stored, access.lanes)));
+    return emit_load(ir_, access);
+  }
+  return branch(condition, [&] { return emit(taken); }, [&] { return emit(otherwise); });
+}
+
+/// The value of `e` in the active lanes where the condition holds. It touches no memory for the others.
+Value Expressions::under_mask(const PrimExpr& e, Value condition) {
+  if (e->args.empty()) return emit(e);
+  Value outer = mask_;
+  mask_ = outer == nullptr ? condition : LLVMBuildAnd(ir_, outer, condition, "");
+  Value result = nullptr;
+  if (e.op() == Op::read && e.arg(0).op() == Op::index && lane_stride(e) == 1) {
+    scoped([&] { result = emit(e); });
+  } else {
+    // Scalar parts ignore the mask, so they must not run when no lane is on.
+    result =
+        branch(ir_.any(mask_), [&] { return emit(e); }, [&] { return LLVMConstNull(ir_.type(e.dtype())); });
+  }
+  mask_ = outer;
+  return result;
+}
+
+std::optional<Dim> Expressions::lane_stride(const PrimExpr& read) const {
+  return lanes_ == 0 ? Dim(0) : stride_of(read.arg(0)->index, lane_);
+}
+
+Value Expressions::load(const PrimExpr& read) {
+  if (registers_.holds(read->tensor)) {
+    read_writable_ = true;
+    return registers_.read(read->tensor, read.arg(0)->index);
+  }
+  // An axis that may or may not be broadcast has a stride of 0 or 1.
+  const auto stride = read.arg(0).op() == Op::index ? lane_stride(read) : std::nullopt;
+  if (stride && !stride->is_constant() && range_of(*stride).low == 0 && range_of(*stride).high == 1) {
+    const Dim first = substitute(read.arg(0)->index, {{lane_, 0}});
+    return branch(
+        emit(te::eq(*stride, 1)), [&] { return emit(read->tensor(first + lane_)); },
+        [&] { return emit(read->tensor(first)); });
+  }
+  return emit_load(ir_, locate(read));
+}
+
+Access Expressions::locate(const PrimExpr& read) {
+  const te::Tensor& buffer = read->tensor;
+  Access access{buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer)};
+  read_writable_ = read_writable_ || !access.constant;
+
+  // An offset is some terms that depend on data, and then a Dim.
+  std::vector<Value> steps;
+  PrimExpr offset = read.arg(0);
+  for (; offset.op() == Op::add; offset = PrimExpr(offset.arg(1))) steps.push_back(emit(offset.arg(0)));
+  if (offset.op() != Op::index) steps.push_back(emit(offset));
+  const Dim& affine = offset->index;
+  const bool scattered = std::ranges::any_of(steps, [](Value step) { return Ir::lanes_of(step) != 0; });
+  const auto stride = varies(affine) ? stride_of(affine, lane_) : Dim(0);
+
+  if (!scattered && stride == 0) access.lanes = 0;
+  Dim start = affine;
+  if (stride != 0) {
+    start = stride ? substitute(affine, {{lane_, 0}}) : 0;
+    if (scattered || stride != 1) steps.push_back(scopes_.index(affine - start));
+  }
+  access.address = scopes_.address(buffer, start);
+  for (Value step : steps)
+    access.address = ir_.element_address(ir_.stored_type(buffer.dtype()), access.address, step);
+  return access;
+}
+
+}  // namespace tensorkiln::codegen

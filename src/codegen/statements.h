@@ -1,0 +1,12 @@
+// A kernel's loop nest as an LLVM function.
+#pragma once
+
+#include "codegen/ir.h"
+#include "schedule/loop_ir.h"
+
+namespace tensorkiln::codegen {
+
+/// Adds the module's one function, which has the signature of runtime::Kernel.
+Value emit_kernel(Ir& ir, const schedule::Kernel& kernel);
+
+}  // namespace tensorkiln::codegen

@@ -1,0 +1,25 @@
+#include "compiler/compiler.h"
+
+#include "compiler/assemble.h"
+#include "compiler/diagnostics.h"
+#include "compiler/explain.h"
+#include "compiler/folding.h"
+#include "compiler/pipeline.h"
+
+namespace tensorkiln::compiler {
+
+Compiled compile(const te::Function& function, const Settings& settings) {
+  const schedule::Target target = choose_target(settings.target);
+  timed("verification", [&] { te::verify(function); });
+  std::vector<passes::Unit> units = optimise(function, target, settings.disable);
+  const ConstantValues constants = fold_constants(units, target, settings);
+
+  KernelSet kernels;
+  timed("kernels", [&] { kernels = build_kernels(units, target, settings, "compiling kernels"); });
+  Compiled compiled;
+  timed("plan", [&] { compiled.plan = assemble(function, units, kernels, constants); });
+  compiled.explanation = explain(units, kernels, compiled.plan);
+  return compiled;
+}
+
+}  // namespace tensorkiln::compiler

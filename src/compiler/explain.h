@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/kernel_set.h"
+
+namespace tensorkiln::compiler {
+
+/// The text of `Program::explain`: a summary, and then each launch with what it fused and why it fused no
+/// more.
+std::string explain(std::span<const passes::Unit> units, const KernelSet& kernels, const runtime::Plan& plan);
+
+}  // namespace tensorkiln::compiler

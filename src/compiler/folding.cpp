@@ -1,0 +1,62 @@
+#include "compiler/folding.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "compiler/diagnostics.h"
+#include "compiler/pipeline.h"
+#include "expr/traverse.h"
+#include "runtime/executor.h"
+#include "runtime/loader.h"
+
+namespace tensorkiln::compiler {
+namespace {
+
+void for_each_operand(std::span<const passes::Unit> units, FunctionRef<void(const te::Tensor&)> visit) {
+  for (const passes::Unit& unit : units) {
+    for (const schedule::Stage& stage : unit.group.stages) {
+      for (const te::PrimExpr& read : te::reads_of(stage.body)) visit(read->tensor);
+    }
+  }
+}
+
+}  // namespace
+
+ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::Target& target,
+                              const Settings& settings) {
+  const auto tail =
+      std::ranges::stable_partition(units, [](const passes::Unit& unit) { return !unit.is_foldable; });
+  std::vector<passes::Unit> folded(std::make_move_iterator(tail.begin()),
+                                   std::make_move_iterator(tail.end()));
+  units.erase(tail.begin(), tail.end());
+
+  ConstantValues values;
+  std::unordered_set<const te::TensorNode*> needed;
+  for_each_operand(units, [&](const te::Tensor& tensor) {
+    if (needed.insert(tensor.get()).second && tensor->data.defined())
+      values[tensor.get()] = tensor->data.clone();
+  });
+  if (folded.empty()) return values;
+
+  te::Function function;
+  for (passes::Unit& unit : folded) {
+    if (!needed.contains(unit.tensor().get())) continue;
+    unit.result = static_cast<int>(function.outputs.size());
+    function.outputs.push_back({unit.tensor()->name, unit.tensor()});
+  }
+  ConstantValues originals;
+  for_each_operand(folded, [&](const te::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
+
+  const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
+  KernelSet kernels;
+  timed("weight kernels", [&] { kernels = build_kernels(folded, here, settings, "preparing weights"); });
+  timed("weights", [&] {
+    std::vector<Tensor> results =
+        runtime::Executor(assemble(function, folded, kernels, originals), settings.threads).run({});
+    for (std::size_t i = 0; i < results.size(); ++i)
+      values[function.outputs[i].tensor.get()] = std::move(results[i]);
+  });
+  return values;
+}
+
+}  // namespace tensorkiln::compiler

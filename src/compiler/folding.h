@@ -1,0 +1,13 @@
+// Constant folding: computing, once, the stages that depend on no input.
+#pragma once
+
+#include "compiler/assemble.h"
+
+namespace tensorkiln::compiler {
+
+/// Takes the foldable units out of the list, compiles them as a program of their own for this CPU, and runs
+/// it. Returns every constant that the remaining units read, each in memory of its own.
+ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::Target& target,
+                              const Settings& settings);
+
+}  // namespace tensorkiln::compiler

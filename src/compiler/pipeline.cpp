@@ -1,0 +1,91 @@
+#include "compiler/pipeline.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "compiler/diagnostics.h"
+#include "core/error.h"
+#include "passes/fusion.h"
+#include "passes/isolate_reductions.h"
+#include "passes/layout.h"
+#include "passes/packing.h"
+#include "passes/sharing.h"
+#include "runtime/loader.h"
+
+namespace tensorkiln::compiler {
+namespace {
+
+constexpr auto pass_names = std::to_array<std::string_view>(
+    {"hoisting", "fusion", "layout", "packing", "sharing", "rows", "folding"});
+
+void check_names(std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    if (name == "all" || std::ranges::count(pass_names, name) > 0) continue;
+    std::string known;
+    for (const std::string_view pass : pass_names) known.append(pass).append(", ");
+    fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}and all", name, known);
+  }
+}
+
+}  // namespace
+
+std::vector<passes::Unit> optimise(const te::Function& function, const schedule::Target& target,
+                                   std::span<const std::string> disabled) {
+  check_names(disabled);
+  const auto is_on = [&](std::string_view name) {
+    return std::ranges::none_of(disabled,
+                                [&](const std::string& off) { return off == name || off == "all"; });
+  };
+  passes::Module module = passes::make_module(function);
+  std::string shown;
+  const auto show = [&](std::string_view heading) {
+    if (!is_dumping("stages")) return;
+    const std::string before = std::exchange(shown, to_string(module));
+    if (shown != before) dump("stages", heading, [&] { return shown; });
+  };
+  const auto run = [&](std::string_view name, FunctionRef<void()> pass) {
+    if (!is_on(name)) return;
+    timed(name, pass);
+    show(name);
+#ifndef NDEBUG
+    passes::verify(module, function);
+#endif
+  };
+  show("as given");
+
+  // First, so that fusion meets formulas and operators in the same form: one reduction to a stage.
+  run("hoisting", [&] { passes::isolate_reductions(module); });
+  run("fusion", [&] { passes::fuse(module); });
+  // After fusion, when transposes are only indices, and only tensors that will be stored are left.
+  run("layout", [&] { passes::choose_layouts(module); });
+  // After layout, which fixes the order of a contraction's columns and the strides of its rows.
+  run("packing", [&] { passes::pack_operands(module, target); });
+  run("fusion", [&] { passes::fuse_into_packing(module); });
+  run("sharing", [&] { passes::share_equal_stages(module); });
+  passes::verify(module, function);
+
+  // Rows are leading axes in storage order, so this too follows layout.
+  std::vector<passes::Unit> units;
+  timed("rows", [&] {
+    units = is_on("rows") && is_on("fusion") ? passes::group_rows(module, target)
+                                             : passes::separate_units(module);
+  });
+  for (passes::Unit& unit : units) unit.is_foldable = unit.is_foldable && is_on("folding");
+  return units;
+}
+
+schedule::Target host_target() {
+  for (const char* name : {"avx512", "avx2", "x86-64", "neon"}) {
+    if (runtime::host_runs(name)) return schedule::describe_target(name);
+  }
+  fail(ErrorKind::unsupported, "this CPU is neither x86-64 nor AArch64");
+}
+
+schedule::Target choose_target(std::string_view name) {
+  const char* variable = std::getenv("TENSORKILN_TARGET");
+  if (name.empty() && variable != nullptr) name = variable;
+  return name.empty() ? host_target() : schedule::describe_target(name);
+}
+
+}  // namespace tensorkiln::compiler

@@ -1,0 +1,191 @@
+#include "passes/fusion.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "expr/traverse.h"
+#include "passes/split_axes.h"
+#include "schedule/contraction_form.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using schedule::typical;
+using schedule::volume;
+
+// These bound the size of a kernel, and so keep compile time linear in the length of a chain.
+constexpr int most_operations = 128;
+constexpr int most_divisions = 16;
+
+/// A read, and where it stands in its reader.
+struct Use {
+  PrimExpr read;
+  PrimExpr reduce;  ///< The reduction that it is in, if any.
+  bool guarded = false;
+};
+
+class UseFinder {
+ public:
+  explicit UseFinder(const te::Tensor& tensor) : tensor_(tensor) {}
+
+  std::vector<Use> find(const PrimExpr& body) {
+    walk(body, {}, false);
+    return std::move(uses_);
+  }
+
+ private:
+  void walk(const PrimExpr& e, const PrimExpr& reduce, bool guarded) {
+    if (!e->has_read || !seen_.emplace(e.get(), reduce.get(), guarded).second) return;
+    if (e.op() == Op::read && e->tensor == tensor_) {
+      const auto same = std::ranges::find_if(
+          uses_, [&](const Use& use) { return use.read.same_as(e) && use.reduce.same_as(reduce); });
+      if (same == uses_.end()) {
+        uses_.push_back({e, reduce, guarded});
+      } else {
+        same->guarded = true;
+      }
+    }
+    for (std::size_t i = 0; i < e->args.size(); ++i) {
+      walk(e.arg(i), e.op() == Op::reduce ? e : reduce, guarded || (e.op() == Op::if_then_else && i > 0));
+    }
+  }
+
+  const te::Tensor& tensor_;
+  std::set<std::tuple<const te::ExprNode*, const te::ExprNode*, bool>> seen_;
+  std::vector<Use> uses_;
+};
+
+bool has_plain_indices(const PrimExpr& read) {
+  return std::ranges::all_of(read->args, [](const PrimExpr& index) { return index.op() == Op::index; });
+}
+
+bool is_view(const PrimExpr& body) { return body.op() == Op::read && has_plain_indices(body); }
+
+bool is_padded_view(const PrimExpr& body) {
+  return body.op() == Op::if_then_else && !body.arg(0)->has_read && is_view(body.arg(1)) &&
+         te::as_constant(body.arg(2));
+}
+
+int count_operations(const PrimExpr& body) {
+  int count = 0;
+  te::visit(body, [&](const PrimExpr& e) {
+    count += e->args.empty() ? 0 : 1;
+    return true;
+  });
+  return count;
+}
+
+int divisions_in(const PrimExpr& e) {
+  int count = 0;
+  te::for_each_dim(e, [&](const Dim& dim) { count += count_divisions(dim); });
+  return count;
+}
+
+PrimExpr definition_at(const Stage& producer, const PrimExpr& read) {
+  return te::substitute(producer.body, producer.axes, read->args);
+}
+
+PrimExpr inlined(const Stage& producer, const PrimExpr& body) {
+  return te::rewrite(body, [&](const PrimExpr& e) {
+    return e.op() == Op::read && e->tensor == producer.tensor ? definition_at(producer, e) : e;
+  });
+}
+
+bool would_recompute(const Stage& producer, const Stage& reader, const Use& use) {
+  const Dim evaluations = volume(reader.axes) * (use.reduce.defined() ? volume(use.reduce->axes) : 1);
+  const std::int64_t elements = typical(volume(producer.axes));
+  if (typical(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
+  // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
+  const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || te::uses(use.read, axis); };
+  return !use.guarded || use.reduce.defined() || !has_plain_indices(use.read) || divisions_in(use.read) > 0 ||
+         !std::ranges::all_of(reader.axes, matters);
+}
+
+/// A window reduction tests padding as it goes, if that is once for a long run of channels, or once for a
+/// vector.
+bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) {
+  if (!use.reduce.defined() || use.guarded) return false;
+  const PrimExpr padded = definition_at(padding, use.read);
+  if (padded.op() != Op::if_then_else) return true;
+  Dim run = 1;
+  for (const Dim& axis : use.reduce->axes) run = run * (te::uses(padded.arg(0), axis) ? 1 : extent_of(axis));
+  if (run != 1) return run.is_constant() && run.value() >= 16;
+  return !schedule::match_contraction(reader.axes, inlined(padding, reader.body));
+}
+
+/// Why `producer` cannot be inlined at a use, or nothing if it can. `is_only_use` covers all its readers.
+std::string obstacle(const Stage& producer, const Stage& reader, const Use& use, bool is_only_use) {
+  const PrimExpr& body = producer.body;
+  for (std::size_t i = 0; i < producer.axes.size(); ++i) {
+    if (use.read.arg(i).op() != Op::index && !te::uses(body, producer.axes[i]))
+      return "an index into it must be checked";
+  }
+  const int operations = count_operations(body);
+  const bool is_free = is_view(body) || (!body->has_read && !body->has_reduce && operations <= 4 &&
+                                         typical(schedule::operation_count(body)) <= 4);
+  if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use))) {
+    if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
+    if (!is_only_use) return "it is read in several places";
+    if (would_recompute(producer, reader, use)) return "its reader uses each element several times";
+  }
+  if (reader.body->depth + body->depth > te::max_expression_depth / 2 ||
+      (!is_view(body) && !te::as_constant(body) &&
+       operations + count_operations(reader.body) > most_operations)) {
+    return "its reader is large enough";
+  }
+  if (divisions_in(definition_at(producer, use.read)) > most_divisions)
+    return "its reader's indices would be too complex";
+  if (body->has_reduce) {
+    if (reader.body->has_reduce) return "its reader has a reduction already";
+    if (use.guarded || !has_plain_indices(use.read)) return "its reader needs only some of its elements";
+    if (divisions_in(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
+  }
+  return {};
+}
+
+void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const Stage& reader)> allowed) {
+  // Last stage first, so that when a stage's turn comes, the stages that will read it are final in number.
+  std::unordered_map<const te::TensorNode*, std::set<Stage*>> readers;
+  for (auto producer = module.stages.rbegin(); producer != module.stages.rend(); ++producer) {
+    const std::set<Stage*> its_readers = std::move(readers[producer->tensor.get()]);
+    if (its_readers.empty() && producer->result < 0) continue;
+
+    bool fuses = producer->result < 0 && !producer->is_packing;
+    if (producer->result >= 0) producer->why_stored = "it is a result";
+    for (const Stage* reader : its_readers) {
+      fuses = fuses && allowed(*producer, *reader);
+      const std::vector<Use> uses =
+          fuses ? UseFinder(producer->tensor).find(reader->body) : std::vector<Use>();
+      for (const Use& use : uses) {
+        if (!fuses) break;
+        producer->why_stored = obstacle(*producer, *reader, use, its_readers.size() == 1 && uses.size() == 1);
+        fuses = producer->why_stored.empty();
+      }
+    }
+
+    const Exprs reads = te::reads_of(producer->body);
+    for (Stage* reader : fuses ? its_readers : std::set<Stage*>{&*producer}) {
+      for (const PrimExpr& read : reads) readers[read->tensor.get()].insert(reader);
+      if (!fuses) continue;
+      reader->body = inlined(*producer, reader->body);
+      reader->origins.insert(reader->origins.begin(), producer->origins.begin(), producer->origins.end());
+    }
+  }
+  remove_dead_stages(module);
+}
+
+}  // namespace
+
+void fuse(Module& module) {
+  inline_stages(module, [](const Stage&, const Stage&) { return true; });
+}
+
+void fuse_into_packing(Module& module) {
+  inline_stages(module, [](const Stage& producer, const Stage& reader) {
+    return reader.is_packing && !producer.body->has_reduce;
+  });
+}
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,121 @@
+#include "passes/layout.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "expr/compute.h"
+#include "expr/traverse.h"
+#include "passes/split_axes.h"
+#include "schedule/contraction_form.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+/// Sorts the axes as the largest tensor in `e` stores them. An axis that it lacks stays after its neighbour.
+void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
+  const Exprs reads = te::reads_of(e);
+  const auto largest = std::ranges::max_element(reads, {}, [](const PrimExpr& read) {
+    return std::pair(!read->tensor->is_constant, schedule::typical(product(read->tensor.shape())));
+  });
+  if (largest == reads.end()) return;
+  std::unordered_map<Dim, std::ptrdiff_t, DimHash> position;
+  std::ptrdiff_t previous = -1;
+  for (const Dim& axis : axes) {
+    for (std::ptrdiff_t i = 0; i < std::ssize((*largest)->args); ++i) {
+      if (te::uses(largest->arg(i), axis)) previous = i;
+    }
+    position[axis] = previous;
+  }
+  std::ranges::stable_sort(axes, {}, [&](const Dim& axis) { return position[axis]; });
+}
+
+std::vector<Dim> preferred_order(std::vector<Dim> axes, const PrimExpr& body) {
+  auto form = schedule::match_contraction(axes, body);
+  if (!form) {
+    follow_largest_operand(axes, body);
+    return axes;
+  }
+  follow_largest_operand(form->rows, form->row_operand);
+  follow_largest_operand(form->columns, form->column_operand);
+  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) != 1; });
+  // The groups of a convolution belong with its channels; the heads of attention are separate matrices.
+  const bool has_weights = te::is_constant({}, form->column_operand);
+  for (const auto* part :
+       {has_weights ? &form->rows : &form->batch, has_weights ? &form->batch : &form->rows, &form->columns}) {
+    axes.insert(axes.end(), part->begin(), part->end());
+  }
+  return axes;
+}
+
+class Layouts {
+ public:
+  explicit Layouts(const Module& module) {
+    for (const Stage& stage : module.stages) {
+      for (const PrimExpr& read : te::reads_of(stage.body)) {
+        for (const PrimExpr& index : read->args) {
+          if (index.op() != Op::index) gathered_.insert(read->tensor.get());
+        }
+      }
+    }
+  }
+
+  /// Appends the stage as it is to be stored, and after it any copy that a result needs.
+  void place(const Stage& stage, std::vector<Stage>& stages) {
+    SplitDefinition split = split_axes(stage.axes, with_placed_reads(stage.body));
+    std::vector<Dim> axes;
+    Substitution in_old_axes, units;
+    for (std::size_t i = 0; i < split.axes.size(); ++i) {
+      const Dim& axis = split.axes[i];
+      in_old_axes.emplace_back(axis, split.indices[i]);
+      // An index that depends on data carries its range check, so it must not be dropped with its axis.
+      if (extent_of(axis) != 1 || gathered_.contains(stage.tensor.get())) axes.push_back(axis);
+      if (extent_of(axis) == 1) units.emplace_back(axis, 0);
+    }
+    const PrimExpr body = te::substitute(split.body, units);
+
+    const std::vector<Dim> preferred = preferred_order(axes, body);
+    const bool is_copied =
+        stage.result >= 0 && body->has_reduce && !axes.empty() && preferred.back() != axes.back();
+    Stage placed =
+        derive_stage(stage, stage.tensor->name, stage.result < 0 || is_copied ? preferred : axes, body);
+    placed.why_stored = is_copied ? "the result has another layout" : stage.why_stored;
+    placed.result = is_copied ? -1 : stage.result;
+    const PrimExpr element = placed.tensor(placed.axes);
+    views_[stage.tensor.get()] = {stage.axes, te::substitute(element, in_old_axes)};
+    stages.push_back(std::move(placed));
+
+    if (!is_copied) return;
+    Stage& copy = stages.emplace_back(derive_stage(stage, stage.tensor->name, axes, element));
+    copy.result = stage.result;
+  }
+
+ private:
+  /// An original tensor, as a read of the one that replaces it.
+  struct View {
+    std::vector<Dim> axes;
+    PrimExpr element;
+  };
+
+  PrimExpr with_placed_reads(const PrimExpr& body) const {
+    return te::rewrite(body, [&](const PrimExpr& e) {
+      const auto view = e.op() == Op::read ? views_.find(e->tensor.get()) : views_.end();
+      return view == views_.end() ? e : te::substitute(view->second.element, view->second.axes, e->args);
+    });
+  }
+
+  std::unordered_set<const te::TensorNode*> gathered_;
+  std::unordered_map<const te::TensorNode*, View> views_;
+};
+
+}  // namespace
+
+void choose_layouts(Module& module) {
+  Layouts layouts(module);
+  std::vector<Stage> stages;
+  for (const Stage& stage : module.stages) layouts.place(stage, stages);
+  module.stages = std::move(stages);
+}
+
+}  // namespace tensorkiln::passes

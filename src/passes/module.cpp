@@ -1,0 +1,91 @@
+#include "passes/module.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/error.h"
+#include "expr/compute.h"
+#include "expr/printer.h"
+#include "expr/traverse.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+
+Module make_module(const te::Function& function) {
+  std::vector<te::Tensor> results;
+  for (const te::Output& output : function.outputs) results.push_back(output.tensor);
+  for (const te::SymbolSource& source : function.symbols) results.push_back(source.tensor);
+
+  std::unordered_map<const te::TensorNode*, int> position;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const te::Tensor tensor = results[i];
+    // An input, a constant or a second use has no buffer that could be the result's, so it is copied.
+    if (!tensor->is_computed() || tensor->is_constant || position.contains(tensor.get())) {
+      results[i] =
+          te::compute(tensor.shape(), [&](const te::Indices& index) { return tensor(index); }, tensor->name);
+    }
+    position[results[i].get()] = static_cast<int>(i);
+  }
+  // A symbol's source comes before everything that may use the symbol.
+  std::ranges::rotate(results, results.begin() + std::ssize(function.outputs));
+
+  Module module;
+  for (const te::Tensor& tensor : te::topological_order(results)) {
+    if (!tensor->is_computed()) continue;
+    Stage& stage = module.stages.emplace_back(Stage{{tensor, tensor->axes, tensor->body}});
+    if (!tensor->origin.empty()) stage.origins.push_back(tensor->origin);
+    if (const auto found = position.find(tensor.get()); found != position.end()) stage.result = found->second;
+  }
+  return module;
+}
+
+Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body) {
+  te::Tensor tensor = te::make_tensor({.name = std::move(name),
+                                       .origin = owner.tensor->origin,
+                                       .dtype = body.dtype(),
+                                       .shape = schedule::extents_of(axes),
+                                       .is_constant = te::is_constant(axes, body)});
+  return {{std::move(tensor), std::move(axes), std::move(body)}, owner.origins};
+}
+
+void remove_dead_stages(Module& module) {
+  std::unordered_set<const te::TensorNode*> live;
+  const auto is_dead = [&](const Stage& stage) {
+    return stage.result < 0 && !live.contains(stage.tensor.get());
+  };
+  for (auto stage = module.stages.rbegin(); stage != module.stages.rend(); ++stage) {
+    if (is_dead(*stage)) continue;
+    for (const PrimExpr& read : te::reads_of(stage->body)) live.insert(read->tensor.get());
+  }
+  std::erase_if(module.stages, is_dead);
+}
+
+void verify(const Module& module, const te::Function& function) {
+  std::unordered_set<const te::TensorNode*> defined;
+  for (const te::Input& input : function.inputs) defined.insert(input.tensor.get());
+  std::size_t results = 0;
+  for (const Stage& stage : module.stages) {
+    TK_ASSERT(schedule::extents_of(stage.axes) == stage.tensor.shape() &&
+              stage.body.dtype() == stage.tensor.dtype());
+    for (const Dim& variable : te::free_variables(stage.body))
+      TK_ASSERT(std::ranges::count(stage.axes, variable) == 1);
+    for (const PrimExpr& read : te::reads_of(stage.body)) {
+      TK_ASSERT(read->args.size() == read->tensor.shape().size());
+      TK_ASSERT(read->tensor->data.defined() || defined.contains(read->tensor.get()));
+      TK_ASSERT(read->tensor->is_constant || !stage.is_foldable());
+    }
+    TK_ASSERT(defined.insert(stage.tensor.get()).second);
+    results += stage.result >= 0 ? 1 : 0;
+  }
+  TK_ASSERT(results == function.outputs.size() + function.symbols.size());
+}
+
+std::string to_string(const Module& module) {
+  te::Printer printer;
+  std::string text;
+  for (const Stage& stage : module.stages) text += printer.print(stage.tensor, stage.axes, stage.body) + "\n";
+  return text;
+}
+
+}  // namespace tensorkiln::passes

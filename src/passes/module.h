@@ -1,0 +1,48 @@
+// The form that the passes work on: a list of stages, each defining one tensor from earlier ones.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "expr/function.h"
+#include "schedule/group.h"
+
+namespace tensorkiln::passes {
+
+using te::Exprs;
+using te::Op;
+using te::PrimExpr;
+
+struct Stage : schedule::Stage {
+  /// The graph nodes that it computes.
+  std::vector<std::string> origins;
+  /// If the function needs it: its position among the outputs and then the symbol sources. Passes may split
+  /// or drop its axes, but keep the order of its elements.
+  int result = -1;
+  /// Whether it exists to rearrange an operand, so that fusing it back would undo a pass.
+  bool is_packing = false;
+  /// Why it was not fused into what reads it.
+  std::string why_stored;
+
+  /// Whether it can be computed once, when the program is compiled.
+  bool is_foldable() const { return tensor->is_constant && result < 0; }
+};
+
+struct Module {
+  std::vector<Stage> stages;
+};
+
+/// One stage for each computed tensor that the function needs, and one of its own for each result.
+Module make_module(const te::Function& function);
+
+/// A stage that defines a new tensor, named `name`, on behalf of `owner`.
+Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body);
+
+void remove_dead_stages(Module& module);
+
+/// Checks that each stage is well formed and reads only inputs, constants and earlier stages.
+void verify(const Module& module, const te::Function& function);
+
+std::string to_string(const Module& module);
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,159 @@
+#include "passes/packing.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/reduce.h"
+#include "expr/traverse.h"
+#include "schedule/contraction_form.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using schedule::Contraction;
+using schedule::extents_of;
+using schedule::stride_along;
+using schedule::typical;
+using schedule::volume;
+
+std::vector<Dim> operator+(std::vector<Dim> a, const std::vector<Dim>& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+/// Orders the axes of a reduction so that the operand is walked forwards, with those that its guard tests
+/// outermost.
+std::vector<Dim> depth_order(std::vector<Dim> depth, const PrimExpr& operand) {
+  const auto plain = schedule::as_plain_operand(operand);
+  if (!plain) return depth;
+  std::ranges::stable_sort(depth, std::greater(), [&](const Dim& axis) {
+    const auto stride = stride_along(plain->read, axis);
+    return std::pair(plain->guard.defined() && te::uses(plain->guard, axis),
+                     stride ? std::abs(typical(*stride)) : INT64_MAX);
+  });
+  return depth;
+}
+
+/// Rewrites one stage, and appends the packing stages that it needs to a list.
+class Packer {
+ public:
+  Packer(Stage& stage, std::vector<Stage>& stages) : stage_(stage), stages_(stages) {}
+
+  void pack_contraction(const Contraction& form, const schedule::Target& target) {
+    const std::int64_t width = schedule::choose_register_tile(form, target).columns();
+    const PrimExpr rows = contiguous_rows(form, width);
+    const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
+    const PrimExpr product = rows * panels(form, depth, width);
+    stage_.body = te::replace(stage_.body, form.reduce, te::with_sources(form.reduce, {product}, depth));
+  }
+
+  void pack_constants() {
+    if (stage_.axes.empty() || stage_.is_foldable()) return;
+    const Dim& inner = stage_.axes.back();
+    // Only if the other operands agree that vectors should go along this axis.
+    bool agreed = false;
+    for (const PrimExpr& read : te::reads_of(stage_.body))
+      agreed = agreed || (!read->tensor->is_constant && stride_along(read, inner) == 1);
+    if (!agreed) return;
+    stage_.body = te::rewrite(stage_.body, [&](const PrimExpr& e) {
+      return e.op() == Op::read && e->tensor->is_constant ? contiguous_along(e, inner) : e;
+    });
+  }
+
+ private:
+  /// Stores `element` over new axes like `axes`, and reads it at `indices`.
+  PrimExpr store(const std::vector<Dim>& axes, const PrimExpr& element, Exprs indices) {
+    std::vector<Dim> fresh;
+    Substitution renaming;
+    for (const Dim& axis : axes)
+      renaming.emplace_back(axis, fresh.emplace_back(make_variable(as_atom(axis)->name, extent_of(axis))));
+    const Exprs reads = te::reads_of(element);
+    const std::string name = (reads.empty() ? stage_.tensor : reads[0]->tensor)->name + ".packed";
+    Stage& packing =
+        stages_.emplace_back(derive_stage(stage_, name, fresh, te::substitute(element, renaming)));
+    packing.origins.clear();
+    packing.is_packing = true;
+    return te::make_read(packing.tensor, std::move(indices));
+  }
+
+  /// The same element from a copy of the tensor whose innermost axis is the one that `axis` steps along.
+  PrimExpr contiguous_along(const PrimExpr& read, const Dim& axis) {
+    const auto stride = stride_along(read, axis);
+    const auto steps = [&](const PrimExpr& index) {
+      return index.op() == Op::index && stride_of(index->index, axis) == 1;
+    };
+    const auto position = std::ranges::find_if(read->args, steps) - read->args.begin();
+    if (stride == 0 || stride == 1 || position + 1 >= std::ssize(read->args)) return read;
+
+    std::vector<Dim> axes;
+    for (const Dim& extent : read->tensor.shape())
+      axes.push_back(make_variable("i" + std::to_string(axes.size()), extent));
+    const PrimExpr element = read->tensor(axes);
+    Exprs indices = read->args;
+    std::rotate(axes.begin() + position, axes.begin() + position + 1, axes.end());
+    std::rotate(indices.begin() + position, indices.begin() + position + 1, indices.end());
+    return store(axes, element, indices);
+  }
+
+  PrimExpr contiguous_rows(const Contraction& form, std::int64_t width) {
+    const PrimExpr& operand = form.row_operand;
+    const Dim inner = depth_order(form.reduce->axes, operand).back();
+    const auto plain = schedule::as_plain_operand(operand);
+    // With one panel, each element is read once, so a copy would cost as much as it saved.
+    const bool is_reread = typical(volume(form.columns)) > width;
+    if (plain && stride_along(plain->read, inner)) {
+      const bool pays = (is_reread || plain->guard.defined()) && typical(extent_of(inner)) >= 16;
+      return pays ? te::replace(operand, plain->read, contiguous_along(plain->read, inner)) : operand;
+    }
+    const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
+    if (!is_reread || schedule::expands(operand, axes) || axes.size() > te::max_rank) return operand;
+    return store(axes, operand, Exprs(axes.begin(), axes.end()));
+  }
+
+  PrimExpr panels(const Contraction& form, const std::vector<Dim>& depth, std::int64_t width) {
+    // A narrow operand stays narrow, and is widened as it is loaded.
+    PrimExpr stored = form.column_operand;
+    if (stored.op() == Op::cast && itemsize(stored.arg(0).dtype()) < itemsize(stored.dtype()))
+      stored = PrimExpr(stored.arg(0));
+
+    const Shape extents = extents_of(form.columns);
+    const Dim panel = make_variable("panel", ceildiv(product(extents), width)),
+              column = make_variable("column", width);
+    const Dim position = panel * width + column;
+    const std::vector<Dim> indices = unflatten_index(position, extents);
+    const PrimExpr element =
+        te::if_then_else(te::lt(position, product(extents)),
+                         te::substitute(stored, form.columns, Exprs(indices.begin(), indices.end())),
+                         te::make_constant(stored.dtype(), 0));
+    const Dim n = flatten_index(form.columns, extents);
+    const std::vector<Dim> at =
+        form.batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
+    const PrimExpr read = store(form.batch + std::vector{panel} + depth + std::vector{column}, element,
+                                Exprs(at.begin(), at.end()));
+    return te::cast(form.column_operand.dtype(), read);
+  }
+
+  Stage& stage_;
+  std::vector<Stage>& stages_;
+};
+
+}  // namespace
+
+void pack_operands(Module& module, const schedule::Target& target) {
+  std::vector<Stage> stages;
+  for (Stage& stage : module.stages) {
+    Packer packer(stage, stages);
+    const auto form = schedule::match_contraction(stage.axes, stage.body);
+    if (!form) {
+      packer.pack_constants();
+    } else if (!schedule::as_panels(*form)) {
+      packer.pack_contraction(*form, target);
+    }
+    stages.push_back(std::move(stage));
+  }
+  module.stages = std::move(stages);
+}
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "passes/module.h"
+#include "schedule/target.h"
+
+namespace tensorkiln::passes {
+
+/// Adds stages that rearrange operands into the order that the templates read them in:
+/// - the column operand of each contraction into panels (see `schedule::Panels`);
+/// - its row operand, if that is not already contiguous along the reduction;
+/// - any other constant that is strided along the axis that its reader stores innermost.
+///
+/// Packing a weight is a stage with constant inputs, so folding does it once. Run it after `choose_layouts`.
+void pack_operands(Module& module, const schedule::Target& target);
+
+}  // namespace tensorkiln::passes

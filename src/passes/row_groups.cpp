@@ -1,0 +1,119 @@
+#include "passes/row_groups.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "expr/traverse.h"
+#include "schedule/contraction_form.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using schedule::typical;
+using schedule::volume;
+
+constexpr std::size_t most_stages = 16;
+
+Unit make_unit(std::span<const Stage* const> stages, std::size_t row_axes) {
+  const Stage& root = *stages.back();
+  Unit unit{{{}, stages.size() > 1 ? row_axes : 0}, {}, root.result, root.is_foldable(), root.why_stored};
+  std::unordered_set<std::string_view> seen;
+  for (const Stage* stage : stages) {
+    unit.group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
+    for (const std::string& origin : stage->origins) {
+      if (seen.insert(origin).second) unit.origins.push_back(origin);
+    }
+  }
+  return unit;
+}
+
+/// How many leading axes `reader` reads `tensor` at, unchanged, wherever it reads it.
+std::size_t shared_axes(const Stage& reader, const te::Tensor& tensor) {
+  std::size_t shared = std::min(reader.axes.size(), tensor.shape().size());
+  for (const PrimExpr& read : te::reads_of(reader.body)) {
+    for (std::size_t i = 0; read->tensor == tensor && i < shared; ++i) {
+      const Dim* index = te::as_index(read.arg(i));
+      if (index == nullptr || *index != reader.axes[i] || tensor.shape()[i] != extent_of(*index)) shared = i;
+    }
+  }
+  return shared;
+}
+
+/// Whether the stage runs well a few rows at a time, where a row is one value of its first `row_axes` axes.
+bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
+  const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
+                             inner = std::span(stage.axes).subspan(row_axes);
+  const std::int64_t length = typical(volume(inner));
+  if (const auto form = schedule::match_contraction(stage.axes, stage.body)) {
+    // Every tile of rows reads all the panels. Weights are better streamed once, by a kernel of their own.
+    const std::int64_t panel_bytes =
+        typical(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
+    const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
+    return !te::is_constant({}, form->column_operand) && panel_bytes <= 2 * target.l2_bytes &&
+           !rows.empty() && !form->rows.empty() && form->rows.back() == rows.back() &&
+           std::ranges::none_of(rows, is_column) &&
+           (typical(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
+  }
+  // A row is one thread's work, and with several axes in it, it may be all the work that there is.
+  std::int64_t terms = 1;
+  for (const PrimExpr& reduce : te::reductions_of(stage.body))
+    terms = std::max(terms, typical(volume(reduce->axes)));
+  const std::int64_t most = target.l2_bytes / 8;
+  return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
+}
+
+}  // namespace
+
+std::vector<Unit> separate_units(const Module& module) {
+  std::vector<Unit> units;
+  for (const Stage& stage : module.stages) units.push_back(make_unit(std::array{&stage}, 0));
+  return units;
+}
+
+std::vector<Unit> group_rows(const Module& module, const schedule::Target& target) {
+  std::unordered_map<const te::TensorNode*, const Stage*> definitions;
+  std::unordered_map<const Stage*, std::set<const Stage*>> readers, operands;
+  for (const Stage& stage : module.stages) {
+    for (const PrimExpr& read : te::reads_of(stage.body)) {
+      const auto found = definitions.find(read->tensor.get());
+      if (found == definitions.end()) continue;
+      readers[found->second].insert(&stage);
+      operands[&stage].insert(found->second);
+    }
+    definitions[stage.tensor.get()] = &stage;
+  }
+
+  std::vector<Unit> units;
+  std::unordered_set<const Stage*> absorbed;
+  for (auto root = module.stages.rbegin(); root != module.stages.rend(); ++root) {
+    if (absorbed.contains(&*root)) continue;
+    // Stages are in one array, so these sets are in program order.
+    std::set<const Stage*> members = {&*root}, candidates = operands[&*root];
+    std::size_t row_axes = root->axes.size();
+    while (!candidates.empty() && members.size() < most_stages && !root->is_packing) {
+      const Stage* candidate = candidates.extract(std::prev(candidates.end())).value();
+      const std::set<const Stage*>& its_readers = readers[candidate];
+      if (candidate->result >= 0 || candidate->is_packing || candidate->is_foldable() ||
+          its_readers.size() > members.size() || !std::ranges::includes(members, its_readers)) {
+        continue;
+      }
+      std::size_t shared = row_axes;
+      for (const Stage* reader : its_readers)
+        shared = std::min(shared, shared_axes(*reader, candidate->tensor));
+      const auto fits = [&](const Stage* stage) { return runs_by_rows(*stage, shared, target); };
+      if (!fits(candidate) || !std::ranges::all_of(members, fits)) continue;
+      row_axes = shared;
+      members.insert(candidate);
+      absorbed.insert(candidate);
+      candidates.insert(operands[candidate].begin(), operands[candidate].end());
+    }
+    units.push_back(make_unit(std::vector(members.begin(), members.end()), row_axes));
+  }
+  std::ranges::reverse(units);
+  return units;
+}
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,217 @@
+#include "schedule/accumulate.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/reduce.h"
+#include "expr/traverse.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// Four additions in flight cover their latency on current cores.
+constexpr int vectors_in_flight = 4;
+/// The widest common convolution or pooling window.
+constexpr std::int64_t longest_unrolled_axis = 7;
+
+/// Reductions are computed ahead of the expression that they are in, so each takes its guards with it.
+PrimExpr move_guards_inside(const PrimExpr& value) {
+  return te::rewrite(value, [](const PrimExpr& e) {
+    if (e.op() != Op::if_then_else || !e->has_reduce) return e;
+    const auto guard = [](const PrimExpr& branch, const PrimExpr& condition) {
+      return te::replace(branch, [&](const PrimExpr& node) {
+        if (node.op() != Op::reduce) return node->has_reduce ? PrimExpr() : node;
+        const te::Reduction reduction(node);
+        // New axes, in case the condition has a free variable that this reduction also binds.
+        Substitution renaming;
+        std::vector<Dim> axes;
+        for (const Dim& axis : reduction.axes)
+          renaming.emplace_back(axis, axes.emplace_back(te::reduce_axis(extent_of(axis))));
+        Exprs sources;
+        for (std::size_t i = 0; i < reduction.sources.size(); ++i) {
+          sources.push_back(te::if_then_else(condition, te::substitute(reduction.sources[i], renaming),
+                                             reduction.identities[i]));
+        }
+        return te::with_sources(node, sources, axes);
+      });
+    };
+    return te::if_then_else(e.arg(0), guard(e.arg(1), e.arg(0)), guard(e.arg(2), ~e.arg(0)));
+  });
+}
+
+/// A tuple of register buffers, one for each member of a reduction.
+class Accumulators {
+ public:
+  Accumulators(Builder& b, const PrimExpr& reduce, std::int64_t count, int width)
+      : b_(b), reduce_(reduce), reduction_(reduce_), width_(width) {
+    for (const PrimExpr& source : reduction_.sources)
+      buffers_.push_back(b.registers("total", source.dtype(), count, width));
+  }
+
+  Exprs at(const Dim& vector, const Dim& lane) const {
+    Exprs elements;
+    for (const te::Tensor& buffer : buffers_) elements.push_back(buffer(vector * width_ + lane));
+    return elements;
+  }
+
+  void reset(std::int64_t vector, const Dim& lane, const Substitution& point) {
+    const Exprs totals = at(vector, lane);
+    for (std::size_t i = 0; i < totals.size(); ++i)
+      b_.store(totals[i], te::substitute(reduction_.identities[i], point));
+  }
+
+  /// `point` binds any variables that the reducer itself has.
+  void fold(std::int64_t vector, const Dim& lane, const Exprs& next, const Substitution& point) {
+    const Exprs totals = at(vector, lane);
+    if (reduction_.is_fold(Op::add) && next[0].op() == Op::mul && is_float(next[0].dtype())) {
+      return b_.store(totals[0], te::fma(next[0].arg(0), next[0].arg(1), totals[0]));
+    }
+    Exprs folded = reduction_.combine(totals, next);
+    for (PrimExpr& member : folded) {
+      member = te::substitute(member, point);
+      if (folded.size() == 1) break;
+      // Every member is computed from the old tuple before any is replaced.
+      const PrimExpr held = b_.registers("next", member.dtype(), 1, width_)(lane);
+      b_.store(held, member);
+      member = held;
+    }
+    for (std::size_t i = 0; i < totals.size(); ++i) b_.store(totals[i], folded[i]);
+  }
+
+ private:
+  Builder& b_;
+  PrimExpr reduce_;
+  te::Reduction reduction_;
+  int width_;
+  std::vector<te::Tensor> buffers_;
+};
+
+/// Replaces each outermost reduction with what `compute` gives for its tuple, computing each tuple once.
+PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimExpr&)> compute) {
+  if (!root->has_reduce) return root;
+  std::vector<std::pair<PrimExpr, Exprs>> done;
+  return te::replace(move_guards_inside(root), [&](const PrimExpr& e) {
+    if (e.op() != Op::reduce) return e->has_reduce ? PrimExpr() : e;
+    for (const auto& [other, results] : done) {
+      if (other->axes == e->axes &&
+          std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
+        return results[e->bits];
+      }
+    }
+    return done.emplace_back(e, compute(e)).second[e->bits];
+  });
+}
+
+PrimExpr with_merged_axes(const PrimExpr& reduce) {
+  const te::Reduction reduction(reduce);
+  Exprs sources(reduction.sources.begin(), reduction.sources.end());
+  std::vector<Dim> axes = reduce->axes;
+  merge_axes(axes, sources);
+  return te::with_sources(reduce, sources, axes);
+}
+
+void loop_over(Builder& b, std::span<const Dim> axes, bool unroll_last, const Substitution& point,
+               FunctionRef<void(const Substitution&)> body) {
+  if (axes.empty()) return body(point);
+  const auto step = [&](const Dim& k) {
+    loop_over(b, axes.subspan(1), unroll_last, point + Substitution{{axes[0], k}}, body);
+  };
+  const Dim& extent = extent_of(axes[0]);
+  if (!unroll_last || axes.size() > 1 || !extent.is_constant() || extent.value() > longest_unrolled_axis) {
+    return b.loop("k", extent, step);
+  }
+  for (std::int64_t k = 0; k < extent.value(); ++k) step(k);
+}
+
+/// Folds the sources at one point of the reduction's axes into the first `bundle.size()` accumulators.
+void fold_bundle(Builder& b, Accumulators& totals, const te::Reduction& reduction, const Substitution& point,
+                 const Bundle& bundle) {
+  Exprs sources;
+  for (const PrimExpr& source : reduction.sources)
+    sources.push_back(accumulate_across(b, te::substitute(source, point), bundle));
+  for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
+    const Substitution this_copy = {{bundle.copy, copy}};
+    Exprs next;
+    for (const PrimExpr& source : sources) next.push_back(te::substitute(source, this_copy));
+    totals.fold(copy, bundle.lane, next, this_copy);
+  }
+}
+
+}  // namespace
+
+PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bundle) {
+  return replace_reductions(value, [&](const PrimExpr& original) {
+    const PrimExpr reduce = with_merged_axes(original);
+    const te::Reduction reduction(reduce);
+    Accumulators totals(b, reduce, bundle.size(), bundle.width());
+    for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
+      totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
+    const bool is_cheap = typical(operation_count(reduction.sources[0])) <= 16;
+    loop_over(b, reduction.axes, is_cheap, {},
+              [&](const Substitution& point) { fold_bundle(b, totals, reduction, point, bundle); });
+    return totals.at(bundle.copy, bundle.lane);
+  });
+}
+
+PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
+  const int width = b.target().lanes();
+  return replace_reductions(value, [&](const PrimExpr& original) {
+    const PrimExpr reduce = order_for_vectors(original, width);
+    const te::Reduction reduction(reduce);
+    const Dim& inner = reduction.axes.back();
+    const Dim& extent = extent_of(inner);
+    const int vectors = typical(extent) >= std::int64_t{vectors_in_flight} * width ? vectors_in_flight : 1;
+
+    Accumulators totals(b, reduce, vectors, width);
+    b.lanes(width, width, [&](const Dim& lane) {
+      for (int v = 0; v < vectors; ++v) totals.reset(v, lane, {});
+    });
+    loop_over(b, reduction.axes.first(reduction.axes.size() - 1), false, {}, [&](const Substitution& point) {
+      const auto fold_vectors = [&](const Dim& index, const Dim& lane, int count) {
+        const Bundle bundle{lane, make_variable("copy", count)};
+        fold_bundle(b, totals, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
+      };
+      for_each_step(
+          b, {0, extent, extent}, std::int64_t{vectors} * width,
+          [&](const Dim& first) {
+            b.lanes(width, width, [&](const Dim& lane) { fold_vectors(first + lane, lane, vectors); });
+          },
+          [&](const Span& rest) {
+            for_each_vector(b, rest, width,
+                            [&](const Dim& index, const Dim& lane) { fold_vectors(index, lane, 1); });
+          });
+    });
+    b.lanes(width, width, [&](const Dim& lane) {
+      for (int half = vectors / 2; half > 0; half /= 2) {
+        for (int v = 0; v < half; ++v) totals.fold(v, lane, totals.at(v + half, lane), {});
+      }
+      for (int half = width / 2; half > 0; half /= 2)
+        totals.fold(0, lane, totals.at(0, mod(lane + half, width)), {});
+    });
+    return totals.at(0, 0);
+  });
+}
+
+double cost_along(const PrimExpr& reduce, const Dim& axis, int width) {
+  double per_vector = 1;
+  for (const PrimExpr& read : te::reads_of(reduce)) {
+    const auto stride = stride_along(read, axis);
+    per_vector += stride == 0 || stride == 1 ? 1 : 1.5 * width;
+  }
+  const std::int64_t extent = std::max<std::int64_t>(1, typical(extent_of(axis)));
+  const std::int64_t vectors = (extent + width - 1) / width;
+  return per_vector * static_cast<double>(vectors) / static_cast<double>(extent);
+}
+
+PrimExpr order_for_vectors(const PrimExpr& original, int width) {
+  const PrimExpr reduce = with_merged_axes(original);
+  std::vector<Dim> axes = reduce->axes;
+  const auto best =
+      std::ranges::min_element(axes, {}, [&](const Dim& axis) { return cost_along(reduce, axis, width); });
+  std::rotate(best, best + 1, axes.end());
+  const auto sources = te::Reduction(reduce).sources;
+  return te::with_sources(reduce, Exprs(sources.begin(), sources.end()), axes);
+}
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,114 @@
+#include "schedule/builder.h"
+
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::schedule {
+
+void Builder::note(const std::string& text) {
+  if (kernel_.summary.find(text) == std::string::npos)
+    kernel_.summary += (kernel_.summary.empty() ? "" : ", ") + text;
+}
+
+Block Builder::collect(Body body) {
+  Block block;
+  Block* const outer = std::exchange(block_, &block);
+  const Dim scratch_top = scratch_top_;
+  body();
+  scratch_top_ = scratch_top;
+  block_ = outer;
+  return block;
+}
+
+void Builder::loop(std::string_view name, const Dim& extent, IndexedBody body) {
+  if (range_of(extent).high <= 0) return;
+  if (extent == 1) return body(0);
+  const Dim variable = make_variable(name, extent);
+  block_->emplace_back(Loop{variable, Loop::Binding::serial, collect([&] { body(variable); })});
+}
+
+void Builder::parallel(const Dim& extent, IndexedBody body) {
+  if (!at_top()) return loop("i", extent, body);
+  kernel_.chunks = extent;
+  const Dim variable = make_variable("chunk", extent);
+  block_->emplace_back(Loop{variable, Loop::Binding::threads, collect([&] {
+                              if (extent != 0) body(extent == 1 ? Dim(0) : variable);
+                            })});
+}
+
+void Builder::lanes(int width, const Dim& active, IndexedBody body) {
+  const Dim lane = make_variable("lane", width);
+  block_->emplace_back(Lanes{lane, active, collect([&] { body(lane); })});
+}
+
+void Builder::branch(const PrimExpr& condition, Body if_true) {
+  branch(condition, if_true, [] {});
+}
+
+void Builder::branch(const PrimExpr& condition, Body if_true, Body if_false) {
+  if (const auto known = te::as_constant(condition)) return known->bits != 0 ? if_true() : if_false();
+  block_->emplace_back(Branch{flatten(condition), collect(if_true), collect(if_false)});
+}
+
+Dim Builder::let(std::string_view name, const Dim& value, const Dim& extent) {
+  if (value.is_constant() || (as_atom(value) != nullptr && as_atom(value)->is_leaf())) return value;
+  Dim variable = make_variable(name, extent);
+  block_->emplace_back(Let{variable, value});
+  return variable;
+}
+
+te::Tensor Builder::add_buffer(const te::Tensor& shaped) {
+  if (shaped.rank() == 1) return shaped;
+  te::Tensor buffer = te::placeholder({product(shaped.shape())}, shaped.dtype(), shaped->name);
+  buffers_[shaped.get()] = {shaped, buffer};
+  return buffer;
+}
+
+te::Tensor Builder::argument(const te::Tensor& tensor) {
+  te::Tensor shaped = te::make_tensor({.name = tensor->name,
+                                       .dtype = tensor.dtype(),
+                                       .shape = tensor.shape(),
+                                       .is_constant = tensor->is_constant});
+  kernel_.buffers.push_back(add_buffer(shaped));
+  return shaped;
+}
+
+te::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {
+  te::Tensor shaped = te::placeholder(std::move(shape), dtype, std::move(name));
+  block_->emplace_back(Scratch{add_buffer(shaped), scratch_top_});
+  scratch_top_ =
+      scratch_top_ + ceildiv(product(shaped.shape()) * itemsize(dtype), cache_line_bytes) * cache_line_bytes;
+  kernel_.scratch_bytes = max(kernel_.scratch_bytes, scratch_top_);
+  return shaped;
+}
+
+te::Tensor Builder::registers(std::string name, DType dtype, std::int64_t count, int lanes) {
+  te::Tensor buffer = te::placeholder({count * lanes}, dtype, std::move(name));
+  block_->emplace_back(Registers{buffer, lanes});
+  return buffer;
+}
+
+te::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size) {
+  te::Tensor buffer = te::placeholder({size}, first.dtype(), "window");
+  block_->emplace_back(Window{buffer, flatten(first), flatten(condition)});
+  return buffer;
+}
+
+PrimExpr Builder::flatten(const PrimExpr& e) const {
+  return te::replace(e, [&](const PrimExpr& node) -> PrimExpr {
+    if (!node->has_read) return node;
+    if (node.op() != Op::read || node->args.size() == 1) return {};
+    return te::make_read(buffers_.at(node->tensor.get()).second, {flatten(te::offset_of(node))});
+  });
+}
+
+void Builder::store(const PrimExpr& element, const PrimExpr& value) {
+  TK_ASSERT(element.op() == Op::read && element.dtype() == value.dtype() && !value->has_reduce);
+  block_->emplace_back(Store{flatten(element), flatten(value)});
+}
+
+void Builder::prefetch(const PrimExpr& element) { block_->emplace_back(Prefetch{flatten(element)}); }
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,58 @@
+// Writing loop nests from the outside in.
+#pragma once
+
+#include <unordered_map>
+
+#include "schedule/loop_ir.h"
+#include "schedule/target.h"
+
+namespace tensorkiln::schedule {
+
+/// Appends statements to a kernel. Each template is a function of one of these, and so nests in any other.
+class Builder {
+ public:
+  using Body = FunctionRef<void()>;
+  using IndexedBody = FunctionRef<void(const Dim&)>;
+
+  Builder(const Target& target, Kernel& kernel) : target_(target), kernel_(kernel), block_(&kernel.body) {}
+
+  const Target& target() const { return target_; }
+  /// Whether `parallel` would still bind to threads.
+  bool at_top() const { return block_ == &kernel_.body && kernel_.body.empty(); }
+  /// Adds to the kernel's summary.
+  void note(const std::string& text);
+
+  void loop(std::string_view name, const Dim& extent, IndexedBody body);
+  /// A loop of independent iterations: bound to threads at the top of a kernel, and serial elsewhere.
+  void parallel(const Dim& extent, IndexedBody body);
+  void lanes(int width, const Dim& active, IndexedBody body);
+  void branch(const PrimExpr& condition, Body if_true);
+  void branch(const PrimExpr& condition, Body if_true, Body if_false);
+  /// Names a value that lies in [0, extent), so that it is computed once and its uses stay simple.
+  Dim let(std::string_view name, const Dim& value, const Dim& extent);
+
+  /// Makes a kernel argument for a tensor, and returns the tensor that stands for it.
+  te::Tensor argument(const te::Tensor& tensor);
+  /// Its shape has no variables. The space is free again after the current block.
+  te::Tensor scratch(std::string name, DType dtype, Shape shape);
+  te::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
+  te::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size);
+
+  /// Turns each read of an argument or a scratch tensor into a read of its one-dimensional buffer.
+  PrimExpr flatten(const PrimExpr& e) const;
+  void store(const PrimExpr& element, const PrimExpr& value);
+  void prefetch(const PrimExpr& element);
+
+ private:
+  Block collect(Body body);
+  te::Tensor add_buffer(const te::Tensor& shaped);
+
+  const Target& target_;
+  Kernel& kernel_;
+  Block* block_;
+  Dim scratch_top_ = 0;
+  /// Tensors that are not one-dimensional, kept alive, and their buffers.
+  std::unordered_map<const te::TensorNode*, std::pair<te::Tensor, te::Tensor>> buffers_;
+};
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,150 @@
+#include "schedule/contraction_form.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "expr/traverse.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+using te::Op;
+using te::PrimExpr;
+
+bool is_zero(const PrimExpr& e) {
+  const auto value = te::as_constant(e);
+  return value && value->bits == 0;
+}
+
+/// Whether the reduction is computed only where some condition holds.
+bool is_guarded(const PrimExpr& value) {
+  bool guarded = false;
+  te::visit(value, [&](const PrimExpr& e) {
+    guarded = guarded || (e.op() == Op::if_then_else && (e.arg(1)->has_reduce || e.arg(2)->has_reduce));
+    return e->has_reduce;
+  });
+  return guarded;
+}
+
+Contraction classify(std::span<const Dim> axes, const PrimExpr& reduce, const PrimExpr& rows,
+                     const PrimExpr& columns) {
+  Contraction form{reduce, rows, columns, {}, {}, {}};
+  for (const Dim& axis : axes) {
+    if (extent_of(axis) == 1) continue;
+    (!te::uses(columns, axis) ? form.rows : te::uses(rows, axis) ? form.batch : form.columns).push_back(axis);
+  }
+  return form;
+}
+
+/// How well the column operand suits its part; the first member says whether it can play it at all.
+std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::span<const Dim> axes) {
+  if (form.columns.empty()) return {};
+  if (as_panels(form)) return {true, true, true, true};
+
+  std::vector<Dim> packed_axes = form.reduce->axes;
+  for (const auto* part : {&form.batch, &form.columns})
+    packed_axes.insert(packed_axes.end(), part->begin(), part->end());
+  const bool constant = te::is_constant({}, form.column_operand);
+  // Packing at run time costs about as much as a few rows do.
+  const bool pays = typical(volume(form.columns)) >= 4 && (constant || typical(volume(form.rows)) >= 4);
+  const auto last =
+      std::find_if(axes.rbegin(), axes.rend(), [](const Dim& axis) { return extent_of(axis) != 1; });
+  return {pays && !expands(form.column_operand, packed_axes), false, constant, form.columns.back() == *last};
+}
+
+}  // namespace
+
+std::optional<Contraction> match_contraction(std::span<const Dim> axes, const PrimExpr& value) {
+  const te::Exprs reductions = te::reductions_of(value);
+  if (reductions.size() != 1 || is_guarded(value)) return std::nullopt;
+  const PrimExpr& reduce = reductions[0];
+  const te::Reduction reduction(reduce);
+  const PrimExpr& term = reduction.sources[0];
+  if (!reduction.is_fold(Op::add) || !is_zero(reduction.identities[0]) || term.op() != Op::mul ||
+      term->has_reduce) {
+    return std::nullopt;
+  }
+  const Contraction one = classify(axes, reduce, term.arg(0), term.arg(1));
+  const Contraction other = classify(axes, reduce, term.arg(1), term.arg(0));
+  const auto one_suits = suitability(one, axes), other_suits = suitability(other, axes);
+  if (!std::get<0>(std::max(one_suits, other_suits))) return std::nullopt;
+  return one_suits >= other_suits ? one : other;
+}
+
+bool expands(const PrimExpr& operand, std::span<const Dim> axes) {
+  std::int64_t stored = 0;
+  for (const PrimExpr& read : te::reads_of(operand))
+    stored = std::max(stored, typical(product(read->tensor.shape())));
+  return typical(volume(axes)) > 2 * stored;
+}
+
+std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
+  PlainOperand plain{.guarded = operand};
+  while (plain.guarded.op() == Op::cast) plain.guarded = PrimExpr(plain.guarded.arg(0));
+  plain.read = plain.guarded;
+  if (plain.guarded.op() == Op::if_then_else && is_zero(plain.guarded.arg(2))) {
+    plain.guard = plain.guarded.arg(0);
+    plain.read = plain.guarded.arg(1);
+  }
+  const auto is_index = [](const PrimExpr& index) { return index.op() == Op::index; };
+  if (plain.read.op() != Op::read || !std::ranges::all_of(plain.read->args, is_index)) return std::nullopt;
+  return plain;
+}
+
+std::optional<Panels> as_panels(const Contraction& form) {
+  const auto plain = as_plain_operand(form.column_operand);
+  if (!plain || plain->guard.defined()) return std::nullopt;
+  const PrimExpr& read = plain->read;
+  const std::size_t depth = form.reduce->axes.size(), rank = read->args.size();
+  if (rank < depth + 2 || !read->tensor.shape().back().is_constant()) return std::nullopt;
+
+  const Panels panels{read, rank - depth - 2, read->tensor.shape().back().value()};
+  const Dim column = flatten_index(form.columns, extents_of(form.columns));
+  if (panels.width == 0 || read.arg(rank - 1)->index != mod(column, panels.width) ||
+      read.arg(panels.panel_axis)->index != floordiv(column, panels.width)) {
+    return std::nullopt;
+  }
+  for (std::size_t i = 0; i + 1 < rank; ++i) {
+    const Dim& index = read.arg(i)->index;
+    if (i > panels.panel_axis && index != form.reduce->axes[i - panels.panel_axis - 1]) return std::nullopt;
+    const auto has = [&](const Dim& axis) { return depends_on(index, axis); };
+    if (i < panels.panel_axis &&
+        (std::ranges::any_of(form.columns, has) || std::ranges::any_of(form.reduce->axes, has))) {
+      return std::nullopt;
+    }
+  }
+  return panels;
+}
+
+RegisterTile tallest_register_tile(const Contraction& form, const Target& target, std::int64_t columns) {
+  const int lanes = target.lanes(form.reduce.dtype());
+  const std::int64_t vectors = columns / lanes;
+  // Beside the accumulators, a step holds a row of column vectors and one broadcast: on AVX2, 6 x 2 + 2 + 1
+  // of 16. Each row may also need an address register, and x86-64 has about eight to spare.
+  const std::int64_t fit = (target.vector_registers - vectors - 1) / vectors;
+  const std::int64_t rows = std::min({fit, std::int64_t{8}, typical(volume(form.rows))});
+  return {std::max<std::int64_t>(rows, 1), vectors, lanes};
+}
+
+RegisterTile choose_register_tile(const Contraction& form, const Target& target) {
+  const int lanes = target.lanes(form.reduce.dtype());
+  const std::int64_t columns = typical(volume(form.columns));
+  RegisterTile best{};
+  double least = 0;
+  for (std::int64_t vectors = 1; vectors <= 4; ++vectors) {
+    const RegisterTile tile = tallest_register_tile(form, target, vectors * lanes);
+    // Cycles for one step, on a core with two FMA units of latency 4 and two load ports, which are best kept
+    // idle.
+    const auto products = static_cast<double>(tile.rows * vectors),
+               loads = static_cast<double>(tile.rows + vectors);
+    const double cycles =
+        std::max({products / 2, loads / 2, 4.0}) + loads / 20 + static_cast<double>(vectors) / 8;
+    const std::int64_t panels = (columns + tile.columns() - 1) / tile.columns();
+    const double time = cycles * static_cast<double>(panels) / static_cast<double>(tile.rows);
+    if (vectors == 1 || time < least) std::tie(best, least) = std::pair(tile, time);
+  }
+  return best;
+}
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,22 @@
+// Rough sizes and costs, for choices that affect speed and never results.
+#pragma once
+
+#include "expr/expr.h"
+
+namespace tensorkiln::schedule {
+
+/// The value with each symbol at a middling size and each variable at its largest. It saturates far from
+/// overflow.
+std::int64_t typical(const Dim& x);
+
+/// The number of points that the variables span.
+Dim volume(std::span<const Dim> axes);
+Shape extents_of(std::span<const Dim> axes);
+
+/// Simple operations in computing `e` once, reductions included.
+Dim operation_count(const te::PrimExpr& e);
+
+/// How far apart the elements of a `read` lie along a variable, if evenly.
+std::optional<Dim> stride_along(const te::PrimExpr& read, const Dim& axis);
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,103 @@
+// Loop nests: what the templates make and the code generator takes.
+//
+// Statements hold scalar expressions with no reductions, whose reads are of one-dimensional buffers. A
+// statement that declares a variable or a buffer does so for the rest of its block.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "expr/expr.h"
+
+namespace tensorkiln::schedule {
+
+using te::Exprs;
+using te::Op;
+using te::PrimExpr;
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+/// Runs the body for each value of the variable, from 0 up to its extent.
+struct Loop {
+  enum class Binding {
+    serial,
+    threads,  ///< The values are the kernel's chunks, which threads share out. Only the outermost loop.
+  };
+  Dim variable;
+  Binding binding;
+  Block body;
+};
+
+/// Runs each statement of the body for all lanes below `active` at once, as vectors as wide as the variable's
+/// extent. At least one lane is active, control flow is the same for all, and these do not nest.
+struct Lanes {
+  Dim variable;
+  Dim active;
+  Block body;
+};
+
+struct Branch {
+  PrimExpr condition;
+  Block if_true;
+  Block if_false;
+};
+
+/// Declares a variable with one value.
+struct Let {
+  Dim variable;
+  Dim value;
+};
+
+/// Declares a buffer in the thread's own scratch memory.
+struct Scratch {
+  te::Tensor buffer;
+  Dim byte_offset;
+};
+
+/// Declares a buffer that lives in vector registers of `lanes` elements. Its offsets can depend on the lane
+/// alone; a store fills one register, and a read in any other order is a shuffle.
+struct Registers {
+  te::Tensor buffer;
+  int lanes;
+};
+
+/// Declares a read-only buffer that starts at the element `first` if the condition holds, and else is all
+/// zeros.
+struct Window {
+  te::Tensor buffer;
+  PrimExpr first;
+  PrimExpr condition;
+};
+
+struct Store {
+  PrimExpr element;  ///< A read of the element that is written.
+  PrimExpr value;
+};
+
+/// Asks for an element, which need not exist, to be brought into cache.
+struct Prefetch {
+  PrimExpr element;
+};
+
+struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Prefetch> {
+  using variant::variant;
+};
+
+struct Kernel {
+  std::vector<te::Tensor> buffers;  ///< The arguments. Only the last is written.
+  std::vector<Dim> symbols;         ///< The integer arguments.
+  std::vector<std::string>
+      checks;  ///< The labels of its index checks; a failure's status is 1 + the position.
+  Block body;
+
+  Dim chunks = 1;
+  Dim scratch_bytes = 0;
+  Dim cost = 0;         ///< Rough cycles on one core.
+  std::string summary;  ///< Which templates made it, with which tiles.
+};
+
+std::string to_string(const Kernel& kernel);
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,149 @@
+#include "schedule/pointwise.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/traverse.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// The largest subexpressions whose reads are all contiguous along `across`, and not along `inner`. A guard
+/// stays with its reads.
+Exprs crossing_parts(const PrimExpr& value, const Dim& inner, const Dim& across) {
+  Exprs parts;
+  te::visit(value, [&](const PrimExpr& e) {
+    if (!e->has_read) return false;
+    bool crosses = false, fits = true;
+    for (const PrimExpr& read : te::reads_of(e)) {
+      const auto along = stride_along(read, inner), other = stride_along(read, across);
+      crosses = crosses || (along != 0 && along != 1 && other == 1);
+      fits = fits && (other == 0 || other == 1);
+    }
+    if (crosses && fits) parts.push_back(e);
+    return crosses && !fits && e.op() != Op::if_then_else && e.op() != Op::read;
+  });
+  return parts;
+}
+
+/// Transposes a square scratch tile in log2(width) rounds, each of which swaps the off-diagonal blocks of one
+/// size.
+void transpose_in_registers(Builder& b, const te::Tensor& tile, int width) {
+  b.lanes(width, width, [&](const Dim& lane) {
+    te::Tensor rows = b.registers("rows", tile.dtype(), width, width);
+    for (int r = 0; r < width; ++r) b.store(rows(r * width + lane), tile(r, lane));
+    for (int block = 1; block < width; block *= 2) {
+      const te::Tensor swapped = b.registers("rows", tile.dtype(), width, width);
+      for (int r = 0; r < width; ++r) {
+        const Dim towards = mod(floordiv(lane, block), 2) - (r / block) % 2;
+        b.store(swapped(r * width + lane), rows(r * width + lane + towards * block * (width - 1)));
+      }
+      rows = swapped;
+    }
+    for (int r = 0; r < width; ++r) b.store(tile(r, lane), rows(r * width + lane));
+  });
+}
+
+/// One square of the output: `across` and `inner` each span at most a vector.
+void store_transposed_square(Builder& b, const Nest& nest, const Exprs& parts, const Substitution& origin,
+                             const Span& across, const Span& inner) {
+  const int width = b.target().lanes();
+  const Dim &across_axis = nest.axes[nest.axes.size() - 2], &inner_axis = nest.axes.back();
+  const Dim row = make_variable("row", width), column = make_variable("column", width);
+  const Substitution square =
+      origin + Substitution{{across_axis, across.start + row}, {inner_axis, inner.start + column}};
+
+  std::vector<te::Tensor> tiles;
+  for (const PrimExpr& part : parts) {
+    const te::Tensor& tile = tiles.emplace_back(b.scratch("square", part.dtype(), {width, width}));
+    const PrimExpr source = te::substitute(part, square);
+    b.loop("column", inner.count, [&](const Dim& c) {
+      for_each_vector(b, {0, across.count, across.extent}, width, [&](const Dim& r, const Dim&) {
+        b.store(tile(c, r), te::substitute(source, {{row, r}, {column, c}}));
+      });
+    });
+    transpose_in_registers(b, tile, width);
+  }
+  const PrimExpr value = te::replace(nest.value, [&](const PrimExpr& e) {
+    const auto found = std::ranges::find(parts, e.get(), &PrimExpr::get);
+    return found == parts.end() ? PrimExpr() : tiles[found - parts.begin()](row, column);
+  });
+  b.loop("row", across.count, [&](const Dim& r) {
+    for_each_vector(b, {0, inner.count, inner.extent}, width, [&](const Dim& c, const Dim&) {
+      const auto at = [&](const PrimExpr& e) {
+        return te::substitute(te::substitute(e, square), {{row, r}, {column, c}});
+      };
+      b.store(at(nest.element), at(value));
+    });
+  });
+}
+
+/// For a nest whose second-innermost axis is the one that `parts` are contiguous along.
+void schedule_transposed(Builder& b, const Nest& nest, const Exprs& parts) {
+  b.note("pointwise with a transpose");
+  const int width = b.target().lanes();
+  const std::size_t outer = nest.axes.size() - 2;
+  // A chunk is a square of squares, so that both sides use whole cache lines.
+  std::vector<Dim> sizes(outer, 1);
+  sizes.insert(sizes.end(), 2, 64);
+  for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
+    const Substitution origin = tile_origin(std::span(nest.axes).first(outer), tile);
+    const std::vector<Dim> extents = {tile[outer].count, tile[outer + 1].count}, square_sizes(2, width);
+    for_each_tile(b, extents, square_sizes, [&](std::vector<Span> square) {
+      for (std::size_t i = 0; i < 2; ++i) {
+        square[i].start = square[i].start + tile[outer + i].start;
+        square[i].extent = tile[outer + i].extent;
+      }
+      store_transposed_square(b, nest, parts, origin, square[0], square[1]);
+    });
+  });
+}
+
+}  // namespace
+
+std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
+  std::vector<Dim> sizes(nest.axes.size(), 1);
+  const std::size_t inner = sizes.size() - 1;
+  const std::int64_t elements = 16384 / (typical(operation_count(nest.value)) + 1);
+  const std::int64_t run = std::max(step, elements / step * step);
+  const Dim& extent = extent_of(nest.axes[inner]);
+  sizes[inner] = b.at_top() ? run : extent;
+  if (inner > 0 && extent.is_constant())
+    sizes[inner - 1] = std::max<std::int64_t>(1, run / std::max<std::int64_t>(1, extent.value()));
+  if (inner > 0 && !b.at_top()) sizes[inner - 1] = extent_of(nest.axes[inner - 1]);
+  return sizes;
+}
+
+void schedule_pointwise(Builder& b, const Nest& whole) {
+  Nest nest = collapse(b, whole);
+  if (nest.axes.empty()) {
+    b.note("pointwise");
+    return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.value); });
+  }
+  const int width = b.target().lanes();
+  const Dim inner = nest.axes.back();
+  const std::size_t outer = nest.axes.size() - 1;
+  for (std::size_t i = outer; i-- > 0;) {
+    if (2 * std::min(typical(extent_of(nest.axes[i])), typical(extent_of(inner))) < width) continue;
+    if (const Exprs parts = crossing_parts(nest.value, inner, nest.axes[i]); !parts.empty()) {
+      const auto across = nest.axes.begin() + static_cast<std::ptrdiff_t>(i);
+      std::rotate(across, across + 1, nest.axes.end() - 1);
+      return schedule_transposed(b, nest, parts);
+    }
+  }
+
+  b.note("pointwise");
+  for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, width), [&](const std::vector<Span>& tile) {
+    b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
+      Substitution point = tile_origin(nest.axes, tile);
+      if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
+      for_each_vector(b, tile[outer], width, [&](const Dim& index, const Dim&) {
+        point[outer].second = index;
+        b.store(te::substitute(nest.element, point), te::substitute(nest.value, point));
+      });
+    });
+  });
+}
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,149 @@
+#include "schedule/schedule.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "expr/compute.h"
+#include "expr/traverse.h"
+#include "schedule/contraction.h"
+#include "schedule/estimate.h"
+#include "schedule/pointwise.h"
+#include "schedule/reduction.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// The kernel's own tensors, by those of the group that they stand for.
+using Storage = std::unordered_map<const te::TensorNode*, te::Tensor>;
+
+void schedule_nest(Builder& b, const Nest& nest) {
+  if (!nest.value->has_reduce) return schedule_pointwise(b, nest);
+  if (const auto form = match_contraction(nest.axes, nest.value)) {
+    const auto panels = as_panels(*form);
+    if (panels && fits_register_tile(*form, *panels, b.target()))
+      return schedule_contraction(b, nest, *form, *panels);
+  }
+  schedule_reduction(b, nest);
+}
+
+Nest nest_of(const Stage& stage, const Storage& arguments) {
+  const auto localise = [&](const PrimExpr& root) {
+    return te::rewrite(root, [&](const PrimExpr& e) {
+      const auto found = e.op() == Op::read ? arguments.find(e->tensor.get()) : arguments.end();
+      return found == arguments.end() ? e : te::make_read(found->second, e->args);
+    });
+  };
+  const auto stored = arguments.find(stage.tensor.get());
+  return {stage.axes, stored == arguments.end() ? PrimExpr() : stored->second(stage.axes),
+          localise(stage.body)};
+}
+
+std::int64_t rows_in_tile(const Group& group, const Target& target) {
+  std::int64_t longest = 1, rows = 0;
+  for (const Stage& stage : group.stages) {
+    longest = std::max(longest, typical(volume(std::span(stage.axes).subspan(group.row_axes))));
+    // A panel is read from L2 once and then used by a few register tiles.
+    if (const auto form = match_contraction(stage.axes, stage.body))
+      rows = 4 * choose_register_tile(*form, target).rows;
+  }
+  if (rows > 0) return rows;
+  // A row's results are used while they are still in L1, and several rows in flight hide each one's latency.
+  rows = std::clamp<std::int64_t>(target.l1_bytes / 16 / longest, 1, 1024);
+  if (longest == 1) return rows;
+  rows = std::min<std::int64_t>(rows, 8);
+  const Dim& extent = extent_of(group.stages.back().axes[group.row_axes - 1]);
+  return extent.is_constant() ? even_tile(extent, rows).value() : rows;
+}
+
+/// An earlier stage whose scratch stage `index` can overwrite: one that it is the last to read, element by
+/// element.
+const Stage* stage_to_overwrite(const Group& group, std::size_t index) {
+  const Stage& stage = group.stages[index];
+  const auto reads = [](const Stage& reader, const te::Tensor& tensor) {
+    Exprs found = te::reads_of(reader.body);
+    std::erase_if(found, [&](const PrimExpr& read) { return read->tensor != tensor; });
+    return found;
+  };
+  for (const Stage& earlier : std::span(group.stages).first(index)) {
+    const te::Tensor& tensor = earlier.tensor;
+    if (stage.body->has_reduce || tensor.dtype() != stage.tensor.dtype() ||
+        tensor.shape() != stage.tensor.shape())
+      continue;
+    const Exprs uses = reads(stage, tensor);
+    const auto reads_it = [&](const Stage& later) { return !reads(later, tensor).empty(); };
+    if (uses.size() == 1 && uses[0].same_as(tensor(stage.axes)) &&
+        std::ranges::none_of(std::span(group.stages).subspan(index + 1), reads_it)) {
+      return &earlier;
+    }
+  }
+  return nullptr;
+}
+
+/// For each tile of rows, runs every stage's own template on those rows.
+void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
+  const std::size_t shared = group.row_axes;
+  const std::int64_t height = shared == 0 ? 1 : rows_in_tile(group, b.target());
+  b.note(fmt::format("{} stages by tiles of {} rows", group.stages.size(), height));
+  std::vector<Dim> sizes(shared, 1);
+  if (shared > 0) sizes.back() = height;
+
+  for_each_tile(
+      b, std::span(group.stages.back().tensor.shape()).first(shared), sizes,
+      [&](const std::vector<Span>& tile) {
+        Storage scratch;
+        for (std::size_t i = 0; i < group.stages.size(); ++i) {
+          const Stage& stage = group.stages[i];
+          const Dim row = make_variable("row", shared == 0 ? 1 : tile.back().count);
+          const auto in_scratch = [&](const te::Tensor& tensor, Exprs indices) {
+            indices.erase(indices.begin(), indices.begin() + static_cast<std::ptrdiff_t>(shared));
+            indices.insert(indices.begin(), row);
+            return te::make_read(scratch.at(tensor.get()), std::move(indices));
+          };
+
+          Nest nest = nest_of(stage, arguments);
+          nest.value = te::rewrite(nest.value, [&](const PrimExpr& e) {
+            return e.op() == Op::read && scratch.contains(e->tensor.get()) ? in_scratch(e->tensor, e->args)
+                                                                           : e;
+          });
+          if (!nest.element.defined()) {
+            Shape shape = {height};
+            shape.insert(shape.end(), stage.tensor.shape().begin() + static_cast<std::ptrdiff_t>(shared),
+                         stage.tensor.shape().end());
+            const Stage* dead = stage_to_overwrite(group, i);
+            scratch[stage.tensor.get()] = dead != nullptr
+                                              ? scratch.at(dead->tensor.get())
+                                              : b.scratch(stage.tensor->name, stage.tensor.dtype(), shape);
+            nest.element = in_scratch(stage.tensor, Exprs(stage.axes.begin(), stage.axes.end()));
+          }
+          Substitution point = tile_origin(std::span(stage.axes).first(shared), tile);
+          if (shared > 0) point.back().second = tile.back().start + row;
+          nest.axes.erase(nest.axes.begin(), nest.axes.begin() + static_cast<std::ptrdiff_t>(shared));
+          nest.axes.insert(nest.axes.begin(), row);
+          schedule_nest(b,
+                        {nest.axes, te::substitute(nest.element, point), te::substitute(nest.value, point)});
+        }
+      });
+}
+
+}  // namespace
+
+Kernel schedule(const Group& group, const Target& target) {
+  Signature signature = signature_of(group);
+  Kernel kernel{.symbols = std::move(signature.symbols), .checks = std::move(signature.checks)};
+  Builder b(target, kernel);
+  Storage arguments;
+  for (const te::Tensor& tensor : signature.tensors) arguments[tensor.get()] = b.argument(tensor);
+
+  if (group.stages.size() == 1) {
+    schedule_nest(b, nest_of(group.stages[0], arguments));
+  } else {
+    schedule_rows(b, group, arguments);
+  }
+  for (const Stage& stage : group.stages)
+    kernel.cost = kernel.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
+  kernel.cost = floordiv(kernel.cost, 2 * target.lanes());
+  return kernel;
+}
+
+}  // namespace tensorkiln::schedule
