@@ -35,11 +35,9 @@ class Statements {
     const bool chunks = loop.binding == s::Loop::Binding::threads;
     Value begin = chunks ? parameter(first_chunk) : ir_.integer(0);
     Value end = chunks ? parameter(last_chunk) : scopes_.index(extent_of(loop.variable));
-    LLVMBasicBlockRef preheader = ir_.new_block("preheader"), body = ir_.new_block("loop"),
+    LLVMBasicBlockRef preheader = ir_.current_block(), body = ir_.new_block("loop"),
                       done = ir_.new_block("done");
-    LLVMBuildCondBr(ir_, LLVMBuildICmp(ir_, LLVMIntSLT, begin, end, ""), preheader, done);
-    ir_.continue_in(preheader);
-    LLVMBuildBr(ir_, body);
+    LLVMBuildCondBr(ir_, LLVMBuildICmp(ir_, LLVMIntSLT, begin, end, ""), body, done);
 
     ir_.continue_in(body);
     Value variable = LLVMBuildPhi(ir_, LLVMTypeOf(begin), "");
