@@ -15,7 +15,7 @@ enum { lanes = 4, chains = 24 };
 #else
 enum { lanes = 4, chains = 12 };
 #endif
-enum { steps = 2000000, trials = 40, max_threads = 256 };
+enum { steps = 2000000, trials = 400, max_threads = 256 };
 
 typedef float Vector __attribute__((vector_size(lanes * sizeof(float))));
 

@@ -20,5 +20,12 @@ tensorkiln_tests(base_tests FOLDERS core runtime LINK tensorkiln_base)
 if(TENSORKILN_COMPILER)
   tensorkiln_tests(frontend_tests FOLDERS expr graph ops onnx LINK tensorkiln_base tensorkiln_compiler)
   tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK tensorkiln_base tensorkiln_compiler)
+
+  # These see what a user does: the shared library, and the example built on it.
+  add_executable(run_model ${PROJECT_SOURCE_DIR}/examples/run_model.cpp)
+  target_link_libraries(run_model PRIVATE tensorkiln::tensorkiln)
   tensorkiln_tests(api_tests FOLDERS api LINK tensorkiln)
+  target_include_directories(api_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+  target_compile_definitions(api_tests PRIVATE RUN_MODEL="$<TARGET_FILE:run_model>")
+  add_dependencies(api_tests run_model)
 endif()

@@ -1,0 +1,60 @@
+"""The benchmark's own arithmetic, and the demo. Nothing here asserts a speed."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from small_models import noise, parse
+
+from bench import corpus, models, peers, roofline, timing
+
+
+@pytest.fixture
+def model(tmp_path):
+    graph = """g (float[n, 4, 5, 5] x) => (float[a, b] y) {
+        features = Conv<group = 2>(x, filters)
+        rows = Flatten(features)
+        hidden = MatMul(rows, w)
+        y = Gemm<transA = 1>(hidden, rows)
+    }"""
+    path = tmp_path / "model.onnx"
+    onnx.save(parse(graph, filters=noise(6, 2, 3, 3), w=noise(54, 7)), path)
+    inputs = {"x": noise(2, 4, 5, 5)}
+    return corpus.Model(path, inputs, peers.load_onnxruntime(path, 1)(inputs))
+
+
+def test_flops_follow_the_real_shapes(model):
+    assert roofline.count_flops(model) == 2 * (2 * 54 * 18 + 2 * 7 * 54 + 7 * 54 * 2)
+
+
+def test_a_speedup_is_the_median_of_each_rounds_ratio():
+    timings = timing.Timings({"ours": [1.0, 10.0, 4.0], "theirs": [2.0, 20.0, 3.0]})
+    assert timings.speedup("ours", over="theirs") == 2
+
+
+def test_no_wrong_result_passes_for_a_small_error():
+    expected = np.float32([3, 4])
+    assert corpus.relative_error(np.float32([3, 5]), expected) == pytest.approx(0.2)
+    assert corpus.relative_error(np.float32([3, np.nan]), expected) == np.inf
+    assert corpus.relative_error(expected[None], expected) == np.inf
+
+
+def test_outputs_are_checked_before_anything_is_timed(model):
+    loaders = {models.US: peers.load_tensorkiln, "peer": peers.load_onnxruntime}
+    assert len(models.measure(model, loaders, threads=1, rounds=2).timings.rounds["peer"]) == 2
+    loaders["peer"] = lambda path, threads: lambda inputs: model.expected * 1.01
+    with pytest.raises(SystemExit, match="peer is wrong"):
+        models.measure(model, loaders, threads=1, rounds=2)
+
+
+def test_the_demo_runs_with_no_network(tmp_path):
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, "-m", "examples.demo", "clay in a kiln"]
+    out = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment, text=True)
+    assert "No network" in out
+    assert "Potters fire clay" in out.partition("Query:")[2].splitlines()[1]
+    assert "ONNX Runtime's speed" in out
