@@ -73,6 +73,10 @@ std::vector<double> Call::reals(std::string_view name) const {
   return has(name) ? attribute<std::vector<double>>(name) : std::vector<double>();
 }
 
+std::vector<std::string> Call::texts(std::string_view name) const {
+  return has(name) ? attribute<std::vector<std::string>>(name) : std::vector<std::string>();
+}
+
 const Tensor& Call::tensor(std::string_view name) const { return attribute<Tensor>(name); }
 
 const Graph& Call::graph(std::string_view name) const {

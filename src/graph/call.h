@@ -50,6 +50,7 @@ class Call {
   /// Empty by default.
   std::vector<std::int64_t> integers(std::string_view name) const;
   std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
   const Tensor& tensor(std::string_view name) const;
   const Graph& graph(std::string_view name) const;
 

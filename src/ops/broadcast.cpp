@@ -2,11 +2,11 @@
 
 namespace tensorkiln::ops {
 
-Shape broadcast_shapes(Call& call, Dims a, Dims b) {
+Shape broadcast_shapes(Call& call, Dims a, Dims b, std::string_view what) {
   Shape shape(std::max(a.size(), b.size()));
   for (std::size_t back = 1; back <= shape.size(); ++back) {
     const auto size_in = [&](Dims dims) { return back <= dims.size() ? dims[dims.size() - back] : Dim(1); };
-    shape[shape.size() - back] = call.sizes.broadcast(size_in(a), size_in(b), "the shapes do not broadcast");
+    shape[shape.size() - back] = call.sizes.broadcast(size_in(a), size_in(b), what);
   }
   return shape;
 }

@@ -5,7 +5,7 @@
 
 namespace tensorkiln::ops {
 
-Shape broadcast_shapes(Call& call, Dims a, Dims b);
+Shape broadcast_shapes(Call& call, Dims a, Dims b, std::string_view what = "the shapes do not broadcast");
 /// Requires that `from`, the shape of `name`, broadcasts to `shape` without changing it.
 void require_broadcasts(Call& call, Dims from, Dims shape, std::string_view name);
 /// The same for an input, which it gives.

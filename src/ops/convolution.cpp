@@ -26,7 +26,7 @@ te::Tensor finish(Call& call, const te::Tensor& sums) {
 /// The sum over the channels of a group and the taps of `w`, which is [outputs, channels of a group,
 /// taps...]. `position` says where in the image a tap falls.
 te::Tensor contract_channels(const te::Tensor& image, const te::Tensor& w, const Dim& outputs_per_group,
-                             std::int64_t groups, Dims places,
+                             const Dim& groups, Dims places,
                              FunctionRef<Indices(Dims place, Dims tap)> position) {
   const auto element = [&](const Indices& i) {
     const std::vector<Dim> k = reduce_axes(Dims(w.shape()).subspan(1));
@@ -110,6 +110,27 @@ te::Tensor conv_transpose(Call& call) {
   return finish(call, overlap_add(columns, w.shape()[1] * groups, slides));
 }
 
+/// A depthwise convolution that looks only back, and the samples that the next call will look back at.
+Tensors causal_conv(Call& call) {
+  const DType dtype = shared_dtype(call);
+  const te::Tensor& x = input_of_rank(call, 0, 3);
+  const Dim channels = x.shape()[1], length = x.shape()[2], taps = input_of_rank(call, 1, 3).shape()[2];
+  const te::Tensor& w = input_of_shape(call, 1, Shape{channels, 1, taps});
+  call.sizes.require_le(1, taps, "the kernel is empty");
+  const std::int64_t dilation = positive_attribute(call, "dilation", 1);
+  const Shape past = with(x.shape(), 2, (taps - 1) * dilation);
+  const te::Tensor history = concat(
+      call,
+      {call.has_input(3) ? input_of_shape(call, 3, past) : filled(past, te::make_constant(dtype, 0)), x}, 2);
+  te::Tensor y = finish(
+      call, contract_channels(history, w, 1, channels, Shape{length},
+                              [&](Dims place, Dims tap) { return Indices{place[0] + tap[0] * dilation}; }));
+  if (call.choice("activation", {"none", "silu", "swish"}) != "none") {
+    y = map(y, [&](const PrimExpr& v) { return cast(dtype, widen(v) * sigmoid(widen(v))); }, "y");
+  }
+  return {y, slice_axis(history, 2, length, past[2])};
+}
+
 te::Tensor col2im(Call& call) {
   const te::Tensor& x = input_of_rank(call, 0, 3);
   Shape image = call.values(1);
@@ -146,6 +167,9 @@ void define_convolutions(Table& table) {
   table.add({"ConvTranspose", 1, "X W B? -> Y",
              "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
             conv_transpose);
+  table.add({"CausalConvWithState", 27, "input weight bias? past_state? -> output present_state",
+             "activation dilation"},
+            causal_conv);
   table.add({"Col2Im", 18, "input image_shape block_shape -> output", "dilations pads strides"}, col2im);
 }
 

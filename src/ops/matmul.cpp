@@ -63,9 +63,34 @@ te::Tensor gemm(Call& call) {
   return te::compute(product.shape(), element, "y");
 }
 
+/// Each token times the matrices of the groups that it selects.
+te::Tensor grouped_matmul(Call& call) {
+  const DType dtype = shared_dtype(call, 0, 2);
+  const te::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
+                   &groups = input_of_rank(call, 2, 2);
+  const te::Tensor w = call.flag("transB") ? transpose(given, {0, 2, 1}) : given;
+  const Dim depth = call.sizes.require_equal(x.shape()[1], w.shape()[1], "inner dimensions differ");
+  const Dim tokens =
+      call.sizes.require_equal(x.shape()[0], groups.shape()[0], "the numbers of tokens differ");
+  const auto group = [&](const Indices& i) {
+    return checked_index(groups(i[0], i[1]), w.shape()[0], "axis 0 of weights");
+  };
+  const auto dot = [&](const Indices& i) {
+    const Dim k = te::reduce_axis(depth);
+    return sum_of_products(x(i[0], k), w(group(i), k, i[2]), {k});
+  };
+  const te::Tensor product = te::compute({tokens, groups.shape()[1], w.shape()[2]}, dot, "product");
+  if (!call.has_input(3)) return cast_to(dtype, product);
+  const te::Tensor& bias = input_of_shape(call, 3, Shape{w.shape()[0], w.shape()[2]});
+  return te::compute(
+      product.shape(),
+      [&](const Indices& i) { return cast(dtype, product(i) + widen(bias(group(i), i[2]))); }, "y");
+}
+
 }  // namespace
 
 void define_matmuls(Table& table) {
+  table.add({"GroupedMatMul", 29, "input weights group_indices bias? -> output", "transB"}, grouped_matmul);
   table.add({"MatMul", 1, "A B -> Y"}, [](Call& call) {
     const DType dtype = shared_dtype(call);
     return cast_to(dtype, matmul(call, call.input(0), call.input(1)));

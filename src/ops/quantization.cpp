@@ -63,7 +63,7 @@ Tensors dynamic_quantize(Call& call) {
   const PrimExpr low = minimum(all.reduce(te::reduce_min, x, "min")(origin), 0);
   const PrimExpr high = maximum(all.reduce(te::reduce_max, x, "max")(origin), 0);
   // A tensor of zeros has no range to divide by.
-  const te::Tensor scale = filled({}, select(eq(high, low), 1, high - low) / 255);
+  const te::Tensor scale = filled({}, select(eq(high, low), 1, (high - low) / 255));
   const te::Tensor zero_point = filled({}, cast(DType::uint8, round(-low / scale())));
   return {
       map(

@@ -25,11 +25,13 @@ graph::Registry& registry() {
     BuiltIn() {
       Table table(*this);
       for (const auto define :
-           {define_activations, define_attention,      define_casts,   define_control,    define_convolutions,
-            define_einsum,      define_elementwise,    define_gathers, define_generators, define_losses,
-            define_matmuls,     define_normalizations, define_pads,    define_pools,      define_quantization,
-            define_reductions,  define_reshapes,       define_resizes, define_samplers,   define_scans,
-            define_scatters,    define_signals,        define_slices,  define_softmaxes}) {
+           {define_activations,  define_attention, define_casts,        define_control,
+            define_convolutions, define_einsum,    define_elementwise,  define_gathers,
+            define_generators,   define_losses,    define_matmuls,      define_normalizations,
+            define_pads,         define_pools,     define_quantization, define_recurrences,
+            define_reductions,   define_reshapes,  define_resizes,      define_samplers,
+            define_scans,        define_scatters,  define_signals,      define_slices,
+            define_softmaxes}) {
         define(table);
       }
     }

@@ -144,7 +144,8 @@ te::Tensor expand(Call& call) {
   const te::Tensor& x = call.input(0);
   Shape target = call.values(1);
   for (Dim& size : target) size = as_size(call, size, "shape has a negative size");
-  const Shape shape = broadcast_shapes(call, x.shape(), target);
+  const Shape shape =
+      broadcast_shapes(call, x.shape(), target, "input does not broadcast with " + to_string(target));
   if (shape == x.shape()) return x;
   return view(
       x, shape, [&](const Indices& i) { return broadcast_indices(call, x.shape(), shape, i); }, "expanded");

@@ -1,6 +1,7 @@
 // Writing at indices that are themselves a tensor. An expression can only read, so each place searches the
 // updates for those that name it.
 #include "ops/views.h"
+#include "ops/window.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -125,6 +126,25 @@ te::Tensor scatter_nd(Call& call) {
   return scatter_rows(x, key_rank, te::compute({product(outer)}, place, "places"), rows, reduction_of(call));
 }
 
+te::Tensor max_unpool(Call& call) {
+  const te::Tensor &x = input_of_least_rank(call, 0, 3), &offsets = input_of_shape(call, 1, x.shape());
+  const std::vector<std::int64_t> kernel = axis_attribute(call, "kernel_shape", x.rank() - 2, 1);
+  Shape shape = x.shape();
+  int axis = 2;
+  for (const Slide& s : read_slides(call, Shape(kernel.begin(), kernel.end()))) {
+    shape[axis] = (shape[axis] - 1) * s.stride + s.span() - s.before - s.after;
+    ++axis;
+  }
+  if (call.has_input(2)) shape = call.values(2);
+  for (Dim& size : shape) size = as_size(call, size, "the output would have a negative size");
+  const Shape count = {product(x.shape())};
+  const te::Tensor places = map(
+      reshape(call, offsets, count),
+      [&](const PrimExpr& at) { return checked_index(at, product(shape), "the output"); }, "places");
+  return scatter_rows(filled(shape, te::make_constant(x.dtype(), 0)), static_cast<int>(shape.size()), places,
+                      reshape(call, x, count), "none");
+}
+
 te::Tensor tensor_scatter(Call& call) {
   shared_dtype(call, 0, 2);
   const te::Tensor& cache = input_of_least_rank(call, 0, 2);
@@ -152,6 +172,8 @@ void define_scatters(Table& table) {
   table.add({"Scatter", 9, ports, "axis", search_limit}, scatter_elements);
   table.add({"ScatterElements", 11, ports, "axis reduction", search_limit}, scatter_elements);
   table.add({"ScatterND", 11, ports, "reduction", search_limit}, scatter_nd);
+  table.add({"MaxUnpool", 9, "X I output_shape? -> output", "kernel_shape pads strides", search_limit},
+            max_unpool);
   table.add({"TensorScatter", 24, "past_cache update write_indices? -> present_cache", "axis mode"},
             tensor_scatter);
 }

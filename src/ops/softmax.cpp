@@ -11,11 +11,17 @@ Softmax::Softmax(const te::Tensor& x, const Axes& axes)
       total(over.reduce(te::sum, exponentials, "sum")) {}
 
 te::Tensor log_softmax(const te::Tensor& x, const Axes& axes) {
-  const Softmax parts(x, axes);
-  const te::Tensor log_total = map(parts.total, &te::log, "log");
-  const auto element = [&](const Indices& i) {
-    return widen(x(i)) - parts.over.read(parts.largest, i) - parts.over.read(log_total, i);
-  };
+  const Over over(x.shape(), axes);
+  const te::Tensor largest = over.reduce(te::reduce_max, x, "max");
+  const auto shifted = [&](const Indices& i) { return widen(x(i)) - over.read(largest, i); };
+  // The largest element adds exactly 1 to the sum, which would swamp the rest when it is near certain.
+  const te::Tensor ties = over.reduce(
+      te::sum, [&](const Indices& i) { return cast(largest.dtype(), eq(shifted(i), 0)); }, "ties");
+  const te::Tensor rest = over.reduce(
+      te::sum, [&](const Indices& i) { return select(eq(shifted(i), 0), 0, exp(shifted(i))); }, "sum");
+  const te::Tensor log_total = te::compute(
+      rest.shape(), [&](const Indices& i) { return apply(Op::log1p, {ties(i) - 1 + rest(i)}); }, "log");
+  const auto element = [&](const Indices& i) { return shifted(i) - over.read(log_total, i); };
   return te::compute(x.shape(), element, "log_softmax");
 }
 

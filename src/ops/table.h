@@ -41,6 +41,7 @@ void define_normalizations(Table& table);
 void define_pads(Table& table);
 void define_pools(Table& table);
 void define_quantization(Table& table);
+void define_recurrences(Table& table);
 void define_reductions(Table& table);
 void define_reshapes(Table& table);
 void define_resizes(Table& table);
