@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -13,13 +12,14 @@
 namespace tensorkiln::schedule {
 namespace {
 
-std::int64_t knob(const char* name, std::int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
-
 /// Steps of the reduction in one pass of the innermost loop.
 constexpr std::int64_t unroll = 4;
+
+// On Zen 3, halving or doubling any of these moves ResNet-50, MiniLM and BERT by under 2%.
+constexpr std::int64_t longest_piece =
+    1024;  ///< Of the depth, when a block of whole rows would not fit in L2.
+constexpr std::int64_t panels_for_each_piece = 4;  ///< That use a piece of the rows while it is there.
+constexpr std::int64_t fewest_tiles_in_block = 4;
 
 Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   const std::vector<Dim> indices = unflatten_index(index, extents_of(axes));
@@ -83,11 +83,11 @@ class Product {
     const std::int64_t depth = std::max<std::int64_t>(1, typical(volume(depth_)));
     const std::int64_t rows = std::max<std::int64_t>(1, typical(extent_of(m_)));
     const std::int64_t all_panels = typical(volume(depth_) * extent_of(n_) * bytes);
-    streams_ = b_.at_top() && all_panels > l2 / knob("TK_SMALL", 4);
+    streams_ = b_.at_top() && all_panels > l2 / 2;
     depth_step_ = extent_of(depth_[0]);
     if (!streams_) {
       // Every panel stays in cache, so a chunk can finish whole rows, and write them in order.
-      tiles_in_block_ = knob("TK_SMALLT", 4);
+      tiles_in_block_ = fewest_tiles_in_block;
       panels_in_block_ = b_.at_top() && rows < 8 * tile_.rows ? 1 : extent_of(panel_);
       return;
     }
@@ -96,14 +96,14 @@ class Product {
     if (const auto plain = as_plain_operand(form.row_operand); plain && depth_.size() > 1) {
       row_length = std::clamp(typical(product(plain->read->tensor.shape())) / rows, std::int64_t{1}, depth);
     }
-    const std::int64_t longest = knob("TK_KC", 1024);
-    if (depth_.size() == 1 && depth_step_.is_constant() && depth > longest && rows * depth * bytes > l2 / 2) {
-      depth_step_ = ceildiv(even_tile(depth, longest), unroll) * unroll;
+    if (depth_.size() == 1 && depth_step_.is_constant() && depth > longest_piece &&
+        rows * depth * bytes > l2 / 2) {
+      depth_step_ = ceildiv(even_tile(depth, longest_piece), unroll) * unroll;
       row_length = depth_step_.value();
-      panels_in_block_ = knob("TK_G", 4);
+      panels_in_block_ = panels_for_each_piece;
     }
-    tiles_in_block_ = std::max<std::int64_t>(knob("TK_MINT", 8),
-                                             l2 * knob("TK_A", 8) / 16 / (row_length * bytes * tile_.rows));
+    tiles_in_block_ =
+        std::max<std::int64_t>(2 * fewest_tiles_in_block, l2 / 2 / (row_length * bytes * tile_.rows));
   }
 
   void emit_block(const Span& tiles, const Span& panels) {
@@ -213,7 +213,7 @@ class Product {
     for_each_step(
         b_, span, unroll,
         [&](const Dim& first) {
-          if (streams_ && knob("TK_PF", 1)) prefetch_next_panel(at.tile, panel, first);
+          if (streams_) prefetch_next_panel(at.tile, panel, first);
           steps(first, unroll);
         },
         [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });
