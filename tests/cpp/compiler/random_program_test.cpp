@@ -1,0 +1,93 @@
+// Generated code against the interpreter, on random programs. `TENSORKILN_TEST_SEEDS=FIRST:COUNT` runs
+// others.
+#include <gtest/gtest.h>
+
+#include <csignal>
+
+#include "generator.h"
+#include "support/generated_code.h"
+
+namespace tensorkiln::support {
+namespace {
+
+/// While one lives, its text is printed if the process dies, as it does when code touches a guard page.
+class LastWords {
+ public:
+  explicit LastWords(std::string text) : text_(std::move(text)) {
+    current = text_;
+    for (const int number : signals) std::signal(number, speak);
+  }
+  LastWords(const LastWords&) = delete;
+  LastWords& operator=(const LastWords&) = delete;
+  ~LastWords() {
+    for (const int number : signals) std::signal(number, SIG_DFL);
+  }
+
+ private:
+  static void speak(int number) {
+    std::ignore = write(STDERR_FILENO, current.data(), current.size());
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+
+  static constexpr int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  static inline std::string_view current;
+  std::string text_;
+};
+
+::testing::AssertionResult is_within(double tolerance, const Tensor& actual, const Tensor& expected) {
+  if (same_bytes(actual, expected)) return ::testing::AssertionSuccess();
+  for (std::int64_t i = 0; i < actual.numel(); ++i) {
+    const te::Scalar a = scalar_at(actual, i), b = scalar_at(expected, i);
+    if (same_value(a, b) || (is_float(a.dtype) && std::fabs(a.to_double() - b.to_double()) <= tolerance))
+      continue;
+    return ::testing::AssertionFailure() << "element " << i << " of " << expected.desc().str() << " is "
+                                         << a.str() << ", not " << b.str() << " within " << tolerance;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+/// The best that runs here, and each of the others in turn.
+std::vector<Variant> variants_for(std::uint64_t seed) {
+  std::vector<Variant> others = all_variants();
+  const auto is_usual = [](const Variant& variant) { return variant.optimised && variant.runs_here(); };
+  const auto best = std::find_if(others.rbegin(), others.rend(), is_usual).base() - 1;
+  const Variant usual = *best;
+  others.erase(best);
+  return {usual, others[seed % others.size()]};
+}
+
+void check(std::uint64_t seed) {
+  const RandomProgram program = make_random_program(seed);
+  std::array<Tensors, runs> expected;
+  for (std::size_t run = 0; run < runs; ++run)
+    expected[run] = te::interpret(program.function, program.inputs[run]);
+
+  for (const Variant& variant : variants_for(seed)) {
+    const std::string context =
+        "seed " + std::to_string(seed) + " on " + variant.str() + "\n" + program.str();
+    const LastWords last_words("died in " + context);
+    SCOPED_TRACE(context);
+    try {
+      const GeneratedCode code(program.function, variant);
+      for (std::size_t run = 0; run < runs && variant.runs_here(); ++run) {
+        const Tensors actual = code.run(program.inputs[run], expected[run]);
+        for (std::size_t i = 0; i < actual.size(); ++i) {
+          ASSERT_TRUE(is_within(program.tolerances[i], actual[i], expected[run][i]))
+              << "output " << i << " of run " << run << "\n"
+              << code.explanation;
+        }
+      }
+    } catch (const Error& error) {
+      FAIL() << error.what();
+    }
+  }
+}
+
+TEST(RandomPrograms, AgreeWithTheInterpreter) {
+  const Seeds seeds(100);
+  for (std::uint64_t seed = seeds.first; seed < seeds.end; ++seed) check(seed);
+}
+
+}  // namespace
+}  // namespace tensorkiln::support
