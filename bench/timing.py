@@ -35,20 +35,19 @@ class Timings:
         return statistics.median(theirs / ours for ours, theirs in pairs)
 
 
-def wait_until_idle(timeout: float = 5.0) -> None:
+def wait_until_idle(cpu_seconds: float = 10.0) -> None:
     """Returns once no thread of this process is spinning.
 
     Thread pools spin after their last task, some for a large part of a second, and would take a core from the
     next contender. Waiting them out lets each keep its fastest settings.
     """
     window = 0.012  # Another thread's CPU time may be accounted only at each scheduler tick, up to 10 ms.
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
-        before = time.process_time()
+    limit = time.process_time() + cpu_seconds
+    while (before := time.process_time()) < limit:
         time.sleep(window)
         if time.process_time() - before < window / 10:
             return
-    raise RuntimeError(f"a thread is still busy after {timeout} s, so timings would not be fair")
+    raise RuntimeError(f"a thread is still busy after {cpu_seconds} s of CPU time, so timings would not be fair")
 
 
 def _burst(call: Contender, calls: int) -> float:

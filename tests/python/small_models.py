@@ -53,5 +53,5 @@ def bad_files():
     return {
         "empty": (b"", "empty"),
         "cut_off": (whole[: len(whole) // 2], "cut off"),
-        "text": (b"just some text\n", "not an ONNX model"),
+        "text": (b"just some text\n", "expected an ONNX model"),
     }
