@@ -47,7 +47,9 @@ def wait_until_idle(cpu_seconds: float = 10.0) -> None:
         time.sleep(window)
         if time.process_time() - before < window / 10:
             return
-    raise RuntimeError(f"a thread is still busy after {cpu_seconds} s of CPU time, so timings would not be fair")
+    raise RuntimeError(
+        f"a thread is still busy after {cpu_seconds} s of CPU time, so timings would not be fair"
+    )
 
 
 def _burst(call: Contender, calls: int) -> float:

@@ -6,15 +6,18 @@
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from tokenizers import Tokenizer
 
 import tensorkiln as tk
 from bench import corpus, timing
 from bench.peers import Array, onnxruntime_session
 from examples import small_encoder
 
+MAX_TOKENS = 128
 QUERY = "How do I bake bread at home?"
 SENTENCES = [
     "The train to Edinburgh leaves from platform four.",
@@ -25,13 +28,22 @@ SENTENCES = [
 ]
 
 
-def trained_encoder(texts: list[str]) -> tuple[Path, Array]:
-    """The model's file, and the texts as rows of token numbers padded with 0."""
-    from tokenizers import Tokenizer
+def choose_encoder(folder: Path) -> tuple[Path, Callable[[str], list[int]]]:
+    """A model's file, and what turns a text into its token numbers, none of them 0."""
+    print(f"Fetching {corpus.MINILM_REPOSITORY} from huggingface.co (90 MB, the first time only).")
+    try:
+        path, vocabulary = corpus.fetch_minilm(), corpus.fetch_minilm("tokenizer.json")
+    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        print(f"No network, or no such download ({type(error).__name__}).")
+        print("Running a small untrained encoder built on the spot, which sees only shared words.")
+        return small_encoder.save(folder), small_encoder.tokenize
+    tokenizer = Tokenizer.from_file(str(vocabulary))
+    return path, lambda text: [int(token) for token in tokenizer.encode(text).ids[:MAX_TOKENS] if token != 0]
 
-    tokenizer = Tokenizer.from_file(str(corpus.fetch_minilm("tokenizer.json")))
-    tokenizer.enable_padding()
-    return corpus.fetch_minilm(), np.array([tokens.ids for tokens in tokenizer.encode_batch(texts)])
+
+def padded(rows: list[list[int]]) -> Array:
+    length = max(map(len, rows))
+    return np.array([row + [0] * (length - len(row)) for row in rows], np.int64)
 
 
 def rank(query: str, path: Path, ids: Array) -> None:
@@ -65,16 +77,9 @@ def rank(query: str, path: Path, ids: Array) -> None:
 
 def main() -> None:
     query = " ".join(sys.argv[1:]).strip() or QUERY
-    texts = [query, *SENTENCES]
-    print(f"Fetching {corpus.MINILM_REPOSITORY} from huggingface.co (90 MB, the first time only).")
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            path, ids = trained_encoder(texts)
-        except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-            print(f"No network, or no such download ({type(error).__name__}).")
-            print("Running a small untrained encoder built on the spot, which sees only shared words.")
-            path, ids = small_encoder.save(Path(folder)), small_encoder.tokenize(texts)
-        rank(query, path, ids)
+        path, tokenize = choose_encoder(Path(folder))
+        rank(query, path, padded([tokenize(text) for text in (query, *SENTENCES)]))
 
 
 if __name__ == "__main__":

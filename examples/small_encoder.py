@@ -3,10 +3,8 @@
 import re
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx
 import onnx.parser
 
@@ -61,10 +59,7 @@ def save(folder: Path) -> Path:
     return path
 
 
-def tokenize(texts: list[str]) -> npt.NDArray[Any]:
-    """A row for each text, with a hash of each word, padded with 0."""
-    rows = [re.findall(r"\w+", text.lower()) or [""] for text in texts]
-    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
-    for row, words in zip(ids, rows, strict=True):
-        row[: len(words)] = [1 + zlib.crc32(word.encode()) % (WORDS - 1) for word in words]
-    return ids
+def tokenize(text: str) -> list[int]:
+    """A hash of each word."""
+    words = re.findall(r"\w+", text.lower()) or [""]
+    return [1 + zlib.crc32(word.encode()) % (WORDS - 1) for word in words]
