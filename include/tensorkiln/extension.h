@@ -93,8 +93,8 @@ T read(Call& call) {
   } else if constexpr (TupleLike<T>) {
     call.enter(std::tuple_size_v<T>);
     // Braces evaluate from left to right.
-    T values = [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return T{read<std::tuple_element_t<I, T>>(call)...};
+    T values = [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      return T{read<std::tuple_element_t<Index, T>>(call)...};
     }(std::make_index_sequence<std::tuple_size_v<T>>());
     call.leave();
     return values;

@@ -121,10 +121,10 @@ class TENSORKILN_API Tensor {
   T* data() const {
     return static_cast<T*>(typed_data(dtype_of<T>, alignof(T), !std::is_const_v<T>, -1));
   }
-  /// The same with any strides, for a tensor of rank `N`.
-  template <Element T, int N>
-  Accessor<T, N> accessor() const {
-    void* first = typed_data(dtype_of<T>, alignof(T), !std::is_const_v<T>, N);
+  /// The same with any strides, for a tensor of that rank.
+  template <Element T, int Rank>
+  Accessor<T, Rank> accessor() const {
+    void* first = typed_data(dtype_of<T>, alignof(T), !std::is_const_v<T>, Rank);
     return {static_cast<T*>(first), layout_->shape, layout_->strides};
   }
   /// The only element, converted. Throws if the value does not fit.
@@ -247,9 +247,9 @@ class Subtensor {
   T* data() const {
     return tensor().template data<T>();
   }
-  template <Element T, int N>
-  Accessor<T, N> accessor() const {
-    return tensor().template accessor<T, N>();
+  template <Element T, int Rank>
+  Accessor<T, Rank> accessor() const {
+    return tensor().template accessor<T, Rank>();
   }
 
   /// The element as an operand of the operators below. Throws for an integer that a double cannot hold.
@@ -294,9 +294,9 @@ inline constexpr bool is_subtensor = false;
 template <typename Handle>
 inline constexpr bool is_subtensor<Subtensor<Handle>> = true;
 
-template <typename A, typename B>
-concept ElementOperands = (is_subtensor<A> && (is_subtensor<B> || std::is_arithmetic_v<B>)) ||
-                          (std::is_arithmetic_v<A> && is_subtensor<B>);
+template <typename Left, typename Right>
+concept ElementOperands = (is_subtensor<Left> && (is_subtensor<Right> || std::is_arithmetic_v<Right>)) ||
+                          (std::is_arithmetic_v<Left> && is_subtensor<Right>);
 
 /// A type-erased, movable deleter.
 class Deleter {
@@ -329,20 +329,24 @@ TENSORKILN_API Tensor wrap(Blob data, IntList shape, const IntList* strides, DTy
 
 }  // namespace detail
 
-// An element converts to every number, so the built-in operators would be ambiguous. These work in double.
+// An element converts to every number, so the built-in operators would be ambiguous. These work in double,
+// except that an integer variable is updated exactly by an integer element.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TENSORKILN_ELEMENT_OPERATOR(op)      \
-  template <typename A, typename B>          \
-    requires detail::ElementOperands<A, B>   \
-  auto operator op(const A& a, const B& b) { \
-    return +a op + b;                        \
+#define TENSORKILN_ELEMENT_OPERATOR(op)             \
+  template <typename Left, typename Right>          \
+    requires detail::ElementOperands<Left, Right>   \
+  auto operator op(const Left& a, const Right& b) { \
+    return +a op + b;                               \
   }
-#define TENSORKILN_ELEMENT_ARITHMETIC(op)                       \
-  TENSORKILN_ELEMENT_OPERATOR(op)                               \
-  template <typename A, typename B>                             \
-    requires detail::ElementOperands<std::remove_cvref_t<A>, B> \
-  void operator op##=(A&& a, const B& b) {                      \
-    a = a op b;                                                 \
+#define TENSORKILN_ELEMENT_ARITHMETIC(op)                                                    \
+  TENSORKILN_ELEMENT_OPERATOR(op)                                                            \
+  template <typename Left, typename Right>                                                   \
+    requires detail::ElementOperands<std::remove_cvref_t<Left>, Right>                       \
+  void operator op##=(Left&& a, const Right& b) {                                            \
+    if constexpr (std::is_integral_v<std::remove_cvref_t<Left>>) {                           \
+      if (b.dtype() <= DType::uint64) return void(a op## = b.template item<std::int64_t>()); \
+    }                                                                                        \
+    a = a op b;                                                                              \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 TENSORKILN_ELEMENT_OPERATOR(==)

@@ -36,7 +36,8 @@ TEST(Tensor, RefusesImpossibleShapes) {
   EXPECT_THAT([] { empty({1LL << 40, 1LL << 40}); }, Fails(ErrorKind::overflow, "too large"));
   EXPECT_THAT([] { empty({1LL << 40, 0, 1LL << 40}); }, Fails(ErrorKind::overflow, "too large"));
   EXPECT_THAT([] { empty({1LL << 58}); }, Fails(ErrorKind::memory, "cannot allocate"));
-  EXPECT_THAT([] { tk::empty(std::vector<std::int64_t>(65, 1)); }, Fails(ErrorKind::value, "at most 64 axes"));
+  EXPECT_THAT([] { tk::empty(std::vector<std::int64_t>(65, 1)); },
+              Fails(ErrorKind::value, "at most 64 axes"));
   EXPECT_THAT([] { from_blob(nullptr, {1}, float32); }, Fails(ErrorKind::value, "null"));
   EXPECT_THAT([&] { from_blob(&x, {1}, {1, 1}, float32); }, Fails(ErrorKind::value, "differ in length"));
   EXPECT_THAT([&] { from_blob(&x, {3}, {INT64_MIN}, float32); }, Fails(ErrorKind::overflow, "strides"));
@@ -67,6 +68,9 @@ TEST(Tensor, AssignmentWritesElements) {
   EXPECT_TRUE(a[0][0] < a[1][1] && 9 == a[0][2] && -a[0][1] != 1);
 
   const Tensor bytes = ones({2}, uint8);
+  std::int64_t total = INT64_MAX;
+  total -= bytes[0];
+  EXPECT_EQ(total, INT64_MAX - 1);
   EXPECT_THAT([&] { bytes[0] = 256; }, Fails(ErrorKind::overflow, "256"));
   EXPECT_THAT([&] { bytes.fill(-1); }, Fails(ErrorKind::overflow, "-1"));
   EXPECT_THAT([&] { bytes.copy_from(a); },
