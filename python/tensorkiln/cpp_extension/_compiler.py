@@ -93,7 +93,7 @@ def build(recipe: Recipe, scratch: Path, verbose: bool) -> tuple[Path, set[Path]
     library = scratch / "library.so"
     search = [f"-L{path}" for path in library_paths()]
     # A missing function is an error here, where the linker names it readably.
-    link = ["-shared", "-Wl,--no-undefined", *objects, *search, "-ltensorkiln", *recipe.ldflags]
+    link = ["-shared", "-Wl,--no-undefined", *map(str, objects), *search, "-ltensorkiln", *recipe.ldflags]
     run(*recipe.cflags, *link, "-o", library)  # Flags such as -fopenmp matter to the link too.
 
     inputs = {file for target in objects for file in _prerequisites(target.with_suffix(".d"))}
