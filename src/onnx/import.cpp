@@ -51,8 +51,8 @@ bool starts_like_a_model(std::string_view bytes) {
     fail(ErrorKind::value, "{} is cut off or damaged: {}; expected a complete ONNX model", subject, fault);
   }
   const std::string_view what = recognise(bytes);
-  if (!what.empty()) fail(ErrorKind::value, "{} is {}; expected an ONNX model in binary form", subject, what);
-  fail(ErrorKind::value, "{} is not an ONNX model; expected a binary ModelProto", subject);
+  fail(ErrorKind::value, "{} is not an ONNX model{}{}; expected an ONNX model in binary form", subject,
+       what.empty() ? "" : ": it is ", what);
 }
 
 graph::Graph read_model(const Bytes& bytes, const std::string& path, const std::string& subject) {

@@ -45,12 +45,14 @@ Span backward(const Dim& start, const Dim& end, const Dim& step, const Dim& size
 Span span_of(Call& call, const Dim& start_bound, const Dim& end_bound, const Dim& given_step,
              const Dim& size) {
   const Dim start = position_of(call, start_bound, size), end = position_of(call, end_bound, size);
-  // Every step at least as long as the axis takes one element.
-  const Dim longest = size.is_constant() ? size + 1 : Dim(beyond_any_size);
-  const Dim step = clamp(given_step, -longest, longest);
-  call.sizes.require(1 - is_equal(step, 0), "a step is 0");
-  if (call.sizes.known_le(1, step)) return forward(start, end, step, size);
-  if (call.sizes.known_le(step, -1)) return backward(start, end, step, size);
+  // Any step longer than the axis takes one element, and a huge one would overflow an offset.
+  const bool is_short = given_step.is_constant() && given_step.value() > -far && given_step.value() < far;
+  const Dim step = is_short
+                       ? given_step
+                       : clamp(clamp(given_step, -beyond_any_size, beyond_any_size), -size - 1, size + 1);
+  call.sizes.require(1 - is_equal(clamp(given_step, -1, 1), 0), "a step is 0");
+  if (call.sizes.known_le(1, given_step)) return forward(start, end, step, size);
+  if (call.sizes.known_le(given_step, -1)) return backward(start, end, step, size);
   const Span up = forward(start, end, max(step, 1), size), down = backward(start, end, min(step, -1), size);
   const PrimExpr rises = te::lt(0, step);
   const auto either = [&](const Dim& a, const Dim& b) { return call.sizes.read(select(rises, a, b)); };

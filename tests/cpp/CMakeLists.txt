@@ -19,6 +19,7 @@ endfunction()
 tensorkiln_tests(base_tests FOLDERS core runtime LINK tensorkiln_base)
 if(TENSORKILN_COMPILER)
   tensorkiln_tests(frontend_tests FOLDERS expr graph ops onnx LINK tensorkiln_base tensorkiln_compiler)
+  target_compile_definitions(frontend_tests PRIVATE TENSORKILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK tensorkiln_base tensorkiln_compiler)
 
   # These see what a user does: the shared library, and the example built on it.

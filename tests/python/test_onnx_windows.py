@@ -1,0 +1,121 @@
+"""Convolution, pooling and resizing with seeded random attributes, against ONNX Runtime or the reference."""
+
+import random
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx_text import assert_close, noise, run
+
+import tensorkiln as tk
+
+SEEDS = range(8)
+
+
+def onnx_runtime(source, x):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, {"x": x})
+
+
+def reference(source, x):
+    return ReferenceEvaluator(source).run(None, {"x": x})
+
+
+def compare(node, channels, rank, constants, oracle, seed, opset=22, tolerance=1e-5):
+    """Checks one program with symbolic sizes on two images, and one with fixed sizes."""
+    types = [TensorProto.FLOAT, TensorProto.INT64]
+    graph = helper.make_graph(
+        [node],
+        "g",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", channels, *"dhw"[:rank]])],
+        [helper.make_tensor_value_info(name, types[k], None) for k, name in enumerate(node.output)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    source = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    choose = random.Random(seed)
+    images = [noise(n, channels, *(choose.randint(7, 10) for _ in range(rank)), seed=seed) for n in (1, 2)]
+    symbolic, fixed = tk.compile(source), tk.compile(source, shapes={"x": images[1].shape})
+    for program, x in [(symbolic, images[0]), (symbolic, images[1]), (fixed, images[1])]:
+        for actual, expected in zip(run(program, x=x), oracle(source, x), strict=True):
+            assert_close(actual, expected, tolerance)
+
+
+def window(choose, rank):
+    kernel = [choose.randint(1, 3) for _ in range(rank)]
+    attributes = {"kernel_shape": kernel, "strides": [choose.randint(1, 3) for _ in range(rank)]}
+    if choose.random() < 0.3:
+        return attributes | {"auto_pad": choose.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}
+    dilations = [choose.randint(1, 3) for _ in range(rank)]
+    return attributes | {"dilations": dilations, "pads": [choose.randrange(taps) for taps in kernel * 2]}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_convolution(seed):
+    choose = random.Random(seed)
+    rank, groups, inner, outer = (choose.randint(1, 3) for _ in range(4))
+    attributes = window(choose, rank) | {"dilations": [choose.randint(1, 2)] * rank}
+    constants = {"w": noise(groups * outer, inner, *attributes["kernel_shape"]), "b": noise(groups * outer)}
+    node = helper.make_node("Conv", ["x", "w", "b"], ["y"], group=groups, **attributes)
+    # ONNX Runtime refuses to dilate under automatic padding.
+    compare(
+        node, groups * inner, rank, constants, reference if "auto_pad" in attributes else onnx_runtime, seed
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transposed_convolution(seed):
+    choose = random.Random(seed)
+    rank, groups, inner, outer = (choose.randint(1, 2) for _ in range(4))
+    attributes = window(choose, rank)
+    if "auto_pad" in attributes:
+        attributes["strides"] = list(map(min, attributes["strides"], attributes["kernel_shape"]))
+    else:
+        attributes["output_padding"] = [choose.randrange(stride) for stride in attributes["strides"]]
+    constants = {"w": noise(groups * inner, outer, *attributes["kernel_shape"]), "b": noise(groups * outer)}
+    node = helper.make_node("ConvTranspose", ["x", "w", "b"], ["y"], group=groups, **attributes)
+    compare(node, groups * inner, rank, constants, onnx_runtime, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_pooling(operator, seed):
+    choose = random.Random(seed)
+    rank = choose.randint(1, 3)
+    attributes = window(choose, rank)
+    if "auto_pad" in attributes:
+        # ONNX Runtime shifts the windows where the formula for the padding comes out negative.
+        attributes["strides"] = list(map(min, attributes["strides"], attributes["kernel_shape"]))
+    else:
+        attributes["ceil_mode"] = choose.randint(0, 1)
+    attributes["storage_order" if operator == "MaxPool" else "count_include_pad"] = choose.randint(0, 1)
+    node = helper.make_node(operator, ["x"], ["y", "at"] if operator == "MaxPool" else ["y"], **attributes)
+    compare(node, 2, rank, {}, onnx_runtime, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize(mode, seed):
+    choose = random.Random(f"{mode}{seed}")
+    transforms = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    attributes = {"mode": mode, "coordinate_transformation_mode": choose.choice(transforms)}
+    if mode == "nearest":
+        attributes["nearest_mode"] = choose.choice(
+            ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+        )
+    else:
+        attributes["antialias"] = choose.randint(0, 1)
+        attributes["exclude_outside"] = choose.randint(0, 1) if mode == "cubic" else 0
+    scales = np.float32([1, 1, *choose.choices([0.25, 0.5, 0.75, 1, 1.5, 2, 3], k=2)])
+    node = helper.make_node("Resize", ["x", "", "scales"], ["y"], **attributes)
+    compare(node, 2, 2, {"scales": scales}, onnx_runtime, seed)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("operator", "opset", "scale"), [("Upsample", 9, 2.5), ("Resize", 10, 0.7)])
+def test_resizing_before_opset_11(operator, opset, scale, mode):
+    node = helper.make_node(operator, ["x", "scales"], ["y"], mode=mode)
+    compare(node, 1, 2, {"scales": np.float32([1, 1, 2, scale])}, onnx_runtime, 0, opset)
