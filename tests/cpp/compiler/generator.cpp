@@ -25,14 +25,19 @@ std::string RandomProgram::str() const {
 }
 
 Generator::Generator(std::uint64_t seed)
-    : random(seed), large_(random.one_in(16)), symbolic_(random.one_in(2)), with_nans_(random.one_in(8)) {
+    : random(seed),
+      scale_(random.one_in(8) ? random.pick({1, 2}) : 0),
+      symbolic_(random.one_in(2)),
+      with_nans_(random.one_in(8)) {
+  program_.is_huge = scale_ == 2;
   for (const char* name : {"n", "m", "p"})
     symbols_[name] = {size(), size(), random.pick<std::int64_t>({0, 1, 1, 2, size()})};
 }
 
 std::int64_t Generator::size() {
   if (random.one_in(100)) return 0;
-  if (large_ && random.one_in(3)) return random.pick({97, 128, 130, 257, 384, 513, 1100, 4099});
+  if (random.between(0, 2) < scale_)
+    return random.pick({56, 64, 97, 128, 130, 257, 384, 513, 1100, 2050, 4099});
   if (random.one_in(2)) return random.between(1, 8);
   return random.pick({9, 12, 13, 15, 16, 17, 24, 25, 31, 32, 33, 48, 49, 64, 65});
 }
@@ -44,7 +49,7 @@ Dim Generator::extent() {
 Shape Generator::shape(std::size_t rank) {
   for (Shape result(rank);;) {
     std::ranges::generate(result, [&] { return extent(); });
-    if (range(product(result)).high <= (large_ ? 60'000 : 3000)) return result;
+    if (range(product(result)).high <= limits[scale_].elements) return result;
   }
 }
 
@@ -76,10 +81,13 @@ Tensor Generator::data(IntList shape, DType dtype, std::int64_t low, std::int64_
 }
 
 te::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high) {
+  if (range(product(shape)).high > std::min<std::int64_t>(limits[scale_].work, 1'000'000))
+    throw std::length_error("too large");
   // An input's extent is a number or a name, so a short input is repeated along any other.
   Shape stored = shape;
   for (Dim& extent : stored) {
-    if (!extent.is_constant() && (as_atom(extent) == nullptr || !as_atom(extent)->is_leaf())) extent = 7;
+    if (!extent.is_constant() && (as_atom(extent) == nullptr || as_atom(extent)->kind != AtomKind::size))
+      extent = 7;
   }
   const auto data_in_run = [&](std::size_t run) {
     std::vector<std::int64_t> sizes;
@@ -105,11 +113,17 @@ te::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, cons
 }
 
 Value Generator::operand(const Shape& shape, DType dtype) {
-  if (range(product(shape)).high > 1'000'000) throw std::length_error("too large to interpret");
   for (const std::size_t i : permutation(values_.size())) {
     if (values_[i].shape() == shape && values_[i].dtype() == dtype && values_[i].error == 0 &&
         !random.one_in(3))
       return dtype == DType::bool_ ? values_[i] : small(Value(values_[i]));
+  }
+  if (dtype == DType::float32 && random.one_in(6)) {
+    // As weights are often stored: narrow, or transposed.
+    const DType stored = random.pick({dtype, DType::float16, DType::int8});
+    const te::Tensor weight = leaf(Shape(shape.rbegin(), shape.rend()), stored, -4, 4);
+    return stage(shape, 4, 0,
+                 [&](const Indices& i) { return cast(dtype, weight(Indices(i.rbegin(), i.rend()))); });
   }
   const bool has_sign = is_float(dtype) || is_signed_integer(dtype);
   const int most = dtype == DType::bool_ ? 1 : is_float(dtype) ? 4 : has_sign ? 127 : 255;
@@ -119,6 +133,20 @@ Value Generator::operand(const Shape& shape, DType dtype) {
 te::Tensor Generator::indices(const Shape& shape, const Dim& extent, bool from_end) {
   const DType dtype = random.pick({DType::int64, DType::int32, from_end ? DType::int16 : DType::uint8});
   return leaf(shape, dtype, from_end ? -min(extent, 30'000) : Dim(0), extent - 1);
+}
+
+Dim Generator::size_from_data(const Dim& most) {
+  const std::string name = "s" + std::to_string(names_++);
+  const te::Tensor input = te::placeholder({1}, DType::int64, name + "_data");
+  program_.function.inputs.push_back({input});
+  for (std::size_t run = 0; run < runs; ++run) {
+    const std::int64_t value = symbols_[name][run] = random.between(0, value_in_run(most, run));
+    program_.inputs[run].push_back(data({1}, DType::int64, value, value));
+  }
+  const Dim symbol = signed_symbol(name);
+  program_.function.symbols.push_back(
+      {symbol, random.one_in(2) ? input : te::compute_over({}, abs(input(0)), name)});
+  return random.one_in(2) ? symbol : clamp(symbol, 0, most);
 }
 
 Value Generator::stage(const Shape& shape, double bound, double error, Element element) {
@@ -164,7 +192,8 @@ std::int64_t Generator::work_since(std::size_t first) const {
       for (const Dim& axis : e->axes) terms = terms * max(extent_of(axis), 1);
       return e->has_reduce;
     });
-    work += range(product(value.shape()) * terms).high;
+    // Storing an element and comparing it costs more than a term does.
+    work += range(product(value.shape()) * (terms + (program_.is_huge ? 50 : 0))).high;
   }
   return work;
 }
@@ -174,7 +203,8 @@ RandomProgram Generator::make_program() {
       add_unary,     add_unary,       add_binary,      add_binary,      add_binary,      add_transpose,
       add_reshape,   add_reshape,     add_broadcast,   add_slice,       add_pad,         add_concat,
       add_gather,    add_reduction,   add_reduction,   add_softmax,     add_pooling,     add_normalisation,
-      add_attention, add_contraction, add_contraction, add_contraction, add_convolution, add_convolution};
+      add_attention, add_contraction, add_contraction, add_contraction, add_convolution, add_convolution,
+      add_stencil,   add_position,    add_inlined,     add_inlined};
   const Shape first_shape = shape(random.pick({0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5}));
   Value last = operand(first_shape, dtype());
   std::vector<Value> results;
@@ -184,7 +214,7 @@ RandomProgram Generator::make_program() {
     const auto [values, program] = std::pair(values_, program_);
     try {
       const Value next = random.pick(kinds)(*this, from);
-      if (next.tensor != from.tensor && work_since(values.size()) <= (large_ ? 1'000'000 : 40'000)) {
+      if (next.tensor != from.tensor && work_since(values.size()) <= limits[scale_].work) {
         if (branches) results.push_back(last);
         last = next;
         --wanted;

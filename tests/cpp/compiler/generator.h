@@ -39,6 +39,7 @@ struct RandomProgram {
   te::Function function;
   std::vector<double> tolerances;  ///< For each output.
   std::array<std::vector<Tensor>, runs> inputs;
+  bool is_huge = false;  ///< Large enough for cache blocking, and so too large to interpret.
 
   std::string str() const;
 };
@@ -70,6 +71,8 @@ class Generator {
   Value operand(const Shape& shape, DType dtype);
   /// A new input of indices below `extent`, from 0 or from -`extent`.
   te::Tensor indices(const Shape& shape, const Dim& extent, bool from_end);
+  /// A new symbol from 0 to `most`, whose value comes from an input's data.
+  Dim size_from_data(const Dim& most);
   /// A new stage, which later ones may use again.
   Value stage(const Shape& shape, double bound, double error, Element element);
   /// A stage whose elements are some of those of `x`.
@@ -93,7 +96,14 @@ class Generator {
   te::Tensor leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high);
   std::int64_t work_since(std::size_t first) const;
 
-  bool large_, symbolic_, with_nans_;
+  struct Limits {
+    std::int64_t elements, work;
+  };
+  /// For most programs, for large ones and for huge ones.
+  static constexpr Limits limits[] = {{3000, 40'000}, {60'000, 1'000'000}, {400'000, 50'000'000}};
+
+  int scale_;
+  bool symbolic_, with_nans_;
   std::map<std::string, std::array<std::int64_t, runs>> symbols_;
   std::vector<Value> values_;
   RandomProgram program_;
@@ -125,6 +135,9 @@ Value add_slice(Generator& g, const Value& x);
 Value add_pad(Generator& g, const Value& x);
 Value add_concat(Generator& g, const Value& x);
 Value add_gather(Generator& g, const Value& x);
+Value add_stencil(Generator& g, const Value& x);
+Value add_position(Generator& g, const Value& x);
+Value add_inlined(Generator& g, const Value& x);
 // In reduction_stages.cpp:
 Value add_reduction(Generator& g, const Value& x);
 Value add_softmax(Generator& g, const Value& x);

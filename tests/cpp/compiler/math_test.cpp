@@ -26,7 +26,8 @@ TEST_P(GeneratedMath, IsWithinItsBoundOnSamples) {
   });
 }
 
-// Minutes for each function, so it runs only with --gtest_also_run_disabled_tests.
+// A minute or two for each function, so it runs only with --gtest_also_run_disabled_tests. Each of its 16
+// seeds is one value of the top four bits.
 TEST_P(GeneratedMath, DISABLED_IsWithinItsBoundOnEveryFloat) {
   constexpr std::uint32_t block = 1 << 14;
   const Tensor x = empty({block}), y = empty({block});
@@ -43,7 +44,8 @@ TEST_P(GeneratedMath, DISABLED_IsWithinItsBoundOnEveryFloat) {
   std::vector<double> exact_values(block);
   double* const exact = exact_values.data();
   const auto reference = GetParam().exact;
-  for (std::uint64_t first = 0; first >> 32 == 0; first += block) {
+  const Seeds parts(16);
+  for (std::uint64_t first = parts.first << 28; first < parts.end << 28; first += block) {
     auto* bits = static_cast<std::uint32_t*>(x.mutable_raw_data());
     std::iota(bits, bits + block, static_cast<std::uint32_t>(first));
     for (std::uint32_t i = 0; i < block; ++i) exact[i] = reference(in[i]);

@@ -1,4 +1,5 @@
 // Random stages with no reduction: arithmetic, and ways to move elements.
+#include "expr/traverse.h"
 #include "generator.h"
 
 namespace tensorkiln::support {
@@ -106,6 +107,17 @@ Value add_slice(Generator& g, const Value& x) {
       return x(with(i, axis, g.random.one_in(2) ? floordiv(i[axis], times) : mod(i[axis], extent)));
     });
   }
+  if (g.random.one_in(5)) {
+    const Dim count = g.size_from_data(extent);
+    return g.view(x, with(x.shape(), axis, count), [&](const Indices& i) {
+      return x(with(i, axis, i[axis] + (extent - count) * g.random.between(0, 1)));
+    });
+  }
+  if (g.random.one_in(6)) {
+    // A broadcast that only a run can tell of.
+    const Dim steps = min(g.size_from_data(1), 1);
+    return g.view(x, x.shape(), [&](const Indices& i) { return x(with(i, axis, i[axis] * max(steps, 0))); });
+  }
   const Dim start = g.random.pick<Dim>({0, 0, 1, floordiv(extent, 2)}), step = g.random.pick({1, 1, 1, 2, 3});
   const Dim count = g.non_negative(ceildiv(extent - start - g.random.between(0, 1), step));
   if (g.range(count).high == 0) return x;
@@ -163,6 +175,16 @@ Value add_gather(Generator& g, const Value& x) {
   if (x.rank() == 0) return x;
   const std::size_t axis = g.random.below(x.rank());
   const Dim& extent = x.shape()[axis];
+  if (g.random.one_in(4)) {
+    // Most of these indices are out of range, and must be neither used nor reported.
+    const Value ids = g.operand(g.random.one_in(2) ? x.shape() : Shape{g.extent()}, DType::int32);
+    const bool each = ids.shape() == x.shape();
+    return g.view(x, each ? x.shape() : with(x.shape(), axis, ids.shape()[0]), [&](const Indices& i) {
+      te::Exprs at(i.begin(), i.end());
+      at[axis] = cast(DType::int64, (each ? ids(i) : ids.tensor(i[axis])) >> 2);
+      return if_then_else(in_range(at[axis], 0, extent), x.tensor(at), te::make_constant(x.dtype(), 0));
+    });
+  }
   if (g.range(extent).low == 0) return x;
   const Shape shape = with(x.shape(), axis, g.extent());
   const bool each_element = g.random.one_in(3), from_end = g.random.one_in(2), computed = g.random.one_in(4);
@@ -176,6 +198,41 @@ Value add_gather(Generator& g, const Value& x) {
                : from_end ? wrapped_index(id, extent, "a table")
                           : id;
     return x.tensor(at);
+  });
+}
+
+Value add_stencil(Generator& g, const Value& x) {
+  if (x.rank() == 0) return x;
+  const std::size_t axis = g.random.below(x.rank()), other = g.random.below(x.rank());
+  const Dim& extent = x.shape()[axis];
+  return g.view(x, x.shape(), [&](const Indices& i) {
+    if (other != axis && x.shape()[other] == extent)
+      return maximum(x(i), x(with(with(i, axis, i[other]), other, i[g.random.pick({axis, other})])));
+    const Dim next = i[axis] + g.random.pick({-1, 1, 8});
+    if (g.random.one_in(3)) return maximum(x(i), x(with(i, axis, mod(next, extent))));
+    return if_then_else(te::in_range(next, 0, extent), maximum(x(i), x(with(i, axis, next))), x(i));
+  });
+}
+
+Value add_position(Generator& g, const Value& whole) {
+  const Value x = g.small(whole);
+  return g.stage(x.shape(), 16, x.error, [&](const Indices& i) {
+    Dim position = g.random.between(-3, 3);
+    for (const Dim& index : i) position = position + index * g.random.between(-2, 3);
+    return x(i) + te::cast(x.dtype(), mod(position, g.random.between(2, 9)));
+  });
+}
+
+/// `x` with the formulas of its operands written in, which puts reductions under guards and inside others.
+Value add_inlined(Generator& g, const Value& x) {
+  if (!x.tensor->is_computed()) return x;
+  const PrimExpr body = rewrite(x.tensor->body, [](const PrimExpr& e) {
+    return e.op() == Op::read && e->tensor->is_computed()
+               ? substitute(e->tensor->body, e->tensor->axes, e->args)
+               : e;
+  });
+  return g.view(x, x.shape(), [&](const Indices& i) {
+    return substitute(body, x.tensor->axes, te::Exprs(i.begin(), i.end()));
   });
 }
 

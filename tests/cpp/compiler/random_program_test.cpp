@@ -47,33 +47,45 @@ class LastWords {
   return ::testing::AssertionSuccess();
 }
 
-/// The best that runs here, and each of the others in turn.
+const char* best_target() {
+  return *std::find_if(std::rbegin(targets), std::rend(targets), runtime::host_runs);
+}
+
+/// The usual one, and each of the others in turn.
 std::vector<Variant> variants_for(std::uint64_t seed) {
   std::vector<Variant> others = all_variants();
-  const auto is_usual = [](const Variant& variant) { return variant.optimised && variant.runs_here(); };
-  const auto best = std::find_if(others.rbegin(), others.rend(), is_usual).base() - 1;
-  const Variant usual = *best;
-  others.erase(best);
-  return {usual, others[seed % others.size()]};
+  std::erase_if(others, [](const Variant& variant) { return variant.str() == best_target(); });
+  for (const char* pass : {"hoisting", "fusion", "layout", "packing", "rows", "folding"})
+    others.push_back({best_target(), pass});
+  return {{best_target()}, others[seed % others.size()]};
+}
+
+/// What the interpreter gives. A program too large for it goes through the code generator with no passes.
+std::array<Tensors, runs> reference(const RandomProgram& program) {
+  std::optional<GeneratedCode> plain;
+  if (program.is_huge) plain.emplace(program.function, Variant{best_target(), "all"});
+  std::array<Tensors, runs> outputs;
+  for (std::size_t run = 0; run < runs; ++run)
+    outputs[run] = plain ? plain->executor().run(program.inputs[run])
+                         : te::interpret(program.function, program.inputs[run]);
+  return outputs;
 }
 
 void check(std::uint64_t seed) {
   const RandomProgram program = make_random_program(seed);
-  std::array<Tensors, runs> expected;
-  for (std::size_t run = 0; run < runs; ++run)
-    expected[run] = te::interpret(program.function, program.inputs[run]);
-
+  std::optional<std::array<Tensors, runs>> expected;
   for (const Variant& variant : variants_for(seed)) {
     const std::string context =
         "seed " + std::to_string(seed) + " on " + variant.str() + "\n" + program.str();
     const LastWords last_words("died in " + context);
     SCOPED_TRACE(context);
     try {
+      if (!expected) expected = reference(program);
       const GeneratedCode code(program.function, variant);
       for (std::size_t run = 0; run < runs && variant.runs_here(); ++run) {
-        const Tensors actual = code.run(program.inputs[run], expected[run]);
+        const Tensors actual = code.run(program.inputs[run], (*expected)[run]);
         for (std::size_t i = 0; i < actual.size(); ++i) {
-          ASSERT_TRUE(is_within(program.tolerances[i], actual[i], expected[run][i]))
+          ASSERT_TRUE(is_within(program.tolerances[i], actual[i], (*expected)[run][i]))
               << "output " << i << " of run " << run << "\n"
               << code.explanation;
         }

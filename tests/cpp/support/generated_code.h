@@ -18,18 +18,18 @@ inline constexpr const char* targets[] = {"x86-64", "avx2", "avx512", "neon"};
 
 struct Variant {
   const char* target;
-  bool optimised = true;
+  std::string disabled;  ///< One pass, "all", or nothing.
 
   bool runs_here() const { return runtime::host_runs(target); }
-  std::string str() const { return std::string(target) + (optimised ? "" : ", not optimised"); }
+  std::string str() const { return target + (disabled.empty() ? "" : " without " + disabled); }
 };
 
 /// Each target optimised, and those that run here also not.
 inline std::vector<Variant> all_variants() {
   std::vector<Variant> variants;
   for (const char* target : targets) {
-    variants.push_back({target, true});
-    if (variants.back().runs_here()) variants.push_back({target, false});
+    variants.push_back({target});
+    if (variants.back().runs_here()) variants.push_back({target, "all"});
   }
   return variants;
 }
@@ -38,7 +38,7 @@ class GeneratedCode {
  public:
   GeneratedCode(const te::Function& function, const Variant& variant) {
     compiler::Settings settings{.target = variant.target};
-    if (!variant.optimised) settings.disable = {"all"};
+    if (!variant.disabled.empty()) settings.disable = {variant.disabled};
     auto [plan, text] = compiler::compile(function, settings);
     explanation = std::move(text);
     if (!variant.runs_here()) return;
