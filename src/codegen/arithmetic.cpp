@@ -150,4 +150,10 @@ Value emit_cast(const Ir& ir, DType from, DType to, Value value) {
   return is_signed ? LLVMBuildSIToFP(ir, value, type, "") : LLVMBuildUIToFP(ir, value, type, "");
 }
 
+Value emit_half_conversion(const Ir& ir, DType to, Value value) {
+  Type half = Ir::shaped(LLVMHalfTypeInContext(ir.context()), value), result = Ir::shaped(ir.type(to), value);
+  if (to == DType::float32) return LLVMBuildFPExt(ir, LLVMBuildBitCast(ir, value, half, ""), result, "");
+  return LLVMBuildBitCast(ir, LLVMBuildFPTrunc(ir, value, half, ""), result, "");
+}
+
 }  // namespace tensorkiln::codegen

@@ -12,4 +12,10 @@ Value emit_arithmetic(const Ir& ir, te::Op op, DType dtype, std::vector<Value> o
 /// Neither type is a narrow float.
 Value emit_cast(const Ir& ir, DType from, DType to, Value value);
 
+constexpr bool is_half_conversion(DType from, DType to) {
+  return (from == DType::float16 && to == DType::float32) || (from == DType::float32 && to == DType::float16);
+}
+/// Such a cast, for a target that has an instruction for it.
+Value emit_half_conversion(const Ir& ir, DType to, Value value);
+
 }  // namespace tensorkiln::codegen

@@ -70,7 +70,7 @@ std::string generate(const schedule::Kernel& kernel, const schedule::Target& tar
   LLVMSetModuleDataLayout(
       ir.module(),
       Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
-  Value function = emit_kernel(ir, kernel);
+  Value function = emit_kernel(ir, kernel, target);
   // Without these, x86 splits 512-bit vectors in two.
   ir.add_attribute(function, "prefer-vector-width", std::to_string(target.vector_bytes * 8));
   ir.add_attribute(function, "min-legal-vector-width", std::to_string(target.vector_bytes * 8));

@@ -14,8 +14,14 @@ namespace tensorkiln::codegen {
 using te::Op;
 using te::PrimExpr;
 
-Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context)
-    : ir_(ir), scopes_(scopes), kernel_(kernel), context_(context), registers_(ir) {}
+Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context,
+                         bool converts_half)
+    : ir_(ir),
+      scopes_(scopes),
+      kernel_(kernel),
+      context_(context),
+      converts_half_(converts_half),
+      registers_(ir) {}
 
 Value Expressions::value(const PrimExpr& e) {
   transient_.clear();
@@ -109,6 +115,9 @@ Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::read) return load(e);
   if (e.op() == Op::if_then_else) return choose(e);
   if (te::is_index_check(e.op())) return check_index(e);
+  if (e.op() == Op::cast && converts_half_ && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
+    return emit_half_conversion(ir_, e.dtype(), emit(e.arg(0)));
+  }
   if (const auto expanded = te::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
 
@@ -215,6 +224,14 @@ Value Expressions::load(const PrimExpr& read) {
     return branch(
         emit(te::eq(*stride, 1)), [&] { return emit(read->tensor(first + lane_)); },
         [&] { return emit(read->tensor(first)); });
+  }
+  // Two overlapping vectors cover every other element, and nothing past the last one.
+  if (stride == 2 && mask_ == nullptr) {
+    const Dim first = read.arg(0)->index - lane_;
+    std::vector<std::int64_t> picks(lanes_);
+    for (int lane = 0; lane < lanes_; ++lane) picks[lane] = 2 * lane + (2 * lane < lanes_ ? 0 : 1);
+    Value low = emit(read->tensor(first)), high = emit(read->tensor(first + lanes_ - 1));
+    return LLVMBuildShuffleVector(ir_, low, high, ir_.integers(picks, 32), "");
   }
   return emit_load(ir_, locate(read));
 }

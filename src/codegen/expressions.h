@@ -13,8 +13,8 @@ namespace tensorkiln::codegen {
 /// rest as vectors: a read is a broadcast, a plain vector load or a gather, according to its stride.
 class Expressions {
  public:
-  /// `context` is the kernel's first argument.
-  Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context);
+  /// `context` is the kernel's first argument. `converts_half` is whether the target has float16 conversions.
+  Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context, bool converts_half);
 
   /// The value of `e` as memory stands now.
   Value value(const te::PrimExpr& e);
@@ -52,6 +52,7 @@ class Expressions {
   Scopes& scopes_;
   const schedule::Kernel& kernel_;
   Value context_;
+  bool converts_half_;
   RegisterFile registers_;
   std::unordered_set<const te::TensorNode*> constant_buffers_;
 

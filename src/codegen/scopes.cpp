@@ -85,7 +85,8 @@ Value Scopes::compute(const Dim& x) {
     const Dim last = to_dim(terms(x).back());
     return apply(Op::add, x - last, last);
   }
-  if (const Atom* atom = as_atom(x)) return compute(*atom);
+  // `freeze` hides the operation from loop strength reduction, which would redo a division inside the loop.
+  if (const Atom* atom = as_atom(x)) return LLVMBuildFreeze(ir_, compute(*atom), "");
   Term rest = terms(x)[0];
   const auto deepest = std::ranges::max_element(
       rest.factors, {}, [&](const AtomPtr& factor) { return depth_of(to_dim(factor)); });

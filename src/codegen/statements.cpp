@@ -12,8 +12,11 @@ enum Parameter { context, buffers, dims, first_chunk, last_chunk, scratch };
 
 class Statements {
  public:
-  Statements(Ir& ir, const s::Kernel& kernel, Value function)
-      : ir_(ir), function_(function), scopes_(ir), expressions_(ir, scopes_, kernel, parameter(context)) {
+  Statements(Ir& ir, const s::Kernel& kernel, const s::Target& target, Value function)
+      : ir_(ir),
+        function_(function),
+        scopes_(ir),
+        expressions_(ir, scopes_, kernel, parameter(context), target.name != "x86-64") {
     const auto entry = [&](Parameter array, std::size_t position, Type type) {
       return LLVMBuildLoad2(
           ir, type,
@@ -106,14 +109,14 @@ class Statements {
 
 }  // namespace
 
-Value emit_kernel(Ir& ir, const s::Kernel& kernel) {
+Value emit_kernel(Ir& ir, const s::Kernel& kernel, const s::Target& target) {
   Type pointer = ir.pointer_type(), size = ir.integer_type(64);
   Type parameters[] = {pointer, pointer, pointer, size, size, pointer};
   Value function = LLVMAddFunction(
       ir.module(), "kernel", LLVMFunctionType(ir.integer_type(32), parameters, std::size(parameters), 0));
   ir.add_attribute(function, "nounwind");
   ir.continue_in(LLVMAppendBasicBlockInContext(ir.context(), function, "entry"));
-  Statements(ir, kernel, function).emit(kernel.body);
+  Statements(ir, kernel, target, function).emit(kernel.body);
   LLVMBuildRet(ir, ir.integer(0, 32));
   return function;
 }

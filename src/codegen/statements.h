@@ -3,10 +3,11 @@
 
 #include "codegen/ir.h"
 #include "schedule/loop_ir.h"
+#include "schedule/target.h"
 
 namespace tensorkiln::codegen {
 
 /// Adds the module's one function, which has the signature of runtime::Kernel.
-Value emit_kernel(Ir& ir, const schedule::Kernel& kernel);
+Value emit_kernel(Ir& ir, const schedule::Kernel& kernel, const schedule::Target& target);
 
 }  // namespace tensorkiln::codegen
