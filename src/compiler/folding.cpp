@@ -5,7 +5,9 @@
 
 #include "compiler/diagnostics.h"
 #include "compiler/pipeline.h"
+#include "core/mapped_files.h"
 #include "expr/traverse.h"
+#include "kernels/registry.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"
 
@@ -18,6 +20,17 @@ void for_each_operand(std::span<const passes::Unit> units, FunctionRef<void(cons
       for (const te::PrimExpr& read : te::reads_of(stage.body)) visit(read->tensor);
     }
   }
+}
+
+/// Has each launch give back the file's pages that it read, so that a weight is never held twice for long.
+runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
+  for (runtime::Step& step : std::exchange(plan.steps, {})) {
+    const auto* launch = std::get_if<runtime::Launch>(&step);
+    const std::vector<int> read = launch != nullptr ? launch->buffers : std::vector<int>();
+    plan.steps.push_back(std::move(step));
+    if (!read.empty()) plan.steps.emplace_back(runtime::HostCall{kernels::release_pages, read});
+  }
+  return plan;
 }
 
 }  // namespace
@@ -33,8 +46,10 @@ ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::
   ConstantValues values;
   std::unordered_set<const te::TensorNode*> needed;
   for_each_operand(units, [&](const te::Tensor& tensor) {
-    if (needed.insert(tensor.get()).second && tensor->data.defined())
-      values[tensor.get()] = tensor->data.clone();
+    const Tensor& data = tensor->data;
+    if (!needed.insert(tensor.get()).second || !data.defined()) return;
+    values[tensor.get()] = data.clone();
+    release_mapped_pages(data.raw_data(), data.nbytes());
   });
   if (folded.empty()) return values;
 
@@ -48,11 +63,12 @@ ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::
   for_each_operand(folded, [&](const te::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
 
   const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
-  KernelSet kernels;
-  timed("weight kernels", [&] { kernels = build_kernels(folded, here, settings, "preparing weights"); });
+  KernelSet code;
+  timed("weight kernels", [&] { code = build_kernels(folded, here, settings, "preparing weights"); });
   timed("weights", [&] {
     std::vector<Tensor> results =
-        runtime::Executor(assemble(function, folded, kernels, originals), settings.threads).run({});
+        runtime::Executor(releasing_as_it_goes(assemble(function, folded, code, originals)), settings.threads)
+            .run({});
     for (std::size_t i = 0; i < results.size(); ++i)
       values[function.outputs[i].tensor.get()] = std::move(results[i]);
   });

@@ -4,13 +4,22 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/mapped_files.h"
 
 namespace tensorkiln::kernels {
 namespace {
 
+void release_inputs(std::span<const Argument> inputs, std::span<const Argument>) {
+  for (const Argument& input : inputs) {
+    std::int64_t bytes = itemsize(input.dtype);
+    for (const std::int64_t size : input.shape) bytes *= size;
+    release_mapped_pages(input.data, bytes);
+  }
+}
+
 struct Registry {
   std::mutex mutex;
-  std::map<std::string, HostKernel> kernels;
+  std::map<std::string, HostKernel> kernels = {{release_pages, release_inputs}};
 };
 
 Registry& registry() {
@@ -31,8 +40,7 @@ HostKernel find(const std::string& name) {
   if (const auto found = kernels.find(name); found != kernels.end()) return found->second;
   std::string known;
   for (const auto& entry : kernels) known += (known.empty() ? "'" : ", '") + entry.first + "'";
-  fail(ErrorKind::unsupported, "no precompiled operator is named '{}'; those defined are: {}", name,
-       known.empty() ? "none" : known);
+  fail(ErrorKind::unsupported, "no precompiled operator is named '{}'; those defined are: {}", name, known);
 }
 
 }  // namespace tensorkiln::kernels

@@ -20,6 +20,10 @@ struct Argument {
 /// Fills `outputs`, which already have their sizes. Many runs may call it at once, and it may throw.
 using HostKernel = std::function<void(std::span<const Argument> inputs, std::span<const Argument> outputs)>;
 
+/// Built in. It has no outputs, and says that its inputs will not be read again soon: see
+/// `release_mapped_pages`.
+inline constexpr const char* release_pages = "release_pages";
+
 /// Defining a name again replaces it for plans loaded afterwards.
 void define(const std::string& name, HostKernel kernel);
 

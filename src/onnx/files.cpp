@@ -1,7 +1,6 @@
 #include "onnx/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/mapped_files.h"
 
 namespace tensorkiln::onnx {
 namespace {
@@ -50,10 +50,9 @@ Bytes map_file(const std::string& path, std::string_view expected) {
   }
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (address == MAP_FAILED) fail_to_read(path, expected, errno);
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+  const std::shared_ptr<const void> mapping = map_read_only(file.number, size);
+  if (!mapping) fail_to_read(path, expected, errno);
+  return {{static_cast<const char*>(mapping.get()), size}, mapping};
 }
 
 const Bytes& WeightFiles::open(const std::string& location) {
