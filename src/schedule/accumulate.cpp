@@ -14,6 +14,8 @@ namespace {
 constexpr int vectors_in_flight = 4;
 /// The widest common convolution or pooling window.
 constexpr std::int64_t longest_unrolled_axis = 7;
+/// A longer float sum is added up in blocks, or its small terms would be lost against the running total.
+constexpr std::int64_t terms_in_block = 512;
 
 /// Reductions are computed ahead of the expression that they are in, so each takes its guards with it.
 PrimExpr move_guards_inside(const PrimExpr& value) {
@@ -44,7 +46,7 @@ PrimExpr move_guards_inside(const PrimExpr& value) {
 class Accumulators {
  public:
   Accumulators(Builder& b, const PrimExpr& reduce, std::int64_t count, int width)
-      : b_(b), reduce_(reduce), reduction_(reduce_), width_(width) {
+      : b_(b), reduce_(reduce), reduction_(reduce_), count_(count), width_(width) {
     for (const PrimExpr& source : reduction_.sources)
       buffers_.push_back(b.registers("total", source.dtype(), count, width));
   }
@@ -64,7 +66,7 @@ class Accumulators {
   /// `point` binds any variables that the reducer itself has.
   void fold(std::int64_t vector, const Dim& lane, const Exprs& next, const Substitution& point) {
     const Exprs totals = at(vector, lane);
-    if (reduction_.is_fold(Op::add) && next[0].op() == Op::mul && is_float(next[0].dtype())) {
+    if (is_float_sum() && next[0].op() == Op::mul) {
       return b_.store(totals[0], te::fma(next[0].arg(0), next[0].arg(1), totals[0]));
     }
     Exprs folded = reduction_.combine(totals, next);
@@ -79,10 +81,34 @@ class Accumulators {
     for (std::size_t i = 0; i < totals.size(); ++i) b_.store(totals[i], folded[i]);
   }
 
+  /// Loops `step` over `steps` terms, each to be folded into the accumulators that it is given. `in_lanes`
+  /// runs its argument on the lanes.
+  void loop(const Dim& steps, FunctionRef<void(Builder::IndexedBody)> in_lanes,
+            FunctionRef<void(const Dim&, Accumulators&)> step) {
+    if (!is_float_sum() || range_of(steps).high <= 2 * terms_in_block) {
+      return b_.loop("k", steps, [&](const Dim& k) { step(k, *this); });
+    }
+    b_.loop("block", ceildiv(steps, terms_in_block), [&](const Dim& block) {
+      const Dim first = block * terms_in_block;
+      Accumulators part(b_, reduce_, count_, width_);
+      in_lanes([&](const Dim& lane) {
+        for (std::int64_t v = 0; v < count_; ++v)
+          b_.store(part.at(v, lane)[0], te::make_constant(reduce_.dtype(), -0.0));
+      });
+      b_.loop("k", min(terms_in_block, steps - first), [&](const Dim& k) { step(first + k, part); });
+      in_lanes([&](const Dim& lane) {
+        for (std::int64_t v = 0; v < count_; ++v) fold(v, lane, part.at(v, lane), {});
+      });
+    });
+  }
+
  private:
+  bool is_float_sum() const { return reduction_.is_fold(Op::add) && is_float(reduce_.dtype()); }
+
   Builder& b_;
   PrimExpr reduce_;
   te::Reduction reduction_;
+  std::int64_t count_;
   int width_;
   std::vector<te::Tensor> buffers_;
 };
@@ -111,17 +137,13 @@ PrimExpr with_merged_axes(const PrimExpr& reduce) {
   return te::with_sources(reduce, sources, axes);
 }
 
-void loop_over(Builder& b, std::span<const Dim> axes, bool unroll_last, const Substitution& point,
-               FunctionRef<void(const Substitution&)> body) {
-  if (axes.empty()) return body(point);
-  const auto step = [&](const Dim& k) {
-    loop_over(b, axes.subspan(1), unroll_last, point + Substitution{{axes[0], k}}, body);
-  };
-  const Dim& extent = extent_of(axes[0]);
-  if (!unroll_last || axes.size() > 1 || !extent.is_constant() || extent.value() > longest_unrolled_axis) {
-    return b.loop("k", extent, step);
-  }
-  for (std::int64_t k = 0; k < extent.value(); ++k) step(k);
+/// Loops over all but the last of the axes.
+void loop_over_outer(Builder& b, std::span<const Dim> axes, const Substitution& point,
+                     FunctionRef<void(const Substitution&)> body) {
+  if (axes.size() == 1) return body(point);
+  b.loop("k", extent_of(axes[0]), [&](const Dim& k) {
+    loop_over_outer(b, axes.subspan(1), point + Substitution{{axes[0], k}}, body);
+  });
 }
 
 /// Folds the sources at one point of the reduction's axes into the first `bundle.size()` accumulators.
@@ -147,9 +169,16 @@ PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bund
     Accumulators totals(b, reduce, bundle.size(), bundle.width());
     for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
       totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
-    const bool is_cheap = typical(operation_count(reduction.sources[0])) <= 16;
-    loop_over(b, reduction.axes, is_cheap, {},
-              [&](const Substitution& point) { fold_bundle(b, totals, reduction, point, bundle); });
+    const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
+    const bool unrolls = extent.is_constant() && extent.value() <= longest_unrolled_axis &&
+                         typical(operation_count(reduction.sources[0])) <= 16;
+    loop_over_outer(b, reduction.axes, {}, [&](const Substitution& point) {
+      const auto step = [&](const Dim& k, Accumulators& into) {
+        fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
+      };
+      if (!unrolls) return totals.loop(extent, [&](Builder::IndexedBody body) { body(bundle.lane); }, step);
+      for (std::int64_t k = 0; k < extent.value(); ++k) step(k, totals);
+    });
     return totals.at(bundle.copy, bundle.lane);
   });
 }
@@ -163,26 +192,25 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     const Dim& extent = extent_of(inner);
     const int vectors = typical(extent) >= std::int64_t{vectors_in_flight} * width ? vectors_in_flight : 1;
 
+    const auto in_lanes = [&](Builder::IndexedBody body) { b.lanes(width, width, body); };
     Accumulators totals(b, reduce, vectors, width);
-    b.lanes(width, width, [&](const Dim& lane) {
+    in_lanes([&](const Dim& lane) {
       for (int v = 0; v < vectors; ++v) totals.reset(v, lane, {});
     });
-    loop_over(b, reduction.axes.first(reduction.axes.size() - 1), false, {}, [&](const Substitution& point) {
-      const auto fold_vectors = [&](const Dim& index, const Dim& lane, int count) {
+    loop_over_outer(b, reduction.axes, {}, [&](const Substitution& point) {
+      const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
         const Bundle bundle{lane, make_variable("copy", count)};
-        fold_bundle(b, totals, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
+        fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
       };
-      for_each_step(
-          b, {0, extent, extent}, std::int64_t{vectors} * width,
-          [&](const Dim& first) {
-            b.lanes(width, width, [&](const Dim& lane) { fold_vectors(first + lane, lane, vectors); });
-          },
-          [&](const Span& rest) {
-            for_each_vector(b, rest, width,
-                            [&](const Dim& index, const Dim& lane) { fold_vectors(index, lane, 1); });
-          });
+      const int stride = vectors * width;
+      const Dim steps = floordiv(extent, stride), left = mod(extent, stride);
+      totals.loop(steps, in_lanes, [&](const Dim& k, Accumulators& into) {
+        in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
+      });
+      for_each_vector(b, {steps * stride, left, left}, width,
+                      [&](const Dim& index, const Dim& lane) { fold_vectors(totals, index, lane, 1); });
     });
-    b.lanes(width, width, [&](const Dim& lane) {
+    in_lanes([&](const Dim& lane) {
       for (int half = vectors / 2; half > 0; half /= 2) {
         for (int v = 0; v < half; ++v) totals.fold(v, lane, totals.at(v + half, lane), {});
       }
