@@ -7,6 +7,7 @@
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
+#include "schedule/contraction_blocks.h"
 #include "schedule/estimate.h"
 
 namespace tensorkiln::schedule {
@@ -14,12 +15,6 @@ namespace {
 
 /// Steps of the reduction in one pass of the innermost loop.
 constexpr std::int64_t unroll = 4;
-
-// On Zen 3, halving or doubling any of these moves ResNet-50, MiniLM and BERT by under 2%.
-constexpr std::int64_t longest_piece =
-    1024;  ///< Of the depth, when a block of whole rows would not fit in L2.
-constexpr std::int64_t panels_for_each_piece = 4;  ///< That use a piece of the rows while it is there.
-constexpr std::int64_t fewest_tiles_in_block = 4;
 
 Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   const std::vector<Dim> indices = unflatten_index(index, extents_of(axes));
@@ -58,7 +53,8 @@ class Product {
     panels_ = operands[1];
     element_ = prepare(nest.element);
     epilogue_ = prepare(te::replace(nest.value, form.reduce, total_));
-    choose_blocks(form);
+    depth_step_ = extent_of(depth_[0]);
+    if (b.at_top()) cut_into_blocks(form);
   }
 
   void emit() {
@@ -66,8 +62,9 @@ class Product {
     Shape extents = extents_of(batch_);
     std::vector<Dim> sizes(batch_.size(), 1);
     extents.insert(extents.end(), {row_tiles(), extent_of(panel_)});
-    sizes.insert(sizes.end(),
-                 {b_.at_top() ? even_tile(row_tiles(), tiles_in_block_) : row_tiles(), panels_in_block_});
+    // Inside a row group, the group's own tile is the block.
+    sizes.push_back(b_.at_top() ? even_tile(row_tiles(), blocks_.tiles) : row_tiles());
+    sizes.push_back(b_.at_top() ? blocks_.panels : extent_of(panel_));
     for_each_tile(b_, extents, sizes, [&](const std::vector<Span>& block) {
       origin_ = tile_origin(batch_, block);
       emit_block(block[batch_.size()], block.back());
@@ -77,33 +74,23 @@ class Product {
  private:
   Dim row_tiles() const { return ceildiv(extent_of(m_), tile_.rows); }
 
-  /// A chunk multiplies a block of rows, which stays in L2, by a few panels, which stream through.
-  void choose_blocks(const Contraction& form) {
-    const std::int64_t l2 = b_.target().l2_bytes, bytes = itemsize(dtype_);
-    const std::int64_t depth = std::max<std::int64_t>(1, typical(volume(depth_)));
-    const std::int64_t rows = std::max<std::int64_t>(1, typical(extent_of(m_)));
-    const std::int64_t all_panels = typical(volume(depth_) * extent_of(n_) * bytes);
-    streams_ = b_.at_top() && all_panels > l2 / 2;
-    depth_step_ = extent_of(depth_[0]);
-    if (!streams_) {
-      // Every panel stays in cache, so a chunk can finish whole rows, and write them in order.
-      tiles_in_block_ = fewest_tiles_in_block;
-      panels_in_block_ = b_.at_top() && rows < 8 * tile_.rows ? 1 : extent_of(panel_);
-      return;
+  void cut_into_blocks(const Contraction& form) {
+    const Dim terms_in_step = volume(std::span(depth_).subspan(1));
+    ProductSizes sizes{.batch = typical(volume(batch_)),
+                       .rows = typical(extent_of(m_)),
+                       .columns = typical(extent_of(n_)),
+                       .depth = typical(volume(depth_)),
+                       .depth_unit = !volume(depth_).is_constant() ? 0
+                                     : depth_.size() == 1          ? unroll
+                                                                   : typical(terms_in_step),
+                       .row_footprint = typical(volume(depth_)),
+                       .element_bytes = itemsize(dtype_)};
+    if (const auto plain = as_plain_operand(form.row_operand); plain && sizes.rows > 0) {
+      sizes.row_footprint = std::min(sizes.depth, typical(product(plain->read->tensor.shape())) / sizes.rows);
     }
-    // The rows of a sliding window overlap, so they take less room than their length.
-    std::int64_t row_length = depth;
-    if (const auto plain = as_plain_operand(form.row_operand); plain && depth_.size() > 1) {
-      row_length = std::clamp(typical(product(plain->read->tensor.shape())) / rows, std::int64_t{1}, depth);
-    }
-    if (depth_.size() == 1 && depth_step_.is_constant() && depth > longest_piece &&
-        rows * depth * bytes > l2 / 2) {
-      depth_step_ = ceildiv(even_tile(depth, longest_piece), unroll) * unroll;
-      row_length = depth_step_.value();
-      panels_in_block_ = panels_for_each_piece;
-    }
-    tiles_in_block_ =
-        std::max<std::int64_t>(2 * fewest_tiles_in_block, l2 / 2 / (row_length * bytes * tile_.rows));
+    blocks_ = choose_blocks(sizes, tile_, b_.target());
+    if (sizes.depth_unit > 0 && blocks_.piece < sizes.depth)
+      depth_step_ = floordiv(blocks_.piece, terms_in_step);
   }
 
   void emit_block(const Span& tiles, const Span& panels) {
@@ -111,12 +98,20 @@ class Product {
     // When the depth is cut up, every tile of the block keeps its partial sums between the pieces.
     const bool in_pieces = depth_step_ != depth;
     const te::Tensor sums = b_.scratch(
-        "sums", dtype_, {in_pieces ? panels_in_block_ * tiles_in_block_ : 1, tile_.rows, tile_.columns()});
+        "sums", dtype_, {in_pieces ? blocks_.panels * blocks_.tiles : 1, tile_.rows, tile_.columns()});
     b_.loop("piece", in_pieces ? ceildiv(depth, depth_step_) : 1, [&](const Dim& piece) {
       const Dim start = piece * depth_step_;
       const Span span{start, mod(depth, depth_step_) == 0 ? depth_step_ : min(depth_step_, depth - start),
                       depth};
       b_.loop("panel", panels.count, [&](const Dim& p) {
+        // After the last panel comes the first one's next piece, and after the last piece the next block.
+        const PrimExpr read = as_plain_operand(panels_)->read;
+        const Dim panel_stride = *stride_along(read, panel_), depth_stride = *stride_along(read, depth_[0]);
+        const Dim restart =
+            choose(is_less_equal(depth, start + depth_step_), panel_stride - start * depth_stride,
+                   depth_step_ * depth_stride - p * panel_stride);
+        const Dim next =
+            in_pieces ? choose(is_less_equal(panels.count, p + 1), restart, panel_stride) : panel_stride;
         b_.loop("tile", tiles.count, [&](const Dim& t) {
           // Rows are dealt out evenly, so that no tile is much shorter, and slower, than the rest.
           const Dim index = tiles.start + t, least = floordiv(rows, row_tiles()),
@@ -124,10 +119,10 @@ class Product {
           const Tile tile{b_.let("first", index * least + min(index, longer), rows),
                           b_.let("rows", least + is_less_equal(index + 1, longer), tile_.rows + 1),
                           panels.start + p,
-                          t,
+                          next + mod(t, unroll) * tile_.columns(),
                           span,
                           sums,
-                          in_pieces ? p * tiles_in_block_ + t : 0};
+                          in_pieces ? p * blocks_.tiles + t : 0};
           multiply_any_height(tile, heights());
           b_.branch(te::le(depth, start + depth_step_), [&] { finish(tile); });
         });
@@ -137,8 +132,8 @@ class Product {
 
   struct Tile {
     Dim first_row, rows, panel;
-    Dim position;  ///< Among the tiles of its block.
-    Span depth;    ///< Of the outermost axis of the reduction.
+    Dim ahead;   ///< From each step of the panel to the elements that this tile prefetches.
+    Span depth;  ///< Of the outermost axis of the reduction.
     te::Tensor sums;
     Dim slot;  ///< In `sums`.
   };
@@ -213,7 +208,7 @@ class Product {
     for_each_step(
         b_, span, unroll,
         [&](const Dim& first) {
-          if (streams_) prefetch_next_panel(at.tile, panel, first);
+          if (blocks_.prefetches) prefetch_next_panel(at.tile, panel, first);
           steps(first, unroll);
         },
         [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });
@@ -252,12 +247,10 @@ class Product {
   /// Weights come from memory. While the tiles of a block use one panel, they take turns to fetch the next.
   void prefetch_next_panel(const Tile& tile, const PrimExpr& panel, const Dim& k) {
     const PrimExpr read = as_plain_operand(panel)->read;
-    const Dim ahead =
-        *stride_along(as_plain_operand(panels_)->read, panel_) + mod(tile.position, unroll) * tile_.columns();
     for (std::int64_t column = 0; column < tile_.columns();
          column += cache_line_bytes / itemsize(read.dtype())) {
       b_.prefetch(
-          read->tensor(substitute(read.arg(0)->index, {{depth_.back(), k}, {column_, column}}) + ahead));
+          read->tensor(substitute(read.arg(0)->index, {{depth_.back(), k}, {column_, column}}) + tile.ahead));
     }
   }
 
@@ -287,8 +280,8 @@ class Product {
   PrimExpr total_;  ///< Stands for the sum in `epilogue_`.
   PrimExpr a_, panels_, element_, epilogue_;
 
-  bool streams_ = false;  ///< Whether the panels are too large to stay in cache.
-  Dim tiles_in_block_ = 1, panels_in_block_ = 1, depth_step_;
+  Blocks blocks_{};
+  Dim depth_step_;       ///< Along the outermost axis of the depth, for each piece.
   Substitution origin_;  ///< The batch indices of the current chunk.
 };
 

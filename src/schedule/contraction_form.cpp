@@ -122,7 +122,7 @@ RegisterTile tallest_register_tile(const Contraction& form, const Target& target
   const std::int64_t vectors = columns / lanes;
   // Beside the accumulators, a step holds a row of column vectors and one broadcast: on AVX2, 6 x 2 + 2 + 1
   // of 16. Each row may also need an address register, and x86-64 has about eight to spare.
-  const std::int64_t fit = (target.vector_registers - vectors - 1) / vectors;
+  const std::int64_t fit = (target.vector_registers - vectors - target.broadcast_registers) / vectors;
   const std::int64_t rows = std::min({fit, std::int64_t{8}, typical(volume(form.rows))});
   return {std::max<std::int64_t>(rows, 1), vectors, lanes};
 }

@@ -40,18 +40,19 @@ Nest nest_of(const Stage& stage, const Storage& arguments) {
 }
 
 std::int64_t rows_in_tile(const Group& group, const Target& target) {
-  std::int64_t longest = 1, rows = 0;
+  std::int64_t longest = 1, work = 1;
   for (const Stage& stage : group.stages) {
-    longest = std::max(longest, typical(volume(std::span(stage.axes).subspan(group.row_axes))));
     // A panel is read from L2 once and then used by a few register tiles.
     if (const auto form = match_contraction(stage.axes, stage.body))
-      rows = 4 * choose_register_tile(*form, target).rows;
+      return 4 * choose_register_tile(*form, target).rows;
+    const Dim length = volume(std::span(stage.axes).subspan(group.row_axes));
+    longest = std::max(longest, typical(length));
+    work = std::max(work, typical(length * operation_count(stage.body)));
   }
-  if (rows > 0) return rows;
-  // A row's results are used while they are still in L1, and several rows in flight hide each one's latency.
-  rows = std::clamp<std::int64_t>(target.l1_bytes / 16 / longest, 1, 1024);
-  if (longest == 1) return rows;
-  rows = std::min<std::int64_t>(rows, 8);
+  // A row's results are used while they are still in L1. Eight rows hide each one's latency; more are for
+  // rows so short that a tile would otherwise be no work at all.
+  const std::int64_t rows =
+      std::clamp<std::int64_t>(target.l1_bytes / 16 / longest, 1, std::max<std::int64_t>(8, 4096 / work));
   const Dim& extent = extent_of(group.stages.back().axes[group.row_axes - 1]);
   return extent.is_constant() ? even_tile(extent, rows).value() : rows;
 }

@@ -15,6 +15,8 @@ struct Target {
   std::string name;
   int vector_bytes;
   int vector_registers;
+  /// The registers that a step of a matrix product needs for the elements that it broadcasts.
+  int broadcast_registers;
   std::int64_t l1_bytes;  ///< Data cache, for each core.
   std::int64_t l2_bytes;
 
