@@ -1,6 +1,7 @@
 #include "passes/isolate_reductions.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "expr/build.h"
 #include "expr/traverse.h"
@@ -8,28 +9,40 @@
 namespace tensorkiln::passes {
 namespace {
 
-/// Appends the new stages to `stages`, and returns `root` with reads of them.
-PrimExpr isolate_inside(const PrimExpr& root, const Stage& owner, std::vector<Stage>& stages) {
-  return te::replace(root, [&](const PrimExpr& e) -> PrimExpr {
-    if (!e->has_reduce || e.op() == Op::if_then_else) return e;
-    if (e.op() != Op::reduce || e.same_as(root)) return {};
-    std::vector<Dim> variables = te::free_variables(e), axes;
-    std::ranges::stable_sort(variables, {}, [&](const Dim& v) { return std::ranges::find(owner.axes, v); });
-    Substitution renaming;
-    for (const Dim& v : variables)
-      renaming.emplace_back(v, axes.emplace_back(make_variable(as_atom(v)->name, extent_of(v))));
-    const PrimExpr body = te::substitute(isolate_inside(e, owner, stages), renaming);
-    return stages.emplace_back(derive_stage(owner, owner.tensor->name + ".reduced", axes, body))
+/// Rewrites one stage's body, and appends the stages that it splits off to a list.
+class Isolator {
+ public:
+  Isolator(const Stage& owner, std::vector<Stage>& stages) : owner_(owner), stages_(stages) {}
+
+  PrimExpr isolate_inside(const PrimExpr& root) {
+    return te::replace(root, [&](const PrimExpr& e) -> PrimExpr {
+      if (!e->has_reduce || e.op() == Op::if_then_else) return e;
+      if (e.op() != Op::reduce || e.same_as(root)) return {};
+      if (!reads_.contains(e.get())) reads_.emplace(e.get(), isolate(e));
+      return reads_.at(e.get());
+    });
+  }
+
+ private:
+  PrimExpr isolate(const PrimExpr& reduce) {
+    std::vector<Dim> variables = te::free_variables(reduce);
+    std::ranges::stable_sort(variables, {}, [&](const Dim& v) { return std::ranges::find(owner_.axes, v); });
+    const PrimExpr body = isolate_inside(reduce);
+    return stages_.emplace_back(derive_stage(owner_, owner_.tensor->name + ".reduced", variables, body))
         .tensor(variables);
-  });
-}
+  }
+
+  const Stage& owner_;
+  std::vector<Stage>& stages_;
+  std::unordered_map<const te::ExprNode*, PrimExpr> reads_;
+};
 
 }  // namespace
 
 void isolate_reductions(Module& module) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
-    stage.body = isolate_inside(stage.body, stage, stages);
+    stage.body = Isolator(stage, stages).isolate_inside(stage.body);
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

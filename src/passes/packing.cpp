@@ -36,6 +36,18 @@ std::vector<Dim> depth_order(std::vector<Dim> depth, const PrimExpr& operand) {
   return depth;
 }
 
+/// Which axis of the tensor would have to be innermost for the read to be contiguous along `axis`. Its rank,
+/// if none would help.
+std::ptrdiff_t axis_to_move(const PrimExpr& read, const Dim& axis) {
+  const auto stride = stride_along(read, axis);
+  const auto steps = [&](const PrimExpr& index) {
+    return index.op() == Op::index && stride_of(index->index, axis) == 1;
+  };
+  const std::ptrdiff_t position = std::ranges::find_if(read->args, steps) - read->args.begin(),
+                       rank = std::ssize(read->args);
+  return stride == 0 || stride == 1 || position + 1 == rank ? rank : position;
+}
+
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
 class Packer {
  public:
@@ -50,51 +62,51 @@ class Packer {
   }
 
   void pack_constants() {
-    if (stage_.axes.empty() || stage_.is_foldable()) return;
-    const Dim& inner = stage_.axes.back();
-    // Only if the other operands agree that vectors should go along this axis.
-    bool agreed = false;
-    for (const PrimExpr& read : te::reads_of(stage_.body))
-      agreed = agreed || (!read->tensor->is_constant && stride_along(read, inner) == 1);
-    if (!agreed) return;
+    if (stage_.is_foldable()) return;
+    // Vectors will go along the axis that the other operands are contiguous along: the stage's, or a
+    // reduction's.
+    std::vector<Dim> axes(stage_.axes.end() - (stage_.axes.empty() ? 0 : 1), stage_.axes.end());
+    for (const PrimExpr& reduce : te::reductions_of(stage_.body)) axes = axes + reduce->axes;
+    const Exprs reads = te::reads_of(stage_.body);
+    const auto axis = std::ranges::find_if(axes, [&](const Dim& candidate) {
+      return std::ranges::any_of(reads, [&](const PrimExpr& read) {
+        return !read->tensor->is_constant && stride_along(read, candidate) == 1;
+      });
+    });
+    if (axis == axes.end()) return;
     stage_.body = te::rewrite(stage_.body, [&](const PrimExpr& e) {
-      return e.op() == Op::read && e->tensor->is_constant ? contiguous_along(e, inner) : e;
+      return e.op() == Op::read && e->tensor->is_constant ? contiguous_along(e, *axis) : e;
     });
   }
 
  private:
-  /// Stores `element` over new axes like `axes`, and reads it at `indices`.
+  /// Stores `element` over `axes`, and reads it at `indices`.
   PrimExpr store(const std::vector<Dim>& axes, const PrimExpr& element, Exprs indices) {
-    std::vector<Dim> fresh;
-    Substitution renaming;
-    for (const Dim& axis : axes)
-      renaming.emplace_back(axis, fresh.emplace_back(make_variable(as_atom(axis)->name, extent_of(axis))));
     const Exprs reads = te::reads_of(element);
     const std::string name = (reads.empty() ? stage_.tensor : reads[0]->tensor)->name + ".packed";
-    Stage& packing =
-        stages_.emplace_back(derive_stage(stage_, name, fresh, te::substitute(element, renaming)));
+    Stage& packing = stages_.emplace_back(derive_stage(stage_, name, axes, element));
     packing.origins.clear();
     packing.is_packing = true;
     return te::make_read(packing.tensor, std::move(indices));
   }
 
-  /// The same element from a copy of the tensor whose innermost axis is the one that `axis` steps along.
-  PrimExpr contiguous_along(const PrimExpr& read, const Dim& axis) {
-    const auto stride = stride_along(read, axis);
-    const auto steps = [&](const PrimExpr& index) {
-      return index.op() == Op::index && stride_of(index->index, axis) == 1;
-    };
-    const auto position = std::ranges::find_if(read->args, steps) - read->args.begin();
-    if (stride == 0 || stride == 1 || position + 1 >= std::ssize(read->args)) return read;
-
+  /// The same element from a copy of the tensor, with the axis at `position` moved innermost and as `dtype`.
+  PrimExpr from_copy(const PrimExpr& read, std::ptrdiff_t position, DType dtype) {
     std::vector<Dim> axes;
     for (const Dim& extent : read->tensor.shape())
       axes.push_back(make_variable("i" + std::to_string(axes.size()), extent));
-    const PrimExpr element = read->tensor(axes);
+    const PrimExpr element = te::cast(dtype, read->tensor(axes));
     Exprs indices = read->args;
-    std::rotate(axes.begin() + position, axes.begin() + position + 1, axes.end());
-    std::rotate(indices.begin() + position, indices.begin() + position + 1, indices.end());
+    if (position < std::ssize(axes)) {
+      std::rotate(axes.begin() + position, axes.begin() + position + 1, axes.end());
+      std::rotate(indices.begin() + position, indices.begin() + position + 1, indices.end());
+    }
     return store(axes, element, indices);
+  }
+
+  PrimExpr contiguous_along(const PrimExpr& read, const Dim& axis) {
+    const std::ptrdiff_t position = axis_to_move(read, axis);
+    return position == std::ssize(read->args) ? read : from_copy(read, position, read.dtype());
   }
 
   PrimExpr contiguous_rows(const Contraction& form, std::int64_t width) {
@@ -104,8 +116,15 @@ class Packer {
     // With one panel, each element is read once, so a copy would cost as much as it saved.
     const bool is_reread = typical(volume(form.columns)) > width;
     if (plain && stride_along(plain->read, inner)) {
-      const bool pays = (is_reread || plain->guard.defined()) && typical(extent_of(inner)) >= 16;
-      return pays ? te::replace(operand, plain->read, contiguous_along(plain->read, inner)) : operand;
+      const PrimExpr& read = plain->read;
+      const bool moves = (is_reread || plain->guard.defined()) && typical(extent_of(inner)) >= 16;
+      const std::ptrdiff_t position = moves ? axis_to_move(read, inner) : std::ssize(read->args);
+      // The tile would otherwise convert each element again for every panel, one at a time.
+      const bool converts = operand.op() == Op::cast && operand.arg(0).same_as(plain->guarded);
+      if (!converts && position == std::ssize(read->args)) return operand;
+      if (!converts) return te::replace(operand, read, from_copy(read, position, read.dtype()));
+      const PrimExpr wide = from_copy(read, position, operand.dtype());
+      return plain->guard.defined() ? te::if_then_else(plain->guard, wide, 0) : wide;
     }
     const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
     if (!is_reread || schedule::expands(operand, axes) || axes.size() > te::max_rank) return operand;

@@ -7,8 +7,8 @@ namespace tensorkiln::passes {
 
 /// Adds stages that rearrange operands into the order that the templates read them in:
 /// - the column operand of each contraction into panels (see `schedule::Panels`);
-/// - its row operand, if that is not already contiguous along the reduction;
-/// - any other constant that is strided along the axis that its reader stores innermost.
+/// - its row operand, if that is not already contiguous along the reduction, and of the product's dtype;
+/// - any other constant that is strided along the axis that its reader's vectors will lie along.
 ///
 /// Packing a weight is a stage with constant inputs, so folding does it once. Run it after `choose_layouts`.
 void pack_operands(Module& module, const schedule::Target& target);
