@@ -9,7 +9,10 @@
 namespace tensorkiln::compiler {
 
 Compiled compile(const te::Function& function, const Settings& settings) {
-  const schedule::Target target = choose_target(settings.target);
+  return compile_for(function, choose_target(settings.target), settings);
+}
+
+Compiled compile_for(const te::Function& function, const schedule::Target& target, const Settings& settings) {
   timed("verification", [&] { te::verify(function); });
   std::vector<passes::Unit> units = optimise(function, target, settings.disable);
   const ConstantValues constants = fold_constants(units, target, settings);

@@ -10,6 +10,9 @@ namespace tensorkiln::compiler {
 std::vector<passes::Unit> optimise(const te::Function& function, const schedule::Target& target,
                                    std::span<const std::string> disabled);
 
+/// `compile`, for any description of a machine.
+Compiled compile_for(const te::Function& function, const schedule::Target& target, const Settings& settings);
+
 /// The best target that this CPU runs.
 schedule::Target host_target();
 /// The target of that name. Empty means `TENSORKILN_TARGET` if it is set, or else the host's.

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "compiler/compiler.h"
+#include "compiler/pipeline.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"
 #include "support/guarded.h"
@@ -19,17 +19,27 @@ inline constexpr const char* targets[] = {"x86-64", "avx2", "avx512", "neon"};
 struct Variant {
   const char* target;
   std::string disabled;  ///< One pass, "all", or nothing.
+  /// Whether to take only the target's vector width and tiles, and have LLVM express them in this CPU's
+  /// instructions. That runs the schedules of machines that are not at hand.
+  bool borrowed = false;
 
-  bool runs_here() const { return runtime::host_runs(target); }
-  std::string str() const { return target + (disabled.empty() ? "" : " without " + disabled); }
+  bool runs_here() const { return borrowed || runtime::host_runs(target); }
+  std::string str() const {
+    return target + (disabled.empty() ? "" : " without " + disabled) + (borrowed ? ", borrowed" : "");
+  }
+  schedule::Target description() const {
+    schedule::Target result = schedule::describe_target(target);
+    if (borrowed) result.name = compiler::host_target().name;
+    return result;
+  }
 };
 
-/// Each target optimised, and those that run here also not.
+/// Each target optimised; those that run here also not, and the others also borrowed.
 inline std::vector<Variant> all_variants() {
   std::vector<Variant> variants;
   for (const char* target : targets) {
     variants.push_back({target});
-    if (variants.back().runs_here()) variants.push_back({target, "all"});
+    variants.push_back(runtime::host_runs(target) ? Variant{target, "all"} : Variant{target, "", true});
   }
   return variants;
 }
@@ -37,9 +47,9 @@ inline std::vector<Variant> all_variants() {
 class GeneratedCode {
  public:
   GeneratedCode(const te::Function& function, const Variant& variant) {
-    compiler::Settings settings{.target = variant.target};
+    compiler::Settings settings;
     if (!variant.disabled.empty()) settings.disable = {variant.disabled};
-    auto [plan, text] = compiler::compile(function, settings);
+    auto [plan, text] = compiler::compile_for(function, variant.description(), settings);
     explanation = std::move(text);
     if (!variant.runs_here()) return;
     // Every launch is made to look worth sharing out, however small.

@@ -1,0 +1,221 @@
+// Each pass: the stages before, the stages after, and a near miss.
+#include <gmock/gmock.h>
+
+#include "passes/fusion.h"
+#include "passes/isolate_reductions.h"
+#include "passes/layout.h"
+#include "passes/memory_plan.h"
+#include "passes/packing.h"
+#include "passes/row_groups.h"
+#include "passes/sharing.h"
+#include "support/formulas.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using namespace support;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+schedule::Target avx2() { return {"avx2", 32, 16, 1, 32 << 10, 512 << 10}; }
+
+Module fused(const te::Function& function) {
+  Module module = make_module(function);
+  isolate_reductions(module);
+  fuse(module);
+  verify(module, function);
+  return module;
+}
+
+Module packed(const te::Function& function) {
+  Module module = fused(function);
+  choose_layouts(module);
+  pack_operands(module, avx2());
+  fuse_into_packing(module);
+  share_equal_stages(module);
+  verify(module, function);
+  return module;
+}
+
+std::vector<std::string> types_of(const Module& module) {
+  std::vector<std::string> types;
+  types.reserve(module.stages.size());
+  for (const Stage& stage : module.stages)
+    types.push_back(stage.tensor->name + ": " + stage.tensor.type_str());
+  return types;
+}
+
+std::vector<std::size_t> unit_sizes(const te::Function& function) {
+  std::vector<std::size_t> sizes;
+  for (const Unit& unit : group_rows(packed(function), avx2())) sizes.push_back(unit.group.stages.size());
+  return sizes;
+}
+
+te::Tensor transposed(const te::Tensor& x) {
+  return te::compute(
+      {x.shape()[1], x.shape()[0]}, [&](const te::Indices& i) { return x(i[1], i[0]); }, "transposed");
+}
+
+TEST(Hoisting, ARowStatisticIsComputedOnceForEachRow) {
+  const te::Tensor x = input({Dim("n"), 40});
+  Module module = make_module(function_of({x}, {softmax(x)}));
+  isolate_reductions(module);
+  EXPECT_THAT(types_of(module),
+              ElementsAre("softmax.reduced: f32[n]", "softmax.reduced: f32[n]", "softmax: f32[n, 40]"));
+}
+
+TEST(Hoisting, AGuardedReductionStays) {
+  const te::Tensor x = input({4, 40});
+  const Dim k = te::reduce_axis(40);
+  const te::Tensor y = te::compute({5}, [&](const te::Indices& i) {
+    return te::if_then_else(te::lt(i[0], 4), te::sum(x(i[0], k), {k}), 0);
+  });
+  EXPECT_EQ(fused(function_of({x}, {y})).stages.size(), 1);
+}
+
+TEST(Fusion, AProductTakesItsViewsAndItsActivation) {
+  const te::Tensor x = input({20, Dim("n")});
+  const te::Tensor gated = each(
+      matmul(transposed(x), weights({20, 30})), [](const PrimExpr& v) { return v * te::sigmoid(v); }, "y");
+  EXPECT_EQ(to_string(fused(function_of({x}, {gated}))),
+            "y: f32[n, 30] = (i0, i1) -> %0 * sigmoid(%0) where %0 = sum(x[k, i0] * w[k, i1] for k < 20)\n");
+}
+
+TEST(Fusion, NothingIsComputedTwice) {
+  const te::Tensor x = input({50, 20}), activated = relu(x);
+  const Module operand = fused(function_of({x}, {matmul(activated, weights({20, 30}))}));
+  ASSERT_EQ(operand.stages.size(), 2);
+  EXPECT_EQ(operand.stages[0].why_stored, "its reader uses each element several times");
+
+  const Module shared =
+      fused(function_of({x}, {each(activated, te::exp, "a"), each(activated, te::log, "b")}));
+  ASSERT_EQ(shared.stages.size(), 3);
+  EXPECT_EQ(shared.stages[0].why_stored, "it is read in several places");
+
+  EXPECT_EQ(fused(function_of({x}, {each(activated, te::exp, "a"), activated})).stages.size(), 2);
+}
+
+TEST(Fusion, ALongChainIsCutIntoKernelsOfBoundedSize) {
+  const te::Tensor x = input({100});
+  te::Tensor y = x;
+  for (int i = 0; i < 2000; ++i) y = each(y, te::tanh, "y");
+  const Module module = fused(function_of({x}, {y}));
+  EXPECT_LT(module.stages.size(), 20);
+  for (const Stage& stage : module.stages) EXPECT_LT(stage.body->depth, 140);
+}
+
+TEST(Fusion, PaddingIsStoredOnlyAroundFewChannels) {
+  const te::Tensor deep = input({1, 32, 9, 9}), shallow = input({1, 3, 9, 9});
+  EXPECT_EQ(fused(function_of({deep}, {conv2d(deep, weights({16, 32, 3, 3}))})).stages.size(), 1);
+  EXPECT_EQ(fused(function_of({deep}, {conv2d(deep, weights({32, 1, 3, 3}))})).stages.size(), 1);
+  EXPECT_EQ(fused(function_of({shallow}, {conv2d(shallow, weights({16, 3, 3, 3}))})).stages.size(), 2);
+}
+
+TEST(Layout, ChannelsLastIsCarriedThroughAndUndoneAtTheEdge) {
+  const te::Tensor x = input({Dim("n"), 16, 9, 7});
+  const te::Tensor wide = conv2d(x, weights({24, 16, 1, 1}), "wide");
+  Module module = fused(function_of(
+      {x}, {conv2d(conv2d(wide, weights({24, 1, 3, 3}), "depthwise"), weights({8, 24, 1, 1}), "y")}));
+  choose_layouts(module);
+  EXPECT_THAT(types_of(module), ElementsAre("wide: f32[n, 9, 7, 24]", "depthwise: f32[n, 9, 7, 24]",
+                                            "y: f32[n, 9, 7, 8]", "y: f32[n, 8, 9, 7]"));
+}
+
+TEST(Layout, AReshapeThatDividesAnAxisSplitsIt) {
+  const te::Tensor x = input({6, 8});
+  const auto flat = [&](const Dim& length) {
+    const auto element = [&](const te::Indices& i) { return x(floordiv(i[0], 8), mod(i[0], 8)); };
+    Module module = make_module(function_of({x}, {te::compute({length}, element, "y")}));
+    choose_layouts(module);
+    return to_string(module);
+  };
+  EXPECT_EQ(flat(48), "y: f32[6, 8] = (i0o, i0i) -> x[i0o, i0i]\n");
+  EXPECT_EQ(flat(47), "y: f32[47] = (i0) -> x[(i0 // 8), (i0 % 8)]\n");
+}
+
+TEST(Packing, WeightsBecomePaddedPanelsThatFold) {
+  const te::Tensor x = input({Dim("n"), 20});
+  const Module module = packed(function_of({x}, {matmul(x, transposed(weights({30, 20})))}));
+  EXPECT_EQ(
+      to_string(module),
+      "w.packed: f32[2, 20, 16] = (panel, k, column) -> "
+      "if_then_else((16*panel + column) < 30, w[16*panel + column, k], 0)\n"
+      "product: f32[n, 30] = (i0, i1) -> sum(x[i0, k] * w.packed[(i1 // 16), k, (i1 % 16)] for k < 20)\n");
+  EXPECT_TRUE(module.stages[0].is_foldable());
+}
+
+TEST(Packing, AScaledOperandIsScaledAsItIsPacked) {
+  const te::Tensor a = input({50, 20}, "a"), b = input({20, 32}, "b");
+  const te::Tensor scaled = each(b, [](const PrimExpr& v) { return v * 3; }, "scaled");
+  const Module module = packed(function_of({a, b}, {matmul(a, scaled)}));
+  ASSERT_EQ(module.stages.size(), 2);
+  EXPECT_THAT(to_string(module), HasSubstr("-> b[k, 16*panel + column] * 3\n"));
+  EXPECT_FALSE(module.stages[0].is_foldable());
+}
+
+TEST(Sharing, AWeightThatIsUsedTwiceIsPackedOnce) {
+  const te::Tensor x = input({50, 32}), w = weights({32, 32});
+  EXPECT_EQ(packed(function_of({x}, {matmul(matmul(x, w), w)})).stages.size(), 3);
+  EXPECT_EQ(packed(function_of({x}, {matmul(matmul(x, w), transposed(w))})).stages.size(), 4);
+}
+
+TEST(Rows, SoftmaxIsOneKernel) {
+  const te::Tensor x = input({Dim("n"), 40});
+  EXPECT_THAT(unit_sizes(function_of({x}, {softmax(x)})), ElementsAre(3));
+}
+
+TEST(Rows, AttentionIsOneKernelAfterItsPacking) {
+  const Dim n("n");
+  const te::Tensor q = input({n, 32}, "q"), k = input({n, 32}, "k"), v = input({n, 32}, "v");
+  const te::Tensor scores = matmul(q, transposed(k)), y = matmul(softmax(scores), v);
+  EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y})), ElementsAre(1, 1, 5));
+  // Scores that the caller wants must be stored whole.
+  EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y, scores})), ElementsAre(1, 1, 1, 4));
+}
+
+TEST(Rows, AStageThatIsReadAcrossRowsIsStored) {
+  const te::Tensor x = input({400, 400});
+  const Dim k = te::reduce_axis(400);
+  const te::Tensor sums = te::compute({400}, [&](const te::Indices& i) { return te::sum(x(i[0], k), {k}); });
+  const auto divided_by = [&](int axis) {
+    return function_of({x},
+                       {te::compute(x.shape(), [&](const te::Indices& i) { return x(i) / sums(i[axis]); })});
+  };
+  EXPECT_THAT(unit_sizes(divided_by(0)), ElementsAre(2));
+  EXPECT_THAT(unit_sizes(divided_by(1)), ElementsAre(1, 1));
+}
+
+TEST(MemoryPlan, AChainTakesTwoSlots) {
+  const Dim n("n");
+  std::vector<Lifetime> chain;
+  chain.reserve(10);
+  for (std::size_t step = 0; step < 10; ++step) chain.push_back({n * 256, step, step + 1});
+  EXPECT_EQ(plan_arena(chain, 64).bytes, n * 512);
+}
+
+TEST(MemoryPlan, BuffersThatAreLiveTogetherOverlapAtNoSize) {
+  const Dim n("n");
+  Random random(3);
+  std::vector<Lifetime> buffers;
+  buffers.reserve(60);
+  for (std::size_t step = 0; step < 60; ++step) {
+    buffers.push_back(
+        {random.pick({Dim(4), n * 4, n * n}) * random.between(1, 300), step, step + random.below(6)});
+  }
+  const Arena arena = plan_arena(buffers, 64);
+  for (const std::int64_t size : {0, 1, 3, 128, 5000}) {
+    const auto value = [&](const Dim& x) { return evaluate(x, [&](const Atom&) { return size; }); };
+    const auto end = [&](std::size_t i) { return value(arena.offsets[i] + buffers[i].bytes); };
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      EXPECT_EQ(value(arena.offsets[i]) % 64, 0);
+      EXPECT_LE(end(i), value(arena.bytes));
+      for (std::size_t j = i + 1; j <= std::min(buffers[i].last, buffers.size() - 1); ++j) {
+        EXPECT_TRUE(end(i) <= value(arena.offsets[j]) || end(j) <= value(arena.offsets[i]))
+            << i << " and " << j;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tensorkiln::passes

@@ -1,0 +1,267 @@
+// Which template a formula reaches, and what its inner loop becomes on each target.
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "codegen/codegen.h"
+#include "compiler/pipeline.h"
+#include "expr/interpreter.h"
+#include "graph/lower.h"
+#include "ops/registry.h"
+#include "schedule/schedule.h"
+#include "support/formulas.h"
+#include "support/generated_code.h"
+
+namespace tensorkiln {
+namespace {
+
+using namespace support;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+/// The run-time kernel that does the most work.
+schedule::Kernel main_kernel(const te::Function& function, const schedule::Target& target) {
+  schedule::Kernel heaviest;
+  const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
+  for (const passes::Unit& unit : compiler::optimise(function, target, {})) {
+    if (unit.is_foldable) continue;
+    schedule::Kernel kernel = schedule::schedule(unit.group, target);
+    if (size(kernel.cost) >= size(heaviest.cost)) heaviest = std::move(kernel);
+  }
+  return heaviest;
+}
+
+std::string summary_of(const te::Function& function, const char* target = "avx2") {
+  return main_kernel(function, schedule::describe_target(target)).summary;
+}
+
+void expect_exact(const te::Function& function, const Tensors& inputs) {
+  const Tensors expected = te::interpret(function, inputs);
+  for_each_variant(function, [&](const GeneratedCode& code) {
+    EXPECT_TRUE(same_bytes(code.run(inputs, expected)[0], expected[0]));
+  });
+}
+
+/// One ONNX operator on an input and a weight.
+te::Function operator_function(const std::string& type, Shape shape, const Tensor& weight,
+                               graph::Attributes attributes = {}) {
+  graph::Graph graph{
+      .inputs = {{{.shape = std::move(shape), .name = "x"}}}, .constants = {{"w", weight}}, .outputs = {"y"}};
+  graph.operators.push_back({"node",
+                             ops::registry().find("", type, 18),
+                             18,
+                             {{.name = "x"}, {.name = "w"}},
+                             {{.name = "y"}},
+                             std::move(attributes)});
+  return graph::lower(graph);
+}
+
+TEST(SameTemplate, MatmulWithItsIndicesInAnyOrder) {
+  const Dim rows("rows");
+  for (int flips = 0; flips < 16; ++flips) {
+    SCOPED_TRACE(flips);
+    const auto ordered = [&](int bit, const Dim& a, const Dim& b) {
+      return (flips & bit) != 0 ? Shape{b, a} : Shape{a, b};
+    };
+    const te::Tensor a = input(ordered(1, rows, 19));
+    const te::Tensor b = (flips & 2) != 0 ? weights({64, 19}) : weights({19, 64});
+    const Dim k = te::reduce_axis(19);
+    const te::Tensor c = te::compute(ordered(4, rows, 64), [&](const te::Indices& i) {
+      const Shape mn = ordered(4, i[0], i[1]);
+      const te::PrimExpr left = a(ordered(1, mn[0], k)), right = b(ordered(2, k, mn[1]));
+      return te::sum((flips & 8) != 0 ? right * left : left * right, {k});
+    });
+    const te::Function formula = function_of({a}, {c});
+    for (const char* target : targets) {
+      EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
+      EXPECT_EQ(summary_of(formula, target),
+                summary_of(operator_function("MatMul", {rows, 19}, eighths({19, 64})), target));
+    }
+    if (flips % 5 == 0) expect_exact(formula, {(flips & 1) != 0 ? eighths({19, 13}) : eighths({13, 19})});
+  }
+}
+
+TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
+  const graph::Attributes same = {{"pads", std::vector<std::int64_t>{1, 1, 1, 1}}};
+  const te::Function built_in = operator_function("Conv", {2, 16, 5, 6}, eighths({64, 16, 3, 3}), same);
+  // Where each of (n, c, h, w), or of (output, c, r, s), is stored.
+  using Order = std::array<int, 4>;
+  const auto arrange = [](const Order& order, const Shape& nchw) {
+    Shape arranged(4);
+    for (std::size_t i = 0; i < 4; ++i) arranged[order[i]] = nchw[i];
+    return arranged;
+  };
+  const auto sizes = [](const Shape& shape) {
+    return std::vector{shape[0].value(), shape[1].value(), shape[2].value(), shape[3].value()};
+  };
+  const std::array<Order, 3> orders = {{{0, 1, 2, 3}, {0, 3, 1, 2}, {3, 2, 1, 0}}};
+  for (std::size_t choice = 0; choice < 6; ++choice) {
+    SCOPED_TRACE(choice);
+    const Order &image = orders[choice % 3], &filter = orders[(choice + 1) % 3], &result = orders[choice / 2];
+    const te::Tensor x = input(arrange(image, {2, 16, 5, 6}));
+    const Shape filter_shape = arrange(filter, {64, 16, 3, 3});
+    const bool is_fed = choice % 2 == 1;
+    const te::Tensor w = is_fed ? input(filter_shape, "w") : weights(sizes(filter_shape));
+    const Dim c = te::reduce_axis(16), r = te::reduce_axis(3), s = te::reduce_axis(3);
+    const te::Tensor y = te::compute(arrange(result, {2, 64, 5, 6}), [&](const te::Indices& i) {
+      const Dim h = i[result[2]] + r - 1, v = i[result[3]] + s - 1;
+      const te::PrimExpr pixel = te::if_then_else(te::in_range(h, 0, 5) & te::in_range(v, 0, 6),
+                                                  x(arrange(image, {i[result[0]], c, h, v})), 0);
+      return te::sum(w(arrange(filter, {i[result[1]], c, r, s})) * pixel, {s, c, r});
+    });
+    const te::Function formula = is_fed ? function_of({x, w}, {y}) : function_of({x}, {y});
+    for (const char* target : targets) {
+      EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
+      EXPECT_EQ(summary_of(formula, target), summary_of(built_in, target));
+    }
+    Tensors inputs = {eighths(sizes(x.shape()))};
+    if (is_fed) inputs.push_back(eighths(sizes(filter_shape), 1));
+    if (choice < 3) expect_exact(formula, inputs);
+  }
+}
+
+TEST(Templates, OtherFormsGetTheirOwnTiles) {
+  const te::Tensor vector = input({1, 256}), matrix = input({256, 256}, "m"), image = input({1, 32, 14, 14});
+  EXPECT_EQ(summary_of(function_of({vector}, {matmul(vector, weights({256, 256}))})),
+            "contraction in 1x32 tiles");
+  // Packing an operand that is used once would cost more than it saves.
+  EXPECT_EQ(summary_of(function_of({vector, matrix}, {matmul(vector, matrix)})), "reduction across vectors");
+  const te::Tensor narrow = conv2d(image, weights({8, 32, 1, 1}));
+  EXPECT_EQ(summary_of(function_of({image}, {conv2d(narrow, weights({8, 1, 7, 7}))})),
+            "reduction in 7x8 window tiles");
+  EXPECT_THAT(summary_of(function_of({matrix}, {softmax(matrix)})), HasSubstr("reduction along vectors"));
+  const te::Tensor flipped =
+      te::compute(matrix.shape(), [&](const te::Indices& i) { return matrix(i[1], i[0]); });
+  EXPECT_EQ(summary_of(function_of({matrix}, {flipped})), "pointwise with a transpose");
+}
+
+TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
+  const te::Tensor a = input({Dim("rows"), 1030});
+  const te::Function function = function_of({a}, {relu(matmul(a, weights({1030, 21})))});
+  schedule::Target small = compiler::host_target();
+  small.l2_bytes = 64 << 10;
+  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece"));
+  const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
+  const runtime::Executor whole(compiler::compile(function, {.disable = {"all"}}).plan);
+  for (const std::int64_t rows : {1, 7, 131}) {
+    const Tensors inputs = {eighths({rows, 1030})};
+    EXPECT_TRUE(same_bytes(executor.run(inputs)[0], whole.run(inputs)[0])) << rows;
+  }
+}
+
+TEST(Templates, ADeepConvolutionIsCutBetweenItsTaps) {
+  const te::Tensor x = input({1, 64, 5, 7});
+  const te::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
+  schedule::Target small = compiler::host_target();
+  small.l2_bytes = 16 << 10;
+  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece < 3:"));
+  const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
+  const runtime::Executor whole(compiler::compile(function, {.disable = {"all"}}).plan);
+  const Tensors inputs = {eighths({1, 64, 5, 7})};
+  EXPECT_TRUE(same_bytes(executor.run(inputs)[0], whole.run(inputs)[0]));
+}
+
+TEST(Templates, ALongSumKeepsItsSmallTerms) {
+  // Added one by one, or even in 32 lanes, four million tenths are out by more than a thousandth.
+  constexpr std::int64_t terms = 1 << 22;
+  for (const std::int64_t columns : {1, 3}) {
+    const te::Tensor x = input({Dim("rows"), columns});
+    const Dim k = te::reduce_axis(x.shape()[0]);
+    const te::Tensor sums =
+        te::compute({columns}, [&](const te::Indices& i) { return te::sum(x(k, i[0]), {k}); });
+    const Tensor tenths = empty({terms, columns});
+    tenths.fill(0.1F);
+    const runtime::Executor executor(compiler::compile(function_of({x}, {sums}), {}).plan);
+    EXPECT_NEAR(executor.run(std::vector{tenths})[0].data<float>()[0] / (0.1 * terms), 1, 1e-4) << columns;
+  }
+}
+
+/// What a target's code should look like.
+struct Dialect {
+  const char* target;
+  const char* multiply;  ///< The instruction, and then the name of a full-width register.
+  const char* vector;
+  /// How a spill shows. Null for SSE, where LLVM orders the separate multiplies and adds so that it needs
+  /// some.
+  const char* stack;
+  int products;  ///< In one step of the register tile.
+
+  friend void PrintTo(const Dialect& dialect, std::ostream* out) { *out << dialect.target; }
+};
+
+int count_lines(const std::string& text, std::string_view first, std::string_view second = "") {
+  std::istringstream lines(text);
+  int count = 0;
+  for (std::string line; std::getline(lines, line);) {
+    count +=
+        static_cast<int>(line.find(first) != std::string::npos && line.find(second) != std::string::npos);
+  }
+  return count;
+}
+
+class InnerLoop : public ::testing::TestWithParam<Dialect> {
+ protected:
+  /// Of the basic blocks that branch to themselves, the one with the most vector products.
+  static std::string of(const te::Function& function) {
+    const schedule::Target target = schedule::describe_target(GetParam().target);
+    std::istringstream lines(
+        codegen::generate(main_kernel(function, target), target, codegen::Form::assembly));
+    std::string best, label, block;
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with(".LBB")) {
+        label = line.substr(0, line.find(':'));
+        block.clear();
+        continue;
+      }
+      block += line + "\n";
+      if (!label.empty() && line.ends_with(label) && products(block) > products(best)) best = block;
+    }
+    return best;
+  }
+
+  static int products(const std::string& text) {
+    return count_lines(text, GetParam().multiply, GetParam().vector);
+  }
+
+  static void expect_register_tile(const te::Function& function) {
+    const std::string loop = of(function);
+    // Four steps are unrolled.
+    EXPECT_EQ(products(loop), 4 * GetParam().products) << loop;
+    if (GetParam().stack == nullptr) return;
+    EXPECT_THAT(loop, Not(HasSubstr(GetParam().stack))) << "a register is spilled";
+  }
+};
+
+TEST_P(InnerLoop, OfAMatmulIsAFullRegisterTile) {
+  const te::Tensor a = input({Dim("rows"), 512});
+  expect_register_tile(function_of({a}, {relu(matmul(a, weights({512, 768})))}));
+}
+
+TEST_P(InnerLoop, OfAPaddedConvolutionIsTheSameTile) {
+  const te::Tensor x = input({Dim("batch"), 64, 28, 28});
+  expect_register_tile(function_of({x}, {relu(conv2d(x, weights({128, 64, 3, 3})))}));
+}
+
+TEST_P(InnerLoop, OfAnExponentialIsVectorCodeWithNoCall) {
+  const te::Tensor x = input({Dim("n")});
+  const std::string loop = of(function_of({x}, {each(x, te::exp, "y")}));
+  EXPECT_GE(products(loop), 4) << loop;
+  EXPECT_THAT(loop, Not(::testing::AnyOf(HasSubstr("\tcall"), HasSubstr("\tbl\t"))));
+}
+
+TEST_P(InnerLoop, OfARowReductionHasFourAccumulators) {
+  const te::Tensor x = input({Dim("rows"), 1024});
+  const Dim k = te::reduce_axis(1024);
+  const te::Tensor norms = te::compute(
+      {x.shape()[0]}, [&](const te::Indices& i) { return te::sum(x(i[0], k) * x(i[0], k), {k}); });
+  EXPECT_EQ(products(of(function_of({x}, {norms}))), 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, InnerLoop,
+                         ::testing::Values(Dialect{"x86-64", "mulps", "%xmm", nullptr, 10},
+                                           Dialect{"avx2", "vfmadd", "%ymm", "%rsp", 12},
+                                           Dialect{"avx512", "vfmadd", "%zmm", "%rsp", 24},
+                                           Dialect{"neon", "fmla", ".4s", "[sp", 21}));
+
+}  // namespace
+}  // namespace tensorkiln
