@@ -129,7 +129,7 @@ concept Element = (std::is_arithmetic_v<T> && sizeof(T) <= 8) ||
 
 template <Element T>
 inline constexpr DType dtype_of = [] {
-  if constexpr (std::is_same_v<const T, const bool>) {
+  if constexpr (std::is_same_v<const T, const bool>) {  // NOLINT(bugprone-branch-clone)
     return DType::bool_;
   } else if constexpr (std::is_integral_v<T>) {
     const DType smallest = std::is_signed_v<T> ? DType::int8 : DType::uint8;

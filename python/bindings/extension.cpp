@@ -95,7 +95,8 @@ class PythonCall final : public detail::Call {
   void write_dtype(DType value) override { results_.push_back(to_python(value)); }
   void write_number(DType dtype, const void* value) override { results_.push_back(number_at(dtype, value)); }
   void write_text(std::string_view value) override {
-    results_.push_back(checked(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "surrogateescape")));
+    const std::string text(value);
+    results_.push_back(checked(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "surrogateescape")));
   }
   void pack(std::int64_t length, bool as_tuple) override {
     nb::list items;
@@ -146,7 +147,7 @@ class PythonModule final : public Module {
   void add(const char* name, const char* doc, int arity, detail::Function* function) override {
     const auto call = [owner = std::shared_ptr<detail::Function>(function), name = std::string(name), arity](
                           const nb::args& args, const nb::kwargs& kwargs) {
-      if (kwargs.size() != 0) fail(ErrorKind::type, "{}() takes no keyword arguments", name);
+      if (!kwargs.empty()) fail(ErrorKind::type, "{}() takes no keyword arguments", name);
       if (static_cast<int>(args.size()) != arity) {
         fail(ErrorKind::type, "{}() takes {} argument{}, got {}", name, arity, arity == 1 ? "" : "s",
              args.size());

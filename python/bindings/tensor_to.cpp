@@ -15,7 +15,7 @@ std::span<const Parameter> positional_parameters(const nb::args& args) {
   static constexpr std::array by_other = {other, non_blocking, copy};
   static constexpr std::array by_dtype = {dtype, non_blocking, copy};
   static constexpr std::array by_device = {device, dtype, non_blocking, copy};
-  if (args.size() == 0) return {};
+  if (args.empty()) return {};
   const nb::handle first = args[0];
   if (first.is_none()) {
     if (args.size() > 1 && PyBool_Check(args[1].ptr())) return by_dtype;

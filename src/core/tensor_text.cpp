@@ -61,9 +61,9 @@ class Printer {
       : tensor_(tensor), shown_(tensor.shape().begin(), tensor.shape().end()) {
     if (tensor.numel() <= most_elements) return;
     std::int64_t count = 1;
-    for (auto size = shown_.rbegin(); size != shown_.rend(); ++size) {
-      *size = std::min(*size, count * 2 > most_elements ? 1 : 2 * edge);
-      count *= *size;
+    for (std::size_t axis = shown_.size(); axis-- > 0;) {
+      shown_[axis] = std::min(shown_[axis], count * 2 > most_elements ? 1 : 2 * edge);
+      count *= shown_[axis];
     }
   }
 

@@ -178,7 +178,7 @@ void VectorCast::operator()(std::byte* target, const std::byte* source, std::int
     const std::int64_t last = count - block;
     if (count % block != 0) cast_blocks(target + last * target_size_, source + last * source_size_, 1);
   } else {
-    alignas(64) std::byte input[block * 2 * sizeof(double)] = {}, output[sizeof input];
+    alignas(64) std::byte input[2 * sizeof(double) * block] = {}, output[sizeof input];
     std::memcpy(input, source, count * source_size_);
     cast_blocks(output, input, 1);
     std::memcpy(target, output, count * target_size_);
