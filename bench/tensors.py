@@ -49,20 +49,22 @@ double by_index(LIB::Tensor a, int64_t reads) {
 
 # A sum would hide the indexing behind the latency of its additions, so these transform each element.
 KERNELS = """
-void by_accessor(tk::Tensor a, tk::Tensor b, int repeats) {
+float by_accessor(tk::Tensor a, tk::Tensor b, int repeats) {
   const auto x = a.accessor<const float, 2>();
   const auto y = b.accessor<float, 2>();
   while (repeats--)
     for (int64_t i = 0; i < x.size(0); ++i)
-      for (int64_t j = 0; j < x.size(1); ++j) y[i][j] += 2 * x[i][j];
+      for (int64_t j = 0; j < x.size(1); ++j) y[i][j] = 2 * x[i][j] + 1;
+  return y[1][2];
 }
-void by_pointer(tk::Tensor a, tk::Tensor b, int repeats) {
+float by_pointer(tk::Tensor a, tk::Tensor b, int repeats) {
   const float* x = a.data<const float>();
   float* y = b.data<float>();
   const int64_t rows = a.size(0), columns = a.size(1);
   while (repeats--)
     for (int64_t i = 0; i < rows; ++i)
-      for (int64_t j = 0; j < columns; ++j) y[i * columns + j] += 2 * x[i * columns + j];
+      for (int64_t j = 0; j < columns; ++j) y[i * columns + j] = 2 * x[i * columns + j] + 1;
+  return y[columns + 2];
 }
 """
 
@@ -122,7 +124,10 @@ def python_total(t: Any) -> float:
 
 def access(rounds: int) -> None:
     our_module = tensorkiln.cpp_extension.load_inline(
-        "bench_access", LOOPS.replace("LIB", "tk") + KERNELS, ["by_index", "by_accessor", "by_pointer"]
+        "bench_access",
+        LOOPS.replace("LIB", "tk") + KERNELS,
+        ["by_index", "by_accessor", "by_pointer"],
+        extra_cflags=["-falign-loops=64"],  # Otherwise where a loop happens to land decides its time.
     )
     their_module = torch.utils.cpp_extension.load_inline(
         "tensorkiln_bench_access", LOOPS.replace("LIB", "torch"), functions=["by_index"], extra_cflags=["-O3"]
@@ -132,9 +137,10 @@ def access(rounds: int) -> None:
     print("| Element access | Tensorkiln | Beside | Its time | Ratio |\n" + "| --- " * 5 + "|")
     by_index = partial(our_module.by_index, ours, READS), partial(their_module.by_index, theirs, READS)
     report("C++ `a[i][j].item<float>()`", "PyTorch", *by_index, READS, rounds)
-    arguments = ours, tk.zeros_like(ours), 1000
-    kernels = partial(our_module.by_accessor, *arguments), partial(our_module.by_pointer, *arguments)
-    report("C++ accessor", "a raw pointer", *kernels, 1000 * SIDE * SIDE, rounds)
+    kernels = [
+        partial(f, ours, tk.zeros_like(ours), 1000) for f in (our_module.by_accessor, our_module.by_pointer)
+    ]
+    report("C++ accessor", "a raw pointer", kernels[0], kernels[1], 1000 * SIDE * SIDE, rounds)
     in_python = partial(python_total, ours), partial(python_total, theirs)
     report("Python `t[i][j].item()`", "PyTorch", *in_python, SIDE * SIDE, rounds)
 
