@@ -115,7 +115,8 @@ TEST_F(ProgramTest, EachBadFileIsNamed) {
               AllOf(Fails(ErrorKind::value, path), Fails(ErrorKind::value, "empty")));
   EXPECT_THAT([&] { compile(file_with(model.substr(0, model.size() / 2))); },
               Fails(ErrorKind::value, "cut off"));
-  EXPECT_THAT([&] { compile(file_with("just some text\n")); }, Fails(ErrorKind::value, "expected an ONNX model"));
+  EXPECT_THAT([&] { compile(file_with("just some text\n")); },
+              Fails(ErrorKind::value, "expected an ONNX model"));
 }
 
 TEST_F(ProgramTest, UnsupportedOperatorsAreListedTogether) {
