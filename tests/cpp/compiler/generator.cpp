@@ -183,19 +183,19 @@ Value Generator::small(const Value& x) {
   });
 }
 
-std::int64_t Generator::work_since(std::size_t first) const {
-  std::int64_t work = 0;
-  for (const Value& value : std::span(values_).subspan(first)) {
-    if (!value.tensor->is_computed()) continue;
-    Dim terms = 1;
-    visit(value.tensor->body, [&](const PrimExpr& e) {
-      for (const Dim& axis : e->axes) terms = terms * max(extent_of(axis), 1);
+double Generator::work(const te::Tensor& root) const {
+  double total = 0;
+  for (const te::Tensor& tensor : topological_order(std::span(&root, 1))) {
+    if (!tensor->is_computed()) continue;
+    double terms = 1;
+    visit(tensor->body, [&](const PrimExpr& e) {
+      for (const Dim& axis : e->axes) terms *= static_cast<double>(range(max(extent_of(axis), 1)).high);
       return e->has_reduce;
     });
-    // Storing an element and comparing it costs more than a term does.
-    work += range(product(value.shape()) * (terms + (program_.is_huge ? 50 : 0))).high;
+    // Storing an element and comparing it costs more than a compiled term does.
+    total += static_cast<double>(range(product(tensor.shape())).high) * (terms + (program_.is_huge ? 50 : 0));
   }
-  return work;
+  return total;
 }
 
 RandomProgram Generator::make_program() {
@@ -214,7 +214,8 @@ RandomProgram Generator::make_program() {
     const auto [values, program] = std::pair(values_, program_);
     try {
       const Value next = random.pick(kinds)(*this, from);
-      if (next.tensor != from.tensor && work_since(values.size()) <= limits[scale_].work) {
+      if (next.tensor != from.tensor &&
+          work(next.tensor) - work(from.tensor) <= static_cast<double>(limits[scale_].work)) {
         if (branches) results.push_back(last);
         last = next;
         --wanted;

@@ -94,7 +94,8 @@ class Generator {
   std::int64_t value_in_run(const Dim& size, std::size_t run) const;
   Tensor data(IntList shape, DType dtype, std::int64_t low, std::int64_t high);
   te::Tensor leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high);
-  std::int64_t work_since(std::size_t first) const;
+  /// About how many terms it takes to compute the tensor from the inputs.
+  double work(const te::Tensor& root) const;
 
   struct Limits {
     std::int64_t elements, work;
