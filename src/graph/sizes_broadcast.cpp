@@ -42,7 +42,7 @@ bool Sizes::is_one_only_with(const Dim& x, const Dim& other) const {
 Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
-  const Dim x = simplify(a), y = simplify(b);
+  Dim x = simplify(a), y = simplify(b);
   if (x == y || y == 1) return x;
   if (x == 1) return y;
 

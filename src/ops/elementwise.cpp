@@ -94,7 +94,9 @@ te::Tensor is_inf(Call& call) {
 
 void define_unary(Table& table) {
   const auto add = [&](const Row& row, PrimExpr (*function)(const PrimExpr&)) {
-    table.add(row, [function](Call& call) { return map(call.input(0), function, "y"); });
+    table.add(row, [function](Call& call) {
+      return map(call.input(0), [&](const PrimExpr& x) { return function(x); }, "y");
+    });
   };
   const auto add_primitives = [&](std::string_view ports,
                                   std::initializer_list<std::tuple<const char*, int, Op>> rows) {

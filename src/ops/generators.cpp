@@ -58,9 +58,9 @@ Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
 
 te::Tensor range(Call& call) {
   const DType dtype = shared_dtype(call);
-  const DType wide = is_narrow_float(dtype) ? widen(dtype_attribute(call, "stash_type", DType::float32))
-                     : is_float(dtype)      ? dtype
-                                            : DType::int64;
+  const bool in_doubles =
+      is_narrow_float(dtype) && dtype_attribute(call, "stash_type", dtype) == DType::float64;
+  const DType wide = !is_float(dtype) ? DType::int64 : in_doubles ? DType::float64 : widen(dtype);
   const auto operand = [&](std::size_t i) {
     const PrimExpr value = call.scalar(i);
     const auto known = is_float(dtype) ? std::nullopt : call.sizes.try_value(value);

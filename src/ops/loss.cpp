@@ -16,8 +16,8 @@ te::Tensor negative_log_likelihood(Call& call, const te::Tensor& log_probabiliti
       const PrimExpr label = cast(DType::int64, labels(i));
       const auto term = [&] {
         const PrimExpr at = checked_index(label, shape[1], "the classes");
-        const PrimExpr weight = call.has_input(2) ? cast(wide, input_of_shape(call, 2, Shape{shape[1]})(at))
-                                                  : te::make_constant(wide, 1);
+        PrimExpr weight = call.has_input(2) ? cast(wide, input_of_shape(call, 2, Shape{shape[1]})(at))
+                                            : te::make_constant(wide, 1);
         if (!with_likelihood) return weight;
         return -widen(log_probabilities(with_index(joined(Indices{i[0], 0}, Dims(i).subspan(1)), 1, at))) *
                weight;

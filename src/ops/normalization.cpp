@@ -168,7 +168,7 @@ te::Tensor lp_normalization(Call& call) {
   if (p != 1 && p != 2) fail(ErrorKind::value, "the attribute 'p' is {}, expected 1 or 2", p);
   const Over over(x.shape(), {to_axis(call.integer("axis", -1), x.rank())});
   te::Tensor norm = over.reduce(te::sum, [&](const Indices& i) { return pow(abs(widen(x(i))), p); }, "sum");
-  if (p == 2) norm = map(norm, &te::sqrt, "norm");
+  if (p == 2) norm = map(norm, [](const PrimExpr& v) { return sqrt(v); }, "norm");
   const auto element = [&](const Indices& i) {
     const PrimExpr length = over.read(norm, i);
     return cast(x.dtype(), select(eq(length, 0), 0, widen(x(i)) / length));

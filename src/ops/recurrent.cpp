@@ -1,5 +1,4 @@
-// RNN, GRU and LSTM, unrolled over a sequence of known length. Every step has the same form, so the steps
-// share their code.
+// RNN, GRU and LSTM, unrolled over a sequence of known length.
 #include "ops/contraction.h"
 #include "ops/views.h"
 
@@ -233,7 +232,8 @@ void define_recurrences(Table& table) {
       "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence ";
   constexpr std::string_view ports = "X W R B? sequence_lens? initial_h? -> Y? Y_h?";
   constexpr std::string_view limits =
-      "Unrolled: a fixed length of at most 4096. Sigmoid, Tanh, Relu and HardSigmoid only";
+      "Unrolled: a fixed length of at most 4096, with which compile time grows. Sigmoid, Tanh, Relu and "
+      "HardSigmoid only";
   table.add({"RNN", 1, ports, shared, limits},
             [](Call& call) { return recurrent(call, {1, 1, {"Tanh"}, rnn_step}); });
   table.add({"GRU", 3, ports, shared + "linear_before_reset", limits},

@@ -84,7 +84,9 @@ te::Tensor sum_of_squares(const Over& over, const te::Tensor& x) {
 }
 
 te::Tensor l2_norm(const Over& over, const te::Tensor& x) {
-  return map(sum_of_squares(over, is_float(x.dtype()) ? x : cast_to(DType::float64, x)), &te::sqrt, "norm");
+  return map(
+      sum_of_squares(over, is_float(x.dtype()) ? x : cast_to(DType::float64, x)),
+      [](const PrimExpr& v) { return sqrt(v); }, "norm");
 }
 
 te::Tensor log_sum(const Over& over, const te::Tensor& x) {
