@@ -33,7 +33,7 @@ FAULTY_CASES = [
     # It counts the overhang of ceil_mode as padding, which the other cases and ONNX Runtime do not.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     # The expansion takes log(1 + tiny), which is 0; the output is that of the operator, which passes.
-    "test_logsoftmax_small_log_probability_.*_expanded.*",
+    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?",
     # Where the exact result is 0, the output has the rounding noise of NumPy's FFT, above the tolerance.
     "test_dft_inverse(_opset19)?",
     # The output comes from a softmax that rounds every step to float16.
