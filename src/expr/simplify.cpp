@@ -41,7 +41,8 @@ PrimExpr simplify_indices(Op op, const Dim& a, const Dim& b) {
   const bool floors = range_of(b).low > 0, truncates = floors && range_of(a).low >= 0;
   if (op == Op::add) return a + b;
   if (op == Op::sub) return a - b;
-  if (op == Op::mul) return a * b;
+  // Schedules go on to multiply an index by their tile sizes.
+  if (op == Op::mul && is_moderate(a * b)) return a * b;
   if ((op == Op::floordiv && floors) || (op == Op::div && truncates)) return floordiv(a, b);
   if ((op == Op::floormod && floors) || (op == Op::rem && truncates)) return mod(a, b);
   return {};

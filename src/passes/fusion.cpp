@@ -17,7 +17,7 @@ using schedule::volume;
 
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.
 constexpr int most_operations = 128;
-constexpr int most_divisions = 16;
+constexpr int most_index_operations = 24;
 
 /// A read, and where it stands in its reader.
 struct Use {
@@ -77,10 +77,17 @@ int count_operations(const PrimExpr& body) {
   return count;
 }
 
-int divisions_in(const PrimExpr& e) {
-  int count = 0;
-  te::for_each_dim(e, [&](const Dim& dim) { count += count_divisions(dim); });
-  return count;
+/// The most divisions, remainders, minima and maxima of variables that one index in `e` has.
+int index_operations(const PrimExpr& e) {
+  int most = 0;
+  te::for_each_dim(e, [&](const Dim& dim) {
+    int count = 0;
+    for_each_atom(dim, [&](const AtomPtr& atom) {
+      count += !atom->is_leaf() && (atom->leaves & variable_bit) != 0 ? 1 : 0;
+    });
+    most = std::max(most, count);
+  });
+  return most;
 }
 
 PrimExpr definition_at(const Stage& producer, const PrimExpr& read) {
@@ -99,8 +106,8 @@ bool would_recompute(const Stage& producer, const Stage& reader, const Use& use)
   if (typical(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
   // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
   const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || te::uses(use.read, axis); };
-  return !use.guarded || use.reduce.defined() || !has_plain_indices(use.read) || divisions_in(use.read) > 0 ||
-         !std::ranges::all_of(reader.axes, matters);
+  return !use.guarded || use.reduce.defined() || !has_plain_indices(use.read) ||
+         index_operations(use.read) > 0 || !std::ranges::all_of(reader.axes, matters);
 }
 
 /// A window reduction tests padding as it goes, if that is once for a long run of channels, or once for a
@@ -135,12 +142,12 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
        operations + count_operations(reader.body) > most_operations)) {
     return "its reader is large enough";
   }
-  if (divisions_in(definition_at(producer, use.read)) > most_divisions)
+  if (index_operations(definition_at(producer, use.read)) > most_index_operations)
     return "its reader's indices would be too complex";
   if (body->has_reduce) {
     if (reader.body->has_reduce) return "its reader has a reduction already";
     if (use.guarded || !has_plain_indices(use.read)) return "its reader needs only some of its elements";
-    if (divisions_in(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
+    if (index_operations(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
   }
   return {};
 }

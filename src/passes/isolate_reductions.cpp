@@ -14,10 +14,15 @@ class Isolator {
  public:
   Isolator(const Stage& owner, std::vector<Stage>& stages) : owner_(owner), stages_(stages) {}
 
-  PrimExpr isolate_inside(const PrimExpr& root) {
+  /// `in_scope` are the variables around `root`.
+  PrimExpr isolate_inside(const PrimExpr& root, std::vector<Dim> in_scope) {
+    in_scope.insert(in_scope.end(), root->axes.begin(), root->axes.end());
     return te::replace(root, [&](const PrimExpr& e) -> PrimExpr {
       if (!e->has_reduce || e.op() == Op::if_then_else) return e;
       if (e.op() != Op::reduce || e.same_as(root)) return {};
+      std::vector<Dim> omitted = in_scope;
+      std::erase_if(omitted, [&](const Dim& axis) { return te::uses(e, axis); });
+      if (!can_stand_alone(e, omitted)) return e;
       if (!reads_.contains(e.get())) reads_.emplace(e.get(), isolate(e));
       return reads_.at(e.get());
     });
@@ -27,7 +32,7 @@ class Isolator {
   PrimExpr isolate(const PrimExpr& reduce) {
     std::vector<Dim> variables = te::free_variables(reduce);
     std::ranges::stable_sort(variables, {}, [&](const Dim& v) { return std::ranges::find(owner_.axes, v); });
-    const PrimExpr body = isolate_inside(reduce);
+    const PrimExpr body = isolate_inside(reduce, variables);
     return stages_.emplace_back(derive_stage(owner_, owner_.tensor->name + ".reduced", variables, body))
         .tensor(variables);
   }
@@ -42,7 +47,7 @@ class Isolator {
 void isolate_reductions(Module& module) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
-    stage.body = Isolator(stage, stages).isolate_inside(stage.body);
+    stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

@@ -78,17 +78,14 @@ class Layouts {
     const std::vector<Dim> preferred = preferred_order(axes, body);
     const bool is_copied =
         stage.result >= 0 && body->has_reduce && !axes.empty() && preferred.back() != axes.back();
-    Stage placed =
-        derive_stage(stage, stage.tensor->name, stage.result < 0 || is_copied ? preferred : axes, body);
+    Stage placed = derive_stage(stage, stage.tensor->name, stage.result < 0 || is_copied ? preferred : axes,
+                                body, is_copied ? -1 : stage.result);
     placed.why_stored = is_copied ? "the result has another layout" : stage.why_stored;
-    placed.result = is_copied ? -1 : stage.result;
     const PrimExpr element = placed.tensor(placed.axes);
     views_[stage.tensor.get()] = {stage.axes, te::substitute(element, in_old_axes)};
     stages.push_back(std::move(placed));
 
-    if (!is_copied) return;
-    Stage& copy = stages.emplace_back(derive_stage(stage, stage.tensor->name, axes, element));
-    copy.result = stage.result;
+    if (is_copied) stages.push_back(derive_stage(stage, stage.tensor->name, axes, element, stage.result));
   }
 
  private:

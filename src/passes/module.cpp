@@ -40,13 +40,24 @@ Module make_module(const te::Function& function) {
   return module;
 }
 
-Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body) {
+Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body, int result) {
   te::Tensor tensor = te::make_tensor({.name = std::move(name),
                                        .origin = owner.tensor->origin,
                                        .dtype = body.dtype(),
                                        .shape = schedule::extents_of(axes),
-                                       .is_constant = te::is_constant(axes, body)});
-  return {{std::move(tensor), std::move(axes), std::move(body)}, owner.origins};
+                                       .is_constant = result < 0 && te::is_constant(axes, body)});
+  return {{std::move(tensor), std::move(axes), std::move(body)}, owner.origins, result};
+}
+
+bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
+  const Dim points = schedule::volume(omitted);
+  if (range_of(points).low > 0) return true;
+  if (points != 0 && te::is_constant(te::free_variables(part), part)) return true;
+  return std::ranges::all_of(te::reads_of(part), [](const PrimExpr& read) {
+    return std::ranges::equal(read->args, read->tensor.shape(), [](const PrimExpr& index, const Dim& extent) {
+      return index.op() == Op::index && provably_le(0, index->index) && provably_lt(index->index, extent);
+    });
+  });
 }
 
 void remove_dead_stages(Module& module) {
@@ -65,6 +76,7 @@ void verify(const Module& module, const te::Function& function) {
   std::unordered_set<const te::TensorNode*> defined;
   for (const te::Input& input : function.inputs) defined.insert(input.tensor.get());
   std::size_t results = 0;
+  std::unordered_set<const te::TensorNode*> folded;
   for (const Stage& stage : module.stages) {
     TK_ASSERT(schedule::extents_of(stage.axes) == stage.tensor.shape() &&
               stage.body.dtype() == stage.tensor.dtype());
@@ -73,9 +85,10 @@ void verify(const Module& module, const te::Function& function) {
     for (const PrimExpr& read : te::reads_of(stage.body)) {
       TK_ASSERT(read->args.size() == read->tensor.shape().size());
       TK_ASSERT(read->tensor->data.defined() || defined.contains(read->tensor.get()));
-      TK_ASSERT(read->tensor->is_constant || !stage.is_foldable());
+      TK_ASSERT(!stage.is_foldable() || read->tensor->data.defined() || folded.contains(read->tensor.get()));
     }
     TK_ASSERT(defined.insert(stage.tensor.get()).second);
+    if (stage.is_foldable()) folded.insert(stage.tensor.get());
     results += stage.result >= 0 ? 1 : 0;
   }
   TK_ASSERT(results == function.outputs.size() + function.symbols.size());

@@ -36,7 +36,13 @@ struct Module {
 Module make_module(const te::Function& function);
 
 /// A stage that defines a new tensor, named `name`, on behalf of `owner`.
-Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body);
+Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body,
+                   int result = -1);
+
+/// Whether a part of a stage may be computed on its own, without the `omitted` axes of that stage. If one of
+/// them is empty, the part was never going to be computed, and nothing but its own indices says that its
+/// reads exist.
+bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted);
 
 void remove_dead_stages(Module& module);
 

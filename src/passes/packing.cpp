@@ -48,6 +48,12 @@ std::ptrdiff_t axis_to_move(const PrimExpr& read, const Dim& axis) {
   return stride == 0 || stride == 1 || position + 1 == rank ? rank : position;
 }
 
+/// An operand that is safe to pack although the product's `other` axes may be empty.
+PrimExpr unless_empty(const PrimExpr& operand, std::span<const Dim> other) {
+  if (can_stand_alone(operand, other)) return operand;
+  return te::if_then_else(te::lt(0, volume(other)), operand, te::make_constant(operand.dtype(), 0));
+}
+
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
 class Packer {
  public:
@@ -128,7 +134,7 @@ class Packer {
     }
     const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
     if (!is_reread || schedule::expands(operand, axes) || axes.size() > te::max_rank) return operand;
-    return store(axes, operand, Exprs(axes.begin(), axes.end()));
+    return store(axes, unless_empty(operand, form.columns), Exprs(axes.begin(), axes.end()));
   }
 
   PrimExpr panels(const Contraction& form, const std::vector<Dim>& depth, std::int64_t width) {
@@ -142,10 +148,10 @@ class Packer {
               column = make_variable("column", width);
     const Dim position = panel * width + column;
     const std::vector<Dim> indices = unflatten_index(position, extents);
-    const PrimExpr element =
-        te::if_then_else(te::lt(position, product(extents)),
-                         te::substitute(stored, form.columns, Exprs(indices.begin(), indices.end())),
-                         te::make_constant(stored.dtype(), 0));
+    const PrimExpr element = te::if_then_else(
+        te::lt(position, product(extents)),
+        te::substitute(unless_empty(stored, form.rows), form.columns, Exprs(indices.begin(), indices.end())),
+        te::make_constant(stored.dtype(), 0));
     const Dim n = flatten_index(form.columns, extents);
     const std::vector<Dim> at =
         form.batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
@@ -167,7 +173,8 @@ void pack_operands(Module& module, const schedule::Target& target) {
     const auto form = schedule::match_contraction(stage.axes, stage.body);
     if (!form) {
       packer.pack_constants();
-    } else if (!schedule::as_panels(*form)) {
+    } else if (const auto panels = schedule::as_panels(*form);
+               !panels || !fits_register_tile(*form, *panels, target)) {
       packer.pack_contraction(*form, target);
     }
     stages.push_back(std::move(stage));

@@ -58,6 +58,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
            (typical(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
   }
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
+  if (rows.empty() && !schedule::operation_count(stage.body).is_constant()) return false;
   std::int64_t terms = 1;
   for (const PrimExpr& reduce : te::reductions_of(stage.body))
     terms = std::max(terms, typical(volume(reduce->axes)));

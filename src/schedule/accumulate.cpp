@@ -42,6 +42,9 @@ PrimExpr move_guards_inside(const PrimExpr& value) {
   });
 }
 
+/// Runs its argument on the lanes.
+using InLanes = FunctionRef<void(Builder::IndexedBody)>;
+
 /// A tuple of register buffers, one for each member of a reduction.
 class Accumulators {
  public:
@@ -81,10 +84,8 @@ class Accumulators {
     for (std::size_t i = 0; i < totals.size(); ++i) b_.store(totals[i], folded[i]);
   }
 
-  /// Loops `step` over `steps` terms, each to be folded into the accumulators that it is given. `in_lanes`
-  /// runs its argument on the lanes.
-  void loop(const Dim& steps, FunctionRef<void(Builder::IndexedBody)> in_lanes,
-            FunctionRef<void(const Dim&, Accumulators&)> step) {
+  /// Loops `step` over `steps` terms, each to be folded into the accumulators that it is given.
+  void loop(const Dim& steps, InLanes in_lanes, FunctionRef<void(const Dim&, Accumulators&)> step) {
     if (!is_float_sum() || range_of(steps).high <= 2 * terms_in_block) {
       return b_.loop("k", steps, [&](const Dim& k) { step(k, *this); });
     }
@@ -138,11 +139,11 @@ PrimExpr with_merged_axes(const PrimExpr& reduce) {
 }
 
 /// Loops over all but the last of the axes.
-void loop_over_outer(Builder& b, std::span<const Dim> axes, const Substitution& point,
-                     FunctionRef<void(const Substitution&)> body) {
-  if (axes.size() == 1) return body(point);
-  b.loop("k", extent_of(axes[0]), [&](const Dim& k) {
-    loop_over_outer(b, axes.subspan(1), point + Substitution{{axes[0], k}}, body);
+void loop_over_outer(Accumulators& totals, std::span<const Dim> axes, InLanes in_lanes,
+                     const Substitution& point, FunctionRef<void(const Substitution&, Accumulators&)> body) {
+  if (axes.size() == 1) return body(point, totals);
+  totals.loop(extent_of(axes[0]), in_lanes, [&](const Dim& k, Accumulators& into) {
+    loop_over_outer(into, axes.subspan(1), in_lanes, point + Substitution{{axes[0], k}}, body);
   });
 }
 
@@ -172,12 +173,13 @@ PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bund
     const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
     const bool unrolls = extent.is_constant() && extent.value() <= longest_unrolled_axis &&
                          typical(operation_count(reduction.sources[0])) <= 16;
-    loop_over_outer(b, reduction.axes, {}, [&](const Substitution& point) {
+    const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
+    loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
       const auto step = [&](const Dim& k, Accumulators& into) {
         fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
       };
-      if (!unrolls) return totals.loop(extent, [&](Builder::IndexedBody body) { body(bundle.lane); }, step);
-      for (std::int64_t k = 0; k < extent.value(); ++k) step(k, totals);
+      if (!unrolls) return sums.loop(extent, in_lanes, step);
+      for (std::int64_t k = 0; k < extent.value(); ++k) step(k, sums);
     });
     return totals.at(bundle.copy, bundle.lane);
   });
@@ -197,18 +199,18 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     in_lanes([&](const Dim& lane) {
       for (int v = 0; v < vectors; ++v) totals.reset(v, lane, {});
     });
-    loop_over_outer(b, reduction.axes, {}, [&](const Substitution& point) {
+    loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
       const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
         const Bundle bundle{lane, make_variable("copy", count)};
         fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
       };
       const int stride = vectors * width;
       const Dim steps = floordiv(extent, stride), left = mod(extent, stride);
-      totals.loop(steps, in_lanes, [&](const Dim& k, Accumulators& into) {
+      sums.loop(steps, in_lanes, [&](const Dim& k, Accumulators& into) {
         in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
       });
       for_each_vector(b, {steps * stride, left, left}, width,
-                      [&](const Dim& index, const Dim& lane) { fold_vectors(totals, index, lane, 1); });
+                      [&](const Dim& index, const Dim& lane) { fold_vectors(sums, index, lane, 1); });
     });
     in_lanes([&](const Dim& lane) {
       for (int half = vectors / 2; half > 0; half /= 2) {

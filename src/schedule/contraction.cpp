@@ -15,6 +15,9 @@ namespace {
 
 /// Steps of the reduction in one pass of the innermost loop.
 constexpr std::int64_t unroll = 4;
+/// A sum of more than twice this many terms is added up in runs, or the terms would be lost against the
+/// total.
+constexpr std::int64_t terms_in_run = 2048;
 
 Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   const std::vector<Dim> indices = unflatten_index(index, extents_of(axes));
@@ -166,32 +169,43 @@ class Product {
       const Dim row = tile.first_row + (r < certain ? r : min(r, tile.rows - 1));
       rows.push_back(te::substitute(a_, origin_ + Substitution{{m_, row}}));
     }
+    const Span& piece = tile.depth;
+    const std::int64_t inner = std::max<std::int64_t>(1, typical(volume(std::span(depth_).subspan(1))));
+    const std::int64_t step = std::max<std::int64_t>(1, terms_in_run / inner);
+    if (range_of(piece.count).high <= 2 * step) return add_run(tile, piece, rows);
+    b_.loop("run", max(ceildiv(piece.count, step), 1), [&](const Dim& run) {
+      add_run(tile, {piece.start + run * step, min(step, piece.count - run * step), piece.extent}, rows);
+    });
+  }
+
+  void add_run(const Tile& tile, const Span& run, const Exprs& rows) {
+    const std::int64_t count = std::ssize(rows) * tile_.vectors;
     b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
-      const Accumulation at{tile, b_.registers("tile", dtype_, height * tile_.vectors, tile_.lanes), lane};
-      const auto for_each_sum = [&](FunctionRef<void(const PrimExpr& held, const PrimExpr& kept)> visit) {
-        for (std::int64_t i = 0; i < height * tile_.vectors; ++i) {
-          visit(at.registers(i * tile_.lanes + lane),
-                tile.sums(tile.slot, i / tile_.vectors, i % tile_.vectors * tile_.lanes + lane));
+      const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
+      const auto held = [&](std::int64_t i) { return at.registers(i * tile_.lanes + lane); };
+      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), te::make_constant(dtype_, 0));
+      loop_over_depth(at, 0, rows, te::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
+      const auto keep = [&](bool adds) {
+        for (std::int64_t i = 0; i < count; ++i) {
+          const PrimExpr kept =
+              tile.sums(tile.slot, i / tile_.vectors, i % tile_.vectors * tile_.lanes + lane);
+          b_.store(kept, adds ? kept + held(i) : held(i));
         }
       };
-      b_.branch(
-          te::lt(0, tile.depth.start),
-          [&] { for_each_sum([&](auto& held, auto& kept) { b_.store(held, kept); }); },
-          [&] { for_each_sum([&](auto& held, auto&) { b_.store(held, te::make_constant(dtype_, 0)); }); });
-      loop_over_depth(at, 0, rows, te::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
-      for_each_sum([&](auto& held, auto& kept) { b_.store(kept, held); });
+      b_.branch(te::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
     });
   }
 
   struct Accumulation {
     const Tile& tile;
+    Span run;  ///< Of the outermost axis of the reduction.
     te::Tensor registers;
     Dim lane;
   };
 
   void loop_over_depth(const Accumulation& at, std::size_t level, Exprs rows, const PrimExpr& panel) {
     const Dim& axis = depth_[level];
-    const Span span = level == 0 ? at.tile.depth : Span{0, extent_of(axis), extent_of(axis)};
+    const Span span = level == 0 ? at.run : Span{0, extent_of(axis), extent_of(axis)};
     if (level + 1 < depth_.size()) {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
@@ -286,11 +300,6 @@ class Product {
 };
 
 }  // namespace
-
-bool fits_register_tile(const Contraction& form, const Panels& panels, const Target& target) {
-  const int lanes = target.lanes(form.reduce.dtype());
-  return panels.width % lanes == 0 && panels.width / lanes <= 4;
-}
 
 void schedule_contraction(Builder& b, const Nest& nest, const Contraction& form, const Panels& panels) {
   Product(b, nest, form, panels).emit();

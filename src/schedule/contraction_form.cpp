@@ -12,6 +12,9 @@ namespace {
 using te::Op;
 using te::PrimExpr;
 
+constexpr std::int64_t most_vectors = 4;  // Across a register tile.
+constexpr std::int64_t widest_panel = most_vectors * 16;
+
 bool is_zero(const PrimExpr& e) {
   const auto value = te::as_constant(e);
   return value && value->bits == 0;
@@ -101,7 +104,8 @@ std::optional<Panels> as_panels(const Contraction& form) {
 
   const Panels panels{read, rank - depth - 2, read->tensor.shape().back().value()};
   const Dim column = flatten_index(form.columns, extents_of(form.columns));
-  if (panels.width == 0 || read.arg(rank - 1)->index != mod(column, panels.width) ||
+  if (panels.width == 0 || panels.width > widest_panel ||
+      read.arg(rank - 1)->index != mod(column, panels.width) ||
       read.arg(panels.panel_axis)->index != floordiv(column, panels.width)) {
     return std::nullopt;
   }
@@ -115,6 +119,11 @@ std::optional<Panels> as_panels(const Contraction& form) {
     }
   }
   return panels;
+}
+
+bool fits_register_tile(const Contraction& form, const Panels& panels, const Target& target) {
+  const int lanes = target.lanes(form.reduce.dtype());
+  return panels.width % lanes == 0 && panels.width / lanes <= most_vectors;
 }
 
 RegisterTile tallest_register_tile(const Contraction& form, const Target& target, std::int64_t columns) {
@@ -132,7 +141,7 @@ RegisterTile choose_register_tile(const Contraction& form, const Target& target)
   const std::int64_t columns = typical(volume(form.columns));
   RegisterTile best{};
   double least = 0;
-  for (std::int64_t vectors = 1; vectors <= 4; ++vectors) {
+  for (std::int64_t vectors = 1; vectors <= most_vectors; ++vectors) {
     const RegisterTile tile = tallest_register_tile(form, target, vectors * lanes);
     // Cycles for one step, on a core with two FMA units of latency 4 and two load ports, which are best kept
     // idle.

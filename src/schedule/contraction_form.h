@@ -38,6 +38,8 @@ struct Panels {
   std::int64_t width;
 };
 std::optional<Panels> as_panels(const Contraction& form);
+/// Whether a register tile on this target can be as wide as the panels.
+bool fits_register_tile(const Contraction& form, const Panels& panels, const Target& target);
 
 /// The block of the output that is held in registers.
 struct RegisterTile {

@@ -3,9 +3,11 @@
 #include <cstring>
 
 #include "compiler/compiler.h"
+#include "expr/interpreter.h"
 #include "runtime/executor.h"
 #include "support/errors.h"
 #include "support/formulas.h"
+#include "support/generated_code.h"
 #include "support/tensors.h"
 
 namespace tensorkiln::compiler {
@@ -72,6 +74,48 @@ TEST(Plan, ASizeReadAtRunTimeIsCheckedAndStartsANewSegment) {
               ElementsAre(0.25, 0.25, 0.25, 0.25));
   EXPECT_THAT([&] { executor.run(std::vector{counting({1, 50}), integer(50)}); },
               Fails(ErrorKind::value, "the length 51 is over 50"));
+}
+
+TEST(Plan, NoPartOfAnEmptyStageIsComputed) {
+  // The last matrix of `w` exists only if there are rows, and so may be neither packed nor summed on its own.
+  const Dim n("n"), k = te::reduce_axis(20);
+  const te::Tensor a = input({n, 20}, "a"), w = input({n, 20, 40}, "w");
+  const te::Tensor last =
+      te::compute({min(n, 1), 20, 40}, [&](const te::Indices& i) { return w(n - 1, i[1], i[2]); });
+  const te::Tensor y = te::compute(
+      {n, 40}, [&](const te::Indices& i) { return te::sum(a(i[0], k) * last(0, k, i[1]), {k}); }, "y");
+  const te::Tensor z = te::compute(
+      {n, 40}, [&](const te::Indices& i) { return a(i[0], 0) + te::sum(w(n - 1, k, i[1]), {k}); }, "z");
+  const te::Function function = function_of({a, w}, {y, z});
+  for_each_variant(function, [&](const GeneratedCode& code) {
+    EXPECT_EQ(code.run({empty({0, 20}), empty({0, 20, 40})}, {empty({0, 40}), empty({0, 40})})[0].numel(), 0);
+    const Tensors inputs = {eighths({3, 20}), eighths({3, 20, 40})},
+                  expected = te::interpret(function, inputs);
+    const Tensors actual = code.run(inputs, expected);
+    EXPECT_TRUE(same_bytes(actual[0], expected[0]) && same_bytes(actual[1], expected[1]));
+  });
+}
+
+TEST(Plan, AResultThatTurnsOutConstantCanStillBeRead) {
+  const te::Tensor x = input({8, 32}), w = weights({32, 32});
+  const te::Tensor joined = te::compute({40, 32}, [&](const te::Indices& i) {
+    return te::if_then_else(te::lt(i[0], 32), w(i), x(i[0] - 32, i[1]));
+  });
+  const te::Tensor head = te::compute({32, 32}, [&](const te::Indices& i) { return joined(i); }, "head");
+  const te::Function function = function_of({x}, {head, matmul(x, head)});
+  const Tensors inputs = {eighths({8, 32})};
+  EXPECT_EQ(values(runtime::Executor(compile(function, {}).plan).run(inputs)[1]),
+            values(te::interpret(function, inputs)[1]));
+}
+
+TEST(Plan, AnIndexTimesAHugeNumberIsOrdinaryArithmetic) {
+  const te::Tensor x = input({Dim("n")});
+  const te::Tensor y = te::compute(
+      x.shape(), [](const te::Indices& i) { return te::PrimExpr(i[0]) * 1'000'000'000 * 10'000'000; });
+  EXPECT_EQ(runtime::Executor(compile(function_of({x}, {y}), {}).plan)
+                .run(std::vector{counting({100})})[0]
+                .data<std::int64_t>()[99],
+            990'000'000'000'000'000);
 }
 
 TEST(Plan, ExplainNamesTheNodesOfEachKernelAndWhyItStopped) {

@@ -104,6 +104,32 @@ TEST(Fusion, ALongChainIsCutIntoKernelsOfBoundedSize) {
   for (const Stage& stage : module.stages) EXPECT_LT(stage.body->depth, 140);
 }
 
+TEST(Fusion, StackedViewsStopBeforeTheirIndicesExplode) {
+  const te::Tensor x = input({20});
+  te::Tensor y = x;
+  for (int i = 0; i < 12; ++i) {
+    const Dim last = y.shape()[0] - 1;
+    const auto reflected = [&](const te::Indices& at) {
+      const Dim inside = max(at[0] - 2, 2 - at[0]);
+      return y(min(inside, last * 2 - inside));
+    };
+    y = te::compute({last + 5}, reflected);
+  }
+  EXPECT_LT(to_string(fused(function_of({x}, {y}))).size(), 10'000);
+}
+
+TEST(Fusion, AMaskThatIsOnlyAFormulaIsNotStored) {
+  const te::Tensor x = input({500, 500});
+  const te::Tensor ones =
+      te::compute(x.shape(), [](const te::Indices&) { return te::make_constant(DType::float32, 1); });
+  const te::Tensor mask = te::compute(
+      x.shape(), [&](const te::Indices& i) { return te::select(te::le(i[1], i[0]), ones(i), 0); });
+  EXPECT_EQ(
+      fused(function_of({x}, {te::compute(x.shape(), [&](const te::Indices& i) { return x(i) * mask(i); })}))
+          .stages.size(),
+      1);
+}
+
 TEST(Fusion, PaddingIsStoredOnlyAroundFewChannels) {
   const te::Tensor deep = input({1, 32, 9, 9}), shallow = input({1, 3, 9, 9});
   EXPECT_EQ(fused(function_of({deep}, {conv2d(deep, weights({16, 32, 3, 3}))})).stages.size(), 1);

@@ -176,6 +176,31 @@ TEST(Templates, ALongSumKeepsItsSmallTerms) {
   }
 }
 
+TEST(Templates, SoDoALongProductAndASumOverSeveralAxes) {
+  constexpr std::int64_t terms = 1 << 20;
+  const te::Tensor a = input({4, Dim("depth")}, "a"), b = input({Dim("depth"), 4}, "b");
+  const Dim k = te::reduce_axis(Dim("depth")), j = te::reduce_axis(2);
+  const te::Tensor sums =
+      te::compute({2}, [&](const te::Indices& i) { return te::sum(b(k, i[0] * 2 + j), {k, j}); }, "sums");
+  ASSERT_THAT(summary_of(function_of({a, b}, {matmul(a, b)})), HasSubstr("contraction"));
+  const Tensors inputs = {ones({4, terms}), empty({terms, 4})};
+  inputs[1].fill(0.1F);
+  const Tensors outputs =
+      runtime::Executor(compiler::compile(function_of({a, b}, {matmul(a, b), sums}), {}).plan).run(inputs);
+  EXPECT_NEAR(outputs[0].data<float>()[0] / (0.1 * terms), 1, 1e-4);
+  EXPECT_NEAR(outputs[1].data<float>()[0] / (0.2 * terms), 1, 1e-4);
+}
+
+TEST(Templates, AnOperandWithAUnitBatchIsNotTakenForOnePanel) {
+  for (const std::int64_t columns : {44, 200}) {
+    const te::Tensor a = input({50, 30}, "a"), b = input({1, 30, columns}, "b");
+    const Dim k = te::reduce_axis(30);
+    const te::Tensor y = te::compute(
+        {50, columns}, [&](const te::Indices& i) { return te::sum(a(i[0], k) * b(0, k, i[1]), {k}); });
+    EXPECT_THAT(summary_of(function_of({a, b}, {y})), HasSubstr("contraction"));
+  }
+}
+
 /// What a target's code should look like.
 struct Dialect {
   const char* target;
