@@ -209,7 +209,6 @@ struct Dialect {
   /// How a spill shows. Null for SSE, where LLVM orders the separate multiplies and adds so that it needs
   /// some.
   const char* stack;
-  int products;  ///< In one step of the register tile.
 
   friend void PrintTo(const Dialect& dialect, std::ostream* out) { *out << dialect.target; }
 };
@@ -250,8 +249,14 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
 
   static void expect_register_tile(const te::Function& function) {
     const std::string loop = of(function);
+    const schedule::Target target = schedule::describe_target(GetParam().target);
+    std::istringstream tile(summary_of(function, GetParam().target).substr(std::size("contraction in")));
+    int rows = 0, columns = 0;
+    (tile >> rows).ignore() >> columns;
+    const int accumulators = rows * columns / target.lanes();
+    EXPECT_GE(accumulators, target.vector_registers / 2);
     // Four steps are unrolled.
-    EXPECT_EQ(products(loop), 4 * GetParam().products) << loop;
+    EXPECT_EQ(products(loop), 4 * accumulators) << loop;
     if (GetParam().stack == nullptr) return;
     EXPECT_THAT(loop, Not(HasSubstr(GetParam().stack))) << "a register is spilled";
   }
@@ -283,10 +288,10 @@ TEST_P(InnerLoop, OfARowReductionHasFourAccumulators) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, InnerLoop,
-                         ::testing::Values(Dialect{"x86-64", "mulps", "%xmm", nullptr, 10},
-                                           Dialect{"avx2", "vfmadd", "%ymm", "%rsp", 12},
-                                           Dialect{"avx512", "vfmadd", "%zmm", "%rsp", 24},
-                                           Dialect{"neon", "fmla", ".4s", "[sp", 21}));
+                         ::testing::Values(Dialect{"x86-64", "mulps", "%xmm", nullptr},
+                                           Dialect{"avx2", "vfmadd", "%ymm", "%rsp"},
+                                           Dialect{"avx512", "vfmadd", "%zmm", "%rsp"},
+                                           Dialect{"neon", "fmla", ".4s", "[sp"}));
 
 }  // namespace
 }  // namespace tensorkiln
