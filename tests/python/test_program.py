@@ -270,7 +270,11 @@ def test_a_forked_child_runs_and_compiles(program):
     assert process.exitcode == 0
 
 
-def test_ctrl_c_stops_a_compile():
+def test_ctrl_c_stops_a_compile(request):
+    # A process that was started in the background ignores the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt(phase, done, total):
         signal.raise_signal(signal.SIGINT)
 
