@@ -153,7 +153,7 @@ Dim mod(const Dim& a, const Dim& b) {
   if (range_of(b).high < 0) return -mod(-a, -b);
   if (within(a, b)) return a;
 
-  const Dim rest = divide(a, b).rest;
+  Dim rest = divide(a, b).rest;
   if (rest == 0 || within(rest, b)) return rest;
   if (range_of(b).low >= 0) {
     if (const auto digits = split_low_digits(rest, b)) {

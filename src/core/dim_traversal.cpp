@@ -53,7 +53,7 @@ std::optional<Dim> join_one_pair(const Dim& x) {
       if (atom.kind != AtomKind::mod) continue;
       Term scale = term;
       scale.factors.erase(scale.factors.begin() + static_cast<std::ptrdiff_t>(i));
-      const Dim joined = x - to_dim(term) + to_dim(scale) * (atom.a - atom.b * floordiv(atom.a, atom.b));
+      Dim joined = x - to_dim(term) + to_dim(scale) * (atom.a - atom.b * floordiv(atom.a, atom.b));
       if (count_divisions(joined) < count_divisions(x)) return joined;
     }
   }

@@ -62,7 +62,7 @@ PrimExpr make_index_check(Op op, const PrimExpr& index, const Dim& extent, std::
     fail(ErrorKind::type, "the index into {} is {}, expected an integer", label, dtype_name(index.dtype()));
   }
   // The top half of uint64 must not come out negative, and so count from the end.
-  const PrimExpr wide =
+  PrimExpr wide =
       cast(DType::int64, index.dtype() == DType::uint64 ? minimum(index, Interval().high) : index);
   if (const Dim* known = as_index(wide)) {
     if (provably_le(0, *known) && provably_lt(*known, extent)) return wide;

@@ -52,11 +52,11 @@ Tensor constant(const tensorkiln::Tensor& data, std::string name) {
 }
 
 Tensor compute(Shape shape, FunctionRef<PrimExpr(const Indices&)> element, std::string name) {
-  std::vector<Dim> axes;
+  std::vector<Dim> axes = std::move(shape);
   Indices indices;
-  for (Dim& extent : shape) {
-    axes.push_back(make_variable(fmt::format("i{}", axes.size()), extent));
-    indices.push_back(extent == 1 ? Dim(0) : axes.back());
+  for (Dim& axis : axes) {
+    axis = make_variable(fmt::format("i{}", indices.size()), axis);
+    indices.push_back(extent_of(axis) == 1 ? Dim(0) : axis);
   }
   return compute_over(std::move(axes), element(indices), std::move(name));
 }

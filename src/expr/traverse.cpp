@@ -1,6 +1,7 @@
 #include "expr/traverse.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -224,7 +225,8 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
     bool operands_done;
   };
   std::vector<Visit> stack;
-  for (auto root = roots.rbegin(); root != roots.rend(); ++root) stack.push_back({*root, false});
+  stack.reserve(roots.size());
+  for (const Tensor& root : std::views::reverse(roots)) stack.push_back({root, false});
   while (!stack.empty()) {
     const Visit next = std::move(stack.back());
     stack.pop_back();
@@ -233,8 +235,7 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
     } else if (seen.insert(next.tensor.get()).second) {
       stack.push_back({next.tensor, true});
       const Exprs reads = next.tensor->is_computed() ? reads_of(next.tensor->body) : Exprs();
-      for (auto read = reads.rbegin(); read != reads.rend(); ++read)
-        stack.push_back({(*read)->tensor, false});
+      for (const PrimExpr& read : std::views::reverse(reads)) stack.push_back({read->tensor, false});
     }
   }
   return order;

@@ -1,6 +1,7 @@
 #include "passes/fusion.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -155,29 +156,29 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
 void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const Stage& reader)> allowed) {
   // Last stage first, so that when a stage's turn comes, the stages that will read it are final in number.
   std::unordered_map<const te::TensorNode*, std::set<Stage*>> readers;
-  for (auto producer = module.stages.rbegin(); producer != module.stages.rend(); ++producer) {
-    const std::set<Stage*> its_readers = std::move(readers[producer->tensor.get()]);
-    if (its_readers.empty() && producer->result < 0) continue;
+  for (Stage& producer : std::views::reverse(module.stages)) {
+    const std::set<Stage*> its_readers = std::move(readers[producer.tensor.get()]);
+    if (its_readers.empty() && producer.result < 0) continue;
 
-    bool fuses = producer->result < 0 && !producer->is_packing;
-    if (producer->result >= 0) producer->why_stored = "it is a result";
+    bool fuses = producer.result < 0 && !producer.is_packing;
+    if (producer.result >= 0) producer.why_stored = "it is a result";
     for (const Stage* reader : its_readers) {
-      fuses = fuses && allowed(*producer, *reader);
+      fuses = fuses && allowed(producer, *reader);
       const std::vector<Use> uses =
-          fuses ? UseFinder(producer->tensor).find(reader->body) : std::vector<Use>();
+          fuses ? UseFinder(producer.tensor).find(reader->body) : std::vector<Use>();
       for (const Use& use : uses) {
         if (!fuses) break;
-        producer->why_stored = obstacle(*producer, *reader, use, its_readers.size() == 1 && uses.size() == 1);
-        fuses = producer->why_stored.empty();
+        producer.why_stored = obstacle(producer, *reader, use, its_readers.size() == 1 && uses.size() == 1);
+        fuses = producer.why_stored.empty();
       }
     }
 
-    const Exprs reads = te::reads_of(producer->body);
-    for (Stage* reader : fuses ? its_readers : std::set<Stage*>{&*producer}) {
+    const Exprs reads = te::reads_of(producer.body);
+    for (Stage* reader : fuses ? its_readers : std::set<Stage*>{&producer}) {
       for (const PrimExpr& read : reads) readers[read->tensor.get()].insert(reader);
       if (!fuses) continue;
-      reader->body = inlined(*producer, reader->body);
-      reader->origins.insert(reader->origins.begin(), producer->origins.begin(), producer->origins.end());
+      reader->body = inlined(producer, reader->body);
+      reader->origins.insert(reader->origins.begin(), producer.origins.begin(), producer.origins.end());
     }
   }
   remove_dead_stages(module);

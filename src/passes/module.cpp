@@ -1,6 +1,7 @@
 #include "passes/module.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -14,6 +15,7 @@ namespace tensorkiln::passes {
 
 Module make_module(const te::Function& function) {
   std::vector<te::Tensor> results;
+  results.reserve(function.outputs.size() + function.symbols.size());
   for (const te::Output& output : function.outputs) results.push_back(output.tensor);
   for (const te::SymbolSource& source : function.symbols) results.push_back(source.tensor);
 
@@ -65,9 +67,9 @@ void remove_dead_stages(Module& module) {
   const auto is_dead = [&](const Stage& stage) {
     return stage.result < 0 && !live.contains(stage.tensor.get());
   };
-  for (auto stage = module.stages.rbegin(); stage != module.stages.rend(); ++stage) {
-    if (is_dead(*stage)) continue;
-    for (const PrimExpr& read : te::reads_of(stage->body)) live.insert(read->tensor.get());
+  for (const Stage& stage : std::views::reverse(module.stages)) {
+    if (is_dead(stage)) continue;
+    for (const PrimExpr& read : te::reads_of(stage.body)) live.insert(read->tensor.get());
   }
   std::erase_if(module.stages, is_dead);
 }

@@ -1,6 +1,7 @@
 #include "passes/row_groups.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -70,6 +71,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
 
 std::vector<Unit> separate_units(const Module& module) {
   std::vector<Unit> units;
+  units.reserve(module.stages.size());
   for (const Stage& stage : module.stages) units.push_back(make_unit(std::array{&stage}, 0));
   return units;
 }
@@ -89,12 +91,12 @@ std::vector<Unit> group_rows(const Module& module, const schedule::Target& targe
 
   std::vector<Unit> units;
   std::unordered_set<const Stage*> absorbed;
-  for (auto root = module.stages.rbegin(); root != module.stages.rend(); ++root) {
-    if (absorbed.contains(&*root)) continue;
+  for (const Stage& root : std::views::reverse(module.stages)) {
+    if (absorbed.contains(&root)) continue;
     // Stages are in one array, so these sets are in program order.
-    std::set<const Stage*> members = {&*root}, candidates = operands[&*root];
-    std::size_t row_axes = root->axes.size();
-    while (!candidates.empty() && members.size() < most_stages && !root->is_packing) {
+    std::set<const Stage*> members = {&root}, candidates = operands[&root];
+    std::size_t row_axes = root.axes.size();
+    while (!candidates.empty() && members.size() < most_stages && !root.is_packing) {
       const Stage* candidate = candidates.extract(std::prev(candidates.end())).value();
       const std::set<const Stage*>& its_readers = readers[candidate];
       if (candidate->result >= 0 || candidate->is_packing || candidate->is_foldable() ||

@@ -102,7 +102,7 @@ std::optional<Panels> as_panels(const Contraction& form) {
   const std::size_t depth = form.reduce->axes.size(), rank = read->args.size();
   if (rank < depth + 2 || !read->tensor.shape().back().is_constant()) return std::nullopt;
 
-  const Panels panels{read, rank - depth - 2, read->tensor.shape().back().value()};
+  Panels panels{read, rank - depth - 2, read->tensor.shape().back().value()};
   const Dim column = flatten_index(form.columns, extents_of(form.columns));
   if (panels.width == 0 || panels.width > widest_panel ||
       read.arg(rank - 1)->index != mod(column, panels.width) ||
