@@ -14,13 +14,7 @@ namespace {
 
 graph::LowerOptions lower_options(const CompileOptions& options) {
   graph::LowerOptions result{.shapes = options.shapes, .outputs = options.outputs};
-  for (const auto& [name, range] : options.dims) {
-    if (range.low < 0 || range.low > range.high) {
-      fail(ErrorKind::value, "compile: dims gives '{}' the range {} to {}, expected 0 <= low <= high", name,
-           range.low, range.high);
-    }
-    result.dims[name] = {range.low, range.high};
-  }
+  for (const auto& [name, range] : options.dims) result.dims[name] = {range.low, range.high};
   return result;
 }
 

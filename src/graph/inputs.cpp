@@ -43,8 +43,8 @@ void check_names(const Graph& graph, const LowerOptions& options) {
       fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name, quoted(sizes));
     }
     if (range.low < 0 || range.low > range.high) {
-      fail(ErrorKind::value, "dims: '{}' is given as {}, expected a size or a rising range of sizes", name,
-           range_text(range));
+      fail(ErrorKind::value, "compile: dims gives '{}' the range {} to {}, expected 0 <= low <= high", name,
+           range.low, range.high);
     }
   }
 }
