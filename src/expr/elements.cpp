@@ -141,9 +141,7 @@ Exprs evaluate_elements(const TensorNode& node) {
 }
 
 PrimExpr known_element(const Tensor& tensor, std::span<const PrimExpr> indices) {
-  const auto is_plain = [](const PrimExpr& index) { return index.op() == Op::index; };
-  if (tensor->is_computed() && as_constant(tensor->body) && std::ranges::all_of(indices, is_plain))
-    return tensor->body;
+  if (tensor->is_computed() && as_constant(tensor->body) && are_plain(indices)) return tensor->body;
   if (!is_known(tensor)) return {};
   std::int64_t position = 0;
   for (std::size_t i = 0; i < indices.size(); ++i) {

@@ -42,7 +42,10 @@ PrimExpr simplify_indices(Op op, const Dim& a, const Dim& b) {
   if (op == Op::add) return a + b;
   if (op == Op::sub) return a - b;
   // Schedules go on to multiply an index by their tile sizes.
-  if (op == Op::mul && is_moderate(a * b)) return a * b;
+  if (op == Op::mul) {
+    const Dim product = a * b;
+    return is_moderate(product) ? product : PrimExpr();
+  }
   if ((op == Op::floordiv && floors) || (op == Op::div && truncates)) return floordiv(a, b);
   if ((op == Op::floormod && floors) || (op == Op::rem && truncates)) return mod(a, b);
   return {};

@@ -205,6 +205,10 @@ PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<cons
   return bind(e, bindings);
 }
 
+bool are_plain(std::span<const PrimExpr> indices) {
+  return std::ranges::all_of(indices, [](const PrimExpr& index) { return index.op() == Op::index; });
+}
+
 PrimExpr offset_of(const PrimExpr& read) {
   const Shape& shape = read->tensor.shape();
   std::vector<Dim> affine;

@@ -34,6 +34,8 @@ PrimExpr substitute(const PrimExpr& e, const Substitution& substitution);
 /// Replaces each of `axes` with the index beside it, which may depend on data.
 PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<const PrimExpr> indices);
 
+/// Whether every index is a Dim, so that none depends on data.
+bool are_plain(std::span<const PrimExpr> indices);
 /// The row-major offset of the element that a `read` node reads.
 PrimExpr offset_of(const PrimExpr& read);
 

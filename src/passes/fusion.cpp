@@ -58,11 +58,7 @@ class UseFinder {
   std::vector<Use> uses_;
 };
 
-bool has_plain_indices(const PrimExpr& read) {
-  return std::ranges::all_of(read->args, [](const PrimExpr& index) { return index.op() == Op::index; });
-}
-
-bool is_view(const PrimExpr& body) { return body.op() == Op::read && has_plain_indices(body); }
+bool is_view(const PrimExpr& body) { return body.op() == Op::read && te::are_plain(body->args); }
 
 bool is_padded_view(const PrimExpr& body) {
   return body.op() == Op::if_then_else && !body.arg(0)->has_read && is_view(body.arg(1)) &&
@@ -107,7 +103,7 @@ bool would_recompute(const Stage& producer, const Stage& reader, const Use& use)
   if (typical(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
   // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
   const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || te::uses(use.read, axis); };
-  return !use.guarded || use.reduce.defined() || !has_plain_indices(use.read) ||
+  return !use.guarded || use.reduce.defined() || !te::are_plain(use.read->args) ||
          index_operations(use.read) > 0 || !std::ranges::all_of(reader.axes, matters);
 }
 
@@ -147,7 +143,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
     return "its reader's indices would be too complex";
   if (body->has_reduce) {
     if (reader.body->has_reduce) return "its reader has a reduction already";
-    if (use.guarded || !has_plain_indices(use.read)) return "its reader needs only some of its elements";
+    if (use.guarded || !te::are_plain(use.read->args)) return "its reader needs only some of its elements";
     if (index_operations(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
   }
   return {};

@@ -54,9 +54,7 @@ class Layouts {
   explicit Layouts(const Module& module) {
     for (const Stage& stage : module.stages) {
       for (const PrimExpr& read : te::reads_of(stage.body)) {
-        for (const PrimExpr& index : read->args) {
-          if (index.op() != Op::index) gathered_.insert(read->tensor.get());
-        }
+        if (!te::are_plain(read->args)) gathered_.insert(read->tensor.get());
       }
     }
   }

@@ -90,8 +90,7 @@ std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
     plain.guard = plain.guarded.arg(0);
     plain.read = plain.guarded.arg(1);
   }
-  const auto is_index = [](const PrimExpr& index) { return index.op() == Op::index; };
-  if (plain.read.op() != Op::read || !std::ranges::all_of(plain.read->args, is_index)) return std::nullopt;
+  if (plain.read.op() != Op::read || !te::are_plain(plain.read->args)) return std::nullopt;
   return plain;
 }
 
