@@ -106,13 +106,13 @@ def fit(problem: Problem) -> tuple[list[float], float]:
 
 def main() -> None:
     print("// Minimax polynomials, lowest power first. Written by tools/fit_math.py.")
-    print("#pragma once\n\nnamespace tensorkiln::te {\n")
+    print("#pragma once\n\nnamespace tensorkiln::expr {\n")
     for problem in problems():
         coefficients, error = fit(problem)
         values = ", ".join(str(problem.dtype(c)) for c in coefficients)
         print(f"/// {problem.meaning}. Relative error {error:.1e}.")
         print(f"inline constexpr double {problem.name}_coefficients[] = {{{values}}};\n")
-    print("}  // namespace tensorkiln::te")
+    print("}  // namespace tensorkiln::expr")
 
 
 if __name__ == "__main__":

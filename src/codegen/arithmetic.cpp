@@ -7,7 +7,7 @@
 namespace tensorkiln::codegen {
 namespace {
 
-using te::Op;
+using expr::Op;
 
 int bits_of(DType dtype) { return static_cast<int>(itemsize(dtype)) * 8; }
 

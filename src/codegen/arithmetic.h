@@ -7,7 +7,7 @@
 namespace tensorkiln::codegen {
 
 /// An operation from `Op::neg` on, over operands of `dtype`, which may mix scalars and vectors.
-Value emit_arithmetic(const Ir& ir, te::Op op, DType dtype, std::vector<Value> operands);
+Value emit_arithmetic(const Ir& ir, expr::Op op, DType dtype, std::vector<Value> operands);
 
 /// Neither type is a narrow float.
 Value emit_cast(const Ir& ir, DType from, DType to, Value value);

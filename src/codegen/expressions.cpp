@@ -11,8 +11,8 @@
 
 namespace tensorkiln::codegen {
 
-using te::Op;
-using te::PrimExpr;
+using expr::Op;
+using expr::PrimExpr;
 
 Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context,
                          bool converts_half)
@@ -114,11 +114,11 @@ Value Expressions::emit(const PrimExpr& e) {
 Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::read) return load(e);
   if (e.op() == Op::if_then_else) return choose(e);
-  if (te::is_index_check(e.op())) return check_index(e);
+  if (expr::is_index_check(e.op())) return check_index(e);
   if (e.op() == Op::cast && converts_half_ && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
     return emit_half_conversion(ir_, e.dtype(), emit(e.arg(0)));
   }
-  if (const auto expanded = te::expand(e)) return emit(*expanded);
+  if (const auto expanded = expr::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
 
   std::vector<Value> x;
@@ -126,7 +126,7 @@ Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::select) return ir_.select(x[0], x[1], x[2]);
   if (e.op() == Op::cast) return emit_cast(ir_, e.arg(0).dtype(), e.dtype(), x[0]);
   if (e.op() == Op::bitcast) return LLVMBuildBitCast(ir_, x[0], Ir::shaped(ir_.type(e.dtype()), x[0]), "");
-  TK_ASSERT(te::is_arithmetic(e.op()));
+  TK_ASSERT(expr::is_arithmetic(e.op()));
   return emit_arithmetic(ir_, e.op(), e.arg(0).dtype(), std::move(x));
 }
 
@@ -138,7 +138,7 @@ Value Expressions::compare_indices(const PrimExpr& e) {
   const auto is_moderate = [](const Dim& x) { return std::abs(constant_term(x) / 2) < (1LL << 40); };
   if ((!varies(a) && !varies(b)) || !is_moderate(a) || !is_moderate(b)) return nullptr;
   const Dim vectors_to_spare = floordiv(b - a - (e.op() == Op::lt ? 1 : 0), lanes_);
-  return varies(vectors_to_spare) ? nullptr : emit(te::le(0, vectors_to_spare));
+  return varies(vectors_to_spare) ? nullptr : emit(expr::le(0, vectors_to_spare));
 }
 
 Value Expressions::check_index(const PrimExpr& e) {
@@ -177,7 +177,7 @@ Value Expressions::choose(const PrimExpr& e) {
     return ir_.select(condition, a, under_mask(otherwise, LLVMBuildNot(ir_, condition, "")));
   }
   // Padding needs no branch: the address is either the element's or the constant's.
-  const auto padding = te::as_constant(otherwise);
+  const auto padding = expr::as_constant(otherwise);
   if (padding && taken.op() == Op::read && taken.arg(0).op() == Op::index &&
       !registers_.holds(taken->tensor) && (lane_stride(taken) == 0 || lane_stride(taken) == 1)) {
     Access access = locate(taken);
@@ -222,7 +222,7 @@ Value Expressions::load(const PrimExpr& read) {
   if (stride && !stride->is_constant() && range_of(*stride).low == 0 && range_of(*stride).high == 1) {
     const Dim first = substitute(read.arg(0)->index, {{lane_, 0}});
     return branch(
-        emit(te::eq(*stride, 1)), [&] { return emit(read->tensor(first + lane_)); },
+        emit(expr::eq(*stride, 1)), [&] { return emit(read->tensor(first + lane_)); },
         [&] { return emit(read->tensor(first)); });
   }
   // Two overlapping vectors cover every other element, and nothing past the last one.
@@ -237,7 +237,7 @@ Value Expressions::load(const PrimExpr& read) {
 }
 
 Access Expressions::locate(const PrimExpr& read) {
-  const te::Tensor& buffer = read->tensor;
+  const expr::Tensor& buffer = read->tensor;
   Access access{buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer)};
   read_writable_ = read_writable_ || !access.constant;
 

@@ -17,10 +17,10 @@ class Expressions {
   Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context, bool converts_half);
 
   /// The value of `e` as memory stands now.
-  Value value(const te::PrimExpr& e);
+  Value value(const expr::PrimExpr& e);
   /// The address of the element that a read, the same in all lanes, names.
-  Value address(const te::PrimExpr& read);
-  void store(const te::PrimExpr& element, const te::PrimExpr& value);
+  Value address(const expr::PrimExpr& read);
+  void store(const expr::PrimExpr& element, const expr::PrimExpr& value);
 
   /// Runs `body` with the variable as the lane, and those below `active` on.
   void in_lanes(const Dim& lane, const Dim& active, FunctionRef<void()> body);
@@ -30,21 +30,21 @@ class Expressions {
 
   RegisterFile& registers() { return registers_; }
   /// Promises that the kernel never writes the buffer.
-  void mark_constant(const te::Tensor& buffer) { constant_buffers_.insert(buffer.get()); }
-  bool is_constant(const te::Tensor& buffer) const { return constant_buffers_.contains(buffer.get()); }
+  void mark_constant(const expr::Tensor& buffer) { constant_buffers_.insert(buffer.get()); }
+  bool is_constant(const expr::Tensor& buffer) const { return constant_buffers_.contains(buffer.get()); }
 
  private:
-  Value emit(const te::PrimExpr& e);
-  Value compute(const te::PrimExpr& e);
-  Value compare_indices(const te::PrimExpr& e);
-  Value check_index(const te::PrimExpr& e);
-  Value choose(const te::PrimExpr& e);
-  Value under_mask(const te::PrimExpr& e, Value condition);
-  Value load(const te::PrimExpr& read);
-  Access locate(const te::PrimExpr& read);
+  Value emit(const expr::PrimExpr& e);
+  Value compute(const expr::PrimExpr& e);
+  Value compare_indices(const expr::PrimExpr& e);
+  Value check_index(const expr::PrimExpr& e);
+  Value choose(const expr::PrimExpr& e);
+  Value under_mask(const expr::PrimExpr& e, Value condition);
+  Value load(const expr::PrimExpr& read);
+  Access locate(const expr::PrimExpr& read);
   bool varies(const Dim& x) const { return lanes_ != 0 && depends_on(x, lane_); }
   /// For a read at a Dim: its stride along the lanes, if even.
-  std::optional<Dim> lane_stride(const te::PrimExpr& read) const;
+  std::optional<Dim> lane_stride(const expr::PrimExpr& read) const;
   /// Runs `body`, and forgets the values that it computes.
   void scoped(FunctionRef<void()> body);
 
@@ -54,14 +54,14 @@ class Expressions {
   Value context_;
   bool converts_half_;
   RegisterFile registers_;
-  std::unordered_set<const te::TensorNode*> constant_buffers_;
+  std::unordered_set<const expr::TensorNode*> constant_buffers_;
 
   Dim lane_;
   int lanes_ = 0;         ///< 0 outside `Lanes`.
   Value mask_ = nullptr;  ///< Null while all lanes are on. At least one always is.
 
   /// Values that depend on writable buffers, which hold for the current statement only.
-  std::unordered_map<const te::ExprNode*, std::pair<te::PrimExpr, Value>> transient_;
+  std::unordered_map<const expr::ExprNode*, std::pair<expr::PrimExpr, Value>> transient_;
   bool read_writable_ = false;  ///< Whether the expression being computed is such a value.
 };
 

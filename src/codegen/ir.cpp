@@ -35,7 +35,7 @@ Type Ir::shaped(Type element, Value like) {
   return lanes_of(like) == 0 ? element : LLVMVectorType(element, lanes_of(like));
 }
 
-Value Ir::constant(te::Scalar value) const {
+Value Ir::constant(expr::Scalar value) const {
   const int bits = value.dtype == DType::bool_ ? 1 : static_cast<int>(itemsize(value.dtype)) * 8;
   return LLVMConstBitCast(LLVMConstInt(integer_type(bits), value.bits, 0), type(value.dtype));
 }

@@ -41,7 +41,7 @@ class Ir {
   /// The element type with as many lanes as `like` has.
   static Type shaped(Type element, Value like);
 
-  Value constant(te::Scalar value) const;
+  Value constant(expr::Scalar value) const;
   Value integer(std::int64_t value, int bits = 64) const;
   /// A number of the same type as `like`, in every lane.
   Value number_like(Value like, double value) const;

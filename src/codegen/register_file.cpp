@@ -25,7 +25,7 @@ void RegisterFile::declare(const schedule::Registers& declaration) {
   for (Value slot : buffer.slots) LLVMBuildStore(ir_, LLVMConstNull(type), slot);
 }
 
-Value RegisterFile::read(const te::Tensor& tensor, const Dim& offset) const {
+Value RegisterFile::read(const expr::Tensor& tensor, const Dim& offset) const {
   const auto& [lanes, slots] = buffers_.at(tensor.get());
   const std::int64_t first = at_lane(offset, 0) / lanes;
   if (offset.is_constant())
@@ -46,7 +46,7 @@ Value RegisterFile::read(const te::Tensor& tensor, const Dim& offset) const {
                   : LLVMBuildShuffleVector(ir_, vector, load(slots.at(second)), ir_.integers(picks, 32), "");
 }
 
-void RegisterFile::write(const te::Tensor& tensor, const Dim& offset, Value value, Value mask) const {
+void RegisterFile::write(const expr::Tensor& tensor, const Dim& offset, Value value, Value mask) const {
   const auto& [lanes, slots] = buffers_.at(tensor.get());
   const std::int64_t start = constant_term(offset);
   TK_ASSERT(start % lanes == 0 && as_atom(offset - start) != nullptr && extent_of(offset - start) == lanes);

@@ -15,12 +15,12 @@ class RegisterFile {
   explicit RegisterFile(Ir& ir) : ir_(ir) {}
 
   void declare(const schedule::Registers& declaration);
-  bool holds(const te::Tensor& buffer) const { return buffers_.contains(buffer.get()); }
+  bool holds(const expr::Tensor& buffer) const { return buffers_.contains(buffer.get()); }
 
   /// `offset` is a constant, or a function of the lane alone.
-  Value read(const te::Tensor& buffer, const Dim& offset) const;
+  Value read(const expr::Tensor& buffer, const Dim& offset) const;
   /// Writes the lanes of one register that are on in `mask`, or all if that is null.
-  void write(const te::Tensor& buffer, const Dim& offset, Value value, Value mask) const;
+  void write(const expr::Tensor& buffer, const Dim& offset, Value value, Value mask) const;
 
  private:
   struct Buffer {
@@ -31,7 +31,7 @@ class RegisterFile {
   Value load(Value slot) const { return LLVMBuildLoad2(ir_, LLVMGetAllocatedType(slot), slot, ""); }
 
   Ir& ir_;
-  std::unordered_map<const te::TensorNode*, Buffer> buffers_;
+  std::unordered_map<const expr::TensorNode*, Buffer> buffers_;
 };
 
 }  // namespace tensorkiln::codegen

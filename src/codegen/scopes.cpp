@@ -6,7 +6,7 @@
 
 namespace tensorkiln::codegen {
 
-using te::Op;
+using expr::Op;
 
 void Scopes::nested(FunctionRef<void()> body, LLVMBasicBlockRef preheader) {
   scopes_.push_back({.preheader = preheader});
@@ -15,11 +15,11 @@ void Scopes::nested(FunctionRef<void()> body, LLVMBasicBlockRef preheader) {
 }
 
 void Scopes::bind(const Dim& leaf, Value value) { leaves_[leaf] = {value, scopes_.size() - 1}; }
-void Scopes::bind(const te::Tensor& buffer, Value address) {
+void Scopes::bind(const expr::Tensor& buffer, Value address) {
   buffers_[buffer.get()] = {address, scopes_.size() - 1};
 }
 
-Value Scopes::recall(const te::PrimExpr& e) const {
+Value Scopes::recall(const expr::PrimExpr& e) const {
   for (const Scope& scope : scopes_) {
     if (const auto found = scope.values.find(e.get()); found != scope.values.end())
       return found->second.second;
@@ -27,7 +27,7 @@ Value Scopes::recall(const te::PrimExpr& e) const {
   return nullptr;
 }
 
-void Scopes::remember(const te::PrimExpr& e, Value value) { scopes_.back().values[e.get()] = {e, value}; }
+void Scopes::remember(const expr::PrimExpr& e, Value value) { scopes_.back().values[e.get()] = {e, value}; }
 
 std::size_t Scopes::depth_of(const Dim& x) const {
   std::size_t depth = 0;
@@ -111,7 +111,7 @@ Value Scopes::compute(const Atom& atom) {
   return emit_cast(ir_, DType::uint32, DType::uint64, emit_arithmetic(ir_, op, DType::uint32, x));
 }
 
-Value Scopes::address(const te::Tensor& buffer, const Dim& offset) {
+Value Scopes::address(const expr::Tensor& buffer, const Dim& offset) {
   const Binding& base = buffers_.at(buffer.get());
   if (offset == 0) return base.value;
   for (Scope& scope : scopes_) {

@@ -19,16 +19,16 @@ class Scopes {
   void nested(FunctionRef<void()> body, LLVMBasicBlockRef preheader = nullptr);
 
   void bind(const Dim& leaf, Value value);
-  void bind(const te::Tensor& buffer, Value address);
+  void bind(const expr::Tensor& buffer, Value address);
 
   /// An i64, or a vector of them where `x` depends on the lane.
   Value index(const Dim& x);
   /// The address of an element, at an offset that does not depend on the lane.
-  Value address(const te::Tensor& buffer, const Dim& offset);
+  Value address(const expr::Tensor& buffer, const Dim& offset);
 
   /// Values that no store can change, by expression. Null if it has not been computed in a live scope.
-  Value recall(const te::PrimExpr& e) const;
-  void remember(const te::PrimExpr& e, Value value);
+  Value recall(const expr::PrimExpr& e) const;
+  void remember(const expr::PrimExpr& e, Value value);
 
  private:
   struct Binding {
@@ -38,8 +38,8 @@ class Scopes {
   struct Scope {
     LLVMBasicBlockRef preheader = nullptr;
     std::unordered_map<Dim, Value, DimHash> indices;
-    std::unordered_map<const te::TensorNode*, std::unordered_map<Dim, Value, DimHash>> addresses;
-    std::unordered_map<const te::ExprNode*, std::pair<te::PrimExpr, Value>> values;
+    std::unordered_map<const expr::TensorNode*, std::unordered_map<Dim, Value, DimHash>> addresses;
+    std::unordered_map<const expr::ExprNode*, std::pair<expr::PrimExpr, Value>> values;
   };
 
   std::size_t depth_of(const Dim& x) const;
@@ -53,7 +53,7 @@ class Scopes {
   Ir& ir_;
   std::deque<Scope> scopes_;
   std::unordered_map<Dim, Binding, DimHash> leaves_;
-  std::unordered_map<const te::TensorNode*, Binding> buffers_;
+  std::unordered_map<const expr::TensorNode*, Binding> buffers_;
 };
 
 }  // namespace tensorkiln::codegen

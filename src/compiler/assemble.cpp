@@ -13,23 +13,23 @@ using Home = runtime::Buffer::Home;
 
 class Assembler {
  public:
-  Assembler(const te::Function& function, const ConstantValues& constants)
+  Assembler(const expr::Function& function, const ConstantValues& constants)
       : function_(function), constants_(constants), unchecked_(function.guards) {
-    for (const te::Input& input : function.inputs) {
-      const te::Tensor& tensor = input.tensor;
+    for (const expr::Input& input : function.inputs) {
+      const expr::Tensor& tensor = input.tensor;
       add_buffer(tensor, Home::input, plan_.inputs.size());
       plan_.inputs.push_back(
           {describe(tensor, tensor->name), input.fallback.defined() ? input.fallback.clone() : Tensor()});
     }
-    for (const te::Output& output : function.outputs)
+    for (const expr::Output& output : function.outputs)
       plan_.outputs.push_back(describe(output.tensor, output.name));
-    for (const te::SymbolSource& source : function.symbols) unbound_.insert(as_atom(source.symbol)->name);
+    for (const expr::SymbolSource& source : function.symbols) unbound_.insert(as_atom(source.symbol)->name);
     check_ready_guards();
   }
 
   void add(const passes::Unit& unit, const Call& call) {
     runtime::Launch launch = call.launch;
-    for (const te::Tensor& operand : std::span(call.tensors).first(call.tensors.size() - 1))
+    for (const expr::Tensor& operand : std::span(call.tensors).first(call.tensors.size() - 1))
       launch.buffers.push_back(use(operand));
     const int symbol = unit.result - static_cast<int>(function_.outputs.size());
     if (unit.result >= 0 && symbol < 0) {
@@ -42,7 +42,7 @@ class Assembler {
     plan_.steps.emplace_back(std::move(launch));
     if (symbol < 0) return;
 
-    const te::SymbolSource& source = function_.symbols[symbol];
+    const expr::SymbolSource& source = function_.symbols[symbol];
     plan_.steps.emplace_back(runtime::Bind{source.symbol, written, source.element});
     unbound_.erase(as_atom(source.symbol)->name);
     check_ready_guards();
@@ -68,16 +68,16 @@ class Assembler {
     std::vector<passes::Lifetime> lifetimes;
   };
 
-  static TensorDesc describe(const te::Tensor& tensor, std::string name) {
+  static TensorDesc describe(const expr::Tensor& tensor, std::string name) {
     return {.shape = tensor.shape(), .dtype = tensor.dtype(), .name = std::move(name)};
   }
 
-  int add_buffer(const te::Tensor& tensor, Home home, std::size_t index) {
+  int add_buffer(const expr::Tensor& tensor, Home home, std::size_t index) {
     plan_.buffers.push_back({home, static_cast<int>(index), tensor.dtype(), tensor.shape()});
     return buffer_of_[tensor.get()] = static_cast<int>(plan_.buffers.size()) - 1;
   }
 
-  int add_intermediate(const te::Tensor& tensor) {
+  int add_intermediate(const expr::Tensor& tensor) {
     if (!std::exchange(segment_is_open_, true)) {
       plan_.steps.emplace_back(runtime::Allocate{Home::segment, static_cast<int>(segments_.size())});
       segments_.emplace_back();
@@ -90,7 +90,7 @@ class Assembler {
   }
 
   /// The buffer of a tensor that the next launch reads.
-  int use(const te::Tensor& tensor) {
+  int use(const expr::Tensor& tensor) {
     const auto found = buffer_of_.find(tensor.get());
     if (found == buffer_of_.end()) {
       plan_.constants.push_back(constants_.at(tensor.get()));
@@ -122,10 +122,10 @@ class Assembler {
     });
   }
 
-  const te::Function& function_;
+  const expr::Function& function_;
   const ConstantValues& constants_;
   runtime::Plan plan_;
-  std::unordered_map<const te::TensorNode*, int> buffer_of_;
+  std::unordered_map<const expr::TensorNode*, int> buffer_of_;
   std::vector<Segment> segments_;
   bool segment_is_open_ = false;
   std::vector<Guard> unchecked_;
@@ -134,7 +134,7 @@ class Assembler {
 
 }  // namespace
 
-runtime::Plan assemble(const te::Function& function, std::span<const passes::Unit> units,
+runtime::Plan assemble(const expr::Function& function, std::span<const passes::Unit> units,
                        const KernelSet& kernels, const ConstantValues& constants) {
   Assembler assembler(function, constants);
   for (std::size_t i = 0; i < units.size(); ++i) assembler.add(units[i], kernels.calls[i]);

@@ -7,11 +7,11 @@
 
 namespace tensorkiln::compiler {
 
-using ConstantValues = std::unordered_map<const te::TensorNode*, Tensor>;
+using ConstantValues = std::unordered_map<const expr::TensorNode*, Tensor>;
 
 /// `function` gives the ports, symbols and guards, and `constants` each tensor that is read but is neither an
 /// input nor computed by a unit.
-runtime::Plan assemble(const te::Function& function, std::span<const passes::Unit> units,
+runtime::Plan assemble(const expr::Function& function, std::span<const passes::Unit> units,
                        const KernelSet& kernels, const ConstantValues& constants);
 
 }  // namespace tensorkiln::compiler

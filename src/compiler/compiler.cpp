@@ -8,12 +8,13 @@
 
 namespace tensorkiln::compiler {
 
-Compiled compile(const te::Function& function, const Settings& settings) {
+Compiled compile(const expr::Function& function, const Settings& settings) {
   return compile_for(function, choose_target(settings.target), settings);
 }
 
-Compiled compile_for(const te::Function& function, const schedule::Target& target, const Settings& settings) {
-  timed("verification", [&] { te::verify(function); });
+Compiled compile_for(const expr::Function& function, const schedule::Target& target,
+                     const Settings& settings) {
+  timed("verification", [&] { expr::verify(function); });
   std::vector<passes::Unit> units = optimise(function, target, settings.disable);
   const ConstantValues constants = fold_constants(units, target, settings);
 

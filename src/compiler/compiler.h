@@ -29,6 +29,6 @@ struct Compiled {
   std::string explanation;
 };
 
-Compiled compile(const te::Function& function, const Settings& settings);
+Compiled compile(const expr::Function& function, const Settings& settings);
 
 }  // namespace tensorkiln::compiler

@@ -14,10 +14,10 @@
 namespace tensorkiln::compiler {
 namespace {
 
-void for_each_operand(std::span<const passes::Unit> units, FunctionRef<void(const te::Tensor&)> visit) {
+void for_each_operand(std::span<const passes::Unit> units, FunctionRef<void(const expr::Tensor&)> visit) {
   for (const passes::Unit& unit : units) {
     for (const schedule::Stage& stage : unit.group.stages) {
-      for (const te::PrimExpr& read : te::reads_of(stage.body)) visit(read->tensor);
+      for (const expr::PrimExpr& read : expr::reads_of(stage.body)) visit(read->tensor);
     }
   }
 }
@@ -44,8 +44,8 @@ ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::
   units.erase(tail.begin(), tail.end());
 
   ConstantValues values;
-  std::unordered_set<const te::TensorNode*> needed;
-  for_each_operand(units, [&](const te::Tensor& tensor) {
+  std::unordered_set<const expr::TensorNode*> needed;
+  for_each_operand(units, [&](const expr::Tensor& tensor) {
     const Tensor& data = tensor->data;
     if (!needed.insert(tensor.get()).second || !data.defined()) return;
     values[tensor.get()] = data.clone();
@@ -53,14 +53,14 @@ ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::
   });
   if (folded.empty()) return values;
 
-  te::Function function;
+  expr::Function function;
   for (passes::Unit& unit : folded) {
     if (!needed.contains(unit.tensor().get())) continue;
     unit.result = static_cast<int>(function.outputs.size());
     function.outputs.push_back({unit.tensor()->name, unit.tensor()});
   }
   ConstantValues originals;
-  for_each_operand(folded, [&](const te::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
+  for_each_operand(folded, [&](const expr::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
 
   const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
   KernelSet code;

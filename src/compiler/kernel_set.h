@@ -8,8 +8,8 @@ namespace tensorkiln::compiler {
 
 /// A unit's kernel, with the arguments that this unit gives it.
 struct Call {
-  std::vector<te::Tensor> tensors;  ///< The last is written.
-  runtime::Launch launch;           ///< All but its buffers.
+  std::vector<expr::Tensor> tensors;  ///< The last is written.
+  runtime::Launch launch;             ///< All but its buffers.
   std::string summary;
 };
 

@@ -30,7 +30,7 @@ void check_names(std::span<const std::string> names) {
 
 }  // namespace
 
-std::vector<passes::Unit> optimise(const te::Function& function, const schedule::Target& target,
+std::vector<passes::Unit> optimise(const expr::Function& function, const schedule::Target& target,
                                    std::span<const std::string> disabled) {
   check_names(disabled);
   const auto is_on = [&](std::string_view name) {

@@ -7,11 +7,12 @@
 namespace tensorkiln::compiler {
 
 /// The kernels that compute the function, in order. Those marked foldable are to be run once.
-std::vector<passes::Unit> optimise(const te::Function& function, const schedule::Target& target,
+std::vector<passes::Unit> optimise(const expr::Function& function, const schedule::Target& target,
                                    std::span<const std::string> disabled);
 
 /// `compile`, for any description of a machine.
-Compiled compile_for(const te::Function& function, const schedule::Target& target, const Settings& settings);
+Compiled compile_for(const expr::Function& function, const schedule::Target& target,
+                     const Settings& settings);
 
 /// The best target that this CPU runs.
 schedule::Target host_target();

@@ -7,7 +7,7 @@
 #include "expr/compute.h"
 #include "expr/simplify.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 bool is_plain_number(const PrimExpr& e) {
@@ -167,4 +167,4 @@ PrimExpr with_args(const PrimExpr& e, Exprs args) {
   }
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -9,7 +9,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 PrimExpr make_constant(Scalar value);
 /// The number, cast to `dtype`.
@@ -81,4 +81,4 @@ inline PrimExpr tanh(const PrimExpr& x) { return apply(Op::tanh, {x}); }
 inline PrimExpr sigmoid(const PrimExpr& x) { return apply(Op::sigmoid, {x}); }
 inline PrimExpr is_nan(const PrimExpr& x) { return ne(x, x); }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -7,7 +7,7 @@
 #include "expr/elements.h"
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 thread_local std::string current_origin;
@@ -113,4 +113,4 @@ OriginScope::OriginScope(std::string origin) : outer_(std::exchange(current_orig
 OriginScope::~OriginScope() { current_origin = std::move(outer_); }
 const std::string& OriginScope::current() { return current_origin; }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -5,7 +5,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 inline constexpr int max_rank = 32;
 
@@ -47,4 +47,4 @@ class OriginScope {
   std::string outer_;
 };
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -7,7 +7,7 @@
 #include "expr/compute.h"
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 /// Enough for the pads of a tensor of the highest rank; floats are only ever scales.
@@ -172,4 +172,4 @@ std::optional<Dim> try_dim(const PrimExpr& e) {
   }
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

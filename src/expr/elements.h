@@ -3,7 +3,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// What `TensorNode::elements` holds for this computed tensor.
 Exprs evaluate_elements(const TensorNode& node);
@@ -11,4 +11,4 @@ Exprs evaluate_elements(const TensorNode& node);
 /// The element at these indices as a formula that reads nothing, or an undefined expression.
 PrimExpr known_element(const Tensor& tensor, std::span<const PrimExpr> indices);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -3,7 +3,7 @@
 #include "expr/expand_casts.h"
 #include "expr/expand_math.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 std::optional<PrimExpr> expand(const PrimExpr& e) {
   if (e.op() == Op::cast && (is_narrow_float(e.dtype()) || is_narrow_float(e.arg(0).dtype())))
@@ -15,4 +15,4 @@ std::optional<PrimExpr> expand(const PrimExpr& e) {
   return std::nullopt;
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

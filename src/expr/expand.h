@@ -4,7 +4,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// The top operation of `e` in simpler ones over the same arguments, or nothing if it has no such form. A
 /// code generator gives a function with no expansion to the C library, one element at a time.
@@ -12,4 +12,4 @@ namespace tensorkiln::te {
 /// Every cast to or from a narrow float has an expansion, with exactly the bits that `Tensor::to` gives.
 std::optional<PrimExpr> expand(const PrimExpr& e);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

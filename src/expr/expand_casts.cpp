@@ -8,7 +8,7 @@
 #include "expr/build.h"
 #include "expr/simplify.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 constexpr int single_mantissa_bits = 23, single_min_exponent = -126;
@@ -98,4 +98,4 @@ PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x) {
   return is_narrow_float(dtype) ? encode(dtype, stand_in(dtype, x)) : cast(dtype, decode(x));
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -3,9 +3,9 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// `cast(dtype, x)`, where one of the two types or both are narrow floats.
 PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -9,7 +9,7 @@
 #include "expr/build.h"
 #include "expr/math_coefficients.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using std::numbers::ln2;
@@ -172,4 +172,4 @@ std::optional<PrimExpr> expand_power(const PrimExpr& x, double exponent) {
   return exponent > 0 ? root : 1 / root;
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

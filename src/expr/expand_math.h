@@ -3,7 +3,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// The function `op` of a float32 or float64, or nothing if it is left to the C library.
 std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x);
@@ -11,4 +11,4 @@ std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x);
 /// A float32 to one of a few constant powers, or nothing for any other.
 std::optional<PrimExpr> expand_power(const PrimExpr& x, double exponent);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

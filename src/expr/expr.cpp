@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 /// Deletes a node. A graph is a chain of owners as long as the model, so nodes that die in turn are queued.
@@ -135,4 +135,4 @@ std::optional<Scalar> as_constant(const PrimExpr& e) {
 
 const Dim* as_index(const PrimExpr& e) { return e.op() == Op::index ? &e->index : nullptr; }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -15,7 +15,7 @@
 #include "expr/scalar.h"
 #include "tensorkiln/tensor.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 struct ExprNode;
 struct TensorNode;
@@ -146,4 +146,4 @@ std::optional<Scalar> as_constant(const PrimExpr& e);
 /// The Dim of an `index` node, or null.
 const Dim* as_index(const PrimExpr& e);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -7,7 +7,7 @@
 #include "core/guard.h"
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 struct Input {
   /// A placeholder, whose name is the port's. Each of its dimensions is an integer or one named size.
@@ -41,4 +41,4 @@ struct Function {
 /// no unguarded read is provably out of range.
 void verify(const Function& function);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using Integers = std::vector<std::int64_t>;
@@ -67,7 +67,8 @@ class Evaluator {
     Scalar operands[3];
     for (std::size_t i = 0; i < e->args.size(); ++i) operands[i] = evaluate(e.arg(i), frame);
     if (e.op() == Op::select) return operands[operands[0].bits != 0 ? 1 : 2];
-    if (!is_index_check(e.op())) return te::evaluate(e.op(), e.dtype(), std::span(operands, e->args.size()));
+    if (!is_index_check(e.op()))
+      return expr::evaluate(e.op(), e.dtype(), std::span(operands, e->args.size()));
 
     const std::int64_t index = operands[0].to_int(), extent = operands[1].to_int();
     if (index >= extent || index < (e.op() == Op::wrapped_index ? -extent : 0)) {
@@ -194,4 +195,4 @@ std::vector<tensorkiln::Tensor> interpret(const Function& function,
   return outputs;
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -6,7 +6,7 @@
 
 #include "expr/function.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// Values of tensors and symbols.
 struct Environment {
@@ -22,4 +22,4 @@ tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body, co
 std::vector<tensorkiln::Tensor> interpret(const Function& function,
                                           std::span<const tensorkiln::Tensor> inputs);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

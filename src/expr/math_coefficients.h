@@ -1,7 +1,7 @@
 // Minimax polynomials, lowest power first. Written by tools/fit_math.py.
 #pragma once
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// exp(r/2) = 1 + r P(r), |r| <= ln 2. Relative error 3.1e-09.
 inline constexpr double exp_coefficients[] = {0.5,          0.124999985,  0.020833151,
@@ -27,4 +27,4 @@ inline constexpr double erf_coefficients[] = {0.3032853,   0.07131952,    0.0111
 inline constexpr double sin_coefficients[] = {0.9999999946912272, -0.1666665667976043, 0.008333024984872501,
                                               -0.0001980740574671319, 2.6018716584512385e-06};
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

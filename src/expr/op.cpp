@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 std::string_view op_name(Op op) {
   static constexpr auto names = std::to_array<std::string_view>({"constant",
@@ -66,4 +66,4 @@ std::string_view op_name(Op op) {
   return names[static_cast<std::size_t>(op)];
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

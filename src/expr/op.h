@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// `evaluate` in expr/scalar.h defines what the arithmetic operations mean.
 enum class Op : std::uint8_t {
@@ -83,4 +83,4 @@ constexpr bool is_float_function(Op op) { return op >= Op::floor && op <= Op::at
 constexpr bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 constexpr bool is_index_check(Op op) { return op == Op::checked_index || op == Op::wrapped_index; }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -4,7 +4,7 @@
 
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 const char* infix_spelling(Op op) {
@@ -149,4 +149,4 @@ std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, cons
 std::string to_string(const PrimExpr& e) { return Printer().print(e); }
 std::string to_string(const Tensor& tensor) { return Printer().print(tensor, tensor->axes, tensor->body); }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

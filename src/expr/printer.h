@@ -6,7 +6,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// Prints expressions, giving each tensor and variable a name of its own.
 class Printer {
@@ -43,4 +43,4 @@ std::string to_string(const PrimExpr& e);
 /// Name, dtype, shape and, for a computed tensor, the formula.
 std::string to_string(const Tensor& tensor);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

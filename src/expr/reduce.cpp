@@ -6,7 +6,7 @@
 #include "expr/build.h"
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 PrimExpr parameter(DType dtype, std::size_t position) {
@@ -124,4 +124,4 @@ PrimExpr with_sources(const PrimExpr& e, const Exprs& sources, std::vector<Dim> 
   return make_reduce(std::move(args), std::move(axes), e->bits);
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

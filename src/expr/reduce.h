@@ -3,7 +3,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// A variable to reduce over, from 0 to `extent` - 1. The extent may have symbols but no other variable.
 Dim reduce_axis(const Dim& extent, std::string_view name = "k");
@@ -23,4 +23,4 @@ PrimExpr reduce_min(const PrimExpr& source, const std::vector<Dim>& axes);
 /// The `reduce` node like `e` with other sources and axes.
 PrimExpr with_sources(const PrimExpr& e, const Exprs& sources, std::vector<Dim> axes);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/scalar_cast.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "a Scalar's low bytes are the stored element");
@@ -162,4 +162,4 @@ Scalar evaluate(Op op, DType result, std::span<const Scalar> operands) {
   return evaluate_integer(op, dtype, operands);
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

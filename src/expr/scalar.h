@@ -8,7 +8,7 @@
 #include "core/dtype.h"
 #include "expr/op.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// One element of any real dtype.
 struct Scalar {
@@ -32,4 +32,4 @@ struct Scalar {
 /// Applies an operation for which `is_arithmetic` holds. Only casts take or give narrow floats.
 Scalar evaluate(Op op, DType result, std::span<const Scalar> operands);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

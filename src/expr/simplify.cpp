@@ -5,7 +5,7 @@
 
 #include "expr/build.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 PrimExpr truth(bool value) { return make_constant(DType::bool_, value); }
@@ -127,4 +127,4 @@ bool is_lossless_cast(DType from, DType to) {
   return is_float(to) || is_signed_integer(to) || is_unsigned_integer(from);
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

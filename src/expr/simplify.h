@@ -3,7 +3,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// Something simpler than `op` on these operands, which are well typed and not narrow, or an undefined
 /// expression. It has the same value for all inputs, NaNs and signed zeros included.
@@ -12,4 +12,4 @@ PrimExpr simplify(Op op, const Exprs& operands);
 /// Whether every value of `from` is also a value of `to`.
 bool is_lossless_cast(DType from, DType to);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

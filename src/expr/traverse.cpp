@@ -8,7 +8,7 @@
 #include "expr/build.h"
 #include "expr/reduce.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using Rule = FunctionRef<PrimExpr(const PrimExpr&)>;
@@ -135,7 +135,7 @@ Exprs reductions_of(const PrimExpr& e) {
 }
 
 void for_each_dim(const PrimExpr& e, FunctionRef<void(const Dim&)> visit) {
-  te::visit(e, [&](const PrimExpr& node) {
+  expr::visit(e, [&](const PrimExpr& node) {
     if (node.op() == Op::index) visit(node->index);
     for (const Dim& axis : node->axes) visit(extent_of(axis));
     return true;
@@ -245,4 +245,4 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
   return order;
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -5,7 +5,7 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 
 /// Calls `visit` on each node, users before their arguments, and skips the arguments where it returns false.
 void visit(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit);
@@ -42,4 +42,4 @@ PrimExpr offset_of(const PrimExpr& read);
 /// Every tensor that `roots` depend on, and those too, each after all that it reads.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

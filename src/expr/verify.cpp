@@ -5,7 +5,7 @@
 #include "expr/function.h"
 #include "expr/traverse.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using Names = std::unordered_set<std::string>;
@@ -132,4 +132,4 @@ void verify(const Function& function) {
   }
 }
 
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -23,18 +23,18 @@ const char* kind_of(const Attribute& value) {
 
 /// Looks through the views, concatenations and casts behind `e`, so that the known entries of a list stay
 /// known when others depend on data.
-te::PrimExpr look_through(const te::PrimExpr& e, int depth = 16) {
-  if (e.op() == te::Op::cast) return te::cast(e.dtype(), look_through(e.arg(0), depth));
-  if (depth == 0 || e.op() != te::Op::read || !e->tensor->is_computed() || e->tensor->body->has_reduce)
+expr::PrimExpr look_through(const expr::PrimExpr& e, int depth = 16) {
+  if (e.op() == expr::Op::cast) return expr::cast(e.dtype(), look_through(e.arg(0), depth));
+  if (depth == 0 || e.op() != expr::Op::read || !e->tensor->is_computed() || e->tensor->body->has_reduce)
     return e;
-  const te::PrimExpr inner = te::substitute(e->tensor->body, e->tensor->axes, e->args);
-  const bool passes_on = inner.op() == te::Op::read || inner.op() == te::Op::cast || !inner->has_read;
+  const expr::PrimExpr inner = expr::substitute(e->tensor->body, e->tensor->axes, e->args);
+  const bool passes_on = inner.op() == expr::Op::read || inner.op() == expr::Op::cast || !inner->has_read;
   return passes_on && inner->depth <= 32 ? look_through(inner, depth - 1) : e;
 }
 
 }  // namespace
 
-const te::Tensor& Call::input(std::size_t i) const {
+const expr::Tensor& Call::input(std::size_t i) const {
   if (!has_input(i)) fail(ErrorKind::value, "the input {} is missing", label(i));
   return inputs_[i];
 }
@@ -83,8 +83,8 @@ const Graph& Call::graph(std::string_view name) const {
   return *attribute<std::shared_ptr<const Graph>>(name);
 }
 
-te::Exprs Call::elements(std::size_t i) const {
-  const te::Tensor& list = input(i);
+expr::Exprs Call::elements(std::size_t i) const {
+  const expr::Tensor& list = input(i);
   const Dim count = sizes.simplify(product(list.shape()));
   if (!count.is_constant()) {
     fail(ErrorKind::unsupported,
@@ -93,35 +93,35 @@ te::Exprs Call::elements(std::size_t i) const {
   if (count.value() > most_elements) {
     fail(ErrorKind::value, "{} has {} elements; the limit is {}", label(i), count.value(), most_elements);
   }
-  te::Exprs result;
+  expr::Exprs result;
   for (std::int64_t position = 0; position < count.value(); ++position) {
     result.push_back(look_through(list(unflatten_index(position, list.shape()))));
   }
   return result;
 }
 
-te::PrimExpr Call::scalar(std::size_t i) const {
-  const te::Tensor& tensor = input(i);
+expr::PrimExpr Call::scalar(std::size_t i) const {
+  const expr::Tensor& tensor = input(i);
   sizes.require_equal(product(tensor.shape()), 1, label(i) + " must have one element");
-  return tensor(te::Indices(tensor.shape().size()));
+  return tensor(expr::Indices(tensor.shape().size()));
 }
 
 std::vector<Dim> Call::values(std::size_t i) const {
   std::vector<Dim> result;
-  for (const te::PrimExpr& element : elements(i)) result.push_back(sizes.value(element));
+  for (const expr::PrimExpr& element : elements(i)) result.push_back(sizes.value(element));
   return result;
 }
 
 std::vector<std::int64_t> Call::constants(std::size_t i) const {
-  const te::Exprs given = elements(i);
+  const expr::Exprs given = elements(i);
   std::vector<std::int64_t> result;
-  for (const te::PrimExpr& element : given) {
+  for (const expr::PrimExpr& element : given) {
     std::optional<Dim> value = sizes.try_value(element);
     // Some exporters list every constant as an input too. Feeding it another value is then refused.
-    if (!value && element.op() == te::Op::read) {
+    if (!value && element.op() == expr::Op::read) {
       if (const Tensor fallback = context.fallback_of(element->tensor); fallback.defined()) {
-        const te::Tensor stored = te::constant(fallback, "default");
-        if (stored.shape() == element->tensor.shape()) value = te::try_dim(stored(element->args));
+        const expr::Tensor stored = expr::constant(fallback, "default");
+        if (stored.shape() == element->tensor.shape()) value = expr::try_dim(stored(element->args));
       }
       if (value) sizes.require_equal(sizes.value(element), *value, label(i) + " differs from its default");
     }

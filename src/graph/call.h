@@ -19,7 +19,7 @@ class Call {
     /// The outputs of a graph that has no inputs of its own.
     FunctionRef<Tensors(const Graph&)> lower_body;
     /// The value that an input of the graph takes if it is not fed, or an undefined tensor.
-    FunctionRef<Tensor(const te::Tensor&)> fallback_of;
+    FunctionRef<Tensor(const expr::Tensor&)> fallback_of;
   };
 
   Call(const Operator& op, Tensors inputs, Sizes& sizes, Context context)
@@ -32,7 +32,7 @@ class Call {
 
   const Tensors& inputs() const { return inputs_; }
   bool has_input(std::size_t i) const { return i < inputs_.size() && inputs_[i].defined(); }
-  const te::Tensor& input(std::size_t i) const;
+  const expr::Tensor& input(std::size_t i) const;
   /// The name of the input's port, for errors.
   std::string label(std::size_t i) const { return port_label(op_.definition->inputs, i); }
   std::size_t output_count() const { return op_.outputs.size(); }
@@ -57,9 +57,9 @@ class Call {
   // Small inputs that say how to compute. Each needs a constant number of elements.
 
   /// As simple as they can be made: constants or formulas of sizes, where they are.
-  te::Exprs elements(std::size_t input) const;
+  expr::Exprs elements(std::size_t input) const;
   /// The only element.
-  te::PrimExpr scalar(std::size_t input) const;
+  expr::PrimExpr scalar(std::size_t input) const;
   /// For bounds, pads and shapes, which may be read at run time.
   std::vector<Dim> values(std::size_t input) const;
   Dim value(std::size_t input) const { return sizes.value(scalar(input)); }

@@ -14,7 +14,7 @@
 namespace tensorkiln::graph {
 
 class Call;
-using Tensors = std::vector<te::Tensor>;
+using Tensors = std::vector<expr::Tensor>;
 
 struct Port {
   enum class Kind { required, optional, dynamic };

@@ -72,8 +72,8 @@ void fix_sizes(const Input& input, std::span<const std::int64_t> given, const Lo
 
 }  // namespace
 
-std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
-                                   const LowerOptions& options) {
+std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
+                                     const LowerOptions& options) {
   check_names(graph, options);
   FixedSizes fixed;
   for (const auto& [name, range] : options.dims) {
@@ -84,7 +84,7 @@ std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* co
     if (given != options.shapes.end()) fix_sizes(input, given->second, options, fixed);
   }
 
-  std::vector<te::Input> inputs;
+  std::vector<expr::Input> inputs;
   for (const Input* input : used) {
     Shape shape = input->desc.shape;
     if (const auto given = options.shapes.find(input->desc.name); given != options.shapes.end()) {
@@ -105,7 +105,7 @@ std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* co
     const bool has_default =
         input->fallback.defined() && std::ranges::equal(shape, input->fallback.shape(), allows);
     try {
-      inputs.push_back({te::placeholder(shape, input->desc.dtype, input->desc.name),
+      inputs.push_back({expr::placeholder(shape, input->desc.dtype, input->desc.name),
                         has_default ? input->fallback : Tensor()});
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::overflow) throw;
@@ -116,9 +116,9 @@ std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* co
   return inputs;
 }
 
-void require_ranges(std::span<const te::Input> inputs, const LowerOptions& options, Sizes& sizes) {
+void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes) {
   const auto plain = sizes.describe;
-  for (const te::Input& input : inputs) {
+  for (const expr::Input& input : inputs) {
     for (const Dim& size : input.tensor.shape()) {
       const auto entry = size.is_constant() ? options.dims.end() : options.dims.find(as_atom(size)->name);
       if (entry == options.dims.end()) continue;

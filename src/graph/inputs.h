@@ -9,10 +9,10 @@
 namespace tensorkiln::graph {
 
 /// A placeholder for each of the `used` inputs, with the sizes that `options` fix made constant.
-std::vector<te::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
-                                   const LowerOptions& options);
+std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
+                                     const LowerOptions& options);
 
 /// Requires each named size of the inputs to be in the range that `options` give it.
-void require_ranges(std::span<const te::Input> inputs, const LowerOptions& options, Sizes& sizes);
+void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes);
 
 }  // namespace tensorkiln::graph

@@ -55,21 +55,23 @@ class Scope {
  public:
   Scope(const Graph& graph, Scope* outer) : graph_(graph), outer_(outer) {}
 
-  void define(std::string_view name, te::Tensor tensor) { values_.insert_or_assign(name, std::move(tensor)); }
+  void define(std::string_view name, expr::Tensor tensor) {
+    values_.insert_or_assign(name, std::move(tensor));
+  }
 
   /// Undefined if there is no such value.
-  te::Tensor find(std::string_view name) {
+  expr::Tensor find(std::string_view name) {
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
     if (const auto found = graph_.constants.find(name); found != graph_.constants.end()) {
-      return values_[found->first] = te::constant(found->second, found->first);
+      return values_[found->first] = expr::constant(found->second, found->first);
     }
-    return outer_ != nullptr ? outer_->find(name) : te::Tensor();
+    return outer_ != nullptr ? outer_->find(name) : expr::Tensor();
   }
 
  private:
   const Graph& graph_;
   Scope* outer_;
-  std::unordered_map<std::string_view, te::Tensor> values_;
+  std::unordered_map<std::string_view, expr::Tensor> values_;
 };
 
 class Lowering {
@@ -77,7 +79,7 @@ class Lowering {
   Lowering(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
       : function{.inputs = make_inputs(graph, inputs, options)}, scope(graph, nullptr), sizes_(function) {
     require_ranges(function.inputs, options, sizes_);
-    for (const te::Input& input : function.inputs) {
+    for (const expr::Input& input : function.inputs) {
       scope.define(input.tensor->name, input.tensor);
       fallbacks_.emplace(input.tensor.get(), input.fallback);
     }
@@ -97,18 +99,18 @@ class Lowering {
     return results;
   }
 
-  te::Function function;
+  expr::Function function;
   Scope scope;
 
  private:
   void run(const Operator& op, Scope& values) {
     Tensors inputs;
-    const te::OriginScope origin(op.name);
+    const expr::OriginScope origin(op.name);
     auto outer =
         std::exchange(sizes_.describe, [&](std::string_view what) { return describe(op, inputs, what); });
     try {
       for (const TensorDesc& port : op.inputs) {
-        inputs.push_back(port.name.empty() ? te::Tensor() : values.find(port.name));
+        inputs.push_back(port.name.empty() ? expr::Tensor() : values.find(port.name));
         if (!port.name.empty() && !inputs.back().defined()) {
           fail(ErrorKind::value, "it reads '{}', which is not an input, a constant or the output of any node",
                port.name);
@@ -132,7 +134,7 @@ class Lowering {
       Scope inner(body, &values);
       return run(operators, body.outputs, inner);
     };
-    const auto fallback_of = [&](const te::Tensor& tensor) {
+    const auto fallback_of = [&](const expr::Tensor& tensor) {
       const auto found = fallbacks_.find(tensor.get());
       return found != fallbacks_.end() ? found->second : Tensor();
     };
@@ -157,7 +159,7 @@ class Lowering {
   }
 
   Sizes sizes_;
-  std::unordered_map<const te::TensorNode*, Tensor> fallbacks_;
+  std::unordered_map<const expr::TensorNode*, Tensor> fallbacks_;
 };
 
 template <typename T>
@@ -181,7 +183,7 @@ std::vector<const Input*> inputs_read(const Graph& graph, std::span<const Operat
 
 }  // namespace
 
-te::Function lower(const Graph& graph, const LowerOptions& options) {
+expr::Function lower(const Graph& graph, const LowerOptions& options) {
   const bool whole = options.outputs.empty();
   std::vector<std::string> wanted = whole ? graph.outputs : options.outputs;
   std::unordered_set<std::string> seen;
@@ -212,7 +214,7 @@ void infer_shapes(Graph& graph) {
   for (Operator& op : graph.operators) {
     for (auto* side : {&op.inputs, &op.outputs}) {
       for (TensorDesc& port : *side) {
-        const te::Tensor value = port.name.empty() ? te::Tensor() : lowering.scope.find(port.name);
+        const expr::Tensor value = port.name.empty() ? expr::Tensor() : lowering.scope.find(port.name);
         if (!value.defined()) continue;
         port.shape = value.shape();
         port.dtype = value.dtype();

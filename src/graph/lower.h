@@ -21,7 +21,7 @@ struct LowerOptions {
 
 /// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in
 /// order; with `options.outputs`, only those that the outputs need. Its constants share the graph's memory.
-te::Function lower(const Graph& graph, const LowerOptions& options = {});
+expr::Function lower(const Graph& graph, const LowerOptions& options = {});
 
 /// Gives every port of every operator its dtype and shape.
 void infer_shapes(Graph& graph);

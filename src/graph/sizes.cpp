@@ -27,9 +27,9 @@ int complexity(const Dim& x, int limit) {
   return count;
 }
 
-Sizes::Sizes(te::Function& function)
+Sizes::Sizes(expr::Function& function)
     : describe([](std::string_view what) { return Message{std::string(what)}; }), function_(function) {
-  for (const te::Input& input : function.inputs) {
+  for (const expr::Input& input : function.inputs) {
     for (const Dim& size : input.tensor.shape()) {
       if (const Atom* symbol = as_atom(size)) input_symbols_.insert(symbol->name);
     }

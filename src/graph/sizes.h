@@ -15,7 +15,7 @@ namespace tensorkiln::graph {
 class Sizes {
  public:
   /// Adds guards and symbols to `function`, whose inputs must be there already.
-  explicit Sizes(te::Function& function);
+  explicit Sizes(expr::Function& function);
 
   /// Adds to a guard's message the place where it arose.
   std::function<Message(std::string_view what)> describe;
@@ -34,11 +34,11 @@ class Sizes {
   Dim simplify(const Dim& x) const;
 
   /// A number, truncated to an integer, as a formula of sizes if it is one. It may depend on no index.
-  std::optional<Dim> try_value(const te::PrimExpr& number);
+  std::optional<Dim> try_value(const expr::PrimExpr& number);
   /// The same, but any other number becomes a symbol that is read at run time.
-  Dim value(const te::PrimExpr& number);
+  Dim value(const expr::PrimExpr& number);
   /// A symbol that takes the number's value at run time, even where a formula would do.
-  Dim read(const te::PrimExpr& number);
+  Dim read(const expr::PrimExpr& number);
   /// Whether `x` has a symbol that is read at run time.
   bool depends_on_data(const Dim& x) const;
 
@@ -51,7 +51,7 @@ class Sizes {
   bool never_one(const Dim& x) const;
   bool is_one_only_with(const Dim& x, const Dim& other) const;
 
-  te::Function& function_;
+  expr::Function& function_;
   DimSet guarded_;
   std::vector<Dim> non_negative_;
   /// From a size to an equal, simpler one.
@@ -60,7 +60,7 @@ class Sizes {
   /// For the result of a broadcast, the sizes that went into it.
   std::unordered_map<Dim, DimSet, DimHash> broadcast_from_;
   std::unordered_set<std::string> input_symbols_;
-  std::unordered_map<const te::ExprNode*, std::pair<te::PrimExpr, Dim>> read_symbols_;
+  std::unordered_map<const expr::ExprNode*, std::pair<expr::PrimExpr, Dim>> read_symbols_;
 };
 
 /// The number of atoms in `x`, counted no further than just past `limit`.

@@ -12,8 +12,8 @@
 namespace tensorkiln::graph {
 namespace {
 
-using te::Op;
-using te::PrimExpr;
+using expr::Op;
+using expr::PrimExpr;
 
 constexpr std::int64_t largest_denominator = 1 << 16;
 
@@ -31,11 +31,11 @@ class Evaluator {
   std::vector<std::pair<Dim, std::int64_t>> limits;
 
   std::optional<Ratio> evaluate(const PrimExpr& e) {
-    if (const auto dim = te::try_dim(e)) return Ratio{*dim};
+    if (const auto dim = expr::try_dim(e)) return Ratio{*dim};
     if (e->has_read || e->has_reduce || --budget_ < 0) return std::nullopt;
     const std::int64_t limit = largest_exact(e.dtype());
     if (limit == 0) return std::nullopt;
-    if (const auto constant = te::as_constant(e)) return from_double(constant->to_double());
+    if (const auto constant = expr::as_constant(e)) return from_double(constant->to_double());
 
     std::vector<Ratio> operands;
     for (const PrimExpr& arg : e->args) {
@@ -74,22 +74,22 @@ class Evaluator {
   }
 
   static std::optional<Ratio> whole(const PrimExpr& e) {
-    const auto dim = te::try_dim(e);
+    const auto dim = expr::try_dim(e);
     return dim ? std::optional(Ratio{*dim}) : std::nullopt;
   }
 
   static std::optional<Ratio> on_integers(const PrimExpr& e, const std::vector<Ratio>& x) {
-    if (e.op() == Op::cast) return e.dtype() == DType::bool_ ? whole(te::ne(x[0].numerator, 0)) : x[0];
+    if (e.op() == Op::cast) return e.dtype() == DType::bool_ ? whole(expr::ne(x[0].numerator, 0)) : x[0];
     if (e.op() == Op::select || e.op() == Op::if_then_else) {
       return Ratio{choose(x[0].numerator, x[1].numerator, x[2].numerator)};
     }
     if (e.op() < Op::neg) return std::nullopt;
-    te::Exprs operands;
+    expr::Exprs operands;
     for (const Ratio& operand : x) {
       const PrimExpr value = operand.numerator;
-      operands.push_back(e.arg(0).dtype() == DType::bool_ ? te::ne(value, 0) : value);
+      operands.push_back(e.arg(0).dtype() == DType::bool_ ? expr::ne(value, 0) : value);
     }
-    return whole(te::apply(e.op(), std::move(operands)));
+    return whole(expr::apply(e.op(), std::move(operands)));
   }
 
   static std::optional<Ratio> on_ratios(const PrimExpr& e, const std::vector<Ratio>& x) {
@@ -97,7 +97,7 @@ class Evaluator {
     if (e.op() == Op::floor) return Ratio{floordiv(a.numerator, a.denominator)};
     if (e.op() == Op::ceil) return Ratio{ceildiv(a.numerator, a.denominator)};
     if (e.op() == Op::trunc || (e.op() == Op::cast && is_integer(e.dtype()))) {
-      return whole(te::apply(Op::div, {a.numerator, a.denominator}));
+      return whole(expr::apply(Op::div, {a.numerator, a.denominator}));
     }
     if (!a.is_exact() || !b.is_exact()) return std::nullopt;
     const std::int64_t common = std::max(a.denominator, b.denominator);
@@ -123,7 +123,7 @@ class Evaluator {
 
 std::optional<Dim> Sizes::try_value(const PrimExpr& number) {
   Evaluator evaluator;
-  const auto result = evaluator.evaluate(te::cast(DType::int64, number));
+  const auto result = evaluator.evaluate(expr::cast(DType::int64, number));
   if (!result) return std::nullopt;
   for (const auto& [value, limit] : evaluator.limits) {
     constexpr std::string_view what = "a size is too large for the type in which the model computes it";
@@ -145,7 +145,7 @@ Dim Sizes::read(const PrimExpr& number) {
   std::string name = fmt::format("value{}", function_.symbols.size());
   while (input_symbols_.contains(name)) name += '\'';
   Dim symbol = signed_symbol(name);
-  function_.symbols.push_back({symbol, te::from_elements({}, {number}, DType::int64, name)});
+  function_.symbols.push_back({symbol, expr::from_elements({}, {number}, DType::int64, name)});
   read_symbols_.emplace(number.get(), std::pair(number, symbol));
   return symbol;
 }

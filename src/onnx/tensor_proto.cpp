@@ -51,8 +51,8 @@ TensorFields read_fields(std::string_view message) {
 }
 
 std::size_t size_in_bytes(std::span<const std::int64_t> shape, DType dtype) {
-  if (shape.size() > te::max_rank) {
-    fail(ErrorKind::value, "it has {} axes; the limit is {}", shape.size(), te::max_rank);
+  if (shape.size() > expr::max_rank) {
+    fail(ErrorKind::value, "it has {} axes; the limit is {}", shape.size(), expr::max_rank);
   }
   std::int64_t size = itemsize(dtype);
   for (const std::int64_t extent : shape) {
@@ -149,8 +149,8 @@ void read_tensor_type(std::string_view message, graph::Input& input) {
     input.has_shape = true;
     for (Fields axes(fields.bytes()); axes.next();) {
       if (axes.tag() == 1) input.desc.shape.push_back(read_dimension(axes.bytes()));
-      if (input.desc.shape.size() > te::max_rank)
-        fail(ErrorKind::value, "it has more than {} axes", te::max_rank);
+      if (input.desc.shape.size() > expr::max_rank)
+        fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);
     }
   }
   input.desc.dtype = ops::dtype_from_onnx(type);

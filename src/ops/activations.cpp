@@ -57,10 +57,10 @@ PrimExpr gelu(const Call& call, const PrimExpr& x) {
          ((exact ? erf(x * (1 / sqrt2)) : tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))) + 1);
 }
 
-te::Tensor prelu(Call& call) {
+expr::Tensor prelu(Call& call) {
   const DType dtype = shared_dtype(call);
-  const te::Tensor& x = call.input(0);
-  te::Tensor slope = call.input(1);
+  const expr::Tensor& x = call.input(0);
+  expr::Tensor slope = call.input(1);
   if (call.version() < 7 && slope.rank() == 1 && x.rank() > 2) {
     // It then had one slope for each channel.
     slope = reshape(call, slope, joined(slope.shape(), Shape(x.rank() - 2, 1)));
@@ -69,7 +69,7 @@ te::Tensor prelu(Call& call) {
       call, {x, slope}, [&](const Exprs& v) { return cast(dtype, leaky(widen(v[0]), widen(v[1]))); }, "y");
 }
 
-te::Tensor clip(Call& call) {
+expr::Tensor clip(Call& call) {
   shared_dtype(call);
   const auto limited = [&](PrimExpr x) {
     if (call.version() < 11)
@@ -81,13 +81,13 @@ te::Tensor clip(Call& call) {
 }
 
 /// The activation of A, times B.
-te::Tensor gated(Call& call, Activation activation) {
+expr::Tensor gated(Call& call, Activation activation) {
   const DType dtype = shared_dtype(call);
-  const te::Tensor &gate = call.input(0), &value = input_of_shape(call, 1, gate.shape());
+  const expr::Tensor &gate = call.input(0), &value = input_of_shape(call, 1, gate.shape());
   const auto element = [&](const Indices& i) {
     return cast(dtype, activation(call, widen(gate(i))) * widen(value(i)));
   };
-  return te::compute(gate.shape(), element, "y");
+  return expr::compute(gate.shape(), element, "y");
 }
 
 }  // namespace

@@ -8,9 +8,9 @@ namespace tensorkiln::ops {
 namespace {
 
 /// An input as [batch, heads, length, head size]. One of rank 3 has its heads side by side in its last axis.
-te::Tensor by_heads(Call& call, std::size_t input, std::string_view heads_attribute) {
+expr::Tensor by_heads(Call& call, std::size_t input, std::string_view heads_attribute) {
   if (call.input(input).rank() == 4) return call.input(input);
-  const te::Tensor& x = input_of_rank(call, input, 3);
+  const expr::Tensor& x = input_of_rank(call, input, 3);
   const Dim heads = positive_attribute(call, heads_attribute);
   const Dim size =
       divide_evenly(call, x.shape()[2], heads, call.label(input) + " does not divide into heads");
@@ -18,7 +18,7 @@ te::Tensor by_heads(Call& call, std::size_t input, std::string_view heads_attrib
 }
 
 /// Undoes `by_heads`, if input 0 needed it.
-te::Tensor like_first_input(Call& call, const te::Tensor& y) {
+expr::Tensor like_first_input(Call& call, const expr::Tensor& y) {
   const Shape& s = y.shape();
   return call.input(0).rank() == 4 ? y : reshape(call, transpose(y, {0, 2, 1, 3}), {s[0], s[2], s[1] * s[3]});
 }
@@ -27,16 +27,16 @@ enum Input : std::size_t { query, key, value, mask, past_key, past_value, valid_
 
 /// What is added to the scores, [batch, heads, queries, keys], with 1 for an axis that it does not vary
 /// along. Undefined if nothing is.
-te::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
+expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
   const std::int64_t left = call.integer("left_window_size", -1),
                      right = call.integer("right_window_size", -1);
   if (left < -1 || right < -1) fail(ErrorKind::value, "a window size is below -1");
   const bool causal = call.flag("is_causal"), padded = call.has_input(valid_lengths);
   if (!causal && !padded && left < 0 && right < 0 && !call.has_input(mask)) return {};
 
-  const PrimExpr allowed = te::make_constant(dtype, 0), barred = te::lowest_value(dtype);
+  const PrimExpr allowed = expr::make_constant(dtype, 0), barred = expr::lowest_value(dtype);
   Shape shape = {padded ? scores[0] : 1, 1, causal || left >= 0 || right >= 0 ? scores[2] : 1, scores[3]};
-  te::Tensor given;
+  expr::Tensor given;
   if (call.has_input(mask)) {
     const auto additive = [&](const PrimExpr& m) {
       return m.dtype() == DType::bool_ ? select(m, allowed, barred) : cast(dtype, m);
@@ -59,32 +59,32 @@ te::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
              at = i[2] + (call.has_input(past_key) ? call.input(past_key).shape()[2] : 0);
     if (padded) {
       const PrimExpr length = cast(DType::int64, input_of_shape(call, valid_lengths, Shape{scores[0]})(i[0]));
-      visible = te::lt(i[3], length);
+      visible = expr::lt(i[3], length);
       at = at + length - scores[2];
     }
-    if (causal) visible = visible & te::le(i[3], at);
+    if (causal) visible = visible & expr::le(i[3], at);
     if (left >= 0) visible = visible & le(at - i[3], left);
     if (right >= 0) visible = visible & le(i[3] - at, right);
     const PrimExpr bias = select(visible, allowed, barred);
     return given.defined() ? bias + read_broadcast(call, given, shape, i) : bias;
   };
-  return te::compute(shape, element, "bias");
+  return expr::compute(shape, element, "bias");
 }
 
 /// The softmax over the keys. A query that may see no key gets zeros.
-te::Tensor attention_weights(Call& call, const te::Tensor& logits, const te::Tensor& bias) {
+expr::Tensor attention_weights(Call& call, const expr::Tensor& logits, const expr::Tensor& bias) {
   const bool in_doubles = dtype_attribute(call, "softmax_precision", DType::float32) == DType::float64;
   const Softmax softmax(in_doubles ? cast_to(DType::float64, logits) : logits, {3});
-  const te::Tensor best =
-      bias.defined() ? Over(bias.shape(), {3}).reduce(te::reduce_max, bias, "best_bias") : te::Tensor();
+  const expr::Tensor best =
+      bias.defined() ? Over(bias.shape(), {3}).reduce(expr::reduce_max, bias, "best_bias") : expr::Tensor();
   const auto element = [&](const Indices& i) {
     const PrimExpr weight = cast(logits.dtype(), softmax.probability(i));
     return best.defined()
-               ? select(eq(read_broadcast(call, best, logits.shape(), i), te::lowest_value(best.dtype())), 0,
-                        weight)
+               ? select(eq(read_broadcast(call, best, logits.shape(), i), expr::lowest_value(best.dtype())),
+                        0, weight)
                : weight;
   };
-  return te::compute(logits.shape(), element, "weights");
+  return expr::compute(logits.shape(), element, "weights");
 }
 
 Tensors attention(Call& call) {
@@ -95,12 +95,12 @@ Tensors attention(Call& call) {
     fail(ErrorKind::value, "past_key and past_value must be given together, and without nonpad_kv_seqlen");
   }
   const auto with_past = [&](std::size_t now, std::size_t past) {
-    const te::Tensor current = by_heads(call, now, "kv_num_heads");
+    const expr::Tensor current = by_heads(call, now, "kv_num_heads");
     return call.has_input(past) ? concat(call, {input_of_rank(call, past, 4), current}, 2) : current;
   };
-  const te::Tensor q = by_heads(call, query, "q_num_heads"), k = with_past(key, past_key),
-                   v = with_past(value, past_value);
-  const auto agreed = [&](const te::Tensor& a, const te::Tensor& b, int axis, std::string_view what) {
+  const expr::Tensor q = by_heads(call, query, "q_num_heads"), k = with_past(key, past_key),
+                     v = with_past(value, past_value);
+  const auto agreed = [&](const expr::Tensor& a, const expr::Tensor& b, int axis, std::string_view what) {
     return call.sizes.require_equal(a.shape()[axis], b.shape()[axis], what);
   };
   agreed(q, v, 0, "the batch sizes differ");
@@ -111,39 +111,39 @@ Tensors attention(Call& call) {
                                     "the heads of Q are not a multiple of K's");
 
   const auto dot = [&](const Indices& i) {
-    const Dim d = te::reduce_axis(depth);
+    const Dim d = expr::reduce_axis(depth);
     return sum_of_products(q(i[0], i[1], i[2], d), k(i[0], floordiv(i[1], sharing), i[3], d), {d});
   };
   const DType wide = widen(dtype);
   const PrimExpr scale =
-      call.has("scale") ? te::make_constant(wide, call.real("scale")) : 1 / sqrt(te::cast(wide, depth));
+      call.has("scale") ? expr::make_constant(wide, call.real("scale")) : 1 / sqrt(expr::cast(wide, depth));
   const double cap = call.real("softcap", 0);
-  const te::Tensor scores =
-      map(te::compute(shape, dot, "scores"), [&](const PrimExpr& s) { return s * scale; }, "scaled");
-  const te::Tensor capped =
+  const expr::Tensor scores =
+      map(expr::compute(shape, dot, "scores"), [&](const PrimExpr& s) { return s * scale; }, "scaled");
+  const expr::Tensor capped =
       cap > 0 ? map(scores, [&](const PrimExpr& s) { return tanh(s / cap) * cap; }, "capped") : scores;
-  const te::Tensor bias = attention_bias(call, shape, wide);
-  const te::Tensor logits =
+  const expr::Tensor bias = attention_bias(call, shape, wide);
+  const expr::Tensor logits =
       bias.defined() ? zip(
                            call, {capped, bias}, [](const Exprs& x) { return x[0] + x[1]; }, "logits")
                      : capped;
-  const te::Tensor weights = attention_weights(call, logits, bias);
+  const expr::Tensor weights = attention_weights(call, logits, bias);
 
   const auto mix = [&](const Indices& i) {
-    const Dim t = te::reduce_axis(shape[3]);
+    const Dim t = expr::reduce_axis(shape[3]);
     return sum_of_products(weights(i[0], i[1], i[2], t),
                            cast(wide, v(i[0], floordiv(i[1], sharing), t, i[3])), {t});
   };
-  const te::Tensor y = cast_to(dtype, te::compute(with(shape, 3, v.shape()[3]), mix, "attended"));
+  const expr::Tensor y = cast_to(dtype, expr::compute(with(shape, 3, v.shape()[3]), mix, "attended"));
   const Tensors stages = {scores, capped, logits, weights};
   const std::int64_t stage = call.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) fail(ErrorKind::value, "qk_matmul_output_mode is {}, expected 0 to 3", stage);
   return {like_first_input(call, y), k, v, cast_to(dtype, stages[stage])};
 }
 
-te::Tensor rotary_embedding(Call& call) {
+expr::Tensor rotary_embedding(Call& call) {
   const DType dtype = shared_dtype(call, 0, 3);
-  const te::Tensor x = by_heads(call, 0, "num_heads");
+  const expr::Tensor x = by_heads(call, 0, "num_heads");
   const Shape& s = x.shape();
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
   const Dim rotated = given == 0 ? s[3] : as_size(call, given, "rotary_embedding_dim is negative");
@@ -152,7 +152,7 @@ te::Tensor rotary_embedding(Call& call) {
   const Shape tokens = {s[0], s[2]}, angles = {s[0], s[2], half};
 
   const auto table = [&](std::size_t input) {
-    const te::Tensor& cache = input_of_rank(call, input, call.has_input(3) ? 2 : 3);
+    const expr::Tensor& cache = input_of_rank(call, input, call.has_input(3) ? 2 : 3);
     call.sizes.require_equal(cache.shape().back(), half,
                              call.label(input) + " must have one angle for each pair");
     const auto element = [&](const Indices& i) {
@@ -161,9 +161,9 @@ te::Tensor rotary_embedding(Call& call) {
           read_broadcast(call, input_broadcast_to(call, 3, tokens), tokens, Dims(i).first(2));
       return cache(checked_index(position, cache.shape()[0], "axis 0 of " + call.label(input)), i[2]);
     };
-    return te::compute(angles, element, "angles");
+    return expr::compute(angles, element, "angles");
   };
-  const te::Tensor cosines = table(1), sines = table(2);
+  const expr::Tensor cosines = table(1), sines = table(2);
   const bool interleaved = call.flag("interleaved");
   // The first or the second member of each pair, rotated.
   const auto member = [&](bool second) {
@@ -174,10 +174,10 @@ te::Tensor rotary_embedding(Call& call) {
       const PrimExpr cosine = widen(cosines(i[0], i[2], i[3])), sine = widen(sines(i[0], i[2], i[3]));
       return cast(dtype, second ? a * sine + b * cosine : a * cosine - b * sine);
     };
-    const te::Tensor result = te::compute(with(s, 3, half), element, "rotated");
+    const expr::Tensor result = expr::compute(with(s, 3, half), element, "rotated");
     return interleaved ? reshape(call, result, joined(result.shape(), Shape{1})) : result;
   };
-  const te::Tensor pairs =
+  const expr::Tensor pairs =
       reshape(call, concat(call, {member(false), member(true)}, interleaved ? 4 : 3), with(s, 3, rotated));
   return like_first_input(call, concat(call, {pairs, slice_axis(x, 3, rotated, s[3] - rotated)}, 3));
 }

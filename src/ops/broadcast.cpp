@@ -20,7 +20,7 @@ void require_broadcasts(Call& call, Dims from, Dims shape, std::string_view name
   }
 }
 
-const te::Tensor& input_broadcast_to(Call& call, std::size_t i, Dims shape) {
+const expr::Tensor& input_broadcast_to(Call& call, std::size_t i, Dims shape) {
   require_broadcasts(call, call.input(i).shape(), shape, call.label(i));
   return call.input(i);
 }
@@ -36,20 +36,20 @@ Indices broadcast_indices(const Call& call, Dims from, Dims to, Dims indices) {
   return result;
 }
 
-PrimExpr read_broadcast(const Call& call, const te::Tensor& x, Dims to, Dims indices) {
+PrimExpr read_broadcast(const Call& call, const expr::Tensor& x, Dims to, Dims indices) {
   return x(broadcast_indices(call, x.shape(), to, indices));
 }
 
-te::Tensor zip(Call& call, const Tensors& tensors, FunctionRef<PrimExpr(const Exprs&)> function,
-               std::string name) {
+expr::Tensor zip(Call& call, const Tensors& tensors, FunctionRef<PrimExpr(const Exprs&)> function,
+                 std::string name) {
   Shape shape;
-  for (const te::Tensor& tensor : tensors) shape = broadcast_shapes(call, shape, tensor.shape());
+  for (const expr::Tensor& tensor : tensors) shape = broadcast_shapes(call, shape, tensor.shape());
   const auto element = [&](const Indices& i) {
     Exprs operands;
-    for (const te::Tensor& tensor : tensors) operands.push_back(read_broadcast(call, tensor, shape, i));
+    for (const expr::Tensor& tensor : tensors) operands.push_back(read_broadcast(call, tensor, shape, i));
     return function(operands);
   };
-  return te::compute(shape, element, std::move(name));
+  return expr::compute(shape, element, std::move(name));
 }
 
 }  // namespace tensorkiln::ops

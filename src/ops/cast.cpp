@@ -6,13 +6,13 @@
 namespace tensorkiln::ops {
 namespace {
 
-te::Tensor convert(Call& call, DType dtype) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor convert(Call& call, DType dtype) {
+  const expr::Tensor& x = call.input(0);
   if (x.dtype() == dtype && !(dtype == DType::float8_e5m2 && call.flag("saturate", true))) return x;
   return map(x, [&](const PrimExpr& value) { return onnx_cast(call, dtype, value); }, "cast");
 }
 
-te::Tensor reinterpret(Call& call) {
+expr::Tensor reinterpret(Call& call) {
   const DType dtype = dtype_from_onnx(call.integer("to"));
   const auto element = [&](const PrimExpr& x) {
     const PrimExpr bits = x.dtype() == DType::bool_ ? cast(DType::uint8, x) : x;

@@ -4,7 +4,7 @@
 
 namespace tensorkiln::ops {
 
-/// ONNX's cast: like `te::cast`, but unless the attribute `saturate` is 0, a float8 stops at its largest
+/// ONNX's cast: like `expr::cast`, but unless the attribute `saturate` is 0, a float8 stops at its largest
 /// value.
 PrimExpr onnx_cast(const Call& call, DType dtype, const PrimExpr& x);
 

@@ -47,24 +47,24 @@ Exprs with_index(Dims indices, int position, const PrimExpr& index) {
 
 std::vector<Dim> reduce_axes(Dims extents) {
   std::vector<Dim> axes;
-  for (const Dim& extent : extents) axes.push_back(te::reduce_axis(extent));
+  for (const Dim& extent : extents) axes.push_back(expr::reduce_axis(extent));
   return axes;
 }
 
-const te::Tensor& input_of_rank(const Call& call, std::size_t i, int rank) {
+const expr::Tensor& input_of_rank(const Call& call, std::size_t i, int rank) {
   if (call.input(i).rank() != rank) fail(ErrorKind::value, "{} must have {} axes", call.label(i), rank);
   return call.input(i);
 }
 
-const te::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank) {
+const expr::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank) {
   if (call.input(i).rank() < rank) {
     fail(ErrorKind::value, "{} must have at least {} {}", call.label(i), rank, rank == 1 ? "axis" : "axes");
   }
   return call.input(i);
 }
 
-const te::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape) {
-  const te::Tensor& input = call.input(i);
+const expr::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape) {
+  const expr::Tensor& input = call.input(i);
   const std::string what = fmt::format("{} must have the shape {}", call.label(i), to_string(shape));
   if (input.shape().size() != shape.size()) fail(ErrorKind::value, "{}", what);
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
@@ -72,13 +72,13 @@ const te::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape) {
   return input;
 }
 
-const te::Tensor& float_input(const Call& call, std::size_t i, int least_rank) {
+const expr::Tensor& float_input(const Call& call, std::size_t i, int least_rank) {
   if (!is_float(call.input(i).dtype()))
     fail(ErrorKind::type, "{} must be of a floating-point type", call.label(i));
   return input_of_least_rank(call, i, least_rank);
 }
 
-const te::Tensor& integer_input(const Call& call, std::size_t i, int least_rank) {
+const expr::Tensor& integer_input(const Call& call, std::size_t i, int least_rank) {
   if (!is_integer(call.input(i).dtype()))
     fail(ErrorKind::type, "{} must be of an integer type", call.label(i));
   return input_of_least_rank(call, i, least_rank);
@@ -112,25 +112,25 @@ Dim as_size(Call& call, const Dim& value, std::string_view what) {
 }
 
 DType widen(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
-PrimExpr widen(const PrimExpr& x) { return te::cast(widen(x.dtype()), x); }
-PrimExpr zero_like(const PrimExpr& x) { return te::make_constant(x.dtype(), 0); }
-PrimExpr is_infinite(const PrimExpr& x) { return eq(abs(widen(x)), te::highest_value(widen(x.dtype()))); }
-PrimExpr truth(bool value) { return te::make_constant(DType::bool_, value); }
+PrimExpr widen(const PrimExpr& x) { return expr::cast(widen(x.dtype()), x); }
+PrimExpr zero_like(const PrimExpr& x) { return expr::make_constant(x.dtype(), 0); }
+PrimExpr is_infinite(const PrimExpr& x) { return eq(abs(widen(x)), expr::highest_value(widen(x.dtype()))); }
+PrimExpr truth(bool value) { return expr::make_constant(DType::bool_, value); }
 
 PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside) {
   return condition.same_as(truth(false)) ? outside : if_then_else(condition, inside(), outside);
 }
 
-te::Tensor map(const te::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name) {
-  return te::compute(x.shape(), [&](const Indices& i) { return function(x(i)); }, std::move(name));
+expr::Tensor map(const expr::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name) {
+  return expr::compute(x.shape(), [&](const Indices& i) { return function(x(i)); }, std::move(name));
 }
 
-te::Tensor cast_to(DType dtype, const te::Tensor& x) {
+expr::Tensor cast_to(DType dtype, const expr::Tensor& x) {
   return x.dtype() == dtype ? x : map(x, [&](const PrimExpr& v) { return cast(dtype, v); }, "cast");
 }
 
-te::Tensor filled(Shape shape, const PrimExpr& value) {
-  return te::compute(std::move(shape), [&](const Indices&) { return value; }, "filled");
+expr::Tensor filled(Shape shape, const PrimExpr& value) {
+  return expr::compute(std::move(shape), [&](const Indices&) { return value; }, "filled");
 }
 
 }  // namespace tensorkiln::ops

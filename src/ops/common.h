@@ -10,12 +10,12 @@
 
 namespace tensorkiln::ops {
 
+using expr::Exprs;
+using expr::Indices;
+using expr::Op;
+using expr::PrimExpr;
 using graph::Call;
 using graph::Tensors;
-using te::Exprs;
-using te::Indices;
-using te::Op;
-using te::PrimExpr;
 
 // Axes
 
@@ -43,11 +43,11 @@ std::vector<Dim> reduce_axes(Dims extents);
 
 // Checks on inputs, which give the input
 
-const te::Tensor& input_of_rank(const Call& call, std::size_t i, int rank);
-const te::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank);
-const te::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape);
-const te::Tensor& float_input(const Call& call, std::size_t i, int least_rank = 0);
-const te::Tensor& integer_input(const Call& call, std::size_t i, int least_rank = 0);
+const expr::Tensor& input_of_rank(const Call& call, std::size_t i, int rank);
+const expr::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank);
+const expr::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape);
+const expr::Tensor& float_input(const Call& call, std::size_t i, int least_rank = 0);
+const expr::Tensor& integer_input(const Call& call, std::size_t i, int least_rank = 0);
 /// The dtype that the inputs from `first` to `end` - 1 must share, those that are there.
 DType shared_dtype(const Call& call, std::size_t first = 0, std::size_t end = -1);
 /// The dtype that an attribute names. Absent or 0 gives `otherwise`.
@@ -71,8 +71,8 @@ PrimExpr truth(bool value);
 
 // Tensors
 
-te::Tensor map(const te::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name);
-te::Tensor cast_to(DType dtype, const te::Tensor& x);
-te::Tensor filled(Shape shape, const PrimExpr& value);
+expr::Tensor map(const expr::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name);
+expr::Tensor cast_to(DType dtype, const expr::Tensor& x);
+expr::Tensor filled(Shape shape, const PrimExpr& value);
 
 }  // namespace tensorkiln::ops

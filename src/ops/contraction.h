@@ -10,9 +10,9 @@ namespace tensorkiln::ops {
 PrimExpr sum_of_products(const PrimExpr& a, const PrimExpr& b, const std::vector<Dim>& axes);
 
 /// NumPy's matmul.
-te::Tensor matmul(Call& call, const te::Tensor& a, const te::Tensor& b);
+expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b);
 
 /// The convolution that the call's attributes describe, with no bias.
-te::Tensor convolve(Call& call, const te::Tensor& x, const te::Tensor& w);
+expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w);
 
 }  // namespace tensorkiln::ops

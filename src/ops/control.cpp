@@ -14,7 +14,7 @@ Tensors branch(Call& call) {
 }
 
 Tensors dropout(Call& call) {
-  const te::Tensor& x = call.input(0);
+  const expr::Tensor& x = call.input(0);
   if (call.has_input(2)) {
     const PrimExpr drops =
         ne(cast(DType::int64, call.scalar(2)), 0) & (call.has_input(1) ? ne(call.scalar(1), 0) : truth(true));
@@ -23,7 +23,7 @@ Tensors dropout(Call& call) {
     if (random == 1) fail(ErrorKind::unsupported, "{}", what);
     call.sizes.require_equal(random, 0, what);
   }
-  return {x, filled(x.shape(), te::make_constant(call.version() < 10 ? x.dtype() : DType::bool_, 1))};
+  return {x, filled(x.shape(), expr::make_constant(call.version() < 10 ? x.dtype() : DType::bool_, 1))};
 }
 
 }  // namespace

@@ -8,37 +8,37 @@ namespace {
 
 Dims spatial(Dims all) { return all.subspan(2); }
 
-void check_ranks(const te::Tensor& x, const te::Tensor& w) {
+void check_ranks(const expr::Tensor& x, const expr::Tensor& w) {
   if (x.rank() < 3 || w.rank() != x.rank())
     fail(ErrorKind::value, "the input and the weights must have one rank, of at least 3");
 }
 
 /// Adds any bias, input 2, and narrows to the input's dtype.
-te::Tensor finish(Call& call, const te::Tensor& sums) {
+expr::Tensor finish(Call& call, const expr::Tensor& sums) {
   const DType dtype = call.input(0).dtype();
   if (!call.has_input(2)) return cast_to(dtype, sums);
-  const te::Tensor& bias = input_of_shape(call, 2, Shape{sums.shape()[1]});
-  return te::compute(
+  const expr::Tensor& bias = input_of_shape(call, 2, Shape{sums.shape()[1]});
+  return expr::compute(
       sums.shape(), [&](const Indices& i) { return cast(dtype, sums(i) + cast(sums.dtype(), bias(i[1]))); },
       "y");
 }
 
 /// The sum over the channels of a group and the taps of `w`, which is [outputs, channels of a group,
 /// taps...]. `position` says where in the image a tap falls.
-te::Tensor contract_channels(const te::Tensor& image, const te::Tensor& w, const Dim& outputs_per_group,
-                             const Dim& groups, Dims places,
-                             FunctionRef<Indices(Dims place, Dims tap)> position) {
+expr::Tensor contract_channels(const expr::Tensor& image, const expr::Tensor& w, const Dim& outputs_per_group,
+                               const Dim& groups, Dims places,
+                               FunctionRef<Indices(Dims place, Dims tap)> position) {
   const auto element = [&](const Indices& i) {
     const std::vector<Dim> k = reduce_axes(Dims(w.shape()).subspan(1));
     const Dim channel = (groups == 1 ? Dim(0) : floordiv(i[1], outputs_per_group) * w.shape()[1]) + k[0];
     return sum_of_products(image(joined(Indices{i[0], channel}, position(spatial(i), Dims(k).subspan(1)))),
                            w(joined(Indices{i[1]}, k)), k);
   };
-  return te::compute(joined(Shape{image.shape()[0], w.shape()[0]}, places), element, "conv");
+  return expr::compute(joined(Shape{image.shape()[0], w.shape()[0]}, places), element, "conv");
 }
 
 /// Adds up the windows in `columns`, [N, C × taps, places...], where they fall in the image.
-te::Tensor overlap_add(const te::Tensor& columns, const Dim& channels, const std::vector<Slide>& slides) {
+expr::Tensor overlap_add(const expr::Tensor& columns, const Dim& channels, const std::vector<Slide>& slides) {
   Shape shape = {columns.shape()[0], channels}, taps;
   for (const Slide& s : slides) {
     shape.push_back(s.size);
@@ -54,18 +54,18 @@ te::Tensor overlap_add(const te::Tensor& columns, const Dim& channels, const std
       // Without dilation, only every stride-th tap can fall on a given position.
       const bool dense = s.dilation == 1;
       const Dim count = dense ? ceildiv(s.taps, s.stride) : s.taps;
-      const Dim t = count == 1 ? Dim(0) : candidates.emplace_back(te::reduce_axis(count));
+      const Dim t = count == 1 ? Dim(0) : candidates.emplace_back(expr::reduce_axis(count));
       tap.push_back(dense ? mod(at, s.stride) + t * s.stride : t);
       place.push_back(dense ? floordiv(at, s.stride) - t : floordiv(at - t * s.dilation, s.stride));
-      falls_here = falls_here & te::in_range(place[k], 0, s.places) &
-                   (dense ? te::lt(tap[k], s.taps) : te::eq(mod(at - t * s.dilation, s.stride), 0));
+      falls_here = falls_here & expr::in_range(place[k], 0, s.places) &
+                   (dense ? expr::lt(tap[k], s.taps) : expr::eq(mod(at - t * s.dilation, s.stride), 0));
     }
     const auto read = [&] {
       return widen(columns(joined(Indices{i[0], i[1] * product(taps) + flatten_index(tap, taps)}, place)));
     };
-    return sum(only_where(falls_here, read, te::make_constant(widen(columns.dtype()), 0)), candidates);
+    return sum(only_where(falls_here, read, expr::make_constant(widen(columns.dtype()), 0)), candidates);
   };
-  return te::compute(shape, element, "overlapped");
+  return expr::compute(shape, element, "overlapped");
 }
 
 /// The slides of the convolution whose gradient this is: its places are our input's pixels.
@@ -93,9 +93,9 @@ std::vector<Slide> transposed_slides(Call& call, Dims image, Dims kernel) {
 
 /// Each pixel times every tap, as one dense contraction, and then the overlaps added: no product is wasted on
 /// the zeros that a stride would insert.
-te::Tensor conv_transpose(Call& call) {
+expr::Tensor conv_transpose(Call& call) {
   shared_dtype(call);
-  const te::Tensor &x = float_input(call, 0), &w = call.input(1);
+  const expr::Tensor &x = float_input(call, 0), &w = call.input(1);
   check_ranks(x, w);
   const std::int64_t groups = positive_attribute(call, "group", 1);
   const Dim channels = call.sizes.require_equal(x.shape()[1], w.shape()[0], "the channels of X and W differ");
@@ -103,8 +103,8 @@ te::Tensor conv_transpose(Call& call) {
   const std::vector<Slide> slides = transposed_slides(call, spatial(x.shape()), kernel_of(call, w));
 
   const Dim rows = product(Dims(w.shape()).subspan(1));
-  const te::Tensor matrices = transpose(reshape(call, w, {groups, per_group, rows}), {0, 2, 1});
-  const te::Tensor columns =
+  const expr::Tensor matrices = transpose(reshape(call, w, {groups, per_group, rows}), {0, 2, 1});
+  const expr::Tensor columns =
       contract_channels(x, reshape(call, matrices, {rows * groups, per_group}), rows, groups,
                         spatial(x.shape()), [](Dims place, Dims) { return joined(place, {}); });
   return finish(call, overlap_add(columns, w.shape()[1] * groups, slides));
@@ -113,16 +113,17 @@ te::Tensor conv_transpose(Call& call) {
 /// A depthwise convolution that looks only back, and the samples that the next call will look back at.
 Tensors causal_conv(Call& call) {
   const DType dtype = shared_dtype(call);
-  const te::Tensor& x = input_of_rank(call, 0, 3);
+  const expr::Tensor& x = input_of_rank(call, 0, 3);
   const Dim channels = x.shape()[1], length = x.shape()[2], taps = input_of_rank(call, 1, 3).shape()[2];
-  const te::Tensor& w = input_of_shape(call, 1, Shape{channels, 1, taps});
+  const expr::Tensor& w = input_of_shape(call, 1, Shape{channels, 1, taps});
   call.sizes.require_le(1, taps, "the kernel is empty");
   const std::int64_t dilation = positive_attribute(call, "dilation", 1);
   const Shape past = with(x.shape(), 2, (taps - 1) * dilation);
-  const te::Tensor history = concat(
+  const expr::Tensor history = concat(
       call,
-      {call.has_input(3) ? input_of_shape(call, 3, past) : filled(past, te::make_constant(dtype, 0)), x}, 2);
-  te::Tensor y = finish(
+      {call.has_input(3) ? input_of_shape(call, 3, past) : filled(past, expr::make_constant(dtype, 0)), x},
+      2);
+  expr::Tensor y = finish(
       call, contract_channels(history, w, 1, channels, Shape{length},
                               [&](Dims place, Dims tap) { return Indices{place[0] + tap[0] * dilation}; }));
   if (call.choice("activation", {"none", "silu", "swish"}) != "none") {
@@ -131,8 +132,8 @@ Tensors causal_conv(Call& call) {
   return {y, slice_axis(history, 2, length, past[2])};
 }
 
-te::Tensor col2im(Call& call) {
-  const te::Tensor& x = input_of_rank(call, 0, 3);
+expr::Tensor col2im(Call& call) {
+  const expr::Tensor& x = input_of_rank(call, 0, 3);
   Shape image = call.values(1);
   const Shape kernel = call.values(2);
   if (image.size() != kernel.size()) fail(ErrorKind::value, "image_shape and block_shape differ in length");
@@ -141,13 +142,13 @@ te::Tensor col2im(Call& call) {
   const Dim channels =
       divide_evenly(call, x.shape()[1], product(kernel), "axis 1 does not divide into blocks");
   call.sizes.require_equal(x.shape()[2], product(window.places()), "axis 2 is not the number of blocks");
-  const te::Tensor columns = reshape(call, x, joined(Dims(x.shape()).first(2), window.places()));
+  const expr::Tensor columns = reshape(call, x, joined(Dims(x.shape()).first(2), window.places()));
   return cast_to(x.dtype(), overlap_add(columns, channels, window.slides));
 }
 
 }  // namespace
 
-te::Tensor convolve(Call& call, const te::Tensor& x, const te::Tensor& w) {
+expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w) {
   check_ranks(x, w);
   const std::int64_t groups = positive_attribute(call, "group", 1);
   call.sizes.require_equal(x.shape()[1], w.shape()[1] * groups,

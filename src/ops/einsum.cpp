@@ -12,7 +12,7 @@ namespace {
 using Labels = std::string;
 
 struct Operand {
-  te::Tensor tensor;
+  expr::Tensor tensor;
   Labels labels;
 };
 
@@ -46,7 +46,7 @@ std::pair<std::vector<Operand>, Labels> parse(const Call& call) {
   for (std::size_t start = 0; start <= arrow;) {
     const std::size_t end = std::min(equation.find(',', start), arrow);
     if (operands.size() == call.inputs().size()) refuse(call, "has more terms than there are inputs");
-    const te::Tensor& tensor = call.input(operands.size());
+    const expr::Tensor& tensor = call.input(operands.size());
     const std::size_t rank = tensor.shape().size();
     const Labels labels = parse_term(call, equation.substr(start, end - start),
                                      [&](std::size_t letters) { return rank - std::min(rank, letters); });
@@ -98,7 +98,7 @@ Operand contract(Call& call, const std::vector<Operand>& operands, const Labels&
     std::vector<Dim> summed;
     for (const auto& [label, size] : sizes) {
       index[label] =
-          has_label(result, label) ? i[result.find(label)] : summed.emplace_back(te::reduce_axis(size));
+          has_label(result, label) ? i[result.find(label)] : summed.emplace_back(expr::reduce_axis(size));
     }
     Exprs factors;
     for (const Operand& operand : operands) {
@@ -113,7 +113,7 @@ Operand contract(Call& call, const std::vector<Operand>& operands, const Labels&
     return factors.size() == 1 ? sum(widen(factors[0]), summed)
                                : sum_of_products(factors[0], factors[1], summed);
   };
-  return {te::compute(shape, element, "einsum"), result};
+  return {expr::compute(shape, element, "einsum"), result};
 }
 
 /// The distinct labels of `labels` that are also in `needed`.
@@ -125,7 +125,7 @@ Labels keep_only(const Labels& labels, const Labels& needed) {
   return kept;
 }
 
-te::Tensor einsum(Call& call) {
+expr::Tensor einsum(Call& call) {
   const DType dtype = shared_dtype(call);
   const auto [operands, result] = parse(call);
   if (operands.size() == 1) return cast_to(dtype, contract(call, operands, result).tensor);

@@ -12,9 +12,9 @@ using Binary = std::function<PrimExpr(const PrimExpr&, const PrimExpr&)>;
 /// Before opset 7, `axis` said where the second operand's axes start among the first's.
 constexpr std::string_view old_broadcasting = "axis broadcast";
 
-te::Tensor combine(Call& call, const Binary& function) {
-  const te::Tensor& a = call.input(0);
-  te::Tensor b = call.input(1);
+expr::Tensor combine(Call& call, const Binary& function) {
+  const expr::Tensor& a = call.input(0);
+  expr::Tensor b = call.input(1);
   if (call.flag("broadcast") && call.has("axis") && b.rank() > 0) {
     const int trailing = a.rank() - to_axis(call.integer("axis"), a.rank()) - b.rank();
     b = reshape(call, b, joined(b.shape(), Shape(std::max(trailing, 0), 1)));
@@ -22,7 +22,7 @@ te::Tensor combine(Call& call, const Binary& function) {
   return zip(call, {a, b}, [&](const Exprs& x) { return function(x[0], x[1]); }, "y");
 }
 
-te::Tensor combine_alike(Call& call, Op op, bool swapped = false) {
+expr::Tensor combine_alike(Call& call, Op op, bool swapped = false) {
   shared_dtype(call);
   return combine(call, [&](const PrimExpr& a, const PrimExpr& b) {
     return swapped ? apply(op, {b, a}) : apply(op, {a, b});
@@ -31,8 +31,8 @@ te::Tensor combine_alike(Call& call, Op op, bool swapped = false) {
 
 /// By squaring, so that it is exact, and wraps as multiplication does.
 PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
-  const PrimExpr one = te::make_constant(base.dtype(), 1);
-  const auto known = te::as_constant(exponent);
+  const PrimExpr one = expr::make_constant(base.dtype(), 1);
+  const auto known = expr::as_constant(exponent);
   const auto is_set = [&](int bit) { return ne((exponent >> bit) & 1, 0); };
   PrimExpr result = one, square = base;
   for (int bit = 0; bit < 8 * itemsize(exponent.dtype()) && (!known || (known->bits >> bit) != 0); ++bit) {
@@ -43,11 +43,11 @@ PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
 }
 
 PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
-  const auto known = te::as_constant(exponent);
+  const auto known = expr::as_constant(exponent);
   if (!is_float(base.dtype())) {
     if (is_integer(exponent.dtype())) return integer_power(base, exponent);
     const PrimExpr whole = cast(DType::int64, exponent);
-    if (known && te::as_constant(cast(exponent.dtype(), whole)) == known) return integer_power(base, whole);
+    if (known && expr::as_constant(cast(exponent.dtype(), whole)) == known) return integer_power(base, whole);
     return cast(base.dtype(), pow(cast(DType::float64, base), cast(DType::float64, exponent)));
   }
   // The exponent keeps its value: rounding a large odd one would lose the result's sign.
@@ -59,8 +59,8 @@ PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
 
 PrimExpr sign(const PrimExpr& x) {
   if (is_unsigned_integer(x.dtype())) return minimum(x, 1);
-  return select(gt(x, 0), te::make_constant(x.dtype(), 1),
-                select(lt(x, 0), te::make_constant(x.dtype(), -1), x));
+  return select(gt(x, 0), expr::make_constant(x.dtype(), 1),
+                select(lt(x, 0), expr::make_constant(x.dtype(), -1), x));
 }
 
 /// A balanced tree, since there may be more operands than an expression may be deep.
@@ -70,7 +70,7 @@ PrimExpr fold(Op op, std::span<const PrimExpr> x) {
   return apply(op, {fold(op, x.first(half)), fold(op, x.subspan(half))});
 }
 
-te::Tensor fold_inputs(Call& call, Op op, bool averaged) {
+expr::Tensor fold_inputs(Call& call, Op op, bool averaged) {
   const DType dtype = shared_dtype(call);
   Tensors inputs;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) inputs.push_back(call.input(i));
@@ -79,12 +79,12 @@ te::Tensor fold_inputs(Call& call, Op op, bool averaged) {
       [&](const Exprs& x) { return cast(dtype, averaged ? fold(op, x) / x.size() : fold(op, x)); }, "y");
 }
 
-te::Tensor where(Call& call) {
+expr::Tensor where(Call& call) {
   shared_dtype(call, 1);
   return zip(call, call.inputs(), [](const Exprs& x) { return select(x[0], x[1], x[2]); }, "y");
 }
 
-te::Tensor is_inf(Call& call) {
+expr::Tensor is_inf(Call& call) {
   const auto test = [&](const PrimExpr& x) {
     return is_infinite(x) & select(lt(x, 0), truth(call.flag("detect_negative", true)),
                                    truth(call.flag("detect_positive", true)));
@@ -134,7 +134,7 @@ void define_unary(Table& table) {
                                      {"Tanh", 1, Op::tanh}});
   add({"Reciprocal", 1, "X -> Y"}, [](const PrimExpr& x) { return 1 / x; });
   add({"Sign", 9, "input -> output"}, sign);
-  add({"IsNaN", 9, "X -> Y"}, te::is_nan);
+  add({"IsNaN", 9, "X -> Y"}, expr::is_nan);
   table.add({"IsInf", 10, "X -> Y", "detect_negative detect_positive"}, is_inf);
 }
 

@@ -19,8 +19,8 @@ PrimExpr index_into(Call& call, const PrimExpr& index, int axis) {
   return call.sizes.simplify(*known + size * is_less_equal(*known, -1));
 }
 
-te::Tensor gather(Call& call) {
-  const te::Tensor &x = call.input(0), &indices = integer_input(call, 1);
+expr::Tensor gather(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1);
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   const Dims from = x.shape();
   const auto element = [&](const Indices& all) {
@@ -28,11 +28,12 @@ te::Tensor gather(Call& call) {
     const PrimExpr index = index_into(call, indices(i.subspan(axis, indices.rank())), axis);
     return x(with_index(joined(i.first(axis), Shape{0}, i.subspan(axis + indices.rank())), axis, index));
   };
-  return te::compute(joined(from.first(axis), indices.shape(), from.subspan(axis + 1)), element, "gathered");
+  return expr::compute(joined(from.first(axis), indices.shape(), from.subspan(axis + 1)), element,
+                       "gathered");
 }
 
-te::Tensor gather_elements(Call& call) {
-  const te::Tensor &x = call.input(0), &indices = integer_input(call, 1);
+expr::Tensor gather_elements(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1);
   input_of_rank(call, 1, x.rank());
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   for (int k = 0; k < x.rank(); ++k) {
@@ -41,11 +42,11 @@ te::Tensor gather_elements(Call& call) {
   const auto element = [&](const Indices& i) {
     return x(with_index(i, axis, index_into(call, indices(i), axis)));
   };
-  return te::compute(indices.shape(), element, "gathered");
+  return expr::compute(indices.shape(), element, "gathered");
 }
 
-te::Tensor gather_nd(Call& call) {
-  const te::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
+expr::Tensor gather_nd(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
   const std::int64_t batch = call.integer("batch_dims", 0);
   const Dim depth = call.sizes.simplify(indices.shape().back());
   if (batch < 0 || batch >= indices.rank() || !depth.is_constant() || depth.value() > x.rank() - batch) {
@@ -65,20 +66,20 @@ te::Tensor gather_nd(Call& call) {
     for (const Dim& index : i.subspan(outer.size())) source.emplace_back(index);
     return x(source);
   };
-  return te::compute(joined(outer, Dims(x.shape()).subspan(batch + depth.value())), element, "gathered");
+  return expr::compute(joined(outer, Dims(x.shape()).subspan(batch + depth.value())), element, "gathered");
 }
 
-te::Tensor reverse_sequence(Call& call) {
-  const te::Tensor& x = input_of_least_rank(call, 0, 2);
+expr::Tensor reverse_sequence(Call& call) {
+  const expr::Tensor& x = input_of_least_rank(call, 0, 2);
   const Axes axes = to_axes(std::vector{call.integer("batch_axis", 1), call.integer("time_axis", 0)}, 2);
   const int batch = axes[0], time = axes[1];
-  const te::Tensor& lengths = input_of_shape(call, 1, Shape{x.shape()[batch]});
+  const expr::Tensor& lengths = input_of_shape(call, 1, Shape{x.shape()[batch]});
   const auto element = [&](const Indices& i) {
     const PrimExpr length =
         checked_index(lengths(i[batch]), x.shape()[time] + 1, "the lengths that the input allows");
-    return x(with_index(i, time, select(te::lt(i[time], length), length - 1 - i[time], i[time])));
+    return x(with_index(i, time, select(expr::lt(i[time], length), length - 1 - i[time], i[time])));
   };
-  return te::compute(x.shape(), element, "reversed");
+  return expr::compute(x.shape(), element, "reversed");
 }
 
 }  // namespace

@@ -6,33 +6,34 @@
 namespace tensorkiln::ops {
 namespace {
 
-te::Tensor constant(Call& call) {
-  const std::string& name = te::OriginScope::current();
+expr::Tensor constant(Call& call) {
+  const std::string& name = expr::OriginScope::current();
   const auto list = [&](const auto& values, DType dtype) {
     using Value = std::remove_cvref_t<decltype(values[0])>;
-    return te::constant(
+    return expr::constant(
         from_blob(static_cast<const void*>(values.data()), {std::ssize(values)}, dtype_of<Value>)
             .to(dtype, {.copy = true}),
         name);
   };
   if (call.has("value_int")) return filled({}, call.integer("value_int"));
-  if (call.has("value_float")) return filled({}, te::make_constant(DType::float32, call.real("value_float")));
+  if (call.has("value_float"))
+    return filled({}, expr::make_constant(DType::float32, call.real("value_float")));
   if (call.has("value_ints")) return list(call.integers("value_ints"), DType::int64);
   if (call.has("value_floats")) return list(call.reals("value_floats"), DType::float32);
-  return te::constant(call.tensor("value"), name);
+  return expr::constant(call.tensor("value"), name);
 }
 
-te::Tensor constant_of_shape(Call& call) {
+expr::Tensor constant_of_shape(Call& call) {
   Shape shape = call.values(0);
   for (Dim& size : shape) size = as_size(call, size, "the shape has a negative size");
-  if (!call.has("value")) return filled(shape, te::make_constant(DType::float32, 0));
-  const te::Tensor value = te::constant(call.tensor("value"), "value");
+  if (!call.has("value")) return filled(shape, expr::make_constant(DType::float32, 0));
+  const expr::Tensor value = expr::constant(call.tensor("value"), "value");
   if (product(value.shape()) != 1)
     fail(ErrorKind::value, "the attribute 'value' is {}, expected one element", value.type_str());
   return filled(shape, value(Indices(value.shape().size())));
 }
 
-te::Tensor shape_of(Call& call) {
+expr::Tensor shape_of(Call& call) {
   const Shape& shape = call.input(0).shape();
   const auto position = [&](std::int64_t axis) {
     return std::clamp<std::int64_t>(axis < 0 ? axis + std::ssize(shape) : axis, 0, std::ssize(shape));
@@ -42,13 +43,13 @@ te::Tensor shape_of(Call& call) {
   for (std::int64_t axis = position(call.integer("start", 0)); axis < end; ++axis) {
     sizes.emplace_back(call.sizes.simplify(shape[axis]));
   }
-  return te::from_elements({sizes.size()}, sizes, DType::int64, "shape");
+  return expr::from_elements({sizes.size()}, sizes, DType::int64, "shape");
 }
 
 /// distance / delta, rounded up.
 Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
   if (is_float(delta.dtype())) return call.sizes.value(ceil(distance / delta));
-  const Dim *span = te::as_index(distance), *step = te::as_index(delta);
+  const Dim *span = expr::as_index(distance), *step = expr::as_index(delta);
   if (span != nullptr && step != nullptr) {
     if (call.sizes.known_le(0, *step)) return ceildiv(*span, *step);
     if (call.sizes.known_le(*step, 0)) return ceildiv(-*span, -*step);
@@ -56,7 +57,7 @@ Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
   return call.sizes.value(-apply(Op::floordiv, {-distance, delta}));
 }
 
-te::Tensor range(Call& call) {
+expr::Tensor range(Call& call) {
   const DType dtype = shared_dtype(call);
   const bool in_doubles =
       is_narrow_float(dtype) && dtype_attribute(call, "stash_type", dtype) == DType::float64;
@@ -69,12 +70,12 @@ te::Tensor range(Call& call) {
   const PrimExpr start = operand(0), distance = operand(1) - start, delta = operand(2);
   call.sizes.require(call.sizes.value(ne(delta, 0)), "delta is 0");
   const Dim length = steps_within(call, distance, delta);
-  const auto element = [&](const Indices& i) { return cast(dtype, start + te::cast(wide, i[0]) * delta); };
-  return te::compute({call.sizes.simplify(max(length, 0))}, element, "range");
+  const auto element = [&](const Indices& i) { return cast(dtype, start + expr::cast(wide, i[0]) * delta); };
+  return expr::compute({call.sizes.simplify(max(length, 0))}, element, "range");
 }
 
-te::Tensor one_hot(Call& call) {
-  const te::Tensor &indices = call.input(0), &values = input_of_shape(call, 2, Shape{2});
+expr::Tensor one_hot(Call& call) {
+  const expr::Tensor &indices = call.input(0), &values = input_of_shape(call, 2, Shape{2});
   const Dim depth = as_size(call, call.value(1), "depth is negative");
   const int axis = to_axis(call.integer("axis", -1), indices.rank() + 1);
   Shape shape = indices.shape();
@@ -89,14 +90,14 @@ te::Tensor one_hot(Call& call) {
     const PrimExpr from_end = call.version() >= 11 ? eq(index, place - depth) : truth(false);
     return select(eq(index, place) | from_end, values(1), values(0));
   };
-  return te::compute(shape, element, "one_hot");
+  return expr::compute(shape, element, "one_hot");
 }
 
-te::Tensor eye_like(Call& call) {
-  const te::Tensor& x = input_of_rank(call, 0, 2);
+expr::Tensor eye_like(Call& call) {
+  const expr::Tensor& x = input_of_rank(call, 0, 2);
   const DType dtype = dtype_attribute(call, "dtype", x.dtype());
-  return te::compute(
-      x.shape(), [&](const Indices& i) { return cast(dtype, te::eq(i[1] - i[0], call.integer("k", 0))); },
+  return expr::compute(
+      x.shape(), [&](const Indices& i) { return cast(dtype, expr::eq(i[1] - i[0], call.integer("k", 0))); },
       "eye");
 }
 

@@ -14,7 +14,7 @@ PrimExpr sum_of_products(const PrimExpr& a, const PrimExpr& b, const std::vector
   return sum(wide(a) * wide(b), axes);
 }
 
-te::Tensor matmul(Call& call, const te::Tensor& a, const te::Tensor& b) {
+expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b) {
   if (a.rank() == 0 || b.rank() == 0) fail(ErrorKind::value, "an operand is a scalar");
   // A vector has no axis of rows or of columns, and so gives the result none.
   const std::size_t rows = a.rank() > 1 ? 1 : 0, columns = b.rank() > 1 ? 1 : 0;
@@ -25,27 +25,27 @@ te::Tensor matmul(Call& call, const te::Tensor& a, const te::Tensor& b) {
   const Shape batch = broadcast_shapes(call, a_batch, b_batch);
   const auto element = [&](const Indices& all) {
     const Dims i = all;
-    const Indices k = {te::reduce_axis(depth)};
+    const Indices k = {expr::reduce_axis(depth)};
     return sum_of_products(
         a(joined(broadcast_indices(call, a_batch, batch, i), i.subspan(batch.size(), rows), k)),
         b(joined(broadcast_indices(call, b_batch, batch, i), k, i.last(columns))), k);
   };
-  return te::compute(joined(batch, a_shape.subspan(a_batch.size(), rows), b_shape.last(columns)), element,
-                     "product");
+  return expr::compute(joined(batch, a_shape.subspan(a_batch.size(), rows), b_shape.last(columns)), element,
+                       "product");
 }
 
 namespace {
 
-te::Tensor gemm(Call& call) {
+expr::Tensor gemm(Call& call) {
   const DType dtype = shared_dtype(call);
-  const auto oriented = [&](const te::Tensor& x, std::string_view attribute) {
+  const auto oriented = [&](const expr::Tensor& x, std::string_view attribute) {
     if (!call.flag(attribute) || x.rank() < 2) return x;
     Axes order = axis_range(0, x.rank());
     std::swap(order[x.rank() - 2], order[x.rank() - 1]);
     return transpose(x, order);
   };
-  const te::Tensor& a = call.version() < 29 ? input_of_rank(call, 0, 2) : call.input(0);
-  const te::Tensor product =
+  const expr::Tensor& a = call.version() < 29 ? input_of_rank(call, 0, 2) : call.input(0);
+  const expr::Tensor product =
       matmul(call, oriented(a, "transA"), oriented(input_of_rank(call, 1, 2), "transB"));
   const double alpha = call.real("alpha", 1), beta = call.has_input(2) ? call.real("beta", 1) : 0;
   if (alpha == 1 && beta == 0) return cast_to(dtype, product);
@@ -53,22 +53,22 @@ te::Tensor gemm(Call& call) {
   const bool fractional = alpha != std::trunc(alpha) || beta != std::trunc(beta);
   const DType wide = is_integer(dtype) && fractional ? DType::float64 : product.dtype();
   const auto scaled = [&](const PrimExpr& x, double factor) {
-    return cast(wide, x) * te::make_constant(wide, factor);
+    return cast(wide, x) * expr::make_constant(wide, factor);
   };
   const auto element = [&](const Indices& i) {
     if (beta == 0) return cast(dtype, scaled(product(i), alpha));
     const PrimExpr c = read_broadcast(call, input_broadcast_to(call, 2, product.shape()), product.shape(), i);
     return cast(dtype, scaled(product(i), alpha) + scaled(c, beta));
   };
-  return te::compute(product.shape(), element, "y");
+  return expr::compute(product.shape(), element, "y");
 }
 
 /// Each token times the matrices of the groups that it selects.
-te::Tensor grouped_matmul(Call& call) {
+expr::Tensor grouped_matmul(Call& call) {
   const DType dtype = shared_dtype(call, 0, 2);
-  const te::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
-                   &groups = input_of_rank(call, 2, 2);
-  const te::Tensor w = call.flag("transB") ? transpose(given, {0, 2, 1}) : given;
+  const expr::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
+                     &groups = input_of_rank(call, 2, 2);
+  const expr::Tensor w = call.flag("transB") ? transpose(given, {0, 2, 1}) : given;
   const Dim depth = call.sizes.require_equal(x.shape()[1], w.shape()[1], "inner dimensions differ");
   const Dim tokens =
       call.sizes.require_equal(x.shape()[0], groups.shape()[0], "the numbers of tokens differ");
@@ -76,13 +76,13 @@ te::Tensor grouped_matmul(Call& call) {
     return checked_index(groups(i[0], i[1]), w.shape()[0], "axis 0 of weights");
   };
   const auto dot = [&](const Indices& i) {
-    const Dim k = te::reduce_axis(depth);
+    const Dim k = expr::reduce_axis(depth);
     return sum_of_products(x(i[0], k), w(group(i), k, i[2]), {k});
   };
-  const te::Tensor product = te::compute({tokens, groups.shape()[1], w.shape()[2]}, dot, "product");
+  const expr::Tensor product = expr::compute({tokens, groups.shape()[1], w.shape()[2]}, dot, "product");
   if (!call.has_input(3)) return cast_to(dtype, product);
-  const te::Tensor& bias = input_of_shape(call, 3, Shape{w.shape()[0], w.shape()[2]});
-  return te::compute(
+  const expr::Tensor& bias = input_of_shape(call, 3, Shape{w.shape()[0], w.shape()[2]});
+  return expr::compute(
       product.shape(),
       [&](const Indices& i) { return cast(dtype, product(i) + widen(bias(group(i), i[2]))); }, "y");
 }

@@ -8,30 +8,30 @@ namespace {
 
 double epsilon_of(const Call& call) { return call.real("epsilon", 1e-5F); }
 
-te::Tensor mean_square(const Over& over, const te::Tensor& x) {
+expr::Tensor mean_square(const Over& over, const expr::Tensor& x) {
   return over.average(
-      over.reduce(te::sum, [&](const Indices& i) { return widen(x(i)) * widen(x(i)); }, "squares"));
+      over.reduce(expr::sum, [&](const Indices& i) { return widen(x(i)) * widen(x(i)); }, "squares"));
 }
 
-te::Tensor inverse_root(const te::Tensor& x, double epsilon) {
+expr::Tensor inverse_root(const expr::Tensor& x, double epsilon) {
   return map(x, [&](const PrimExpr& value) { return 1 / sqrt(value + epsilon); }, "inverse_std");
 }
 
 struct Moments {
-  Moments(const te::Tensor& x, const Axes& axes)
+  Moments(const expr::Tensor& x, const Axes& axes)
       : over(x.shape(), axes),
-        mean(over.average(over.reduce(te::sum, x, "sum"))),
-        centred(te::compute(
+        mean(over.average(over.reduce(expr::sum, x, "sum"))),
+        centred(expr::compute(
             x.shape(), [&](const Indices& i) { return widen(x(i)) - over.read(mean, i); }, "centred")),
         variance(mean_square(over, centred)) {}
 
   Over over;
-  te::Tensor mean, centred, variance;
+  expr::Tensor mean, centred, variance;
 };
 
 /// The input as it is to be normalised: in float64 if the attribute `stash_type` asks for that.
-te::Tensor stashed_input(const Call& call, int least_rank) {
-  const te::Tensor& x = float_input(call, 0, least_rank);
+expr::Tensor stashed_input(const Call& call, int least_rank) {
+  const expr::Tensor& x = float_input(call, 0, least_rank);
   return dtype_attribute(call, "stash_type", DType::float32) == DType::float64 ? cast_to(DType::float64, x)
                                                                                : x;
 }
@@ -43,8 +43,8 @@ Axes trailing_axes(const Call& call) {
 }
 
 /// x times a factor for each row, then times input 1 and plus any input 2, which broadcast.
-te::Tensor scale_rows(Call& call, const Over& over, const te::Tensor& x, const te::Tensor& factor,
-                      DType dtype) {
+expr::Tensor scale_rows(Call& call, const Over& over, const expr::Tensor& x, const expr::Tensor& factor,
+                        DType dtype) {
   const auto element = [&](const Indices& i) {
     const auto parameter = [&](std::size_t input) {
       return cast(factor.dtype(),
@@ -53,19 +53,19 @@ te::Tensor scale_rows(Call& call, const Over& over, const te::Tensor& x, const t
     const PrimExpr scaled = widen(x(i)) * over.read(factor, i) * parameter(1);
     return cast(dtype, call.has_input(2) ? scaled + parameter(2) : scaled);
   };
-  return te::compute(x.shape(), element, "normalized");
+  return expr::compute(x.shape(), element, "normalized");
 }
 
 Tensors layer_normalization(Call& call) {
   const Moments moments(stashed_input(call, 0), trailing_axes(call));
-  const te::Tensor factor = inverse_root(moments.variance, epsilon_of(call));
+  const expr::Tensor factor = inverse_root(moments.variance, epsilon_of(call));
   const DType stash = dtype_attribute(call, "stash_type", DType::float32);
   return {scale_rows(call, moments.over, moments.centred, factor, call.input(0).dtype()),
           cast_to(stash, moments.mean), cast_to(stash, factor)};
 }
 
-te::Tensor rms_normalization(Call& call) {
-  const te::Tensor x = stashed_input(call, 0);
+expr::Tensor rms_normalization(Call& call) {
+  const expr::Tensor x = stashed_input(call, 0);
   const Over over(x.shape(), trailing_axes(call));
   return scale_rows(call, over, x, inverse_root(mean_square(over, x), epsilon_of(call)),
                     call.input(1).dtype());
@@ -73,32 +73,32 @@ te::Tensor rms_normalization(Call& call) {
 
 /// Normalises each sample of `x` over the axes from 2 on. Inputs 1 and 2 have the shape `parameters`, that of
 /// the axes from 1.
-te::Tensor normalize_groups(Call& call, const te::Tensor& x, const Shape& parameters) {
+expr::Tensor normalize_groups(Call& call, const expr::Tensor& x, const Shape& parameters) {
   const Moments moments(x, axis_range(2, x.rank()));
-  const te::Tensor factor = inverse_root(moments.variance, epsilon_of(call));
+  const expr::Tensor factor = inverse_root(moments.variance, epsilon_of(call));
   const auto parameter = [&](std::size_t input) {
     return reshape(call, input_of_shape(call, input, Shape{product(parameters)}), parameters);
   };
-  const te::Tensor scale = parameter(1), bias = parameter(2);
+  const expr::Tensor scale = parameter(1), bias = parameter(2);
   const auto element = [&](const Indices& i) {
     const Dims channel = Dims(i).subspan(1, parameters.size());
     const PrimExpr scaled =
         moments.centred(i) * moments.over.read(factor, i) * cast(factor.dtype(), scale(channel));
     return cast(call.input(0).dtype(), scaled + cast(factor.dtype(), bias(channel)));
   };
-  return te::compute(x.shape(), element, "normalized");
+  return expr::compute(x.shape(), element, "normalized");
 }
 
-te::Tensor instance_normalization(Call& call) {
-  const te::Tensor& x = float_input(call, 0, 2);
+expr::Tensor instance_normalization(Call& call) {
+  const expr::Tensor& x = float_input(call, 0, 2);
   return normalize_groups(call, x, {x.shape()[1]});
 }
 
-te::Tensor group_normalization(Call& call) {
-  const te::Tensor x = stashed_input(call, 2);
+expr::Tensor group_normalization(Call& call) {
+  const expr::Tensor x = stashed_input(call, 2);
   const Dim groups = positive_attribute(call, "num_groups");
   const Dim members = divide_evenly(call, x.shape()[1], groups, "the channels do not divide into num_groups");
-  const te::Tensor grouped =
+  const expr::Tensor grouped =
       reshape(call, x, joined(Shape{x.shape()[0], groups, members}, Dims(x.shape()).subspan(2)));
   // Opset 18 had a scale and a bias for each group.
   return reshape(
@@ -107,16 +107,16 @@ te::Tensor group_normalization(Call& call) {
 }
 
 Tensors batch_normalization(Call& call) {
-  const te::Tensor& given = float_input(call, 0, 1);
-  const te::Tensor x = given.rank() == 1 ? reshape(call, given, {given.shape()[0], 1}) : given;
+  const expr::Tensor& given = float_input(call, 0, 1);
+  const expr::Tensor x = given.rank() == 1 ? reshape(call, given, {given.shape()[0], 1}) : given;
   const Shape features =
       joined(Dims(x.shape()).subspan(1, call.flag("spatial", true) ? 1 : x.rank() - 1), {});
   const DType wide = widen(x.dtype());
   const auto parameter = [&](std::size_t input) {
     return cast_to(wide, input_of_shape(call, input, features));
   };
-  const te::Tensor gamma = parameter(1), beta = parameter(2);
-  te::Tensor mean = parameter(3), variance = parameter(4);
+  const expr::Tensor gamma = parameter(1), beta = parameter(2);
+  expr::Tensor mean = parameter(3), variance = parameter(4);
 
   Tensors outputs(1);
   if (call.flag("training_mode")) {
@@ -124,12 +124,12 @@ Tensors batch_normalization(Call& call) {
     axes[0] = 0;
     const Moments moments(x, axes);
     const double momentum = call.real("momentum", 0.9F);
-    const auto update = [&](te::Tensor& statistic, const te::Tensor& of_batch, std::size_t input) {
-      const te::Tensor running = std::exchange(statistic, reshape(call, of_batch, features));
+    const auto update = [&](expr::Tensor& statistic, const expr::Tensor& of_batch, std::size_t input) {
+      const expr::Tensor running = std::exchange(statistic, reshape(call, of_batch, features));
       const auto blend = [&](const Indices& i) {
         return cast(call.input(input).dtype(), running(i) * momentum + statistic(i) * (1 - momentum));
       };
-      outputs.push_back(te::compute(features, blend, "running"));
+      outputs.push_back(expr::compute(features, blend, "running"));
     };
     update(mean, moments.mean, 3);
     update(variance, moments.variance, 4);
@@ -137,61 +137,62 @@ Tensors batch_normalization(Call& call) {
     fail(ErrorKind::unsupported, "outputs other than Y need training_mode, from opset 14");
   }
 
-  const te::Tensor scale = te::compute(
+  const expr::Tensor scale = expr::compute(
       features, [&](const Indices& c) { return gamma(c) / sqrt(variance(c) + epsilon_of(call)); }, "scale");
-  const te::Tensor shift =
-      te::compute(features, [&](const Indices& c) { return beta(c) - mean(c) * scale(c); }, "shift");
+  const expr::Tensor shift =
+      expr::compute(features, [&](const Indices& c) { return beta(c) - mean(c) * scale(c); }, "shift");
   const auto element = [&](const Indices& i) {
     const Dims c = Dims(i).subspan(1, features.size());
     return cast(x.dtype(), widen(x(i)) * scale(c) + shift(c));
   };
-  outputs[0] = reshape(call, te::compute(x.shape(), element, "normalized"), given.shape());
+  outputs[0] = reshape(call, expr::compute(x.shape(), element, "normalized"), given.shape());
   return outputs;
 }
 
-te::Tensor mean_variance_normalization(Call& call) {
-  const te::Tensor& x = float_input(call, 0);
+expr::Tensor mean_variance_normalization(Call& call) {
+  const expr::Tensor& x = float_input(call, 0);
   const Axes axes =
       to_axes(call.has("axes") ? call.integers("axes") : std::vector<std::int64_t>{0, 2, 3}, x.rank());
   const Moments moments(x, axes.empty() ? axis_range(0, x.rank()) : axes);
-  const te::Tensor spread =
+  const expr::Tensor spread =
       map(moments.variance, [&](const PrimExpr& v) { return sqrt(v) + call.real("epsilon", 1e-9F); }, "std");
   const auto element = [&](const Indices& i) {
     return cast(x.dtype(), moments.centred(i) / moments.over.read(spread, i));
   };
-  return te::compute(x.shape(), element, "normalized");
+  return expr::compute(x.shape(), element, "normalized");
 }
 
-te::Tensor lp_normalization(Call& call) {
-  const te::Tensor& x = float_input(call, 0);
+expr::Tensor lp_normalization(Call& call) {
+  const expr::Tensor& x = float_input(call, 0);
   const std::int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) fail(ErrorKind::value, "the attribute 'p' is {}, expected 1 or 2", p);
   const Over over(x.shape(), {to_axis(call.integer("axis", -1), x.rank())});
-  te::Tensor norm = over.reduce(te::sum, [&](const Indices& i) { return pow(abs(widen(x(i))), p); }, "sum");
+  expr::Tensor norm =
+      over.reduce(expr::sum, [&](const Indices& i) { return pow(abs(widen(x(i))), p); }, "sum");
   if (p == 2) norm = map(norm, [](const PrimExpr& v) { return sqrt(v); }, "norm");
   const auto element = [&](const Indices& i) {
     const PrimExpr length = over.read(norm, i);
     return cast(x.dtype(), select(eq(length, 0), 0, widen(x(i)) / length));
   };
-  return te::compute(x.shape(), element, "normalized");
+  return expr::compute(x.shape(), element, "normalized");
 }
 
-te::Tensor local_response_normalization(Call& call) {
-  const te::Tensor& x = float_input(call, 0, 2);
+expr::Tensor local_response_normalization(Call& call) {
+  const expr::Tensor& x = float_input(call, 0, 2);
   const std::int64_t size = positive_attribute(call, "size");
-  const te::Tensor squares =
+  const expr::Tensor squares =
       embed(map(
                 x, [](const PrimExpr& v) { return widen(v) * widen(v); }, "squares"),
             with(x.shape(), 1, x.shape()[1] + (size - 1)), with(Shape(x.rank()), 1, (size - 1) / 2), 0);
-  const Dim k = te::reduce_axis(size);
-  const te::Tensor energy = te::compute(
+  const Dim k = expr::reduce_axis(size);
+  const expr::Tensor energy = expr::compute(
       x.shape(), [&](const Indices& i) { return sum(squares(with(i, 1, i[1] + k)), {k}); }, "sum");
   const auto element = [&](const Indices& i) {
     const PrimExpr base =
         energy(i) * (call.real("alpha", 1e-4F) / static_cast<double>(size)) + call.real("bias", 1);
     return cast(x.dtype(), widen(x(i)) / pow(base, call.real("beta", 0.75)));
   };
-  return te::compute(x.shape(), element, "normalized");
+  return expr::compute(x.shape(), element, "normalized");
 }
 
 }  // namespace

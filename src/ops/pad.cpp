@@ -13,8 +13,8 @@ Dim fold_inside(const Call& call, std::string_view mode, const Dim& at, const Di
   return min(distance, last * 2 - distance);
 }
 
-te::Tensor pad(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor pad(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Axes axes = call.has_input(3) ? to_axes(call.constants(3), x.rank()) : axis_range(0, x.rank());
   const std::vector<Dim> pads = call.values(1, "pads");
   if (pads.size() != 2 * axes.size()) {
@@ -50,8 +50,8 @@ te::Tensor pad(Call& call) {
   return view(x, shape, source, "padded");
 }
 
-te::Tensor center_crop_pad(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor center_crop_pad(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Axes axes = call.has("axes") ? to_axes(call.integers("axes"), x.rank()) : axis_range(0, x.rank());
   const std::vector<Dim> sizes = call.values(1);
   if (sizes.size() != axes.size())

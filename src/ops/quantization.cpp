@@ -8,7 +8,7 @@
 namespace tensorkiln::ops {
 namespace {
 
-bool is_single(const te::Tensor& parameter) { return product(parameter.shape()) == 1; }
+bool is_single(const expr::Tensor& parameter) { return product(parameter.shape()) == 1; }
 
 /// The scale or zero point for an element of input 0: one for all, one for each index of an axis, or one for
 /// each block along it.
@@ -28,8 +28,8 @@ PrimExpr to_integer(DType dtype, const PrimExpr& scaled, const PrimExpr& zero_po
   return cast(dtype, round(widen(scaled)) + cast(widen(scaled.dtype()), zero_point));
 }
 
-te::Tensor quantize(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor quantize(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const DType dtype =
       call.has_input(2) ? call.input(2).dtype() : dtype_attribute(call, "output_dtype", DType::uint8);
   const DType precision = dtype_attribute(
@@ -41,11 +41,11 @@ te::Tensor quantize(Call& call) {
         call, dtype,
         call.has_input(2) ? widen(scaled) + cast(widen(precision), parameter_at(call, 2, i)) : scaled);
   };
-  return te::compute(x.shape(), element, "quantized");
+  return expr::compute(x.shape(), element, "quantized");
 }
 
-te::Tensor dequantize(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor dequantize(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const DType dtype = dtype_attribute(call, "output_dtype", float_input(call, 1).dtype()),
               wide = widen(dtype);
   const auto element = [&](const Indices& i) {
@@ -53,18 +53,18 @@ te::Tensor dequantize(Call& call) {
         call.has_input(2) ? cast(wide, x(i)) - cast(wide, parameter_at(call, 2, i)) : cast(wide, x(i));
     return cast(dtype, value * cast(wide, parameter_at(call, 1, i)));
   };
-  return te::compute(x.shape(), element, "dequantized");
+  return expr::compute(x.shape(), element, "dequantized");
 }
 
 Tensors dynamic_quantize(Call& call) {
-  const te::Tensor& x = float_input(call, 0);
+  const expr::Tensor& x = float_input(call, 0);
   const Over all(x.shape(), axis_range(0, x.rank()));
   const Indices origin(x.shape().size());
-  const PrimExpr low = minimum(all.reduce(te::reduce_min, x, "min")(origin), 0);
-  const PrimExpr high = maximum(all.reduce(te::reduce_max, x, "max")(origin), 0);
+  const PrimExpr low = minimum(all.reduce(expr::reduce_min, x, "min")(origin), 0);
+  const PrimExpr high = maximum(all.reduce(expr::reduce_max, x, "max")(origin), 0);
   // A tensor of zeros has no range to divide by.
-  const te::Tensor scale = filled({}, select(eq(high, low), 1, (high - low) / 255));
-  const te::Tensor zero_point = filled({}, cast(DType::uint8, round(-low / scale())));
+  const expr::Tensor scale = filled({}, select(eq(high, low), 1, (high - low) / 255));
+  const expr::Tensor zero_point = filled({}, cast(DType::uint8, round(-low / scale())));
   return {
       map(
           x, [&](const PrimExpr& v) { return to_integer(DType::uint8, widen(v) / scale(), zero_point()); },
@@ -74,20 +74,20 @@ Tensors dynamic_quantize(Call& call) {
 
 /// A scale or zero point shaped to broadcast against a tensor. A vector lies along the axis `trailing` from
 /// its last.
-te::Tensor aligned(Call& call, std::size_t input, int trailing) {
-  const te::Tensor& parameter = call.input(input);
+expr::Tensor aligned(Call& call, std::size_t input, int trailing) {
+  const expr::Tensor& parameter = call.input(input);
   if (is_single(parameter)) return reshape(call, parameter, {});
   return parameter.rank() == 1 ? reshape(call, parameter, joined(parameter.shape(), Shape(trailing, 1)))
                                : parameter;
 }
 
 /// An 8-bit input less any zero point, which needs 16 bits.
-te::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int trailing) {
-  const te::Tensor& x = call.input(input);
+expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int trailing) {
+  const expr::Tensor& x = call.input(input);
   if (!is_integer(x.dtype()) || itemsize(x.dtype()) != 1)
     fail(ErrorKind::unsupported, "{} must be int8 or uint8", call.label(input));
   if (!call.has_input(zero_point)) return x;
-  const te::Tensor offset = aligned(call, zero_point, trailing);
+  const expr::Tensor offset = aligned(call, zero_point, trailing);
   require_broadcasts(call, offset.shape(), x.shape(), call.label(zero_point));
   return zip(
       call, {x, offset}, [](const Exprs& v) { return cast(DType::int16, v[0]) - cast(DType::int16, v[1]); },
@@ -95,9 +95,9 @@ te::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int tr
 }
 
 /// For the QLinear operators, whose inputs 1 and 4 scale the operands, and 6 and 7 describe the result.
-te::Tensor requantize(Call& call, const te::Tensor& sums, int first_trailing, int second_trailing) {
+expr::Tensor requantize(Call& call, const expr::Tensor& sums, int first_trailing, int second_trailing) {
   const auto ratio = [](const Exprs& s) { return widen(s[0]) * widen(s[1]) / widen(s[2]); };
-  const te::Tensor factor = zip(
+  const expr::Tensor factor = zip(
       call,
       {aligned(call, 1, first_trailing), aligned(call, 4, second_trailing), aligned(call, 6, first_trailing)},
       ratio, "factor");
@@ -108,12 +108,12 @@ te::Tensor requantize(Call& call, const te::Tensor& sums, int first_trailing, in
   return zip(call, {sums, factor, aligned(call, 7, first_trailing)}, element, "quantized");
 }
 
-te::Tensor qlinear_conv(Call& call) {
+expr::Tensor qlinear_conv(Call& call) {
   const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
-  te::Tensor sums = convolve(call, centred(call, 0, 2, spatial), centred(call, 3, 5, spatial + 1));
+  expr::Tensor sums = convolve(call, centred(call, 0, 2, spatial), centred(call, 3, 5, spatial + 1));
   if (call.has_input(8)) {
-    const te::Tensor& bias = input_of_shape(call, 8, Shape{sums.shape()[1]});
-    sums = te::compute(sums.shape(), [&](const Indices& i) { return sums(i) + bias(i[1]); }, "biased");
+    const expr::Tensor& bias = input_of_shape(call, 8, Shape{sums.shape()[1]});
+    sums = expr::compute(sums.shape(), [&](const Indices& i) { return sums(i) + bias(i[1]); }, "biased");
   }
   return requantize(call, sums, spatial, spatial);
 }

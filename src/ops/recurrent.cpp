@@ -35,16 +35,16 @@ struct Cell {
   Call& call;
   Dim direction, hidden;
   std::span<const Activation> activations;
-  te::Tensor inputs;  ///< The sequence times W: [time, batch, gates × hidden].
+  expr::Tensor inputs;  ///< The sequence times W: [time, batch, gates × hidden].
 
   /// `state` times the rows of R for `count` gates from `first`.
-  te::Tensor recur(const te::Tensor& state, int first, int count) const {
+  expr::Tensor recur(const expr::Tensor& state, int first, int count) const {
     const auto element = [&](const Indices& i) {
-      const Dim k = te::reduce_axis(hidden);
+      const Dim k = expr::reduce_axis(hidden);
       return sum_of_products(state(i[0], k), call.input(state_weights)(direction, hidden * first + i[1], k),
                              {k});
     };
-    return te::compute({state.shape()[0], hidden * count}, element, "recurrence");
+    return expr::compute({state.shape()[0], hidden * count}, element, "recurrence");
   }
 
   PrimExpr plus_bias(const PrimExpr& x, const Dim& position) const {
@@ -55,7 +55,7 @@ struct Cell {
     return plus_bias(inputs(time, i[0], hidden * gate + i[1]), hidden * gate + i[1]);
   }
   /// A gate's term from the state, with its bias. `products` starts at the gate `first`.
-  PrimExpr from_state(const te::Tensor& products, int gate, const Indices& i, int first = 0) const {
+  PrimExpr from_state(const expr::Tensor& products, int gate, const Indices& i, int first = 0) const {
     return plus_bias(products(i[0], hidden * (gate - first) + i[1]),
                      inputs.shape()[2] + hidden * gate + i[1]);
   }
@@ -66,24 +66,24 @@ struct Cell {
 };
 
 Tensors rnn_step(const Cell& cell, std::int64_t time, const Tensors& state) {
-  const te::Tensor products = cell.recur(state[0], 0, 1);
+  const expr::Tensor products = cell.recur(state[0], 0, 1);
   const auto hidden = [&](const Indices& i) {
     return cell.activate(0, cell.from_input(time, 0, i) + cell.from_state(products, 0, i));
   };
-  return {te::compute(state[0].shape(), hidden, "hidden")};
+  return {expr::compute(state[0].shape(), hidden, "hidden")};
 }
 
 Tensors gru_step(const Cell& cell, std::int64_t time, const Tensors& state) {
   enum Gate { update, reset, candidate };
-  const te::Tensor& h = state[0];
+  const expr::Tensor& h = state[0];
   const bool resets_product = cell.call.flag("linear_before_reset");
-  const te::Tensor products = cell.recur(h, update, resets_product ? 3 : 2);
+  const expr::Tensor products = cell.recur(h, update, resets_product ? 3 : 2);
   const auto gate = [&](Gate which, const Indices& i) {
     return cell.activate(0, cell.from_input(time, which, i) + cell.from_state(products, which, i));
   };
-  te::Tensor after_reset;
+  expr::Tensor after_reset;
   if (!resets_product) {
-    after_reset = cell.recur(te::compute(
+    after_reset = cell.recur(expr::compute(
                                  h.shape(), [&](const Indices& i) { return gate(reset, i) * h(i); }, "reset"),
                              candidate, 1);
   }
@@ -93,16 +93,16 @@ Tensors gru_step(const Cell& cell, std::int64_t time, const Tensors& state) {
     const PrimExpr keep = gate(update, i);
     return (1 - keep) * cell.activate(1, cell.from_input(time, candidate, i) + carried) + keep * h(i);
   };
-  return {te::compute(h.shape(), hidden, "hidden")};
+  return {expr::compute(h.shape(), hidden, "hidden")};
 }
 
 Tensors lstm_step(const Cell& cell, std::int64_t time, const Tensors& state) {
   enum Gate { input, output, forget, candidate };
-  const te::Tensor &c = state[1], products = cell.recur(state[0], input, 4);
+  const expr::Tensor &c = state[1], products = cell.recur(state[0], input, 4);
   const auto total = [&](Gate which, const Indices& i) {
     return cell.from_input(time, which, i) + cell.from_state(products, which, i);
   };
-  const auto gate = [&](Gate which, const te::Tensor& memory, const Indices& i) {
+  const auto gate = [&](Gate which, const expr::Tensor& memory, const Indices& i) {
     if (!cell.call.has_input(peepholes)) return cell.activate(0, total(which, i));
     const PrimExpr weight =
         widen(cell.call.input(peepholes)(cell.direction, cell.hidden * static_cast<int>(which) + i[1]));
@@ -113,11 +113,11 @@ Tensors lstm_step(const Cell& cell, std::int64_t time, const Tensors& state) {
                    keep = cell.call.flag("input_forget") ? 1 - admit : gate(forget, c, i);
     return keep * c(i) + admit * cell.activate(1, total(candidate, i));
   };
-  const te::Tensor memory = te::compute(c.shape(), remembered, "cell");
+  const expr::Tensor memory = expr::compute(c.shape(), remembered, "cell");
   const auto hidden = [&](const Indices& i) {
     return gate(output, memory, i) * cell.activations[2](memory(i));
   };
-  return {te::compute(c.shape(), hidden, "hidden"), memory};
+  return {expr::compute(c.shape(), hidden, "hidden"), memory};
 }
 
 struct Kind {
@@ -144,8 +144,8 @@ std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::
   return result;
 }
 
-te::Tensor stack(Call& call, Tensors parts, int axis) {
-  for (te::Tensor& part : parts) {
+expr::Tensor stack(Call& call, Tensors parts, int axis) {
+  for (expr::Tensor& part : parts) {
     part = reshape(call, part,
                    joined(Dims(part.shape()).first(axis), Shape{1}, Dims(part.shape()).subspan(axis)));
   }
@@ -161,12 +161,12 @@ Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, Tensors
     const std::int64_t time = backward ? steps - 1 - k : k;
     const Tensors next = kind.step(cell, time, state);
     // Past the end of its own sequence, a sample keeps its state and gives zeros.
-    const auto while_running = [&](const te::Tensor& value, const te::Tensor& otherwise) {
+    const auto while_running = [&](const expr::Tensor& value, const expr::Tensor& otherwise) {
       if (!call.has_input(lengths)) return value;
       const auto element = [&](const Indices& i) {
         return select(lt(time, call.input(lengths)(i[0])), value(i), otherwise.defined() ? otherwise(i) : 0);
       };
-      return te::compute(value.shape(), element, "running");
+      return expr::compute(value.shape(), element, "running");
     };
     outputs[time] = while_running(next[0], {});
     for (std::size_t s = 0; s < state.size(); ++s) state[s] = while_running(next[s], state[s]);
@@ -178,8 +178,8 @@ Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, Tensors
 Tensors recurrent(Call& call, const Kind& kind) {
   const DType dtype = shared_dtype(call, sequence, lengths);
   const bool batch_first = call.flag("layout");
-  const auto swap_layout = [&](const te::Tensor& t) { return batch_first ? transpose(t, {1, 0, 2}) : t; };
-  const te::Tensor x = swap_layout(input_of_rank(call, sequence, 3));
+  const auto swap_layout = [&](const expr::Tensor& t) { return batch_first ? transpose(t, {1, 0, 2}) : t; };
+  const expr::Tensor x = swap_layout(input_of_rank(call, sequence, 3));
   const Dim steps = call.sizes.simplify(x.shape()[0]), batch = x.shape()[1],
             hidden = input_of_rank(call, state_weights, 3).shape()[2];
   if (!steps.is_constant() || steps == 0 || steps.value() > most_steps) {
@@ -192,7 +192,7 @@ Tensors recurrent(Call& call, const Kind& kind) {
   const Dim width = hidden * kind.gates;
   if (call.has("hidden_size"))
     call.sizes.require_equal(hidden, call.integer("hidden_size"), "hidden_size does not fit R");
-  const te::Tensor& w = input_of_shape(call, input_weights, Shape{directions, width, x.shape()[2]});
+  const expr::Tensor& w = input_of_shape(call, input_weights, Shape{directions, width, x.shape()[2]});
   input_of_shape(call, state_weights, Shape{directions, width, hidden});
   if (call.has_input(biases)) input_of_shape(call, biases, Shape{directions, width * 2});
   if (call.has_input(lengths)) input_of_shape(call, lengths, Shape{batch});
@@ -204,22 +204,23 @@ Tensors recurrent(Call& call, const Kind& kind) {
     Tensors state;
     for (std::size_t s = first_state; s < first_state + kind.states; ++s) {
       const Shape shape = batch_first ? Shape{batch, directions, hidden} : Shape{directions, batch, hidden};
-      const te::Tensor given = call.has_input(s) ? swap_layout(input_of_shape(call, s, shape)) : te::Tensor();
+      const expr::Tensor given =
+          call.has_input(s) ? swap_layout(input_of_shape(call, s, shape)) : expr::Tensor();
       const auto element = [&](const Indices& i) {
-        return te::cast(widen(dtype), given.defined() ? given(d, i[0], i[1]) : 0);
+        return expr::cast(widen(dtype), given.defined() ? given(d, i[0], i[1]) : 0);
       };
-      state.push_back(te::compute({batch, hidden}, element, "initial"));
+      state.push_back(expr::compute({batch, hidden}, element, "initial"));
     }
     const auto project = [&](const Indices& i) {
-      const Dim k = te::reduce_axis(x.shape()[2]);
+      const Dim k = expr::reduce_axis(x.shape()[2]);
       return sum_of_products(x(i[0], i[1], k), w(d, i[2], k), {k});
     };
     const Cell cell{call, d, hidden, std::span(activations).subspan(d * kind.activations.size()),
-                    te::compute({steps, batch, width}, project, "projected")};
+                    expr::compute({steps, batch, width}, project, "projected")};
     const Tensors outputs = run_direction(cell, kind, d == 1 || direction == "reverse", state);
     for (std::size_t k = 0; k < outputs.size(); ++k) results[k].push_back(cast_to(dtype, outputs[k]));
   }
-  const te::Tensor y = stack(call, results[0], 1);
+  const expr::Tensor y = stack(call, results[0], 1);
   Tensors outputs = {batch_first ? transpose(y, {2, 0, 1, 3}) : y};
   for (int s = 1; s <= kind.states; ++s) outputs.push_back(swap_layout(stack(call, results[s], 0)));
   return outputs;

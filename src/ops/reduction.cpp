@@ -10,7 +10,7 @@ Over::Over(Shape shape, Axes axes) : shape_(std::move(shape)), axes_(std::move(a
   std::ranges::sort(axes_);
 }
 
-te::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const {
+expr::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const {
   Shape shape = shape_;
   for (const int axis : axes_) shape[axis] = 1;
   const auto folded = [&](Indices i) {
@@ -18,31 +18,31 @@ te::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element
     for (std::size_t k = 0; k < axes_.size(); ++k) i[axes_[k]] = variables[k];
     return fold(element(i), variables);
   };
-  return te::compute(shape, folded, std::move(name));
+  return expr::compute(shape, folded, std::move(name));
 }
 
-te::Tensor Over::reduce(Fold fold, const te::Tensor& x, std::string name) const {
+expr::Tensor Over::reduce(Fold fold, const expr::Tensor& x, std::string name) const {
   return reduce(fold, [&](const Indices& i) { return widen(x(i)); }, std::move(name));
 }
 
-PrimExpr Over::read(const te::Tensor& reduced, Indices indices) const {
+PrimExpr Over::read(const expr::Tensor& reduced, Indices indices) const {
   for (const int axis : axes_) indices[axis] = 0;
   return reduced(indices);
 }
 
-te::Tensor Over::average(const te::Tensor& sum) const {
-  return map(sum, [&](const PrimExpr& total) { return total / te::cast(total.dtype(), count()); }, "mean");
+expr::Tensor Over::average(const expr::Tensor& sum) const {
+  return map(sum, [&](const PrimExpr& total) { return total / expr::cast(total.dtype(), count()); }, "mean");
 }
 
-te::Tensor Over::position_of_extreme(const te::Tensor& x, Fold fold, bool last) const {
+expr::Tensor Over::position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const {
   // Two plain folds vectorise where one that carries a value and its position would not.
-  const te::Tensor extreme = reduce(fold, x, "extreme");
+  const expr::Tensor extreme = reduce(fold, x, "extreme");
   const auto candidate = [&](const Indices& i) {
     const PrimExpr value = widen(x(i));
     return select(eq(value, read(extreme, i)) | is_nan(value), flatten_index(along(i), along(shape_)),
                   last ? Dim(0) : count());
   };
-  return reduce(last ? te::reduce_max : te::reduce_min, candidate, "position");
+  return reduce(last ? expr::reduce_max : expr::reduce_min, candidate, "position");
 }
 
 std::vector<Dim> Over::along(Dims all) const {
@@ -62,53 +62,53 @@ Shape Over::others() const {
 
 namespace {
 
-using Reducer = te::Tensor (*)(const Over& over, const te::Tensor& x);
+using Reducer = expr::Tensor (*)(const Over& over, const expr::Tensor& x);
 
 /// Integers take a root or a logarithm as float64.
 PrimExpr as_real(const PrimExpr& x) { return is_float(x.dtype()) ? widen(x) : cast(DType::float64, x); }
 
-te::Tensor total(const Over& over, const te::Tensor& x) { return over.reduce(te::sum, x, "sum"); }
+expr::Tensor total(const Over& over, const expr::Tensor& x) { return over.reduce(expr::sum, x, "sum"); }
 
-te::Tensor mean(const Over& over, const te::Tensor& x) {
+expr::Tensor mean(const Over& over, const expr::Tensor& x) {
   // A sum of small integers may wrap where their mean would not.
   return over.average(
       total(over, is_integer(x.dtype()) && itemsize(x.dtype()) < 8 ? cast_to(DType::int64, x) : x));
 }
 
-te::Tensor l1_norm(const Over& over, const te::Tensor& x) {
-  return over.reduce(te::sum, [&](const Indices& i) { return abs(widen(x(i))); }, "sum");
+expr::Tensor l1_norm(const Over& over, const expr::Tensor& x) {
+  return over.reduce(expr::sum, [&](const Indices& i) { return abs(widen(x(i))); }, "sum");
 }
 
-te::Tensor sum_of_squares(const Over& over, const te::Tensor& x) {
-  return over.reduce(te::sum, [&](const Indices& i) { return widen(x(i)) * widen(x(i)); }, "squares");
+expr::Tensor sum_of_squares(const Over& over, const expr::Tensor& x) {
+  return over.reduce(expr::sum, [&](const Indices& i) { return widen(x(i)) * widen(x(i)); }, "squares");
 }
 
-te::Tensor l2_norm(const Over& over, const te::Tensor& x) {
+expr::Tensor l2_norm(const Over& over, const expr::Tensor& x) {
   return map(
       sum_of_squares(over, is_float(x.dtype()) ? x : cast_to(DType::float64, x)),
       [](const PrimExpr& v) { return sqrt(v); }, "norm");
 }
 
-te::Tensor log_sum(const Over& over, const te::Tensor& x) {
+expr::Tensor log_sum(const Over& over, const expr::Tensor& x) {
   return map(total(over, x), [](const PrimExpr& sum) { return log(as_real(sum)); }, "log");
 }
 
-te::Tensor log_sum_exp(const Over& over, const te::Tensor& x) {
+expr::Tensor log_sum_exp(const Over& over, const expr::Tensor& x) {
   const auto finite_or_zero = [](const PrimExpr& v) {
     return select(is_infinite(as_real(v)), 0, as_real(v));
   };
-  const te::Tensor shift = map(over.reduce(te::reduce_max, x, "max"), finite_or_zero, "shift");
-  const te::Tensor sum =
-      over.reduce(te::sum, [&](const Indices& i) { return exp(as_real(x(i)) - over.read(shift, i)); }, "sum");
-  return te::compute(sum.shape(), [&](const Indices& i) { return log(sum(i)) + shift(i); }, "log");
+  const expr::Tensor shift = map(over.reduce(expr::reduce_max, x, "max"), finite_or_zero, "shift");
+  const expr::Tensor sum = over.reduce(
+      expr::sum, [&](const Indices& i) { return exp(as_real(x(i)) - over.read(shift, i)); }, "sum");
+  return expr::compute(sum.shape(), [&](const Indices& i) { return log(sum(i)) + shift(i); }, "log");
 }
 
-te::Tensor with_kept_axes(Call& call, const Over& over, const te::Tensor& reduced) {
+expr::Tensor with_kept_axes(Call& call, const Over& over, const expr::Tensor& reduced) {
   return call.flag("keepdims", true) ? reduced : reshape(call, reduced, over.others());
 }
 
-te::Tensor reduce_operator(Call& call, Reducer reducer) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor reduce_operator(Call& call, Reducer reducer) {
+  const expr::Tensor& x = call.input(0);
   std::vector<std::int64_t> given = call.constants(1, "axes");
   // Naming an axis twice reduces it once.
   for (std::int64_t& axis : given) axis = to_axis(axis, x.rank());
@@ -119,8 +119,8 @@ te::Tensor reduce_operator(Call& call, Reducer reducer) {
   return with_kept_axes(call, over, cast_to(x.dtype(), reducer(over, x)));
 }
 
-te::Tensor arg_extreme(Call& call, Fold fold) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor arg_extreme(Call& call, Fold fold) {
+  const expr::Tensor& x = call.input(0);
   const Over over(x.shape(), {to_axis(call.integer("axis", 0), x.rank())});
   call.sizes.require_le(min(product(over.others()), 1), over.count(), "the axis is empty");
   return with_kept_axes(call, over, over.position_of_extreme(x, fold, call.flag("select_last_index")));
@@ -141,17 +141,17 @@ void define_reductions(Table& table) {
   add("ReduceLogSum", log_sum);
   add("ReduceLogSumExp", log_sum_exp);
   add("ReduceProd",
-      [](const Over& over, const te::Tensor& x) { return over.reduce(te::prod, x, "product"); });
+      [](const Over& over, const expr::Tensor& x) { return over.reduce(expr::prod, x, "product"); });
   add("ReduceMax",
-      [](const Over& over, const te::Tensor& x) { return over.reduce(te::reduce_max, x, "max"); });
+      [](const Over& over, const expr::Tensor& x) { return over.reduce(expr::reduce_max, x, "max"); });
   add("ReduceMin",
-      [](const Over& over, const te::Tensor& x) { return over.reduce(te::reduce_min, x, "min"); });
+      [](const Over& over, const expr::Tensor& x) { return over.reduce(expr::reduce_min, x, "min"); });
 
   constexpr std::string_view attributes = "axis keepdims select_last_index";
   table.add({"ArgMax", 1, "data -> reduced", attributes},
-            [](Call& call) { return arg_extreme(call, te::reduce_max); });
+            [](Call& call) { return arg_extreme(call, expr::reduce_max); });
   table.add({"ArgMin", 1, "data -> reduced", attributes},
-            [](Call& call) { return arg_extreme(call, te::reduce_min); });
+            [](Call& call) { return arg_extreme(call, expr::reduce_min); });
 }
 
 }  // namespace tensorkiln::ops

@@ -5,7 +5,7 @@
 
 namespace tensorkiln::ops {
 
-/// `te::sum` or one of its kind.
+/// `expr::sum` or one of its kind.
 using Fold = PrimExpr (*)(const PrimExpr& source, const std::vector<Dim>& axes);
 
 /// Some axes of a shape, to reduce over. A reduced tensor keeps them, with the size 1.
@@ -14,16 +14,16 @@ class Over {
   Over(Shape shape, Axes axes);
 
   /// The fold of `element`, which is given indices into the whole shape.
-  te::Tensor reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const;
+  expr::Tensor reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const;
   /// The fold of the elements of `x`, widened.
-  te::Tensor reduce(Fold fold, const te::Tensor& x, std::string name) const;
+  expr::Tensor reduce(Fold fold, const expr::Tensor& x, std::string name) const;
   /// Reads a reduced tensor, for the element at these indices of the whole shape.
-  PrimExpr read(const te::Tensor& reduced, Indices indices) const;
+  PrimExpr read(const expr::Tensor& reduced, Indices indices) const;
   /// Divides a reduced tensor by the number of elements that went into each of its own.
-  te::Tensor average(const te::Tensor& sum) const;
+  expr::Tensor average(const expr::Tensor& sum) const;
   /// The row-major position among the reduced axes of the first, or last, largest or smallest element. A NaN
   /// is both.
-  te::Tensor position_of_extreme(const te::Tensor& x, Fold fold, bool last) const;
+  expr::Tensor position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const;
 
   /// The sizes or indices on the reduced axes.
   std::vector<Dim> along(Dims all) const;
@@ -38,15 +38,15 @@ class Over {
 
 /// The parts of a softmax: `x` less its largest element, the exponentials of that, and their sum.
 struct Softmax {
-  Softmax(const te::Tensor& x, const Axes& axes);
+  Softmax(const expr::Tensor& x, const Axes& axes);
 
   PrimExpr probability(const Indices& i) const { return exponentials(i) / over.read(total, i); }
 
   Over over;
-  te::Tensor largest, exponentials, total;
+  expr::Tensor largest, exponentials, total;
 };
 
 /// The logarithm of a softmax, widened.
-te::Tensor log_softmax(const te::Tensor& x, const Axes& axes);
+expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes);
 
 }  // namespace tensorkiln::ops

@@ -16,7 +16,7 @@ void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> comp
                  .limits = std::string(row.limits)});
 }
 
-void Table::add(const Row& row, std::function<te::Tensor(graph::Call&)> compute) {
+void Table::add(const Row& row, std::function<expr::Tensor(graph::Call&)> compute) {
   add(row, [compute = std::move(compute)](graph::Call& call) { return graph::Tensors{compute(call)}; });
 }
 

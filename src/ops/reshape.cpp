@@ -69,8 +69,8 @@ Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_co
   return shape;
 }
 
-te::Tensor reshape_operator(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor reshape_operator(Call& call) {
+  const expr::Tensor& x = call.input(0);
   integer_input(call, 1);
   Exprs entries = call.elements(1);
   Shape target;
@@ -79,22 +79,22 @@ te::Tensor reshape_operator(Call& call) {
     entry = size ? PrimExpr(*size) : cast(DType::int64, entry);
     if (size) target.push_back(*size);
   }
-  if (entries.size() > te::max_rank) fail(ErrorKind::value, "shape has more than {} sizes", te::max_rank);
+  if (entries.size() > expr::max_rank) fail(ErrorKind::value, "shape has more than {} sizes", expr::max_rank);
   const bool zero_copies = !call.flag("allowzero");
   return reshape(call, x,
                  target.size() == entries.size() ? resolve_now(call, x.shape(), target, zero_copies)
                                                  : resolve_when_run(call, x.shape(), entries, zero_copies));
 }
 
-te::Tensor flatten(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor flatten(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const std::int64_t given = call.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : to_axis(given, x.rank());
   return reshape(call, x, {product(Dims(x.shape()).first(axis)), product(Dims(x.shape()).subspan(axis))});
 }
 
-te::Tensor squeeze(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor squeeze(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Axes axes = to_axes(call.constants(1, "axes"), x.rank());
   // An empty list given as an input names no axis; only its absence means all.
   const bool all = axes.empty() && !call.has_input(1);
@@ -115,11 +115,11 @@ te::Tensor squeeze(Call& call) {
   return reshape(call, x, shape);
 }
 
-te::Tensor unsqueeze(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor unsqueeze(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const std::vector<std::int64_t> given = call.constants(1, "axes");
   if (!call.has_input(1) && !call.has("axes")) fail(ErrorKind::value, "axes is missing");
-  if (given.size() > te::max_rank) fail(ErrorKind::value, "there are more than {} axes", te::max_rank);
+  if (given.size() > expr::max_rank) fail(ErrorKind::value, "there are more than {} axes", expr::max_rank);
   const int rank = x.rank() + static_cast<int>(given.size());
   const Axes axes = to_axes(given, rank);
   Shape shape;
@@ -128,8 +128,8 @@ te::Tensor unsqueeze(Call& call) {
   return reshape(call, x, shape);
 }
 
-te::Tensor transpose_operator(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor transpose_operator(Call& call) {
+  const expr::Tensor& x = call.input(0);
   Axes order = to_axes(call.integers("perm"), x.rank());
   if (order.empty()) {
     order = axis_range(0, x.rank());
@@ -140,8 +140,8 @@ te::Tensor transpose_operator(Call& call) {
   return transpose(x, order);
 }
 
-te::Tensor expand(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor expand(Call& call) {
+  const expr::Tensor& x = call.input(0);
   Shape target = call.values(1);
   for (Dim& size : target) size = as_size(call, size, "shape has a negative size");
   const Shape shape =
@@ -151,8 +151,8 @@ te::Tensor expand(Call& call) {
       x, shape, [&](const Indices& i) { return broadcast_indices(call, x.shape(), shape, i); }, "expanded");
 }
 
-te::Tensor tile(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor tile(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const std::vector<Dim> repeats = call.values(1);
   if (std::ssize(repeats) != x.rank()) fail(ErrorKind::value, "repeats must have one count for each axis");
   Shape shape = x.shape();
@@ -170,8 +170,8 @@ te::Tensor tile(Call& call) {
 
 bool blocks_are_major(const Call& call) { return call.choice("mode", {"DCR", "CRD"}) == "DCR"; }
 
-te::Tensor depth_to_space(Call& call) {
-  const te::Tensor& x = input_of_rank(call, 0, 4);
+expr::Tensor depth_to_space(Call& call) {
+  const expr::Tensor& x = input_of_rank(call, 0, 4);
   const Shape& s = x.shape();
   const Dim block = positive_attribute(call, "blocksize"), area = block * block;
   const Dim channels = divide_evenly(call, s[1], area, "the channels do not divide into blocks");
@@ -184,8 +184,8 @@ te::Tensor depth_to_space(Call& call) {
   return view(x, {s[0], channels, s[2] * block, s[3] * block}, source, "spread");
 }
 
-te::Tensor space_to_depth(Call& call) {
-  const te::Tensor& x = input_of_rank(call, 0, 4);
+expr::Tensor space_to_depth(Call& call) {
+  const expr::Tensor& x = input_of_rank(call, 0, 4);
   const Shape& s = x.shape();
   const Dim block = positive_attribute(call, "blocksize"), area = block * block;
   const auto blocks = [&](const Dim& size) {

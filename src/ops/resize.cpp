@@ -36,10 +36,10 @@ class Resizer {
 
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  te::Tensor resize(const te::Tensor& x, const std::vector<Stretch>& stretches) const {
+  expr::Tensor resize(const expr::Tensor& x, const std::vector<Stretch>& stretches) const {
     // The last axis goes first: it is the one that needs a gather, and when enlarging the image is still
     // small.
-    te::Tensor result = x;
+    expr::Tensor result = x;
     for (int axis = x.rank(); axis-- > 0;) {
       for (const Stretch& s : stretches) {
         if (s.axis != axis || changes_nothing(s)) continue;
@@ -54,17 +54,18 @@ class Resizer {
         if (!crops()) break;
         const PrimExpr at = position(s, i[s.axis]);
         value = select(lt(at, 0) | gt(at, real(s.from - 1)),
-                       te::make_constant(value.dtype(), call_.real("extrapolation_value", 0)), value);
+                       expr::make_constant(value.dtype(), call_.real("extrapolation_value", 0)), value);
       }
       return cast(x.dtype(), value);
     };
-    return crops() || result.dtype() != x.dtype() ? te::compute(result.shape(), element, "resized") : result;
+    return crops() || result.dtype() != x.dtype() ? expr::compute(result.shape(), element, "resized")
+                                                  : result;
   }
 
  private:
   /// The scale, if it is a known whole number.
   std::optional<std::int64_t> whole_scale(const Stretch& s) const {
-    if (const auto scale = te::as_constant(s.scale())) {
+    if (const auto scale = expr::as_constant(s.scale())) {
       const double value = scale->to_double();
       return value >= 1 && value < 0x1p31 && value == std::floor(value) ? std::optional(scale->to_int())
                                                                         : std::nullopt;
@@ -83,7 +84,7 @@ class Resizer {
     const PrimExpr i = real(index), last = real(s.from - 1), steps = real(s.to - 1);
     const auto unscaled = [&](const PrimExpr& x) { return x * s.scale_denominator / s.scale_numerator; };
     const auto unless_single = [&](const PrimExpr& usual, const PrimExpr& single) {
-      return select(te::le(s.to, 1), single, usual);
+      return select(expr::le(s.to, 1), single, usual);
     };
     if (transform_ == "asymmetric") return unscaled(i);
     if (transform_ == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
@@ -108,7 +109,7 @@ class Resizer {
     return minimum(maximum(cast(DType::int64, at), 0), s.from - 1);
   }
 
-  te::Tensor nearest(const te::Tensor& x, const Stretch& s) const {
+  expr::Tensor nearest(const expr::Tensor& x, const Stretch& s) const {
     const Shape shape = with(x.shape(), s.axis, s.to);
     const bool from_corner = transform_ == "asymmetric" || transform_ == "tf_half_pixel_for_nn";
     const bool repeats =
@@ -119,13 +120,13 @@ class Resizer {
           x, shape, [&](const Indices& i) { return with(i, s.axis, floordiv(i[s.axis], *times)); },
           "repeated");
     }
-    const te::Tensor source = te::compute(
+    const expr::Tensor source = expr::compute(
         {s.to}, [&](const Indices& i) { return clamped(s, rounded(s, position(s, i[0]))); }, "source");
-    return te::compute(
+    return expr::compute(
         shape, [&](const Indices& i) { return x(with_index(i, s.axis, source(i[s.axis]))); }, "nearest");
   }
 
-  te::Tensor interpolate(const te::Tensor& x, const Stretch& s) const {
+  expr::Tensor interpolate(const expr::Tensor& x, const Stretch& s) const {
     const bool cubic = mode_ == "cubic", antialias = call_.flag("antialias"),
                excludes = call_.flag("exclude_outside");
     // Antialiasing widens the kernel when shrinking.
@@ -141,12 +142,12 @@ class Resizer {
           cubic ? cubic_weight(distance, call_.real("cubic_coeff_a", -0.75)) : linear_weight(distance);
       return excludes ? select(in_range(at, 0, real(s.from)), weight, 0) : weight;
     };
-    te::Tensor weights = te::compute(table, raw_weight, "weight");
-    const Dim k = te::reduce_axis(table[0]);
+    expr::Tensor weights = expr::compute(table, raw_weight, "weight");
+    const Dim k = expr::reduce_axis(table[0]);
     if (antialias || excludes) {
-      const te::Tensor total =
-          te::compute({s.to}, [&](const Indices& i) { return sum(weights(k, i[0]), {k}); }, "total");
-      weights = te::compute(
+      const expr::Tensor total =
+          expr::compute({s.to}, [&](const Indices& i) { return sum(weights(k, i[0]), {k}); }, "total");
+      weights = expr::compute(
           table, [&](const Indices& i) { return weights(i) / select(eq(total(i[1]), 0), 1, total(i[1])); },
           "weight");
     }
@@ -154,8 +155,8 @@ class Resizer {
                         : itemsize(x.dtype()) > 2 ? DType::float64
                                                   : DType::float32;
     weights = cast_to(dtype, weights);
-    const te::Tensor sources =
-        te::compute(table, [&](const Indices& i) { return clamped(s, tap_position(i)); }, "source");
+    const expr::Tensor sources =
+        expr::compute(table, [&](const Indices& i) { return clamped(s, tap_position(i)); }, "source");
 
     const auto element = [&](const Indices& i) {
       const auto term = [&](const Dim& tap) {
@@ -164,7 +165,7 @@ class Resizer {
       if (reach == 1) return term(0) + term(1);
       return reach == 2 ? term(0) + term(1) + term(2) + term(3) : sum(term(k), {k});
     };
-    return te::compute(with(x.shape(), s.axis, s.to), element, "interpolated");
+    return expr::compute(with(x.shape(), s.axis, s.to), element, "interpolated");
   }
 
   Call& call_;
@@ -184,9 +185,9 @@ std::vector<Stretch> by_scales(Call& call, const Axes& axes, const Exprs& scales
     const PrimExpr scale = cast(DType::float32, scales[k]);
     call.sizes.require(call.sizes.value(gt(scale, 0)), "a scale is not positive");
     // In float32, where 10 × 0.7 is 7 as its author meant. The exact product is just below.
-    const Dim to = scale.same_as(te::make_constant(DType::float32, 1))
+    const Dim to = scale.same_as(expr::make_constant(DType::float32, 1))
                        ? from
-                       : call.sizes.value(floor(te::cast(DType::float32, from) * scale));
+                       : call.sizes.value(floor(expr::cast(DType::float32, from) * scale));
     stretches.push_back({axes[k], from, as_size(call, to, "a scale is not positive"), real(scale), 1.0});
   }
   return stretches;
@@ -211,8 +212,8 @@ std::vector<Stretch> by_sizes(Call& call, const Axes& axes, const std::vector<Di
   return stretches;
 }
 
-te::Tensor resize(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor resize(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Resizer resizer(call);
   const Axes axes = call.has("axes") ? to_axes(call.integers("axes"), x.rank()) : axis_range(0, x.rank());
   // An empty tensor stands for an input that is left out.
@@ -231,8 +232,8 @@ te::Tensor resize(Call& call) {
   return resizer.resize(x, stretches);
 }
 
-te::Tensor upsample(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor upsample(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const std::vector<double> listed =
       call.version() < 7 ? std::vector{1.0, 1.0, call.real("height_scale"), call.real("width_scale")}
                          : call.reals("scales");

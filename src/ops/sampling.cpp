@@ -13,7 +13,7 @@ struct Tap {
 using Taps = std::vector<Tap>;
 
 /// Folds the weighted samples of `x[leading..., one tap of each axis]`.
-PrimExpr blend(const te::Tensor& x, Exprs leading, std::span<const Taps> axes, Op op = Op::add) {
+PrimExpr blend(const expr::Tensor& x, Exprs leading, std::span<const Taps> axes, Op op = Op::add) {
   if (axes.empty()) return widen(x(leading));
   PrimExpr total;
   leading.emplace_back();
@@ -41,11 +41,11 @@ Taps grid_taps(const Call& call, const PrimExpr& coordinate, const Dim& size) {
   const std::string_view mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const bool corners = call.flag("align_corners"), cubic = mode.ends_with("cubic");
-  const PrimExpr extent = te::cast(coordinate.dtype(), size), last = extent - 1;
+  const PrimExpr extent = expr::cast(coordinate.dtype(), size), last = extent - 1;
   const auto folded = [&](PrimExpr at) {
     if (padding == "zeros") return at;
     if (padding == "reflection")
-      at = reflect(at, te::make_constant(at.dtype(), corners ? 0 : -0.5), corners ? last : last + 0.5);
+      at = reflect(at, expr::make_constant(at.dtype(), corners ? 0 : -0.5), corners ? last : last + 0.5);
     return minimum(maximum(at, 0), last);
   };
   PrimExpr at = corners ? (coordinate + 1) / 2 * last : ((coordinate + 1) * extent - 1) / 2;
@@ -63,15 +63,15 @@ Taps grid_taps(const Call& call, const PrimExpr& coordinate, const Dim& size) {
   return taps;
 }
 
-te::Tensor grid_sample(Call& call) {
-  const te::Tensor &given = input_of_least_rank(call, 0, 3), &grid = float_input(call, 1);
+expr::Tensor grid_sample(Call& call) {
+  const expr::Tensor &given = input_of_least_rank(call, 0, 3), &grid = float_input(call, 1);
   const int rank = given.rank() - 2;
   if (rank > 4) fail(ErrorKind::unsupported, "more than 4 spatial axes are not supported");
   const Dims places = Dims(input_of_rank(call, 1, given.rank()).shape()).subspan(1, rank);
   input_of_shape(call, 1, joined(Shape{given.shape()[0]}, places, Shape{rank}));
   for (const Dim& size : Dims(given.shape()).subspan(2)) call.sizes.require_le(1, size, "the image is empty");
   const bool blends = call.has("mode") ? call.text("mode") != "nearest" : true;
-  const te::Tensor x = is_float(given.dtype()) || !blends ? given : cast_to(DType::float64, given);
+  const expr::Tensor x = is_float(given.dtype()) || !blends ? given : cast_to(DType::float64, given);
   const auto element = [&](const Indices& i) {
     std::vector<Taps> taps;
     for (int k = 0; k < rank; ++k) {
@@ -82,43 +82,43 @@ te::Tensor grid_sample(Call& call) {
     }
     return cast(given.dtype(), blend(x, {i[0], i[1]}, taps));
   };
-  return te::compute(joined(Dims(x.shape()).first(2), places), element, "sampled");
+  return expr::compute(joined(Dims(x.shape()).first(2), places), element, "sampled");
 }
 
-te::Tensor affine_grid(Call& call) {
+expr::Tensor affine_grid(Call& call) {
   Shape size = call.values(1);
   if (size.size() != 4 && size.size() != 5) fail(ErrorKind::value, "size must have 4 or 5 values");
   for (Dim& extent : size) extent = as_size(call, extent, "size has a negative value");
   const int rank = static_cast<int>(size.size()) - 2;
-  const te::Tensor& theta = input_of_shape(call, 0, Shape{size[0], rank, rank + 1});
+  const expr::Tensor& theta = input_of_shape(call, 0, Shape{size[0], rank, rank + 1});
   const DType wide = widen(float_input(call, 0).dtype());
   const auto element = [&](const Indices& i) {
     PrimExpr total = widen(theta(i[0], i.back(), rank));
     for (int k = 0; k < rank; ++k) {
-      const PrimExpr index = te::cast(wide, i[rank - k]), extent = te::cast(wide, size[rank + 1 - k]);
+      const PrimExpr index = expr::cast(wide, i[rank - k]), extent = expr::cast(wide, size[rank + 1 - k]);
       const PrimExpr at =
           call.flag("align_corners") ? index * 2 / maximum(extent - 1, 1) - 1 : (index * 2 + 1) / extent - 1;
       total = total + at * widen(theta(i[0], i.back(), k));
     }
     return cast(theta.dtype(), total);
   };
-  return te::compute(joined(Shape{theta.shape()[0]}, Dims(size).subspan(2), Shape{rank}), element, "grid");
+  return expr::compute(joined(Shape{theta.shape()[0]}, Dims(size).subspan(2), Shape{rank}), element, "grid");
 }
 
 /// A position up to one pixel outside the image takes the edge's value; one further out is 0.
 Taps roi_taps(const PrimExpr& given, const Dim& size) {
-  const PrimExpr extent = te::cast(given.dtype(), size), counts = ~(lt(given, -1) | gt(given, extent));
+  const PrimExpr extent = expr::cast(given.dtype(), size), counts = ~(lt(given, -1) | gt(given, extent));
   const PrimExpr at = minimum(maximum(given, 0), extent - 1), low = floor(at);
   return {{clamped_index(low, size), 1 - (at - low), counts},
           {clamped_index(low + 1, size), at - low, counts}};
 }
 
-te::Tensor roi_align(Call& call) {
+expr::Tensor roi_align(Call& call) {
   shared_dtype(call, 0, 2);
-  const te::Tensor& x = input_of_rank(call, 0, 4);
+  const expr::Tensor& x = input_of_rank(call, 0, 4);
   const Dim count = input_of_rank(call, 1, 2).shape()[0];
-  const te::Tensor &rois = input_of_shape(call, 1, Shape{count, 4}),
-                   &images = input_of_shape(call, 2, Shape{count});
+  const expr::Tensor &rois = input_of_shape(call, 1, Shape{count, 4}),
+                     &images = input_of_shape(call, 2, Shape{count});
   const Shape bins = {positive_attribute(call, "output_height", 1),
                       positive_attribute(call, "output_width", 1)};
   const bool centred =
@@ -134,17 +134,17 @@ te::Tensor roi_align(Call& call) {
   };
   const auto bin_size = [&](const Dim& roi, int axis) {
     const PrimExpr length = edge(roi, axis, 1) - edge(roi, axis, 0);
-    return (centred ? length : maximum(length, 1)) / te::cast(wide, bins[axis]);
+    return (centred ? length : maximum(length, 1)) / expr::cast(wide, bins[axis]);
   };
   const auto samples = [&](const Dim& roi, int axis) {
-    return ratio > 0 ? te::make_constant(wide, ratio) : maximum(ceil(bin_size(roi, axis)), 0);
+    return ratio > 0 ? expr::make_constant(wide, ratio) : maximum(ceil(bin_size(roi, axis)), 0);
   };
   Shape most_samples;
   for (int axis = 0; axis < 2; ++axis) {
     call.sizes.require_le(1, x.shape()[axis + 2], "the image is empty");
-    const te::Tensor most =
+    const expr::Tensor most =
         Over({count}, {0})
-            .reduce(te::reduce_max, [&](const Indices& i) { return samples(i[0], axis); }, "samples");
+            .reduce(expr::reduce_max, [&](const Indices& i) { return samples(i[0], axis); }, "samples");
     most_samples.push_back(ratio > 0 ? Dim(ratio) : max(call.sizes.value(most(0)), 0));
     call.sizes.require_le(most_samples[axis], 1 << 16,
                           "a box needs more than 65536 samples along an axis of a bin");
@@ -155,24 +155,25 @@ te::Tensor roi_align(Call& call) {
     std::vector<Taps> taps;
     PrimExpr used = truth(true);
     for (int axis = 0; axis < 2; ++axis) {
-      const PrimExpr sample = te::cast(wide, k[axis]), size = bin_size(i[0], axis),
+      const PrimExpr sample = expr::cast(wide, k[axis]), size = bin_size(i[0], axis),
                      total = samples(i[0], axis);
       used = used & lt(sample, total);
       taps.push_back(
-          roi_taps(edge(i[0], axis, 0) + te::cast(wide, i[axis + 2]) * size + (sample + 0.5) * size / total,
+          roi_taps(edge(i[0], axis, 0) + expr::cast(wide, i[axis + 2]) * size + (sample + 0.5) * size / total,
                    x.shape()[axis + 2]));
     }
     const PrimExpr value = blend(x, {checked_index(images(i[0]), x.shape()[0], "axis 0 of X"), i[1]}, taps,
                                  averages ? Op::add : Op::max);
     return averages ? sum(select(used, value, 0), k)
-                    : reduce_max(select(used, value, te::lowest_value(wide)), k);
+                    : reduce_max(select(used, value, expr::lowest_value(wide)), k);
   };
-  const te::Tensor pooled = te::compute({count, x.shape()[1], bins[0], bins[1]}, pooled_element, "pooled");
+  const expr::Tensor pooled =
+      expr::compute({count, x.shape()[1], bins[0], bins[1]}, pooled_element, "pooled");
   const auto element = [&](const Indices& i) {
     const PrimExpr total = samples(i[0], 0) * samples(i[0], 1);
     return cast(x.dtype(), select(eq(total, 0), 0, averages ? pooled(i) / total : pooled(i)));
   };
-  return te::compute(pooled.shape(), element, "aligned");
+  return expr::compute(pooled.shape(), element, "aligned");
 }
 
 }  // namespace

@@ -14,47 +14,50 @@ struct Monoid {
   PrimExpr (*combine)(const PrimExpr& a, const PrimExpr& b);
 
   PrimExpr fold(const PrimExpr& source, const Dim& axis) const {
-    return te::reduce({source}, {axis}, {identity},
-                      [&](const Exprs& a, const Exprs& b) { return Exprs{combine(a[0], b[0])}; })[0];
+    return expr::reduce({source}, {axis}, {identity},
+                        [&](const Exprs& a, const Exprs& b) { return Exprs{combine(a[0], b[0])}; })[0];
   }
 };
 
-te::Tensor prefixes(const te::Tensor& x, int axis, bool exclusive, const Monoid& monoid, int levels) {
+expr::Tensor prefixes(const expr::Tensor& x, int axis, bool exclusive, const Monoid& monoid, int levels) {
   const Dim size = x.shape()[axis];
   const bool whole = levels == 1 || provably_le(size, 2 * block);
   /// The fold of the block from `first`, as far as `end`.
   const auto fold_run = [&](const Indices& i, const Dim& first, const Dim& end) {
-    const Dim k = te::reduce_axis(whole ? size : min(size, block));
+    const Dim k = expr::reduce_axis(whole ? size : min(size, block));
     return monoid.fold(
-        only_where(te::lt(first + k, end), [&] { return x(with(i, axis, first + k)); }, monoid.identity), k);
+        only_where(
+            expr::lt(first + k, end), [&] { return x(with(i, axis, first + k)); }, monoid.identity),
+        k);
   };
   const auto within_block = [&](const Indices& i) {
     return fold_run(i, whole ? Dim(0) : floordiv(i[axis], block) * block, i[axis] + (exclusive ? 0 : 1));
   };
-  te::Tensor local = te::compute(x.shape(), within_block, "prefix");
+  expr::Tensor local = expr::compute(x.shape(), within_block, "prefix");
   if (whole) return local;
 
-  const te::Tensor totals = te::compute(
+  const expr::Tensor totals = expr::compute(
       with(x.shape(), axis, ceildiv(size, block)),
       [&](const Indices& i) { return fold_run(i, i[axis] * block, size); }, "block_total");
-  const te::Tensor before = prefixes(totals, axis, true, monoid, levels - 1);
+  const expr::Tensor before = prefixes(totals, axis, true, monoid, levels - 1);
   const auto element = [&](const Indices& i) {
     return monoid.combine(before(with(i, axis, floordiv(i[axis], block))), local(i));
   };
-  return te::compute(x.shape(), element, "prefix");
+  return expr::compute(x.shape(), element, "prefix");
 }
 
-te::Tensor cumulate(Call& call, std::int64_t given_axis, double identity, decltype(Monoid::combine) combine) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor cumulate(Call& call, std::int64_t given_axis, double identity,
+                      decltype(Monoid::combine) combine) {
+  const expr::Tensor& x = call.input(0);
   const int axis = to_axis(given_axis, x.rank());
-  const auto in_order = [&](const te::Tensor& t) {
+  const auto in_order = [&](const expr::Tensor& t) {
     if (!call.flag("reverse")) return t;
     return view(
         t, t.shape(), [&](const Indices& i) { return with(i, axis, t.shape()[axis] - 1 - i[axis]); },
         "reversed");
   };
   const DType wide = widen(x.dtype());
-  const Monoid monoid{te::make_constant(wide, identity), combine};
+  const Monoid monoid{expr::make_constant(wide, identity), combine};
   return cast_to(x.dtype(), in_order(prefixes(in_order(cast_to(wide, x)), axis, call.flag("exclusive"),
                                               monoid, most_levels)));
 }
@@ -68,9 +71,9 @@ PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
 
 void define_scans(Table& table) {
   table.add({"CumSum", 11, "x axis -> y", "exclusive reverse", "Constant `axis`"},
-            [](Call& call) { return cumulate(call, call.constant(1), 0, te::operator+); });
+            [](Call& call) { return cumulate(call, call.constant(1), 0, expr::operator+); });
   table.add({"CumProd", 26, "x axis -> y", "exclusive reverse", "Constant `axis`"},
-            [](Call& call) { return cumulate(call, call.constant(1), 1, te::operator*); });
+            [](Call& call) { return cumulate(call, call.constant(1), 1, expr::operator*); });
   table.add({"LogCumSumExp", 29, "X -> Y", "axis"}, [](Call& call) {
     float_input(call, 0);
     return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(), log_add_exp);

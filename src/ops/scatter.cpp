@@ -17,19 +17,19 @@ struct Updates {
   FunctionRef<PrimExpr(Dims element, const PrimExpr& update)> value;
 };
 
-te::Tensor apply_updates(const te::Tensor& x, const Updates& updates, std::string_view reduction) {
+expr::Tensor apply_updates(const expr::Tensor& x, const Updates& updates, std::string_view reduction) {
   const auto key_of = [&](Dims i) { return i.first(updates.key_rank); };
   const Shape keys = joined(key_of(x.shape()), {});
-  const Dim u = te::reduce_axis(updates.count);
+  const Dim u = expr::reduce_axis(updates.count);
   if (reduction == "none") {
-    const te::Tensor last = te::compute(
+    const expr::Tensor last = expr::compute(
         keys, [&](const Indices& key) { return reduce_max(select(updates.reaches(key, u), u, -1), {u}); },
         "last_update");
     const auto element = [&](const Indices& i) {
       const PrimExpr update = last(key_of(i));
       return only_where(ge(update, 0), [&] { return updates.value(i, update); }, x(i));
     };
-    return te::compute(x.shape(), element, "scattered");
+    return expr::compute(x.shape(), element, "scattered");
   }
 
   const bool is_bool = x.dtype() == DType::bool_, adds = reduction == "add" || reduction == "mean";
@@ -41,19 +41,19 @@ te::Tensor apply_updates(const te::Tensor& x, const Updates& updates, std::strin
   const DType dtype = reduction == "mean" && is_integer(x.dtype()) && itemsize(x.dtype()) < 8
                           ? DType::int64
                           : widen(x.dtype());
-  const PrimExpr identity = op == Op::max   ? te::lowest_value(dtype)
-                            : op == Op::min ? te::highest_value(dtype)
-                                            : te::make_constant(dtype, adds ? 0 : 1);
+  const PrimExpr identity = op == Op::max   ? expr::lowest_value(dtype)
+                            : op == Op::min ? expr::highest_value(dtype)
+                                            : expr::make_constant(dtype, adds ? 0 : 1);
   const auto fold = [&](const Indices& i) {
     const PrimExpr term =
         only_where(updates.reaches(key_of(i), u), [&] { return cast(dtype, updates.value(i, u)); }, identity);
-    return te::reduce({term}, {u}, {identity},
-                      [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; })[0];
+    return expr::reduce({term}, {u}, {identity},
+                        [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; })[0];
   };
-  const te::Tensor folded = te::compute(x.shape(), fold, "folded");
-  te::Tensor counts;
+  const expr::Tensor folded = expr::compute(x.shape(), fold, "folded");
+  expr::Tensor counts;
   if (reduction == "mean") {
-    counts = te::compute(
+    counts = expr::compute(
         keys, [&](const Indices& key) { return sum(cast(DType::int64, updates.reaches(key, u)), {u}); },
         "counts");
   }
@@ -63,7 +63,7 @@ te::Tensor apply_updates(const te::Tensor& x, const Updates& updates, std::strin
     return cast(x.dtype(),
                 apply(is_float(dtype) ? Op::div : Op::floordiv, {total, cast(dtype, counts(key_of(i)) + 1)}));
   };
-  return te::compute(x.shape(), element, "scattered");
+  return expr::compute(x.shape(), element, "scattered");
 }
 
 std::string_view reduction_of(const Call& call) {
@@ -72,15 +72,15 @@ std::string_view reduction_of(const Call& call) {
   return call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
-te::Tensor scatter_elements(Call& call) {
-  const te::Tensor &x = call.input(0), &indices = input_of_rank(call, 1, x.rank());
-  const te::Tensor& updates = input_of_shape(call, 2, indices.shape());
+expr::Tensor scatter_elements(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = input_of_rank(call, 1, x.rank());
+  const expr::Tensor& updates = input_of_shape(call, 2, indices.shape());
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   for (int k = 0; k < x.rank(); ++k) {
     if (k != axis) call.sizes.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
   }
   const std::string what = fmt::format("axis {} of data", axis);
-  const te::Tensor places =
+  const expr::Tensor places =
       embed(map(
                 indices, [&](const PrimExpr& index) { return wrapped_index(index, x.shape()[axis], what); },
                 "places"),
@@ -93,8 +93,8 @@ te::Tensor scatter_elements(Call& call) {
 }
 
 /// Update `u` goes to the row-major position `places[u]` in the first `key_rank` axes of `x`.
-te::Tensor scatter_rows(const te::Tensor& x, int key_rank, const te::Tensor& places, const te::Tensor& rows,
-                        std::string_view reduction) {
+expr::Tensor scatter_rows(const expr::Tensor& x, int key_rank, const expr::Tensor& places,
+                          const expr::Tensor& rows, std::string_view reduction) {
   const auto reaches = [&](Dims key, const Dim& u) {
     return eq(places(u), flatten_index(key, Dims(x.shape()).first(key_rank)));
   };
@@ -104,17 +104,17 @@ te::Tensor scatter_rows(const te::Tensor& x, int key_rank, const te::Tensor& pla
   return apply_updates(x, {places.shape()[0], key_rank, reaches, value}, reduction);
 }
 
-te::Tensor scatter_nd(Call& call) {
-  const te::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
+expr::Tensor scatter_nd(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
   const Dim depth = call.sizes.simplify(indices.shape().back());
   if (!depth.is_constant() || depth.value() > x.rank()) {
     fail(ErrorKind::value, "the last size of indices must be a constant that fits the rank of data");
   }
   const int key_rank = static_cast<int>(depth.value());
   const Dims outer = Dims(indices.shape()).first(indices.rank() - 1), row = Dims(x.shape()).subspan(key_rank);
-  const te::Tensor rows =
+  const expr::Tensor rows =
       reshape(call, input_of_shape(call, 2, joined(outer, row)), joined(Shape{product(outer)}, row));
-  const te::Tensor tuples = reshape(call, indices, {product(outer), depth});
+  const expr::Tensor tuples = reshape(call, indices, {product(outer), depth});
   const auto place = [&](const Indices& u) {
     PrimExpr position = 0;
     for (int k = 0; k < key_rank; ++k) {
@@ -123,11 +123,12 @@ te::Tensor scatter_nd(Call& call) {
     }
     return position;
   };
-  return scatter_rows(x, key_rank, te::compute({product(outer)}, place, "places"), rows, reduction_of(call));
+  return scatter_rows(x, key_rank, expr::compute({product(outer)}, place, "places"), rows,
+                      reduction_of(call));
 }
 
-te::Tensor max_unpool(Call& call) {
-  const te::Tensor &x = input_of_least_rank(call, 0, 3), &offsets = input_of_shape(call, 1, x.shape());
+expr::Tensor max_unpool(Call& call) {
+  const expr::Tensor &x = input_of_least_rank(call, 0, 3), &offsets = input_of_shape(call, 1, x.shape());
   const std::vector<std::int64_t> kernel = axis_attribute(call, "kernel_shape", x.rank() - 2, 1);
   Shape shape = x.shape();
   int axis = 2;
@@ -138,20 +139,20 @@ te::Tensor max_unpool(Call& call) {
   if (call.has_input(2)) shape = call.values(2);
   for (Dim& size : shape) size = as_size(call, size, "the output would have a negative size");
   const Shape count = {product(x.shape())};
-  const te::Tensor places = map(
+  const expr::Tensor places = map(
       reshape(call, offsets, count),
       [&](const PrimExpr& at) { return checked_index(at, product(shape), "the output"); }, "places");
-  return scatter_rows(filled(shape, te::make_constant(x.dtype(), 0)), static_cast<int>(shape.size()), places,
-                      reshape(call, x, count), "none");
+  return scatter_rows(filled(shape, expr::make_constant(x.dtype(), 0)), static_cast<int>(shape.size()),
+                      places, reshape(call, x, count), "none");
 }
 
-te::Tensor tensor_scatter(Call& call) {
+expr::Tensor tensor_scatter(Call& call) {
   shared_dtype(call, 0, 2);
-  const te::Tensor& cache = input_of_least_rank(call, 0, 2);
+  const expr::Tensor& cache = input_of_least_rank(call, 0, 2);
   const int axis = to_axis(call.integer("axis", -2), cache.rank());
   if (axis == 0) fail(ErrorKind::value, "axis must not be the batch's");
   const Dim capacity = cache.shape()[axis], length = input_of_rank(call, 1, cache.rank()).shape()[axis];
-  const te::Tensor& update = input_of_shape(call, 1, with(cache.shape(), axis, length));
+  const expr::Tensor& update = input_of_shape(call, 1, with(cache.shape(), axis, length));
   call.sizes.require_le(length, capacity, "update is longer than past_cache");
   const bool circular = call.choice("mode", {"linear", "circular"}) == "circular";
   const auto element = [&](const Indices& i) {
@@ -162,7 +163,7 @@ te::Tensor tensor_scatter(Call& call) {
                  : i[axis] - checked_index(start, capacity - length + 1, "the places where update fits");
     return only_where(in_range(at, 0, length), [&] { return update(with_index(i, axis, at)); }, cache(i));
   };
-  return te::compute(cache.shape(), element, "cache");
+  return expr::compute(cache.shape(), element, "cache");
 }
 
 }  // namespace

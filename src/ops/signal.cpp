@@ -13,17 +13,18 @@ constexpr std::int64_t longest_transform = 1 << 14;
 
 /// 2π × numerator / denominator.
 PrimExpr turn(const Dim& numerator, const Dim& denominator) {
-  return te::cast(DType::float64, numerator) * (2 * std::numbers::pi) / te::cast(DType::float64, denominator);
+  return expr::cast(DType::float64, numerator) * (2 * std::numbers::pi) /
+         expr::cast(DType::float64, denominator);
 }
 
 struct Transform {
   Dim length;
   bool inverse = false, onesided = false;
-  te::Tensor window;
+  expr::Tensor window;
 };
 
 /// Along `axis` of `x`, whose last axis holds the real part and any imaginary one.
-te::Tensor fourier(Call& call, const te::Tensor& x, int axis, const Transform& t) {
+expr::Tensor fourier(Call& call, const expr::Tensor& x, int axis, const Transform& t) {
   const int last = x.rank() - 1;
   const Dim parts = x.shape()[last], half = floordiv(t.length, 2) + 1;
   call.sizes.require(is_less_equal(1, parts) * is_less_equal(parts, 2),
@@ -41,23 +42,23 @@ te::Tensor fourier(Call& call, const te::Tensor& x, int axis, const Transform& t
     const PrimExpr angle = turn(mod(n * k, t.length), t.length),
                    sine = apply(Op::sin, {t.inverse ? angle : -angle});
     PrimExpr value =
-        select(te::eq(i[1], i[3]), apply(Op::cos, {angle}), select(te::eq(i[1], 0), sine, -sine));
+        select(expr::eq(i[1], i[3]), apply(Op::cos, {angle}), select(expr::eq(i[1], 0), sine, -sine));
     // Each bin between the first and the middle also stands for its mirror image.
-    if (to_real) value = select(te::eq(n, 0) | te::eq(n * 2, t.length), value, value * 2);
-    if (t.inverse) value = value / te::cast(DType::float64, t.length);
+    if (to_real) value = select(expr::eq(n, 0) | expr::eq(n * 2, t.length), value, value * 2);
+    if (t.inverse) value = value / expr::cast(DType::float64, t.length);
     return cast(widen(x.dtype()), t.window.defined() ? value * cast(DType::float64, t.window(n)) : value);
   };
-  const te::Tensor matrix = te::compute({terms, parts, results, to_real ? 1 : 2}, coefficient, "basis");
+  const expr::Tensor matrix = expr::compute({terms, parts, results, to_real ? 1 : 2}, coefficient, "basis");
   const auto element = [&](const Indices& i) {
     const std::vector<Dim> k = reduce_axes(Shape{terms, parts});
     return sum_of_products(x(with(with(i, axis, k[0]), last, k[1])), matrix(k[0], k[1], i[axis], i[last]), k);
   };
-  return cast_to(x.dtype(), te::compute(with(with(x.shape(), axis, results), last, matrix.shape()[3]),
-                                        element, "spectrum"));
+  return cast_to(x.dtype(), expr::compute(with(with(x.shape(), axis, results), last, matrix.shape()[3]),
+                                          element, "spectrum"));
 }
 
-te::Tensor dft(Call& call) {
-  const te::Tensor& x = float_input(call, 0, 2);
+expr::Tensor dft(Call& call) {
+  const expr::Tensor& x = float_input(call, 0, 2);
   const int axis = to_axis(
       call.has_input(2) ? call.constant(2) : call.integer("axis", call.version() < 20 ? 1 : -2), x.rank());
   if (axis == x.rank() - 1)
@@ -69,10 +70,10 @@ te::Tensor dft(Call& call) {
   return fourier(call, x, axis, {length, inverse, onesided});
 }
 
-te::Tensor stft(Call& call) {
-  const te::Tensor& given = float_input(call, 0, 2);
+expr::Tensor stft(Call& call) {
+  const expr::Tensor& given = float_input(call, 0, 2);
   // PyTorch's exporter leaves out the axis of parts for a real signal.
-  const te::Tensor x =
+  const expr::Tensor x =
       given.rank() == 2 ? reshape(call, given, joined(given.shape(), Shape{1})) : input_of_rank(call, 0, 3);
   const Dim step = call.value(1), samples = x.shape()[1];
   call.sizes.require_le(1, step, "frame_step must be at least 1");
@@ -85,15 +86,15 @@ te::Tensor stft(Call& call) {
   }
   call.sizes.require_le(length, samples, "the signal is shorter than a frame");
   const Shape shape = {x.shape()[0], floordiv(samples - length, max(step, 1)) + 1, length, x.shape()[2]};
-  const te::Tensor frames =
+  const expr::Tensor frames =
       view(x, shape, [&](const Indices& i) { return Indices{i[0], i[1] * step + i[2], i[3]}; }, "frames");
   return fourier(
       call, frames, 2,
-      {length, false, call.flag("onesided", true), call.has_input(2) ? call.input(2) : te::Tensor()});
+      {length, false, call.flag("onesided", true), call.has_input(2) ? call.input(2) : expr::Tensor()});
 }
 
 /// a - b cos(x) + c cos(2x), over one period.
-te::Tensor cosine_window(Call& call, double a, double b, double c) {
+expr::Tensor cosine_window(Call& call, double a, double b, double c) {
   const Dim size = as_size(call, call.value(0), "size is negative"),
             period = call.flag("periodic", true) ? size : size - 1;
   const DType dtype = dtype_attribute(call, "output_datatype", DType::float32);
@@ -101,7 +102,7 @@ te::Tensor cosine_window(Call& call, double a, double b, double c) {
     const PrimExpr x = turn(i[0], period);
     return cast(dtype, a - apply(Op::cos, {x}) * b + apply(Op::cos, {x * 2}) * c);
   };
-  return te::compute({size}, element, "window");
+  return expr::compute({size}, element, "window");
 }
 
 }  // namespace

@@ -54,13 +54,13 @@ Span span_of(Call& call, const Dim& start_bound, const Dim& end_bound, const Dim
   if (call.sizes.known_le(1, given_step)) return forward(start, end, step, size);
   if (call.sizes.known_le(given_step, -1)) return backward(start, end, step, size);
   const Span up = forward(start, end, max(step, 1), size), down = backward(start, end, min(step, -1), size);
-  const PrimExpr rises = te::lt(0, step);
+  const PrimExpr rises = expr::lt(0, step);
   const auto either = [&](const Dim& a, const Dim& b) { return call.sizes.read(select(rises, a, b)); };
   return {either(up.start, down.start), max(either(up.length, down.length), 0), step};
 }
 
-te::Tensor slice(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor slice(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const std::vector<Dim> starts = call.values(1, "starts"), ends = call.values(2, "ends");
   const std::vector<Dim> steps = call.has_input(4) ? call.values(4) : std::vector<Dim>(starts.size(), 1);
   const Axes axes = call.has_input(3) || call.has("axes")
@@ -86,7 +86,7 @@ te::Tensor slice(Call& call) {
 }
 
 Tensors split(Call& call) {
-  const te::Tensor& x = call.input(0);
+  const expr::Tensor& x = call.input(0);
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   const Dim size = x.shape()[axis];
   const auto count = static_cast<std::int64_t>(call.output_count());
@@ -112,23 +112,24 @@ Tensors split(Call& call) {
   return parts;
 }
 
-te::Tensor concat_operator(Call& call) {
+expr::Tensor concat_operator(Call& call) {
   shared_dtype(call);
   Tensors parts;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) parts.push_back(call.input(i));
   return concat(call, parts, to_axis(call.integer("axis"), parts[0].rank()));
 }
 
-te::Tensor trilu(Call& call) {
-  const te::Tensor& x = input_of_least_rank(call, 0, 2);
+expr::Tensor trilu(Call& call) {
+  const expr::Tensor& x = input_of_least_rank(call, 0, 2);
   const int last = x.rank() - 1;
   const PrimExpr diagonal = call.has_input(1) ? cast(DType::int64, call.scalar(1)) : PrimExpr(0);
   const bool upper = call.flag("upper", true);
   const auto element = [&](const Indices& i) {
     const PrimExpr offset = i[last] - i[last - 1];
-    return select(upper ? ge(offset, diagonal) : le(offset, diagonal), x(i), te::make_constant(x.dtype(), 0));
+    return select(upper ? ge(offset, diagonal) : le(offset, diagonal), x(i),
+                  expr::make_constant(x.dtype(), 0));
   };
-  return te::compute(x.shape(), element, "triangle");
+  return expr::compute(x.shape(), element, "triangle");
 }
 
 }  // namespace

@@ -3,26 +3,26 @@
 
 namespace tensorkiln::ops {
 
-Softmax::Softmax(const te::Tensor& x, const Axes& axes)
+Softmax::Softmax(const expr::Tensor& x, const Axes& axes)
     : over(x.shape(), axes),
-      largest(over.reduce(te::reduce_max, x, "max")),
-      exponentials(te::compute(
+      largest(over.reduce(expr::reduce_max, x, "max")),
+      exponentials(expr::compute(
           x.shape(), [&](const Indices& i) { return exp(widen(x(i)) - over.read(largest, i)); }, "exp")),
-      total(over.reduce(te::sum, exponentials, "sum")) {}
+      total(over.reduce(expr::sum, exponentials, "sum")) {}
 
-te::Tensor log_softmax(const te::Tensor& x, const Axes& axes) {
+expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes) {
   const Over over(x.shape(), axes);
-  const te::Tensor largest = over.reduce(te::reduce_max, x, "max");
+  const expr::Tensor largest = over.reduce(expr::reduce_max, x, "max");
   const auto shifted = [&](const Indices& i) { return widen(x(i)) - over.read(largest, i); };
   // The largest element adds exactly 1 to the sum, which would swamp the rest when it is near certain.
-  const te::Tensor ties = over.reduce(
-      te::sum, [&](const Indices& i) { return cast(largest.dtype(), eq(shifted(i), 0)); }, "ties");
-  const te::Tensor rest = over.reduce(
-      te::sum, [&](const Indices& i) { return select(eq(shifted(i), 0), 0, exp(shifted(i))); }, "sum");
-  const te::Tensor log_total = te::compute(
+  const expr::Tensor ties = over.reduce(
+      expr::sum, [&](const Indices& i) { return cast(largest.dtype(), eq(shifted(i), 0)); }, "ties");
+  const expr::Tensor rest = over.reduce(
+      expr::sum, [&](const Indices& i) { return select(eq(shifted(i), 0), 0, exp(shifted(i))); }, "sum");
+  const expr::Tensor log_total = expr::compute(
       rest.shape(), [&](const Indices& i) { return apply(Op::log1p, {ties(i) - 1 + rest(i)}); }, "log");
   const auto element = [&](const Indices& i) { return shifted(i) - over.read(log_total, i); };
-  return te::compute(x.shape(), element, "log_softmax");
+  return expr::compute(x.shape(), element, "log_softmax");
 }
 
 namespace {
@@ -35,21 +35,21 @@ Axes row_axes(const Call& call) {
   return axis_range(first == rank && call.version() < 11 ? rank : to_axis(first, rank), rank);
 }
 
-te::Tensor softmax(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor softmax(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Softmax parts(x, row_axes(call));
-  return te::compute(
+  return expr::compute(
       x.shape(), [&](const Indices& i) { return cast(x.dtype(), parts.probability(i)); }, "softmax");
 }
 
-te::Tensor hardmax(Call& call) {
-  const te::Tensor& x = call.input(0);
+expr::Tensor hardmax(Call& call) {
+  const expr::Tensor& x = call.input(0);
   const Over over(x.shape(), row_axes(call));
-  const te::Tensor winner = over.position_of_extreme(x, te::reduce_max, false);
+  const expr::Tensor winner = over.position_of_extreme(x, expr::reduce_max, false);
   const auto element = [&](const Indices& i) {
     return cast(x.dtype(), eq(over.read(winner, i), flatten_index(over.along(i), over.along(x.shape()))));
   };
-  return te::compute(x.shape(), element, "hardmax");
+  return expr::compute(x.shape(), element, "hardmax");
 }
 
 }  // namespace

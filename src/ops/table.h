@@ -19,7 +19,7 @@ class Table {
  public:
   explicit Table(graph::Registry& registry) : registry_(registry) {}
 
-  void add(const Row& row, std::function<te::Tensor(graph::Call&)> compute);
+  void add(const Row& row, std::function<expr::Tensor(graph::Call&)> compute);
   void add(const Row& row, std::function<graph::Tensors(graph::Call&)> compute);
 
  private:

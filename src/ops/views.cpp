@@ -42,27 +42,27 @@ std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
   return result;
 }
 
-PrimExpr read_part(std::span<const te::Tensor> parts, Dims starts, int axis, const Indices& i) {
+PrimExpr read_part(std::span<const expr::Tensor> parts, Dims starts, int axis, const Indices& i) {
   if (parts.size() == 1) return parts[0](with(i, axis, i[axis] - starts[0]));
   const std::size_t half = parts.size() / 2;
-  return if_then_else(te::lt(i[axis], starts[half]), read_part(parts.first(half), starts, axis, i),
+  return if_then_else(expr::lt(i[axis], starts[half]), read_part(parts.first(half), starts, axis, i),
                       read_part(parts.subspan(half), starts.subspan(half), axis, i));
 }
 
 }  // namespace
 
-te::Tensor view(const te::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
-                std::string name) {
-  return te::compute(std::move(shape), [&](const Indices& i) { return x(source(i)); }, std::move(name));
+expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
+                  std::string name) {
+  return expr::compute(std::move(shape), [&](const Indices& i) { return x(source(i)); }, std::move(name));
 }
 
-te::Tensor reshape(Call& call, const te::Tensor& x, const Shape& shape) {
+expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape) {
   if (shape == x.shape()) return x;
   const std::string what =
       fmt::format("cannot reshape to {}: the number of elements differs", to_string(shape));
   if (product(shape) == 0 || product(x.shape()) == 0) {
     call.sizes.require_equal(product(shape), product(x.shape()), what);
-    return filled(shape, te::make_constant(x.dtype(), 0));
+    return filled(shape, expr::make_constant(x.dtype(), 0));
   }
 
   // Indices are divided only within a group, so an axis that is merely carried over keeps its plain index.
@@ -89,7 +89,7 @@ te::Tensor reshape(Call& call, const te::Tensor& x, const Shape& shape) {
   return view(x, shape, source, "reshaped");
 }
 
-te::Tensor transpose(const te::Tensor& x, const Axes& order) {
+expr::Tensor transpose(const expr::Tensor& x, const Axes& order) {
   if (std::ranges::is_sorted(order)) return x;
   Shape shape;
   for (const int axis : order) shape.push_back(x.shape()[axis]);
@@ -101,18 +101,18 @@ te::Tensor transpose(const te::Tensor& x, const Axes& order) {
   return view(x, shape, source, "transposed");
 }
 
-te::Tensor slice_axis(const te::Tensor& x, int axis, const Dim& start, const Dim& length) {
+expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length) {
   if (start == 0 && length == x.shape()[axis]) return x;
   return view(
       x, with(x.shape(), axis, length), [&](const Indices& i) { return with(i, axis, start + i[axis]); },
       "slice");
 }
 
-te::Tensor concat(Call& call, const Tensors& parts, int axis) {
+expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
   Shape shape = with(parts[0].shape(), axis, 0);
   Tensors filled_parts;
   std::vector<Dim> starts;
-  for (const te::Tensor& part : parts) {
+  for (const expr::Tensor& part : parts) {
     if (part.rank() != parts[0].rank()) fail(ErrorKind::value, "the parts differ in rank");
     for (int k = 0; k < part.rank(); ++k) {
       if (k == axis || shape[k] == part.shape()[k]) continue;
@@ -124,11 +124,11 @@ te::Tensor concat(Call& call, const Tensors& parts, int axis) {
     starts.push_back(std::exchange(shape[axis], shape[axis] + part.shape()[axis]));
   }
   if (filled_parts.size() <= 1) return filled_parts.empty() ? parts[0] : filled_parts[0];
-  return te::compute(
+  return expr::compute(
       shape, [&](const Indices& i) { return read_part(filled_parts, starts, axis, i); }, "joined");
 }
 
-te::Tensor embed(const te::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill) {
+expr::Tensor embed(const expr::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill) {
   if (shape == x.shape() && std::ranges::count(offsets, Dim(0)) == x.rank()) return x;
   const auto element = [&](const Indices& i) {
     Indices source = i;
@@ -136,11 +136,11 @@ te::Tensor embed(const te::Tensor& x, const Shape& shape, Dims offsets, const Pr
     for (std::size_t axis = 0; axis < i.size(); ++axis) {
       if (offsets[axis] == 0 && shape[axis] == x.shape()[axis]) continue;
       source[axis] = i[axis] - offsets[axis];
-      inside = inside & te::in_range(source[axis], 0, x.shape()[axis]);
+      inside = inside & expr::in_range(source[axis], 0, x.shape()[axis]);
     }
     return only_where(inside, [&] { return x(source); }, cast(x.dtype(), fill));
   };
-  return te::compute(shape, element, "padded");
+  return expr::compute(shape, element, "padded");
 }
 
 Dim divide_evenly(Call& call, const Dim& size, const Dim& parts, std::string_view what) {

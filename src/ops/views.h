@@ -6,19 +6,19 @@
 namespace tensorkiln::ops {
 
 /// One read of `x`, at the indices that `source` gives for each element.
-te::Tensor view(const te::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
-                std::string name);
+expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
+                  std::string name);
 
 /// Requires that the number of elements stays the same.
-te::Tensor reshape(Call& call, const te::Tensor& x, const Shape& shape);
+expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape);
 /// Axis `i` of the result is axis `order[i]` of `x`.
-te::Tensor transpose(const te::Tensor& x, const Axes& order);
+expr::Tensor transpose(const expr::Tensor& x, const Axes& order);
 /// The caller keeps the range inside the axis.
-te::Tensor slice_axis(const te::Tensor& x, int axis, const Dim& start, const Dim& length);
+expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length);
 /// Requires that the other axes agree.
-te::Tensor concat(Call& call, const Tensors& parts, int axis);
+expr::Tensor concat(Call& call, const Tensors& parts, int axis);
 /// A tensor of `shape` that has `x` at `offsets`, which may be negative, and `fill` elsewhere.
-te::Tensor embed(const te::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill);
+expr::Tensor embed(const expr::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill);
 
 /// A size divided into `parts` equal ones. `what` is the error if it does not divide.
 Dim divide_evenly(Call& call, const Dim& size, const Dim& parts, std::string_view what);

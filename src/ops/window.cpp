@@ -24,7 +24,7 @@ std::string_view auto_pad_of(const Call& call) {
   return call.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
 }
 
-Shape kernel_of(Call& call, const te::Tensor& w) {
+Shape kernel_of(Call& call, const expr::Tensor& w) {
   Shape kernel(w.shape().begin() + 2, w.shape().end());
   if (call.integers("kernel_shape").empty()) return kernel;
   const std::vector<std::int64_t> stated = axis_attribute(call, "kernel_shape", kernel.size(), 1);
@@ -89,7 +89,7 @@ Shape Window::taps() const {
   return shape;
 }
 
-te::Tensor Window::padded(const te::Tensor& x, const PrimExpr& fill) const {
+expr::Tensor Window::padded(const expr::Tensor& x, const PrimExpr& fill) const {
   Shape shape = x.shape();
   std::vector<Dim> offsets(2);
   for (std::size_t k = 0; k < slides.size(); ++k) {

@@ -23,7 +23,7 @@ struct Slide {
 std::vector<Slide> read_slides(Call& call, Dims kernel);
 
 /// The spatial sizes of the weights, which any `kernel_shape` must match.
-Shape kernel_of(Call& call, const te::Tensor& w);
+Shape kernel_of(Call& call, const expr::Tensor& w);
 /// An attribute with `count` integers of at least `least`, which is also their default.
 std::vector<std::int64_t> axis_attribute(const Call& call, std::string_view name, std::size_t count,
                                          std::int64_t least);
@@ -39,7 +39,7 @@ class Window {
   Shape places() const;
   Shape taps() const;
   /// `x` with `fill` wherever a window reaches outside it.
-  te::Tensor padded(const te::Tensor& x, const PrimExpr& fill) const;
+  expr::Tensor padded(const expr::Tensor& x, const PrimExpr& fill) const;
   /// The spatial indices in that of one tap of one window.
   Indices position(Dims place, Dims tap) const;
 

@@ -29,7 +29,7 @@ struct Use {
 
 class UseFinder {
  public:
-  explicit UseFinder(const te::Tensor& tensor) : tensor_(tensor) {}
+  explicit UseFinder(const expr::Tensor& tensor) : tensor_(tensor) {}
 
   std::vector<Use> find(const PrimExpr& body) {
     walk(body, {}, false);
@@ -53,21 +53,21 @@ class UseFinder {
     }
   }
 
-  const te::Tensor& tensor_;
-  std::set<std::tuple<const te::ExprNode*, const te::ExprNode*, bool>> seen_;
+  const expr::Tensor& tensor_;
+  std::set<std::tuple<const expr::ExprNode*, const expr::ExprNode*, bool>> seen_;
   std::vector<Use> uses_;
 };
 
-bool is_view(const PrimExpr& body) { return body.op() == Op::read && te::are_plain(body->args); }
+bool is_view(const PrimExpr& body) { return body.op() == Op::read && expr::are_plain(body->args); }
 
 bool is_padded_view(const PrimExpr& body) {
   return body.op() == Op::if_then_else && !body.arg(0)->has_read && is_view(body.arg(1)) &&
-         te::as_constant(body.arg(2));
+         expr::as_constant(body.arg(2));
 }
 
 int count_operations(const PrimExpr& body) {
   int count = 0;
-  te::visit(body, [&](const PrimExpr& e) {
+  expr::visit(body, [&](const PrimExpr& e) {
     count += e->args.empty() ? 0 : 1;
     return true;
   });
@@ -77,7 +77,7 @@ int count_operations(const PrimExpr& body) {
 /// The most divisions, remainders, minima and maxima of variables that one index in `e` has.
 int index_operations(const PrimExpr& e) {
   int most = 0;
-  te::for_each_dim(e, [&](const Dim& dim) {
+  expr::for_each_dim(e, [&](const Dim& dim) {
     int count = 0;
     for_each_atom(dim, [&](const AtomPtr& atom) {
       count += !atom->is_leaf() && (atom->leaves & variable_bit) != 0 ? 1 : 0;
@@ -88,11 +88,11 @@ int index_operations(const PrimExpr& e) {
 }
 
 PrimExpr definition_at(const Stage& producer, const PrimExpr& read) {
-  return te::substitute(producer.body, producer.axes, read->args);
+  return expr::substitute(producer.body, producer.axes, read->args);
 }
 
 PrimExpr inlined(const Stage& producer, const PrimExpr& body) {
-  return te::rewrite(body, [&](const PrimExpr& e) {
+  return expr::rewrite(body, [&](const PrimExpr& e) {
     return e.op() == Op::read && e->tensor == producer.tensor ? definition_at(producer, e) : e;
   });
 }
@@ -102,8 +102,8 @@ bool would_recompute(const Stage& producer, const Stage& reader, const Use& use)
   const std::int64_t elements = typical(volume(producer.axes));
   if (typical(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
   // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
-  const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || te::uses(use.read, axis); };
-  return !use.guarded || use.reduce.defined() || !te::are_plain(use.read->args) ||
+  const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || expr::uses(use.read, axis); };
+  return !use.guarded || use.reduce.defined() || !expr::are_plain(use.read->args) ||
          index_operations(use.read) > 0 || !std::ranges::all_of(reader.axes, matters);
 }
 
@@ -114,7 +114,8 @@ bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) 
   const PrimExpr padded = definition_at(padding, use.read);
   if (padded.op() != Op::if_then_else) return true;
   Dim run = 1;
-  for (const Dim& axis : use.reduce->axes) run = run * (te::uses(padded.arg(0), axis) ? 1 : extent_of(axis));
+  for (const Dim& axis : use.reduce->axes)
+    run = run * (expr::uses(padded.arg(0), axis) ? 1 : extent_of(axis));
   if (run != 1) return run.is_constant() && run.value() >= 16;
   return !schedule::match_contraction(reader.axes, inlined(padding, reader.body));
 }
@@ -123,7 +124,7 @@ bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) 
 std::string obstacle(const Stage& producer, const Stage& reader, const Use& use, bool is_only_use) {
   const PrimExpr& body = producer.body;
   for (std::size_t i = 0; i < producer.axes.size(); ++i) {
-    if (use.read.arg(i).op() != Op::index && !te::uses(body, producer.axes[i]))
+    if (use.read.arg(i).op() != Op::index && !expr::uses(body, producer.axes[i]))
       return "an index into it must be checked";
   }
   const int operations = count_operations(body);
@@ -134,8 +135,8 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
     if (!is_only_use) return "it is read in several places";
     if (would_recompute(producer, reader, use)) return "its reader uses each element several times";
   }
-  if (reader.body->depth + body->depth > te::max_expression_depth / 2 ||
-      (!is_view(body) && !te::as_constant(body) &&
+  if (reader.body->depth + body->depth > expr::max_expression_depth / 2 ||
+      (!is_view(body) && !expr::as_constant(body) &&
        operations + count_operations(reader.body) > most_operations)) {
     return "its reader is large enough";
   }
@@ -143,7 +144,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
     return "its reader's indices would be too complex";
   if (body->has_reduce) {
     if (reader.body->has_reduce) return "its reader has a reduction already";
-    if (use.guarded || !te::are_plain(use.read->args)) return "its reader needs only some of its elements";
+    if (use.guarded || !expr::are_plain(use.read->args)) return "its reader needs only some of its elements";
     if (index_operations(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
   }
   return {};
@@ -151,7 +152,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
 
 void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const Stage& reader)> allowed) {
   // Last stage first, so that when a stage's turn comes, the stages that will read it are final in number.
-  std::unordered_map<const te::TensorNode*, std::set<Stage*>> readers;
+  std::unordered_map<const expr::TensorNode*, std::set<Stage*>> readers;
   for (Stage& producer : std::views::reverse(module.stages)) {
     const std::set<Stage*> its_readers = std::move(readers[producer.tensor.get()]);
     if (its_readers.empty() && producer.result < 0) continue;
@@ -169,7 +170,7 @@ void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const
       }
     }
 
-    const Exprs reads = te::reads_of(producer.body);
+    const Exprs reads = expr::reads_of(producer.body);
     for (Stage* reader : fuses ? its_readers : std::set<Stage*>{&producer}) {
       for (const PrimExpr& read : reads) readers[read->tensor.get()].insert(reader);
       if (!fuses) continue;

@@ -17,11 +17,11 @@ class Isolator {
   /// `in_scope` are the variables around `root`.
   PrimExpr isolate_inside(const PrimExpr& root, std::vector<Dim> in_scope) {
     in_scope.insert(in_scope.end(), root->axes.begin(), root->axes.end());
-    return te::replace(root, [&](const PrimExpr& e) -> PrimExpr {
+    return expr::replace(root, [&](const PrimExpr& e) -> PrimExpr {
       if (!e->has_reduce || e.op() == Op::if_then_else) return e;
       if (e.op() != Op::reduce || e.same_as(root)) return {};
       std::vector<Dim> omitted = in_scope;
-      std::erase_if(omitted, [&](const Dim& axis) { return te::uses(e, axis); });
+      std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(e, axis); });
       if (!can_stand_alone(e, omitted)) return e;
       if (!reads_.contains(e.get())) reads_.emplace(e.get(), isolate(e));
       return reads_.at(e.get());
@@ -30,7 +30,7 @@ class Isolator {
 
  private:
   PrimExpr isolate(const PrimExpr& reduce) {
-    std::vector<Dim> variables = te::free_variables(reduce);
+    std::vector<Dim> variables = expr::free_variables(reduce);
     std::ranges::stable_sort(variables, {}, [&](const Dim& v) { return std::ranges::find(owner_.axes, v); });
     const PrimExpr body = isolate_inside(reduce, variables);
     return stages_.emplace_back(derive_stage(owner_, owner_.tensor->name + ".reduced", variables, body))
@@ -39,7 +39,7 @@ class Isolator {
 
   const Stage& owner_;
   std::vector<Stage>& stages_;
-  std::unordered_map<const te::ExprNode*, PrimExpr> reads_;
+  std::unordered_map<const expr::ExprNode*, PrimExpr> reads_;
 };
 
 }  // namespace

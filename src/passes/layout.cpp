@@ -15,7 +15,7 @@ namespace {
 
 /// Sorts the axes as the largest tensor in `e` stores them. An axis that it lacks stays after its neighbour.
 void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
-  const Exprs reads = te::reads_of(e);
+  const Exprs reads = expr::reads_of(e);
   const auto largest = std::ranges::max_element(reads, {}, [](const PrimExpr& read) {
     return std::pair(!read->tensor->is_constant, schedule::typical(product(read->tensor.shape())));
   });
@@ -24,7 +24,7 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
   std::ptrdiff_t previous = -1;
   for (const Dim& axis : axes) {
     for (std::ptrdiff_t i = 0; i < std::ssize((*largest)->args); ++i) {
-      if (te::uses(largest->arg(i), axis)) previous = i;
+      if (expr::uses(largest->arg(i), axis)) previous = i;
     }
     position[axis] = previous;
   }
@@ -41,7 +41,7 @@ std::vector<Dim> preferred_order(std::vector<Dim> axes, const PrimExpr& body) {
   follow_largest_operand(form->columns, form->column_operand);
   std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) != 1; });
   // The groups of a convolution belong with its channels; the heads of attention are separate matrices.
-  const bool has_weights = te::is_constant({}, form->column_operand);
+  const bool has_weights = expr::is_constant({}, form->column_operand);
   for (const auto* part :
        {has_weights ? &form->rows : &form->batch, has_weights ? &form->batch : &form->rows, &form->columns}) {
     axes.insert(axes.end(), part->begin(), part->end());
@@ -53,8 +53,8 @@ class Layouts {
  public:
   explicit Layouts(const Module& module) {
     for (const Stage& stage : module.stages) {
-      for (const PrimExpr& read : te::reads_of(stage.body)) {
-        if (!te::are_plain(read->args)) gathered_.insert(read->tensor.get());
+      for (const PrimExpr& read : expr::reads_of(stage.body)) {
+        if (!expr::are_plain(read->args)) gathered_.insert(read->tensor.get());
       }
     }
   }
@@ -71,7 +71,7 @@ class Layouts {
       if (extent_of(axis) != 1 || gathered_.contains(stage.tensor.get())) axes.push_back(axis);
       if (extent_of(axis) == 1) units.emplace_back(axis, 0);
     }
-    const PrimExpr body = te::substitute(split.body, units);
+    const PrimExpr body = expr::substitute(split.body, units);
 
     const std::vector<Dim> preferred = preferred_order(axes, body);
     const bool is_copied =
@@ -80,7 +80,7 @@ class Layouts {
                                 body, is_copied ? -1 : stage.result);
     placed.why_stored = is_copied ? "the result has another layout" : stage.why_stored;
     const PrimExpr element = placed.tensor(placed.axes);
-    views_[stage.tensor.get()] = {stage.axes, te::substitute(element, in_old_axes)};
+    views_[stage.tensor.get()] = {stage.axes, expr::substitute(element, in_old_axes)};
     stages.push_back(std::move(placed));
 
     if (is_copied) stages.push_back(derive_stage(stage, stage.tensor->name, axes, element, stage.result));
@@ -94,14 +94,14 @@ class Layouts {
   };
 
   PrimExpr with_placed_reads(const PrimExpr& body) const {
-    return te::rewrite(body, [&](const PrimExpr& e) {
+    return expr::rewrite(body, [&](const PrimExpr& e) {
       const auto view = e.op() == Op::read ? views_.find(e->tensor.get()) : views_.end();
-      return view == views_.end() ? e : te::substitute(view->second.element, view->second.axes, e->args);
+      return view == views_.end() ? e : expr::substitute(view->second.element, view->second.axes, e->args);
     });
   }
 
-  std::unordered_set<const te::TensorNode*> gathered_;
-  std::unordered_map<const te::TensorNode*, View> views_;
+  std::unordered_set<const expr::TensorNode*> gathered_;
+  std::unordered_map<const expr::TensorNode*, View> views_;
 };
 
 }  // namespace

@@ -9,9 +9,9 @@
 
 namespace tensorkiln::passes {
 
-using te::Exprs;
-using te::Op;
-using te::PrimExpr;
+using expr::Exprs;
+using expr::Op;
+using expr::PrimExpr;
 
 struct Stage : schedule::Stage {
   /// The graph nodes that it computes.
@@ -33,7 +33,7 @@ struct Module {
 };
 
 /// One stage for each computed tensor that the function needs, and one of its own for each result.
-Module make_module(const te::Function& function);
+Module make_module(const expr::Function& function);
 
 /// A stage that defines a new tensor, named `name`, on behalf of `owner`.
 Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body,
@@ -47,7 +47,7 @@ bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted);
 void remove_dead_stages(Module& module);
 
 /// Checks that each stage is well formed and reads only inputs, constants and earlier stages.
-void verify(const Module& module, const te::Function& function);
+void verify(const Module& module, const expr::Function& function);
 
 std::string to_string(const Module& module);
 

@@ -30,7 +30,7 @@ std::vector<Dim> depth_order(std::vector<Dim> depth, const PrimExpr& operand) {
   if (!plain) return depth;
   std::ranges::stable_sort(depth, std::greater(), [&](const Dim& axis) {
     const auto stride = stride_along(plain->read, axis);
-    return std::pair(plain->guard.defined() && te::uses(plain->guard, axis),
+    return std::pair(plain->guard.defined() && expr::uses(plain->guard, axis),
                      stride ? std::abs(typical(*stride)) : INT64_MAX);
   });
   return depth;
@@ -51,7 +51,7 @@ std::ptrdiff_t axis_to_move(const PrimExpr& read, const Dim& axis) {
 /// An operand that is safe to pack although the product's `other` axes may be empty.
 PrimExpr unless_empty(const PrimExpr& operand, std::span<const Dim> other) {
   if (can_stand_alone(operand, other)) return operand;
-  return te::if_then_else(te::lt(0, volume(other)), operand, te::make_constant(operand.dtype(), 0));
+  return expr::if_then_else(expr::lt(0, volume(other)), operand, expr::make_constant(operand.dtype(), 0));
 }
 
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
@@ -64,7 +64,7 @@ class Packer {
     const PrimExpr rows = contiguous_rows(form, width);
     const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
     const PrimExpr product = rows * panels(form, depth, width);
-    stage_.body = te::replace(stage_.body, form.reduce, te::with_sources(form.reduce, {product}, depth));
+    stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
   }
 
   void pack_constants() {
@@ -72,15 +72,15 @@ class Packer {
     // Vectors will go along the axis that the other operands are contiguous along: the stage's, or a
     // reduction's.
     std::vector<Dim> axes(stage_.axes.end() - (stage_.axes.empty() ? 0 : 1), stage_.axes.end());
-    for (const PrimExpr& reduce : te::reductions_of(stage_.body)) axes = axes + reduce->axes;
-    const Exprs reads = te::reads_of(stage_.body);
+    for (const PrimExpr& reduce : expr::reductions_of(stage_.body)) axes = axes + reduce->axes;
+    const Exprs reads = expr::reads_of(stage_.body);
     const auto axis = std::ranges::find_if(axes, [&](const Dim& candidate) {
       return std::ranges::any_of(reads, [&](const PrimExpr& read) {
         return !read->tensor->is_constant && stride_along(read, candidate) == 1;
       });
     });
     if (axis == axes.end()) return;
-    stage_.body = te::rewrite(stage_.body, [&](const PrimExpr& e) {
+    stage_.body = expr::rewrite(stage_.body, [&](const PrimExpr& e) {
       return e.op() == Op::read && e->tensor->is_constant ? contiguous_along(e, *axis) : e;
     });
   }
@@ -88,12 +88,12 @@ class Packer {
  private:
   /// Stores `element` over `axes`, and reads it at `indices`.
   PrimExpr store(const std::vector<Dim>& axes, const PrimExpr& element, Exprs indices) {
-    const Exprs reads = te::reads_of(element);
+    const Exprs reads = expr::reads_of(element);
     const std::string name = (reads.empty() ? stage_.tensor : reads[0]->tensor)->name + ".packed";
     Stage& packing = stages_.emplace_back(derive_stage(stage_, name, axes, element));
     packing.origins.clear();
     packing.is_packing = true;
-    return te::make_read(packing.tensor, std::move(indices));
+    return expr::make_read(packing.tensor, std::move(indices));
   }
 
   /// The same element from a copy of the tensor, with the axis at `position` moved innermost and as `dtype`.
@@ -101,7 +101,7 @@ class Packer {
     std::vector<Dim> axes;
     for (const Dim& extent : read->tensor.shape())
       axes.push_back(make_variable("i" + std::to_string(axes.size()), extent));
-    const PrimExpr element = te::cast(dtype, read->tensor(axes));
+    const PrimExpr element = expr::cast(dtype, read->tensor(axes));
     Exprs indices = read->args;
     if (position < std::ssize(axes)) {
       std::rotate(axes.begin() + position, axes.begin() + position + 1, axes.end());
@@ -128,12 +128,12 @@ class Packer {
       // The tile would otherwise convert each element again for every panel, one at a time.
       const bool converts = operand.op() == Op::cast && operand.arg(0).same_as(plain->guarded);
       if (!converts && position == std::ssize(read->args)) return operand;
-      if (!converts) return te::replace(operand, read, from_copy(read, position, read.dtype()));
+      if (!converts) return expr::replace(operand, read, from_copy(read, position, read.dtype()));
       const PrimExpr wide = from_copy(read, position, operand.dtype());
-      return plain->guard.defined() ? te::if_then_else(plain->guard, wide, 0) : wide;
+      return plain->guard.defined() ? expr::if_then_else(plain->guard, wide, 0) : wide;
     }
     const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
-    if (!is_reread || schedule::expands(operand, axes) || axes.size() > te::max_rank) return operand;
+    if (!is_reread || schedule::expands(operand, axes) || axes.size() > expr::max_rank) return operand;
     return store(axes, unless_empty(operand, form.columns), Exprs(axes.begin(), axes.end()));
   }
 
@@ -148,16 +148,17 @@ class Packer {
               column = make_variable("column", width);
     const Dim position = panel * width + column;
     const std::vector<Dim> indices = unflatten_index(position, extents);
-    const PrimExpr element = te::if_then_else(
-        te::lt(position, product(extents)),
-        te::substitute(unless_empty(stored, form.rows), form.columns, Exprs(indices.begin(), indices.end())),
-        te::make_constant(stored.dtype(), 0));
+    const PrimExpr element =
+        expr::if_then_else(expr::lt(position, product(extents)),
+                           expr::substitute(unless_empty(stored, form.rows), form.columns,
+                                            Exprs(indices.begin(), indices.end())),
+                           expr::make_constant(stored.dtype(), 0));
     const Dim n = flatten_index(form.columns, extents);
     const std::vector<Dim> at =
         form.batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
     const PrimExpr read = store(form.batch + std::vector{panel} + depth + std::vector{column}, element,
                                 Exprs(at.begin(), at.end()));
-    return te::cast(form.column_operand.dtype(), read);
+    return expr::cast(form.column_operand.dtype(), read);
   }
 
   Stage& stage_;

@@ -32,11 +32,11 @@ Unit make_unit(std::span<const Stage* const> stages, std::size_t row_axes) {
 }
 
 /// How many leading axes `reader` reads `tensor` at, unchanged, wherever it reads it.
-std::size_t shared_axes(const Stage& reader, const te::Tensor& tensor) {
+std::size_t shared_axes(const Stage& reader, const expr::Tensor& tensor) {
   std::size_t shared = std::min(reader.axes.size(), tensor.shape().size());
-  for (const PrimExpr& read : te::reads_of(reader.body)) {
+  for (const PrimExpr& read : expr::reads_of(reader.body)) {
     for (std::size_t i = 0; read->tensor == tensor && i < shared; ++i) {
-      const Dim* index = te::as_index(read.arg(i));
+      const Dim* index = expr::as_index(read.arg(i));
       if (index == nullptr || *index != reader.axes[i] || tensor.shape()[i] != extent_of(*index)) shared = i;
     }
   }
@@ -53,7 +53,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
     const std::int64_t panel_bytes =
         typical(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
     const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
-    return !te::is_constant({}, form->column_operand) && panel_bytes <= 2 * target.l2_bytes &&
+    return !expr::is_constant({}, form->column_operand) && panel_bytes <= 2 * target.l2_bytes &&
            !rows.empty() && !form->rows.empty() && form->rows.back() == rows.back() &&
            std::ranges::none_of(rows, is_column) &&
            (typical(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
@@ -61,7 +61,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
   if (rows.empty() && !schedule::operation_count(stage.body).is_constant()) return false;
   std::int64_t terms = 1;
-  for (const PrimExpr& reduce : te::reductions_of(stage.body))
+  for (const PrimExpr& reduce : expr::reductions_of(stage.body))
     terms = std::max(terms, typical(volume(reduce->axes)));
   const std::int64_t most = target.l2_bytes / 8;
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
@@ -77,10 +77,10 @@ std::vector<Unit> separate_units(const Module& module) {
 }
 
 std::vector<Unit> group_rows(const Module& module, const schedule::Target& target) {
-  std::unordered_map<const te::TensorNode*, const Stage*> definitions;
+  std::unordered_map<const expr::TensorNode*, const Stage*> definitions;
   std::unordered_map<const Stage*, std::set<const Stage*>> readers, operands;
   for (const Stage& stage : module.stages) {
-    for (const PrimExpr& read : te::reads_of(stage.body)) {
+    for (const PrimExpr& read : expr::reads_of(stage.body)) {
       const auto found = definitions.find(read->tensor.get());
       if (found == definitions.end()) continue;
       readers[found->second].insert(&stage);

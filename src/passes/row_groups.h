@@ -14,7 +14,7 @@ struct Unit {
   bool is_foldable = false;
   std::string why_stored;
 
-  const te::Tensor& tensor() const { return group.stages.back().tensor; }
+  const expr::Tensor& tensor() const { return group.stages.back().tensor; }
 };
 
 /// One unit for each stage.

@@ -10,13 +10,13 @@ namespace tensorkiln::passes {
 void share_equal_stages(Module& module) {
   // Expressions are interned, so once they are over the same variables, equal definitions are the same node.
   std::unordered_map<Dim, std::vector<Dim>, DimHash> variables_by_extent;
-  std::unordered_multimap<const te::ExprNode*, std::pair<PrimExpr, te::Tensor>> definitions;
-  std::unordered_map<const te::TensorNode*, te::Tensor> replacements;
+  std::unordered_multimap<const expr::ExprNode*, std::pair<PrimExpr, expr::Tensor>> definitions;
+  std::unordered_map<const expr::TensorNode*, expr::Tensor> replacements;
 
   for (Stage& stage : module.stages) {
-    stage.body = te::rewrite(stage.body, [&](const PrimExpr& e) {
+    stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
       const auto found = e.op() == Op::read ? replacements.find(e->tensor.get()) : replacements.end();
-      return found == replacements.end() ? e : te::make_read(found->second, e->args);
+      return found == replacements.end() ? e : expr::make_read(found->second, e->args);
     });
     if (stage.result >= 0 || stage.body->has_reduce) continue;
 
@@ -26,7 +26,7 @@ void share_equal_stages(Module& module) {
       while (variables.size() <= standard.size()) variables.push_back(make_variable("i", extent_of(axis)));
       standard.emplace_back(axis, variables[standard.size()]);
     }
-    const PrimExpr definition = te::substitute(stage.body, standard);
+    const PrimExpr definition = expr::substitute(stage.body, standard);
     auto [twin, end] = definitions.equal_range(definition.get());
     while (twin != end && twin->second.second.shape() != stage.tensor.shape()) ++twin;
     if (twin == end) {

@@ -29,7 +29,7 @@ std::optional<Split> find_split(std::span<const Dim> axes, const Exprs& expressi
              make_variable(name + "i", atom->b)};
   };
   for (const PrimExpr& e : expressions) {
-    for (const PrimExpr& read : te::reads_of(e)) {
+    for (const PrimExpr& read : expr::reads_of(e)) {
       for (const PrimExpr& index : read->args) for_each_atom(index->index, consider);
     }
   }
@@ -39,12 +39,12 @@ std::optional<Split> find_split(std::span<const Dim> axes, const Exprs& expressi
 /// Splits until no division is left that can go. `indices` follows `axes`.
 void split_all(std::vector<Dim>& axes, std::vector<Dim>& indices, Exprs& expressions,
                std::int64_t least_factor) {
-  while (axes.size() < te::max_rank) {
+  while (axes.size() < expr::max_rank) {
     const auto split = find_split(axes, expressions, least_factor);
     if (!split) return;
     const Dim& factor = extent_of(split->inner);
     for (PrimExpr& e : expressions)
-      e = te::substitute(e, {{axes[split->position], split->outer * factor + split->inner}});
+      e = expr::substitute(e, {{axes[split->position], split->outer * factor + split->inner}});
     const auto after = static_cast<std::ptrdiff_t>(split->position) + 1;
     const Dim whole = indices[split->position];
     axes[split->position] = split->outer;
@@ -61,13 +61,13 @@ SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body) {
   Exprs bodies = {body};
   // Without a reduction, an axis of two or three costs more in short loops than the division did.
   split_all(result.axes, result.indices, bodies, body->has_reduce ? 2 : 4);
-  result.body = !body->has_reduce ? bodies[0] : te::rewrite(bodies[0], [](const PrimExpr& e) {
+  result.body = !body->has_reduce ? bodies[0] : expr::rewrite(bodies[0], [](const PrimExpr& e) {
     if (e.op() != Op::reduce) return e;
-    const auto old_sources = te::Reduction(e).sources;
+    const auto old_sources = expr::Reduction(e).sources;
     Exprs sources(old_sources.begin(), old_sources.end());
     std::vector<Dim> reduced = e->axes, unused = e->axes;
     split_all(reduced, unused, sources, 2);
-    return te::with_sources(e, sources, reduced);
+    return expr::with_sources(e, sources, reduced);
   });
   return result;
 }

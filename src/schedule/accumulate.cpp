@@ -19,26 +19,26 @@ constexpr std::int64_t terms_in_block = 512;
 
 /// Reductions are computed ahead of the expression that they are in, so each takes its guards with it.
 PrimExpr move_guards_inside(const PrimExpr& value) {
-  return te::rewrite(value, [](const PrimExpr& e) {
+  return expr::rewrite(value, [](const PrimExpr& e) {
     if (e.op() != Op::if_then_else || !e->has_reduce) return e;
     const auto guard = [](const PrimExpr& branch, const PrimExpr& condition) {
-      return te::replace(branch, [&](const PrimExpr& node) {
+      return expr::replace(branch, [&](const PrimExpr& node) {
         if (node.op() != Op::reduce) return node->has_reduce ? PrimExpr() : node;
-        const te::Reduction reduction(node);
+        const expr::Reduction reduction(node);
         // New axes, in case the condition has a free variable that this reduction also binds.
         Substitution renaming;
         std::vector<Dim> axes;
         for (const Dim& axis : reduction.axes)
-          renaming.emplace_back(axis, axes.emplace_back(te::reduce_axis(extent_of(axis))));
+          renaming.emplace_back(axis, axes.emplace_back(expr::reduce_axis(extent_of(axis))));
         Exprs sources;
         for (std::size_t i = 0; i < reduction.sources.size(); ++i) {
-          sources.push_back(te::if_then_else(condition, te::substitute(reduction.sources[i], renaming),
-                                             reduction.identities[i]));
+          sources.push_back(expr::if_then_else(condition, expr::substitute(reduction.sources[i], renaming),
+                                               reduction.identities[i]));
         }
-        return te::with_sources(node, sources, axes);
+        return expr::with_sources(node, sources, axes);
       });
     };
-    return te::if_then_else(e.arg(0), guard(e.arg(1), e.arg(0)), guard(e.arg(2), ~e.arg(0)));
+    return expr::if_then_else(e.arg(0), guard(e.arg(1), e.arg(0)), guard(e.arg(2), ~e.arg(0)));
   });
 }
 
@@ -56,25 +56,25 @@ class Accumulators {
 
   Exprs at(const Dim& vector, const Dim& lane) const {
     Exprs elements;
-    for (const te::Tensor& buffer : buffers_) elements.push_back(buffer(vector * width_ + lane));
+    for (const expr::Tensor& buffer : buffers_) elements.push_back(buffer(vector * width_ + lane));
     return elements;
   }
 
   void reset(std::int64_t vector, const Dim& lane, const Substitution& point) {
     const Exprs totals = at(vector, lane);
     for (std::size_t i = 0; i < totals.size(); ++i)
-      b_.store(totals[i], te::substitute(reduction_.identities[i], point));
+      b_.store(totals[i], expr::substitute(reduction_.identities[i], point));
   }
 
   /// `point` binds any variables that the reducer itself has.
   void fold(std::int64_t vector, const Dim& lane, const Exprs& next, const Substitution& point) {
     const Exprs totals = at(vector, lane);
     if (is_float_sum() && next[0].op() == Op::mul) {
-      return b_.store(totals[0], te::fma(next[0].arg(0), next[0].arg(1), totals[0]));
+      return b_.store(totals[0], expr::fma(next[0].arg(0), next[0].arg(1), totals[0]));
     }
     Exprs folded = reduction_.combine(totals, next);
     for (PrimExpr& member : folded) {
-      member = te::substitute(member, point);
+      member = expr::substitute(member, point);
       if (folded.size() == 1) break;
       // Every member is computed from the old tuple before any is replaced.
       const PrimExpr held = b_.registers("next", member.dtype(), 1, width_)(lane);
@@ -94,7 +94,7 @@ class Accumulators {
       Accumulators part(b_, reduce_, count_, width_);
       in_lanes([&](const Dim& lane) {
         for (std::int64_t v = 0; v < count_; ++v)
-          b_.store(part.at(v, lane)[0], te::make_constant(reduce_.dtype(), -0.0));
+          b_.store(part.at(v, lane)[0], expr::make_constant(reduce_.dtype(), -0.0));
       });
       b_.loop("k", min(terms_in_block, steps - first), [&](const Dim& k) { step(first + k, part); });
       in_lanes([&](const Dim& lane) {
@@ -108,17 +108,17 @@ class Accumulators {
 
   Builder& b_;
   PrimExpr reduce_;
-  te::Reduction reduction_;
+  expr::Reduction reduction_;
   std::int64_t count_;
   int width_;
-  std::vector<te::Tensor> buffers_;
+  std::vector<expr::Tensor> buffers_;
 };
 
 /// Replaces each outermost reduction with what `compute` gives for its tuple, computing each tuple once.
 PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimExpr&)> compute) {
   if (!root->has_reduce) return root;
   std::vector<std::pair<PrimExpr, Exprs>> done;
-  return te::replace(move_guards_inside(root), [&](const PrimExpr& e) {
+  return expr::replace(move_guards_inside(root), [&](const PrimExpr& e) {
     if (e.op() != Op::reduce) return e->has_reduce ? PrimExpr() : e;
     for (const auto& [other, results] : done) {
       if (other->axes == e->axes &&
@@ -131,11 +131,11 @@ PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimEx
 }
 
 PrimExpr with_merged_axes(const PrimExpr& reduce) {
-  const te::Reduction reduction(reduce);
+  const expr::Reduction reduction(reduce);
   Exprs sources(reduction.sources.begin(), reduction.sources.end());
   std::vector<Dim> axes = reduce->axes;
   merge_axes(axes, sources);
-  return te::with_sources(reduce, sources, axes);
+  return expr::with_sources(reduce, sources, axes);
 }
 
 /// Loops over all but the last of the axes.
@@ -148,15 +148,15 @@ void loop_over_outer(Accumulators& totals, std::span<const Dim> axes, InLanes in
 }
 
 /// Folds the sources at one point of the reduction's axes into the first `bundle.size()` accumulators.
-void fold_bundle(Builder& b, Accumulators& totals, const te::Reduction& reduction, const Substitution& point,
-                 const Bundle& bundle) {
+void fold_bundle(Builder& b, Accumulators& totals, const expr::Reduction& reduction,
+                 const Substitution& point, const Bundle& bundle) {
   Exprs sources;
   for (const PrimExpr& source : reduction.sources)
-    sources.push_back(accumulate_across(b, te::substitute(source, point), bundle));
+    sources.push_back(accumulate_across(b, expr::substitute(source, point), bundle));
   for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
     const Substitution this_copy = {{bundle.copy, copy}};
     Exprs next;
-    for (const PrimExpr& source : sources) next.push_back(te::substitute(source, this_copy));
+    for (const PrimExpr& source : sources) next.push_back(expr::substitute(source, this_copy));
     totals.fold(copy, bundle.lane, next, this_copy);
   }
 }
@@ -166,7 +166,7 @@ void fold_bundle(Builder& b, Accumulators& totals, const te::Reduction& reductio
 PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bundle) {
   return replace_reductions(value, [&](const PrimExpr& original) {
     const PrimExpr reduce = with_merged_axes(original);
-    const te::Reduction reduction(reduce);
+    const expr::Reduction reduction(reduce);
     Accumulators totals(b, reduce, bundle.size(), bundle.width());
     for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
       totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
@@ -189,7 +189,7 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
   const int width = b.target().lanes();
   return replace_reductions(value, [&](const PrimExpr& original) {
     const PrimExpr reduce = order_for_vectors(original, width);
-    const te::Reduction reduction(reduce);
+    const expr::Reduction reduction(reduce);
     const Dim& inner = reduction.axes.back();
     const Dim& extent = extent_of(inner);
     const int vectors = typical(extent) >= std::int64_t{vectors_in_flight} * width ? vectors_in_flight : 1;
@@ -225,7 +225,7 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
 
 double cost_along(const PrimExpr& reduce, const Dim& axis, int width) {
   double per_vector = 1;
-  for (const PrimExpr& read : te::reads_of(reduce)) {
+  for (const PrimExpr& read : expr::reads_of(reduce)) {
     const auto stride = stride_along(read, axis);
     per_vector += stride == 0 || stride == 1 ? 1 : 1.5 * width;
   }
@@ -240,8 +240,8 @@ PrimExpr order_for_vectors(const PrimExpr& original, int width) {
   const auto best =
       std::ranges::min_element(axes, {}, [&](const Dim& axis) { return cost_along(reduce, axis, width); });
   std::rotate(best, best + 1, axes.end());
-  const auto sources = te::Reduction(reduce).sources;
-  return te::with_sources(reduce, Exprs(sources.begin(), sources.end()), axes);
+  const auto sources = expr::Reduction(reduce).sources;
+  return expr::with_sources(reduce, Exprs(sources.begin(), sources.end()), axes);
 }
 
 }  // namespace tensorkiln::schedule

@@ -48,7 +48,7 @@ void Builder::branch(const PrimExpr& condition, Body if_true) {
 }
 
 void Builder::branch(const PrimExpr& condition, Body if_true, Body if_false) {
-  if (const auto known = te::as_constant(condition)) return known->bits != 0 ? if_true() : if_false();
+  if (const auto known = expr::as_constant(condition)) return known->bits != 0 ? if_true() : if_false();
   block_->emplace_back(Branch{flatten(condition), collect(if_true), collect(if_false)});
 }
 
@@ -59,24 +59,24 @@ Dim Builder::let(std::string_view name, const Dim& value, const Dim& extent) {
   return variable;
 }
 
-te::Tensor Builder::add_buffer(const te::Tensor& shaped) {
+expr::Tensor Builder::add_buffer(const expr::Tensor& shaped) {
   if (shaped.rank() == 1) return shaped;
-  te::Tensor buffer = te::placeholder({product(shaped.shape())}, shaped.dtype(), shaped->name);
+  expr::Tensor buffer = expr::placeholder({product(shaped.shape())}, shaped.dtype(), shaped->name);
   buffers_[shaped.get()] = {shaped, buffer};
   return buffer;
 }
 
-te::Tensor Builder::argument(const te::Tensor& tensor) {
-  te::Tensor shaped = te::make_tensor({.name = tensor->name,
-                                       .dtype = tensor.dtype(),
-                                       .shape = tensor.shape(),
-                                       .is_constant = tensor->is_constant});
+expr::Tensor Builder::argument(const expr::Tensor& tensor) {
+  expr::Tensor shaped = expr::make_tensor({.name = tensor->name,
+                                           .dtype = tensor.dtype(),
+                                           .shape = tensor.shape(),
+                                           .is_constant = tensor->is_constant});
   kernel_.buffers.push_back(add_buffer(shaped));
   return shaped;
 }
 
-te::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {
-  te::Tensor shaped = te::placeholder(std::move(shape), dtype, std::move(name));
+expr::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {
+  expr::Tensor shaped = expr::placeholder(std::move(shape), dtype, std::move(name));
   block_->emplace_back(Scratch{add_buffer(shaped), scratch_top_});
   scratch_top_ =
       scratch_top_ + ceildiv(product(shaped.shape()) * itemsize(dtype), cache_line_bytes) * cache_line_bytes;
@@ -84,23 +84,23 @@ te::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {
   return shaped;
 }
 
-te::Tensor Builder::registers(std::string name, DType dtype, std::int64_t count, int lanes) {
-  te::Tensor buffer = te::placeholder({count * lanes}, dtype, std::move(name));
+expr::Tensor Builder::registers(std::string name, DType dtype, std::int64_t count, int lanes) {
+  expr::Tensor buffer = expr::placeholder({count * lanes}, dtype, std::move(name));
   block_->emplace_back(Registers{buffer, lanes});
   return buffer;
 }
 
-te::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size) {
-  te::Tensor buffer = te::placeholder({size}, first.dtype(), "window");
+expr::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size) {
+  expr::Tensor buffer = expr::placeholder({size}, first.dtype(), "window");
   block_->emplace_back(Window{buffer, flatten(first), flatten(condition)});
   return buffer;
 }
 
 PrimExpr Builder::flatten(const PrimExpr& e) const {
-  return te::replace(e, [&](const PrimExpr& node) -> PrimExpr {
+  return expr::replace(e, [&](const PrimExpr& node) -> PrimExpr {
     if (!node->has_read) return node;
     if (node.op() != Op::read || node->args.size() == 1) return {};
-    return te::make_read(buffers_.at(node->tensor.get()).second, {flatten(te::offset_of(node))});
+    return expr::make_read(buffers_.at(node->tensor.get()).second, {flatten(expr::offset_of(node))});
   });
 }
 

@@ -32,11 +32,11 @@ class Builder {
   Dim let(std::string_view name, const Dim& value, const Dim& extent);
 
   /// Makes a kernel argument for a tensor, and returns the tensor that stands for it.
-  te::Tensor argument(const te::Tensor& tensor);
+  expr::Tensor argument(const expr::Tensor& tensor);
   /// Its shape has no variables. The space is free again after the current block.
-  te::Tensor scratch(std::string name, DType dtype, Shape shape);
-  te::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
-  te::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size);
+  expr::Tensor scratch(std::string name, DType dtype, Shape shape);
+  expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
+  expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size);
 
   /// Turns each read of an argument or a scratch tensor into a read of its one-dimensional buffer.
   PrimExpr flatten(const PrimExpr& e) const;
@@ -45,14 +45,14 @@ class Builder {
 
  private:
   Block collect(Body body);
-  te::Tensor add_buffer(const te::Tensor& shaped);
+  expr::Tensor add_buffer(const expr::Tensor& shaped);
 
   const Target& target_;
   Kernel& kernel_;
   Block* block_;
   Dim scratch_top_ = 0;
   /// Tensors that are not one-dimensional, kept alive, and their buffers.
-  std::unordered_map<const te::TensorNode*, std::pair<te::Tensor, te::Tensor>> buffers_;
+  std::unordered_map<const expr::TensorNode*, std::pair<expr::Tensor, expr::Tensor>> buffers_;
 };
 
 }  // namespace tensorkiln::schedule

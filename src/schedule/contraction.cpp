@@ -39,23 +39,23 @@ class Product {
         n_(make_variable("n", volume(form.columns))),
         panel_(make_variable("panel", ceildiv(extent_of(n_), panels.width))),
         column_(make_variable("column", panels.width)),
-        total_(te::placeholder({1}, dtype_, "total")(0)) {
+        total_(expr::placeholder({1}, dtype_, "total")(0)) {
     Substitution flat = unflatten(form.rows, m_) + unflatten(form.columns, n_);
     for (const Dim& axis : nest.axes) {
       if (extent_of(axis) == 1) flat.emplace_back(axis, 0);
     }
-    const auto prepare = [&](const PrimExpr& e) { return b.flatten(te::substitute(e, flat)); };
+    const auto prepare = [&](const PrimExpr& e) { return b.flatten(expr::substitute(e, flat)); };
     Exprs indices = panels.read->args;
     indices[panels.panel_axis] = panel_;
     indices.back() = column_;
-    Exprs operands = {
-        prepare(form.row_operand),
-        prepare(te::replace(form.column_operand, panels.read, te::make_read(panels.read->tensor, indices)))};
+    Exprs operands = {prepare(form.row_operand),
+                      prepare(expr::replace(form.column_operand, panels.read,
+                                            expr::make_read(panels.read->tensor, indices)))};
     merge_axes(depth_, operands);
     a_ = operands[0];
     panels_ = operands[1];
     element_ = prepare(nest.element);
-    epilogue_ = prepare(te::replace(nest.value, form.reduce, total_));
+    epilogue_ = prepare(expr::replace(nest.value, form.reduce, total_));
     depth_step_ = extent_of(depth_[0]);
     if (b.at_top()) cut_into_blocks(form);
   }
@@ -100,7 +100,7 @@ class Product {
     const Dim &rows = extent_of(m_), &depth = extent_of(depth_[0]);
     // When the depth is cut up, every tile of the block keeps its partial sums between the pieces.
     const bool in_pieces = depth_step_ != depth;
-    const te::Tensor sums = b_.scratch(
+    const expr::Tensor sums = b_.scratch(
         "sums", dtype_, {in_pieces ? blocks_.panels * blocks_.tiles : 1, tile_.rows, tile_.columns()});
     b_.loop("piece", in_pieces ? ceildiv(depth, depth_step_) : 1, [&](const Dim& piece) {
       const Dim start = piece * depth_step_;
@@ -127,7 +127,7 @@ class Product {
                           sums,
                           in_pieces ? p * blocks_.tiles + t : 0};
           multiply_any_height(tile, heights());
-          b_.branch(te::le(depth, start + depth_step_), [&] { finish(tile); });
+          b_.branch(expr::le(depth, start + depth_step_), [&] { finish(tile); });
         });
       });
     });
@@ -137,7 +137,7 @@ class Product {
     Dim first_row, rows, panel;
     Dim ahead;   ///< From each step of the panel to the elements that this tile prefetches.
     Span depth;  ///< Of the outermost axis of the reduction.
-    te::Tensor sums;
+    expr::Tensor sums;
     Dim slot;  ///< In `sums`.
   };
 
@@ -158,7 +158,8 @@ class Product {
   void multiply_any_height(const Tile& tile, std::span<const std::int64_t> heights) {
     const auto tallest = [&] { multiply(tile, heights[0], heights[1] + 1); };
     if (heights.size() == 2) return tallest();
-    b_.branch(te::lt(heights[1], tile.rows), tallest, [&] { multiply_any_height(tile, heights.subspan(1)); });
+    b_.branch(expr::lt(heights[1], tile.rows), tallest,
+              [&] { multiply_any_height(tile, heights.subspan(1)); });
   }
 
   /// Adds the tile's piece of the depth to its sums. Rows past the first `certain` may repeat the last real
@@ -167,7 +168,7 @@ class Product {
     Exprs rows;
     for (std::int64_t r = 0; r < height; ++r) {
       const Dim row = tile.first_row + (r < certain ? r : min(r, tile.rows - 1));
-      rows.push_back(te::substitute(a_, origin_ + Substitution{{m_, row}}));
+      rows.push_back(expr::substitute(a_, origin_ + Substitution{{m_, row}}));
     }
     const Span& piece = tile.depth;
     const std::int64_t inner = std::max<std::int64_t>(1, typical(volume(std::span(depth_).subspan(1))));
@@ -183,8 +184,8 @@ class Product {
     b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
       const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
       const auto held = [&](std::int64_t i) { return at.registers(i * tile_.lanes + lane); };
-      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), te::make_constant(dtype_, 0));
-      loop_over_depth(at, 0, rows, te::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
+      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), expr::make_constant(dtype_, 0));
+      loop_over_depth(at, 0, rows, expr::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
           const PrimExpr kept =
@@ -192,14 +193,14 @@ class Product {
           b_.store(kept, adds ? kept + held(i) : held(i));
         }
       };
-      b_.branch(te::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
+      b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
     });
   }
 
   struct Accumulation {
     const Tile& tile;
     Span run;  ///< Of the outermost axis of the reduction.
-    te::Tensor registers;
+    expr::Tensor registers;
     Dim lane;
   };
 
@@ -209,8 +210,8 @@ class Product {
     if (level + 1 < depth_.size()) {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
-        for (PrimExpr& row : rows) row = te::substitute(row, tap);
-        loop_over_depth(at, level + 1, rows, te::substitute(panel, tap));
+        for (PrimExpr& row : rows) row = expr::substitute(row, tap);
+        loop_over_depth(at, level + 1, rows, expr::substitute(panel, tap));
       });
     }
     for (PrimExpr& row : rows) row = without_guard(row, axis);
@@ -233,27 +234,27 @@ class Product {
   PrimExpr without_guard(const PrimExpr& row, const Dim& axis) {
     const auto plain = as_plain_operand(row);
     const Dim& extent = extent_of(axis);
-    if (!plain || !plain->guard.defined() || te::uses(plain->guard, axis) ||
+    if (!plain || !plain->guard.defined() || expr::uses(plain->guard, axis) ||
         stride_along(plain->read, axis) != 1 || !extent.is_constant() || extent.value() > (1 << 16)) {
       return row;
     }
-    const te::Tensor window =
-        b_.window(te::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value());
-    return te::replace(row, plain->guarded, window(axis));
+    const expr::Tensor window =
+        b_.window(expr::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value());
+    return expr::replace(row, plain->guarded, window(axis));
   }
 
   /// One outer product. The code generator loads each vector and broadcasts each element once.
   void step(const Accumulation& at, const Substitution& k, const Exprs& rows, const PrimExpr& panel) {
     Exprs vectors;
     for (std::int64_t v = 0; v < tile_.vectors; ++v) {
-      vectors.push_back(te::substitute(panel, k + Substitution{{column_, v * tile_.lanes + at.lane}}));
+      vectors.push_back(expr::substitute(panel, k + Substitution{{column_, v * tile_.lanes + at.lane}}));
     }
     std::int64_t next = 0;
     for (const PrimExpr& row : rows) {
-      const PrimExpr element = te::substitute(row, k);
+      const PrimExpr element = expr::substitute(row, k);
       for (const PrimExpr& vector : vectors) {
         const PrimExpr sum = at.registers(next++ * tile_.lanes + at.lane);
-        b_.store(sum, te::fma(element, vector, sum));
+        b_.store(sum, expr::fma(element, vector, sum));
       }
     }
   }
@@ -274,15 +275,15 @@ class Product {
       b_.loop("row", tile.rows, [&](const Dim& r) {
         for_each_vector(b_, {0, count, extent_of(n_)}, tile_.lanes, [&](const Dim& c, const Dim&) {
           const Substitution point = origin_ + Substitution{{m_, tile.first_row + r}, {n_, first + c}};
-          b_.store(te::substitute(element_, point),
-                   te::replace(te::substitute(epilogue_, point), total_, tile.sums(tile.slot, r, c)));
+          b_.store(expr::substitute(element_, point),
+                   expr::replace(expr::substitute(epilogue_, point), total_, tile.sums(tile.slot, r, c)));
         });
       });
     };
     const Dim left = mod(extent_of(n_), tile_.columns());
     if (left == 0) return store_columns(tile_.columns());
     b_.branch(
-        te::le(first + tile_.columns(), extent_of(n_)), [&] { store_columns(tile_.columns()); },
+        expr::le(first + tile_.columns(), extent_of(n_)), [&] { store_columns(tile_.columns()); },
         [&] { store_columns(left); });
   }
 

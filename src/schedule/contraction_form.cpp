@@ -9,21 +9,21 @@
 namespace tensorkiln::schedule {
 namespace {
 
-using te::Op;
-using te::PrimExpr;
+using expr::Op;
+using expr::PrimExpr;
 
 constexpr std::int64_t most_vectors = 4;  // Across a register tile.
 constexpr std::int64_t widest_panel = most_vectors * 16;
 
 bool is_zero(const PrimExpr& e) {
-  const auto value = te::as_constant(e);
+  const auto value = expr::as_constant(e);
   return value && value->bits == 0;
 }
 
 /// Whether the reduction is computed only where some condition holds.
 bool is_guarded(const PrimExpr& value) {
   bool guarded = false;
-  te::visit(value, [&](const PrimExpr& e) {
+  expr::visit(value, [&](const PrimExpr& e) {
     guarded = guarded || (e.op() == Op::if_then_else && (e.arg(1)->has_reduce || e.arg(2)->has_reduce));
     return e->has_reduce;
   });
@@ -35,7 +35,10 @@ Contraction classify(std::span<const Dim> axes, const PrimExpr& reduce, const Pr
   Contraction form{reduce, rows, columns, {}, {}, {}};
   for (const Dim& axis : axes) {
     if (extent_of(axis) == 1) continue;
-    (!te::uses(columns, axis) ? form.rows : te::uses(rows, axis) ? form.batch : form.columns).push_back(axis);
+    (!expr::uses(columns, axis) ? form.rows
+     : expr::uses(rows, axis)   ? form.batch
+                                : form.columns)
+        .push_back(axis);
   }
   return form;
 }
@@ -48,7 +51,7 @@ std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::spa
   std::vector<Dim> packed_axes = form.reduce->axes;
   for (const auto* part : {&form.batch, &form.columns})
     packed_axes.insert(packed_axes.end(), part->begin(), part->end());
-  const bool constant = te::is_constant({}, form.column_operand);
+  const bool constant = expr::is_constant({}, form.column_operand);
   // Packing at run time costs about as much as a few rows do.
   const bool pays = typical(volume(form.columns)) >= 4 && (constant || typical(volume(form.rows)) >= 4);
   const auto last =
@@ -59,10 +62,10 @@ std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::spa
 }  // namespace
 
 std::optional<Contraction> match_contraction(std::span<const Dim> axes, const PrimExpr& value) {
-  const te::Exprs reductions = te::reductions_of(value);
+  const expr::Exprs reductions = expr::reductions_of(value);
   if (reductions.size() != 1 || is_guarded(value)) return std::nullopt;
   const PrimExpr& reduce = reductions[0];
-  const te::Reduction reduction(reduce);
+  const expr::Reduction reduction(reduce);
   const PrimExpr& term = reduction.sources[0];
   if (!reduction.is_fold(Op::add) || !is_zero(reduction.identities[0]) || term.op() != Op::mul ||
       term->has_reduce) {
@@ -77,7 +80,7 @@ std::optional<Contraction> match_contraction(std::span<const Dim> axes, const Pr
 
 bool expands(const PrimExpr& operand, std::span<const Dim> axes) {
   std::int64_t stored = 0;
-  for (const PrimExpr& read : te::reads_of(operand))
+  for (const PrimExpr& read : expr::reads_of(operand))
     stored = std::max(stored, typical(product(read->tensor.shape())));
   return typical(volume(axes)) > 2 * stored;
 }
@@ -90,7 +93,7 @@ std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
     plain.guard = plain.guarded.arg(0);
     plain.read = plain.guarded.arg(1);
   }
-  if (plain.read.op() != Op::read || !te::are_plain(plain.read->args)) return std::nullopt;
+  if (plain.read.op() != Op::read || !expr::are_plain(plain.read->args)) return std::nullopt;
   return plain;
 }
 

@@ -8,32 +8,32 @@ namespace tensorkiln::schedule {
 
 /// A value whose one reduction is `sum(row_operand * column_operand)`.
 struct Contraction {
-  te::PrimExpr reduce;
-  te::PrimExpr row_operand;     ///< Broadcast, an element at a time.
-  te::PrimExpr column_operand;  ///< Loaded in vectors.
+  expr::PrimExpr reduce;
+  expr::PrimExpr row_operand;     ///< Broadcast, an element at a time.
+  expr::PrimExpr column_operand;  ///< Loaded in vectors.
   // The output's axes in their order, by which operands use them. Those of extent 1 are in none.
   std::vector<Dim> batch, rows, columns;
 };
 
 /// The contraction in `value`, if it is one whose columns are worth packing or are packed already.
-std::optional<Contraction> match_contraction(std::span<const Dim> axes, const te::PrimExpr& value);
+std::optional<Contraction> match_contraction(std::span<const Dim> axes, const expr::PrimExpr& value);
 
 /// Whether storing the operand over these axes would take far more room than it has now, as a sliding window
 /// would.
-bool expands(const te::PrimExpr& operand, std::span<const Dim> axes);
+bool expands(const expr::PrimExpr& operand, std::span<const Dim> axes);
 
 /// An operand that is one read, perhaps converted, and perhaps zero where a guard fails.
 struct PlainOperand {
-  te::PrimExpr read;
-  te::PrimExpr guard;    ///< Undefined if there is none.
-  te::PrimExpr guarded;  ///< The node that the casts are around: the read, or the guard's `if_then_else`.
+  expr::PrimExpr read;
+  expr::PrimExpr guard;    ///< Undefined if there is none.
+  expr::PrimExpr guarded;  ///< The node that the casts are around: the read, or the guard's `if_then_else`.
 };
-std::optional<PlainOperand> as_plain_operand(const te::PrimExpr& operand);
+std::optional<PlainOperand> as_plain_operand(const expr::PrimExpr& operand);
 
 /// A packed operand is a read at [..., n / width, k..., n % width], where n is the row-major index over the
 /// columns: a panel of `width` columns is then contiguous in the order that the register tile needs it.
 struct Panels {
-  te::PrimExpr read;
+  expr::PrimExpr read;
   std::size_t panel_axis;
   std::int64_t width;
 };

@@ -34,10 +34,10 @@ double estimate(const Dim& x) {
   return sum;
 }
 
-int weight_of(te::Op op) {
-  if (op <= te::Op::parameter || op == te::Op::bitcast) return 0;
-  if ((op >= te::Op::exp && op <= te::Op::atanh) || op == te::Op::pow) return 16;
-  return op == te::Op::div || op == te::Op::sqrt ? 6 : 1;
+int weight_of(expr::Op op) {
+  if (op <= expr::Op::parameter || op == expr::Op::bitcast) return 0;
+  if ((op >= expr::Op::exp && op <= expr::Op::atanh) || op == expr::Op::pow) return 16;
+  return op == expr::Op::div || op == expr::Op::sqrt ? 6 : 1;
 }
 
 }  // namespace
@@ -56,14 +56,14 @@ Shape extents_of(std::span<const Dim> axes) {
 
 Dim volume(std::span<const Dim> axes) { return product(extents_of(axes)); }
 
-Dim operation_count(const te::PrimExpr& e) {
+Dim operation_count(const expr::PrimExpr& e) {
   Dim count = 0;
-  te::visit(e, [&](const te::PrimExpr& node) {
-    if (node.op() != te::Op::reduce) {
+  expr::visit(e, [&](const expr::PrimExpr& node) {
+    if (node.op() != expr::Op::reduce) {
       count = count + weight_of(node.op());
       return true;
     }
-    for (const te::PrimExpr& source : te::Reduction(node).sources) {
+    for (const expr::PrimExpr& source : expr::Reduction(node).sources) {
       count = count + volume(node->axes) * (operation_count(source) + 1);
     }
     return false;
@@ -71,14 +71,14 @@ Dim operation_count(const te::PrimExpr& e) {
   return count;
 }
 
-std::optional<Dim> stride_along(const te::PrimExpr& read, const Dim& axis) {
+std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis) {
   std::vector<Dim> affine;
-  for (const te::PrimExpr& index : read->args) {
+  for (const expr::PrimExpr& index : read->args) {
     // A flattened offset that depends on data is a sum with its Dim part last.
-    te::PrimExpr part = index;
-    for (; part.op() == te::Op::add && !te::uses(part.arg(0), axis); part = part.arg(1)) {
+    expr::PrimExpr part = index;
+    for (; part.op() == expr::Op::add && !expr::uses(part.arg(0), axis); part = part.arg(1)) {
     }
-    if (part.op() != te::Op::index && te::uses(part, axis)) return std::nullopt;
+    if (part.op() != expr::Op::index && expr::uses(part, axis)) return std::nullopt;
     affine.push_back(part->index);
   }
   return stride_of(flatten_index(affine, read->tensor.shape()), axis);

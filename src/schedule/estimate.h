@@ -14,9 +14,9 @@ Dim volume(std::span<const Dim> axes);
 Shape extents_of(std::span<const Dim> axes);
 
 /// Simple operations in computing `e` once, reductions included.
-Dim operation_count(const te::PrimExpr& e);
+Dim operation_count(const expr::PrimExpr& e);
 
 /// How far apart the elements of a `read` lie along a variable, if evenly.
-std::optional<Dim> stride_along(const te::PrimExpr& read, const Dim& axis);
+std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis);
 
 }  // namespace tensorkiln::schedule

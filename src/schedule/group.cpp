@@ -10,7 +10,7 @@ namespace tensorkiln::schedule {
 
 Signature signature_of(const Group& group) {
   Signature signature{.key = std::to_string(group.row_axes)};
-  te::Printer printer(te::Printer::Names::anonymous);
+  expr::Printer printer(expr::Printer::Names::anonymous);
   const auto add_symbols = [&](const Dim& dim) {
     for_each_atom(dim, [&](const AtomPtr& atom) {
       if (!atom->is_leaf() || atom->kind == AtomKind::variable) return;
@@ -18,18 +18,18 @@ Signature signature_of(const Group& group) {
         signature.symbols.push_back(symbol);
     });
   };
-  std::unordered_set<const te::TensorNode*> known;
+  std::unordered_set<const expr::TensorNode*> known;
   for (const Stage& stage : group.stages) {
     known.insert(stage.tensor.get());
     signature.key += "\n" + printer.print(stage.tensor, stage.axes, stage.body);
     std::ranges::for_each(stage.tensor.shape(), add_symbols);
-    te::for_each_dim(stage.body, add_symbols);
-    te::visit(stage.body, [&](const te::PrimExpr& e) {
-      if (e.op() == te::Op::read && known.insert(e->tensor.get()).second) {
+    expr::for_each_dim(stage.body, add_symbols);
+    expr::visit(stage.body, [&](const expr::PrimExpr& e) {
+      if (e.op() == expr::Op::read && known.insert(e->tensor.get()).second) {
         signature.tensors.push_back(e->tensor);
         signature.key += (e->tensor->is_constant ? "\nconstant " : "\n") + printer.print(e->tensor, {}, {});
         std::ranges::for_each(e->tensor.shape(), add_symbols);
-      } else if (te::is_index_check(e.op())) {
+      } else if (expr::is_index_check(e.op())) {
         const auto position = std::ranges::find(signature.checks, e->label) - signature.checks.begin();
         if (position == std::ssize(signature.checks)) signature.checks.push_back(e->label);
         signature.key += "\ncheck " + std::to_string(position);

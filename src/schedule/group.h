@@ -11,9 +11,9 @@ namespace tensorkiln::schedule {
 /// A tensor and its definition: one variable for each axis, and the element there. Passes change the
 /// definition and keep the tensor, so `tensor->body` means nothing here.
 struct Stage {
-  te::Tensor tensor;
+  expr::Tensor tensor;
   std::vector<Dim> axes;
-  te::PrimExpr body;
+  expr::PrimExpr body;
 };
 
 /// Stages in order, of which only the last is stored. The others are computed a few rows at a time, into
@@ -26,7 +26,7 @@ struct Group {
 
 /// A group's kernel arguments, in an order that depends only on its structure.
 struct Signature {
-  std::vector<te::Tensor> tensors;  ///< What it reads, and then what it stores.
+  std::vector<expr::Tensor> tensors;  ///< What it reads, and then what it stores.
   std::vector<Dim> symbols;
   std::vector<std::string> checks;
   /// Groups with equal keys can share one kernel.

@@ -11,7 +11,7 @@ class LoopPrinter {
  public:
   std::string print(const Kernel& kernel) {
     std::string arguments;
-    for (const te::Tensor& buffer : kernel.buffers)
+    for (const expr::Tensor& buffer : kernel.buffers)
       arguments += (arguments.empty() ? "" : ", ") + declare(buffer);
     for (const Dim& symbol : kernel.symbols) arguments += ", " + printer_.print(symbol);
     nested(fmt::format("kernel({})", arguments), kernel.body);
@@ -44,7 +44,7 @@ class LoopPrinter {
   void operator()(const Prefetch& s) { line("prefetch " + printer_.print(s.element)); }
 
  private:
-  std::string declare(const te::Tensor& buffer) { return printer_.print(buffer, {}, {}); }
+  std::string declare(const expr::Tensor& buffer) { return printer_.print(buffer, {}, {}); }
 
   std::string range(const char* keyword, const Dim& variable) {
     return fmt::format("{} {} < {}", keyword, printer_.print(variable), printer_.print(extent_of(variable)));
@@ -59,7 +59,7 @@ class LoopPrinter {
     --depth_;
   }
 
-  te::Printer printer_;
+  expr::Printer printer_;
   std::string text_;
   std::size_t depth_ = 0;
 };

@@ -12,9 +12,9 @@
 
 namespace tensorkiln::schedule {
 
-using te::Exprs;
-using te::Op;
-using te::PrimExpr;
+using expr::Exprs;
+using expr::Op;
+using expr::PrimExpr;
 
 struct Stmt;
 using Block = std::vector<Stmt>;
@@ -52,21 +52,21 @@ struct Let {
 
 /// Declares a buffer in the thread's own scratch memory.
 struct Scratch {
-  te::Tensor buffer;
+  expr::Tensor buffer;
   Dim byte_offset;
 };
 
 /// Declares a buffer that lives in vector registers of `lanes` elements. Its offsets can depend on the lane
 /// alone; a store fills one register, and a read in any other order is a shuffle.
 struct Registers {
-  te::Tensor buffer;
+  expr::Tensor buffer;
   int lanes;
 };
 
 /// Declares a read-only buffer that starts at the element `first` if the condition holds, and else is all
 /// zeros.
 struct Window {
-  te::Tensor buffer;
+  expr::Tensor buffer;
   PrimExpr first;
   PrimExpr condition;
 };
@@ -86,8 +86,8 @@ struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window,
 };
 
 struct Kernel {
-  std::vector<te::Tensor> buffers;  ///< The arguments. Only the last is written.
-  std::vector<Dim> symbols;         ///< The integer arguments.
+  std::vector<expr::Tensor> buffers;  ///< The arguments. Only the last is written.
+  std::vector<Dim> symbols;           ///< The integer arguments.
   std::vector<std::string>
       checks;  ///< The labels of its index checks; a failure's status is 1 + the position.
   Block body;

@@ -13,10 +13,10 @@ namespace {
 /// stays with its reads.
 Exprs crossing_parts(const PrimExpr& value, const Dim& inner, const Dim& across) {
   Exprs parts;
-  te::visit(value, [&](const PrimExpr& e) {
+  expr::visit(value, [&](const PrimExpr& e) {
     if (!e->has_read) return false;
     bool crosses = false, fits = true;
-    for (const PrimExpr& read : te::reads_of(e)) {
+    for (const PrimExpr& read : expr::reads_of(e)) {
       const auto along = stride_along(read, inner), other = stride_along(read, across);
       crosses = crosses || (along != 0 && along != 1 && other == 1);
       fits = fits && (other == 0 || other == 1);
@@ -29,12 +29,12 @@ Exprs crossing_parts(const PrimExpr& value, const Dim& inner, const Dim& across)
 
 /// Transposes a square scratch tile in log2(width) rounds, each of which swaps the off-diagonal blocks of one
 /// size.
-void transpose_in_registers(Builder& b, const te::Tensor& tile, int width) {
+void transpose_in_registers(Builder& b, const expr::Tensor& tile, int width) {
   b.lanes(width, width, [&](const Dim& lane) {
-    te::Tensor rows = b.registers("rows", tile.dtype(), width, width);
+    expr::Tensor rows = b.registers("rows", tile.dtype(), width, width);
     for (int r = 0; r < width; ++r) b.store(rows(r * width + lane), tile(r, lane));
     for (int block = 1; block < width; block *= 2) {
-      const te::Tensor swapped = b.registers("rows", tile.dtype(), width, width);
+      const expr::Tensor swapped = b.registers("rows", tile.dtype(), width, width);
       for (int r = 0; r < width; ++r) {
         const Dim towards = mod(floordiv(lane, block), 2) - (r / block) % 2;
         b.store(swapped(r * width + lane), rows(r * width + lane + towards * block * (width - 1)));
@@ -54,25 +54,25 @@ void store_transposed_square(Builder& b, const Nest& nest, const Exprs& parts, c
   const Substitution square =
       origin + Substitution{{across_axis, across.start + row}, {inner_axis, inner.start + column}};
 
-  std::vector<te::Tensor> tiles;
+  std::vector<expr::Tensor> tiles;
   for (const PrimExpr& part : parts) {
-    const te::Tensor& tile = tiles.emplace_back(b.scratch("square", part.dtype(), {width, width}));
-    const PrimExpr source = te::substitute(part, square);
+    const expr::Tensor& tile = tiles.emplace_back(b.scratch("square", part.dtype(), {width, width}));
+    const PrimExpr source = expr::substitute(part, square);
     b.loop("column", inner.count, [&](const Dim& c) {
       for_each_vector(b, {0, across.count, across.extent}, width, [&](const Dim& r, const Dim&) {
-        b.store(tile(c, r), te::substitute(source, {{row, r}, {column, c}}));
+        b.store(tile(c, r), expr::substitute(source, {{row, r}, {column, c}}));
       });
     });
     transpose_in_registers(b, tile, width);
   }
-  const PrimExpr value = te::replace(nest.value, [&](const PrimExpr& e) {
+  const PrimExpr value = expr::replace(nest.value, [&](const PrimExpr& e) {
     const auto found = std::ranges::find(parts, e.get(), &PrimExpr::get);
     return found == parts.end() ? PrimExpr() : tiles[found - parts.begin()](row, column);
   });
   b.loop("row", across.count, [&](const Dim& r) {
     for_each_vector(b, {0, inner.count, inner.extent}, width, [&](const Dim& c, const Dim&) {
       const auto at = [&](const PrimExpr& e) {
-        return te::substitute(te::substitute(e, square), {{row, r}, {column, c}});
+        return expr::substitute(expr::substitute(e, square), {{row, r}, {column, c}});
       };
       b.store(at(nest.element), at(value));
     });
@@ -140,7 +140,7 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
       if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
       for_each_vector(b, tile[outer], width, [&](const Dim& index, const Dim&) {
         point[outer].second = index;
-        b.store(te::substitute(nest.element, point), te::substitute(nest.value, point));
+        b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
       });
     });
   });

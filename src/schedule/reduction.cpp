@@ -15,7 +15,7 @@ namespace {
 bool prefers_along(const Nest& nest, int width) {
   if (nest.axes.empty()) return true;
   double along = 0, across = 0;
-  for (const PrimExpr& original : te::reductions_of(nest.value)) {
+  for (const PrimExpr& original : expr::reductions_of(nest.value)) {
     const PrimExpr reduce = order_for_vectors(original, width);
     const auto terms = static_cast<double>(typical(volume(reduce->axes)));
     constexpr double cost_of_joining_lanes = 12;
@@ -33,15 +33,16 @@ void schedule_along(Builder& b, const Nest& nest) {
     b.loop("row", tile.empty() ? 1 : tile.back().count, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (!point.empty()) point.back().second = tile.back().start + row;
-      b.store(te::substitute(nest.element, point), accumulate_along(b, te::substitute(nest.value, point)));
+      b.store(expr::substitute(nest.element, point),
+              accumulate_along(b, expr::substitute(nest.value, point)));
     });
   });
 }
 
 /// Whether neighbours along `axis` read some of the same elements: a broadcast operand, or a sliding window.
 bool shares_loads(const PrimExpr& value, const Dim& axis) {
-  for (const PrimExpr& reduce : te::reductions_of(value)) {
-    for (const PrimExpr& read : te::reads_of(reduce)) {
+  for (const PrimExpr& reduce : expr::reductions_of(value)) {
+    for (const PrimExpr& read : expr::reads_of(reduce)) {
       const auto step = stride_along(read, axis), tap = stride_along(read, reduce->axes.back());
       if (step == 0) return true;
       const auto taps_apart = step && tap ? divide_exactly(*step, *tap) : std::nullopt;
@@ -62,10 +63,10 @@ std::int64_t rows_in_tile(const Target& target, const Dim& extent) {
 }
 
 void store_bundle(Builder& b, const Nest& nest, const Substitution& point, const Bundle& bundle) {
-  const PrimExpr element = te::substitute(nest.element, point);
-  const PrimExpr value = accumulate_across(b, te::substitute(nest.value, point), bundle);
+  const PrimExpr element = expr::substitute(nest.element, point);
+  const PrimExpr value = accumulate_across(b, expr::substitute(nest.value, point), bundle);
   for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
-    b.store(te::substitute(element, {{bundle.copy, copy}}), te::substitute(value, {{bundle.copy, copy}}));
+    b.store(expr::substitute(element, {{bundle.copy, copy}}), expr::substitute(value, {{bundle.copy, copy}}));
   }
 }
 

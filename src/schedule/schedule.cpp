@@ -15,7 +15,7 @@ namespace tensorkiln::schedule {
 namespace {
 
 /// The kernel's own tensors, by those of the group that they stand for.
-using Storage = std::unordered_map<const te::TensorNode*, te::Tensor>;
+using Storage = std::unordered_map<const expr::TensorNode*, expr::Tensor>;
 
 void schedule_nest(Builder& b, const Nest& nest) {
   if (!nest.value->has_reduce) return schedule_pointwise(b, nest);
@@ -29,9 +29,9 @@ void schedule_nest(Builder& b, const Nest& nest) {
 
 Nest nest_of(const Stage& stage, const Storage& arguments) {
   const auto localise = [&](const PrimExpr& root) {
-    return te::rewrite(root, [&](const PrimExpr& e) {
+    return expr::rewrite(root, [&](const PrimExpr& e) {
       const auto found = e.op() == Op::read ? arguments.find(e->tensor.get()) : arguments.end();
-      return found == arguments.end() ? e : te::make_read(found->second, e->args);
+      return found == arguments.end() ? e : expr::make_read(found->second, e->args);
     });
   };
   const auto stored = arguments.find(stage.tensor.get());
@@ -61,13 +61,13 @@ std::int64_t rows_in_tile(const Group& group, const Target& target) {
 /// element.
 const Stage* stage_to_overwrite(const Group& group, std::size_t index) {
   const Stage& stage = group.stages[index];
-  const auto reads = [](const Stage& reader, const te::Tensor& tensor) {
-    Exprs found = te::reads_of(reader.body);
+  const auto reads = [](const Stage& reader, const expr::Tensor& tensor) {
+    Exprs found = expr::reads_of(reader.body);
     std::erase_if(found, [&](const PrimExpr& read) { return read->tensor != tensor; });
     return found;
   };
   for (const Stage& earlier : std::span(group.stages).first(index)) {
-    const te::Tensor& tensor = earlier.tensor;
+    const expr::Tensor& tensor = earlier.tensor;
     if (stage.body->has_reduce || tensor.dtype() != stage.tensor.dtype() ||
         tensor.shape() != stage.tensor.shape())
       continue;
@@ -96,14 +96,14 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
         for (std::size_t i = 0; i < group.stages.size(); ++i) {
           const Stage& stage = group.stages[i];
           const Dim row = make_variable("row", shared == 0 ? 1 : tile.back().count);
-          const auto in_scratch = [&](const te::Tensor& tensor, Exprs indices) {
+          const auto in_scratch = [&](const expr::Tensor& tensor, Exprs indices) {
             indices.erase(indices.begin(), indices.begin() + static_cast<std::ptrdiff_t>(shared));
             indices.insert(indices.begin(), row);
-            return te::make_read(scratch.at(tensor.get()), std::move(indices));
+            return expr::make_read(scratch.at(tensor.get()), std::move(indices));
           };
 
           Nest nest = nest_of(stage, arguments);
-          nest.value = te::rewrite(nest.value, [&](const PrimExpr& e) {
+          nest.value = expr::rewrite(nest.value, [&](const PrimExpr& e) {
             return e.op() == Op::read && scratch.contains(e->tensor.get()) ? in_scratch(e->tensor, e->args)
                                                                            : e;
           });
@@ -121,8 +121,8 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
           if (shared > 0) point.back().second = tile.back().start + row;
           nest.axes.erase(nest.axes.begin(), nest.axes.begin() + static_cast<std::ptrdiff_t>(shared));
           nest.axes.insert(nest.axes.begin(), row);
-          schedule_nest(b,
-                        {nest.axes, te::substitute(nest.element, point), te::substitute(nest.value, point)});
+          schedule_nest(
+              b, {nest.axes, expr::substitute(nest.element, point), expr::substitute(nest.value, point)});
         }
       });
 }
@@ -134,7 +134,7 @@ Kernel schedule(const Group& group, const Target& target) {
   Kernel kernel{.symbols = std::move(signature.symbols), .checks = std::move(signature.checks)};
   Builder b(target, kernel);
   Storage arguments;
-  for (const te::Tensor& tensor : signature.tensors) arguments[tensor.get()] = b.argument(tensor);
+  for (const expr::Tensor& tensor : signature.tensors) arguments[tensor.get()] = b.argument(tensor);
 
   if (group.stages.size() == 1) {
     schedule_nest(b, nest_of(group.stages[0], arguments));

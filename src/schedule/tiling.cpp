@@ -26,11 +26,11 @@ void merge_axes(std::vector<Dim>& axes, Exprs& expressions) {
                        part = {{merged, outer * extent_of(inner) + inner}};
     bool mergeable = true;
     for (const PrimExpr& e : expressions) {
-      te::for_each_dim(
+      expr::for_each_dim(
           e, [&](const Dim& x) { mergeable = mergeable && substitute(substitute(x, join), part) == x; });
     }
     if (!mergeable) continue;
-    for (PrimExpr& e : expressions) e = te::substitute(e, join);
+    for (PrimExpr& e : expressions) e = expr::substitute(e, join);
     axes[i - 1] = merged;
     axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
   }
@@ -46,8 +46,8 @@ Nest collapse(const Builder& b, const Nest& nest) {
       axes.push_back(axis);
     }
   }
-  Exprs parts = {b.flatten(te::substitute(nest.element, units)),
-                 b.flatten(te::substitute(nest.value, units))};
+  Exprs parts = {b.flatten(expr::substitute(nest.element, units)),
+                 b.flatten(expr::substitute(nest.value, units))};
   merge_axes(axes, parts);
   return {axes, parts[0], parts[1]};
 }
@@ -97,7 +97,7 @@ void for_each_step(Builder& b, const Span& span, std::int64_t step, Builder::Ind
   const Dim left = mod(span.count.is_constant() ? span.count : span.extent, step);
   if (left == 0) return;
   const Dim count = left.is_constant() ? left : mod(span.count, step);
-  b.branch(te::lt(0, mod(span.count, step)), [&] { rest({span.start + done, count, count}); });
+  b.branch(expr::lt(0, mod(span.count, step)), [&] { rest({span.start + done, count, count}); });
 }
 
 void for_each_vector(Builder& b, const Span& span, int width,

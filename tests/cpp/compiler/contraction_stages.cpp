@@ -36,24 +36,24 @@ struct Window {
                         ? shape[axis] * stride
                         : g.non_negative(floordiv(shape[axis] + before + after - reach - 1, stride) + 1);
       slides.push_back({axis, stride, dilation, before, before + after > 0});
-      axes.push_back(te::reduce_axis(taps, "r" + std::to_string(axis)));
+      axes.push_back(expr::reduce_axis(taps, "r" + std::to_string(axis)));
       sizes.emplace_back(taps);
     }
   }
 
   /// The element under the window for these output indices, whose channel is the input's.
   PrimExpr read(Indices at, const PrimExpr& filler) const {
-    PrimExpr inside = te::make_constant(DType::bool_, true);
+    PrimExpr inside = expr::make_constant(DType::bool_, true);
     for (std::size_t k = 0; k < slides.size(); ++k) {
       const auto& [axis, stride, dilation, before, padded] = slides[k];
       if (transposed) {
         const Dim spread = at[axis] + before - axes[k] * dilation;
-        inside = inside & te::eq(mod(spread, stride), 0);
+        inside = inside & expr::eq(mod(spread, stride), 0);
         at[axis] = floordiv(spread, stride);
       } else {
         at[axis] = at[axis] * stride + axes[k] * dilation - before;
       }
-      if (padded || transposed) inside = inside & te::in_range(at[axis], 0, x.shape()[axis]);
+      if (padded || transposed) inside = inside & expr::in_range(at[axis], 0, x.shape()[axis]);
     }
     return if_then_else(inside, x(at), filler);
   }
@@ -118,7 +118,7 @@ Value add_contraction(Generator& g, const Value& whole) {
   const Value b = g.operand(take(extents, of_b), a.dtype());
   Indices all(extents.size());
   for (const std::size_t index : summed)
-    all[index] = te::reduce_axis(extents[index], "k" + std::to_string(index));
+    all[index] = expr::reduce_axis(extents[index], "k" + std::to_string(index));
   const DType wide = accumulator(g, a.dtype());
   // A near miss, with the same reads as a product.
   const bool distance = a.error == 0 && g.random.one_in(10);
@@ -140,7 +140,7 @@ Value add_convolution(Generator& g, const Value& whole) {
   const Dim& channels = whole.shape()[window.channel];
   Dim groups = g.random.pick<Dim>({1, 1, 1, 2, 4, channels, channels});
   if (!divide_exactly(channels, groups)) groups = 1;
-  const Dim fan_in = *divide_exactly(channels, groups), c = te::reduce_axis(fan_in, "c");
+  const Dim fan_in = *divide_exactly(channels, groups), c = expr::reduce_axis(fan_in, "c");
   const Dim fan_out =
       groups == channels && groups != 1 ? g.random.pick({1, 1, 1, 2}) : std::max<std::int64_t>(g.size(), 1);
 
@@ -174,7 +174,7 @@ Value add_pooling(Generator& g, const Value& whole) {
     return sum_of_products(g, window.shape, x, {{}, 1}, window.axes,
                            [&](const Indices& i) { return window.read(i, 0); });
   return g.view(x, window.shape, [&](const Indices& i) {
-    const PrimExpr top = reduce_max(window.read(i, te::lowest_value(x.dtype())), window.axes);
+    const PrimExpr top = reduce_max(window.read(i, expr::lowest_value(x.dtype())), window.axes);
     // A window that is all padding would give infinity.
     return is_float(x.dtype()) ? select(lt(top, -8), 0, top) : top;
   });

@@ -12,15 +12,15 @@ namespace tensorkiln::support {
 RandomProgram make_random_program(std::uint64_t seed) { return Generator(seed).make_program(); }
 
 std::string RandomProgram::str() const {
-  std::vector<te::Tensor> roots;
+  std::vector<expr::Tensor> roots;
   roots.reserve(function.outputs.size());
-  for (const te::Output& output : function.outputs) roots.push_back(output.tensor);
-  te::Printer printer;
+  for (const expr::Output& output : function.outputs) roots.push_back(output.tensor);
+  expr::Printer printer;
   std::string text;
-  for (const te::Tensor& tensor : topological_order(roots))
+  for (const expr::Tensor& tensor : topological_order(roots))
     text += printer.print(tensor, tensor->axes, tensor->body) + "\n";
   text += "outputs:";
-  for (const te::Tensor& root : roots) text += " " + printer.name_of(root);
+  for (const expr::Tensor& root : roots) text += " " + printer.name_of(root);
   return text + "\n";
 }
 
@@ -80,7 +80,7 @@ Tensor Generator::data(IntList shape, DType dtype, std::int64_t low, std::int64_
   return numbers.to(dtype);
 }
 
-te::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high) {
+expr::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high) {
   if (range(product(shape)).high > std::min<std::int64_t>(limits[scale_].work, 1'000'000))
     throw std::length_error("too large");
   // An input's extent is a number or a name, so a short input is repeated along any other.
@@ -94,13 +94,13 @@ te::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, cons
     for (const Dim& extent : stored) sizes.push_back(value_in_run(extent, run));
     return data(sizes, dtype, value_in_run(low, run), value_in_run(high, run));
   };
-  te::Tensor tensor;
+  expr::Tensor tensor;
   if (!values_.empty() && high.is_constant() && std::ranges::all_of(stored, &Dim::is_constant) &&
       random.one_in(2)) {
     const Edge edge = random.pick({Edge::start, Edge::end});
-    tensor = te::constant(guarded_copy(data_in_run(0), edge), "c" + std::to_string(names_++));
+    tensor = expr::constant(guarded_copy(data_in_run(0), edge), "c" + std::to_string(names_++));
   } else {
-    tensor = te::placeholder(stored, dtype, "x" + std::to_string(names_++));
+    tensor = expr::placeholder(stored, dtype, "x" + std::to_string(names_++));
     program_.function.inputs.push_back({tensor});
     for (std::size_t run = 0; run < runs; ++run) program_.inputs[run].push_back(data_in_run(run));
   }
@@ -109,7 +109,7 @@ te::Tensor Generator::leaf(const Shape& shape, DType dtype, const Dim& low, cons
     for (std::size_t i = 0; i < at.size(); ++i) at[i] = stored[i] == shape[i] ? at[i] : mod(at[i], stored[i]);
     return tensor(at);
   };
-  return te::compute(shape, repeated, "t" + std::to_string(names_++));
+  return expr::compute(shape, repeated, "t" + std::to_string(names_++));
 }
 
 Value Generator::operand(const Shape& shape, DType dtype) {
@@ -121,7 +121,7 @@ Value Generator::operand(const Shape& shape, DType dtype) {
   if (dtype == DType::float32 && random.one_in(6)) {
     // As weights are often stored: narrow, or transposed.
     const DType stored = random.pick({dtype, DType::float16, DType::int8});
-    const te::Tensor weight = leaf(Shape(shape.rbegin(), shape.rend()), stored, -4, 4);
+    const expr::Tensor weight = leaf(Shape(shape.rbegin(), shape.rend()), stored, -4, 4);
     return stage(shape, 4, 0,
                  [&](const Indices& i) { return cast(dtype, weight(Indices(i.rbegin(), i.rend()))); });
   }
@@ -130,14 +130,14 @@ Value Generator::operand(const Shape& shape, DType dtype) {
   return values_.emplace_back(Value{leaf(shape, dtype, has_sign ? -most : 0, most), 4});
 }
 
-te::Tensor Generator::indices(const Shape& shape, const Dim& extent, bool from_end) {
+expr::Tensor Generator::indices(const Shape& shape, const Dim& extent, bool from_end) {
   const DType dtype = random.pick({DType::int64, DType::int32, from_end ? DType::int16 : DType::uint8});
   return leaf(shape, dtype, from_end ? -min(extent, 30'000) : Dim(0), extent - 1);
 }
 
 Dim Generator::size_from_data(const Dim& most) {
   const std::string name = "s" + std::to_string(names_++);
-  const te::Tensor input = te::placeholder({1}, DType::int64, name + "_data");
+  const expr::Tensor input = expr::placeholder({1}, DType::int64, name + "_data");
   program_.function.inputs.push_back({input});
   for (std::size_t run = 0; run < runs; ++run) {
     const std::int64_t value = symbols_[name][run] = random.between(0, value_in_run(most, run));
@@ -145,12 +145,12 @@ Dim Generator::size_from_data(const Dim& most) {
   }
   const Dim symbol = signed_symbol(name);
   program_.function.symbols.push_back(
-      {symbol, random.one_in(2) ? input : te::compute_over({}, abs(input(0)), name)});
+      {symbol, random.one_in(2) ? input : expr::compute_over({}, abs(input(0)), name)});
   return random.one_in(2) ? symbol : clamp(symbol, 0, most);
 }
 
 Value Generator::stage(const Shape& shape, double bound, double error, Element element) {
-  const te::Tensor tensor = te::compute(shape, element, "t" + std::to_string(names_++));
+  const expr::Tensor tensor = expr::compute(shape, element, "t" + std::to_string(names_++));
   if (!is_float(tensor.dtype())) return values_.emplace_back(Value{tensor});
   if (bound >= 0x1p24) throw std::length_error("too large to be exact");
   // Rounding to three digits can make a number an eighth larger, unless it is a power of two.
@@ -183,9 +183,9 @@ Value Generator::small(const Value& x) {
   });
 }
 
-double Generator::work(const te::Tensor& root) const {
+double Generator::work(const expr::Tensor& root) const {
   double total = 0;
-  for (const te::Tensor& tensor : topological_order(std::span(&root, 1))) {
+  for (const expr::Tensor& tensor : topological_order(std::span(&root, 1))) {
     if (!tensor->is_computed()) continue;
     double terms = 1;
     visit(tensor->body, [&](const PrimExpr& e) {

@@ -13,9 +13,9 @@
 
 namespace tensorkiln::support {
 
-using te::Indices;
-using te::Op;
-using te::PrimExpr;
+using expr::Indices;
+using expr::Op;
+using expr::PrimExpr;
 
 /// A program is compiled once and run this many times, with other sizes and data.
 inline constexpr std::size_t runs = 3;
@@ -24,7 +24,7 @@ inline constexpr std::size_t runs = 3;
 inline constexpr double rounding = 0x1p-21;
 
 struct Value {
-  te::Tensor tensor;
+  expr::Tensor tensor;
   double bound = 0;  ///< No element is larger in magnitude, if they are floats.
   double error =
       0;  ///< How far two correct results can be apart. If 0, the elements are whole numbers or NaN.
@@ -36,7 +36,7 @@ struct Value {
 };
 
 struct RandomProgram {
-  te::Function function;
+  expr::Function function;
   std::vector<double> tolerances;  ///< For each output.
   std::array<std::vector<Tensor>, runs> inputs;
   bool is_huge = false;  ///< Large enough for cache blocking, and so too large to interpret.
@@ -70,7 +70,7 @@ class Generator {
   /// A new input or constant, or an earlier value if one has that shape and dtype.
   Value operand(const Shape& shape, DType dtype);
   /// A new input of indices below `extent`, from 0 or from -`extent`.
-  te::Tensor indices(const Shape& shape, const Dim& extent, bool from_end);
+  expr::Tensor indices(const Shape& shape, const Dim& extent, bool from_end);
   /// A new symbol from 0 to `most`, whose value comes from an input's data.
   Dim size_from_data(const Dim& most);
   /// A new stage, which later ones may use again.
@@ -93,9 +93,9 @@ class Generator {
  private:
   std::int64_t value_in_run(const Dim& size, std::size_t run) const;
   Tensor data(IntList shape, DType dtype, std::int64_t low, std::int64_t high);
-  te::Tensor leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high);
+  expr::Tensor leaf(const Shape& shape, DType dtype, const Dim& low, const Dim& high);
   /// About how many terms it takes to compute the tensor from the inputs.
-  double work(const te::Tensor& root) const;
+  double work(const expr::Tensor& root) const;
 
   struct Limits {
     std::int64_t elements, work;

@@ -12,8 +12,8 @@ namespace {
 
 class GeneratedMath : public ::testing::TestWithParam<MathFunction> {
  protected:
-  const te::Function function =
-      elementwise({DType::float32}, [](const te::Exprs& x) { return te::Exprs{GetParam()(x[0])}; });
+  const expr::Function function =
+      elementwise({DType::float32}, [](const expr::Exprs& x) { return expr::Exprs{GetParam()(x[0])}; });
 };
 INSTANTIATE_TEST_SUITE_P(, GeneratedMath, ::testing::ValuesIn(math_functions),
                          ::testing::PrintToStringParamName());

@@ -9,10 +9,10 @@
 namespace tensorkiln::support {
 namespace {
 
-using te::Exprs;
-using te::Op;
-using te::PrimExpr;
-using te::Scalar;
+using expr::Exprs;
+using expr::Op;
+using expr::PrimExpr;
+using expr::Scalar;
 
 class GeneratedOperations : public ::testing::TestWithParam<DType> {};
 INSTANTIATE_TEST_SUITE_P(, GeneratedOperations, ::testing::ValuesIn(real_dtypes),
@@ -35,8 +35,8 @@ void check_formulas(const std::vector<Scalars>& operands, FunctionRef<Exprs(cons
   std::vector<DType> dtypes;
   dtypes.reserve(operands.size());
   for (const Scalars& values : operands) dtypes.push_back(values[0].dtype);
-  const te::Function function = elementwise(dtypes, formulas);
-  const Tensors inputs = all_combinations(operands), expected = te::interpret(function, inputs);
+  const expr::Function function = elementwise(dtypes, formulas);
+  const Tensors inputs = all_combinations(operands), expected = expr::interpret(function, inputs);
   for_each_variant(function, [&](const GeneratedCode& code) {
     const Tensors actual = code.run(inputs, expected);
     for (std::size_t k = 0; k < actual.size(); ++k) {
@@ -66,7 +66,7 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterOnSpecialValues) {
   const DType dtype = GetParam();
   check_formulas({special_values(dtype), special_values(dtype)}, [&](const Exprs& x) {
     Exprs formulas = {select(lt(x[0], x[1]), x[0], x[1]),
-                      if_then_else(eq(x[0], x[1]), te::lowest_value(dtype), x[1])};
+                      if_then_else(eq(x[0], x[1]), expr::lowest_value(dtype), x[1])};
     for (int code = static_cast<int>(Op::neg); code < static_cast<int>(Op::fma); ++code) {
       const auto op = static_cast<Op>(code);
       // A narrow float's operations are float32's between two casts, so a few stand for all.
@@ -75,7 +75,7 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterOnSpecialValues) {
       add_if_defined(formulas, op, op < Op::add ? Exprs{x[0]} : x);
     }
     // This product is exact, so it does not matter whether it is rounded.
-    add_if_defined(formulas, Op::fma, {x[0], is_float(dtype) ? te::make_constant(dtype, -1) : x[1], x[1]});
+    add_if_defined(formulas, Op::fma, {x[0], is_float(dtype) ? expr::make_constant(dtype, -1) : x[1], x[1]});
     if (is_float(dtype)) {
       const DType bits[] = {DType::uint8, DType::int16, DType::uint32, DType::int64};
       formulas.push_back(bitcast(bits[std::countr_zero<std::uint64_t>(itemsize(dtype))], x[0]));
@@ -114,7 +114,7 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterWhenOneOperandIsConstant) {
 TEST_P(GeneratedOperations, CastsGiveTheBitsOfTensorTo) {
   const Tensor x = to_tensor(cast_boundaries(GetParam()));
   Tensors expected;
-  const te::Function function = elementwise({x.dtype()}, [&](const Exprs& element) {
+  const expr::Function function = elementwise({x.dtype()}, [&](const Exprs& element) {
     Exprs casts;
     for (const DType to : real_dtypes) {
       casts.push_back(cast(to, element[0]));
@@ -138,10 +138,12 @@ TEST_P(GeneratedOperations, CastsGiveTheBitsOfTensorTo) {
 
 TEST(GeneratedGather, ReportsABadIndexAtAnyPositionAndReadsNothingThere) {
   const Dim rows("rows"), n("n");
-  const te::Tensor table = te::placeholder({rows}, DType::float32, "table");
-  const te::Tensor ids = te::placeholder({n}, DType::int64, "ids");
-  const auto element = [&](const te::Indices& i) { return table(wrapped_index(ids(i), rows, "the table")); };
-  for_each_variant({{{table}, {ids}}, {{"y", te::compute({n}, element)}}}, [&](const GeneratedCode& code) {
+  const expr::Tensor table = expr::placeholder({rows}, DType::float32, "table");
+  const expr::Tensor ids = expr::placeholder({n}, DType::int64, "ids");
+  const auto element = [&](const expr::Indices& i) {
+    return table(wrapped_index(ids(i), rows, "the table"));
+  };
+  for_each_variant({{{table}, {ids}}, {{"y", expr::compute({n}, element)}}}, [&](const GeneratedCode& code) {
     for (const std::int64_t size : {0, 5}) {
       for (const std::int64_t bad : {size, -size - 1, std::int64_t{1} << 32, Interval().low}) {
         for (const std::int64_t position : {0, 9, 36}) {

@@ -30,8 +30,8 @@ Tensor integer(std::int64_t value) {
 }
 
 TEST(Plan, RepeatedLayersShareOneKernelAndTwoBuffers) {
-  const te::Tensor x = input({Dim("n"), 32});
-  te::Tensor y = x;
+  const expr::Tensor x = input({Dim("n"), 32});
+  expr::Tensor y = x;
   for (int layer = 0; layer < 6; ++layer) y = relu(matmul(y, weights({32, 32})));
   const runtime::Plan plan = compile(function_of({x}, {y}), {}).plan;
   EXPECT_EQ(count_steps<runtime::Launch>(plan), 6);
@@ -40,7 +40,7 @@ TEST(Plan, RepeatedLayersShareOneKernelAndTwoBuffers) {
 }
 
 TEST(Plan, ASharedKernelTakesEachUsersOwnSymbols) {
-  const te::Tensor a = input({Dim("n")}, "a"), b = input({Dim("m")}, "b");
+  const expr::Tensor a = input({Dim("n")}, "a"), b = input({Dim("m")}, "b");
   const runtime::Executor executor(compile(function_of({a, b}, {relu(a, "p"), relu(b, "q")}), {}).plan);
   EXPECT_EQ(executor.plan().code.entries.size(), 1);
   const std::vector<Tensor> outputs = executor.run(std::vector{counting({3}), counting({40000})});
@@ -50,10 +50,10 @@ TEST(Plan, ASharedKernelTakesEachUsersOwnSymbols) {
 
 TEST(Plan, ConstantsAreFoldedIntoMemoryOfTheirOwn) {
   const Tensor data = counting({100});
-  const te::Tensor x = input({100}), w = te::constant(data, "w");
-  const te::Tensor squares = each(w, [](const te::PrimExpr& v) { return v * v; }, "squares");
-  const te::Function function =
-      function_of({x}, {te::compute({100}, [&](const te::Indices& i) { return x(i) + squares(i) + w(i); })});
+  const expr::Tensor x = input({100}), w = expr::constant(data, "w");
+  const expr::Tensor squares = each(w, [](const expr::PrimExpr& v) { return v * v; }, "squares");
+  const expr::Function function = function_of(
+      {x}, {expr::compute({100}, [&](const expr::Indices& i) { return x(i) + squares(i) + w(i); })});
   EXPECT_EQ(count_steps<runtime::Launch>(compile(function, {.disable = {"folding", "rows"}}).plan), 2);
   const runtime::Executor executor(compile(function, {}).plan);
   EXPECT_EQ(count_steps<runtime::Launch>(executor.plan()), 1);
@@ -62,11 +62,12 @@ TEST(Plan, ConstantsAreFoldedIntoMemoryOfTheirOwn) {
 }
 
 TEST(Plan, ASizeReadAtRunTimeIsCheckedAndStartsANewSegment) {
-  const te::Tensor x = input({1, 50}), count = te::placeholder({}, DType::int64, "count");
+  const expr::Tensor x = input({1, 50}), count = expr::placeholder({}, DType::int64, "count");
   const Dim length("length");
-  const te::Tensor head = te::compute({1, length}, [&](const te::Indices& i) { return x(i) * 0; }, "head");
-  te::Function function = function_of({x, count}, {softmax(head)});
-  function.symbols = {{length, each(count, [](const te::PrimExpr& v) { return v + 1; }, "next")}};
+  const expr::Tensor head =
+      expr::compute({1, length}, [&](const expr::Indices& i) { return x(i) * 0; }, "head");
+  expr::Function function = function_of({x, count}, {softmax(head)});
+  function.symbols = {{length, each(count, [](const expr::PrimExpr& v) { return v + 1; }, "next")}};
   function.guards = {{is_less_equal(length, 50), {"the length ", length, " is over 50"}}};
   const runtime::Executor executor(compile(function, {.disable = {"rows"}}).plan);
   EXPECT_EQ(executor.plan().segments.size(), 2);
@@ -78,40 +79,41 @@ TEST(Plan, ASizeReadAtRunTimeIsCheckedAndStartsANewSegment) {
 
 TEST(Plan, NoPartOfAnEmptyStageIsComputed) {
   // The last matrix of `w` exists only if there are rows, and so may be neither packed nor summed on its own.
-  const Dim n("n"), k = te::reduce_axis(20);
-  const te::Tensor a = input({n, 20}, "a"), w = input({n, 20, 40}, "w");
-  const te::Tensor last =
-      te::compute({min(n, 1), 20, 40}, [&](const te::Indices& i) { return w(n - 1, i[1], i[2]); });
-  const te::Tensor y = te::compute(
-      {n, 40}, [&](const te::Indices& i) { return te::sum(a(i[0], k) * last(0, k, i[1]), {k}); }, "y");
-  const te::Tensor z = te::compute(
-      {n, 40}, [&](const te::Indices& i) { return a(i[0], 0) + te::sum(w(n - 1, k, i[1]), {k}); }, "z");
-  const te::Function function = function_of({a, w}, {y, z});
+  const Dim n("n"), k = expr::reduce_axis(20);
+  const expr::Tensor a = input({n, 20}, "a"), w = input({n, 20, 40}, "w");
+  const expr::Tensor last =
+      expr::compute({min(n, 1), 20, 40}, [&](const expr::Indices& i) { return w(n - 1, i[1], i[2]); });
+  const expr::Tensor y = expr::compute(
+      {n, 40}, [&](const expr::Indices& i) { return expr::sum(a(i[0], k) * last(0, k, i[1]), {k}); }, "y");
+  const expr::Tensor z = expr::compute(
+      {n, 40}, [&](const expr::Indices& i) { return a(i[0], 0) + expr::sum(w(n - 1, k, i[1]), {k}); }, "z");
+  const expr::Function function = function_of({a, w}, {y, z});
   for_each_variant(function, [&](const GeneratedCode& code) {
     EXPECT_EQ(code.run({empty({0, 20}), empty({0, 20, 40})}, {empty({0, 40}), empty({0, 40})})[0].numel(), 0);
     const Tensors inputs = {eighths({3, 20}), eighths({3, 20, 40})},
-                  expected = te::interpret(function, inputs);
+                  expected = expr::interpret(function, inputs);
     const Tensors actual = code.run(inputs, expected);
     EXPECT_TRUE(same_bytes(actual[0], expected[0]) && same_bytes(actual[1], expected[1]));
   });
 }
 
 TEST(Plan, AResultThatTurnsOutConstantCanStillBeRead) {
-  const te::Tensor x = input({8, 32}), w = weights({32, 32});
-  const te::Tensor joined = te::compute({40, 32}, [&](const te::Indices& i) {
-    return te::if_then_else(te::lt(i[0], 32), w(i), x(i[0] - 32, i[1]));
+  const expr::Tensor x = input({8, 32}), w = weights({32, 32});
+  const expr::Tensor joined = expr::compute({40, 32}, [&](const expr::Indices& i) {
+    return expr::if_then_else(expr::lt(i[0], 32), w(i), x(i[0] - 32, i[1]));
   });
-  const te::Tensor head = te::compute({32, 32}, [&](const te::Indices& i) { return joined(i); }, "head");
-  const te::Function function = function_of({x}, {head, matmul(x, head)});
+  const expr::Tensor head =
+      expr::compute({32, 32}, [&](const expr::Indices& i) { return joined(i); }, "head");
+  const expr::Function function = function_of({x}, {head, matmul(x, head)});
   const Tensors inputs = {eighths({8, 32})};
   EXPECT_EQ(values(runtime::Executor(compile(function, {}).plan).run(inputs)[1]),
-            values(te::interpret(function, inputs)[1]));
+            values(expr::interpret(function, inputs)[1]));
 }
 
 TEST(Plan, AnIndexTimesAHugeNumberIsOrdinaryArithmetic) {
-  const te::Tensor x = input({Dim("n")});
-  const te::Tensor y = te::compute(
-      x.shape(), [](const te::Indices& i) { return te::PrimExpr(i[0]) * 1'000'000'000 * 10'000'000; });
+  const expr::Tensor x = input({Dim("n")});
+  const expr::Tensor y = expr::compute(
+      x.shape(), [](const expr::Indices& i) { return expr::PrimExpr(i[0]) * 1'000'000'000 * 10'000'000; });
   EXPECT_EQ(runtime::Executor(compile(function_of({x}, {y}), {}).plan)
                 .run(std::vector{counting({100})})[0]
                 .data<std::int64_t>()[99],
@@ -119,10 +121,10 @@ TEST(Plan, AnIndexTimesAHugeNumberIsOrdinaryArithmetic) {
 }
 
 TEST(Plan, ExplainNamesTheNodesOfEachKernelAndWhyItStopped) {
-  const te::Tensor x = input({50, 32});
-  te::Tensor y = x;
+  const expr::Tensor x = input({50, 32});
+  expr::Tensor y = x;
   for (const char* node : {"fc1", "relu1", "fc2"}) {
-    const te::OriginScope scope(node);
+    const expr::OriginScope scope(node);
     y = node[0] == 'f' ? matmul(y, weights({32, 32})) : relu(y);
   }
   EXPECT_THAT(
@@ -131,7 +133,7 @@ TEST(Plan, ExplainNamesTheNodesOfEachKernelAndWhyItStopped) {
 }
 
 TEST(Plan, UnknownNamesListTheRealOnes) {
-  const te::Tensor x = input({4});
+  const expr::Tensor x = input({4});
   EXPECT_THAT([&] { compile(function_of({x}, {x}), {.disable = {"fuson"}}); },
               Fails(ErrorKind::value, "'fuson'; the names are hoisting, fusion"));
   EXPECT_THAT([&] { compile(function_of({x}, {x}), {.target = "sve"}); },
@@ -140,16 +142,16 @@ TEST(Plan, UnknownNamesListTheRealOnes) {
 
 /// AArch64 code cannot run on every host, so this follows its instructions to what they refer to.
 TEST(Linker, ArmCodeReachesItsImportsAndConstants) {
-  const te::Tensor x = te::placeholder({Dim("n")}, DType::float64, "x");
+  const expr::Tensor x = expr::placeholder({Dim("n")}, DType::float64, "x");
   constexpr double factor = 1.2345678901234567;
-  const Dim k = te::reduce_axis(x.shape()[0]);
-  const auto element = [&](const te::Indices& i) {
-    return te::exp(te::if_then_else(te::lt(i[0], x.shape()[0]), x(i[0]), factor));
+  const Dim k = expr::reduce_axis(x.shape()[0]);
+  const auto element = [&](const expr::Indices& i) {
+    return expr::exp(expr::if_then_else(expr::lt(i[0], x.shape()[0]), x(i[0]), factor));
   };
-  const te::Tensor filler =
-      te::compute({}, [&](const te::Indices&) { return te::sum(te::log(x(k)), {k}); }, "filler");
+  const expr::Tensor filler =
+      expr::compute({}, [&](const expr::Indices&) { return expr::sum(expr::log(x(k)), {k}); }, "filler");
   const runtime::CodeImage code =
-      compile(function_of({x}, {filler, te::compute({5, 2}, element)}), {.target = "neon"}).plan.code;
+      compile(function_of({x}, {filler, expr::compute({5, 2}, element)}), {.target = "neon"}).plan.code;
   const auto at = [&]<typename T>(std::uint64_t offset, T value) {
     std::memcpy(&value, &code.bytes.at(offset), sizeof value);
     return value;

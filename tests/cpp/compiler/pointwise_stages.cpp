@@ -41,7 +41,7 @@ Value add_binary(Generator& g, const Value& x) {
   if (g.random.one_in(5)) {
     const auto flag = broadcast_operand(g, a, DType::bool_);
     return g.stage(a.shape(), a.bound + 8, a.error, [&](const Indices& i) {
-      const PrimExpr condition = i.empty() || g.random.one_in(2) ? flag(i) : te::le(i.back(), i.front());
+      const PrimExpr condition = i.empty() || g.random.one_in(2) ? flag(i) : expr::le(i.back(), i.front());
       return g.random.one_in(2) ? select(condition, a(i), b(i)) : if_then_else(condition, b(i), a(i));
     });
   }
@@ -136,13 +136,13 @@ Value add_pad(Generator& g, const Value& x) {
   }
   const bool repeats_edge = g.range(product(x.shape())).low > 0 && g.random.one_in(4);
   return g.stage(shape, x.bound + 1, x.error, [&](Indices at) {
-    PrimExpr inside = te::make_constant(DType::bool_, true);
+    PrimExpr inside = expr::make_constant(DType::bool_, true);
     for (std::size_t axis = 0; axis < at.size(); ++axis) {
       at[axis] = at[axis] - before[axis];
       if (repeats_edge && shape[axis] != x.shape()[axis]) at[axis] = clamp(at[axis], 0, x.shape()[axis] - 1);
-      if (!repeats_edge) inside = inside & te::in_range(at[axis], 0, x.shape()[axis]);
+      if (!repeats_edge) inside = inside & expr::in_range(at[axis], 0, x.shape()[axis]);
     }
-    const PrimExpr filler = te::make_constant(x.dtype(), g.random.between(0, 1));
+    const PrimExpr filler = expr::make_constant(x.dtype(), g.random.between(0, 1));
     return g.random.one_in(4) ? if_then_else(~inside, filler, x(at)) : if_then_else(inside, x(at), filler);
   });
 }
@@ -164,7 +164,7 @@ Value add_concat(Generator& g, const Value& x) {
     for (std::size_t k = parts.size(); k-- > 0;) {
       const Dim start = end - parts[k].shape()[axis];
       const PrimExpr element = parts[k](with(i, axis, i[axis] - start));
-      later = later.defined() ? if_then_else(te::lt(i[axis], end), element, later) : element;
+      later = later.defined() ? if_then_else(expr::lt(i[axis], end), element, later) : element;
       end = start;
     }
     return later;
@@ -180,20 +180,20 @@ Value add_gather(Generator& g, const Value& x) {
     const Value ids = g.operand(g.random.one_in(2) ? x.shape() : Shape{g.extent()}, DType::int32);
     const bool each = ids.shape() == x.shape();
     return g.view(x, each ? x.shape() : with(x.shape(), axis, ids.shape()[0]), [&](const Indices& i) {
-      te::Exprs at(i.begin(), i.end());
+      expr::Exprs at(i.begin(), i.end());
       at[axis] = cast(DType::int64, (each ? ids(i) : ids.tensor(i[axis])) >> 2);
-      return if_then_else(in_range(at[axis], 0, extent), x.tensor(at), te::make_constant(x.dtype(), 0));
+      return if_then_else(in_range(at[axis], 0, extent), x.tensor(at), expr::make_constant(x.dtype(), 0));
     });
   }
   if (g.range(extent).low == 0) return x;
   const Shape shape = with(x.shape(), axis, g.extent());
   const bool each_element = g.random.one_in(3), from_end = g.random.one_in(2), computed = g.random.one_in(4);
   const Shape ids_shape = each_element ? shape : Shape{shape[axis]};
-  const te::Tensor ids =
+  const expr::Tensor ids =
       computed ? g.operand(ids_shape, DType::int64).tensor : g.indices(ids_shape, extent, from_end);
   return g.view(x, shape, [&](const Indices& i) {
     const PrimExpr id = each_element ? ids(i) : ids(i[axis]);
-    te::Exprs at(i.begin(), i.end());
+    expr::Exprs at(i.begin(), i.end());
     at[axis] = computed   ? apply(Op::floormod, {id, extent})
                : from_end ? wrapped_index(id, extent, "a table")
                           : id;
@@ -210,7 +210,7 @@ Value add_stencil(Generator& g, const Value& x) {
       return maximum(x(i), x(with(with(i, axis, i[other]), other, i[g.random.pick({axis, other})])));
     const Dim next = i[axis] + g.random.pick({-1, 1, 8});
     if (g.random.one_in(3)) return maximum(x(i), x(with(i, axis, mod(next, extent))));
-    return if_then_else(te::in_range(next, 0, extent), maximum(x(i), x(with(i, axis, next))), x(i));
+    return if_then_else(expr::in_range(next, 0, extent), maximum(x(i), x(with(i, axis, next))), x(i));
   });
 }
 
@@ -219,7 +219,7 @@ Value add_position(Generator& g, const Value& whole) {
   return g.stage(x.shape(), 16, x.error, [&](const Indices& i) {
     Dim position = g.random.between(-3, 3);
     for (const Dim& index : i) position = position + index * g.random.between(-2, 3);
-    return x(i) + te::cast(x.dtype(), mod(position, g.random.between(2, 9)));
+    return x(i) + expr::cast(x.dtype(), mod(position, g.random.between(2, 9)));
   });
 }
 
@@ -232,7 +232,7 @@ Value add_inlined(Generator& g, const Value& x) {
                : e;
   });
   return g.view(x, x.shape(), [&](const Indices& i) {
-    return substitute(body, x.tensor->axes, te::Exprs(i.begin(), i.end()));
+    return substitute(body, x.tensor->axes, expr::Exprs(i.begin(), i.end()));
   });
 }
 

@@ -38,7 +38,7 @@ class LastWords {
 ::testing::AssertionResult is_within(double tolerance, const Tensor& actual, const Tensor& expected) {
   if (same_bytes(actual, expected)) return ::testing::AssertionSuccess();
   for (std::int64_t i = 0; i < actual.numel(); ++i) {
-    const te::Scalar a = scalar_at(actual, i), b = scalar_at(expected, i);
+    const expr::Scalar a = scalar_at(actual, i), b = scalar_at(expected, i);
     if (same_value(a, b) || (is_float(a.dtype) && std::fabs(a.to_double() - b.to_double()) <= tolerance))
       continue;
     return ::testing::AssertionFailure() << "element " << i << " of " << expected.desc().str() << " is "
@@ -67,7 +67,7 @@ std::array<Tensors, runs> reference(const RandomProgram& program) {
   std::array<Tensors, runs> outputs;
   for (std::size_t run = 0; run < runs; ++run)
     outputs[run] = plain ? plain->executor().run(program.inputs[run])
-                         : te::interpret(program.function, program.inputs[run]);
+                         : expr::interpret(program.function, program.inputs[run]);
   return outputs;
 }
 

@@ -6,7 +6,7 @@
 namespace tensorkiln::support {
 namespace {
 
-using te::Exprs;
+using expr::Exprs;
 
 /// Some axes of a shape, to reduce over. The result keeps them with extent 1.
 struct Rows {
@@ -18,7 +18,7 @@ struct Rows {
     Dim length = 1;
     for (const std::size_t position : order) {
       positions.push_back(position);
-      axes.push_back(te::reduce_axis(whole[position], "k" + std::to_string(position)));
+      axes.push_back(expr::reduce_axis(whole[position], "k" + std::to_string(position)));
       shape[position] = 1;
       length = length * whole[position];
     }
@@ -50,7 +50,7 @@ std::function<PrimExpr(const Indices&)> per_row(Generator& g, const Rows& rows, 
                                                 const std::function<PrimExpr(const Indices&)>& result) {
   if (g.random.one_in(8)) return result;
   // Nothing else may use this stage, whose empty rows are infinite or NaN.
-  const te::Tensor tensor = te::compute(rows.shape, result, "row");
+  const expr::Tensor tensor = expr::compute(rows.shape, result, "row");
   const std::size_t mirrored = g.random.below(rows.shape.size());
   const bool misses = may_miss && g.random.one_in(4);
   return [=](const Indices& i) {
@@ -67,9 +67,9 @@ Exprs arg_max(const PrimExpr& value, const Rows& rows) {
     const PrimExpr second = gt(b[0], a[0]) | (eq(b[0], a[0]) & lt(b[1], a[1]));
     return Exprs{select(second, b[0], a[0]), select(second, b[1], a[1])};
   };
-  return te::reduce({select(is_nan(value), 0, value), flatten_index(rows.axes, extents)}, rows.axes,
-                    {is_float(value.dtype()) ? PrimExpr(-8) : te::lowest_value(value.dtype()), 1 << 30},
-                    combine);
+  return expr::reduce({select(is_nan(value), 0, value), flatten_index(rows.axes, extents)}, rows.axes,
+                      {is_float(value.dtype()) ? PrimExpr(-8) : expr::lowest_value(value.dtype()), 1 << 30},
+                      combine);
 }
 
 Value softmax(Generator& g, const Value& x, const Rows& rows) {
@@ -77,12 +77,12 @@ Value softmax(Generator& g, const Value& x, const Rows& rows) {
   const std::size_t other = g.random.below(x.rank());
   const auto score = [=](const Indices& i) {
     const bool masks = causal && rows.shape[other] == x.shape()[other];
-    return masks ? select(te::le(i[rows.positions[0]], i[other]), x(i), -HUGE_VAL) : x(i);
+    return masks ? select(expr::le(i[rows.positions[0]], i[other]), x(i), -HUGE_VAL) : x(i);
   };
   const auto top =
       per_row(g, rows, true, [=](const Indices& i) { return reduce_max(score(rows.along(i)), rows.axes); });
   const auto power = [&](const Indices& i) { return exp(score(i) - top(i)); };
-  const te::Tensor powers = te::compute(x.shape(), power, "powers");
+  const expr::Tensor powers = expr::compute(x.shape(), power, "powers");
   const bool stored = !g.random.one_in(4);
   const auto total = per_row(g, rows, false, [&](const Indices& i) {
     return sum(stored ? powers(rows.along(i)) : power(rows.along(i)), rows.axes);
@@ -115,7 +115,8 @@ Value add_reduction(Generator& g, const Value& whole) {
     // A row with no elements would give infinity.
     case 0:
       return folding(8, x.error, [&](const PrimExpr& e) {
-        return maximum(reduce_max(e, rows.axes), te::make_constant(e.dtype(), is_float(e.dtype()) ? -8 : 0));
+        return maximum(reduce_max(e, rows.axes),
+                       expr::make_constant(e.dtype(), is_float(e.dtype()) ? -8 : 0));
       });
     case 1:
       return folding(8, x.error, [&](const PrimExpr& e) { return minimum(reduce_min(e, rows.axes), 8); });
@@ -133,7 +134,7 @@ Value add_reduction(Generator& g, const Value& whole) {
       if (!exact || narrow) return whole;
       return folding(9 * total, 0, [&](const PrimExpr& e) {
         if (g.random.one_in(2)) return sum(e * e, rows.axes) - sum(e, rows.axes);
-        const Exprs both = te::reduce({e, e * e}, rows.axes, {0, 0}, [](const Exprs& a, const Exprs& b) {
+        const Exprs both = expr::reduce({e, e * e}, rows.axes, {0, 0}, [](const Exprs& a, const Exprs& b) {
           return Exprs{a[0] + b[0], a[1] + b[1]};
         });
         return both[1] - both[0];
@@ -191,7 +192,7 @@ Value add_attention(Generator& g, const Value& x) {
   const Value values =
       g.operand(g.random.one_in(3) ? with(keys_shape, last, g.size()) : keys_shape, q.dtype());
 
-  const Dim d = te::reduce_axis(q.shape()[last], "d"), j = te::reduce_axis(length, "j");
+  const Dim d = expr::reduce_axis(q.shape()[last], "d"), j = expr::reduce_axis(length, "j");
   const Value products =
       sum_of_products(g, with(q.shape(), last, length), q, keys, {d}, [&](const Indices& i) {
         return q(with(i, last, d)) * keys(with(with(i, last - 1, i[last]), last, d));

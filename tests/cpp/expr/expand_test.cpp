@@ -5,7 +5,7 @@
 #include "expr/traverse.h"
 #include "support/accuracy.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using namespace tensorkiln::support;
@@ -119,4 +119,4 @@ TEST(Expand, NarrowCastsGiveTheBitsOfScalarCasts) {
 }
 
 }  // namespace
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

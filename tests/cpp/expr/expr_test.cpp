@@ -9,7 +9,7 @@
 #include "support/errors.h"
 #include "support/scalars.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using namespace tensorkiln::support;
@@ -188,4 +188,4 @@ TEST(TryDim, AgreesWithTheInterpreter) {
 }
 
 }  // namespace
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -5,7 +5,7 @@
 #include "support/errors.h"
 #include "support/scalars.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using namespace tensorkiln::support;
@@ -128,4 +128,4 @@ TEST(Interpreter, BindsSymbolsFromDataAndChecksGuards) {
 }
 
 }  // namespace
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

@@ -10,7 +10,7 @@
 #include "support/errors.h"
 #include "support/scalars.h"
 
-namespace tensorkiln::te {
+namespace tensorkiln::expr {
 namespace {
 
 using namespace tensorkiln::support;
@@ -227,4 +227,4 @@ TEST(Build, TypeErrorsNameTheOperationAndTheTypes) {
 }
 
 }  // namespace
-}  // namespace tensorkiln::te
+}  // namespace tensorkiln::expr

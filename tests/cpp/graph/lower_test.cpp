@@ -47,15 +47,15 @@ TEST(Ports, AreFoundByNameAndIndexAndCarryInferredShapes) {
 }
 
 TEST(Lower, AShapeFixesItsNamesInEveryInput) {
-  const te::Function function = lower(halves(), {.shapes = {{"a", {5, 2}}}});
+  const expr::Function function = lower(halves(), {.shapes = {{"a", {5, 2}}}});
   EXPECT_EQ(function.inputs[1].tensor.type_str(), "f32[5, 4]");
   EXPECT_EQ(lower(halves(), {.dims = {{"n", {7, 7}}}}).outputs[0].tensor.type_str(), "f32[7, 3]");
 }
 
 TEST(Lower, ARangeIsGuarded) {
-  const te::Function function = lower(halves(), {.dims = {{"n", {1, 2}}}});
+  const expr::Function function = lower(halves(), {.dims = {{"n", {1, 2}}}});
   const auto run = [&](std::int64_t n) {
-    return te::interpret(function, std::vector{counting({n, 2}), counting({n, 4})});
+    return expr::interpret(function, std::vector{counting({n, 2}), counting({n, 4})});
   };
   EXPECT_THAT(support::values(run(1)[1]), ElementsAre(1, 2, 3));
   EXPECT_THAT([&] { run(3); },
@@ -63,7 +63,7 @@ TEST(Lower, ARangeIsGuarded) {
 }
 
 TEST(Lower, ChosenOutputsNeedOnlyTheirOwnInputs) {
-  const te::Function function = lower(halves(), {.outputs = {"minus"}});
+  const expr::Function function = lower(halves(), {.outputs = {"minus"}});
   ASSERT_EQ(function.inputs.size(), 1);
   EXPECT_EQ(function.inputs[0].tensor->name, "a");
 }
@@ -84,7 +84,7 @@ TEST(Lower, ALongChainInReverseOrderUsesNoStack) {
   Graph graph{.inputs = {{{.shape = {3}, .name = "v0"}}}, .outputs = {"v" + std::to_string(length)}};
   for (int i = length; i > 0; --i)
     graph.operators.push_back(node("Neg", "v" + std::to_string(i - 1), "v" + std::to_string(i)));
-  EXPECT_THAT(support::values(te::interpret(lower(graph), std::vector{counting({3})})[0]),
+  EXPECT_THAT(support::values(expr::interpret(lower(graph), std::vector{counting({3})})[0]),
               ElementsAre(0, 1, 2));
 }
 

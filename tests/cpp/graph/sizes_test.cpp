@@ -16,8 +16,8 @@ using support::Fails;
 class SizesTest : public ::testing::Test {
  protected:
   Dim m{"m"}, n{"n"};
-  te::Tensor data = te::placeholder({m, n, Dim("value0")}, DType::int64, "data");
-  te::Function function{.inputs = {{data}}};
+  expr::Tensor data = expr::placeholder({m, n, Dim("value0")}, DType::int64, "data");
+  expr::Function function{.inputs = {{data}}};
   Sizes sizes{function};
 };
 
@@ -57,7 +57,7 @@ TEST_F(SizesTest, BroadcastingAgreesWithNumPyOrIsGuarded) {
       0, 1, 3, m, n, m + 1, m * 2, m * n, min(m, 1), min(m, 3), max(m - 1, 0), ceildiv(m, 2), min(m, n)};
   for (const Dim& a : forms) {
     for (const Dim& b : forms) {
-      te::Function fresh;
+      expr::Function fresh;
       std::optional<Dim> result;
       try {
         result = Sizes(fresh).broadcast(a, b, "no");
@@ -84,7 +84,7 @@ TEST_F(SizesTest, BroadcastingAgreesWithNumPyOrIsGuarded) {
 }
 
 TEST_F(SizesTest, FloatArithmeticIsAFormulaOnlyWhileItIsExact) {
-  const te::PrimExpr size = te::cast(DType::float32, m);
+  const expr::PrimExpr size = expr::cast(DType::float32, m);
   EXPECT_EQ(sizes.try_value(floor(size * 1.5)), floordiv(m * 3, 2));
   EXPECT_EQ(sizes.try_value(ceil(size / 7)), ceildiv(m, 7));
   ASSERT_FALSE(function.guards.empty());

@@ -33,8 +33,9 @@ std::vector<std::string> formulas(const std::string& type, const std::vector<Sha
   }
   graph.operators = {op};
   std::vector<std::string> result;
-  for (const te::Tensor& tensor : te::topological_order(std::vector{graph::lower(graph).outputs[0].tensor})) {
-    const std::string text = te::to_string(tensor);
+  for (const expr::Tensor& tensor :
+       expr::topological_order(std::vector{graph::lower(graph).outputs[0].tensor})) {
+    const std::string text = expr::to_string(tensor);
     if (tensor->is_computed()) result.push_back(text.substr(text.find("-> ") + 3));
   }
   return result;

@@ -19,7 +19,7 @@ using ::testing::HasSubstr;
 
 schedule::Target avx2() { return {"avx2", 32, 16, 1, 32 << 10, 512 << 10}; }
 
-Module fused(const te::Function& function) {
+Module fused(const expr::Function& function) {
   Module module = make_module(function);
   isolate_reductions(module);
   fuse(module);
@@ -27,7 +27,7 @@ Module fused(const te::Function& function) {
   return module;
 }
 
-Module packed(const te::Function& function) {
+Module packed(const expr::Function& function) {
   Module module = fused(function);
   choose_layouts(module);
   pack_operands(module, avx2());
@@ -45,19 +45,19 @@ std::vector<std::string> types_of(const Module& module) {
   return types;
 }
 
-std::vector<std::size_t> unit_sizes(const te::Function& function) {
+std::vector<std::size_t> unit_sizes(const expr::Function& function) {
   std::vector<std::size_t> sizes;
   for (const Unit& unit : group_rows(packed(function), avx2())) sizes.push_back(unit.group.stages.size());
   return sizes;
 }
 
-te::Tensor transposed(const te::Tensor& x) {
-  return te::compute(
-      {x.shape()[1], x.shape()[0]}, [&](const te::Indices& i) { return x(i[1], i[0]); }, "transposed");
+expr::Tensor transposed(const expr::Tensor& x) {
+  return expr::compute(
+      {x.shape()[1], x.shape()[0]}, [&](const expr::Indices& i) { return x(i[1], i[0]); }, "transposed");
 }
 
 TEST(Hoisting, ARowStatisticIsComputedOnceForEachRow) {
-  const te::Tensor x = input({Dim("n"), 40});
+  const expr::Tensor x = input({Dim("n"), 40});
   Module module = make_module(function_of({x}, {softmax(x)}));
   isolate_reductions(module);
   EXPECT_THAT(types_of(module),
@@ -65,81 +65,81 @@ TEST(Hoisting, ARowStatisticIsComputedOnceForEachRow) {
 }
 
 TEST(Hoisting, AGuardedReductionStays) {
-  const te::Tensor x = input({4, 40});
-  const Dim k = te::reduce_axis(40);
-  const te::Tensor y = te::compute({5}, [&](const te::Indices& i) {
-    return te::if_then_else(te::lt(i[0], 4), te::sum(x(i[0], k), {k}), 0);
+  const expr::Tensor x = input({4, 40});
+  const Dim k = expr::reduce_axis(40);
+  const expr::Tensor y = expr::compute({5}, [&](const expr::Indices& i) {
+    return expr::if_then_else(expr::lt(i[0], 4), expr::sum(x(i[0], k), {k}), 0);
   });
   EXPECT_EQ(fused(function_of({x}, {y})).stages.size(), 1);
 }
 
 TEST(Fusion, AProductTakesItsViewsAndItsActivation) {
-  const te::Tensor x = input({20, Dim("n")});
-  const te::Tensor gated = each(
-      matmul(transposed(x), weights({20, 30})), [](const PrimExpr& v) { return v * te::sigmoid(v); }, "y");
+  const expr::Tensor x = input({20, Dim("n")});
+  const expr::Tensor gated = each(
+      matmul(transposed(x), weights({20, 30})), [](const PrimExpr& v) { return v * expr::sigmoid(v); }, "y");
   EXPECT_EQ(to_string(fused(function_of({x}, {gated}))),
             "y: f32[n, 30] = (i0, i1) -> %0 * sigmoid(%0) where %0 = sum(x[k, i0] * w[k, i1] for k < 20)\n");
 }
 
 TEST(Fusion, NothingIsComputedTwice) {
-  const te::Tensor x = input({50, 20}), activated = relu(x);
+  const expr::Tensor x = input({50, 20}), activated = relu(x);
   const Module operand = fused(function_of({x}, {matmul(activated, weights({20, 30}))}));
   ASSERT_EQ(operand.stages.size(), 2);
   EXPECT_EQ(operand.stages[0].why_stored, "its reader uses each element several times");
 
   const Module shared =
-      fused(function_of({x}, {each(activated, te::exp, "a"), each(activated, te::log, "b")}));
+      fused(function_of({x}, {each(activated, expr::exp, "a"), each(activated, expr::log, "b")}));
   ASSERT_EQ(shared.stages.size(), 3);
   EXPECT_EQ(shared.stages[0].why_stored, "it is read in several places");
 
-  EXPECT_EQ(fused(function_of({x}, {each(activated, te::exp, "a"), activated})).stages.size(), 2);
+  EXPECT_EQ(fused(function_of({x}, {each(activated, expr::exp, "a"), activated})).stages.size(), 2);
 }
 
 TEST(Fusion, ALongChainIsCutIntoKernelsOfBoundedSize) {
-  const te::Tensor x = input({100});
-  te::Tensor y = x;
-  for (int i = 0; i < 2000; ++i) y = each(y, te::tanh, "y");
+  const expr::Tensor x = input({100});
+  expr::Tensor y = x;
+  for (int i = 0; i < 2000; ++i) y = each(y, expr::tanh, "y");
   const Module module = fused(function_of({x}, {y}));
   EXPECT_LT(module.stages.size(), 20);
   for (const Stage& stage : module.stages) EXPECT_LT(stage.body->depth, 140);
 }
 
 TEST(Fusion, StackedViewsStopBeforeTheirIndicesExplode) {
-  const te::Tensor x = input({20});
-  te::Tensor y = x;
+  const expr::Tensor x = input({20});
+  expr::Tensor y = x;
   for (int i = 0; i < 12; ++i) {
     const Dim last = y.shape()[0] - 1;
-    const auto reflected = [&](const te::Indices& at) {
+    const auto reflected = [&](const expr::Indices& at) {
       const Dim inside = max(at[0] - 2, 2 - at[0]);
       return y(min(inside, last * 2 - inside));
     };
-    y = te::compute({last + 5}, reflected);
+    y = expr::compute({last + 5}, reflected);
   }
   EXPECT_LT(to_string(fused(function_of({x}, {y}))).size(), 10'000);
 }
 
 TEST(Fusion, AMaskThatIsOnlyAFormulaIsNotStored) {
-  const te::Tensor x = input({500, 500});
-  const te::Tensor ones =
-      te::compute(x.shape(), [](const te::Indices&) { return te::make_constant(DType::float32, 1); });
-  const te::Tensor mask = te::compute(
-      x.shape(), [&](const te::Indices& i) { return te::select(te::le(i[1], i[0]), ones(i), 0); });
-  EXPECT_EQ(
-      fused(function_of({x}, {te::compute(x.shape(), [&](const te::Indices& i) { return x(i) * mask(i); })}))
-          .stages.size(),
-      1);
+  const expr::Tensor x = input({500, 500});
+  const expr::Tensor ones =
+      expr::compute(x.shape(), [](const expr::Indices&) { return expr::make_constant(DType::float32, 1); });
+  const expr::Tensor mask = expr::compute(
+      x.shape(), [&](const expr::Indices& i) { return expr::select(expr::le(i[1], i[0]), ones(i), 0); });
+  EXPECT_EQ(fused(function_of({x}, {expr::compute(x.shape(),
+                                                  [&](const expr::Indices& i) { return x(i) * mask(i); })}))
+                .stages.size(),
+            1);
 }
 
 TEST(Fusion, PaddingIsStoredOnlyAroundFewChannels) {
-  const te::Tensor deep = input({1, 32, 9, 9}), shallow = input({1, 3, 9, 9});
+  const expr::Tensor deep = input({1, 32, 9, 9}), shallow = input({1, 3, 9, 9});
   EXPECT_EQ(fused(function_of({deep}, {conv2d(deep, weights({16, 32, 3, 3}))})).stages.size(), 1);
   EXPECT_EQ(fused(function_of({deep}, {conv2d(deep, weights({32, 1, 3, 3}))})).stages.size(), 1);
   EXPECT_EQ(fused(function_of({shallow}, {conv2d(shallow, weights({16, 3, 3, 3}))})).stages.size(), 2);
 }
 
 TEST(Layout, ChannelsLastIsCarriedThroughAndUndoneAtTheEdge) {
-  const te::Tensor x = input({Dim("n"), 16, 9, 7});
-  const te::Tensor wide = conv2d(x, weights({24, 16, 1, 1}), "wide");
+  const expr::Tensor x = input({Dim("n"), 16, 9, 7});
+  const expr::Tensor wide = conv2d(x, weights({24, 16, 1, 1}), "wide");
   Module module = fused(function_of(
       {x}, {conv2d(conv2d(wide, weights({24, 1, 3, 3}), "depthwise"), weights({8, 24, 1, 1}), "y")}));
   choose_layouts(module);
@@ -148,10 +148,10 @@ TEST(Layout, ChannelsLastIsCarriedThroughAndUndoneAtTheEdge) {
 }
 
 TEST(Layout, AReshapeThatDividesAnAxisSplitsIt) {
-  const te::Tensor x = input({6, 8});
+  const expr::Tensor x = input({6, 8});
   const auto flat = [&](const Dim& length) {
-    const auto element = [&](const te::Indices& i) { return x(floordiv(i[0], 8), mod(i[0], 8)); };
-    Module module = make_module(function_of({x}, {te::compute({length}, element, "y")}));
+    const auto element = [&](const expr::Indices& i) { return x(floordiv(i[0], 8), mod(i[0], 8)); };
+    Module module = make_module(function_of({x}, {expr::compute({length}, element, "y")}));
     choose_layouts(module);
     return to_string(module);
   };
@@ -160,7 +160,7 @@ TEST(Layout, AReshapeThatDividesAnAxisSplitsIt) {
 }
 
 TEST(Packing, WeightsBecomePaddedPanelsThatFold) {
-  const te::Tensor x = input({Dim("n"), 20});
+  const expr::Tensor x = input({Dim("n"), 20});
   const Module module = packed(function_of({x}, {matmul(x, transposed(weights({30, 20})))}));
   EXPECT_EQ(
       to_string(module),
@@ -171,8 +171,8 @@ TEST(Packing, WeightsBecomePaddedPanelsThatFold) {
 }
 
 TEST(Packing, AScaledOperandIsScaledAsItIsPacked) {
-  const te::Tensor a = input({50, 20}, "a"), b = input({20, 32}, "b");
-  const te::Tensor scaled = each(b, [](const PrimExpr& v) { return v * 3; }, "scaled");
+  const expr::Tensor a = input({50, 20}, "a"), b = input({20, 32}, "b");
+  const expr::Tensor scaled = each(b, [](const PrimExpr& v) { return v * 3; }, "scaled");
   const Module module = packed(function_of({a, b}, {matmul(a, scaled)}));
   ASSERT_EQ(module.stages.size(), 2);
   EXPECT_THAT(to_string(module), HasSubstr("-> b[k, 16*panel + column] * 3\n"));
@@ -180,32 +180,33 @@ TEST(Packing, AScaledOperandIsScaledAsItIsPacked) {
 }
 
 TEST(Sharing, AWeightThatIsUsedTwiceIsPackedOnce) {
-  const te::Tensor x = input({50, 32}), w = weights({32, 32});
+  const expr::Tensor x = input({50, 32}), w = weights({32, 32});
   EXPECT_EQ(packed(function_of({x}, {matmul(matmul(x, w), w)})).stages.size(), 3);
   EXPECT_EQ(packed(function_of({x}, {matmul(matmul(x, w), transposed(w))})).stages.size(), 4);
 }
 
 TEST(Rows, SoftmaxIsOneKernel) {
-  const te::Tensor x = input({Dim("n"), 40});
+  const expr::Tensor x = input({Dim("n"), 40});
   EXPECT_THAT(unit_sizes(function_of({x}, {softmax(x)})), ElementsAre(3));
 }
 
 TEST(Rows, AttentionIsOneKernelAfterItsPacking) {
   const Dim n("n");
-  const te::Tensor q = input({n, 32}, "q"), k = input({n, 32}, "k"), v = input({n, 32}, "v");
-  const te::Tensor scores = matmul(q, transposed(k)), y = matmul(softmax(scores), v);
+  const expr::Tensor q = input({n, 32}, "q"), k = input({n, 32}, "k"), v = input({n, 32}, "v");
+  const expr::Tensor scores = matmul(q, transposed(k)), y = matmul(softmax(scores), v);
   EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y})), ElementsAre(1, 1, 5));
   // Scores that the caller wants must be stored whole.
   EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y, scores})), ElementsAre(1, 1, 1, 4));
 }
 
 TEST(Rows, AStageThatIsReadAcrossRowsIsStored) {
-  const te::Tensor x = input({400, 400});
-  const Dim k = te::reduce_axis(400);
-  const te::Tensor sums = te::compute({400}, [&](const te::Indices& i) { return te::sum(x(i[0], k), {k}); });
+  const expr::Tensor x = input({400, 400});
+  const Dim k = expr::reduce_axis(400);
+  const expr::Tensor sums =
+      expr::compute({400}, [&](const expr::Indices& i) { return expr::sum(x(i[0], k), {k}); });
   const auto divided_by = [&](int axis) {
-    return function_of({x},
-                       {te::compute(x.shape(), [&](const te::Indices& i) { return x(i) / sums(i[axis]); })});
+    return function_of(
+        {x}, {expr::compute(x.shape(), [&](const expr::Indices& i) { return x(i) / sums(i[axis]); })});
   };
   EXPECT_THAT(unit_sizes(divided_by(0)), ElementsAre(2));
   EXPECT_THAT(unit_sizes(divided_by(1)), ElementsAre(1, 1));

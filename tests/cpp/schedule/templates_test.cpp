@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 /// The run-time kernel that does the most work.
-schedule::Kernel main_kernel(const te::Function& function, const schedule::Target& target) {
+schedule::Kernel main_kernel(const expr::Function& function, const schedule::Target& target) {
   schedule::Kernel heaviest;
   const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
   for (const passes::Unit& unit : compiler::optimise(function, target, {})) {
@@ -31,20 +31,20 @@ schedule::Kernel main_kernel(const te::Function& function, const schedule::Targe
   return heaviest;
 }
 
-std::string summary_of(const te::Function& function, const char* target = "avx2") {
+std::string summary_of(const expr::Function& function, const char* target = "avx2") {
   return main_kernel(function, schedule::describe_target(target)).summary;
 }
 
-void expect_exact(const te::Function& function, const Tensors& inputs) {
-  const Tensors expected = te::interpret(function, inputs);
+void expect_exact(const expr::Function& function, const Tensors& inputs) {
+  const Tensors expected = expr::interpret(function, inputs);
   for_each_variant(function, [&](const GeneratedCode& code) {
     EXPECT_TRUE(same_bytes(code.run(inputs, expected)[0], expected[0]));
   });
 }
 
 /// One ONNX operator on an input and a weight.
-te::Function operator_function(const std::string& type, Shape shape, const Tensor& weight,
-                               graph::Attributes attributes = {}) {
+expr::Function operator_function(const std::string& type, Shape shape, const Tensor& weight,
+                                 graph::Attributes attributes = {}) {
   graph::Graph graph{
       .inputs = {{{.shape = std::move(shape), .name = "x"}}}, .constants = {{"w", weight}}, .outputs = {"y"}};
   graph.operators.push_back({"node",
@@ -63,15 +63,15 @@ TEST(SameTemplate, MatmulWithItsIndicesInAnyOrder) {
     const auto ordered = [&](int bit, const Dim& a, const Dim& b) {
       return (flips & bit) != 0 ? Shape{b, a} : Shape{a, b};
     };
-    const te::Tensor a = input(ordered(1, rows, 19));
-    const te::Tensor b = (flips & 2) != 0 ? weights({64, 19}) : weights({19, 64});
-    const Dim k = te::reduce_axis(19);
-    const te::Tensor c = te::compute(ordered(4, rows, 64), [&](const te::Indices& i) {
+    const expr::Tensor a = input(ordered(1, rows, 19));
+    const expr::Tensor b = (flips & 2) != 0 ? weights({64, 19}) : weights({19, 64});
+    const Dim k = expr::reduce_axis(19);
+    const expr::Tensor c = expr::compute(ordered(4, rows, 64), [&](const expr::Indices& i) {
       const Shape mn = ordered(4, i[0], i[1]);
-      const te::PrimExpr left = a(ordered(1, mn[0], k)), right = b(ordered(2, k, mn[1]));
-      return te::sum((flips & 8) != 0 ? right * left : left * right, {k});
+      const expr::PrimExpr left = a(ordered(1, mn[0], k)), right = b(ordered(2, k, mn[1]));
+      return expr::sum((flips & 8) != 0 ? right * left : left * right, {k});
     });
-    const te::Function formula = function_of({a}, {c});
+    const expr::Function formula = function_of({a}, {c});
     for (const char* target : targets) {
       EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
       EXPECT_EQ(summary_of(formula, target),
@@ -83,7 +83,7 @@ TEST(SameTemplate, MatmulWithItsIndicesInAnyOrder) {
 
 TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
   const graph::Attributes same = {{"pads", std::vector<std::int64_t>{1, 1, 1, 1}}};
-  const te::Function built_in = operator_function("Conv", {2, 16, 5, 6}, eighths({64, 16, 3, 3}), same);
+  const expr::Function built_in = operator_function("Conv", {2, 16, 5, 6}, eighths({64, 16, 3, 3}), same);
   // Where each of (n, c, h, w), or of (output, c, r, s), is stored.
   using Order = std::array<int, 4>;
   const auto arrange = [](const Order& order, const Shape& nchw) {
@@ -98,18 +98,18 @@ TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
   for (std::size_t choice = 0; choice < 6; ++choice) {
     SCOPED_TRACE(choice);
     const Order &image = orders[choice % 3], &filter = orders[(choice + 1) % 3], &result = orders[choice / 2];
-    const te::Tensor x = input(arrange(image, {2, 16, 5, 6}));
+    const expr::Tensor x = input(arrange(image, {2, 16, 5, 6}));
     const Shape filter_shape = arrange(filter, {64, 16, 3, 3});
     const bool is_fed = choice % 2 == 1;
-    const te::Tensor w = is_fed ? input(filter_shape, "w") : weights(sizes(filter_shape));
-    const Dim c = te::reduce_axis(16), r = te::reduce_axis(3), s = te::reduce_axis(3);
-    const te::Tensor y = te::compute(arrange(result, {2, 64, 5, 6}), [&](const te::Indices& i) {
+    const expr::Tensor w = is_fed ? input(filter_shape, "w") : weights(sizes(filter_shape));
+    const Dim c = expr::reduce_axis(16), r = expr::reduce_axis(3), s = expr::reduce_axis(3);
+    const expr::Tensor y = expr::compute(arrange(result, {2, 64, 5, 6}), [&](const expr::Indices& i) {
       const Dim h = i[result[2]] + r - 1, v = i[result[3]] + s - 1;
-      const te::PrimExpr pixel = te::if_then_else(te::in_range(h, 0, 5) & te::in_range(v, 0, 6),
-                                                  x(arrange(image, {i[result[0]], c, h, v})), 0);
-      return te::sum(w(arrange(filter, {i[result[1]], c, r, s})) * pixel, {s, c, r});
+      const expr::PrimExpr pixel = expr::if_then_else(expr::in_range(h, 0, 5) & expr::in_range(v, 0, 6),
+                                                      x(arrange(image, {i[result[0]], c, h, v})), 0);
+      return expr::sum(w(arrange(filter, {i[result[1]], c, r, s})) * pixel, {s, c, r});
     });
-    const te::Function formula = is_fed ? function_of({x, w}, {y}) : function_of({x}, {y});
+    const expr::Function formula = is_fed ? function_of({x, w}, {y}) : function_of({x}, {y});
     for (const char* target : targets) {
       EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
       EXPECT_EQ(summary_of(formula, target), summary_of(built_in, target));
@@ -121,23 +121,24 @@ TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
 }
 
 TEST(Templates, OtherFormsGetTheirOwnTiles) {
-  const te::Tensor vector = input({1, 256}), matrix = input({256, 256}, "m"), image = input({1, 32, 14, 14});
+  const expr::Tensor vector = input({1, 256}), matrix = input({256, 256}, "m"),
+                     image = input({1, 32, 14, 14});
   EXPECT_EQ(summary_of(function_of({vector}, {matmul(vector, weights({256, 256}))})),
             "contraction in 1x32 tiles");
   // Packing an operand that is used once would cost more than it saves.
   EXPECT_EQ(summary_of(function_of({vector, matrix}, {matmul(vector, matrix)})), "reduction across vectors");
-  const te::Tensor narrow = conv2d(image, weights({8, 32, 1, 1}));
+  const expr::Tensor narrow = conv2d(image, weights({8, 32, 1, 1}));
   EXPECT_EQ(summary_of(function_of({image}, {conv2d(narrow, weights({8, 1, 7, 7}))})),
             "reduction in 7x8 window tiles");
   EXPECT_THAT(summary_of(function_of({matrix}, {softmax(matrix)})), HasSubstr("reduction along vectors"));
-  const te::Tensor flipped =
-      te::compute(matrix.shape(), [&](const te::Indices& i) { return matrix(i[1], i[0]); });
+  const expr::Tensor flipped =
+      expr::compute(matrix.shape(), [&](const expr::Indices& i) { return matrix(i[1], i[0]); });
   EXPECT_EQ(summary_of(function_of({matrix}, {flipped})), "pointwise with a transpose");
 }
 
 TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
-  const te::Tensor a = input({Dim("rows"), 1030});
-  const te::Function function = function_of({a}, {relu(matmul(a, weights({1030, 21})))});
+  const expr::Tensor a = input({Dim("rows"), 1030});
+  const expr::Function function = function_of({a}, {relu(matmul(a, weights({1030, 21})))});
   schedule::Target small = compiler::host_target();
   small.l2_bytes = 64 << 10;
   ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece"));
@@ -150,8 +151,8 @@ TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
 }
 
 TEST(Templates, ADeepConvolutionIsCutBetweenItsTaps) {
-  const te::Tensor x = input({1, 64, 5, 7});
-  const te::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
+  const expr::Tensor x = input({1, 64, 5, 7});
+  const expr::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
   schedule::Target small = compiler::host_target();
   small.l2_bytes = 16 << 10;
   ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece < 3:"));
@@ -165,10 +166,10 @@ TEST(Templates, ALongSumKeepsItsSmallTerms) {
   // Added one by one, or even in 32 lanes, four million tenths are out by more than a thousandth.
   constexpr std::int64_t terms = 1 << 22;
   for (const std::int64_t columns : {1, 3}) {
-    const te::Tensor x = input({Dim("rows"), columns});
-    const Dim k = te::reduce_axis(x.shape()[0]);
-    const te::Tensor sums =
-        te::compute({columns}, [&](const te::Indices& i) { return te::sum(x(k, i[0]), {k}); });
+    const expr::Tensor x = input({Dim("rows"), columns});
+    const Dim k = expr::reduce_axis(x.shape()[0]);
+    const expr::Tensor sums =
+        expr::compute({columns}, [&](const expr::Indices& i) { return expr::sum(x(k, i[0]), {k}); });
     const Tensor tenths = empty({terms, columns});
     tenths.fill(0.1F);
     const runtime::Executor executor(compiler::compile(function_of({x}, {sums}), {}).plan);
@@ -178,10 +179,10 @@ TEST(Templates, ALongSumKeepsItsSmallTerms) {
 
 TEST(Templates, SoDoALongProductAndASumOverSeveralAxes) {
   constexpr std::int64_t terms = 1 << 20;
-  const te::Tensor a = input({4, Dim("depth")}, "a"), b = input({Dim("depth"), 4}, "b");
-  const Dim k = te::reduce_axis(Dim("depth")), j = te::reduce_axis(2);
-  const te::Tensor sums =
-      te::compute({2}, [&](const te::Indices& i) { return te::sum(b(k, i[0] * 2 + j), {k, j}); }, "sums");
+  const expr::Tensor a = input({4, Dim("depth")}, "a"), b = input({Dim("depth"), 4}, "b");
+  const Dim k = expr::reduce_axis(Dim("depth")), j = expr::reduce_axis(2);
+  const expr::Tensor sums = expr::compute(
+      {2}, [&](const expr::Indices& i) { return expr::sum(b(k, i[0] * 2 + j), {k, j}); }, "sums");
   ASSERT_THAT(summary_of(function_of({a, b}, {matmul(a, b)})), HasSubstr("contraction"));
   const Tensors inputs = {ones({4, terms}), empty({terms, 4})};
   inputs[1].fill(0.1F);
@@ -193,10 +194,10 @@ TEST(Templates, SoDoALongProductAndASumOverSeveralAxes) {
 
 TEST(Templates, AnOperandWithAUnitBatchIsNotTakenForOnePanel) {
   for (const std::int64_t columns : {44, 200}) {
-    const te::Tensor a = input({50, 30}, "a"), b = input({1, 30, columns}, "b");
-    const Dim k = te::reduce_axis(30);
-    const te::Tensor y = te::compute(
-        {50, columns}, [&](const te::Indices& i) { return te::sum(a(i[0], k) * b(0, k, i[1]), {k}); });
+    const expr::Tensor a = input({50, 30}, "a"), b = input({1, 30, columns}, "b");
+    const Dim k = expr::reduce_axis(30);
+    const expr::Tensor y = expr::compute(
+        {50, columns}, [&](const expr::Indices& i) { return expr::sum(a(i[0], k) * b(0, k, i[1]), {k}); });
     EXPECT_THAT(summary_of(function_of({a, b}, {y})), HasSubstr("contraction"));
   }
 }
@@ -226,7 +227,7 @@ int count_lines(const std::string& text, std::string_view first, std::string_vie
 class InnerLoop : public ::testing::TestWithParam<Dialect> {
  protected:
   /// Of the basic blocks that branch to themselves, the one with the most vector products.
-  static std::string of(const te::Function& function) {
+  static std::string of(const expr::Function& function) {
     const schedule::Target target = schedule::describe_target(GetParam().target);
     std::istringstream lines(
         codegen::generate(main_kernel(function, target), target, codegen::Form::assembly));
@@ -247,7 +248,7 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
     return count_lines(text, GetParam().multiply, GetParam().vector);
   }
 
-  static void expect_register_tile(const te::Function& function) {
+  static void expect_register_tile(const expr::Function& function) {
     const std::string loop = of(function);
     const schedule::Target target = schedule::describe_target(GetParam().target);
     std::istringstream tile(summary_of(function, GetParam().target).substr(std::size("contraction in")));
@@ -263,27 +264,27 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
 };
 
 TEST_P(InnerLoop, OfAMatmulIsAFullRegisterTile) {
-  const te::Tensor a = input({Dim("rows"), 512});
+  const expr::Tensor a = input({Dim("rows"), 512});
   expect_register_tile(function_of({a}, {relu(matmul(a, weights({512, 768})))}));
 }
 
 TEST_P(InnerLoop, OfAPaddedConvolutionIsTheSameTile) {
-  const te::Tensor x = input({Dim("batch"), 64, 28, 28});
+  const expr::Tensor x = input({Dim("batch"), 64, 28, 28});
   expect_register_tile(function_of({x}, {relu(conv2d(x, weights({128, 64, 3, 3})))}));
 }
 
 TEST_P(InnerLoop, OfAnExponentialIsVectorCodeWithNoCall) {
-  const te::Tensor x = input({Dim("n")});
-  const std::string loop = of(function_of({x}, {each(x, te::exp, "y")}));
+  const expr::Tensor x = input({Dim("n")});
+  const std::string loop = of(function_of({x}, {each(x, expr::exp, "y")}));
   EXPECT_GE(products(loop), 4) << loop;
   EXPECT_THAT(loop, Not(::testing::AnyOf(HasSubstr("\tcall"), HasSubstr("\tbl\t"))));
 }
 
 TEST_P(InnerLoop, OfARowReductionHasFourAccumulators) {
-  const te::Tensor x = input({Dim("rows"), 1024});
-  const Dim k = te::reduce_axis(1024);
-  const te::Tensor norms = te::compute(
-      {x.shape()[0]}, [&](const te::Indices& i) { return te::sum(x(i[0], k) * x(i[0], k), {k}); });
+  const expr::Tensor x = input({Dim("rows"), 1024});
+  const Dim k = expr::reduce_axis(1024);
+  const expr::Tensor norms = expr::compute(
+      {x.shape()[0]}, [&](const expr::Indices& i) { return expr::sum(x(i[0], k) * x(i[0], k), {k}); });
   EXPECT_EQ(products(of(function_of({x}, {norms}))), 4);
 }
 

@@ -12,33 +12,33 @@ namespace tensorkiln::support {
 
 struct MathFunction {
   const char* name;
-  te::Op op;
+  expr::Op op;
   double (*exact)(double);
   double bound;         ///< In ULPs.
   double exponent = 0;  ///< For `pow`.
 
-  te::PrimExpr operator()(const te::PrimExpr& x) const {
-    return op == te::Op::pow ? te::pow(x, exponent) : te::apply(op, {x});
+  expr::PrimExpr operator()(const expr::PrimExpr& x) const {
+    return op == expr::Op::pow ? expr::pow(x, exponent) : expr::apply(op, {x});
   }
   friend void PrintTo(const MathFunction& function, std::ostream* out) { *out << function.name; }
 };
 
 inline constexpr MathFunction math_functions[] = {
-    {"exp", te::Op::exp, std::exp, 4},
-    {"expm1", te::Op::expm1, std::expm1, 4},
-    {"log", te::Op::log, std::log, 4},
-    {"log1p", te::Op::log1p, std::log1p, 4},
-    {"sigmoid", te::Op::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4},
-    {"tanh", te::Op::tanh, std::tanh, 4},
-    {"erf", te::Op::erf, std::erf, 4},
-    {"sin", te::Op::sin, std::sin, 4},
-    {"cos", te::Op::cos, std::cos, 4},
-    {"cube", te::Op::pow, [](double x) { return std::pow(x, 3); }, 4, 3},
-    {"fourth_power", te::Op::pow, [](double x) { return std::pow(x, 4); }, 4, 4},
-    {"reciprocal", te::Op::pow, [](double x) { return std::pow(x, -1); }, 4, -1},
-    {"inverse_square", te::Op::pow, [](double x) { return std::pow(x, -2); }, 4, -2},
-    {"root", te::Op::pow, [](double x) { return std::pow(x, 0.5); }, 4, 0.5},
-    {"inverse_root", te::Op::pow, [](double x) { return std::pow(x, -0.5); }, 4, -0.5},
+    {"exp", expr::Op::exp, std::exp, 4},
+    {"expm1", expr::Op::expm1, std::expm1, 4},
+    {"log", expr::Op::log, std::log, 4},
+    {"log1p", expr::Op::log1p, std::log1p, 4},
+    {"sigmoid", expr::Op::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4},
+    {"tanh", expr::Op::tanh, std::tanh, 4},
+    {"erf", expr::Op::erf, std::erf, 4},
+    {"sin", expr::Op::sin, std::sin, 4},
+    {"cos", expr::Op::cos, std::cos, 4},
+    {"cube", expr::Op::pow, [](double x) { return std::pow(x, 3); }, 4, 3},
+    {"fourth_power", expr::Op::pow, [](double x) { return std::pow(x, 4); }, 4, 4},
+    {"reciprocal", expr::Op::pow, [](double x) { return std::pow(x, -1); }, 4, -1},
+    {"inverse_square", expr::Op::pow, [](double x) { return std::pow(x, -2); }, 4, -2},
+    {"root", expr::Op::pow, [](double x) { return std::pow(x, 0.5); }, 4, 0.5},
+    {"inverse_root", expr::Op::pow, [](double x) { return std::pow(x, -0.5); }, 4, -0.5},
 };
 
 /// The distance in units of the exact value's last place as a float32. It is infinite for a wrong sign, and
@@ -79,7 +79,7 @@ inline WorstError worst_error(const MathFunction& function, const Tensor& x, con
 /// The special values, the places where a function saturates or changes method, and `count` random floats.
 inline Tensor math_samples(int count) {
   Scalars values = special_values(DType::float32);
-  const auto add = [&](double x) { values.push_back(te::Scalar::from_double(DType::float32, x)); };
+  const auto add = [&](double x) { values.push_back(expr::Scalar::from_double(DType::float32, x)); };
   // The last three are unusually near to multiples of pi/2.
   for (const double edge : {0x1p-126,
                             0x1p-25,

@@ -46,7 +46,7 @@ inline std::vector<Variant> all_variants() {
 
 class GeneratedCode {
  public:
-  GeneratedCode(const te::Function& function, const Variant& variant) {
+  GeneratedCode(const expr::Function& function, const Variant& variant) {
     compiler::Settings settings;
     if (!variant.disabled.empty()) settings.disable = {variant.disabled};
     auto [plan, text] = compiler::compile_for(function, variant.description(), settings);
@@ -91,7 +91,7 @@ class GeneratedCode {
 };
 
 /// Compiles every variant, and calls `check` with the code of those that run here.
-inline void for_each_variant(const te::Function& function, FunctionRef<void(const GeneratedCode&)> check) {
+inline void for_each_variant(const expr::Function& function, FunctionRef<void(const GeneratedCode&)> check) {
   for (const Variant& variant : all_variants()) {
     SCOPED_TRACE(variant.str());
     const GeneratedCode code(function, variant);

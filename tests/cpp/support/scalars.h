@@ -12,7 +12,7 @@
 
 namespace tensorkiln::support {
 
-using Scalars = std::vector<te::Scalar>;
+using Scalars = std::vector<expr::Scalar>;
 
 inline constexpr DType real_dtypes[] = {
     DType::bool_,    DType::int8,    DType::int16,   DType::int32,         DType::int64,
@@ -20,14 +20,14 @@ inline constexpr DType real_dtypes[] = {
     DType::bfloat16, DType::float32, DType::float64, DType::float8_e4m3fn, DType::float8_e5m2};
 
 /// The low bits of `bits`, as an element.
-inline te::Scalar from_bits(DType dtype, std::uint64_t bits) {
-  return dtype == DType::bool_ ? te::Scalar{dtype, bits & 1} : te::Scalar::load(dtype, &bits);
+inline expr::Scalar from_bits(DType dtype, std::uint64_t bits) {
+  return dtype == DType::bool_ ? expr::Scalar{dtype, bits & 1} : expr::Scalar::load(dtype, &bits);
 }
 
-inline bool is_nan(const te::Scalar& x) { return is_float(x.dtype) && std::isnan(x.to_double()); }
+inline bool is_nan(const expr::Scalar& x) { return is_float(x.dtype) && std::isnan(x.to_double()); }
 
 /// Equal bits, or both NaN.
-inline bool same_value(const te::Scalar& a, const te::Scalar& b) {
+inline bool same_value(const expr::Scalar& a, const expr::Scalar& b) {
   return a == b || (a.dtype == b.dtype && is_nan(a) && is_nan(b));
 }
 
@@ -39,17 +39,17 @@ inline Scalars special_values(DType dtype) {
   Scalars values;
   for (const std::uint64_t bits : {sign, sign + 1, sign - 1}) values.push_back(from_bits(dtype, bits));
   for (const int number : {0, 1, -1, 2, -2, 3, 7, -7, 100})
-    values.push_back(te::Scalar::from_int(dtype, number));
+    values.push_back(expr::Scalar::from_int(dtype, number));
   if (is_integer(dtype)) {
     for (const std::int64_t count : {width - 1, width, width + 1})
-      values.push_back(te::Scalar::from_int(dtype, count));
+      values.push_back(expr::Scalar::from_int(dtype, count));
     return values;
   }
-  const te::Scalar highest = *as_constant(te::highest_value(dtype));
+  const expr::Scalar highest = *as_constant(expr::highest_value(dtype));
   for (const std::uint64_t bits : {highest.bits, highest.bits | sign, highest.bits - 1, std::uint64_t{1}})
     values.push_back(from_bits(dtype, bits));
   for (const double number : {0.5, -0.5, 1.5, -2.5, 0.1, 0.49999997, 0x1p23 + 1, -0x1p52 - 1})
-    values.push_back(te::Scalar::from_double(dtype, number));
+    values.push_back(expr::Scalar::from_double(dtype, number));
   return values;
 }
 
@@ -64,7 +64,7 @@ inline Scalars cast_boundaries(DType dtype) {
   }
   const auto add_around = [&](double number) {
     for (const double either : {number, -number}) {
-      const std::uint64_t bits = te::Scalar::from_double(dtype, either).bits;
+      const std::uint64_t bits = expr::Scalar::from_double(dtype, either).bits;
       for (const std::uint64_t near : {bits - 1, bits, bits + 1}) values.push_back(from_bits(dtype, near));
     }
   };
@@ -92,9 +92,9 @@ inline Tensor to_tensor(const Scalars& values) {
 }
 
 /// The element at a row-major position of a contiguous tensor.
-inline te::Scalar scalar_at(const Tensor& tensor, std::int64_t position) {
+inline expr::Scalar scalar_at(const Tensor& tensor, std::int64_t position) {
   const auto* bytes = static_cast<const std::byte*>(tensor.raw_data());
-  return te::Scalar::load(tensor.dtype(), bytes + position * itemsize(tensor.dtype()));
+  return expr::Scalar::load(tensor.dtype(), bytes + position * itemsize(tensor.dtype()));
 }
 
 /// One column for each list, whose rows are all the ways to take a value from each.
@@ -112,27 +112,27 @@ inline std::vector<Tensor> all_combinations(const std::vector<Scalars>& lists) {
 }
 
 /// The function of vectors of one length that has an output for each of the formulas of their elements.
-inline te::Function elementwise(const std::vector<DType>& dtypes,
-                                FunctionRef<te::Exprs(const te::Exprs&)> formulas) {
+inline expr::Function elementwise(const std::vector<DType>& dtypes,
+                                  FunctionRef<expr::Exprs(const expr::Exprs&)> formulas) {
   const Dim length("n"), i = make_variable("i", length);
-  te::Function function;
-  te::Exprs elements;
+  expr::Function function;
+  expr::Exprs elements;
   for (const DType dtype : dtypes) {
     const std::string name(1, static_cast<char>('a' + elements.size()));
-    function.inputs.push_back({te::placeholder({length}, dtype, name)});
+    function.inputs.push_back({expr::placeholder({length}, dtype, name)});
     elements.push_back(function.inputs.back().tensor(i));
   }
-  for (const te::PrimExpr& formula : formulas(elements)) {
+  for (const expr::PrimExpr& formula : formulas(elements)) {
     const std::string name = "y" + std::to_string(function.outputs.size());
-    function.outputs.push_back({name, te::compute_over({i}, formula, name)});
+    function.outputs.push_back({name, expr::compute_over({i}, formula, name)});
   }
   return function;
 }
 
 /// A formula of one element, interpreted on each of a vector's.
-inline Tensor interpret_each(const Tensor& x, FunctionRef<te::PrimExpr(const te::PrimExpr&)> formula) {
-  const auto formulas = [&](const te::Exprs& elements) { return te::Exprs{formula(elements[0])}; };
-  return te::interpret(elementwise({x.dtype()}, formulas), std::span(&x, 1))[0];
+inline Tensor interpret_each(const Tensor& x, FunctionRef<expr::PrimExpr(const expr::PrimExpr&)> formula) {
+  const auto formulas = [&](const expr::Exprs& elements) { return expr::Exprs{formula(elements[0])}; };
+  return expr::interpret(elementwise({x.dtype()}, formulas), std::span(&x, 1))[0];
 }
 
 }  // namespace tensorkiln::support
