@@ -39,4 +39,14 @@ class TENSORKILN_API Dim {
   std::shared_ptr<const detail::DimTerms> terms_;
 };
 
+/// The values that a named dimension may take, both ends included.
+struct DimRange {
+  DimRange(std::int64_t value = 0) : low(value), high(value) {}
+  DimRange(std::int64_t low, std::int64_t high) : low(low), high(high) {}
+
+  bool operator==(const DimRange&) const = default;
+
+  std::int64_t low, high;
+};
+
 }  // namespace tensorkiln

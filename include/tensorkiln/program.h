@@ -16,14 +16,6 @@
 
 namespace tensorkiln {
 
-/// The values that a named dimension may take, both ends included.
-struct DimRange {
-  DimRange(std::int64_t value = 0) : low(value), high(value) {}
-  DimRange(std::int64_t low, std::int64_t high) : low(low), high(high) {}
-
-  std::int64_t low, high;
-};
-
 struct CompileOptions {
   Device device{};
   /// The program's share of the pool, the caller included. 0 is all of it, and 1 runs on the caller alone.

@@ -159,6 +159,10 @@ class TENSORKILN_API Tensor {
     return to(other.device(), other.dtype(), options);
   }
 
+  /// The elements rearranged. The result's `desc()` has the format, and remembers the origin, so it converts
+  /// back.
+  Tensor to_format(Format format) const;
+
   /// Overwrites the elements with `source`, broadcast, and cast as by `to`. The two may overlap.
   void copy_from(const Tensor& source) const;
   /// Sets every element. Throws if the value does not fit.

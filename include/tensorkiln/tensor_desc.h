@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensorkiln/dim.h"
@@ -16,7 +17,12 @@ struct TENSORKILN_API TensorDesc {
   std::vector<Dim> shape;
   DType dtype = DType::float32;
   Format format = Format::ND;
-  std::string name;
+  std::string name{};
+  /// Limits on some of the named dimensions in `shape`.
+  std::vector<std::pair<std::string, DimRange>> ranges{};
+  /// For the blocked formats: the shape and format that the data was rearranged from. Otherwise empty and ND.
+  std::vector<Dim> origin_shape{};
+  Format origin_format = Format::ND;
 
   /// Dtype and shape, as in "f32[batch, 3, 224, 224]".
   std::string str() const;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "tensorkiln/tensor.h"
+#include "tensorkiln/attribute.h"
 
 namespace nb = nanobind;
 
@@ -49,6 +49,12 @@ std::vector<std::int64_t> as_integers(nb::handle object, const char* what);
 nb::tuple to_tuple(IntList values);
 /// The UTF-8 of a str.
 std::string_view as_text(nb::handle object, const char* what);
+/// From a number, a str, a sequence of one of those, or an array.
+Attribute as_attribute(nb::handle object, const char* what);
+/// From a mapping from names, such as keyword arguments. An entry that is None is left out.
+Attributes as_attributes(nb::handle object);
+/// A list is a tuple, and a graph is `...`.
+nb::object to_python(const Attribute& attribute);
 /// The name of the object's type, for messages.
 inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 /// Owns a new reference from the C API, or throws the error that came instead.

@@ -1,6 +1,4 @@
 // What tk.compile calls: its options from Python objects, and progress reports back.
-#include "api/compile.h"
-
 #include <algorithm>
 #include <chrono>
 #include <climits>
@@ -39,33 +37,6 @@ DimRange as_range(nb::handle object, const char* what) {
   return {ends.front(), ends.back()};
 }
 
-CompileOptions as_options(const nb::kwargs& given) {
-  CompileOptions options;
-  for (const auto [key, value] : given) {
-    const std::string_view name = as_text(key, "option");
-    if (value.is_none()) continue;
-    if (name == "device") {
-      options.device = as_device(value);
-    } else if (name == "threads") {
-      options.threads =
-          static_cast<int>(std::clamp<std::int64_t>(as_integer(value, "threads"), INT_MIN, INT_MAX));
-    } else if (name == "cache") {
-      options.cache = static_cast<bool>(nb::bool_(value));
-    } else if (name == "shapes") {
-      options.shapes = as_map(value, "shapes", as_integers);
-    } else if (name == "dims") {
-      options.dims = as_map(value, "dims", as_range);
-    } else if (name == "outputs") {
-      options.outputs = as_names(value, "outputs");
-    } else if (name == "disable") {
-      options.disable = as_names(value, "disable");
-    } else {
-      fail(ErrorKind::type, "compile: unknown option '{}'", name);
-    }
-  }
-  return options;
-}
-
 /// Takes the GIL now and then, to let Ctrl-C through and to call `callback`, which may be None.
 class Reporter {
  public:
@@ -93,18 +64,48 @@ class Reporter {
   std::chrono::steady_clock::time_point next_;
 };
 
-Program compile_source(const nb::bytes& source, bool is_path, nb::handle progress, const nb::kwargs& given) {
-  const CompileOptions options = as_options(given);
+Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, const nb::kwargs& given) {
   const std::string_view bytes(source.c_str(), source.size());
-  const ReleaseGil released;
-  return api::compile(is_path ? api::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
-                      options, Reporter(progress));
+  return compile_source(is_path ? api::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
+                        as_options(given), progress);
 }
 
 }  // namespace
 
+CompileOptions as_options(const nb::dict& given) {
+  CompileOptions options;
+  for (const auto [key, value] : given) {
+    const std::string_view name = as_text(key, "option");
+    if (value.is_none()) continue;
+    if (name == "device") {
+      options.device = as_device(value);
+    } else if (name == "threads") {
+      options.threads =
+          static_cast<int>(std::clamp<std::int64_t>(as_integer(value, "threads"), INT_MIN, INT_MAX));
+    } else if (name == "cache") {
+      options.cache = static_cast<bool>(nb::bool_(value));
+    } else if (name == "shapes") {
+      options.shapes = as_map(value, "shapes", as_integers);
+    } else if (name == "dims") {
+      options.dims = as_map(value, "dims", as_range);
+    } else if (name == "outputs") {
+      options.outputs = as_names(value, "outputs");
+    } else if (name == "disable") {
+      options.disable = as_names(value, "disable");
+    } else {
+      fail(ErrorKind::type, "compile: unknown option '{}'", name);
+    }
+  }
+  return options;
+}
+
+Program compile_source(const api::Source& source, const CompileOptions& options, nb::handle progress) {
+  const ReleaseGil released;
+  return api::compile(source, options, Reporter(progress));
+}
+
 void bind_compile(nb::module_& m) {
-  m.def("_compile", compile_source, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
+  m.def("_compile", compile_model, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
         nb::arg("options"));
 }
 

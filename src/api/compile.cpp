@@ -25,6 +25,7 @@ graph::Graph read_model(const api::Source& source) {
     }
     return onnx::import_file(path->string());
   }
+  if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the plan refers to none of the graph's memory.
   return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);
 }

@@ -4,11 +4,13 @@
 #include <functional>
 #include <variant>
 
+#include "tensorkiln/attribute.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::api {
 
-using Source = std::variant<std::filesystem::path, std::span<const std::byte>>;
+using Source =
+    std::variant<std::filesystem::path, std::span<const std::byte>, std::shared_ptr<const graph::Graph>>;
 
 /// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to
 /// cancel, and may be empty.

@@ -73,7 +73,7 @@ PrimExpr expand_dim(const Dim& dim, const Bindings& bindings) {
   return sum;
 }
 
-PrimExpr bind(const PrimExpr& root, const Bindings& bindings);
+PrimExpr apply_bindings(const PrimExpr& root, const Bindings& bindings);
 
 /// A reduction's own axes hide outer variables, and are renamed if they would capture an incoming one.
 PrimExpr bind_in_reduction(const PrimExpr& e, Bindings bindings) {
@@ -87,11 +87,11 @@ PrimExpr bind_in_reduction(const PrimExpr& e, Bindings bindings) {
     bindings.emplace_back(std::exchange(axis, renamed), renamed);
   }
   ExprNode node{.op = Op::reduce, .dtype = e.dtype(), .bits = e->bits, .axes = std::move(axes)};
-  for (const PrimExpr& arg : e->args) node.args.push_back(bind(arg, bindings));
+  for (const PrimExpr& arg : e->args) node.args.push_back(apply_bindings(arg, bindings));
   return intern(std::move(node));
 }
 
-PrimExpr bind(const PrimExpr& root, const Bindings& bindings) {
+PrimExpr apply_bindings(const PrimExpr& root, const Bindings& bindings) {
   Substitution dims;
   std::uint64_t filter = 0;
   for (const auto& [variable, value] : bindings) {
@@ -196,13 +196,13 @@ PrimExpr replace(const PrimExpr& e, const PrimExpr& from, const PrimExpr& to) {
 }
 
 PrimExpr substitute(const PrimExpr& e, const Substitution& substitution) {
-  return substitution.empty() ? e : bind(e, Bindings(substitution.begin(), substitution.end()));
+  return substitution.empty() ? e : apply_bindings(e, Bindings(substitution.begin(), substitution.end()));
 }
 
 PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<const PrimExpr> indices) {
   Bindings bindings;
   for (std::size_t i = 0; i < axes.size(); ++i) bindings.emplace_back(axes[i], indices[i]);
-  return bind(e, bindings);
+  return apply_bindings(e, bindings);
 }
 
 bool are_plain(std::span<const PrimExpr> indices) {

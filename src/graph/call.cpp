@@ -1,8 +1,8 @@
 #include "graph/call.h"
 
 #include <algorithm>
-#include <array>
 
+#include "core/attribute.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -13,13 +13,6 @@ namespace {
 
 /// More than any list of sizes needs: the longest is that of a split's parts.
 constexpr std::int64_t most_elements = 1 << 16;
-
-const char* kind_of(const Attribute& value) {
-  constexpr std::array<const char*, std::variant_size_v<Attribute>> kinds = {
-      "an integer",         "a float",          "a string",          "a tensor",
-      "a list of integers", "a list of floats", "a list of strings", "a graph"};
-  return kinds[value.index()];
-}
 
 /// Looks through the views, concatenations and casts behind `e`, so that the known entries of a list stay
 /// known when others depend on data.
@@ -39,12 +32,15 @@ const expr::Tensor& Call::input(std::size_t i) const {
   return inputs_[i];
 }
 
-template <typename T>
-const T& Call::attribute(std::string_view name) const {
+const Attribute& Call::find(std::string_view name) const {
   const auto found = op_.attributes.find(name);
   if (found == op_.attributes.end()) fail(ErrorKind::value, "the attribute '{}' is missing", name);
-  if (const T* value = std::get_if<T>(&found->second)) return *value;
-  fail(ErrorKind::type, "the attribute '{}' is {}, expected {}", name, kind_of(found->second), kind_of(T()));
+  return found->second;
+}
+
+template <typename T>
+T Call::attribute(std::string_view name) const {
+  return attribute_as<T>(find(name), name);
 }
 
 std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
@@ -55,7 +51,7 @@ double Call::real(std::string_view name, std::optional<double> otherwise) const 
   return otherwise && !has(name) ? *otherwise : attribute<double>(name);
 }
 
-const std::string& Call::text(std::string_view name) const { return attribute<std::string>(name); }
+std::string Call::text(std::string_view name) const { return attribute<std::string>(name); }
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
   if (!has(name)) return *options.begin();
@@ -77,7 +73,7 @@ std::vector<std::string> Call::texts(std::string_view name) const {
   return has(name) ? attribute<std::vector<std::string>>(name) : std::vector<std::string>();
 }
 
-const Tensor& Call::tensor(std::string_view name) const { return attribute<Tensor>(name); }
+Tensor Call::tensor(std::string_view name) const { return attribute<Tensor>(name); }
 
 const Graph& Call::graph(std::string_view name) const {
   return *attribute<std::shared_ptr<const Graph>>(name);

@@ -40,18 +40,19 @@ class Call {
 
   // Attributes. One with no default is required.
 
+  const Attributes& attributes() const { return op_.attributes; }
   bool has(std::string_view name) const { return op_.attributes.contains(name); }
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
   double real(std::string_view name, std::optional<double> otherwise = {}) const;
-  const std::string& text(std::string_view name) const;
+  std::string text(std::string_view name) const;
   /// The one of `options` that the attribute names. The first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options) const;
   /// Empty by default.
   std::vector<std::int64_t> integers(std::string_view name) const;
   std::vector<double> reals(std::string_view name) const;
   std::vector<std::string> texts(std::string_view name) const;
-  const Tensor& tensor(std::string_view name) const;
+  Tensor tensor(std::string_view name) const;
   const Graph& graph(std::string_view name) const;
 
   // Small inputs that say how to compute. Each needs a constant number of elements.
@@ -71,8 +72,9 @@ class Call {
   std::vector<std::int64_t> constants(std::size_t input, std::string_view attribute) const;
 
  private:
+  const Attribute& find(std::string_view name) const;
   template <typename T>
-  const T& attribute(std::string_view name) const;
+  T attribute(std::string_view name) const;
 
   const Operator& op_;
   Tensors inputs_;

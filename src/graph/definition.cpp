@@ -60,10 +60,4 @@ std::vector<std::string> words_of(std::string_view text) {
   return words;
 }
 
-std::string join(std::span<const std::string> parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
-  return text;
-}
-
 }  // namespace tensorkiln::graph

@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "expr/expr.h"
+#include "core/text.h"
+#include "expr/function.h"
 
 namespace tensorkiln::graph {
 
@@ -40,6 +41,17 @@ struct Definition {
   std::function<Tensors(Call&)> compute;
   /// What it cannot do, for the manual.
   std::string limits;
+
+  /// Where it comes from, which decides how it is saved.
+  enum class Source {
+    built_in,    ///< Saved by domain, type and version.
+    kernel,      ///< An extension's C++ function. Saved in the same way.
+    expression,  ///< A user's tensor expression. Saved as what it gives for the operator's inputs.
+  };
+  Source source = Source::built_in;
+  /// For an expression that no longer depends on its operator's attributes or its inputs' ranks: what
+  /// `compute` inlines.
+  std::shared_ptr<const expr::Function> function;
 };
 
 /// Safe to use from several threads.
@@ -60,6 +72,5 @@ class Registry {
 
 /// The words of a text, split at spaces.
 std::vector<std::string> words_of(std::string_view text);
-std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
 }  // namespace tensorkiln::graph

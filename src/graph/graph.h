@@ -6,20 +6,14 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
-#include "tensorkiln/tensor.h"
+#include "tensorkiln/attribute.h"
 #include "tensorkiln/tensor_desc.h"
 
 namespace tensorkiln::graph {
 
 struct Definition;
-struct Graph;
-
-using Attribute = std::variant<std::int64_t, double, std::string, Tensor, std::vector<std::int64_t>,
-                               std::vector<double>, std::vector<std::string>, std::shared_ptr<const Graph>>;
-using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 /// One use of a definition.
 struct Operator {

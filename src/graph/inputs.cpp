@@ -14,13 +14,6 @@ namespace {
 /// none.
 using FixedSizes = std::map<std::string, std::optional<std::int64_t>>;
 
-std::string quoted(const std::set<std::string>& names) {
-  std::vector<std::string> parts;
-  parts.reserve(names.size());
-  for (const std::string& name : names) parts.push_back("'" + name + "'");
-  return parts.empty() ? "none" : join(parts);
-}
-
 std::string range_text(Interval range) {
   return range.low == range.high ? std::to_string(range.low) : fmt::format("{} to {}", range.low, range.high);
 }
@@ -35,12 +28,12 @@ void check_names(const Graph& graph, const LowerOptions& options) {
   }
   for (const auto& [name, shape] : options.shapes) {
     if (!inputs.contains(name)) {
-      fail(ErrorKind::value, "shapes: there is no input '{}'; the model has {}", name, quoted(inputs));
+      fail(ErrorKind::value, "shapes: there is no input '{}'; the model has {}", name, quoted_list(inputs));
     }
   }
   for (const auto& [name, range] : options.dims) {
     if (!sizes.contains(name)) {
-      fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name, quoted(sizes));
+      fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name, quoted_list(sizes));
     }
     if (range.low < 0 || range.low > range.high) {
       fail(ErrorKind::value, "compile: dims gives '{}' the range {} to {}, expected 0 <= low <= high", name,
@@ -114,6 +107,37 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
     }
   }
   return inputs;
+}
+
+Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, Sizes& sizes) {
+  TK_ASSERT(arguments.size() == inputs.size());
+  std::map<std::string, Dim> bound;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    const TensorDesc& desc = inputs[port].desc;
+    expr::Tensor& argument = arguments[port];
+    if (!argument.defined() && !inputs[port].fallback.defined()) {
+      fail(ErrorKind::value, "input '{}' is missing, expected {}", desc.name, desc.str());
+    }
+    if (!argument.defined()) argument = expr::constant(inputs[port].fallback, desc.name);
+    const std::string what =
+        fmt::format("input '{}' is {}, expected {}", desc.name, argument.type_str(), desc.str());
+    if (argument.dtype() != desc.dtype) fail(ErrorKind::type, "{}", what);
+    if (!inputs[port].has_shape) continue;
+    if (argument.shape().size() != desc.shape.size()) fail(ErrorKind::value, "{}", what);
+    for (std::size_t axis = 0; axis < desc.shape.size(); ++axis) {
+      const Dim &declared = desc.shape[axis], &size = argument.shape()[axis];
+      sizes.require_equal(
+          size, declared.is_constant() ? declared : bound.emplace(declared.str(), size).first->second, what);
+    }
+    for (const auto& [name, range] : desc.ranges) {
+      if (!bound.contains(name)) continue;
+      const std::string limits =
+          fmt::format("{} with {} as {}", what, name, range_text({range.low, range.high}));
+      sizes.require_le(range.low, bound.at(name), limits);
+      sizes.require_le(bound.at(name), range.high, limits);
+    }
+  }
+  return arguments;
 }
 
 void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes) {

@@ -12,6 +12,10 @@ namespace tensorkiln::graph {
 std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
                                      const LowerOptions& options);
 
+/// Requires each argument to have its input's dtype, shape and ranges. An undefined one is replaced by the
+/// input's default.
+Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, Sizes& sizes);
+
 /// Requires each named size of the inputs to be in the range that `options` give it.
 void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes);
 

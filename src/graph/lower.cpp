@@ -1,6 +1,7 @@
 #include "graph/lower.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -76,13 +77,8 @@ class Scope {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
-      : function{.inputs = make_inputs(graph, inputs, options)}, scope(graph, nullptr), sizes_(function) {
-    require_ranges(function.inputs, options, sizes_);
-    for (const expr::Input& input : function.inputs) {
-      scope.define(input.tensor->name, input.tensor);
-      fallbacks_.emplace(input.tensor.get(), input.fallback);
-    }
+  explicit Lowering(Sizes& sizes, std::span<const expr::Input> inputs = {}) : sizes_(sizes) {
+    for (const expr::Input& input : inputs) fallbacks_.emplace(input.tensor.get(), input.fallback);
   }
 
   /// Runs the operators, and gives the `wanted` values.
@@ -98,9 +94,6 @@ class Lowering {
     }
     return results;
   }
-
-  expr::Function function;
-  Scope scope;
 
  private:
   void run(const Operator& op, Scope& values) {
@@ -158,8 +151,29 @@ class Lowering {
     }
   }
 
-  Sizes sizes_;
+  Sizes& sizes_;
   std::unordered_map<const expr::TensorNode*, Tensor> fallbacks_;
+};
+
+/// The lowering of a graph as a function of its own.
+struct WholeGraph {
+  WholeGraph(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
+      : function{.inputs = make_inputs(graph, inputs, options)},
+        scope(graph, nullptr),
+        sizes(function),
+        lowering(sizes, function.inputs) {
+    require_ranges(function.inputs, options, sizes);
+    for (const expr::Input& input : function.inputs) scope.define(input.tensor->name, input.tensor);
+  }
+
+  Tensors run(std::span<const Operator* const> operators, std::span<const std::string> wanted) {
+    return lowering.run(operators, wanted, scope);
+  }
+
+  expr::Function function;
+  Scope scope;
+  Sizes sizes;
+  Lowering lowering;
 };
 
 template <typename T>
@@ -193,11 +207,37 @@ expr::Function lower(const Graph& graph, const LowerOptions& options) {
   const std::vector<const Operator*> operators = operators_for(graph, wanted);
   // Choosing outputs is the way to run the part of a model that comes before an unsupported operator.
   check_supported(whole ? addresses(graph.operators) : operators);
-  Lowering lowering(graph, whole ? addresses(graph.inputs) : inputs_read(graph, operators, wanted), options);
-  const Tensors results = lowering.run(operators, wanted, lowering.scope);
+  WholeGraph lowering(graph, whole ? addresses(graph.inputs) : inputs_read(graph, operators, wanted),
+                      options);
+  const Tensors results = lowering.run(operators, wanted);
   for (std::size_t i = 0; i < wanted.size(); ++i)
     lowering.function.outputs.push_back({wanted[i], results[i]});
   return std::move(lowering.function);
+}
+
+Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes) {
+  const std::vector<const Operator*> operators = operators_for(graph, graph.outputs);
+  check_supported(operators);
+  const Tensors inputs = match_inputs(graph.inputs, arguments, sizes);
+  Scope scope(graph, nullptr);
+  for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(graph.inputs[i].desc.name, inputs[i]);
+  return Lowering(sizes).run(operators, graph.outputs, scope);
+}
+
+Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, Sizes& sizes) {
+  op.inputs.assign(inputs.size(), {});
+  op.outputs.assign(output_count, {});
+  const Graph nothing;
+  Scope scope(nothing, nullptr);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined()) scope.define(op.inputs[i].name = fmt::format("input {}", i), inputs[i]);
+  }
+  std::vector<std::string> wanted;
+  for (TensorDesc& output : op.outputs)
+    wanted.push_back(output.name = fmt::format("output {}", wanted.size()));
+  const std::array<const Operator*, 1> operators = {&op};
+  check_supported(operators);
+  return Lowering(sizes).run(operators, wanted, scope);
 }
 
 void infer_shapes(Graph& graph) {
@@ -209,8 +249,8 @@ void infer_shapes(Graph& graph) {
   }
   const std::vector<const Operator*> operators = operators_for(graph, wanted);
   check_supported(operators);
-  Lowering lowering(graph, addresses(graph.inputs), {});
-  lowering.run(operators, {}, lowering.scope);
+  WholeGraph lowering(graph, addresses(graph.inputs), {});
+  lowering.run(operators, {});
   for (Operator& op : graph.operators) {
     for (auto* side : {&op.inputs, &op.outputs}) {
       for (TensorDesc& port : *side) {

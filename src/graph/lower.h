@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "expr/function.h"
+#include "graph/definition.h"
 #include "graph/graph.h"
+#include "graph/sizes.h"
 
 namespace tensorkiln::graph {
 
@@ -22,6 +23,14 @@ struct LowerOptions {
 /// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in
 /// order; with `options.outputs`, only those that the outputs need. Its constants share the graph's memory.
 expr::Function lower(const Graph& graph, const LowerOptions& options = {});
+
+/// The graph's outputs as part of a larger function, with one argument for each of its inputs: see
+/// `match_inputs`.
+Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes);
+
+/// The first `output_count` outputs of one operator, whose own ports are ignored. An undefined input is an
+/// optional one that is left out.
+Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, Sizes& sizes);
 
 /// Gives every port of every operator its dtype and shape.
 void infer_shapes(Graph& graph);

@@ -37,7 +37,7 @@ std::vector<std::string_view> values_read(const Operator& op) {
     if (!input.name.empty()) names.emplace_back(input.name);
   }
   for (const auto& attribute : op.attributes) {
-    const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
+    const auto* body = attribute.second.get_if<std::shared_ptr<const Graph>>();
     if (body == nullptr) continue;
     auto seen = find_producers(**body);
     const auto add = [&](std::string_view name) {

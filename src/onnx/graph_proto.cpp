@@ -12,8 +12,6 @@
 namespace tensorkiln::onnx {
 namespace {
 
-using graph::Attribute;
-using graph::Attributes;
 using graph::Graph;
 using graph::Operator;
 

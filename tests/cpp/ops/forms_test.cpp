@@ -15,7 +15,7 @@ using Integers = std::vector<std::int64_t>;
 
 /// The formula of each tensor that one operator computes from inputs named a, b, ... and then any constant.
 std::vector<std::string> formulas(const std::string& type, const std::vector<Shape>& shapes,
-                                  graph::Attributes attributes = {}, const Integers& constant = {},
+                                  Attributes attributes = {}, const Integers& constant = {},
                                   DType dtype = DType::float32) {
   graph::Graph graph{.outputs = {"y"}};
   graph::Operator op{.definition = registry().find("", type, 18),

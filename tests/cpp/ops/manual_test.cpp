@@ -21,15 +21,15 @@ std::string port_list(const std::vector<graph::Port>& ports) {
     using Kind = graph::Port::Kind;
     names.push_back(name + (kind == Kind::optional ? "?" : kind == Kind::dynamic ? "…" : ""));
   }
-  return graph::join(names);
+  return join(names);
 }
 
 TEST(Manual, ListsEveryOperator) {
   std::string table(table_header);
   for (const auto& d : registry().all()) {
-    table += fmt::format("| {}{}{} | {} | {} | {} | {} | {} |\n", d->domain, d->domain.empty() ? "" : ".",
-                         d->type, d->since, port_list(d->inputs), port_list(d->outputs),
-                         graph::join(d->attributes), d->limits);
+    table +=
+        fmt::format("| {}{}{} | {} | {} | {} | {} | {} |\n", d->domain, d->domain.empty() ? "" : ".", d->type,
+                    d->since, port_list(d->inputs), port_list(d->outputs), join(d->attributes), d->limits);
   }
   std::ostringstream contents;
   contents << std::ifstream(TENSORKILN_SOURCE_DIR "/docs/operators.md").rdbuf();

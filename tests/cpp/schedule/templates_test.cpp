@@ -44,7 +44,7 @@ void expect_exact(const expr::Function& function, const Tensors& inputs) {
 
 /// One ONNX operator on an input and a weight.
 expr::Function operator_function(const std::string& type, Shape shape, const Tensor& weight,
-                                 graph::Attributes attributes = {}) {
+                                 Attributes attributes = {}) {
   graph::Graph graph{
       .inputs = {{{.shape = std::move(shape), .name = "x"}}}, .constants = {{"w", weight}}, .outputs = {"y"}};
   graph.operators.push_back({"node",
@@ -82,7 +82,7 @@ TEST(SameTemplate, MatmulWithItsIndicesInAnyOrder) {
 }
 
 TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
-  const graph::Attributes same = {{"pads", std::vector<std::int64_t>{1, 1, 1, 1}}};
+  const Attributes same = {{"pads", std::vector<std::int64_t>{1, 1, 1, 1}}};
   const expr::Function built_in = operator_function("Conv", {2, 16, 5, 6}, eighths({64, 16, 3, 3}), same);
   // Where each of (n, c, h, w), or of (output, c, r, s), is stored.
   using Order = std::array<int, 4>;

@@ -1,0 +1,30 @@
+// Lists in messages.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace tensorkiln {
+
+/// The text of each item, with a separator between them.
+template <typename Range, typename Spell = std::identity>
+std::string join(const Range& items, std::string_view separator = ", ", Spell spell = {}) {
+  std::string text;
+  bool first = true;
+  for (const auto& item : items) {
+    if (!first) text += separator;
+    text += std::invoke(spell, item);
+    first = false;
+  }
+  return text;
+}
+
+/// "'a', 'b'", or "none".
+template <typename Range, typename Name = std::identity>
+std::string quoted_list(const Range& items, Name name = {}) {
+  if (std::empty(items)) return "none";
+  return "'" + join(items, "', '", name) + "'";
+}
+
+}  // namespace tensorkiln
