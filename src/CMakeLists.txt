@@ -15,13 +15,12 @@ target_compile_features(tensorkiln PUBLIC cxx_std_20)
 set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
-tensorkiln_part(tensorkiln_api api)
-target_compile_definitions(tensorkiln_api PRIVATE TENSORKILN_COMPILER=$<BOOL:${TENSORKILN_COMPILER}>)
 
 if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
   tensorkiln_part(tensorkiln_compiler expr graph ops onnx schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
+  tensorkiln_part(tensorkiln_api api)
 endif()
 
 if(NOT SKBUILD)

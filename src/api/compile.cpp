@@ -8,8 +8,6 @@
 
 namespace tensorkiln {
 
-#if TENSORKILN_COMPILER
-
 namespace {
 
 graph::LowerOptions lower_options(const CompileOptions& options) {
@@ -53,14 +51,6 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   state->explanation = std::move(compiled.explanation);
   return Program(std::move(state));
 }
-
-#else
-
-Program api::compile(const Source&, const CompileOptions&, const Progress&) {
-  fail(ErrorKind::unsupported, "compile: this library was built with TENSORKILN_COMPILER=OFF");
-}
-
-#endif
 
 Program compile(const std::filesystem::path& path, const CompileOptions& options) {
   return api::compile(path, options, {});
