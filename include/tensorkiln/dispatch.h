@@ -20,7 +20,8 @@ decltype(auto) call_with_type(DType dtype, F& function) {
 }  // namespace detail
 
 /// Calls `function(T{})` for the one of `Types` that has this dtype, and returns its result, whose type must
-/// not depend on `T`. Throws if there is none. With no `Types`, every dtype but the complex ones is handled.
+/// not depend on `T`. Throws if there is none. With no `Types`, every real dtype that has a C++ type
+/// is handled.
 ///
 ///     tk::dispatch<float, double>(a.dtype(), [&]<typename T>(T) { scale(a.data<T>(), a.numel()); });
 template <Element... Types, typename F>

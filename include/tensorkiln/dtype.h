@@ -26,6 +26,17 @@ enum class DType : std::uint8_t {
   float8_e5m2,
   complex64,
   complex128,
+  // As in ml_dtypes, each of these has a byte to itself, and one of fewer bits is in the low ones.
+  int4,
+  int2,
+  uint4,
+  uint2,
+  float4_e2m1fn,
+  float6_e2m3fn,
+  float6_e3m2fn,
+  float8_e4m3fnuz,
+  float8_e5m2fnuz,
+  float8_e8m0fnu,
 };
 
 /// NumPy's name for the type, such as "float32".
