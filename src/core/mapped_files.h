@@ -3,8 +3,18 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <string_view>
 
 namespace tensorkiln {
+
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;  ///< Keeps `view` valid.
+};
+
+/// Maps a regular file for reading. `expected` is what it should be, for errors: "an ONNX model file".
+Bytes map_file(const std::string& path, std::string_view expected);
 
 /// Maps the first `size` bytes of an open file until the result dies. Null, with `errno` set, if that fails.
 std::shared_ptr<const void> map_read_only(int descriptor, std::size_t size);

@@ -2,19 +2,11 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <string>
-#include <string_view>
+
+#include "core/mapped_files.h"
 
 namespace tensorkiln::onnx {
-
-struct Bytes {
-  std::string_view view;
-  std::shared_ptr<const void> owner;  ///< Keeps `view` valid.
-};
-
-/// Maps a regular file for reading. `expected` is what it should be, for errors: "an ONNX model file".
-Bytes map_file(const std::string& path, std::string_view expected);
 
 class WeightFiles {
  public:

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "core/error.h"
+#include "core/protobuf.h"
 #include "onnx/tensor_proto.h"
-#include "onnx/wire.h"
 #include "ops/registry.h"
 
 namespace tensorkiln::onnx {

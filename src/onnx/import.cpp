@@ -4,8 +4,8 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/protobuf.h"
 #include "onnx/graph_proto.h"
-#include "onnx/wire.h"
 
 namespace tensorkiln::onnx {
 namespace {

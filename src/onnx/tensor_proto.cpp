@@ -7,9 +7,9 @@
 #include <unordered_set>
 
 #include "core/error.h"
+#include "core/protobuf.h"
 #include "core/symbolic.h"
 #include "expr/compute.h"
-#include "onnx/wire.h"
 #include "ops/onnx_dtype.h"
 
 namespace tensorkiln::onnx {

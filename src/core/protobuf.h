@@ -6,9 +6,10 @@
 #include <protozero/pbf_reader.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-namespace tensorkiln::onnx {
+namespace tensorkiln {
 
 class Fields {
  public:
@@ -24,6 +25,7 @@ class Fields {
   std::uint32_t tag() const { return tag_; }
 
   std::int64_t integer() { return expect(Wire::varint).get_int64(); }
+  double real64() { return expect(Wire::fixed64).get_double(); }
   float real() { return expect(Wire::fixed32).get_float(); }
   /// A string, bytes or a message.
   std::string_view bytes() {
@@ -64,7 +66,7 @@ class Fields {
   bool unread_ = false;
 };
 
-/// A StringStringEntryProto.
+/// A key and a value, both strings: an entry of a map, or ONNX's StringStringEntryProto.
 inline std::pair<std::string, std::string> read_entry(std::string_view message) {
   std::pair<std::string, std::string> entry;
   for (Fields fields(message); fields.next();) {
@@ -74,4 +76,4 @@ inline std::pair<std::string, std::string> read_entry(std::string_view message) 
   return entry;
 }
 
-}  // namespace tensorkiln::onnx
+}  // namespace tensorkiln

@@ -1,0 +1,21 @@
+// Graphs in .kiln files. docs/kiln-format.md describes them.
+#pragma once
+
+#include <filesystem>
+
+#include "core/mapped_files.h"
+#include "graph/graph.h"
+
+namespace tensorkiln::api {
+
+/// Replaces the file in one step: after any failure, what was at `path` is still whole.
+void save_graph(const graph::Graph& graph, const std::filesystem::path& path);
+
+/// The graph's constants point into the mapped file, and keep it open. Its ports are described as they were
+/// when it was saved.
+graph::Graph load_graph(const std::filesystem::path& path);
+
+/// `subject` names the bytes in errors, as in "'model.kiln'".
+graph::Graph load_graph(const Bytes& file, const std::string& subject);
+
+}  // namespace tensorkiln::api

@@ -1,0 +1,51 @@
+// The outside of a .kiln file: named, checksummed sections of bytes. docs/kiln-format.md gives the layout.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/mapped_files.h"
+
+namespace tensorkiln::runtime {
+
+/// Goes up only for a change that older releases would misread. A new section or protobuf field is not one.
+inline constexpr std::uint32_t kiln_format_version = 1;
+
+/// A section to be written, as parts that stay where they are until then.
+class Section {
+ public:
+  struct Part {
+    std::uint64_t offset;
+    Bytes bytes;
+  };
+
+  /// The name has at most 8 characters.
+  explicit Section(std::string name) : name_(std::move(name)) {}
+
+  /// Gives the part's offset in the section. There and in the file, it is a multiple of 64.
+  std::uint64_t append(Bytes bytes);
+
+  const std::string& name() const { return name_; }
+  const std::vector<Part>& parts() const { return parts_; }
+  std::uint64_t size() const { return size_; }
+
+ private:
+  std::string name_;
+  std::vector<Part> parts_;
+  std::uint64_t size_ = 0;
+};
+
+/// Replaces the file in one step: after any failure, what was at `path` is still whole.
+void write_container(const std::filesystem::path& path, std::span<const Section> sections);
+
+bool starts_like_a_container(std::string_view bytes);
+
+/// The sections by name, in place, once every byte has been checked. `subject` names the file in errors.
+std::map<std::string, Bytes, std::less<>> read_container(const Bytes& file, std::string_view subject);
+
+}  // namespace tensorkiln::runtime
