@@ -28,6 +28,7 @@ find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 # What the project's own sources are compiled with. Contraction is off so that the interpreter and the
 # precompiled casts round the same way on every host.
@@ -36,4 +37,4 @@ target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/i
 target_include_directories(tensorkiln_settings SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_options(tensorkiln_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
-target_link_libraries(tensorkiln_settings INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tensorkiln_settings INTERFACE fmt::fmt ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
