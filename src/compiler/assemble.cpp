@@ -91,6 +91,7 @@ class Assembler {
 
   /// The buffer of a tensor that the next launch reads.
   int use(const expr::Tensor& tensor) {
+    if (tensor->memory_of.defined()) return use(tensor->memory_of);
     const auto found = buffer_of_.find(tensor.get());
     if (found == buffer_of_.end()) {
       plan_.constants.push_back(constants_.at(tensor.get()));

@@ -6,6 +6,7 @@
 
 #include "compiler/diagnostics.h"
 #include "core/error.h"
+#include "passes/complex_parts.h"
 #include "passes/fusion.h"
 #include "passes/isolate_reductions.h"
 #include "passes/layout.h"
@@ -53,6 +54,9 @@ std::vector<passes::Unit> optimise(const expr::Function& function, const schedul
 #endif
   };
   show("as given");
+  // Not an optimisation: nothing after it knows complex numbers.
+  passes::split_complex(module);
+  show("complex");
 
   // First, so that fusion meets formulas and operators in the same form: one reduction to a stage.
   run("hoisting", [&] { passes::isolate_reductions(module); });

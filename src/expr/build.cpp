@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/simplify.h"
 
@@ -22,6 +23,10 @@ DType unify(std::string_view name, std::span<PrimExpr> operands) {
   const DType dtype = std::ranges::max_element(operands, {}, authority)->dtype();
   for (PrimExpr& operand : operands) {
     if (operand.dtype() == dtype) continue;
+    if (is_plain_number(operand) && is_complex(dtype)) {
+      operand = cast(dtype, operand);
+      continue;
+    }
     if (is_plain_number(operand)) {
       const Scalar number = *as_constant(operand), converted = number.cast(dtype);
       if (is_float(dtype) || converted.cast(number.dtype) == number) {
@@ -54,6 +59,10 @@ PrimExpr make_choice(Op op, const PrimExpr& condition, const PrimExpr& a, const 
   const DType dtype = unify(op_name(op), std::span(args).subspan(1));
   if (const auto known = as_constant(condition)) return args[known->bits != 0 ? 1 : 2];
   if (args[1].same_as(args[2])) return args[1];
+  if (is_complex(dtype)) {
+    return make_complex(make_choice(op, condition, real_part(args[1]), real_part(args[2])),
+                        make_choice(op, condition, imag_part(args[1]), imag_part(args[2])));
+  }
   return intern({.op = op, .dtype = dtype, .args = std::move(args)});
 }
 
@@ -78,6 +87,8 @@ std::string with_origin(std::string_view what) {
 }
 
 PrimExpr extreme_value(DType dtype, double sign) {
+  if (is_complex(dtype))
+    fail(ErrorKind::type, "{} has no order, and so no least or greatest value", dtype_name(dtype));
   // A cast to an integer saturates, so infinity serves there too.
   if (dtype == DType::bool_) return make_constant(dtype, sign > 0);
   return make_constant(
@@ -91,13 +102,16 @@ PrimExpr make_constant(Scalar value) {
   return intern({.op = Op::constant, .dtype = value.dtype, .bits = value.bits});
 }
 
-PrimExpr make_constant(DType dtype, double value) { return make_constant(Scalar::from_double(dtype, value)); }
+PrimExpr make_constant(DType dtype, double value) {
+  return cast(dtype, make_constant(Scalar::from_double(part_dtype(dtype), value)));
+}
 PrimExpr lowest_value(DType dtype) { return extreme_value(dtype, -1); }
 PrimExpr highest_value(DType dtype) { return extreme_value(dtype, 1); }
 
 PrimExpr apply(Op op, Exprs operands) {
   TK_ASSERT(op >= Op::neg && operands.size() == (op < Op::add ? 1U : op < Op::fma ? 2U : 3U));
   const DType dtype = unify(op_name(op), operands);
+  if (is_complex(dtype)) return apply_to_complex(op, operands);
   if (!accepts(op, dtype)) fail(ErrorKind::type, "{} is not defined for {}", op_name(op), dtype_name(dtype));
   if (is_narrow_float(dtype)) {
     for (PrimExpr& operand : operands) operand = cast(DType::float32, operand);
@@ -111,7 +125,9 @@ PrimExpr apply(Op op, Exprs operands) {
 PrimExpr cast(DType dtype, const PrimExpr& x) {
   if (x.dtype() == dtype) return x;
   if (is_complex(dtype))
-    fail(ErrorKind::unsupported, "compiled code cannot compute with {}", dtype_name(dtype));
+    return make_complex(cast(part_dtype(dtype), real_part(x)),
+                        cast(part_dtype(dtype), is_complex(x.dtype()) ? imag_part(x) : 0));
+  if (is_complex(x.dtype())) return cast(dtype, real_part(x));
   if (const auto value = as_constant(x)) return make_constant(value->cast(dtype));
   if (x.op() == Op::cast) {
     // Through a float, an integer would saturate where on its own it wraps.
@@ -124,8 +140,8 @@ PrimExpr cast(DType dtype, const PrimExpr& x) {
 
 PrimExpr bitcast(DType dtype, const PrimExpr& x) {
   if (x.dtype() == dtype) return x;
-  if (itemsize(dtype) != itemsize(x.dtype()) || is_complex(dtype) || dtype == DType::bool_ ||
-      x.dtype() == DType::bool_) {
+  if (itemsize(dtype) != itemsize(x.dtype()) || is_complex(dtype) || is_complex(x.dtype()) ||
+      dtype == DType::bool_ || x.dtype() == DType::bool_) {
     fail(ErrorKind::type, "bitcast: cannot read the bits of {} as {}", dtype_name(x.dtype()),
          dtype_name(dtype));
   }
@@ -161,6 +177,9 @@ PrimExpr with_args(const PrimExpr& e, Exprs args) {
     case Op::wrapped_index: return make_index_check(e.op(), args[0], *as_index(args[1]), e->label);
     case Op::select:
     case Op::if_then_else: return make_choice(e.op(), args[0], args[1], args[2]);
+    case Op::make_complex: return make_complex(args[0], args[1]);
+    case Op::real: return real_part(args[0]);
+    case Op::imag: return imag_part(args[0]);
     case Op::cast: return cast(e.dtype(), args[0]);
     case Op::bitcast: return bitcast(e.dtype(), args[0]);
     default: return apply(e.op(), std::move(args));

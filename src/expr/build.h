@@ -2,7 +2,7 @@
 //
 // Operands must have one dtype, except that a plain number takes the other operand's. Constants fold, int64
 // arithmetic on indices stays a Dim, and no rule changes a result. Arithmetic on a narrow float is done in
-// float32 and rounded back.
+// float32 and rounded back. For complex operands, see expr/complex.h.
 #pragma once
 
 #include <string_view>
@@ -16,6 +16,7 @@ PrimExpr make_constant(Scalar value);
 PrimExpr make_constant(DType dtype, double value);
 template <std::integral T>
 PrimExpr make_constant(DType dtype, T value) {
+  if (is_complex(dtype)) return make_constant(dtype, static_cast<double>(value));
   return make_constant(Scalar::from_int(dtype, static_cast<std::int64_t>(value)));
 }
 /// The identities of `max` and `min`: infinities where the dtype has them.

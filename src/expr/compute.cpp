@@ -13,10 +13,6 @@ namespace {
 thread_local std::string current_origin;
 
 TensorNode describe(Shape shape, DType dtype, std::string name) {
-  if (is_complex(dtype)) {
-    fail(ErrorKind::unsupported, "'{}' is {}, which compiled code cannot compute with", name,
-         dtype_name(dtype));
-  }
   if (shape.size() > max_rank)
     fail(ErrorKind::value, "'{}' has {} axes; the limit is {}", name, shape.size(), max_rank);
   for (const Dim& extent : shape) {

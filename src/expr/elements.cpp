@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "expr/build.h"
+#include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
 
@@ -11,7 +12,7 @@ namespace tensorkiln::expr {
 namespace {
 
 /// Enough for the pads of a tensor of the highest rank; floats are only ever scales.
-std::int64_t most_elements(DType dtype) { return is_float(dtype) ? 16 : 2 * max_rank; }
+std::int64_t most_elements(DType dtype) { return is_float(part_dtype(dtype)) ? 16 : 2 * max_rank; }
 
 /// Keeps a long chain of scalar arithmetic from growing into one formula.
 constexpr int deepest_element = 24;
@@ -21,7 +22,12 @@ bool is_known(const Tensor& tensor) { return tensor->data.defined() || !tensor->
 PrimExpr element_at(const Tensor& tensor, std::int64_t position) {
   if (!tensor->data.defined()) return tensor->elements[position];
   const auto* bytes = static_cast<const std::byte*>(tensor->data.raw_data());
-  return make_constant(Scalar::load(tensor.dtype(), bytes + position * itemsize(tensor.dtype())));
+  const DType dtype = part_dtype(tensor.dtype());
+  const auto load = [&](std::int64_t i) {
+    return make_constant(Scalar::load(dtype, bytes + i * itemsize(dtype)));
+  };
+  return is_complex(tensor.dtype()) ? make_complex(load(2 * position), load(2 * position + 1))
+                                    : load(position);
 }
 
 /// Calls `visit` with each value of the axes, if they have no more than `limit` values.

@@ -113,6 +113,9 @@ struct TensorNode {
   /// For a small computed tensor whose elements are formulas of symbols alone, those formulas.
   Exprs elements;
 
+  /// For a tensor that a pass makes to see the bytes of another as a different dtype, that other.
+  Tensor memory_of;
+
   bool is_computed() const { return body.defined(); }
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "expr/complex.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::expr {
@@ -54,7 +55,8 @@ class Evaluator {
     if (e.op() == Op::constant) return {e.dtype(), e->bits};
     if (e.op() == Op::index) return {DType::int64, static_cast<std::uint64_t>(value_of(e->index))};
     if (e.op() == Op::parameter) return frame.parameters[e->bits];
-    if (e.op() == Op::read) return read(e, frame);
+    if (e.op() == Op::read) return read(e, 0, frame);
+    if (e.op() == Op::real || e.op() == Op::imag) return read(e.arg(0), e.op() == Op::imag ? 1 : 0, frame);
     if (const auto found = frame.values.find(e.get()); found != frame.values.end()) return found->second;
     const Scalar value = operate(e, frame);
     return frame.values[e.get()] = value;
@@ -77,7 +79,8 @@ class Evaluator {
     return Scalar::from_int(DType::int64, index < 0 ? index + extent : index);
   }
 
-  Scalar read(const PrimExpr& e, Frame& frame) {
+  /// `part` is 1 for the imaginary part of a complex element.
+  Scalar read(const PrimExpr& e, int part, Frame& frame) {
     const tensorkiln::Tensor& data =
         e->tensor->data.defined() ? e->tensor->data : environment_.tensors.at(e->tensor.get());
     std::int64_t position = 0;
@@ -89,8 +92,9 @@ class Evaluator {
       }
       position = position * extent + index;
     }
-    return Scalar::load(e.dtype(),
-                        static_cast<const std::byte*>(data.raw_data()) + position * itemsize(e.dtype()));
+    const DType dtype = part_dtype(e.dtype());
+    return Scalar::load(dtype, static_cast<const std::byte*>(data.raw_data()) +
+                                   position * itemsize(e.dtype()) + part * itemsize(dtype));
   }
 
   Scalar reduce(const PrimExpr& e) {
@@ -162,9 +166,12 @@ tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body,
   tensorkiln::Tensor result = empty(shape, body.dtype());
   if (result.numel() == 0) return result;
   auto* next = static_cast<std::byte*>(result.mutable_raw_data());
+  const Exprs parts = is_complex(body.dtype()) ? Exprs{real_part(body), imag_part(body)} : Exprs{body};
   evaluator.for_each_point(axes, [&] {
-    evaluator.evaluate_all(std::span(&body, 1))[0].store(next);
-    next += itemsize(body.dtype());
+    for (const Scalar& part : evaluator.evaluate_all(parts)) {
+      part.store(next);
+      next += itemsize(part.dtype);
+    }
   });
   return result;
 }

@@ -19,6 +19,9 @@ enum class Op : std::uint8_t {
   wrapped_index,  ///< The same, but a negative index counts from the end.
   select,         ///< (condition, a, b): both a and b may be computed.
   if_then_else,   ///< (condition, a, b): only the branch taken is computed, so it can guard a read.
+  make_complex,   ///< (real, imaginary). See expr/complex.h.
+  real,           ///< A part of a complex read.
+  imag,
   cast,
   bitcast,
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "expr/build.h"
+#include "expr/complex.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::expr {
@@ -34,6 +35,37 @@ PrimExpr make_reduce(Exprs args, std::vector<Dim> axes, std::size_t member) {
   const DType dtype = args[member].dtype();
   return intern(
       {.op = Op::reduce, .dtype = dtype, .args = std::move(args), .bits = member, .axes = std::move(axes)});
+}
+
+/// The tuple with each member that `like` has complex replaced by its two parts.
+Exprs split_members(const Exprs& tuple, const Exprs& like) {
+  if (tuple.size() != like.size())
+    fail(ErrorKind::value, "reduce: {} sources, but {} identities or combined values", like.size(),
+         tuple.size());
+  Exprs parts;
+  for (std::size_t i = 0; i < like.size(); ++i) {
+    parts.push_back(is_complex(like[i].dtype()) ? real_part(tuple[i]) : tuple[i]);
+    if (is_complex(like[i].dtype())) parts.push_back(imag_part(tuple[i]));
+  }
+  return parts;
+}
+
+Exprs join_members(const Exprs& parts, const Exprs& like) {
+  Exprs tuple;
+  auto part = parts.begin();
+  for (const PrimExpr& member : like) {
+    tuple.push_back(is_complex(member.dtype()) ? make_complex(part[0], part[1]) : part[0]);
+    part += is_complex(member.dtype()) ? 2 : 1;
+  }
+  return tuple;
+}
+
+/// A part of a complex product is two real products, each of which then has the form of a contraction.
+PrimExpr sum_of_part(const PrimExpr& part, const std::vector<Dim>& axes) {
+  if ((part.op() == Op::add || part.op() == Op::sub) && part.arg(0).op() == Op::mul &&
+      part.arg(1).op() == Op::mul)
+    return apply(part.op(), {sum(part.arg(0), axes), sum(part.arg(1), axes)});
+  return sum(part, axes);
 }
 
 }  // namespace
@@ -79,6 +111,14 @@ Exprs reduce(const Exprs& sources, const std::vector<Dim>& axes, const Exprs& id
            to_string(axes));
     }
   }
+  if (std::ranges::any_of(sources, is_complex, &PrimExpr::dtype)) {
+    const auto combine_parts = [&](const Exprs& so_far, const Exprs& next) {
+      return split_members(combine(join_members(so_far, sources), join_members(next, sources)), sources);
+    };
+    return join_members(
+        reduce(split_members(sources, sources), axes, split_members(identities, sources), combine_parts),
+        sources);
+  }
   const std::size_t count = sources.size();
   Exprs so_far, next;
   for (std::size_t i = 0; i < count; ++i) {
@@ -107,7 +147,11 @@ Exprs reduce(const Exprs& sources, const std::vector<Dim>& axes, const Exprs& id
   return results;
 }
 
-PrimExpr sum(const PrimExpr& source, const std::vector<Dim>& axes) { return fold(Op::add, source, axes, 0); }
+PrimExpr sum(const PrimExpr& source, const std::vector<Dim>& axes) {
+  if (!is_complex(source.dtype())) return fold(Op::add, source, axes, 0);
+  return make_complex(sum_of_part(real_part(source), axes), sum_of_part(imag_part(source), axes));
+}
+
 PrimExpr prod(const PrimExpr& source, const std::vector<Dim>& axes) { return fold(Op::mul, source, axes, 1); }
 
 PrimExpr reduce_max(const PrimExpr& source, const std::vector<Dim>& axes) {

@@ -86,7 +86,8 @@ void verify(const Module& module, const expr::Function& function) {
       TK_ASSERT(std::ranges::count(stage.axes, variable) == 1);
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       TK_ASSERT(read->args.size() == read->tensor.shape().size());
-      TK_ASSERT(read->tensor->data.defined() || defined.contains(read->tensor.get()));
+      TK_ASSERT(read->tensor->data.defined() || defined.contains(read->tensor.get()) ||
+                defined.contains(read->tensor->memory_of.get()));
       TK_ASSERT(!stage.is_foldable() || read->tensor->data.defined() || folded.contains(read->tensor.get()));
     }
     TK_ASSERT(defined.insert(stage.tensor.get()).second);

@@ -1,0 +1,228 @@
+// The inverse functions and tanh follow Kahan, "Branch cuts for complex elementary functions" (1987).
+#include "expr/complex.h"
+
+#include <cmath>
+#include <limits>
+
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/derived.h"
+
+namespace tensorkiln::expr {
+namespace {
+
+struct Parts {
+  PrimExpr re, im;
+};
+
+Parts parts_of(const PrimExpr& z) { return {real_part(z), imag_part(z)}; }
+
+PrimExpr call(Op op, const PrimExpr& x) { return apply(op, {x}); }
+PrimExpr number(const PrimExpr& like, double value) { return make_constant(like.dtype(), value); }
+
+Parts choose(const PrimExpr& condition, const Parts& a, const Parts& b) {
+  return {select(condition, a.re, b.re), select(condition, a.im, b.im)};
+}
+
+Parts times_i(const Parts& z) { return {-z.im, z.re}; }
+Parts over_i(const Parts& z) { return {z.im, -z.re}; }
+
+/// a * b, where an exact zero in `a` outweighs an overflow in `b`.
+PrimExpr scale(const PrimExpr& a, const PrimExpr& b) {
+  return select(eq(a, 0), a * copysign(number(b, 1), b), a * b);
+}
+
+Parts multiply(const Parts& a, const Parts& b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+/// Smith's method, which never squares the divisor. Its sums of two parts are kept finite by halving.
+Parts divide(const Parts& numerator, const Parts& divisor) {
+  const double limit = numerator.re.dtype() == DType::float32 ? std::numeric_limits<float>::max() / 2
+                                                              : std::numeric_limits<double>::max() / 2;
+  const auto is_huge = [&](const Parts& z) { return gt(maximum(abs(z.re), abs(z.im)), limit); };
+  const PrimExpr factor = select(is_huge(numerator) | is_huge(divisor), 0.5, number(numerator.re, 1));
+  const auto scaled = [&](const Parts& z) { return Parts{z.re * factor, z.im * factor}; };
+  // Dividing both by i puts the divisor's larger part first.
+  const PrimExpr turn = lt(abs(divisor.re), abs(divisor.im));
+  const Parts a = scaled(choose(turn, over_i(numerator), numerator));
+  const Parts b = scaled(choose(turn, over_i(divisor), divisor));
+  const PrimExpr ratio = b.im / b.re, size = b.re + b.im * ratio;
+  return choose(eq(b.re, 0), {a.re / abs(b.re), a.im / abs(b.im)},
+                {(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size});
+}
+
+Parts exponential(const Parts& z) {
+  const PrimExpr size = exp(z.re);
+  return {size * call(Op::cos, z.im), scale(call(Op::sin, z.im), size)};
+}
+
+Parts exponential_less_one(const Parts& z) {
+  const PrimExpr sine = call(Op::sin, z.im / 2);
+  return {call(Op::expm1, z.re) * call(Op::cos, z.im) - 2 * sine * sine, exponential(z).im};
+}
+
+/// The logarithm of `z`, given |z|^2 - 1 in a form that does not cancel near the unit circle.
+Parts logarithm(const Parts& z, const PrimExpr& excess) {
+  const PrimExpr size = hypot(z.re, z.im);
+  return {select(gt(size, 0.7) & lt(size, 1.5), call(Op::log1p, excess) / 2, log(size)), atan2(z.im, z.re)};
+}
+
+Parts logarithm(const Parts& z) {
+  const PrimExpr large = maximum(abs(z.re), abs(z.im)), small = minimum(abs(z.re), abs(z.im));
+  return logarithm(z, (large - 1) * (large + 1) + small * small);
+}
+
+Parts square_root(const Parts& z) {
+  // Scaling by powers of 4 is exact, and keeps the sum clear of both ends of the range.
+  const PrimExpr is_large = gt(maximum(abs(z.re), abs(z.im)), 1);
+  const PrimExpr factor = select(is_large, 0.25, number(z.re, 0x1p60));
+  const PrimExpr x = abs(z.re) * factor;
+  const PrimExpr large = sqrt((x + hypot(x, z.im * factor)) / 2) * select(is_large, 2, number(x, 0x1p-30));
+  const PrimExpr small = select(eq(large, 0), large, abs(z.im) / large / 2);
+  const Parts root = choose(lt(z.re, 0), {small, large}, {large, small});
+  return choose(is_inf(z.im), {abs(z.im), z.im}, {root.re, copysign(root.im, z.im)});
+}
+
+Parts hyperbolic_sine(const Parts& z) {
+  return {call(Op::sinh, z.re) * call(Op::cos, z.im), scale(call(Op::sin, z.im), call(Op::cosh, z.re))};
+}
+
+Parts hyperbolic_cosine(const Parts& z) {
+  return {call(Op::cosh, z.re) * call(Op::cos, z.im), scale(call(Op::sin, z.im), call(Op::sinh, z.re))};
+}
+
+Parts hyperbolic_tangent(const Parts& z) {
+  const PrimExpr t = call(Op::tan, z.im), s = call(Op::sinh, z.re);
+  const PrimExpr beta = 1 + t * t, size = 1 + beta * s * s;
+  // From 20 on, the real part rounds to 1 even in float64.
+  return choose(gt(abs(z.re), 20), {copysign(number(t, 1), z.re), 4 * t / beta * exp(-2 * abs(z.re))},
+                {beta * sqrt(1 + s * s) * s / size, t / size});
+}
+
+Parts arc_sine(const Parts& z) {
+  const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
+  return {atan2(z.re, a.re * b.re - a.im * b.im), call(Op::asinh, a.re * b.im - a.im * b.re)};
+}
+
+Parts arc_cosine(const Parts& z) {
+  const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
+  return {2 * atan2(a.re, b.re), call(Op::asinh, b.re * a.im - b.im * a.re)};
+}
+
+Parts area_cosine(const Parts& z) {
+  const Parts a = square_root({z.re - 1, z.im}), b = square_root({z.re + 1, z.im});
+  return {call(Op::asinh, a.re * b.re + a.im * b.im), 2 * atan2(a.im, b.re)};
+}
+
+Parts area_tangent(const Parts& z) {
+  const PrimExpr x = abs(z.re), distance = hypot(1 - x, z.im);
+  return {copysign(call(Op::log1p, x / distance / distance * 4) / 4, z.re),
+          atan2(z.im, ((1 - x) * (1 + x) - z.im * z.im) / 2) / 2};
+}
+
+Parts whole_power(const Parts& z, int exponent) {
+  if (exponent == 1) return z;
+  const Parts half = whole_power(z, exponent / 2), square = multiply(half, half);
+  return exponent % 2 == 0 ? square : multiply(square, z);
+}
+
+Parts power(const Parts& z, const Parts& exponent) {
+  const Parts one{number(z.re, 1), number(z.re, 0)}, zero{one.im, one.im};
+  const auto re = as_constant(exponent.re), im = as_constant(exponent.im);
+  if (const double n = re && im && im->to_double() == 0 ? re->to_double() : 0;
+      n != 0 && std::abs(n) < 100 && n == std::trunc(n)) {
+    const Parts result = whole_power(z, static_cast<int>(std::abs(n)));
+    return n > 0 ? result : divide(one, result);
+  }
+  // exp magnifies the rounding of its argument, so that is computed in float64.
+  const auto as = [](DType dtype, const Parts& x) { return Parts{cast(dtype, x.re), cast(dtype, x.im)}; };
+  const Parts general =
+      as(z.re.dtype(), exponential(multiply(as(DType::float64, exponent), logarithm(as(DType::float64, z)))));
+  const auto is_zero = [](const Parts& x) { return eq(x.re, 0) & eq(x.im, 0); };
+  return choose(is_zero(exponent), one, choose(is_zero(z) & gt(exponent.re, 0), zero, general));
+}
+
+std::optional<Parts> complex_result(Op op, const std::vector<Parts>& x) {
+  const Parts& z = x[0];
+  switch (op) {
+    case Op::neg:
+    case Op::round: return Parts{call(op, z.re), call(op, z.im)};
+    case Op::add:
+    case Op::sub: return Parts{apply(op, {z.re, x[1].re}), apply(op, {z.im, x[1].im})};
+    case Op::mul: return multiply(z, x[1]);
+    case Op::fma: return complex_result(Op::add, {multiply(z, x[1]), x[2]});
+    case Op::div: return divide(z, x[1]);
+    case Op::pow: return power(z, x[1]);
+    case Op::sqrt: return square_root(z);
+    case Op::exp: return exponential(z);
+    case Op::expm1: return exponential_less_one(z);
+    case Op::log: return logarithm(z);
+    case Op::log1p: return logarithm({1 + z.re, z.im}, z.re * (2 + z.re) + z.im * z.im);
+    case Op::sigmoid: {
+      const PrimExpr is_left = lt(z.re, 0);
+      const Parts small = exponential(choose(is_left, z, {-z.re, -z.im}));
+      return divide(choose(is_left, small, {number(z.re, 1), number(z.re, 0)}), {1 + small.re, small.im});
+    }
+    case Op::sin: return over_i(hyperbolic_sine(times_i(z)));
+    case Op::cos: return hyperbolic_cosine(times_i(z));
+    case Op::tan: return over_i(hyperbolic_tangent(times_i(z)));
+    case Op::sinh: return hyperbolic_sine(z);
+    case Op::cosh: return hyperbolic_cosine(z);
+    case Op::tanh: return hyperbolic_tangent(z);
+    case Op::asin: return arc_sine(z);
+    case Op::acos: return arc_cosine(z);
+    case Op::atan: return over_i(area_tangent(times_i(z)));
+    case Op::asinh: return times_i(arc_sine(over_i(z)));
+    case Op::acosh: return area_cosine(z);
+    case Op::atanh: return area_tangent(z);
+    default: return std::nullopt;
+  }
+}
+
+PrimExpr take_part(Op op, const PrimExpr& z) {
+  if (z.op() == Op::make_complex) return z.arg(op == Op::real ? 0 : 1);
+  TK_ASSERT(z.op() == Op::read);
+  return intern({.op = op, .dtype = part_dtype(z.dtype()), .args = {z}});
+}
+
+}  // namespace
+
+PrimExpr make_complex(const PrimExpr& real, const PrimExpr& imag) {
+  if (real.dtype() != imag.dtype() || (real.dtype() != DType::float32 && real.dtype() != DType::float64)) {
+    fail(ErrorKind::type,
+         "the parts of a complex number are {} and {}; both must be float32, or both float64",
+         dtype_name(real.dtype()), dtype_name(imag.dtype()));
+  }
+  if (real.op() == Op::real && imag.op() == Op::imag && real.arg(0).same_as(imag.arg(0))) return real.arg(0);
+  const DType dtype = real.dtype() == DType::float32 ? DType::complex64 : DType::complex128;
+  return intern({.op = Op::make_complex, .dtype = dtype, .args = {real, imag}});
+}
+
+PrimExpr real_part(const PrimExpr& x) { return is_complex(x.dtype()) ? take_part(Op::real, x) : x; }
+PrimExpr imag_part(const PrimExpr& x) {
+  return is_complex(x.dtype()) ? take_part(Op::imag, x) : number(x, 0);
+}
+PrimExpr conj(const PrimExpr& x) {
+  return is_complex(x.dtype()) ? make_complex(real_part(x), -imag_part(x)) : x;
+}
+
+PrimExpr complex_sign(const PrimExpr& z) {
+  const auto [re, im] = parts_of(z);
+  const PrimExpr size = hypot(re, im), divisor = select(eq(size, 0), 1, size);
+  return make_complex(re / divisor, im / divisor);
+}
+
+PrimExpr apply_to_complex(Op op, const Exprs& operands) {
+  std::vector<Parts> x;
+  for (const PrimExpr& operand : operands) x.push_back(parts_of(operand));
+  if (op == Op::abs) return hypot(x[0].re, x[0].im);
+  if (op == Op::eq) return eq(x[0].re, x[1].re) & eq(x[0].im, x[1].im);
+  if (op == Op::ne) return ne(x[0].re, x[1].re) | ne(x[0].im, x[1].im);
+  if (const auto result = complex_result(op, x)) return make_complex(result->re, result->im);
+  const bool orders = is_comparison(op) || op == Op::min || op == Op::max;
+  fail(ErrorKind::type, "{} is not defined for {}{}", op_name(op), dtype_name(operands[0].dtype()),
+       orders ? ": complex numbers have no order" : "");
+}
+
+}  // namespace tensorkiln::expr
