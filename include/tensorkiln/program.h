@@ -3,7 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
+#include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <span>
@@ -33,14 +36,16 @@ struct CompileOptions {
 };
 
 struct RunOptions {
-  /// The caller's memory for some of the outputs. It may be strided, but may not overlap an input. Where a
-  /// size depends on data it is a capacity, and the result is a view of the filled part.
+  /// The caller's memory for some of the outputs. It may be strided. Where a size depends on data it is a
+  /// capacity, and the result is a view of the filled part. It may not overlap an input, except that an
+  /// output which appends to an input may extend it in place.
   std::map<std::string, Tensor> out{};
 };
 
 namespace detail {
 
 struct ProgramState;
+struct ProgramAccess;
 
 /// Tensors that need no allocation while they are few.
 class TensorList {
@@ -130,13 +135,27 @@ class TENSORKILN_API Program {
     return (*this)(std::array<Tensor, sizeof...(Inputs)>{Tensor(inputs)...});
   }
 
+  /// Starts a run on another thread, and returns at once. It holds the program and the tensors until it is
+  /// done, and the caller must not write to those meanwhile. Any error is the future's.
+  std::future<Outputs> submit(std::map<std::string, Tensor> inputs, RunOptions options = {}) const;
+  /// Given the outputs, or else no outputs and the error. An exception that it throws is dropped.
+  using Callback = std::function<void(Outputs outputs, std::exception_ptr error)>;
+  /// The same, but calls `done` on that thread.
+  template <std::convertible_to<Callback> F>
+  void submit(std::map<std::string, Tensor> inputs, F done, RunOptions options = {}) const {
+    start(std::move(inputs), std::move(options), std::move(done));
+  }
+
   /// The kernels, what each fused, the arena's size, and what did not fuse and why. The wording may change.
   std::string explain() const;
   /// Gives back the memory that is kept between runs. The next run takes it again.
   void release_memory() const;
 
  private:
+  friend struct detail::ProgramAccess;
+
   const detail::ProgramState& state() const;
+  void start(std::map<std::string, Tensor> inputs, RunOptions options, Callback done) const;
   Outputs execute(std::span<const Tensor> inputs, const RunOptions& options) const;
 
   std::shared_ptr<const detail::ProgramState> state_;

@@ -33,15 +33,31 @@ Outputs without_gil(F run) {
   return run();
 }
 
-nb::dict run(const Program& self, nb::handle inputs, nb::handle out) {
-  const NamedTensors tensors = as_named_tensors(inputs, "inputs", "input");
-  RunOptions options;
-  if (!out.is_none()) options.out = as_named_tensors(out, "out", "the buffer for output");
-  nb::dict results;
-  for (const auto [name, tensor] : without_gil([&] { return self.run(tensors, options); })) {
-    results[text_of(name)] = to_python(tensor);
+/// A run whose arguments have been converted, and are held.
+struct BoundRun {
+  BoundRun(Program self, nb::handle given, nb::handle out)
+      : program(std::move(self)), inputs(as_named_tensors(given, "inputs", "input")) {
+    if (!out.is_none()) options.out = as_named_tensors(out, "out", "the buffer for output");
   }
-  return results;
+
+  nb::dict operator()() const {
+    nb::dict results;
+    for (const auto [name, tensor] : without_gil([&] { return program.run(inputs, options); })) {
+      results[text_of(name)] = to_python(tensor);
+    }
+    return results;
+  }
+
+  Program program;
+  NamedTensors inputs;
+  RunOptions options;
+};
+
+nb::dict run(const Program& self, nb::handle inputs, nb::handle out) { return BoundRun(self, inputs, out)(); }
+
+nb::object submit(const Program& self, nb::handle inputs, nb::handle out) {
+  return nb::module_::import_("tensorkiln._submit")
+      .attr("submit")(nb::cpp_function(BoundRun(self, inputs, out)));
 }
 
 Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
@@ -107,6 +123,9 @@ void bind_program(nb::module_& m) {
       .def("run", run, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
            "Runs it on a dict of arrays, and returns a dict of tensors in the graph's output order.\n\n"
            "`out` gives the caller's memory for some of the outputs, by name.")
+      .def("submit", submit, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
+           "Starts `run` on another thread, and returns a concurrent.futures.Future of its result.\n\n"
+           "It holds the arrays until it is done; do not write to them meanwhile.")
       .def("__call__", call, "Runs it on inputs by position or name. Returns one tensor, or a tuple of them.")
       .def_prop_ro(
           "inputs", [](const Program& self) { return by_name(self.inputs()); },

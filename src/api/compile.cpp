@@ -1,9 +1,14 @@
 #include "api/compile.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "api/program_state.h"
 #include "compiler/compiler.h"
 #include "core/error.h"
+#include "expr/compute.h"
 #include "graph/lower.h"
+#include "graph/order.h"
 #include "onnx/import.h"
 
 namespace tensorkiln {
@@ -28,6 +33,32 @@ graph::Graph read_model(const api::Source& source) {
   return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);
 }
 
+/// Gives the graph the plan's ports, and drops what its outputs do not need.
+void narrow_to(const runtime::Plan& plan, const CompileOptions& options, graph::Graph& graph) {
+  std::unordered_map<std::string, TensorDesc> declared;
+  for (const graph::Input& input : std::exchange(graph.inputs, {}))
+    declared.emplace(input.desc.name, input.desc);
+  for (const runtime::Plan::Input& port : plan.inputs) {
+    TensorDesc desc = declared.at(port.desc.name);
+    desc.shape = port.desc.shape;
+    for (const auto& limit : options.dims) {
+      if (std::ranges::count(desc.shape, Dim(limit.first)) > 0) desc.ranges.emplace_back(limit);
+    }
+    graph.inputs.push_back({.desc = std::move(desc), .fallback = port.fallback});
+  }
+  graph.outputs.clear();
+  for (const TensorDesc& port : plan.outputs) graph.outputs.push_back(port.name);
+
+  std::vector<graph::Operator> needed;
+  std::unordered_set<std::string_view> read(graph.outputs.begin(), graph.outputs.end());
+  for (const graph::Operator* op : graph::operators_for(graph, graph.outputs)) {
+    needed.push_back(*op);
+    for (const std::string_view name : graph::values_read(*op)) read.insert(name);
+  }
+  std::erase_if(graph.constants, [&](const auto& constant) { return !read.contains(constant.first); });
+  graph.operators = std::move(needed);
+}
+
 }  // namespace
 
 Program api::compile(const Source& source, const CompileOptions& options, const Progress& progress) {
@@ -47,7 +78,13 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
                         {.disable = options.disable, .threads = options.threads, .progress = progress});
 
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
-  state->metadata = std::move(graph.metadata);
+  state->metadata = graph.metadata;
+  narrow_to(state->executor.plan(), options, graph);
+  for (const graph::Input& input : graph.inputs) {
+    if (input.fallback.defined())
+      compiled.weights.emplace(input.fallback.raw_data(), expr::constant(input.fallback, input.desc.name));
+  }
+  state->source = KeptGraph(std::move(graph), compiled.weights);
   state->explanation = std::move(compiled.explanation);
   return Program(std::move(state));
 }

@@ -1,6 +1,7 @@
 // The inside of a Program.
 #pragma once
 
+#include "api/kept_graph.h"
 #include "runtime/executor.h"
 #include "tensorkiln/program.h"
 
@@ -9,12 +10,20 @@ namespace tensorkiln::detail {
 struct ProgramState {
   ProgramState(runtime::Plan plan, int threads);
 
+  /// The graph that it computes, with the program's own inputs and outputs. Each call unpacks the weights.
+  std::shared_ptr<const graph::Graph> graph() const { return source.restore(); }
+
   runtime::Executor executor;
+  api::KeptGraph source;
   std::vector<TensorDesc> required_inputs;
   /// Shared with results, which would otherwise keep the weights alive.
   std::shared_ptr<const std::vector<TensorDesc>> outputs;
   std::map<std::string, std::string> metadata;
   std::string explanation;
+};
+
+struct ProgramAccess {
+  static const ProgramState& state(const Program& program) { return program.state(); }
 };
 
 }  // namespace tensorkiln::detail

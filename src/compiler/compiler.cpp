@@ -5,6 +5,7 @@
 #include "compiler/explain.h"
 #include "compiler/folding.h"
 #include "compiler/pipeline.h"
+#include "runtime/executor.h"
 
 namespace tensorkiln::compiler {
 
@@ -12,15 +13,19 @@ Compiled compile(const expr::Function& function, const Settings& settings) {
   return compile_for(function, choose_target(settings.target), settings);
 }
 
+std::vector<Tensor> evaluate(const expr::Function& function) {
+  return runtime::Executor(compile_for(function, host_target(), {}).plan).run({});
+}
+
 Compiled compile_for(const expr::Function& function, const schedule::Target& target,
                      const Settings& settings) {
   timed("verification", [&] { expr::verify(function); });
   std::vector<passes::Unit> units = optimise(function, target, settings.disable);
-  const ConstantValues constants = fold_constants(units, target, settings);
+  Compiled compiled;
+  const ConstantValues constants = fold_constants(units, target, settings, compiled.weights);
 
   KernelSet kernels;
   timed("kernels", [&] { kernels = build_kernels(units, target, settings, "compiling kernels"); });
-  Compiled compiled;
   timed("plan", [&] { compiled.plan = assemble(function, units, kernels, constants); });
   compiled.explanation = explain(units, kernels, compiled.plan);
   return compiled;

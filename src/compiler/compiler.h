@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "expr/function.h"
@@ -22,13 +23,22 @@ struct Settings {
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;
 };
 
+/// For the address of a constant's first element, a tensor equal to it that is one of the plan's constants,
+/// or is computed from one.
+using HeldWeights = std::unordered_map<const void*, expr::Tensor>;
+
 struct Compiled {
   /// Its constants are packed, in memory of their own: it refers to none of the function's.
   runtime::Plan plan;
   /// The kernels, what each fused, the arena's size, and what did not fuse and why.
   std::string explanation;
+  /// Those of the function's constants that can be read back from the plan.
+  HeldWeights weights;
 };
 
 Compiled compile(const expr::Function& function, const Settings& settings);
+
+/// The outputs of a function that has no inputs.
+std::vector<Tensor> evaluate(const expr::Function& function);
 
 }  // namespace tensorkiln::compiler

@@ -5,6 +5,7 @@
 
 #include "compiler/diagnostics.h"
 #include "compiler/pipeline.h"
+#include "compiler/weights.h"
 #include "core/mapped_files.h"
 #include "expr/traverse.h"
 #include "kernels/registry.h"
@@ -33,26 +34,9 @@ runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
   return plan;
 }
 
-}  // namespace
-
-ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::Target& target,
-                              const Settings& settings) {
-  const auto tail =
-      std::ranges::stable_partition(units, [](const passes::Unit& unit) { return !unit.is_foldable; });
-  std::vector<passes::Unit> folded(std::make_move_iterator(tail.begin()),
-                                   std::make_move_iterator(tail.end()));
-  units.erase(tail.begin(), tail.end());
-
-  ConstantValues values;
-  std::unordered_set<const expr::TensorNode*> needed;
-  for_each_operand(units, [&](const expr::Tensor& tensor) {
-    const Tensor& data = tensor->data;
-    if (!needed.insert(tensor.get()).second || !data.defined()) return;
-    values[tensor.get()] = data.clone();
-    release_mapped_pages(data.raw_data(), data.nbytes());
-  });
-  if (folded.empty()) return values;
-
+/// Computes the tensors that are `needed`, and adds them to `values`.
+void run_folded(std::span<passes::Unit> folded, const std::unordered_set<const expr::TensorNode*>& needed,
+                const schedule::Target& target, const Settings& settings, ConstantValues& values) {
   expr::Function function;
   for (passes::Unit& unit : folded) {
     if (!needed.contains(unit.tensor().get())) continue;
@@ -72,6 +56,28 @@ ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::
     for (std::size_t i = 0; i < results.size(); ++i)
       values[function.outputs[i].tensor.get()] = std::move(results[i]);
   });
+}
+
+}  // namespace
+
+ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::Target& target,
+                              const Settings& settings, HeldWeights& held) {
+  const auto tail =
+      std::ranges::stable_partition(units, [](const passes::Unit& unit) { return !unit.is_foldable; });
+  std::vector<passes::Unit> folded(std::make_move_iterator(tail.begin()),
+                                   std::make_move_iterator(tail.end()));
+  units.erase(tail.begin(), tail.end());
+
+  ConstantValues values;
+  std::unordered_set<const expr::TensorNode*> needed;
+  for_each_operand(units, [&](const expr::Tensor& tensor) {
+    const Tensor& data = tensor->data;
+    if (!needed.insert(tensor.get()).second || !data.defined()) return;
+    values[tensor.get()] = data.clone();
+    release_mapped_pages(data.raw_data(), data.nbytes());
+  });
+  if (!folded.empty()) run_folded(folded, needed, target, settings, values);
+  held = find_held_weights(folded, units, values);
   return values;
 }
 

@@ -49,7 +49,7 @@ class GeneratedCode {
   GeneratedCode(const expr::Function& function, const Variant& variant) {
     compiler::Settings settings;
     if (!variant.disabled.empty()) settings.disable = {variant.disabled};
-    auto [plan, text] = compiler::compile_for(function, variant.description(), settings);
+    auto [plan, text, weights] = compiler::compile_for(function, variant.description(), settings);
     explanation = std::move(text);
     if (!variant.runs_here()) return;
     // Every launch is made to look worth sharing out, however small.

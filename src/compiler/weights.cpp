@@ -1,0 +1,118 @@
+#include "compiler/weights.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/simplify.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::compiler {
+namespace {
+
+using expr::Op;
+using expr::PrimExpr;
+
+/// Unpacking anything smaller would cost more than keeping a copy does.
+constexpr std::int64_t least_bytes = std::int64_t{16} << 10;
+
+/// The values of the variables in `offset` at which it is `wanted`, if they are the digits of a number that
+/// counts from 0 up to `count`.
+std::optional<Substitution> solve(const Dim& offset, std::int64_t count, const Dim& wanted) {
+  std::vector<std::pair<std::int64_t, Dim>> digits;
+  for (const Term& term : terms(offset)) {
+    const AtomPtr& factor = term.factors[0];
+    if (term.factors.size() > 1 || factor->kind != AtomKind::variable || !factor->a.is_constant()) return {};
+    digits.emplace_back(term.coefficient, to_dim(factor));
+  }
+  std::ranges::sort(digits, {}, &decltype(digits)::value_type::first);
+  Substitution values;
+  std::int64_t reached = 1;
+  for (const auto& [stride, variable] : digits) {
+    if (stride != reached || extent_of(variable).value() > count / reached) return {};
+    values.emplace_back(variable, mod(floordiv(wanted, stride), extent_of(variable)));
+    reached *= extent_of(variable).value();
+  }
+  return reached == count && constant_term(offset) == 0 ? std::optional(values) : std::nullopt;
+}
+
+/// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
+Dim rejoin(const Dim& x) {
+  Dim sum = constant_term(x);
+  for (const Term& term : terms(x)) {
+    Dim part = term.coefficient;
+    for (const AtomPtr& atom : term.factors) {
+      part = part * (atom->kind == AtomKind::floordiv ? floordiv(rejoin(atom->a), atom->b)
+                     : atom->kind == AtomKind::mod    ? mod(rejoin(atom->a), atom->b)
+                                                      : to_dim(atom));
+    }
+    sum = sum + part;
+  }
+  for (const Term& term : terms(sum)) {
+    const Atom& atom = *term.factors[0];
+    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
+    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
+    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
+  }
+  return sum;
+}
+
+bool is_inside(const PrimExpr& read) {
+  return std::ranges::equal(read->args, read->tensor.shape(), [](const PrimExpr& index, const Dim& extent) {
+    return index.op() == Op::index && provably_le(0, index->index) && provably_lt(index->index, extent);
+  });
+}
+
+/// Adds the weight that `read`, of the stage's tensor, runs over exactly once, if there is one.
+void add_if_whole(const passes::Unit& unit, const PrimExpr& read, const Tensor& packed, HeldWeights& held) {
+  const schedule::Stage& stage = unit.group.stages.back();
+  if (!is_inside(read)) return;
+  PrimExpr source =
+      expr::rewrite(expr::substitute(stage.body, stage.axes, read->args),
+                    [](const PrimExpr& e) { return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e; });
+  if (source.op() == Op::cast && expr::is_lossless_cast(source.arg(0).dtype(), source.dtype()))
+    source = PrimExpr(source.arg(0));
+  if (source.op() != Op::read || !source->tensor->data.defined() || !expr::are_plain(source->args)) return;
+  const expr::Tensor& weight = source->tensor;
+  if (weight->data.nbytes() < least_bytes || held.contains(weight->data.raw_data())) return;
+
+  std::vector<Dim> axes;
+  for (const Dim& extent : weight.shape()) axes.push_back(make_variable("i", extent));
+  const auto values =
+      solve(expr::offset_of(source)->index, weight->data.numel(), flatten_index(axes, weight.shape()));
+  if (!values) return;
+  const PrimExpr element = expr::substitute(expr::constant(packed, weight->name)(read->args), *values);
+  const auto is_axis = [&](const Dim& variable) { return std::ranges::count(axes, variable) > 0; };
+  if (!std::ranges::all_of(expr::free_variables(element), is_axis)) return;
+  const expr::Tensor unpacked = expr::compute_over(axes, expr::cast(weight.dtype(), element), weight->name);
+  if (unpacked->is_constant) held.emplace(weight->data.raw_data(), unpacked);
+}
+
+}  // namespace
+
+HeldWeights find_held_weights(std::span<const passes::Unit> folded, std::span<const passes::Unit> units,
+                              const ConstantValues& values) {
+  HeldWeights held;
+  for (const auto& [tensor, value] : values) {
+    if (tensor->data.defined()) held.emplace(tensor->data.raw_data(), expr::constant(value, tensor->name));
+  }
+  std::unordered_map<const expr::TensorNode*, const passes::Unit*> makers;
+  for (const passes::Unit& unit : folded) {
+    const auto value = values.find(unit.tensor().get());
+    if (value == values.end() || value->second.nbytes() < least_bytes) continue;
+    makers.emplace(value->first, &unit);
+    add_if_whole(unit, unit.tensor()(unit.group.stages.back().axes), value->second, held);
+  }
+  // Panels are padded, so it is their reader's indices that run over the weight and nothing else.
+  for (const passes::Unit& unit : units) {
+    for (const schedule::Stage& stage : unit.group.stages) {
+      for (const PrimExpr& read : expr::reads_of(stage.body)) {
+        const auto maker = makers.find(read->tensor.get());
+        if (maker != makers.end()) add_if_whole(*maker->second, read, values.at(maker->first), held);
+      }
+    }
+  }
+  return held;
+}
+
+}  // namespace tensorkiln::compiler
