@@ -1,6 +1,8 @@
 // DLPack's Python protocol: capsules, and who frees them.
 #include "core/dlpack.h"
 
+#include "core/dtype.h"
+
 #include "core/tensor_impl.h"
 #include "tensor_bindings.h"
 
@@ -36,10 +38,10 @@ nb::object make_capsule(Managed* managed) {
 }
 
 template <typename Managed>
-Tensor consume(nb::handle capsule, Managed* managed, bool read_only) {
+Tensor consume(nb::handle capsule, Managed* managed, std::uint64_t flags) {
   // Not every producer's deleter takes the GIL for itself, or survives the interpreter.
   const auto release = [](void* pointer) { call_with_gil(run_deleter<Managed>, pointer); };
-  Tensor tensor = dlpack::import_array(managed->array, read_only, release, managed);
+  Tensor tensor = dlpack::import_array(managed->array, flags, release, managed);
   PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
   return tensor;
 }
@@ -50,9 +52,9 @@ Tensor from_capsule(nb::handle capsule) {
       fail(ErrorKind::buffer, "from_dlpack: cannot read DLPack version {}.{}, only {}.x",
            managed->version.major, managed->version.minor, dlpack::version.major);
     }
-    return consume(capsule, managed, (managed->flags & dlpack::read_only_flag) != 0);
+    return consume(capsule, managed, managed->flags);
   }
-  if (auto* managed = contents<dlpack::Legacy>(capsule.ptr())) return consume(capsule, managed, false);
+  if (auto* managed = contents<dlpack::Legacy>(capsule.ptr())) return consume(capsule, managed, 0);
   fail(ErrorKind::buffer, "from_dlpack: expected a DLPack capsule that has not been used, got {}",
        nb::repr(capsule).c_str());
 }
@@ -107,7 +109,9 @@ nb::object export_capsule(const Tensor& self, nb::handle stream, nb::handle max_
     fail(ErrorKind::buffer, "__dlpack__: the CPU has no streams, but got stream={}",
          nb::repr(stream).c_str());
   }
-  const bool versioned = !max_version.is_none() && as_pair(max_version, "max_version")[0] >= 1;
+  // A consumer of 1.0 would overlook the flag that says how elements of less than a byte are stored.
+  const std::vector<std::int64_t> least = {1, bit_width(self.dtype()) < 8 ? 1 : 0};
+  const bool versioned = !max_version.is_none() && as_pair(max_version, "max_version") >= least;
   // Some PyTorch releases abort on a negative stride.
   const Tensor tensor = moved(self, device, copy, has_negative_stride(self));
   if (!impl_of(tensor).is_direct()) {

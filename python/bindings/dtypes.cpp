@@ -29,7 +29,7 @@ nb::handle numpy_dtype(DType dtype) {
   nb::handle& cached = numpy_dtypes[static_cast<int>(dtype)];
   if (!cached) {
     // Importing it teaches NumPy these names.
-    if (is_narrow_float(dtype) && dtype != DType::float16) nb::module_::import_("ml_dtypes");
+    if (is_narrow(dtype) && dtype != DType::float16) nb::module_::import_("ml_dtypes");
     cached = numpy_module().attr("dtype")(name_of(dtype)).release();
   }
   return cached;

@@ -30,8 +30,13 @@ PyObject* new_number(DType dtype, const void* element) {
     case DType::float8_e5m2: return PyFloat_FromDouble(load_element<Float8E5M2>(element));
     case DType::complex64:
       return PyComplex_FromDoubles(load_element<float>(element), load_element<float>(element, 1));
-    default: return PyComplex_FromDoubles(load_element<double>(element), load_element<double>(element, 1));
+    case DType::complex128:
+      return PyComplex_FromDoubles(load_element<double>(element), load_element<double>(element, 1));
+    default: break;
   }
+  float wide = 0;
+  cast_element_checked(dtype, element, arithmetic_type(dtype), &wide);
+  return new_number(arithmetic_type(dtype), &wide);
 }
 
 nb::object list_from(const Tensor& tensor, int axis, const std::byte* data) {

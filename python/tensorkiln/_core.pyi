@@ -166,3 +166,13 @@ float8_e4m3fn: DType
 float8_e5m2: DType
 complex64: DType
 complex128: DType
+int4: DType
+int2: DType
+uint4: DType
+uint2: DType
+float4_e2m1fn: DType
+float6_e2m3fn: DType
+float6_e3m2fn: DType
+float8_e4m3fnuz: DType
+float8_e5m2fnuz: DType
+float8_e8m0fnu: DType

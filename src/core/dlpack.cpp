@@ -15,7 +15,7 @@ enum : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, opencl = 4, rocm_host = 
 
 DataType data_type(DType dtype) {
   const auto with_code = [&](std::uint8_t code) {
-    return DataType{code, static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
+    return DataType{code, static_cast<std::uint8_t>(bit_width(dtype)), 1};
   };
   if (is_integer(dtype)) return with_code(is_signed_integer(dtype) ? 0 : 1);
   if (is_complex(dtype)) return with_code(5);
@@ -23,7 +23,13 @@ DataType data_type(DType dtype) {
     case DType::bfloat16: return with_code(4);
     case DType::bool_: return with_code(6);
     case DType::float8_e4m3fn: return with_code(10);
+    case DType::float8_e4m3fnuz: return with_code(11);
     case DType::float8_e5m2: return with_code(12);
+    case DType::float8_e5m2fnuz: return with_code(13);
+    case DType::float8_e8m0fnu: return with_code(14);
+    case DType::float6_e2m3fn: return with_code(15);
+    case DType::float6_e3m2fn: return with_code(16);
+    case DType::float4_e2m1fn: return with_code(17);
     default: return with_code(2);
   }
 }
@@ -67,7 +73,7 @@ DeviceId device_id(Device device) {
   return {device.is_cpu() ? cpu : device.type() == DeviceType::cuda ? cuda : opencl, device.index()};
 }
 
-Tensor import_array(const Array& array, bool read_only, void (*release)(void*), void* context) {
+Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*), void* context) {
   if (array.device.type != cpu && array.device.type != cuda_host && array.device.type != rocm_host) {
     fail(ErrorKind::buffer,
          "from_dlpack: cannot share memory on DLPack device type {}: move it to the CPU first",
@@ -78,9 +84,14 @@ Tensor import_array(const Array& array, bool read_only, void (*release)(void*), 
          array.ndim, array.shape == nullptr ? " and a null pointer" : "");
   }
   const DType dtype = dtype_for(array.dtype);
+  if (bit_width(dtype) < 8 && (flags & padded_flag) == 0) {
+    fail(ErrorKind::buffer,
+         "from_dlpack: these {} elements are packed, but a tensor has a byte for each: share them as uint8",
+         dtype_name(dtype));
+  }
   detail::Blob data(array.data == nullptr ? nullptr
                                           : static_cast<std::byte*>(array.data) + array.byte_offset);
-  data.read_only = read_only;
+  data.read_only = (flags & read_only_flag) != 0;
   const std::span shape(array.shape, array.ndim);
   const auto deleter = [=](void*) { release(context); };
   if (array.strides == nullptr) return from_blob(data, shape, dtype, deleter);
@@ -90,7 +101,8 @@ Tensor import_array(const Array& array, bool read_only, void (*release)(void*), 
 Versioned* export_versioned(const Tensor& tensor, bool copied) {
   auto* managed = export_as<Versioned>(tensor);
   managed->version = version;
-  managed->flags = (tensor.is_read_only() ? read_only_flag : 0) | (copied ? copied_flag : 0);
+  managed->flags = (tensor.is_read_only() ? read_only_flag : 0) | (copied ? copied_flag : 0) |
+                   (bit_width(tensor.dtype()) < 8 ? padded_flag : 0);
   return managed;
 }
 
@@ -101,6 +113,12 @@ Legacy* export_legacy(const Tensor& tensor) {
         "this {} tensor is read-only, which DLPack before 1.0 cannot express: ask for max_version=(1, 0), or "
         "export a clone()",
         type_text(tensor));
+  }
+  if (bit_width(tensor.dtype()) < 8) {
+    fail(ErrorKind::buffer,
+         "this {} tensor has a byte for each element, which DLPack before 1.1 cannot express: ask for "
+         "max_version=(1, 1)",
+         type_text(tensor));
   }
   return export_as<Legacy>(tensor);
 }

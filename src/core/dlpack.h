@@ -10,7 +10,7 @@ namespace tensorkiln::dlpack {
 struct Version {
   std::uint32_t major, minor;
 };
-/// 1.1 added the float8 types.
+/// 1.1 added the floats of 8 bits and fewer, and `padded_flag`.
 inline constexpr Version version = {1, 1};
 
 struct DeviceId {
@@ -51,16 +51,19 @@ struct Versioned {
   Array array;
 };
 inline constexpr std::uint64_t read_only_flag = 1, copied_flag = 2;
+/// Elements of less than a byte have one each. Without it they are packed.
+inline constexpr std::uint64_t padded_flag = 4;
 
 TENSORKILN_API DeviceId device_id(Device device);
 
 /// The result shares the memory and calls `release(context)` when its last view dies. If this throws, the
 /// array is still the caller's.
-TENSORKILN_API Tensor import_array(const Array& array, bool read_only, void (*release)(void*), void* context);
+TENSORKILN_API Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*),
+                                   void* context);
 
 /// The caller owns the result, and calls its deleter, on any thread.
 TENSORKILN_API Versioned* export_versioned(const Tensor& tensor, bool copied);
-/// Throws for a read-only tensor, which this form cannot mark.
+/// Throws for a tensor that needs a flag, since this form has none.
 TENSORKILN_API Legacy* export_legacy(const Tensor& tensor);
 
 }  // namespace tensorkiln::dlpack

@@ -1,6 +1,7 @@
 // What a cast means, one element at a time. The vectorised casts and generated code give the same bits.
 //
-// - Float to float rounds once, to nearest even. Overflow gives infinity, or NaN in float8_e4m3fn.
+// - Float to float rounds once, to nearest even. Overflow gives infinity; failing that NaN; failing
+//   that the largest value.
 // - Float to integer truncates and saturates, and NaN gives 0. Integer to integer wraps.
 // - To bool is `!= 0`, so NaN is true. A complex number is cast by its real part, to bool too.
 #pragma once
@@ -11,19 +12,6 @@
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln {
-
-struct NarrowEncoding {
-  int mantissa_bits;
-  int min_exponent;   ///< Of the smallest normal number.
-  unsigned overflow;  ///< The first code past the finite ones.
-  unsigned nan, sign;
-};
-NarrowEncoding narrow_encoding(DType dtype);
-
-/// The bits of the float16, bfloat16 or float8 nearest to `value`. NaN gives the quiet NaN of the same sign.
-/// A long double holds every 64-bit integer, so this is the one rounding from any type.
-std::uint16_t encode_narrow_float(DType dtype, long double value);
-float decode_narrow_float(DType dtype, std::uint16_t bits);
 
 template <typename Integer, typename Float>
 constexpr Integer saturate(Float value) {

@@ -1,4 +1,4 @@
-// A loop for each of the 289 pairs of dtypes would be slow to build and no faster to run. Most pairs go
+// A loop for each pair of dtypes would be slow to build and no faster to run. Most pairs go
 // through float32 or float64 instead, a few blocks at a time, wherever one of the two steps is exact.
 #include "core/vector_cast.h"
 
@@ -136,8 +136,30 @@ Kernel odd_kernel(DType from, Isa isa) {
 
 VectorCast::VectorCast(DType from, DType to, Isa isa)
     : source_size_(itemsize(from)), target_size_(itemsize(to)) {
-  if (from == to || (is_integer(from) && is_integer(to) && source_size_ == target_size_)) return;
-  const auto add = [&](Kernel kernel) { steps_[step_count_++] = kernel; };
+  if (from == to) return;
+  if (!has_element_type(from)) {
+    steps_[step_count_++].table = TableCast(from, arithmetic_type(from));
+    from = arithmetic_type(from);
+  }
+  if (has_element_type(to)) {
+    add_kernels(from, to, isa);
+    return;
+  }
+  // An integer wraps by its low byte. Anything else needs a float that rounds as the original does.
+  const DType key = is_integer(from) && is_integer(to)      ? uint8
+                    : from == float64 || from == complex128 ? float64
+                                                            : float32;
+  if (key == float32 && is_integer(from) && itemsize(from) > 2) {
+    steps_[step_count_++].kernel = odd_kernel(from, isa);
+  } else {
+    add_kernels(from, key, isa);
+  }
+  steps_[step_count_++].table = TableCast(key, to);
+}
+
+void VectorCast::add_kernels(DType from, DType to, Isa isa) {
+  if (from == to || (is_integer(from) && is_integer(to) && itemsize(from) == itemsize(to))) return;
+  const auto add = [&](Kernel kernel) { steps_[step_count_++].kernel = kernel; };
   const auto step_to = [&](DType next) {
     if (from != next) add(direct_kernel(from, next, isa));
     from = next;
@@ -156,14 +178,19 @@ VectorCast::VectorCast(DType from, DType to, Isa isa)
 }
 
 void VectorCast::cast_blocks(std::byte* target, const std::byte* source, std::int64_t blocks) const {
-  if (step_count_ == 1) return steps_[0](target, source, blocks);
+  if (step_count_ == 1 && steps_[0].kernel != nullptr) return steps_[0].kernel(target, source, blocks);
   constexpr std::int64_t batch = 8;
   alignas(64) std::byte between[2][batch * block * sizeof(double)];
   for (std::int64_t done = 0; done < blocks; done += batch) {
     const std::byte* input = source + done * block * source_size_;
     for (int step = 0; step < step_count_; ++step) {
-      std::byte* output = step + 1 == step_count_ ? target + done * block * target_size_ : between[step];
-      steps_[step](output, input, std::min(batch, blocks - done));
+      std::byte* output = step + 1 == step_count_ ? target + done * block * target_size_ : between[step % 2];
+      const std::int64_t count = std::min(batch, blocks - done);
+      if (steps_[step].kernel != nullptr) {
+        steps_[step].kernel(output, input, count);
+      } else {
+        steps_[step].table(output, input, count * block);
+      }
       input = output;
     }
   }

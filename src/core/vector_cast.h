@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/simd.h"
+#include "core/table_cast.h"
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln {
@@ -20,10 +21,17 @@ class VectorCast {
   void operator()(std::byte* target, const std::byte* source, std::int64_t count) const;
 
  private:
+  /// Between two dtypes that have C++ types.
+  void add_kernels(DType from, DType to, Isa isa);
   void cast_blocks(std::byte* target, const std::byte* source, std::int64_t blocks) const;
 
+  struct Step {
+    Kernel kernel = nullptr;
+    TableCast table;  ///< If there is no kernel.
+  };
+
   std::int64_t source_size_, target_size_;
-  Kernel steps_[3] = {};
+  Step steps_[4];
   int step_count_ = 0;  ///< Zero when the bits do not change.
 };
 

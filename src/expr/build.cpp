@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "core/narrow_float.h"
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/simplify.h"
@@ -91,8 +92,11 @@ PrimExpr extreme_value(DType dtype, double sign) {
     fail(ErrorKind::type, "{} has no order, and so no least or greatest value", dtype_name(dtype));
   // A cast to an integer saturates, so infinity serves there too.
   if (dtype == DType::bool_) return make_constant(dtype, sign > 0);
-  return make_constant(
-      dtype, sign * (dtype == DType::float8_e4m3fn ? 448 : std::numeric_limits<double>::infinity()));
+  if (!is_narrow_float(dtype) || narrow_encoding(dtype).has_infinity())
+    return make_constant(dtype, sign * std::numeric_limits<double>::infinity());
+  const NarrowEncoding encoding = narrow_encoding(dtype);
+  if (sign > 0) return make_constant(Scalar{dtype, encoding.largest});
+  return make_constant(Scalar{dtype, encoding.is_exponent_only() ? 0 : encoding.sign | encoding.largest});
 }
 
 }  // namespace
@@ -113,8 +117,8 @@ PrimExpr apply(Op op, Exprs operands) {
   const DType dtype = unify(op_name(op), operands);
   if (is_complex(dtype)) return apply_to_complex(op, operands);
   if (!accepts(op, dtype)) fail(ErrorKind::type, "{} is not defined for {}", op_name(op), dtype_name(dtype));
-  if (is_narrow_float(dtype)) {
-    for (PrimExpr& operand : operands) operand = cast(DType::float32, operand);
+  if (is_narrow(dtype)) {
+    for (PrimExpr& operand : operands) operand = cast(arithmetic_type(dtype), operand);
     const PrimExpr wide = apply(op, std::move(operands));
     return is_comparison(op) ? wide : cast(dtype, wide);
   }

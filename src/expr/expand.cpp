@@ -6,7 +6,7 @@
 namespace tensorkiln::expr {
 
 std::optional<PrimExpr> expand(const PrimExpr& e) {
-  if (e.op() == Op::cast && (is_narrow_float(e.dtype()) || is_narrow_float(e.arg(0).dtype())))
+  if (e.op() == Op::cast && (is_narrow(e.dtype()) || is_narrow(e.arg(0).dtype())))
     return expand_narrow_cast(e.dtype(), e.arg(0));
   if (is_float_function(e.op())) return expand_function(e.op(), e.arg(0));
   if (e.op() == Op::pow && e.dtype() == DType::float32) {

@@ -15,7 +15,7 @@ PrimExpr parameter(DType dtype, std::size_t position) {
 }
 
 PrimExpr fold(Op op, const PrimExpr& source, const std::vector<Dim>& axes, const PrimExpr& identity) {
-  const DType wide = is_narrow_float(source.dtype()) ? DType::float32 : source.dtype();
+  const DType wide = arithmetic_type(source.dtype());
   const auto combine = [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; };
   return cast(source.dtype(), reduce({cast(wide, source)}, axes, {cast(wide, identity)}, combine)[0]);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/narrow_float.h"
 #include "expr/build.h"
 
 namespace tensorkiln::expr {
@@ -95,16 +96,9 @@ PrimExpr simplify_binary(Op op, const PrimExpr& a, const PrimExpr& b) {
 
 /// The bits of precision in a float, or of magnitude in an integer.
 int digits_of(DType dtype) {
-  switch (dtype) {
-    case DType::bool_: return 1;
-    case DType::float8_e5m2: return 3;
-    case DType::float8_e4m3fn: return 4;
-    case DType::bfloat16: return 8;
-    case DType::float16: return 11;
-    case DType::float32: return 24;
-    case DType::float64: return 53;
-    default: return static_cast<int>(itemsize(dtype)) * 8 - (is_signed_integer(dtype) ? 1 : 0);
-  }
+  if (is_narrow_float(dtype)) return narrow_encoding(dtype).mantissa_bits + 1;
+  if (is_float(dtype)) return dtype == DType::float32 ? 24 : 53;
+  return dtype == DType::bool_ ? 1 : bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0);
 }
 
 }  // namespace
@@ -121,7 +115,11 @@ PrimExpr simplify(Op op, const Exprs& operands) {
 }
 
 bool is_lossless_cast(DType from, DType to) {
-  if (from == to || from == DType::bool_) return true;
+  if (from == to) return true;
+  // Some of these have too little range for their digits, or no zero.
+  if (is_float(to) && !has_element_type(to)) return false;
+  if (from == DType::bool_) return true;
+  if (to == DType::bool_) return false;
   if (digits_of(to) < digits_of(from)) return false;
   if (is_float(from)) return to == DType::float32 || to == DType::float64;
   return is_float(to) || is_signed_integer(to) || is_unsigned_integer(from);

@@ -51,7 +51,7 @@ void check_types(const PrimExpr& e) {
               e.arg(2).dtype() == e.dtype());
   } else if (e.op() >= Op::neg) {
     const DType operand = e.arg(0).dtype();
-    TK_ASSERT(!is_narrow_float(operand) && e.dtype() == (is_comparison(e.op()) ? DType::bool_ : operand));
+    TK_ASSERT(!is_narrow(operand) && e.dtype() == (is_comparison(e.op()) ? DType::bool_ : operand));
     for (const PrimExpr& arg : e->args) TK_ASSERT(arg.dtype() == operand);
   }
 }

@@ -10,6 +10,7 @@
 #include "core/protobuf.h"
 #include "core/symbolic.h"
 #include "expr/compute.h"
+#include "onnx/packed_elements.h"
 #include "ops/onnx_dtype.h"
 
 namespace tensorkiln::onnx {
@@ -105,7 +106,10 @@ Bytes typed_bytes(const TensorFields& tensor, DType dtype, const std::shared_ptr
 Tensor make_tensor(const TensorFields& tensor, const std::shared_ptr<const void>& owner, WeightFiles& files) {
   if (tensor.is_segment) fail(ErrorKind::unsupported, "it is stored in segments, which is not supported");
   const DType dtype = ops::dtype_from_onnx(tensor.type);
-  const std::size_t needed = size_in_bytes(tensor.shape, dtype);
+  // The typed field has an entry for each element if they do not fill a byte evenly.
+  const bool packed = bit_width(dtype) < 8 && (tensor.is_external || tensor.raw || 8 % bit_width(dtype) == 0);
+  const std::size_t unpacked = size_in_bytes(tensor.shape, dtype),
+                    needed = packed ? packed_size(unpacked, dtype) : unpacked;
   const Bytes bytes = tensor.is_external ? external_bytes(tensor, needed, files)
                       : tensor.raw       ? Bytes{*tensor.raw, owner}
                                          : typed_bytes(tensor, dtype, owner);
@@ -114,6 +118,7 @@ Tensor make_tensor(const TensorFields& tensor, const std::shared_ptr<const void>
          to_string(Shape(tensor.shape.begin(), tensor.shape.end())), needed);
   }
   if (needed == 0) return empty(tensor.shape, dtype);
+  if (packed) return unpack_elements(bytes.view, tensor.shape, dtype);
   const auto share = [&](DType as) {
     return from_blob(static_cast<const void*>(bytes.view.data()), tensor.shape, as,
                      [keep = bytes.owner](void*) {});

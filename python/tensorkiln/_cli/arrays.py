@@ -33,8 +33,8 @@ def save(outputs: Mapping[str, Tensor], path: Path) -> None:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, tensor in outputs.items():
-            # The format has no bfloat16 or float8; float32 holds their values exactly.
-            narrow = tensor.dtype.name.startswith(("bfloat", "float8"))
+            # The format has none of the types of ml_dtypes; float32 holds their values exactly.
+            narrow = np.dtype(tensor.dtype).type.__module__ == "ml_dtypes"
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, (tensor.to("float32") if narrow else tensor).numpy())
     try:

@@ -46,6 +46,7 @@ TEST(Dispatch, GivesTheTypeOfTheDtype) {
   const auto describe = []<typename T>(T) { return std::pair(dtype_of<T>, std::int64_t{sizeof(T)}); };
   for (int i = 0; i < dtype_count; ++i) {
     const auto dtype = static_cast<DType>(i);
+    if (!has_element_type(dtype)) continue;
     const auto found = is_complex(dtype)
                            ? dispatch<std::complex<float>, std::complex<double>>(dtype, describe)
                            : dispatch(dtype, describe);

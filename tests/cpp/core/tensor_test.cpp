@@ -173,9 +173,9 @@ TEST(DLPack, AnExportOutlivesItsTensorAndImportsBack) {
   };
   dlpack::Array vectors = managed->array;
   vectors.dtype.lanes = 4;
-  EXPECT_THAT([&] { dlpack::import_array(vectors, false, release, managed); },
+  EXPECT_THAT([&] { dlpack::import_array(vectors, 0, release, managed); },
               Fails(ErrorKind::buffer, "4 lanes"));
-  EXPECT_THAT(values(dlpack::import_array(managed->array, false, release, managed)),
+  EXPECT_THAT(values(dlpack::import_array(managed->array, 0, release, managed)),
               ElementsAre(0, 3, 1, 4, 2, 5));
 }
 

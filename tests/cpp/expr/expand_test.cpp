@@ -106,7 +106,7 @@ TEST(Expand, NarrowCastsGiveTheBitsOfScalarCasts) {
       std::erase_if(values, [](const Scalar& x) { return x.bits % 128 > 0 && x.bits % 61 > 1; });
     const tensorkiln::Tensor x = to_tensor(values);
     for (const DType to : real_dtypes) {
-      if (from == to || (!is_narrow_float(from) && !is_narrow_float(to))) continue;
+      if (from == to || (!is_narrow(from) && !is_narrow(to))) continue;
       for (const PrimExpr& step : steps_of(expanded(cast(to, unknown(from))))) ASSERT_FALSE(expand(step));
       const auto y = interpret_each(x, [&](const PrimExpr& e) { return expanded(cast(to, e)); });
       for (std::int64_t i = 0; i < x.numel(); ++i) {

@@ -15,9 +15,13 @@ namespace tensorkiln::support {
 using Scalars = std::vector<expr::Scalar>;
 
 inline constexpr DType real_dtypes[] = {
-    DType::bool_,    DType::int8,    DType::int16,   DType::int32,         DType::int64,
-    DType::uint8,    DType::uint16,  DType::uint32,  DType::uint64,        DType::float16,
-    DType::bfloat16, DType::float32, DType::float64, DType::float8_e4m3fn, DType::float8_e5m2};
+    DType::bool_,         DType::int8,          DType::int16,           DType::int32,
+    DType::int64,         DType::uint8,         DType::uint16,          DType::uint32,
+    DType::uint64,        DType::float16,       DType::bfloat16,        DType::float32,
+    DType::float64,       DType::float8_e4m3fn, DType::float8_e5m2,     DType::int4,
+    DType::int2,          DType::uint4,         DType::uint2,           DType::float4_e2m1fn,
+    DType::float6_e2m3fn, DType::float6_e3m2fn, DType::float8_e4m3fnuz, DType::float8_e5m2fnuz,
+    DType::float8_e8m0fnu};
 
 /// The low bits of `bits`, as an element.
 inline expr::Scalar from_bits(DType dtype, std::uint64_t bits) {
