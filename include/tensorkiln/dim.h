@@ -39,6 +39,23 @@ class TENSORKILN_API Dim {
   std::shared_ptr<const detail::DimTerms> terms_;
 };
 
+// Arithmetic on sizes, named or not. Results are simplified, and one that overflows int64 is an Error.
+
+TENSORKILN_API Dim operator+(const Dim& a, const Dim& b);
+TENSORKILN_API Dim operator-(const Dim& a, const Dim& b);
+TENSORKILN_API Dim operator-(const Dim& a);
+TENSORKILN_API Dim operator*(const Dim& a, const Dim& b);
+/// Rounds toward minus infinity. A divisor of zero gives some value and no trap; guard where it matters.
+TENSORKILN_API Dim floordiv(const Dim& a, const Dim& b);
+/// For a positive divisor.
+TENSORKILN_API Dim ceildiv(const Dim& a, const Dim& b);
+/// Takes the sign of the divisor.
+TENSORKILN_API Dim mod(const Dim& a, const Dim& b);
+TENSORKILN_API Dim min(const Dim& a, const Dim& b);
+TENSORKILN_API Dim max(const Dim& a, const Dim& b);
+inline Dim operator/(const Dim& a, const Dim& b) { return floordiv(a, b); }
+inline Dim operator%(const Dim& a, const Dim& b) { return mod(a, b); }
+
 /// The values that a named dimension may take, both ends included.
 struct DimRange {
   DimRange(std::int64_t value = 0) : low(value), high(value) {}

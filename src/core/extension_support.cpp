@@ -20,7 +20,7 @@ void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain, Rang
   }
   grain = std::max<std::int64_t>(grain, 1);
   const std::int64_t chunks = (length - 1) / grain + 1;
-  run_chunks(chunks, max_threads, [&](std::int64_t first, std::int64_t last, int /*worker*/) {
+  run_chunks(chunks, ThreadLimit::current(), [&](std::int64_t first, std::int64_t last, int /*worker*/) {
     function(context, begin + first * grain, last == chunks ? end : begin + last * grain);
   });
 }

@@ -64,20 +64,8 @@ Dim make_variable(std::string_view name, const Dim& extent);
 Dim to_dim(const AtomPtr& atom);
 Dim to_dim(const Term& term);
 
-// Arithmetic
+// Arithmetic, beyond that in tensorkiln/dim.h
 
-Dim operator+(const Dim& a, const Dim& b);
-Dim operator-(const Dim& a, const Dim& b);
-Dim operator-(const Dim& a);
-Dim operator*(const Dim& a, const Dim& b);
-/// Rounds toward minus infinity. A divisor of zero gives some value and no trap; guard where it matters.
-Dim floordiv(const Dim& a, const Dim& b);
-/// For a positive divisor.
-Dim ceildiv(const Dim& a, const Dim& b);
-/// Takes the sign of the divisor.
-Dim mod(const Dim& a, const Dim& b);
-Dim min(const Dim& a, const Dim& b);
-Dim max(const Dim& a, const Dim& b);
 Dim clamp(const Dim& x, const Dim& low, const Dim& high);
 Dim product(std::span<const Dim> dims);
 /// a / b, where the polynomials divide with no remainder.

@@ -195,6 +195,7 @@ int default_thread_count() {
 }
 
 std::atomic<int> thread_count{0};
+thread_local int threads_allowed = max_threads;
 
 }  // namespace
 
@@ -211,6 +212,10 @@ int get_num_threads() {
   }
   return thread_count.load(std::memory_order_relaxed);
 }
+
+ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(threads_allowed, threads)) {}
+ThreadLimit::~ThreadLimit() { threads_allowed = outer_; }
+int ThreadLimit::current() { return threads_allowed; }
 
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function) {
   if (count <= 0) return;

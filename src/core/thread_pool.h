@@ -21,4 +21,18 @@ using ChunkFunction = FunctionRef<void(std::int64_t first, std::int64_t last, in
 /// thread, runs on its caller. The first exception cancels the chunks not yet started and is rethrown.
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function);
 
+/// While one lives, `parallel_for` on this thread uses at most that many threads.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+  static int current();
+
+ private:
+  int outer_;
+};
+
 }  // namespace tensorkiln
