@@ -66,7 +66,7 @@ int compare(const Atom& a, const Atom& b) {
   if (&a == &b) return 0;
   if (a.kind != b.kind) return order(a.kind, b.kind);
   if (a.kind == AtomKind::variable) return order(a.id, b.id);
-  if (a.is_leaf()) return a.name.compare(b.name);
+  if (a.is_leaf()) return a.name != b.name ? a.name.compare(b.name) : order(a.id, b.id);
   const int c = compare_dims(a.a, b.a);
   return c != 0 ? c : compare_dims(a.b, b.b);
 }
@@ -130,6 +130,12 @@ bool Dim::operator==(const Dim& other) const noexcept {
 }
 
 Dim signed_symbol(std::string_view name) { return detail::make_leaf(AtomKind::integer, name, 0, 0, {}); }
+
+Dim unique_symbol(AtomKind kind, std::string_view name) {
+  static std::atomic<std::uint64_t> next_id{1};
+  return detail::make_leaf(kind, name, next_id++, 0,
+                           kind == AtomKind::size ? Interval{.low = 0} : Interval());
+}
 
 Dim make_variable(std::string_view name, const Dim& extent) {
   static std::atomic<std::uint64_t> next_id{1};

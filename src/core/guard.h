@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/symbolic.h"
+#include "tensorkiln/error.h"
 
 namespace tensorkiln {
 
@@ -15,6 +16,16 @@ using Message = std::vector<std::variant<std::string, Dim>>;
 struct Guard {
   Dim condition;  ///< Must not be 0.
   Message message;
+  ErrorKind kind = ErrorKind::value;
 };
+
+/// The message with each Dim as its formula.
+inline std::string to_text(const Message& message) {
+  std::string text;
+  for (const auto& part : message) {
+    text += std::holds_alternative<Dim>(part) ? std::get<Dim>(part).str() : std::get<std::string>(part);
+  }
+  return text;
+}
 
 }  // namespace tensorkiln

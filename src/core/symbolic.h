@@ -59,6 +59,9 @@ struct Term {
 
 /// A named integer that may be negative.
 Dim signed_symbol(std::string_view name);
+/// A size or a named integer that equals no other, whatever its name. Later stages tell symbols apart by
+/// name, so it must be replaced before a function is compiled.
+Dim unique_symbol(AtomKind kind, std::string_view name);
 /// A new index in [0, extent), unequal to every other. An extent of 1 still gives a variable.
 Dim make_variable(std::string_view name, const Dim& extent);
 Dim to_dim(const AtomPtr& atom);

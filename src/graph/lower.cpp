@@ -38,14 +38,6 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
   return message;
 }
 
-std::string to_text(const Message& message) {
-  std::string text;
-  for (const auto& part : message) {
-    text += std::holds_alternative<Dim>(part) ? std::get<Dim>(part).str() : std::get<std::string>(part);
-  }
-  return text;
-}
-
 /// An Error that already names its node.
 struct LocatedError : Error {
   using Error::Error;

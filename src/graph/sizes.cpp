@@ -39,17 +39,14 @@ Sizes::Sizes(expr::Function& function)
 void Sizes::require(const Dim& condition, std::string_view what) {
   const Dim holds = simplify(condition);
   if (holds == 0) fail(ErrorKind::value, "{}", what);
-  if (range_of(holds).low > 0 || !guarded_.insert(holds).second) return;
+  if (range_of(holds).low <= 0 && !guarded_.contains(holds)) require({holds, describe(what)});
+}
 
-  // A guard is checked as soon as its own symbols are bound, when others may have no value to print.
-  Message message = describe(what);
-  const Dim latest = depends_on_data(holds) ? function_.symbols.back().symbol : Dim();
-  const bool all_bound = !latest.is_constant() && depends_on(holds, latest);
-  for (auto& part : message) {
-    const Dim* hole = std::get_if<Dim>(&part);
-    if (hole != nullptr && !all_bound && depends_on_data(*hole)) part = hole->str();
-  }
-  function_.guards.push_back({holds, std::move(message)});
+void Sizes::require(Guard guard) {
+  const Dim holds = guard.condition = simplify(guard.condition);
+  if (holds == 0) fail(guard.kind, "{}", to_text(guard.message));
+  if (range_of(holds).low > 0 || !guarded_.insert(holds).second) return;
+  function_.guards.push_back(std::move(guard));
 }
 
 void Sizes::require_le(const Dim& a, const Dim& b, std::string_view what) {
@@ -115,7 +112,7 @@ Dim Sizes::simplify(const Dim& x) const {
 }
 
 bool Sizes::depends_on_data(const Dim& x) const {
-  if (function_.symbols.empty()) return false;
+  if (function_.symbols.empty() && !makes_unique_symbols) return false;
   bool found = false;
   for_each_atom(x, [&](const AtomPtr& atom) { found = found || atom->kind == AtomKind::integer; });
   return found;

@@ -19,8 +19,12 @@ class Sizes {
 
   /// Adds to a guard's message the place where it arose.
   std::function<Message(std::string_view what)> describe;
+  /// For expressions that will join others: `read` then gives symbols that equal no other function's.
+  bool makes_unique_symbols = false;
 
   void require(const Dim& condition, std::string_view what);
+  /// The same for a guard whose message is complete.
+  void require(Guard guard);
   void require_le(const Dim& a, const Dim& b, std::string_view what);
   /// Gives the simpler of the two.
   Dim require_equal(const Dim& a, const Dim& b, std::string_view what);

@@ -144,7 +144,7 @@ Dim Sizes::read(const PrimExpr& number) {
   }
   std::string name = fmt::format("value{}", function_.symbols.size());
   while (input_symbols_.contains(name)) name += '\'';
-  Dim symbol = signed_symbol(name);
+  Dim symbol = makes_unique_symbols ? unique_symbol(AtomKind::integer, name) : signed_symbol(name);
   function_.symbols.push_back({symbol, expr::from_elements({}, {number}, DType::int64, name)});
   read_symbols_.emplace(number.get(), std::pair(number, symbol));
   return symbol;

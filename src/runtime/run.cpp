@@ -105,7 +105,7 @@ void Run::perform(const prepared::Check& step) {
     const std::string* text = std::get_if<std::string>(&part);
     message += text != nullptr ? *text : std::to_string(value(*hole++));
   }
-  throw Error(ErrorKind::value, message);
+  throw Error(step.guard->kind, message);
 }
 
 void Run::perform(const prepared::CheckSize& step) {

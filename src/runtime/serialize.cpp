@@ -50,7 +50,7 @@ auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
 auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
 auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data); }
 auto fields(TensorDesc& x) { return std::tie(x.shape, x.dtype, x.format, x.name); }
-auto fields(Guard& x) { return std::tie(x.condition, x.message); }
+auto fields(Guard& x) { return std::tie(x.condition, x.message, x.kind); }
 auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.offset, x.device); }
 auto fields(Allocate& x) { return std::tie(x.home, x.index); }
 auto fields(Check& x) { return std::tie(x.guard); }
@@ -70,6 +70,7 @@ auto fields(Plan& x) {
   return std::tie(x.inputs, x.outputs, x.constants, x.segments, x.buffers, x.steps, x.code);
 }
 
+constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
 constexpr auto last_value(AtomKind) { return AtomKind::max; }
 constexpr auto last_value(DType) { return dtype_count - 1; }
 constexpr auto last_value(Format) { return Format::FRACTAL_NZ; }
