@@ -29,14 +29,6 @@ auto as_map(nb::handle object, const char* option, F convert) {
   return result;
 }
 
-DimRange as_range(nb::handle object, const char* what) {
-  const std::vector<std::int64_t> ends = as_integers(object, what);
-  if (ends.empty() || ends.size() > 2) {
-    fail(ErrorKind::value, "{}: expected one size or (low, high), got {} values", what, ends.size());
-  }
-  return {ends.front(), ends.back()};
-}
-
 /// Takes the GIL now and then, to let Ctrl-C through and to call `callback`, which may be None.
 class Reporter {
  public:

@@ -1,4 +1,5 @@
 // New tensors: from data, from a shape, and from a pickle.
+#include "core/format.h"
 #include "core/tensor_impl.h"
 #include "tensor_bindings.h"
 
@@ -27,10 +28,12 @@ nb::tuple reduce(const Tensor& self) {
     target.copy_from(self);
   }
   return nb::make_tuple(nb::module_::import_("tensorkiln._creation").attr("unpickle"),
-                        nb::make_tuple(bytes, nb::str(to_python(self.dtype())), to_tuple(self.shape())));
+                        nb::make_tuple(bytes, nb::str(to_python(self.dtype())), to_tuple(self.shape()),
+                                       impl_of(self).formatted ? nb::cast(self.desc()) : nb::none()));
 }
 
-Tensor from_bytes(const nb::bytes& bytes, nb::handle dtype_object, nb::handle shape_object) {
+Tensor from_bytes(const nb::bytes& bytes, nb::handle dtype_object, nb::handle shape_object,
+                  const TensorDesc* formatted) {
   const DType dtype = as_dtype(dtype_object);
   const std::vector<std::int64_t> shape = as_integers(shape_object, "shape");
   const std::int64_t needed = checked_numel(shape, dtype) * itemsize(dtype);
@@ -38,7 +41,9 @@ Tensor from_bytes(const nb::bytes& bytes, nb::handle dtype_object, nb::handle sh
     fail(ErrorKind::value, "the pickled tensor is damaged: its shape needs {} bytes, but it has {}", needed,
          bytes.size());
   }
-  return convert(from_blob(bytes.data(), shape, dtype), Device(), dtype, {.copy = true});
+  const Tensor saved = from_blob(bytes.data(), shape, dtype);
+  return convert(formatted != nullptr ? with_format_of(*formatted, saved) : saved, Device(), dtype,
+                 {.copy = true});
 }
 
 }  // namespace
@@ -51,7 +56,7 @@ void bind_creation(nb::module_& m) {
   m.def("empty", make_empty, nb::arg("shape").none(), nb::arg("dtype") = nb::none(),
         nb::arg("device") = nb::none(),
         "A contiguous tensor whose elements are not set, float64 by default.");
-  m.def("_from_bytes", from_bytes);
+  m.def("_from_bytes", from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   def_method("__reduce__", reduce);
 }
 

@@ -8,6 +8,8 @@ namespace tensorkiln::python {
 
 void bind_compile(nb::module_& m);
 
+/// From one size or (low, high), where high may be None.
+DimRange as_range(nb::handle object, const char* what);
 /// From the keyword arguments of tk.compile.
 CompileOptions as_options(const nb::dict& given);
 /// Compiles without the GIL, and lets Ctrl-C through. `progress` is a callable or None.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/dtype.h"
+#include "core/format.h"
 #include "core/tensor_impl.h"
 #include "tensor_bindings.h"
 
@@ -61,6 +62,9 @@ void def_properties() {
   def_property("dtype", &Tensor::dtype, "The element type.");
   def_property("device", &Tensor::device, "Where the elements are.");
   def_property("desc", &Tensor::desc, "Shape, dtype and format, as a TensorDesc.");
+  def_property(
+      "format", [](const Tensor& t) { return std::string(format_name(t.desc().format)); },
+      "How the axes are to be read: see `to_format`.");
   def_property("T", transposed, "A view with the axes reversed.");
   def_method("is_contiguous", &Tensor::is_contiguous,
              "Whether the elements are adjacent, in row-major order.");
@@ -134,6 +138,7 @@ void bind_tensor(nb::module_& m) {
   def_properties();
   def_layout_changes();
   def_conversions();
+  def_formats();
 }
 
 }  // namespace tensorkiln::python

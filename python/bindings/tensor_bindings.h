@@ -51,6 +51,7 @@ Tensor get_item(const Tensor& tensor, nb::handle key);
 void set_item(const Tensor& tensor, nb::handle key, nb::handle value);
 
 nb::handle create_tensor_type();
+void def_formats();
 nb::object call_to(nb::handle self, const nb::args& args, const nb::kwargs& kwargs);
 
 }  // namespace tensorkiln::python

@@ -1,58 +1,81 @@
+// tk.TensorDesc, and the formats of a tk.Tensor.
+#include "core/tensor_desc.h"
+
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
-#include <array>
-
-#include "bindings.h"
+#include "core/format.h"
+#include "program_bindings.h"
+#include "tensor_bindings.h"
 
 namespace tensorkiln::python {
 namespace {
 
-constexpr std::array format_names = {"ND", "NCHW", "NHWC", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ"};
+Format as_format(nb::handle object) { return format_from_name(as_text(object, "format")); }
 
-Format as_format(nb::handle object) {
-  const std::string_view name = as_text(object, "format");
-  std::string known;
-  for (std::size_t i = 0; i < format_names.size(); ++i) {
-    if (name == format_names[i]) return static_cast<Format>(i);
-    known.append(i == 0 ? "" : ", ").append(format_names[i]);
+Shape as_shape(nb::handle object, const char* what) {
+  if (PySequence_Check(object.ptr()) == 0 || nb::isinstance<nb::str>(object)) {
+    fail(ErrorKind::type, "{}: expected a sequence of integers and names, got {}", what, class_of(object));
   }
-  fail(ErrorKind::value, "unknown format '{}': the formats are {}", name, known);
+  Shape shape;
+  for (const nb::handle size : object) {
+    shape.push_back(nb::isinstance<nb::str>(size) ? Dim(as_text(size, what)) : as_integer(size, what));
+  }
+  return shape;
 }
 
-Dim as_dim(nb::handle object) {
-  if (nb::isinstance<nb::str>(object)) return Dim(as_text(object, "shape"));
-  const std::int64_t size = as_integer(object, "shape");
-  if (size < 0) fail(ErrorKind::value, "shape: {} is negative; give an unknown size a name instead", size);
-  return size;
-}
-
-void construct(TensorDesc* self, nb::handle shape, nb::handle dtype, nb::handle format, nb::handle name) {
-  if (PySequence_Check(shape.ptr()) == 0 || nb::isinstance<nb::str>(shape)) {
-    fail(ErrorKind::type, "shape: expected a sequence of integers and names, got {}", class_of(shape));
+void construct(TensorDesc* self, nb::handle shape, nb::handle dtype, nb::handle format, nb::handle name,
+               nb::handle ranges, nb::handle origin_shape, nb::handle origin_format) {
+  TensorDesc desc{.shape = as_shape(shape, "shape"),
+                  .dtype = as_dtype(dtype),
+                  .format = as_format(format),
+                  .name = std::string(as_text(name, "name"))};
+  if (!ranges.is_none()) {
+    for (const auto [key, range] : as_dict(ranges, "ranges")) {
+      desc.ranges.emplace_back(as_text(key, "ranges"), as_range(range, "ranges"));
+    }
   }
-  TensorDesc desc{
-      .dtype = as_dtype(dtype), .format = as_format(format), .name = std::string(as_text(name, "name"))};
-  for (const nb::handle size : shape) desc.shape.push_back(as_dim(size));
+  if (!origin_shape.is_none()) desc.origin_shape = as_shape(origin_shape, "origin_shape");
+  if (!origin_format.is_none()) desc.origin_format = as_format(origin_format);
+  normalize_ranges(desc);
   new (self) TensorDesc(std::move(desc));
 }
 
-nb::tuple shape_of(const TensorDesc& desc) {
+nb::tuple sizes_of(const Shape& shape) {
   nb::list sizes;
-  for (const Dim& dim : desc.shape)
-    sizes.append(dim.is_constant() ? nb::cast(dim.value()) : text_of(dim.str()));
+  for (const Dim& dim : shape) sizes.append(dim.is_constant() ? nb::cast(dim.value()) : text_of(dim.str()));
   return nb::tuple(sizes);
 }
 
-const char* format_of(const TensorDesc& desc) { return format_names[static_cast<int>(desc.format)]; }
+nb::dict ranges_of(const TensorDesc& desc) {
+  nb::dict ranges;
+  for (const auto& [name, range] : desc.ranges) {
+    ranges[text_of(name)] =
+        nb::make_tuple(range.low, range.high == Interval().high ? nb::none() : nb::cast(range.high));
+  }
+  return ranges;
+}
 
+nb::object origin_shape_of(const TensorDesc& desc) {
+  return desc.origin_shape.empty() ? nb::none() : nb::object(sizes_of(desc.origin_shape));
+}
+
+nb::object origin_format_of(const TensorDesc& desc) {
+  return desc.origin_shape.empty() ? nb::none() : nb::cast(format_name(desc.origin_format));
+}
+
+/// The constructor's arguments.
 nb::tuple fields(const TensorDesc& desc) {
-  return nb::make_tuple(shape_of(desc), desc.dtype, format_of(desc), text_of(desc.name));
+  return nb::make_tuple(sizes_of(desc.shape), desc.dtype, format_name(desc.format), text_of(desc.name),
+                        ranges_of(desc), origin_shape_of(desc), origin_format_of(desc));
 }
 
 nb::str repr(const TensorDesc& desc) {
   std::string pattern = "TensorDesc(shape={0}, dtype='{1}'";
   if (desc.format != Format::ND) pattern += ", format={2!r}";
   if (!desc.name.empty()) pattern += ", name={3!r}";
+  if (!desc.ranges.empty()) pattern += ", ranges={4}";
+  if (!desc.origin_shape.empty()) pattern += ", origin_shape={5}, origin_format={6!r}";
   return nb::str(nb::cast(pattern + ")").attr("format")(*fields(desc)));
 }
 
@@ -60,22 +83,60 @@ bool equals(const TensorDesc& desc, nb::handle other) {
   return nb::isinstance<TensorDesc>(other) && fields(desc).equal(fields(nb::cast<const TensorDesc&>(other)));
 }
 
+nb::object to_format(nb::handle self, nb::handle name) {
+  const Tensor source = as_tensor(self);
+  const Format format = as_format(name);
+  const Tensor result = [&] {
+    const ReleaseGil release(is_slow_to_copy(source));
+    return source.to_format(format);
+  }();
+  return result.is_same(source) ? nb::borrow(self) : to_python(result);
+}
+
 }  // namespace
 
+DimRange as_range(nb::handle object, const char* what) {
+  const bool is_pair = (PyTuple_Check(object.ptr()) || PyList_Check(object.ptr())) && nb::len(object) == 2;
+  if (is_pair && nb::object(object[1]).is_none()) return {as_integer(object[0], what), Interval().high};
+  const std::vector<std::int64_t> ends = as_integers(object, what);
+  if (ends.empty() || ends.size() > 2) {
+    fail(ErrorKind::value, "{}: expected one size or (low, high), got {} values", what, ends.size());
+  }
+  return {ends.front(), ends.back()};
+}
+
 void bind_tensor_desc(nb::module_& m) {
+  using namespace nb::literals;
   nb::class_<TensorDesc>(m, "TensorDesc", "A tensor without its data.", nb::is_final())
-      .def("__init__", construct, nb::arg("shape"), nb::arg("dtype") = "float32", nb::arg("format") = "ND",
-           nb::arg("name") = "")
-      .def_prop_ro("shape", shape_of, "An int for each known size, and a str for each named one.")
+      .def("__init__", construct, "shape"_a, "dtype"_a = "float32", "format"_a = "ND", "name"_a = "",
+           "ranges"_a = nb::none(), "origin_shape"_a = nb::none(), "origin_format"_a = nb::none())
+      .def_prop_ro(
+          "shape", [](const TensorDesc& self) { return sizes_of(self.shape); },
+          "An int for each known size, and a str for each name or formula of names.")
       .def_prop_ro("dtype", [](const TensorDesc& self) { return self.dtype; })
-      .def_prop_ro("format", format_of)
+      .def_prop_ro("format", [](const TensorDesc& self) { return format_name(self.format); })
       .def_prop_ro("name", [](const TensorDesc& self) { return text_of(self.name); })
+      .def_prop_ro(
+          "ranges", ranges_of,
+          "(low, high), both included, for the named sizes that have limits. None is no upper limit.")
+      .def_prop_ro("origin_shape", origin_shape_of, "For a blocked format, the shape it was made from.")
+      .def_prop_ro("origin_format", origin_format_of, "For a blocked format, the format it was made from.")
       .def("__repr__", repr)
       .def("__reduce__",
            [](const TensorDesc& self) { return nb::make_tuple(nb::type<TensorDesc>(), fields(self)); })
-      .def("__hash__", [](const TensorDesc& self) { return nb::hash(fields(self)); })
+      .def("__hash__",
+           [](const TensorDesc& self) {
+             return nb::hash(nb::make_tuple(sizes_of(self.shape), text_of(self.name)));
+           })
       .def("__eq__", equals, nb::arg().none())
       .attr("__module__") = "tensorkiln";
+}
+
+void def_formats() {
+  def_method(
+      "to_format", to_format, nb::arg("format").none(),
+      "The elements rearranged into ND, NCHW, NHWC, NC1HWC0, FRACTAL_Z or FRACTAL_NZ.\n\n"
+      "The result remembers its format and origin, so it converts back. Four axes in ND count as NCHW.");
 }
 
 }  // namespace tensorkiln::python

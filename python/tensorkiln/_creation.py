@@ -79,6 +79,8 @@ def arange(
     return tensor(values, dtype, device)
 
 
-def unpickle(data: bytes, dtype: str, shape: tuple[int, ...]) -> Tensor:
+def unpickle(
+    data: bytes, dtype: str, shape: tuple[int, ...], formatted: _core.TensorDesc | None = None
+) -> Tensor:
     """Saved pickles call this by name, so it cannot move."""
-    return _core._from_bytes(data, dtype, shape)
+    return _core._from_bytes(data, dtype, shape, formatted)

@@ -173,8 +173,14 @@ void detail::throw_undefined() {
 Device Tensor::device() const { return impl_of(*this).storage->device(); }
 std::int64_t Tensor::size(int axis) const { return shape()[checked_axis(*this, axis, "size")]; }
 std::int64_t Tensor::stride(int axis) const { return strides()[checked_axis(*this, axis, "stride")]; }
-TensorDesc Tensor::desc() const { return {.shape = {shape().begin(), shape().end()}, .dtype = dtype()}; }
 void Tensor::synchronize() const { impl_of(*this).storage->wait_to_write(); }
+
+TensorDesc Tensor::desc() const {
+  const auto& formatted = impl_of(*this).formatted;
+  TensorDesc result = formatted ? *formatted : TensorDesc{.shape = {shape().begin(), shape().end()}};
+  result.dtype = dtype();
+  return result;
+}
 
 const void* Tensor::raw_data() const {
   if (!layout().is_direct()) host_storage(*this).wait_to_read();

@@ -64,6 +64,7 @@ Tensor Tensor::clone() const { return to(dtype(), {.copy = true}); }
 Tensor Tensor::to(Device device, DType dtype, const ToOptions& options) const {
   if (!options.copy && dtype == this->dtype() && device == this->device()) return *this;
   Tensor result = empty(shape(), dtype, device);
+  impl_of(result).formatted = impl_of(*this).formatted;
   const Tensor source = reachable_from(device, *this);
   Storage& storage = *impl_of(source).storage;
   // Another library would not wait before writing to memory that it shares with us.

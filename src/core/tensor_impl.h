@@ -20,6 +20,8 @@ using AxisArray = std::array<std::int64_t, max_tensor_rank>;
 struct TensorImpl : detail::TensorLayout {
   mutable std::atomic<std::int64_t> references{1};
   std::shared_ptr<Storage> storage;
+  /// The shape, format and origin, unless the format is ND. Set only before the tensor is handed out.
+  mutable std::shared_ptr<const TensorDesc> formatted;
 };
 
 struct detail::TensorAccess {

@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/format.h"
 #include "core/scalar_cast.h"
 #include "core/tensor_impl.h"
 
@@ -122,6 +123,7 @@ std::string Tensor::str() const {
   if (numel() == 0 || numel() > most_elements) text += ", shape=" + list_text(shape());
   text += fmt::format(", dtype={}", dtype_name(dtype()));
   if (!device().is_cpu()) text += ", device=" + device().str();
+  if (impl_of(*this).formatted) text += fmt::format(", format={}", format_name(desc().format));
   return text + ")";
 }
 

@@ -25,14 +25,6 @@ struct Operator {
   /// value's, and is empty for an optional port that is left out. `infer_shapes` fills in the rest.
   std::vector<TensorDesc> inputs, outputs;
   Attributes attributes;
-
-  // The error for a port that the operator lacks lists those that it has.
-  const TensorDesc& input_desc(std::size_t index) const;
-  const TensorDesc& input_desc(std::string_view port) const;
-  const TensorDesc& dynamic_input_desc(std::string_view port, std::size_t index) const;
-  const TensorDesc& output_desc(std::size_t index) const;
-  const TensorDesc& output_desc(std::string_view port) const;
-  const TensorDesc& dynamic_output_desc(std::string_view port, std::size_t index) const;
 };
 
 struct Input {

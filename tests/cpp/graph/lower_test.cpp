@@ -33,19 +33,6 @@ Graph halves() {
           .outputs = {"left", "right"}};
 }
 
-TEST(Ports, AreFoundByNameAndIndexAndCarryInferredShapes) {
-  Graph graph = halves();
-  infer_shapes(graph);
-  const Operator &concat = graph.operators[1], &split = graph.operators[2];
-  EXPECT_EQ(concat.dynamic_input_desc("inputs", 1).str(), "f32[n, 4]");
-  EXPECT_EQ(concat.output_desc("concat_result"), split.input_desc(0));
-  EXPECT_EQ(split.dynamic_output_desc("outputs", 1).str(), "f32[n, 3]");
-  EXPECT_THAT([&] { split.input_desc("split"); },
-              Fails(ErrorKind::value, "Split has no input 'split'; it has input"));
-  EXPECT_THAT([&] { concat.dynamic_input_desc("inputs", 2); },
-              Fails(ErrorKind::value, "it has inputs[0], inputs[1]"));
-}
-
 TEST(Lower, AShapeFixesItsNamesInEveryInput) {
   const expr::Function function = lower(halves(), {.shapes = {{"a", {5, 2}}}});
   EXPECT_EQ(function.inputs[1].tensor.type_str(), "f32[5, 4]");
