@@ -20,14 +20,15 @@ std::vector<Tensor> evaluate(const expr::Function& function) {
 Compiled compile_for(const expr::Function& function, const schedule::Target& target,
                      const Settings& settings) {
   timed("verification", [&] { expr::verify(function); });
-  std::vector<passes::Unit> units = optimise(function, target, settings.disable);
+  Optimised code = optimise(function, target, settings.disable);
   Compiled compiled;
-  const ConstantValues constants = fold_constants(units, target, settings, compiled.weights);
+  const ConstantValues constants = fold_constants(code, target, settings, compiled.weights);
+  arrange(code);
 
   KernelSet kernels;
-  timed("kernels", [&] { kernels = build_kernels(units, target, settings, "compiling kernels"); });
-  timed("plan", [&] { compiled.plan = assemble(function, units, kernels, constants); });
-  compiled.explanation = explain(units, kernels, compiled.plan);
+  timed("kernels", [&] { kernels = build_kernels(code.units, target, settings, "compiling kernels"); });
+  timed("plan", [&] { compiled.plan = assemble(function, code, kernels, constants); });
+  compiled.explanation = explain(code, kernels, compiled.plan);
   return compiled;
 }
 

@@ -2,32 +2,73 @@
 
 #include <fmt/core.h>
 
-namespace tensorkiln::compiler {
+#include "core/text.h"
 
-std::string explain(std::span<const passes::Unit> units, const KernelSet& kernels,
-                    const runtime::Plan& plan) {
+namespace tensorkiln::compiler {
+namespace {
+
+using passes::Outline;
+
+class Listing {
+ public:
+  Listing(const Optimised& code, const KernelSet& kernels) : code_(code), kernels_(kernels) {}
+
+  std::string text;
+
+  void add_block(int block, const std::string& margin) {
+    for (const Outline::Step& step : code_.outline.blocks[block].steps) {
+      if (const auto* launch = std::get_if<Outline::Launch>(&step)) add_launch(launch->unit, margin);
+      if (const auto* perform = std::get_if<Outline::Perform>(&step)) add_operation(*perform, margin);
+    }
+  }
+
+ private:
+  void add_launch(std::size_t number, const std::string& margin) {
+    const passes::Unit& unit = code_.units[number];
+    const Call& call = kernels_.calls[number];
+    text += fmt::format("\n{}{}. kernel {} -> {}: {}\n", margin, count_++, call.launch.kernel,
+                        unit.tensor().type_str(), call.summary);
+    std::string nodes;
+    for (const std::string& origin : unit.origins)
+      nodes += fmt::format("{}'{}'", nodes.empty() ? "" : ", ", origin);
+    text += nodes.empty() ? fmt::format("{}   stores '{}'\n", margin, unit.tensor()->name)
+                          : fmt::format("{}   computes {}\n", margin, nodes);
+    if (unit.result < 0 && !unit.why_stored.empty())
+      text += fmt::format("{}   not fused further: {}\n", margin, unit.why_stored);
+  }
+
+  void add_operation(const Outline::Perform& step, const std::string& margin) {
+    const expr::Operation& operation = *step.operation;
+    std::vector<std::string> types;
+    for (const expr::Tensor& output : step.outputs) types.push_back(output.type_str());
+    text += fmt::format("\n{}{}. {}{} -> {}\n", margin, count_++, step.bodies.empty() ? "host call " : "",
+                        operation.name(), join(types));
+    if (!operation.origin.empty()) text += fmt::format("{}   computes '{}'\n", margin, operation.origin);
+    for (const int body : step.bodies) {
+      if (body != step.bodies.front()) text += fmt::format("\n{}   else\n", margin);
+      add_block(body, margin + "     ");
+    }
+  }
+
+  const Optimised& code_;
+  const KernelSet& kernels_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan) {
   Dim arena = 0;
   for (const Dim& segment : plan.segments) arena = arena + segment;
   std::int64_t weights = 0;
   for (const Tensor& constant : plan.constants) weights += constant.nbytes();
-  std::string text = fmt::format(
+  const std::string text = fmt::format(
       "target: {}\nlaunches: {} of {} kernels, in {} bytes of code\nweights: {} bytes\narena: {} bytes\n",
-      plan.code.target, units.size(), plan.code.entries.size(), plan.code.bytes.size(), weights, arena.str());
-
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    const passes::Unit& unit = units[i];
-    const Call& call = kernels.calls[i];
-    text += fmt::format("\n{}. kernel {} -> {}: {}\n", i, call.launch.kernel, unit.tensor().type_str(),
-                        call.summary);
-    std::string nodes;
-    for (const std::string& origin : unit.origins)
-      nodes += fmt::format("{}'{}'", nodes.empty() ? "" : ", ", origin);
-    text += nodes.empty() ? fmt::format("   stores '{}'\n", unit.tensor()->name)
-                          : fmt::format("   computes {}\n", nodes);
-    if (unit.result < 0 && !unit.why_stored.empty())
-      text += fmt::format("   not fused further: {}\n", unit.why_stored);
-  }
-  return text;
+      plan.code.target, code.units.size(), plan.code.entries.size(), plan.code.bytes.size(), weights,
+      arena.str());
+  Listing listing(code, kernels);
+  listing.add_block(passes::main_block, "");
+  return text + listing.text;
 }
 
 }  // namespace tensorkiln::compiler

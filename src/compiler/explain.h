@@ -1,11 +1,12 @@
 #pragma once
 
 #include "compiler/kernel_set.h"
+#include "compiler/optimised.h"
 
 namespace tensorkiln::compiler {
 
 /// The text of `Program::explain`: a summary, and then each launch with what it fused and why it fused no
 /// more.
-std::string explain(std::span<const passes::Unit> units, const KernelSet& kernels, const runtime::Plan& plan);
+std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan);
 
 }  // namespace tensorkiln::compiler

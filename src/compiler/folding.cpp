@@ -15,10 +15,20 @@
 namespace tensorkiln::compiler {
 namespace {
 
-void for_each_operand(std::span<const passes::Unit> units, FunctionRef<void(const expr::Tensor&)> visit) {
-  for (const passes::Unit& unit : units) {
+using passes::Outline;
+
+void for_each_operand(const Optimised& code, FunctionRef<void(const expr::Tensor&)> visit) {
+  for (const Outline::Block& block : code.outline.blocks) {
+    for (const Outline::Step& step : block.steps) {
+      if (const auto* source = std::get_if<expr::SymbolSource>(&step)) visit(source->tensor);
+      if (const auto* perform = std::get_if<Outline::Perform>(&step))
+        std::ranges::for_each(perform->operands, visit);
+    }
+  }
+  for (const passes::Unit& unit : code.units) {
     for (const schedule::Stage& stage : unit.group.stages) {
-      for (const expr::PrimExpr& read : expr::reads_of(stage.body)) visit(read->tensor);
+      for (const expr::PrimExpr& read : expr::reads_of(stage.body))
+        visit(read->tensor->memory_of.defined() ? read->tensor->memory_of : read->tensor);
     }
   }
 }
@@ -35,20 +45,27 @@ runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
 }
 
 /// Computes the tensors that are `needed`, and adds them to `values`.
-void run_folded(std::span<passes::Unit> folded, const std::unordered_set<const expr::TensorNode*>& needed,
+void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNode*>& needed,
                 const schedule::Target& target, const Settings& settings, ConstantValues& values) {
   expr::Function function;
-  for (passes::Unit& unit : folded) {
-    if (!needed.contains(unit.tensor().get())) continue;
-    unit.result = static_cast<int>(function.outputs.size());
-    function.outputs.push_back({unit.tensor()->name, unit.tensor()});
+  const auto offer = [&](const expr::Tensor& tensor) {
+    if (!needed.contains(tensor.get())) return;
+    function.outputs.push_back({tensor->name, tensor});
+    folded.outline.blocks[passes::main_block].outputs.push_back(tensor);
+  };
+  for (const passes::Unit& unit : folded.units) offer(folded.stored_by(unit));
+  for (const Outline::Step& step : folded.outline.blocks[passes::constant_block].steps) {
+    if (const auto* perform = std::get_if<Outline::Perform>(&step))
+      std::ranges::for_each(perform->outputs, offer);
   }
+  if (function.outputs.empty()) return;
+  arrange(folded);
   ConstantValues originals;
   for_each_operand(folded, [&](const expr::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
 
   const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
   KernelSet code;
-  timed("weight kernels", [&] { code = build_kernels(folded, here, settings, "preparing weights"); });
+  timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
   timed("weights", [&] {
     std::vector<Tensor> results =
         runtime::Executor(releasing_as_it_goes(assemble(function, folded, code, originals)), settings.threads)
@@ -60,24 +77,27 @@ void run_folded(std::span<passes::Unit> folded, const std::unordered_set<const e
 
 }  // namespace
 
-ConstantValues fold_constants(std::vector<passes::Unit>& units, const schedule::Target& target,
-                              const Settings& settings, HeldWeights& held) {
-  const auto tail =
-      std::ranges::stable_partition(units, [](const passes::Unit& unit) { return !unit.is_foldable; });
-  std::vector<passes::Unit> folded(std::make_move_iterator(tail.begin()),
-                                   std::make_move_iterator(tail.end()));
-  units.erase(tail.begin(), tail.end());
+ConstantValues fold_constants(Optimised& code, const schedule::Target& target, const Settings& settings,
+                              HeldWeights& held) {
+  Optimised folded{.outline = {std::vector<Outline::Block>(passes::main_block + 1), code.outline.results}};
+  if (is_enabled("folding", settings.disable)) {
+    const auto tail = std::ranges::stable_partition(
+        code.units, [](const passes::Unit& unit) { return unit.block != passes::constant_block; });
+    std::ranges::move(tail, std::back_inserter(folded.units));
+    code.units.erase(tail.begin(), tail.end());
+    std::swap(folded.outline.blocks[passes::constant_block], code.outline.blocks[passes::constant_block]);
+  }
 
   ConstantValues values;
   std::unordered_set<const expr::TensorNode*> needed;
-  for_each_operand(units, [&](const expr::Tensor& tensor) {
+  for_each_operand(code, [&](const expr::Tensor& tensor) {
     const Tensor& data = tensor->data;
     if (!needed.insert(tensor.get()).second || !data.defined()) return;
     values[tensor.get()] = data.clone();
     release_mapped_pages(data.raw_data(), data.nbytes());
   });
-  if (!folded.empty()) run_folded(folded, needed, target, settings, values);
-  held = find_held_weights(folded, units, values);
+  run_folded(folded, needed, target, settings, values);
+  held = find_held_weights(folded.units, code.units, values);
   return values;
 }
 

@@ -31,13 +31,14 @@ void check_names(std::span<const std::string> names) {
 
 }  // namespace
 
-std::vector<passes::Unit> optimise(const expr::Function& function, const schedule::Target& target,
-                                   std::span<const std::string> disabled) {
+bool is_enabled(std::string_view pass, std::span<const std::string> disabled) {
+  return std::ranges::none_of(disabled, [&](const std::string& off) { return off == pass || off == "all"; });
+}
+
+Optimised optimise(const expr::Function& function, const schedule::Target& target,
+                   std::span<const std::string> disabled) {
   check_names(disabled);
-  const auto is_on = [&](std::string_view name) {
-    return std::ranges::none_of(disabled,
-                                [&](const std::string& off) { return off == name || off == "all"; });
-  };
+  const auto is_on = [&](std::string_view name) { return is_enabled(name, disabled); };
   passes::Module module = passes::make_module(function);
   std::string shown;
   const auto show = [&](std::string_view heading) {
@@ -75,8 +76,7 @@ std::vector<passes::Unit> optimise(const expr::Function& function, const schedul
     units = is_on("rows") && is_on("fusion") ? passes::group_rows(module, target)
                                              : passes::separate_units(module);
   });
-  for (passes::Unit& unit : units) unit.is_foldable = unit.is_foldable && is_on("folding");
-  return units;
+  return {std::move(units), std::move(module.outline)};
 }
 
 schedule::Target host_target() {

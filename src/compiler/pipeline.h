@@ -2,13 +2,16 @@
 #pragma once
 
 #include "compiler/compiler.h"
-#include "passes/row_groups.h"
+#include "compiler/optimised.h"
 
 namespace tensorkiln::compiler {
 
-/// The kernels that compute the function, in order. Those marked foldable are to be run once.
-std::vector<passes::Unit> optimise(const expr::Function& function, const schedule::Target& target,
-                                   std::span<const std::string> disabled);
+/// Whether a pass is not among the `disabled`.
+bool is_enabled(std::string_view pass, std::span<const std::string> disabled);
+
+/// The kernels that compute the function, in order.
+Optimised optimise(const expr::Function& function, const schedule::Target& target,
+                   std::span<const std::string> disabled);
 
 /// `compile`, for any description of a machine.
 Compiled compile_for(const expr::Function& function, const schedule::Target& target,

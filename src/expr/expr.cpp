@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -118,6 +119,8 @@ PrimExpr intern(ExprNode node) {
 }
 
 Tensor make_tensor(TensorNode node) {
+  static std::atomic<std::uint64_t> made = 0;
+  node.serial = ++made;
   return Tensor(std::shared_ptr<const TensorNode>(new TensorNode(std::move(node)), destroy<TensorNode>));
 }
 

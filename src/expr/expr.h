@@ -15,9 +15,14 @@
 #include "expr/scalar.h"
 #include "tensorkiln/tensor.h"
 
+namespace tensorkiln::graph {
+struct Composite;
+}  // namespace tensorkiln::graph
+
 namespace tensorkiln::expr {
 
 struct ExprNode;
+struct Operation;
 struct TensorNode;
 
 /// Deeper expressions are refused, which bounds the stack of everything that walks one.
@@ -48,7 +53,7 @@ class PrimExpr {
 
 using Exprs = std::vector<PrimExpr>;
 
-/// A placeholder, a constant or a computed tensor. Copies are the same tensor.
+/// A placeholder, a constant, a computed tensor or the output of an operation. Copies are the same tensor.
 class Tensor {
  public:
   Tensor() = default;
@@ -108,6 +113,13 @@ struct TensorNode {
   std::vector<Dim> axes;    ///< A computed tensor has one variable for each axis,
   PrimExpr body;            ///< and this element at those indices.
 
+  std::shared_ptr<const Operation> operation;  ///< If it is the output of one,
+  std::size_t output = 0;                      ///< which output.
+  /// If it stands for a sequence or an optional while a graph is lowered. It has no elements then.
+  std::shared_ptr<const graph::Composite> composite;
+
+  /// Greater than that of every tensor made before it.
+  std::uint64_t serial = 0;
   /// Whether it depends on no placeholder and no symbol, so that it can be computed once.
   bool is_constant = false;
   /// For a small computed tensor whose elements are formulas of symbols alone, those formulas.
@@ -117,6 +129,7 @@ struct TensorNode {
   Tensor memory_of;
 
   bool is_computed() const { return body.defined(); }
+  bool is_placeholder() const { return !body.defined() && !data.defined() && !operation; }
 };
 
 inline Op PrimExpr::op() const { return node_->op; }

@@ -26,6 +26,8 @@ struct SymbolSource {
   Dim symbol;
   Tensor tensor;
   std::int64_t element = 0;  ///< Row-major; the tensor's shape is constant.
+  /// Whether the symbol is instead one of the `Operation::symbols` of the operation that gives `tensor`.
+  bool is_operations = false;
 };
 
 struct Function {

@@ -112,50 +112,6 @@ class Evaluator {
   std::vector<std::pair<std::uint64_t, std::int64_t>> variables_;
 };
 
-void bind_input(const Tensor& input, const tensorkiln::Tensor& value, Environment& environment) {
-  bool fits =
-      value.defined() && value.dtype() == input.dtype() && value.shape().size() == input.shape().size();
-  for (std::size_t i = 0; fits && i < input.shape().size(); ++i) {
-    const Dim& dim = input.shape()[i];
-    const std::int64_t size = value.shape()[i];
-    fits = size == (dim.is_constant() ? dim.value()
-                                      : environment.symbols.emplace(as_atom(dim)->name, size).first->second);
-  }
-  if (!fits) {
-    fail(ErrorKind::value, "input '{}' is {}, expected {}", input->name,
-         value.defined() ? value.desc().str() : "missing", input.type_str());
-  }
-  environment.tensors[input.get()] = value.contiguous();
-}
-
-/// Checks the guards whose symbols are all bound, and leaves the others.
-void check_ready_guards(std::vector<Guard>& guards, const Environment& environment) {
-  const Evaluator evaluator(environment);
-  std::erase_if(guards, [&](const Guard& guard) {
-    bool ready = true;
-    for_each_atom(guard.condition, [&](const AtomPtr& atom) {
-      ready = ready && (!atom->is_leaf() || environment.symbols.contains(atom->name));
-    });
-    if (!ready || evaluator.value_of(guard.condition) != 0) return ready;
-    std::string text;
-    for (const auto& part : guard.message) {
-      const Dim* dim = std::get_if<Dim>(&part);
-      text += dim != nullptr ? std::to_string(evaluator.value_of(*dim)) : std::get<std::string>(part);
-    }
-    throw Error(ErrorKind::value, text);
-  });
-}
-
-tensorkiln::Tensor value_of(const Tensor& root, Environment& environment) {
-  for (const Tensor& tensor : topological_order(std::span(&root, 1))) {
-    if (environment.tensors.contains(tensor.get())) continue;
-    TK_ASSERT(tensor->is_computed() || tensor->data.defined());
-    environment.tensors[tensor.get()] =
-        tensor->is_computed() ? interpret(tensor->axes, tensor->body, environment) : tensor->data;
-  }
-  return environment.tensors[root.get()];
-}
-
 }  // namespace
 
 tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body,
@@ -176,30 +132,8 @@ tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body,
   return result;
 }
 
-std::vector<tensorkiln::Tensor> interpret(const Function& function,
-                                          std::span<const tensorkiln::Tensor> inputs) {
-  if (inputs.size() != function.inputs.size()) {
-    fail(ErrorKind::value, "got {} inputs, expected {}", inputs.size(), function.inputs.size());
-  }
-  Environment environment;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    bind_input(function.inputs[i].tensor, inputs[i].defined() ? inputs[i] : function.inputs[i].fallback,
-               environment);
-  }
-  std::vector<Guard> guards = function.guards;
-  check_ready_guards(guards, environment);
-  for (const SymbolSource& source : function.symbols) {
-    const tensorkiln::Tensor data = value_of(source.tensor, environment);
-    const auto* element =
-        static_cast<const std::byte*>(data.raw_data()) + source.element * itemsize(data.dtype());
-    environment.symbols[as_atom(source.symbol)->name] = Scalar::load(data.dtype(), element).to_int();
-    check_ready_guards(guards, environment);
-  }
-  std::vector<tensorkiln::Tensor> outputs;
-  outputs.reserve(function.outputs.size());
-  for (const Output& output : function.outputs)
-    outputs.push_back(value_of(output.tensor, environment).clone());
-  return outputs;
+std::int64_t interpret(const Dim& dim, const Environment& environment) {
+  return Evaluator(environment).value_of(dim);
 }
 
 }  // namespace tensorkiln::expr

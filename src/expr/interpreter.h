@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "core/host_kernel.h"
 #include "expr/function.h"
 
 namespace tensorkiln::expr {
@@ -18,8 +19,12 @@ struct Environment {
 /// environment. Every read is bounds-checked.
 tensorkiln::Tensor interpret(std::span<const Dim> axes, const PrimExpr& body, const Environment& environment);
 
-/// The function's outputs, given its inputs in order; an undefined one takes its fallback.
+std::int64_t interpret(const Dim& dim, const Environment& environment);
+
+/// The function's outputs, given its inputs in order; an undefined one takes its fallback. `find_kernel`
+/// serves the host calls that have only a name.
 std::vector<tensorkiln::Tensor> interpret(const Function& function,
-                                          std::span<const tensorkiln::Tensor> inputs);
+                                          std::span<const tensorkiln::Tensor> inputs,
+                                          kernels::HostKernel (*find_kernel)(const std::string&) = nullptr);
 
 }  // namespace tensorkiln::expr

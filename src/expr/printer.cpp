@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "expr/operation.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::expr {
@@ -131,14 +132,21 @@ std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
   return fmt::format("{}({})", op_name(e.op()), list(e->args));
 }
 
+std::string Printer::declare(const Tensor& tensor) {
+  const std::string name = name_of(tensor);
+  return fmt::format("{}: {}[{}]", name, short_name(tensor.dtype()),
+                     join(tensor.shape(), [&](const Dim& dim) { return print(dim); }));
+}
+
 std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, const PrimExpr& body) {
-  const auto dims = [&](std::span<const Dim> items) {
-    return join(items, [&](const Dim& dim) { return print(dim); });
-  };
-  std::string text = name_of(tensor);
-  text += fmt::format(": {}[{}]", short_name(tensor.dtype()), dims(tensor.shape()));
+  std::string text = declare(tensor);
+  if (const Operation* operation = tensor->operation.get()) {
+    text += " = " + operation->name();
+    text += "(" + join(operation->operands, [&](const Tensor& operand) { return name_of(operand); }) + ")";
+    if (operation->outputs.size() > 1) text += fmt::format(".{}", tensor->output);
+  }
   if (!body.defined()) return text;
-  text += " = (" + dims(axes) + ") -> ";
+  text += " = (" + join(axes, [&](const Dim& axis) { return print(axis); }) + ") -> ";
   text += print(body);
   // Each definition has its own variables, so their names are free again.
   variables_.clear();

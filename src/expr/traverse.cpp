@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "expr/build.h"
+#include "expr/operation.h"
 #include "expr/reduce.h"
 
 namespace tensorkiln::expr {
@@ -222,6 +223,11 @@ PrimExpr offset_of(const PrimExpr& read) {
 }
 
 std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
+  return topological_order(roots, [](const Tensor&) { return false; });
+}
+
+std::vector<Tensor> topological_order(std::span<const Tensor> roots,
+                                      FunctionRef<bool(const Tensor&)> is_leaf) {
   std::vector<Tensor> order;
   std::unordered_set<const TensorNode*> seen;
   struct Visit {
@@ -238,6 +244,11 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
       order.push_back(next.tensor);
     } else if (seen.insert(next.tensor.get()).second) {
       stack.push_back({next.tensor, true});
+      if (is_leaf(next.tensor)) continue;
+      if (const Operation* operation = next.tensor->operation.get()) {
+        for (const Tensor& operand : std::views::reverse(operation->operands))
+          stack.push_back({operand, false});
+      }
       const Exprs reads = next.tensor->is_computed() ? reads_of(next.tensor->body) : Exprs();
       for (const PrimExpr& read : std::views::reverse(reads)) stack.push_back({read->tensor, false});
     }

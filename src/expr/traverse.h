@@ -39,7 +39,11 @@ bool are_plain(std::span<const PrimExpr> indices);
 /// The row-major offset of the element that a `read` node reads.
 PrimExpr offset_of(const PrimExpr& read);
 
-/// Every tensor that `roots` depend on, and those too, each after all that it reads.
+/// Every tensor that `roots` depend on, and those too, each after all that it reads. The output of an
+/// operation reads its operands; the tensors of a body are not listed.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);
+/// The same, without looking behind the tensors that are `is_leaf`.
+std::vector<Tensor> topological_order(std::span<const Tensor> roots,
+                                      FunctionRef<bool(const Tensor&)> is_leaf);
 
 }  // namespace tensorkiln::expr

@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "core/error.h"
-#include "expr/function.h"
+#include "expr/operation.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::expr {
@@ -91,6 +91,61 @@ void check_ranges(const PrimExpr& root, const Tensor& owner) {
   });
 }
 
+using TensorSet = std::unordered_set<const TensorNode*>;
+
+void check_body(const Function& function, Names symbols, const TensorSet& given);
+
+void check_operation(const Operation& operation, const Names& symbols) {
+  const std::string owner = operation.name();
+  for (const TensorType& output : operation.outputs) {
+    for (const Dim& extent : output.shape) check_leaves(extent, symbols, {}, owner);
+  }
+  for (const Function* body : operation.bodies()) {
+    TK_ASSERT(body->outputs.size() == operation.outputs.size() &&
+              body->inputs.size() <= operation.operands.size());
+    for (std::size_t k = 0; k < body->outputs.size(); ++k)
+      TK_ASSERT(body->outputs[k].tensor.dtype() == operation.outputs[k].dtype);
+    TensorSet given;
+    for (const Tensor& operand : operation.operands) given.insert(operand.get());
+    for (const Input& state : body->inputs) given.insert(state.tensor.get());
+    Names inner = symbols;
+    if (const auto* loop = std::get_if<Loop>(&operation.action)) {
+      check_leaves(loop->limit, symbols, {}, owner);
+      inner.insert(as_atom(loop->counter)->name);
+    } else {
+      check_leaves(std::get<Branch>(operation.action).condition, symbols, {}, owner);
+    }
+    check_body(*body, std::move(inner), given);
+  }
+}
+
+void check_body(const Function& function, Names symbols, const TensorSet& given) {
+  for (const SymbolSource& source : function.symbols) {
+    TK_ASSERT(source.is_operations
+                  ? source.tensor->operation && source.tensor->operation->binds(source.symbol)
+                  : !is_float(source.tensor.dtype()) &&
+                        source.element < product(source.tensor.shape()).value());
+    symbols.insert(as_atom(source.symbol)->name);
+  }
+  for (const Guard& guard : function.guards) check_leaves(guard.condition, symbols, {}, "a guard");
+
+  const auto is_given = [&](const Tensor& tensor) { return given.contains(tensor.get()); };
+  std::unordered_set<const Operation*> checked;
+  for (const Tensor& tensor : topological_order(roots_of(function), is_given)) {
+    if (is_given(tensor) || tensor->data.defined()) continue;
+    if (tensor->is_placeholder())
+      fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
+    if (tensor->operation) {
+      if (checked.insert(tensor->operation.get()).second) check_operation(*tensor->operation, symbols);
+      continue;
+    }
+    for (const Dim& extent : tensor.shape()) check_leaves(extent, symbols, {}, tensor->name);
+    check_scope(tensor->body, symbols, tensor->axes, tensor->name);
+    // A read from a tensor that is provably too small is legal where the reader turns out empty.
+    if (product(tensor.shape()) != 0) check_ranges(tensor->body, tensor);
+  }
+}
+
 }  // namespace
 
 void verify(const Function& function) {
@@ -98,7 +153,7 @@ void verify(const Function& function) {
   std::unordered_set<const TensorNode*> inputs;
   for (const Input& input : function.inputs) {
     const Tensor& tensor = input.tensor;
-    if (tensor->is_computed() || tensor->is_constant || !inputs.insert(tensor.get()).second) {
+    if (!tensor->is_placeholder() || !inputs.insert(tensor.get()).second) {
       fail(ErrorKind::value, "the input '{}' must be a placeholder, listed once", tensor->name);
     }
     for (const Dim& dim : tensor.shape()) {
@@ -111,25 +166,7 @@ void verify(const Function& function) {
     }
   }
 
-  std::vector<Tensor> roots;
-  for (const SymbolSource& source : function.symbols) {
-    TK_ASSERT(!is_float(source.tensor.dtype()) && source.element < product(source.tensor.shape()).value());
-    symbols.insert(as_atom(source.symbol)->name);
-    roots.push_back(source.tensor);
-  }
-  for (const Guard& guard : function.guards) check_leaves(guard.condition, symbols, {}, "a guard");
-  for (const Output& output : function.outputs) roots.push_back(output.tensor);
-
-  for (const Tensor& tensor : topological_order(roots)) {
-    if (!tensor->is_computed()) {
-      if (tensor->is_constant || inputs.contains(tensor.get())) continue;
-      fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
-    }
-    for (const Dim& extent : tensor.shape()) check_leaves(extent, symbols, {}, tensor->name);
-    check_scope(tensor->body, symbols, tensor->axes, tensor->name);
-    // A read from a tensor that is provably too small is legal where the reader turns out empty.
-    if (product(tensor.shape()) != 0) check_ranges(tensor->body, tensor);
-  }
+  check_body(function, std::move(symbols), inputs);
 }
 
 }  // namespace tensorkiln::expr

@@ -109,26 +109,7 @@ std::vector<Dim> Call::values(std::size_t i) const {
 }
 
 std::vector<std::int64_t> Call::constants(std::size_t i) const {
-  const expr::Exprs given = elements(i);
-  std::vector<std::int64_t> result;
-  for (const expr::PrimExpr& element : given) {
-    std::optional<Dim> value = sizes.try_value(element);
-    // Some exporters list every constant as an input too. Feeding it another value is then refused.
-    if (!value && element.op() == expr::Op::read) {
-      if (const Tensor fallback = context.fallback_of(element->tensor); fallback.defined()) {
-        const expr::Tensor stored = expr::constant(fallback, "default");
-        if (stored.shape() == element->tensor.shape()) value = expr::try_dim(stored(element->args));
-      }
-      if (value) sizes.require_equal(sizes.value(element), *value, label(i) + " differs from its default");
-    }
-    if (!value || !value->is_constant()) {
-      fail(ErrorKind::unsupported, "{} must be known at compile time, but depends on {}", label(i),
-           value ? fmt::format("the size {}; fix that with shapes= or dims=", value->str())
-                 : "an input's data");
-    }
-    result.push_back(value->value());
-  }
-  return result;
+  return sizes.specialise(elements(i), label(i));
 }
 
 std::int64_t Call::constant(std::size_t i) const {

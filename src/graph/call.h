@@ -10,23 +10,18 @@
 
 namespace tensorkiln::graph {
 
+class Scope;
+
 /// A definition's errors need only say what is wrong. The operator, its inputs' shapes and the node are
 /// added.
 class Call {
  public:
-  /// What the lowering of the surrounding graph offers.
-  struct Context {
-    /// The outputs of a graph that has no inputs of its own.
-    FunctionRef<Tensors(const Graph&)> lower_body;
-    /// The value that an input of the graph takes if it is not fed, or an undefined tensor.
-    FunctionRef<Tensor(const expr::Tensor&)> fallback_of;
-  };
-
-  Call(const Operator& op, Tensors inputs, Sizes& sizes, Context context)
-      : sizes(sizes), context(context), op_(op), inputs_(std::move(inputs)) {}
+  Call(const Operator& op, Tensors inputs, Sizes& sizes, Scope& scope)
+      : sizes(sizes), scope(scope), op_(op), inputs_(std::move(inputs)) {}
 
   Sizes& sizes;
-  const Context context;
+  /// The values of the surrounding graph, which a graph that is an attribute may read.
+  Scope& scope;
 
   int version() const { return op_.version; }
 
@@ -64,7 +59,7 @@ class Call {
   /// For bounds, pads and shapes, which may be read at run time.
   std::vector<Dim> values(std::size_t input) const;
   Dim value(std::size_t input) const { return sizes.value(scalar(input)); }
-  /// For axes and the like, which must be known now.
+  /// For axes and the like, which decide the structure: see `Sizes::specialise`.
   std::vector<std::int64_t> constants(std::size_t input) const;
   std::int64_t constant(std::size_t input) const;
   /// From the input if there is one, or else from the attribute that older versions have in its place.

@@ -41,6 +41,8 @@ struct Definition {
   std::function<Tensors(Call&)> compute;
   /// What it cannot do, for the manual.
   std::string limits;
+  /// Whether an input may be a sequence or an optional.
+  bool takes_composites = false;
 
   /// Where it comes from, which decides how it is saved.
   enum class Source {

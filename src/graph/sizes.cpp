@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "expr/operation.h"
+#include "graph/sizes_shared.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -28,12 +30,44 @@ int complexity(const Dim& x, int limit) {
 }
 
 Sizes::Sizes(expr::Function& function)
-    : describe([](std::string_view what) { return Message{std::string(what)}; }), function_(function) {
+    : describe([](std::string_view what) { return Message{std::string(what)}; }),
+      function_(function),
+      shared_(std::make_shared<Shared>()) {
   for (const expr::Input& input : function.inputs) {
+    if (input.fallback.defined()) shared_->fallbacks.emplace(input.tensor.get(), input.fallback);
     for (const Dim& size : input.tensor.shape()) {
-      if (const Atom* symbol = as_atom(size)) input_symbols_.insert(symbol->name);
+      if (const Atom* symbol = as_atom(size)) shared_->input_symbols.insert(symbol->name);
     }
   }
+}
+
+Sizes::Sizes(expr::Function& body, Sizes& outer)
+    : describe(outer.describe),
+      makes_unique_symbols(outer.makes_unique_symbols),
+      function_(body),
+      non_negative_(outer.non_negative_),
+      equals_(outer.equals_),
+      broadcast_from_(outer.broadcast_from_),
+      shared_(outer.shared_),
+      outer_(&outer),
+      first_serial_(expr::make_tensor({})->serial),
+      read_symbols_(outer.read_symbols_) {}
+
+Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
+  std::string name = fmt::format("{}{}", stem, shared_->run_time_symbols.size());
+  while (shared_->input_symbols.contains(name)) name += '\'';
+  Dim symbol = makes_unique_symbols     ? unique_symbol(kind, name)
+               : kind == AtomKind::size ? Dim(name)
+                                        : signed_symbol(name);
+  shared_->run_time_symbols.insert(as_atom(symbol)->name);
+  return symbol;
+}
+
+Dim Sizes::new_size() { return new_symbol(AtomKind::size, "size"); }
+
+void Sizes::add_symbols_of(const expr::Tensor& output) {
+  for (const Dim& symbol : output->operation->symbols)
+    function_.symbols.push_back({.symbol = symbol, .tensor = output, .is_operations = true});
 }
 
 void Sizes::require(const Dim& condition, std::string_view what) {
@@ -112,9 +146,11 @@ Dim Sizes::simplify(const Dim& x) const {
 }
 
 bool Sizes::depends_on_data(const Dim& x) const {
-  if (function_.symbols.empty() && !makes_unique_symbols) return false;
+  if (shared_->run_time_symbols.empty() && !makes_unique_symbols) return false;
   bool found = false;
-  for_each_atom(x, [&](const AtomPtr& atom) { found = found || atom->kind == AtomKind::integer; });
+  for_each_atom(x, [&](const AtomPtr& atom) {
+    found = found || atom->kind == AtomKind::integer || shared_->run_time_symbols.contains(atom->name);
+  });
   return found;
 }
 

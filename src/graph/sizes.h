@@ -16,6 +16,9 @@ class Sizes {
  public:
   /// Adds guards and symbols to `function`, whose inputs must be there already.
   explicit Sizes(expr::Function& function);
+  /// For the body of a branch or a loop, which is about to be built. It knows what `outer` knows now, and
+  /// what it requires holds only inside.
+  Sizes(expr::Function& body, Sizes& outer);
 
   /// Adds to a guard's message the place where it arose.
   std::function<Message(std::string_view what)> describe;
@@ -43,6 +46,21 @@ class Sizes {
   Dim value(const expr::PrimExpr& number);
   /// A symbol that takes the number's value at run time, even where a formula would do.
   Dim read(const expr::PrimExpr& number);
+  /// A new size for an operation to bind.
+  Dim new_size();
+  /// Lists the symbols of the operation that gives `output`.
+  void add_symbols_of(const expr::Tensor& output);
+
+  /// The values of numbers that decide the function's structure, such as axes. If they are not constants, a
+  /// program lowers its graph again for each set of values that its runs give them. Elsewhere that is an
+  /// Error. `what` names them: "axes".
+  std::vector<std::int64_t> specialise(const expr::Exprs& numbers, std::string_view what);
+  std::int64_t specialise(const Dim& size, std::string_view what);
+
+  /// What a function and all its bodies have in common.
+  struct Shared;
+  Shared& shared() const { return *shared_; }
+
   /// Whether `x` has a symbol that is read at run time.
   bool depends_on_data(const Dim& x) const;
 
@@ -50,6 +68,8 @@ class Sizes {
   using DimSet = std::unordered_set<Dim, DimHash>;
   using DimMap = std::unordered_map<Dim, Dim, DimHash>;
 
+  Dim new_symbol(AtomKind kind, std::string_view stem);
+  bool is_made_here(const expr::PrimExpr& number) const;
   Dim representative(Dim x) const;
   Dim simplify_atom(const AtomPtr& atom) const;
   bool never_one(const Dim& x) const;
@@ -63,7 +83,9 @@ class Sizes {
   mutable DimMap simplified_;
   /// For the result of a broadcast, the sizes that went into it.
   std::unordered_map<Dim, DimSet, DimHash> broadcast_from_;
-  std::unordered_set<std::string> input_symbols_;
+  std::shared_ptr<Shared> shared_;
+  Sizes* outer_ = nullptr;
+  std::uint64_t first_serial_ = 0;  ///< Of the tensors made since this was.
   std::unordered_map<const expr::ExprNode*, std::pair<expr::PrimExpr, Dim>> read_symbols_;
 };
 

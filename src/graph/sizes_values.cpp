@@ -142,10 +142,8 @@ Dim Sizes::read(const PrimExpr& number) {
   if (const auto made = read_symbols_.find(number.get()); made != read_symbols_.end()) {
     return made->second.second;
   }
-  std::string name = fmt::format("value{}", function_.symbols.size());
-  while (input_symbols_.contains(name)) name += '\'';
-  Dim symbol = makes_unique_symbols ? unique_symbol(AtomKind::integer, name) : signed_symbol(name);
-  function_.symbols.push_back({symbol, expr::from_elements({}, {number}, DType::int64, name)});
+  Dim symbol = new_symbol(AtomKind::integer, "value");
+  function_.symbols.push_back({symbol, expr::from_elements({}, {number}, DType::int64, symbol.str())});
   read_symbols_.emplace(number.get(), std::pair(number, symbol));
   return symbol;
 }

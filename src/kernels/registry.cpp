@@ -9,7 +9,7 @@
 namespace tensorkiln::kernels {
 namespace {
 
-void release_inputs(std::span<const Argument> inputs, std::span<const Argument>) {
+void release_inputs(std::span<const Argument> inputs, std::span<const Argument>, const Attributes&) {
   for (const Argument& input : inputs) {
     std::int64_t bytes = itemsize(input.dtype);
     for (const std::int64_t size : input.shape) bytes *= size;

@@ -1,4 +1,5 @@
 // Operators that pass values on, or choose between graphs.
+#include "graph/scope.h"
 #include "ops/common.h"
 
 namespace tensorkiln::ops {
@@ -10,7 +11,7 @@ Tensors branch(Call& call) {
     fail(ErrorKind::value, "the branch has {} outputs, expected {}", taken.outputs.size(),
          call.output_count());
   }
-  return call.context.lower_body(taken);
+  return call.scope.run_body(taken, {}, call.sizes);
 }
 
 Tensors dropout(Call& call) {

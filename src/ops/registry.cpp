@@ -13,7 +13,8 @@ void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> comp
                  .outputs = graph::parse_ports(row.ports.substr(arrow + 2)),
                  .attributes = graph::words_of(row.attributes),
                  .compute = std::move(compute),
-                 .limits = std::string(row.limits)});
+                 .limits = std::string(row.limits),
+                 .takes_composites = row.takes_composites});
 }
 
 void Table::add(const Row& row, std::function<expr::Tensor(graph::Call&)> compute) {

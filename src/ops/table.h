@@ -13,6 +13,7 @@ struct Row {
   std::string_view attributes;  ///< Separated by spaces.
   std::string_view limits;
   std::string_view domain;
+  bool takes_composites = false;
 };
 
 class Table {
@@ -35,6 +36,7 @@ void define_einsum(Table& table);
 void define_elementwise(Table& table);
 void define_gathers(Table& table);
 void define_generators(Table& table);
+void define_loops(Table& table);
 void define_losses(Table& table);
 void define_matmuls(Table& table);
 void define_normalizations(Table& table);
@@ -48,6 +50,7 @@ void define_resizes(Table& table);
 void define_samplers(Table& table);
 void define_scans(Table& table);
 void define_scatters(Table& table);
+void define_sequences(Table& table);
 void define_signals(Table& table);
 void define_slices(Table& table);
 void define_softmaxes(Table& table);

@@ -28,7 +28,8 @@ expr::Tensor interleaved_view(const expr::Tensor& z) {
   const DType dtype = interleaved_dtype(z.dtype());
   const Shape shape = interleaved_shape(z);
   if (!z->data.defined())
-    return expr::make_tensor({.name = z->name, .dtype = dtype, .shape = shape, .memory_of = z});
+    return expr::make_tensor(
+        {.name = z->name, .dtype = dtype, .shape = shape, .is_constant = z->is_constant, .memory_of = z});
   std::vector<std::int64_t> sizes;
   for (const Dim& size : shape) sizes.push_back(size.value());
   return expr::constant(from_blob(const_cast<void*>(z->data.raw_data()), sizes, dtype, [z](void*) {}),
@@ -93,7 +94,11 @@ class Splitter {
   PrimExpr without_complex_reads(const PrimExpr& body, const Stage& reader) {
     return expr::rewrite(body, [&](const PrimExpr& e) {
       if (e.op() != Op::read || !is_complex(e.dtype())) return e;
-      if (!planes_.contains(e->tensor.get())) {
+      // Planes that are copied from memory serve only the block that copies them.
+      const auto copied = copied_in_.find(e->tensor.get());
+      if (!planes_.contains(e->tensor.get()) ||
+          (copied != copied_in_.end() && copied->second != reader.block)) {
+        if (!e->tensor->is_constant) copied_in_[e->tensor.get()] = reader.block;
         const expr::Tensor memory = interleaved_view(e->tensor);
         add_planes(e->tensor, reader,
                    [&](const expr::Indices& i, int part) { return read_part(memory, i, part); });
@@ -104,6 +109,7 @@ class Splitter {
   }
 
   std::unordered_map<const expr::TensorNode*, Planes> planes_;
+  std::unordered_map<const expr::TensorNode*, int> copied_in_;
   std::vector<expr::Tensor> sources_;  ///< Keeps the keys alive.
 };
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "expr/function.h"
+#include "passes/outline.h"
 #include "schedule/group.h"
 
 namespace tensorkiln::passes {
@@ -16,13 +16,15 @@ using expr::PrimExpr;
 struct Stage : schedule::Stage {
   /// The graph nodes that it computes.
   std::vector<std::string> origins;
-  /// If the function needs it: its position among the outputs and then the symbol sources. Passes may split
-  /// or drop its axes, but keep the order of its elements.
+  /// If it is an output, a symbol's source or an operand: its position in `Outline::results`. Passes may
+  /// split or drop its axes, but keep the order of its elements.
   int result = -1;
   /// Whether it exists to rearrange an operand, so that fusing it back would undo a pass.
   bool is_packing = false;
   /// Why it was not fused into what reads it.
   std::string why_stored;
+  /// Unless it is foldable, where it runs: see `Outline`.
+  int block = main_block;
 
   /// Whether it can be computed once, when the program is compiled.
   bool is_foldable() const { return tensor->is_constant && result < 0; }
@@ -30,9 +32,10 @@ struct Stage : schedule::Stage {
 
 struct Module {
   std::vector<Stage> stages;
+  Outline outline;
 };
 
-/// One stage for each computed tensor that the function needs, and one of its own for each result.
+/// One stage for each computed tensor that the function needs, and one of its own for each output.
 Module make_module(const expr::Function& function);
 
 /// A stage that defines a new tensor, named `name`, on behalf of `owner`.

@@ -20,7 +20,11 @@ constexpr std::size_t most_stages = 16;
 
 Unit make_unit(std::span<const Stage* const> stages, std::size_t row_axes) {
   const Stage& root = *stages.back();
-  Unit unit{{{}, stages.size() > 1 ? row_axes : 0}, {}, root.result, root.is_foldable(), root.why_stored};
+  Unit unit{{{}, stages.size() > 1 ? row_axes : 0},
+            {},
+            root.result,
+            root.is_foldable() ? constant_block : root.block,
+            root.why_stored};
   std::unordered_set<std::string_view> seen;
   for (const Stage* stage : stages) {
     unit.group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
@@ -100,7 +104,8 @@ std::vector<Unit> group_rows(const Module& module, const schedule::Target& targe
       const Stage* candidate = candidates.extract(std::prev(candidates.end())).value();
       const std::set<const Stage*>& its_readers = readers[candidate];
       if (candidate->result >= 0 || candidate->is_packing || candidate->is_foldable() ||
-          its_readers.size() > members.size() || !std::ranges::includes(members, its_readers)) {
+          candidate->block != root.block || its_readers.size() > members.size() ||
+          !std::ranges::includes(members, its_readers)) {
         continue;
       }
       std::size_t shared = row_axes;

@@ -11,7 +11,7 @@ struct Unit {
   schedule::Group group;
   std::vector<std::string> origins;
   int result = -1;
-  bool is_foldable = false;
+  int block = main_block;
   std::string why_stored;
 
   const expr::Tensor& tensor() const { return group.stages.back().tensor; }

@@ -10,7 +10,7 @@ namespace tensorkiln::passes {
 void share_equal_stages(Module& module) {
   // Expressions are interned, so once they are over the same variables, equal definitions are the same node.
   std::unordered_map<Dim, std::vector<Dim>, DimHash> variables_by_extent;
-  std::unordered_multimap<const expr::ExprNode*, std::pair<PrimExpr, expr::Tensor>> definitions;
+  std::unordered_multimap<const expr::ExprNode*, std::pair<PrimExpr, const Stage*>> definitions;
   std::unordered_map<const expr::TensorNode*, expr::Tensor> replacements;
 
   for (Stage& stage : module.stages) {
@@ -28,11 +28,15 @@ void share_equal_stages(Module& module) {
     }
     const PrimExpr definition = expr::substitute(stage.body, standard);
     auto [twin, end] = definitions.equal_range(definition.get());
-    while (twin != end && twin->second.second.shape() != stage.tensor.shape()) ++twin;
+    const auto serves = [&](const Stage& other) {
+      return other.tensor.shape() == stage.tensor.shape() &&
+             (other.block == stage.block || other.is_foldable());
+    };
+    while (twin != end && !serves(*twin->second.second)) ++twin;
     if (twin == end) {
-      definitions.emplace(definition.get(), std::pair(definition, stage.tensor));
+      definitions.emplace(definition.get(), std::pair(definition, &stage));
     } else {
-      replacements[stage.tensor.get()] = twin->second.second;
+      replacements[stage.tensor.get()] = twin->second.second->tensor;
     }
   }
   remove_dead_stages(module);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/guard.h"
+#include "core/host_kernel.h"
 #include "runtime/kernel.h"
 #include "tensorkiln/tensor.h"
 #include "tensorkiln/tensor_desc.h"
@@ -20,7 +21,7 @@ struct Buffer {
   int index;  ///< Into the plan's inputs, outputs, constants or arena segments.
   DType dtype;
   Shape shape;
-  Dim offset = 0;  ///< In bytes, from the start of a segment; a multiple of `buffer_alignment`.
+  Dim offset = 0;  ///< In bytes, from the start of its home.
   Device device;
 };
 
@@ -31,6 +32,7 @@ using Block = std::vector<Step>;
 struct Allocate {
   Buffer::Home home;
   int index;
+  bool keeps = false;  ///< Whether a segment that grows keeps its contents.
 };
 
 /// Stops the run with a ValueError unless the guard holds.
@@ -58,6 +60,9 @@ struct HostCall {
   std::vector<int> inputs;
   std::vector<int> outputs;
   std::string origin;
+  Attributes attributes{};
+  /// It is not serialised. If empty, it is the one that has `name` when the plan is loaded.
+  kernels::HostKernel kernel{};
 };
 
 /// Gives a symbol the value of one element of an integer or bool buffer.
@@ -71,6 +76,18 @@ struct Bind {
 struct Copy {
   int from;
   int to;
+};
+
+/// Gives each symbol the value beside it, all at once.
+struct Assign {
+  std::vector<Dim> symbols;
+  std::vector<Dim> values;
+};
+
+/// Exchanges the memory of two segments.
+struct Swap {
+  int first;
+  int second;
 };
 
 struct If {
@@ -88,7 +105,7 @@ struct Loop {
   Block body;
 };
 
-struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop> {
+struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop, Assign, Swap> {
   using variant::variant;
 };
 

@@ -127,7 +127,7 @@ class Preparer {
     const auto index = static_cast<std::size_t>(step.index);
     if (step.home == Buffer::Home::segment) {
       check_sizes({&plan_.segments[index], 1}, "the intermediate tensors");
-      emit(AllocateSegment{index, position, tape_.slot_of(plan_.segments[index])});
+      emit(AllocateSegment{index, position, tape_.slot_of(plan_.segments[index]), step.keeps});
       return;
     }
     require(step.home == Buffer::Home::output, "it allocates an input or a constant");
@@ -174,7 +174,7 @@ class Preparer {
     std::vector<int> operands = step.inputs;
     operands.insert(operands.end(), step.outputs.begin(), step.outputs.end());
     check_buffers(operands, step.origin);
-    HostCall result{&step, kernels::find(step.name), {}};
+    HostCall result{&step, step.kernel ? step.kernel : kernels::find(step.name), {}};
     std::size_t axes = 0;
     for (const int index : operands) {
       const Buffer& operand = buffer(index);
@@ -205,6 +205,19 @@ class Preparer {
     check_buffers({step.from, step.to}, "");
     const Buffer &from = buffer(step.from), &to = buffer(step.to);
     emit(Copy{address(from), address(to), tape_.slot_of(min(bytes_of(from), bytes_of(to)))});
+  }
+
+  void add(const runtime::Assign& step) {
+    require(step.symbols.size() == step.values.size(), "it assigns more or fewer values than symbols");
+    Assign result{slots(step.values), {}};
+    for (const Dim& symbol : step.symbols) result.symbols.push_back(bind(symbol));
+    make_room(0, step.values.size());
+    emit(std::move(result));
+  }
+
+  void add(const runtime::Swap& step) {
+    emit(Swap{static_cast<std::size_t>(step.first), static_cast<std::size_t>(step.second),
+              base(Buffer::Home::segment, step.first), base(Buffer::Home::segment, step.second)});
   }
 
   void add(const runtime::If& step) {

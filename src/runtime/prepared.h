@@ -38,6 +38,7 @@ struct AllocateSegment {
   std::size_t index;
   std::uint32_t base;
   Slot bytes;
+  bool keeps;
 };
 
 struct Check {
@@ -87,6 +88,15 @@ struct Copy {
   Slot bytes;
 };
 
+struct Assign {
+  std::vector<Slot> values, symbols;
+};
+
+struct Swap {
+  std::size_t first, second;
+  std::uint32_t first_base, second_base;
+};
+
 struct Step;
 using Block = std::vector<Step>;
 
@@ -103,7 +113,8 @@ struct Loop {
 
 struct Step {
   Tape::Range values;  ///< Evaluated first.
-  std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop>
+  std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop,
+               Assign, Swap>
       action;
 };
 

@@ -92,8 +92,9 @@ void Run::perform(const prepared::AllocateOutput& step) {
 }
 
 void Run::perform(const prepared::AllocateSegment& step) {
-  workspace_.bases[step.base] =
-      workspace_.segments[step.index].reserve(value(step.bytes), "intermediate tensors");
+  Region& region = workspace_.segments[step.index];
+  workspace_.bases[step.base] = step.keeps ? region.extend(value(step.bytes), "the outputs of a loop")
+                                           : region.reserve(value(step.bytes), "intermediate tensors");
 }
 
 void Run::perform(const prepared::Check& step) {
@@ -160,8 +161,9 @@ void Run::perform(const prepared::HostCall& step) {
     for (const Slot size : shape) *sizes++ = value(size);
   }
   const std::size_t inputs = step.source->inputs.size();
+  const ThreadLimit limit(threads_);
   try {
-    step.kernel(arguments.first(inputs), arguments.subspan(inputs));
+    step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
   } catch (const Error& error) {
     fail(error.kind(), "{} (node '{}')", error.what(), step.source->origin);
   }
@@ -189,6 +191,16 @@ void Run::perform(const prepared::Copy& step) {
     const std::int64_t start = first * copy_chunk_bytes, end = std::min(bytes, last * copy_chunk_bytes);
     std::memcpy(to + start, from + start, static_cast<std::size_t>(end - start));
   });
+}
+
+void Run::perform(const prepared::Assign& step) {
+  for (std::size_t i = 0; i < step.values.size(); ++i) workspace_.integers[i] = value(step.values[i]);
+  for (std::size_t i = 0; i < step.values.size(); ++i) value(step.symbols[i]) = workspace_.integers[i];
+}
+
+void Run::perform(const prepared::Swap& step) {
+  std::swap(workspace_.segments[step.first], workspace_.segments[step.second]);
+  std::swap(workspace_.bases[step.first_base], workspace_.bases[step.second_base]);
 }
 
 void Run::perform(const prepared::If& step) {

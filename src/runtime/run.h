@@ -38,6 +38,8 @@ class Run {
   void perform(const prepared::HostCall& step);
   void perform(const prepared::Bind& step);
   void perform(const prepared::Copy& step);
+  void perform(const prepared::Assign& step);
+  void perform(const prepared::Swap& step);
   void perform(const prepared::If& step);
   void perform(const prepared::Loop& step);
 

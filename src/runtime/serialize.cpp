@@ -7,6 +7,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "core/attribute.h"
 #include "core/dim_terms.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -42,6 +43,17 @@ struct TensorRecord {
   std::vector<std::int64_t> shape;
   std::string_view data;
 };
+template <typename T>
+struct ListRecord {
+  std::vector<T> items;
+  bool is_list = true;
+};
+struct AttributeRecord {
+  std::string name;
+  std::variant<std::int64_t, double, std::string, Tensor, ListRecord<std::int64_t>, ListRecord<double>,
+               ListRecord<std::string>>
+      value;
+};
 
 // The schema. A field's number is its position, from 1; a variant's alternative likewise.
 
@@ -49,17 +61,24 @@ auto fields(FactorRecord& x) { return std::tie(x.kind, x.name, x.operands); }
 auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
 auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
 auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data); }
+template <typename T>
+auto fields(ListRecord<T>& x) {
+  return std::tie(x.items, x.is_list);
+}
+auto fields(AttributeRecord& x) { return std::tie(x.name, x.value); }
 auto fields(TensorDesc& x) { return std::tie(x.shape, x.dtype, x.format, x.name); }
 auto fields(Guard& x) { return std::tie(x.condition, x.message, x.kind); }
 auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.offset, x.device); }
-auto fields(Allocate& x) { return std::tie(x.home, x.index); }
+auto fields(Allocate& x) { return std::tie(x.home, x.index, x.keeps); }
 auto fields(Check& x) { return std::tie(x.guard); }
 auto fields(Launch& x) {
   return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins);
 }
-auto fields(HostCall& x) { return std::tie(x.name, x.inputs, x.outputs, x.origin); }
+auto fields(HostCall& x) { return std::tie(x.name, x.inputs, x.outputs, x.origin, x.attributes); }
 auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
 auto fields(Copy& x) { return std::tie(x.from, x.to); }
+auto fields(Assign& x) { return std::tie(x.symbols, x.values); }
+auto fields(Swap& x) { return std::tie(x.first, x.second); }
 auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
@@ -93,6 +112,7 @@ struct Writer {
   static void write(pbf_writer& out, Tag tag, Number auto x) {
     out.add_sint64(tag, static_cast<std::int64_t>(x));
   }
+  static void write(pbf_writer& out, Tag tag, double x) { out.add_double(tag, x); }
   static void write(pbf_writer& out, Tag tag, const Device& x) { write(out, tag, x.str()); }
   static void write(pbf_writer& out, Tag tag, const std::string& x) { out.add_string(tag, x); }
   static void write(pbf_writer& out, Tag tag, const std::vector<std::byte>& x) {
@@ -116,6 +136,22 @@ struct Writer {
   static void write(pbf_writer& out, Tag tag, const std::variant<Ts...>& x) {
     pbf_writer message(out, tag);
     std::visit([&](const auto& choice) { write(message, static_cast<Tag>(x.index() + 1), choice); }, x);
+  }
+
+  static void write(pbf_writer& out, Tag tag, const Attributes& attributes) {
+    for (const auto& entry : attributes) {
+      const auto write_value = [&]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, std::shared_ptr<const graph::Graph>>) {
+          fail(ErrorKind::unsupported, "cannot serialise a kernel's attribute '{}', which is a graph",
+               entry.first);
+        } else if constexpr (std::is_constructible_v<decltype(AttributeRecord::value), T>) {
+          write(out, tag, AttributeRecord{entry.first, value});
+        } else {
+          write(out, tag, AttributeRecord{entry.first, ListRecord<typename T::value_type>{value}});
+        }
+      };
+      std::visit(write_value, detail::AttributeAccess::value(entry.second));
+    }
   }
 
   static void write(pbf_writer& out, Tag tag, const Dim& x) {
@@ -164,6 +200,20 @@ class Reader {
     while (message.next(tag)) read(message, items.emplace_back());
   }
 
+  void read_field(const pbf_reader& message, Tag tag, Attributes& attributes) {
+    std::vector<AttributeRecord> records;
+    read_field(message, tag, records);
+    const auto to_attribute = [](const auto& value) {
+      if constexpr (requires { value.items; }) {
+        return Attribute(value.items);
+      } else {
+        return Attribute(value);
+      }
+    };
+    for (const AttributeRecord& record : records)
+      attributes[record.name] = std::visit(to_attribute, record.value);
+  }
+
   static std::string_view bytes(pbf_reader& in) {
     require(in.wire_type() == protozero::pbf_wire_type::length_delimited, "a field has the wrong type");
     const protozero::data_view view = in.get_view();
@@ -184,6 +234,10 @@ class Reader {
     }
     x = static_cast<T>(value);
     require(static_cast<std::int64_t>(x) == value, "a value is out of range");
+  }
+  void read(pbf_reader& in, double& x) {
+    require(in.wire_type() == protozero::pbf_wire_type::fixed64, "a field has the wrong type");
+    x = in.get_double();
   }
   void read(pbf_reader& in, Device& x) { x = Device(bytes(in)); }
   void read(pbf_reader& in, std::string& x) { x = bytes(in); }

@@ -15,6 +15,16 @@ std::byte* Region::reserve(std::int64_t bytes, std::string_view purpose) {
   return pages_.data();
 }
 
+std::byte* Region::extend(std::int64_t bytes, std::string_view purpose) {
+  const auto needed = static_cast<std::size_t>(std::max<std::int64_t>(bytes, 1));
+  if (needed > pages_.size()) {
+    Pages larger(std::max(needed, 2 * pages_.size()), purpose);
+    std::copy_n(pages_.data(), pages_.size(), larger.data());
+    pages_ = std::move(larger);
+  }
+  return pages_.data();
+}
+
 Workspace::Workspace(const Plan& plan, const prepared::Prepared& prepared)
     : values(prepared.tape.initial_values()),
       bases(prepared.bases),

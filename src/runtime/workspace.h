@@ -11,11 +11,13 @@
 
 namespace tensorkiln::runtime {
 
-/// A block that grows on demand, losing its contents when it does.
+/// A block that grows on demand.
 class Region {
  public:
-  /// Never null, and aligned to a page.
+  /// Never null, and aligned to a page. Growing loses the contents.
   std::byte* reserve(std::int64_t bytes, std::string_view purpose);
+  /// The same, but keeps them.
+  std::byte* extend(std::int64_t bytes, std::string_view purpose);
 
  private:
   Pages pages_;

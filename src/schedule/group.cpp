@@ -27,7 +27,7 @@ Signature signature_of(const Group& group) {
     expr::visit(stage.body, [&](const expr::PrimExpr& e) {
       if (e.op() == expr::Op::read && known.insert(e->tensor.get()).second) {
         signature.tensors.push_back(e->tensor);
-        signature.key += (e->tensor->is_constant ? "\nconstant " : "\n") + printer.print(e->tensor, {}, {});
+        signature.key += (e->tensor->is_constant ? "\nconstant " : "\n") + printer.declare(e->tensor);
         std::ranges::for_each(e->tensor.shape(), add_symbols);
       } else if (expr::is_index_check(e.op())) {
         const auto position = std::ranges::find(signature.checks, e->label) - signature.checks.begin();

@@ -163,7 +163,7 @@ TEST(Executor, LoopsBranchesAndHostCalls) {
   // Counts the Collatz steps from k to 1, up to 20. The state is the output: {value, steps}.
   using kernels::Argument;
   const auto update = [](std::int64_t (*next)(std::int64_t)) {
-    return [=](std::span<const Argument> inputs, std::span<const Argument> outputs) {
+    return [=](std::span<const Argument> inputs, std::span<const Argument> outputs, const Attributes&) {
       ASSERT_THAT(outputs[0].shape, ElementsAre(2));
       const std::int64_t value = *static_cast<const std::int64_t*>(inputs[0].data);
       if (value <= 0) throw Error(ErrorKind::value, "not positive");

@@ -24,8 +24,15 @@ Plan with_every_step() {
   plan.code.imports = {{"expf", 8}};
   const Launch launch{3, {2, 1}, {involved, 0}, n, 64, 9, {"a check", ""}, {"a node"}};
   const If branch{k, {Copy{1, 2}}, {}};
-  plan.steps = {Allocate{Home::segment, 0}, Check{{involved, {"k is ", k, ""}}}, launch,
-                HostCall{"sort", {0}, {1, 2}, "origin"}, Loop{Dim("i"), n, k, {branch, Bind{k, 1, 4}}}};
+  const Attributes attributes = {
+      {"axis", -1}, {"mode", "up"}, {"none", std::vector<double>()}, {"scale", 0.5}};
+  plan.steps = {Allocate{Home::segment, 0, true},
+                Check{{involved, {"k is ", k, ""}}},
+                launch,
+                HostCall{"sort", {0}, {1, 2}, "origin", attributes},
+                Loop{Dim("i"), n, k, {branch, Bind{k, 1, 4}}},
+                Assign{{k}, {n}},
+                Swap{2, 3}};
   return plan;
 }
 
@@ -34,13 +41,16 @@ TEST(Serialize, EveryKindOfStepSurvives) {
   const Plan plan = deserialize(serialize(before));
   EXPECT_EQ(serialize(plan), serialize(before));
 
-  ASSERT_THAT(plan.steps, SizeIs(5));
-  EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(Home::segment, 0));
+  ASSERT_THAT(plan.steps, SizeIs(7));
+  EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(Home::segment, 0, true));
   EXPECT_THAT(std::get<Check>(plan.steps[1]).guard, FieldsAre(involved, Message{"k is ", k, ""}));
   EXPECT_THAT(std::get<Launch>(plan.steps[2]), FieldsAre(3, ElementsAre(2, 1), Shape{involved, 0}, n, 64, 9,
                                                          ElementsAre("a check", ""), ElementsAre("a node")));
   EXPECT_THAT(std::get<HostCall>(plan.steps[3]),
-              FieldsAre("sort", ElementsAre(0), ElementsAre(1, 2), "origin"));
+              FieldsAre("sort", ElementsAre(0), ElementsAre(1, 2), "origin", SizeIs(4), testing::IsFalse()));
+  EXPECT_EQ(std::get<HostCall>(plan.steps[3]).attributes.at("scale").as<double>(), 0.5);
+  EXPECT_THAT(std::get<Assign>(plan.steps[5]), FieldsAre(Shape{k}, Shape{n}));
+  EXPECT_THAT(std::get<Swap>(plan.steps[6]), FieldsAre(2, 3));
   const Loop& loop = std::get<Loop>(plan.steps[4]);
   ASSERT_THAT(loop, FieldsAre(Dim("i"), n, k, SizeIs(2)));
   ASSERT_THAT(std::get<If>(loop.body[0]), FieldsAre(k, SizeIs(1), IsEmpty()));

@@ -23,8 +23,8 @@ using ::testing::Not;
 schedule::Kernel main_kernel(const expr::Function& function, const schedule::Target& target) {
   schedule::Kernel heaviest;
   const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
-  for (const passes::Unit& unit : compiler::optimise(function, target, {})) {
-    if (unit.is_foldable) continue;
+  for (const passes::Unit& unit : compiler::optimise(function, target, {}).units) {
+    if (unit.block == passes::constant_block) continue;
     schedule::Kernel kernel = schedule::schedule(unit.group, target);
     if (size(kernel.cost) >= size(heaviest.cost)) heaviest = std::move(kernel);
   }

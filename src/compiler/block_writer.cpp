@@ -1,0 +1,145 @@
+#include "compiler/block_writer.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "kernels/registry.h"
+
+namespace tensorkiln::compiler {
+
+using Home = runtime::Buffer::Home;
+
+BlockWriter::BlockWriter(const Assembly& assembly, const expr::Function& function, int block,
+                         std::vector<Destination> destinations)
+    : assembly_(assembly),
+      buffers_(assembly.buffers),
+      block_(assembly.code.outline.blocks[block]),
+      unchecked_(function.guards) {
+  for (std::size_t i = 0; i < destinations.size(); ++i)
+    destinations_.emplace(block_.outputs[i].get(), std::move(destinations[i]));
+  for (const expr::SymbolSource& source : function.symbols) unbound_.insert(as_atom(source.symbol)->name);
+}
+
+runtime::Block BlockWriter::write() && {
+  now_bound({});
+  for (const passes::Outline::Step& step : block_.steps) {
+    buffers_.next_step();
+    std::visit([this](const auto& action) { add(action); }, step);
+  }
+  TK_ASSERT(unchecked_.empty());
+  return std::move(steps_);
+}
+
+void BlockWriter::add(const passes::Outline::Compute&) {
+  fail(ErrorKind::internal, "the outline is not arranged");
+}
+
+void BlockWriter::add(const passes::Outline::Launch& step) {
+  const passes::Unit& unit = assembly_.code.units[step.unit];
+  const Call& call = assembly_.kernels.calls[step.unit];
+  const expr::Tensor& tensor = assembly_.code.stored_by(unit);
+  runtime::Launch launch = call.launch;
+  for (const expr::Tensor& operand : std::span(call.tensors).first(call.tensors.size() - 1))
+    launch.buffers.push_back(buffers_.use(operand));
+
+  // Work that no iteration changes is done in the first. Doing it ahead of the loop would not be safe: the
+  // body may never run, and its guards may be what makes the reads valid.
+  if (counter_ && !destinations_.contains(tensor.get()) && is_invariant(launch)) {
+    Destination kept = own_segment(tensor);
+    buffers_.assign(tensor, kept.buffer);
+    buffers_.assign(unit.tensor(), kept.buffer);
+    launch.buffers.push_back(kept.buffer);
+    kept.preparation.emplace_back(std::move(launch));
+    steps_.emplace_back(runtime::If{*counter_, {}, std::move(kept.preparation)});
+    return;
+  }
+  launch.buffers.push_back(place(tensor));
+  buffers_.assign(unit.tensor(), launch.buffers.back());
+  steps_.emplace_back(std::move(launch));
+}
+
+bool BlockWriter::is_invariant(const runtime::Launch& launch) const {
+  return std::ranges::none_of(launch.buffers,
+                              [&](int buffer) { return varying_buffers_.contains(buffer); }) &&
+         std::ranges::none_of(launch.dims, [&](const Dim& dim) { return varying_symbols_.contains(dim); });
+}
+
+void BlockWriter::add(const expr::SymbolSource& source) {
+  steps_.emplace_back(runtime::Bind{source.symbol, buffers_.use(source.tensor), source.element});
+  now_bound({&source.symbol, 1});
+}
+
+void BlockWriter::add(const Perform& step) {
+  std::visit([&](const auto& action) { add(step, action); }, step.operation->action);
+  for (const expr::Tensor& output : step.outputs) varying_buffers_.insert(buffers_.use(output));
+  now_bound(step.operation->symbols);
+}
+
+void BlockWriter::add(const Perform& step, const expr::HostCall& call) {
+  runtime::HostCall result{.name = call.name,
+                           .origin = step.operation->origin,
+                           .attributes = call.attributes,
+                           .kernel = call.kernel ? call.kernel : kernels::find(call.name)};
+  for (auto& [name, attribute] : result.attributes) {
+    if (const Tensor* tensor = attribute.get_if<Tensor>()) attribute = tensor->clone();
+  }
+  for (const expr::Tensor& operand : step.operands) result.inputs.push_back(buffers_.use(operand));
+  for (const expr::Tensor& output : step.outputs) result.outputs.push_back(place(output));
+  steps_.emplace_back(std::move(result));
+}
+
+int BlockWriter::place(const expr::Tensor& tensor) {
+  int buffer = 0;
+  if (const auto given = destinations_.find(tensor.get()); given != destinations_.end()) {
+    append(given->second.preparation);
+    buffer = given->second.buffer;
+  } else {
+    if (!segment_) {
+      segment_ = buffers_.add_shared_segment();
+      steps_.emplace_back(runtime::Allocate{Home::segment, *segment_});
+    }
+    buffer = buffers_.add_shared(*segment_, tensor);
+  }
+  buffers_.assign(tensor, buffer);
+  varying_buffers_.insert(buffer);
+  return buffer;
+}
+
+Destination BlockWriter::own_segment(const expr::Tensor& tensor) {
+  const int segment = buffers_.add_segment(bytes_of(tensor));
+  return {buffers_.add({Home::segment, segment, tensor.dtype(), tensor.shape()}),
+          {runtime::Allocate{Home::segment, segment}}};
+}
+
+Destination BlockWriter::destination_for(const expr::Tensor& tensor) {
+  const auto given = destinations_.find(tensor.get());
+  Destination destination = given != destinations_.end() ? given->second : own_segment(tensor);
+  buffers_.assign(tensor, destination.buffer);
+  return destination;
+}
+
+/// Checks the guards that can now be checked.
+void BlockWriter::now_bound(std::span<const Dim> symbols) {
+  for (const Dim& symbol : symbols) {
+    unbound_.erase(as_atom(symbol)->name);
+    varying_symbols_.insert(symbol);
+    segment_.reset();
+  }
+  std::erase_if(unchecked_, [&](const Guard& guard) {
+    bool ready = true;
+    const auto look_at = [&](const AtomPtr& atom) { ready = ready && !unbound_.contains(atom->name); };
+    for_each_atom(guard.condition, look_at);
+    if (!ready) return false;
+    // The message may mention a symbol that comes later; it is then shown by name.
+    runtime::Check check{guard};
+    for (auto& part : check.guard.message) {
+      ready = true;
+      if (const Dim* dim = std::get_if<Dim>(&part)) for_each_atom(*dim, look_at);
+      if (!ready) part = std::get<Dim>(part).str();
+    }
+    steps_.emplace_back(std::move(check));
+    return true;
+  });
+}
+
+}  // namespace tensorkiln::compiler

@@ -1,0 +1,117 @@
+#include "graph/scope.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "expr/compute.h"
+#include "graph/call.h"
+#include "graph/check.h"
+#include "graph/order.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+/// In atoms. Everything that handles a Dim recurses on it.
+constexpr int most_complex_size = 600;
+constexpr std::size_t inputs_described = 8;
+
+/// "MatMul: inner dimensions differ: A is f32[8, 64], B is f32[32, 10] (node 'fc1')".
+Message describe(const Operator& op, const Tensors& inputs, std::string_view what) {
+  Message message = {fmt::format("{}: {}", op.definition->type, what)};
+  const char* separator = ": ";
+  for (std::size_t i = 0; i < std::min(inputs.size(), inputs_described); ++i) {
+    if (!inputs[i].defined()) continue;
+    message.emplace_back(fmt::format("{}{} is {}[", std::exchange(separator, ", "),
+                                     port_label(op.definition->inputs, i), short_name(inputs[i].dtype())));
+    for (const Dim& size : inputs[i].shape()) {
+      if (&size != inputs[i].shape().data()) message.emplace_back(std::string(", "));
+      message.emplace_back(size);
+    }
+    message.emplace_back(std::string("]"));
+  }
+  message.emplace_back(
+      fmt::format("{} (node '{}')", inputs.size() > inputs_described ? ", ..." : "", op.name));
+  return message;
+}
+
+/// An Error that already names its node.
+struct LocatedError : Error {
+  using Error::Error;
+};
+
+}  // namespace
+
+expr::Tensor Scope::find(std::string_view name) {
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  if (const auto found = graph_.constants.find(name); found != graph_.constants.end()) {
+    return values_[found->first] = expr::constant(found->second, found->first);
+  }
+  return outer_ != nullptr ? outer_->find(name) : expr::Tensor();
+}
+
+Tensors Scope::run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
+                   Sizes& sizes) {
+  for (const Operator* op : operators) run(*op, sizes);
+  Tensors results;
+  for (const std::string& name : wanted) {
+    results.push_back(find(name));
+    if (!results.back().defined()) {
+      fail(ErrorKind::value, "the output '{}' is not an input, a constant or the output of any node", name);
+    }
+  }
+  return results;
+}
+
+Tensors Scope::run_body(const Graph& body, const Tensors& arguments, Sizes& sizes) {
+  if (body.inputs.size() != arguments.size()) {
+    fail(ErrorKind::value, "the graph '{}' has {} inputs, expected {}", body.name, body.inputs.size(),
+         arguments.size());
+  }
+  const std::vector<const Operator*> operators = operators_for(body, body.outputs);
+  check_supported(operators);
+  Scope inner(body, this);
+  for (std::size_t i = 0; i < arguments.size(); ++i) inner.define(body.inputs[i].desc.name, arguments[i]);
+  return inner.run(operators, body.outputs, sizes);
+}
+
+void Scope::run(const Operator& op, Sizes& sizes) {
+  Tensors inputs;
+  const expr::OriginScope origin(op.name);
+  auto outer =
+      std::exchange(sizes.describe, [&](std::string_view what) { return describe(op, inputs, what); });
+  try {
+    for (const TensorDesc& port : op.inputs) {
+      inputs.push_back(port.name.empty() ? expr::Tensor() : find(port.name));
+      if (!port.name.empty() && !inputs.back().defined()) {
+        fail(ErrorKind::value, "it reads '{}', which is not an input, a constant or the output of any node",
+             port.name);
+      }
+    }
+    check_ports(op);
+    Call call(op, inputs, sizes, *this);
+    define_outputs(op, op.definition->compute(call));
+  } catch (const LocatedError&) {
+    throw;
+  } catch (const Error& error) {
+    throw LocatedError(error.kind(), to_text(describe(op, inputs, error.what())));
+  }
+  sizes.describe = std::move(outer);
+}
+
+void Scope::define_outputs(const Operator& op, const Tensors& outputs) {
+  for (std::size_t i = 0; i < op.outputs.size(); ++i) {
+    if (op.outputs[i].name.empty()) continue;
+    if (i >= outputs.size() || !outputs[i].defined()) {
+      fail(ErrorKind::value, "it gives no output {}", port_label(op.definition->outputs, i));
+    }
+    for (const Dim& size : outputs[i].shape()) {
+      if (complexity(size, most_complex_size) <= most_complex_size) continue;
+      fail(ErrorKind::unsupported,
+           "the formula for a size has grown past {} terms; fix sizes with shapes= or dims=",
+           most_complex_size);
+    }
+    define(op.outputs[i].name, outputs[i]);
+  }
+}
+
+}  // namespace tensorkiln::graph
