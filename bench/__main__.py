@@ -5,6 +5,7 @@ import sys
 
 SUITES = {
     "models": "whole models, beside ONNX Runtime and OpenVINO (the default)",
+    "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
     "tensors": "casts, element access and extension builds, beside PyTorch",
 }
 

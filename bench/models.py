@@ -13,6 +13,7 @@ from pathlib import Path
 import tensorkiln as tk
 from bench import corpus, roofline, timing
 from bench.peers import PEERS, Runner, load_tensorkiln
+from bench.table import Table
 
 US = "tensorkiln"
 Loader = Callable[[Path, int], Runner]
@@ -50,11 +51,6 @@ def measure(model: corpus.Model, loaders: dict[str, Loader], threads: int, round
             starts[name].append(seconds)
     timings = timing.compare({name: partial(run, model.inputs) for name, run in runners.items()}, rounds)
     return Result(errors[US], flops, timings, {name: statistics.median(s) for name, s in starts.items()})
-
-
-def _print_row(cells: list[str], headings: list[str]) -> None:
-    padded = [cell.rjust(len(heading)) for cell, heading in zip(cells, headings, strict=True)]
-    print("| " + " | ".join([cells[0].ljust(len(headings[0])), *padded[1:]]) + " |", flush=True)
 
 
 def _cells(result: Result, peers: list[str], peak: float) -> list[str]:
@@ -97,12 +93,11 @@ def main(argv: list[str]) -> None:
     print("First result is the seconds to load and run once:", " / ".join(loaders), end=".\n\n")
     headings = ["model".ljust(20), "time, ms", *(f"vs {peer} {version(peer)}" for peer in peers)]
     headings += ["of peak", "L2 error", "first result".rjust(7 * len(loaders))]
-    _print_row(headings, headings)
-    _print_row(["-" * len(heading) for heading in headings], headings)
+    table = Table(headings)
     results = []
     for name, model in models.items():
         results.append(measure(model, loaders, options.threads, options.rounds))
-        _print_row([name, *_cells(results[-1], peers, peak)], headings)
+        table.add([name, *_cells(results[-1], peers, peak)])
     if len(results) > 1:
         means = [statistics.geometric_mean(r.timings.speedup(US, over=p) for r in results) for p in peers]
-        _print_row(["geometric mean", "", *(f"{mean:.2f}x" for mean in means), "", "", ""], headings)
+        table.add(["geometric mean", "", *(f"{mean:.2f}x" for mean in means), "", "", ""])
