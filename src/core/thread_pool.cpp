@@ -45,6 +45,16 @@ bool spin_until(Predicate done) {
   return false;
 }
 
+/// Moves this thread off `cpu`, if it may run on another. Linux often wakes a thread on its waker's CPU, and
+/// takes tens of milliseconds to part two that both stay busy.
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /// One thread's range of work units. Both ends are in one word, so that the owner and thieves agree.
 class alignas(64) Share {
  public:
@@ -90,6 +100,7 @@ class Pool {
       shares_[i].reset({static_cast<std::uint32_t>(units * i / threads),
                         static_cast<std::uint32_t>(units * (i + 1) / threads)});
     }
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     inside_.fetch_or(open);
     for (int i = 1; i < threads; ++i) {
       invitations_[i].count.fetch_add(1);
@@ -129,6 +140,7 @@ class Pool {
     std::atomic<std::uint32_t>& invitation = invitations_[worker].count;
     for (std::uint32_t seen = 0;;) {
       if (!spin_until([&] { return invitation.load() != seen; })) invitation.wait(seen);
+      if (const int cpu = sched_getcpu(); cpu == caller_cpu_.load(std::memory_order_relaxed)) leave_cpu(cpu);
       seen = invitation.load();
       if ((inside_.fetch_add(1) & open) != 0 && worker < threads_) work(worker);
       if (inside_.fetch_sub(1) == 1) inside_.notify_one();
@@ -158,6 +170,7 @@ class Pool {
   std::int64_t count_ = 0;
   std::int64_t unit_ = 1;  ///< Chunks in a work unit: more than one only when 32 bits cannot count them.
   int threads_ = 0;
+  std::atomic<int> caller_cpu_{-1};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
 

@@ -63,7 +63,7 @@ class Packer {
     const std::int64_t width = schedule::choose_register_tile(form, target).columns();
     const PrimExpr rows = contiguous_rows(form, width);
     const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
-    const PrimExpr product = rows * panels(form, depth, width);
+    const PrimExpr product = form.term(rows, panels(form, depth, width));
     stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
   }
 

@@ -31,6 +31,8 @@ class Product {
  public:
   Product(Builder& b, const Nest& nest, const Contraction& form, const Panels& panels)
       : b_(b),
+        form_(form),
+        reduction_(form.reduce),
         tile_(tallest_register_tile(form, b.target(), panels.width)),
         dtype_(form.reduce.dtype()),
         batch_(form.batch),
@@ -184,13 +186,13 @@ class Product {
     b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
       const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
       const auto held = [&](std::int64_t i) { return at.registers(i * tile_.lanes + lane); };
-      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), expr::make_constant(dtype_, 0));
+      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), reduction_.identities[0]);
       loop_over_depth(at, 0, rows, expr::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
           const PrimExpr kept =
               tile.sums(tile.slot, i / tile_.vectors, i % tile_.vectors * tile_.lanes + lane);
-          b_.store(kept, adds ? kept + held(i) : held(i));
+          b_.store(kept, adds ? fold(kept, held(i)) : held(i));
         }
       };
       b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
@@ -254,9 +256,15 @@ class Product {
       const PrimExpr element = expr::substitute(row, k);
       for (const PrimExpr& vector : vectors) {
         const PrimExpr sum = at.registers(next++ * tile_.lanes + at.lane);
-        b_.store(sum, expr::fma(element, vector, sum));
+        b_.store(sum, fold(sum, form_.term(element, vector)));
       }
     }
+  }
+
+  PrimExpr fold(const PrimExpr& so_far, const PrimExpr& next) const {
+    if (reduction_.is_fold(Op::add) && next.op() == Op::mul)
+      return expr::fma(next.arg(0), next.arg(1), so_far);
+    return reduction_.combine({&so_far, 1}, {&next, 1})[0];
   }
 
   /// Weights come from memory. While the tiles of a block use one panel, they take turns to fetch the next.
@@ -288,6 +296,8 @@ class Product {
   }
 
   Builder& b_;
+  const Contraction& form_;
+  expr::Reduction reduction_;
   RegisterTile tile_;
   DType dtype_;
   std::vector<Dim> batch_, depth_;

@@ -1,6 +1,7 @@
 #include "schedule/contraction_form.h"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "expr/traverse.h"
@@ -13,6 +14,8 @@ using expr::Op;
 using expr::PrimExpr;
 
 constexpr std::int64_t most_vectors = 4;  // Across a register tile.
+/// The register tile repeats the term some fifty times.
+constexpr int most_operations_in_term = 5;
 constexpr std::int64_t widest_panel = most_vectors * 16;
 
 bool is_zero(const PrimExpr& e) {
@@ -28,6 +31,31 @@ bool is_guarded(const PrimExpr& value) {
     return e->has_reduce;
   });
   return guarded;
+}
+
+/// The two parts that a term joins, of which neither uses all the output's axes that it does.
+std::optional<std::pair<PrimExpr, PrimExpr>> find_operands(std::span<const Dim> axes, const PrimExpr& term) {
+  const auto axes_of = [&](const PrimExpr& e) {
+    return std::ranges::count_if(axes, [&](const Dim& axis) { return expr::uses(e, axis); });
+  };
+  const auto all = axes_of(term);
+  expr::Exprs operands;
+  int work = 0;
+  bool is_plain = true;
+  expr::visit(term, [&](const PrimExpr& e) {
+    if (e.op() == Op::constant) return false;
+    if (axes_of(e) < all || e.op() == Op::read || e.op() == Op::index) {
+      operands.push_back(e);
+      return false;
+    }
+    // The columns that pad a panel go through the formula too, so it must not be able to fail.
+    is_plain = is_plain && e.op() != Op::if_then_else && !expr::is_index_check(e.op());
+    work += weight_of(e.op());
+    return true;
+  });
+  if (is_plain && operands.size() == 2 && work <= most_operations_in_term)
+    return std::pair(operands[0], operands[1]);
+  return term.op() == Op::mul ? std::optional(std::pair(term.arg(0), term.arg(1))) : std::nullopt;
 }
 
 Contraction classify(std::span<const Dim> axes, const PrimExpr& reduce, const PrimExpr& rows,
@@ -61,18 +89,27 @@ std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::spa
 
 }  // namespace
 
+PrimExpr Contraction::term(const PrimExpr& row, const PrimExpr& column) const {
+  return expr::replace(expr::Reduction(reduce).sources[0], [&](const PrimExpr& e) {
+    return e.same_as(row_operand) ? row : e.same_as(column_operand) ? column : PrimExpr();
+  });
+}
+
 std::optional<Contraction> match_contraction(std::span<const Dim> axes, const PrimExpr& value) {
   const expr::Exprs reductions = expr::reductions_of(value);
   if (reductions.size() != 1 || is_guarded(value)) return std::nullopt;
   const PrimExpr& reduce = reductions[0];
   const expr::Reduction reduction(reduce);
   const PrimExpr& term = reduction.sources[0];
-  if (!reduction.is_fold(Op::add) || !is_zero(reduction.identities[0]) || term.op() != Op::mul ||
-      term->has_reduce) {
+  const auto is_fold = [&](Op op) { return reduction.is_fold(op); };
+  if (std::ranges::none_of(std::array{Op::add, Op::min, Op::max}, is_fold) ||
+      !expr::as_constant(reduction.identities[0]) || term->has_reduce) {
     return std::nullopt;
   }
-  const Contraction one = classify(axes, reduce, term.arg(0), term.arg(1));
-  const Contraction other = classify(axes, reduce, term.arg(1), term.arg(0));
+  const auto operands = find_operands(axes, term);
+  if (!operands) return std::nullopt;
+  const Contraction one = classify(axes, reduce, operands->first, operands->second);
+  const Contraction other = classify(axes, reduce, operands->second, operands->first);
   const auto one_suits = suitability(one, axes), other_suits = suitability(other, axes);
   if (!std::get<0>(std::max(one_suits, other_suits))) return std::nullopt;
   return one_suits >= other_suits ? one : other;

@@ -6,13 +6,17 @@
 
 namespace tensorkiln::schedule {
 
-/// A value whose one reduction is `sum(row_operand * column_operand)`.
+/// A value whose one reduction is `sum(row_operand * column_operand)`, or has that shape with another cheap
+/// formula of the two or another reducer: a table of distances, say.
 struct Contraction {
   expr::PrimExpr reduce;
   expr::PrimExpr row_operand;     ///< Broadcast, an element at a time.
   expr::PrimExpr column_operand;  ///< Loaded in vectors.
   // The output's axes in their order, by which operands use them. Those of extent 1 are in none.
   std::vector<Dim> batch, rows, columns;
+
+  /// What is reduced, with these in the place of the operands.
+  expr::PrimExpr term(const expr::PrimExpr& row, const expr::PrimExpr& column) const;
 };
 
 /// The contraction in `value`, if it is one whose columns are worth packing or are packed already.

@@ -34,13 +34,13 @@ double estimate(const Dim& x) {
   return sum;
 }
 
+}  // namespace
+
 int weight_of(expr::Op op) {
   if (op <= expr::Op::parameter || op == expr::Op::bitcast) return 0;
   if ((op >= expr::Op::exp && op <= expr::Op::atanh) || op == expr::Op::pow) return 16;
   return op == expr::Op::div || op == expr::Op::sqrt ? 6 : 1;
 }
-
-}  // namespace
 
 std::int64_t typical(const Dim& x) {
   if (x.is_constant()) return std::clamp<std::int64_t>(x.value(), -(1LL << 50), 1LL << 50);

@@ -13,6 +13,8 @@ std::int64_t typical(const Dim& x);
 Dim volume(std::span<const Dim> axes);
 Shape extents_of(std::span<const Dim> axes);
 
+/// Simple operations that one of this kind is worth.
+int weight_of(expr::Op op);
 /// Simple operations in computing `e` once, reductions included.
 Dim operation_count(const expr::PrimExpr& e);
 

@@ -100,6 +100,56 @@ void schedule_transposed(Builder& b, const Nest& nest, const Exprs& parts) {
   });
 }
 
+/// Where the innermost axis is a few cache lines long and its operand goes on along an axis that is not the
+/// next, as when a matrix is cut into panels: that axis.
+std::optional<std::size_t> axis_that_continues(const Nest& nest) {
+  const Dim& run = extent_of(nest.axes.back());
+  if (nest.axes.size() < 3 || !run.is_constant() || run.value() > 64) return std::nullopt;
+  for (const PrimExpr& read : expr::reads_of(nest.value)) {
+    if (stride_along(read, nest.axes.back()) != 1) continue;
+    for (std::size_t i = 0; i + 2 < nest.axes.size(); ++i) {
+      if (stride_along(read, nest.axes[i]) == run) return i;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Works through blocks of runs, so that both sides go through memory in long stretches.
+void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
+  const auto moved = nest.axes.begin() + static_cast<std::ptrdiff_t>(continuing);
+  std::rotate(moved, moved + 1, nest.axes.end() - 1);
+  const std::size_t inner = nest.axes.size() - 1, next = inner - 1, row = next - 1;
+  std::vector<Dim> sizes(nest.axes.size(), 1);
+  sizes[row] = 8;  // More streams than this are too many for the prefetcher of Zen 3.
+  sizes[next] = 64;
+  sizes[inner] = extent_of(nest.axes[inner]);
+  for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
+    Substitution point = tile_origin(nest.axes, tile);
+    b.loop("run", tile[next].count, [&](const Dim& n) {
+      b.loop("row", tile[row].count, [&](const Dim& r) {
+        point[next].second = tile[next].start + n;
+        point[row].second = tile[row].start + r;
+        for_each_vector(b, tile[inner], b.target().lanes(), [&](const Dim& index, const Dim&) {
+          point[inner].second = index;
+          b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+        });
+      });
+    });
+  });
+}
+
+/// A math function is one long chain of dependent steps, which a core overlaps with few others unless they
+/// are interleaved.
+int vectors_side_by_side(const Nest& nest) {
+  bool has_chain = false;
+  expr::visit(nest.value, [&](const PrimExpr& e) {
+    has_chain = has_chain || (weight_of(e.op()) > 8 && e.dtype() == DType::float32);
+    return true;
+  });
+  const bool is_long = typical(extent_of(nest.axes.back())) >= 64;
+  return has_chain && is_long && typical(operation_count(nest.value)) <= 64 ? 4 : 1;
+}
+
 }  // namespace
 
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
@@ -134,14 +184,31 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   }
 
   b.note("pointwise");
-  for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, width), [&](const std::vector<Span>& tile) {
+  if (b.at_top()) {
+    if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
+  }
+  const int step = width * vectors_side_by_side(nest);
+  for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, step), [&](const std::vector<Span>& tile) {
     b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
-      for_each_vector(b, tile[outer], width, [&](const Dim& index, const Dim&) {
+      const auto store = [&](const Dim& index, const Dim&) {
         point[outer].second = index;
         b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
-      });
+      };
+      if (step == width) return for_each_vector(b, tile[outer], width, store);
+      for_each_step(
+          b, tile[outer], step,
+          [&](const Dim& first) {
+            for (const PrimExpr& element : nest.wanted_next) {
+              for (std::int64_t i = 0; i < step; i += cache_line_bytes / itemsize(element.dtype())) {
+                point[outer].second = first + i;
+                b.prefetch(expr::substitute(element, point));
+              }
+            }
+            b.lanes(step, step, [&](const Dim& lane) { store(first + lane, lane); });
+          },
+          [&](const Span& rest) { for_each_vector(b, rest, width, store); });
     });
   });
 }

@@ -81,6 +81,23 @@ const Stage* stage_to_overwrite(const Group& group, std::size_t index) {
   return nullptr;
 }
 
+/// A stage in the middle of a group leaves memory idle, so it can fetch the rows that this tile will store,
+/// and those that the next one will read.
+Exprs elements_wanted_next(const Group& group, const Stage& stage, std::int64_t height,
+                           const Storage& arguments) {
+  if (group.row_axes == 0 || &stage == &group.stages.back()) return {};
+  Exprs elements;
+  const auto add = [&](const expr::Tensor& tensor, std::int64_t rows_ahead) {
+    if (!arguments.contains(tensor.get()) || tensor.shape() != stage.tensor.shape()) return;
+    std::vector<Dim> at = stage.axes;
+    at[group.row_axes - 1] = at[group.row_axes - 1] + rows_ahead;
+    elements.push_back(arguments.at(tensor.get())(at));
+  };
+  for (const PrimExpr& read : expr::reads_of(group.stages.front().body)) add(read->tensor, height);
+  add(group.stages.back().tensor, 0);
+  return elements;
+}
+
 /// For each tile of rows, runs every stage's own template on those rows.
 void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
   const std::size_t shared = group.row_axes;
@@ -121,8 +138,11 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
           if (shared > 0) point.back().second = tile.back().start + row;
           nest.axes.erase(nest.axes.begin(), nest.axes.begin() + static_cast<std::ptrdiff_t>(shared));
           nest.axes.insert(nest.axes.begin(), row);
-          schedule_nest(
-              b, {nest.axes, expr::substitute(nest.element, point), expr::substitute(nest.value, point)});
+          nest.element = expr::substitute(nest.element, point);
+          nest.value = expr::substitute(nest.value, point);
+          for (const PrimExpr& element : elements_wanted_next(group, stage, height, arguments))
+            nest.wanted_next.push_back(expr::substitute(element, point));
+          schedule_nest(b, nest);
         }
       });
 }

@@ -46,10 +46,11 @@ Nest collapse(const Builder& b, const Nest& nest) {
       axes.push_back(axis);
     }
   }
-  Exprs parts = {b.flatten(expr::substitute(nest.element, units)),
-                 b.flatten(expr::substitute(nest.value, units))};
+  Exprs parts = nest.wanted_next;
+  parts.insert(parts.begin(), {nest.element, nest.value});
+  for (PrimExpr& part : parts) part = b.flatten(expr::substitute(part, units));
   merge_axes(axes, parts);
-  return {axes, parts[0], parts[1]};
+  return {axes, parts[0], parts[1], {parts.begin() + 2, parts.end()}};
 }
 
 void for_each_tile(Builder& b, std::span<const Dim> extents, std::span<const Dim> sizes,

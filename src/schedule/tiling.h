@@ -10,6 +10,8 @@ struct Nest {
   std::vector<Dim> axes;
   PrimExpr element;
   PrimExpr value;
+  /// Elements, which need not exist, that a template with arithmetic to hide it behind may prefetch.
+  Exprs wanted_next;
 };
 
 /// Joins each run of neighbouring axes that the expressions only ever use as one row-major index.
