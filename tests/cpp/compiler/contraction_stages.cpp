@@ -120,17 +120,23 @@ Value add_contraction(Generator& g, const Value& whole) {
   for (const std::size_t index : summed)
     all[index] = expr::reduce_axis(extents[index], "k" + std::to_string(index));
   const DType wide = accumulator(g, a.dtype());
-  // A near miss, with the same reads as a product.
-  const bool distance = a.error == 0 && g.random.one_in(10);
+  // The same reads as a product, in other formulas.
+  const bool distance = a.error == 0 && g.random.one_in(8), nearest = distance && g.random.one_in(2);
+  const auto term = [&](const Indices& i) {
+    for (std::size_t k = 0; k < i.size(); ++k) all[of_result[k]] = i[k];
+    const PrimExpr left = cast(wide, a({all.begin(), all.begin() + std::ssize(a.shape())}));
+    const PrimExpr right = cast(wide, b(take(all, of_b)));
+    if (nearest) return abs(left - right);
+    if (distance) return (left - right) * (left - right);
+    return g.random.one_in(2) ? left * right : right * left;
+  };
+  const Shape shape = take(extents, of_result);
+  const std::vector<Dim> axes = take(all, summed);
   const Value sized = distance ? Value{b.tensor, 256 / std::max(a.bound, 1.0)} : b;
   const Value result =
-      sum_of_products(g, take(extents, of_result), a, sized, take(all, summed), [&](const Indices& i) {
-        for (std::size_t k = 0; k < i.size(); ++k) all[of_result[k]] = i[k];
-        const PrimExpr left = cast(wide, a({all.begin(), all.begin() + std::ssize(a.shape())}));
-        const PrimExpr right = cast(wide, b(take(all, of_b)));
-        if (distance) return (left - right) * (left - right);
-        return g.random.one_in(2) ? left * right : right * left;
-      });
+      nearest && g.range(product(take(extents, summed))).low > 0
+          ? g.stage(shape, 256, 0, [&](const Indices& i) { return reduce_min(term(i), axes); })
+          : sum_of_products(g, shape, a, sized, axes, term);
   return with_epilogue(g, result, result.rank() - 1);
 }
 

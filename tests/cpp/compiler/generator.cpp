@@ -162,7 +162,9 @@ Value Generator::convert(const Value& x, DType dtype) {
   if (x.error > 0 && dtype != DType::float64) dtype = DType::float32;
   if (dtype == x.dtype()) return x;
   if (is_integer(x.dtype()) && is_float(dtype))
-    return stage(x.shape(), 8, 0, [&](const Indices& i) { return cast(dtype, apply(Op::rem, {x(i), 9})); });
+    return stage(x.shape(), 8, 0, [&](const Indices& i) {
+      return cast(dtype, apply(Op::rem, {x(i), expr::make_constant(x.dtype(), 9)}));
+    });
   const Value from = is_narrow_float(dtype) && is_float(x.dtype()) && x.bound > 448 ? small(x) : x;
   return stage(x.shape(), std::max(from.bound, 1.0), from.error,
                [&](const Indices& i) { return cast(dtype, from(i)); });

@@ -120,6 +120,21 @@ TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
   }
 }
 
+TEST(SameTemplate, TablesOfDistancesAndShortestPaths) {
+  const expr::Tensor a = input({25, 19}, "a"), b = input({47, 19}, "b");
+  const Dim k = expr::reduce_axis(19);
+  const auto distance = [&](const expr::Indices& i) {
+    return expr::sum((a(i[0], k) - b(i[1], k)) * (a(i[0], k) - b(i[1], k)), {k});
+  };
+  const auto shortest = [&](const expr::Indices& i) {
+    return expr::reduce_min(a(i[0], k) + b(i[1], k), {k});
+  };
+  for (const expr::Tensor& table : {expr::compute({25, 47}, distance), expr::compute({25, 47}, shortest)}) {
+    EXPECT_THAT(summary_of(function_of({a, b}, {table})), HasSubstr("contraction"));
+    expect_exact(function_of({a, b}, {table}), {eighths({25, 19}), eighths({47, 19}, 1)});
+  }
+}
+
 TEST(Templates, OtherFormsGetTheirOwnTiles) {
   const expr::Tensor vector = input({1, 256}), matrix = input({256, 256}, "m"),
                      image = input({1, 32, 14, 14});
