@@ -63,7 +63,6 @@ PrimExpr sign(const PrimExpr& x) {
                 select(lt(x, 0), expr::make_constant(x.dtype(), -1), x));
 }
 
-/// A balanced tree, since there may be more operands than an expression may be deep.
 PrimExpr fold(Op op, std::span<const PrimExpr> x) {
   if (x.size() == 1) return widen(x[0]);
   const std::size_t half = (x.size() + 1) / 2;
@@ -74,9 +73,16 @@ expr::Tensor fold_inputs(Call& call, Op op, bool averaged) {
   const DType dtype = shared_dtype(call);
   Tensors inputs;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) inputs.push_back(call.input(i));
+  constexpr std::size_t most_operands = 32;
+  const std::size_t count = inputs.size();
+  while (inputs.size() > most_operands) {
+    inputs = combine_runs(inputs, most_operands, [&](const Tensors& run) {
+      return zip(call, run, [&](const Exprs& x) { return fold(op, x); }, "partial");
+    });
+  }
   return zip(
-      call, inputs,
-      [&](const Exprs& x) { return cast(dtype, averaged ? fold(op, x) / x.size() : fold(op, x)); }, "y");
+      call, inputs, [&](const Exprs& x) { return cast(dtype, averaged ? fold(op, x) / count : fold(op, x)); },
+      "y");
 }
 
 expr::Tensor where(Call& call) {

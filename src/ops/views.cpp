@@ -108,6 +108,17 @@ expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const
       "slice");
 }
 
+Tensors combine_runs(const Tensors& tensors, std::size_t longest,
+                     FunctionRef<expr::Tensor(const Tensors&)> combine) {
+  Tensors results;
+  for (auto rest = std::span(tensors); !rest.empty();) {
+    const auto run = rest.first(std::min(rest.size(), longest));
+    results.push_back(combine({run.begin(), run.end()}));
+    rest = rest.subspan(run.size());
+  }
+  return results;
+}
+
 expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
   Shape shape = with(parts[0].shape(), axis, 0);
   Tensors filled_parts;
@@ -124,6 +135,12 @@ expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
     starts.push_back(std::exchange(shape[axis], shape[axis] + part.shape()[axis]));
   }
   if (filled_parts.size() <= 1) return filled_parts.empty() ? parts[0] : filled_parts[0];
+  // A kernel's compile time grows faster than its parts, and much faster if each has a size of its own.
+  const std::size_t most_parts = terms(shape[axis]).size() > 8 ? 8 : 32;
+  if (filled_parts.size() > most_parts) {
+    const auto join = [&](const Tensors& run) { return concat(call, run, axis); };
+    return join(combine_runs(filled_parts, most_parts, join));
+  }
   return expr::compute(
       shape, [&](const Indices& i) { return read_part(filled_parts, starts, axis, i); }, "joined");
 }

@@ -17,6 +17,9 @@ expr::Tensor transpose(const expr::Tensor& x, const Axes& order);
 expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length);
 /// Requires that the other axes agree.
 expr::Tensor concat(Call& call, const Tensors& parts, int axis);
+/// One tensor for each run of neighbours. It makes a tree of small kernels of an operator with many inputs.
+Tensors combine_runs(const Tensors& tensors, std::size_t longest,
+                     FunctionRef<expr::Tensor(const Tensors&)> combine);
 /// A tensor of `shape` that has `x` at `offsets`, which may be negative, and `fill` elsewhere.
 expr::Tensor embed(const expr::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill);
 
