@@ -1,6 +1,7 @@
-// Tensors, programs and the thread pool, in one include.
+// Tensors, expressions, programs and the thread pool, in one include.
 #pragma once
 
 #include "tensorkiln/program.h"
+#include "tensorkiln/te.h"
 #include "tensorkiln/tensor.h"
 #include "tensorkiln/threads.h"

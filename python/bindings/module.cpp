@@ -13,5 +13,6 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_dlpack(m);
   bind_creation(m);
   bind_program(m);
+  bind_te(m);
   bind_extension(m);
 }

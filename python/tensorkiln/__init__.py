@@ -1,5 +1,6 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
+from tensorkiln import te
 from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
@@ -88,6 +89,7 @@ __all__ = [
     "ones",
     "ones_like",
     "set_num_threads",
+    "te",
     "tensor",
     "uint2",
     "uint4",

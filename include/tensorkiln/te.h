@@ -1,0 +1,304 @@
+// Tensor expressions: a tensor is a formula for its elements. The names and meanings are TVM's.
+//
+//   te::PrimExpr n = te::var("n"), k = te::reduce_axis(0, 64, "k");
+//   te::Tensor a = te::placeholder({n, 64}, tk::DType::float32, "a");
+//   te::Tensor s = te::compute({n}, [&](te::PrimExpr i) { return te::sum(a(i, k) * a(i, k), k); }, "s");
+//   tk::Program program = te::build({a}, {s});
+#pragma once
+
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tensorkiln/attribute.h"
+#include "tensorkiln/program.h"
+
+namespace tensorkiln::te {
+
+namespace detail {
+struct Access;
+struct ExprState;
+struct TensorState;
+}  // namespace detail
+
+class Tensor;
+
+/// A formula for one number. It is immutable, and copies are cheap.
+class TENSORKILN_API PrimExpr {
+ public:
+  PrimExpr() = default;
+  /// A number takes the dtype of the other operand. On its own it is an int32 or a float32.
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  PrimExpr(T value) : PrimExpr(number(static_cast<Widest<T>>(value))) {}
+  PrimExpr(std::complex<double> value);
+  /// The only element. Throws unless the tensor provably has just one.
+  PrimExpr(const Tensor& tensor);
+
+  bool defined() const noexcept { return state_ != nullptr; }
+  DType dtype() const;
+  /// Casts as `tensorkiln::Tensor::to` does.
+  PrimExpr astype(DType dtype) const;
+  /// The value, if it is an integer that is known now.
+  std::optional<std::int64_t> as_integer() const;
+  /// Whether the two are the same formula.
+  bool same_as(const PrimExpr& other) const;
+  std::string str() const;
+
+  /// Continues a read, as in `a[i][j]`.
+  PrimExpr operator[](const PrimExpr& index) const;
+
+ private:
+  friend struct detail::Access;
+
+  template <typename T>
+  using Widest = std::conditional_t<
+      std::is_same_v<T, bool>, bool,
+      std::conditional_t<std::is_floating_point_v<T>, double,
+                         std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>>;
+  static PrimExpr number(bool value);
+  static PrimExpr number(std::int64_t value);
+  static PrimExpr number(std::uint64_t value);
+  static PrimExpr number(double value);
+
+  std::shared_ptr<const detail::ExprState> state_;
+};
+
+using Exprs = std::vector<PrimExpr>;
+
+/// A placeholder, a constant, or a formula for each element. It holds no data, and copies are cheap.
+class TENSORKILN_API Tensor {
+ public:
+  Tensor() = default;
+
+  bool defined() const noexcept { return state_ != nullptr; }
+  const std::string& name() const;
+  DType dtype() const;
+  int ndim() const;
+  Exprs shape() const;
+  bool same_as(const Tensor& other) const noexcept;
+  /// Name, dtype, shape and formula.
+  std::string str() const;
+
+  /// Reads an element. An index that is provably out of range is an error in `build`, and one that is not
+  /// provably in range is checked at run time.
+  PrimExpr operator()(const Exprs& indices) const;
+  template <std::convertible_to<PrimExpr>... Index>
+  PrimExpr operator()(const Index&... indices) const {
+    return (*this)(Exprs{PrimExpr(indices)...});
+  }
+  /// `a[i][j]` is `a(i, j)`.
+  PrimExpr operator[](const PrimExpr& index) const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<const detail::TensorState> state_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+// Tensors. A size is any integer expression that uses no index. It may depend on data.
+
+/// A size that a run takes from the shape of an input. Each call gives a different one, whatever its name.
+TENSORKILN_API PrimExpr var(const std::string& name = "n");
+TENSORKILN_API Tensor placeholder(const Exprs& shape, DType dtype = DType::float32,
+                                  const std::string& name = "placeholder");
+/// Holds a copy of the data.
+TENSORKILN_API Tensor constant(const tensorkiln::Tensor& data, const std::string& name = "constant");
+/// The number, as that dtype.
+TENSORKILN_API PrimExpr constant(const PrimExpr& number, DType dtype);
+/// The elements of a tensor that has one axis of known length, or one element.
+TENSORKILN_API Exprs as_exprs(const Tensor& tensor);
+
+namespace detail {
+
+using Elements = std::function<Exprs(const Exprs&)>;
+TENSORKILN_API Tensors compute(const Exprs& shape, const Elements& elements, const std::string& name,
+                               const std::vector<std::string>& index_names = {});
+TENSORKILN_API void check_arity(std::size_t parameters, std::size_t axes, const std::string& name);
+
+/// Calls `element` with the indices as separate arguments if it takes them so, and otherwise as one list.
+template <typename F, std::size_t... I>
+auto call_with(const F& element, const Exprs& indices, const std::string& name, std::index_sequence<I...>) {
+  if constexpr (std::is_invocable_v<const F&, decltype(indices[I])...>) {
+    check_arity(sizeof...(I), indices.size(), name);
+    return element(indices[I]...);
+  } else if constexpr (sizeof...(I) < 8) {
+    return call_with(element, indices, name, std::make_index_sequence<sizeof...(I) + 1>());
+  } else {
+    return element(indices);
+  }
+}
+
+}  // namespace detail
+
+/// The tensor whose elements `element` gives. It takes a PrimExpr for each axis, or one `const Exprs&`. If it
+/// returns `Exprs`, the result is `Tensors`, with one for each.
+template <typename F>
+auto compute(const Exprs& shape, const F& element, const std::string& name = "compute") {
+  const auto call = [&](const Exprs& i) {
+    return detail::call_with(element, i, name, std::index_sequence<>());
+  };
+  if constexpr (std::is_same_v<decltype(call(shape)), Exprs>) {
+    return detail::compute(shape, call, name);
+  } else {
+    return Tensor(detail::compute(shape, [&](const Exprs& i) { return Exprs{PrimExpr(call(i))}; }, name)[0]);
+  }
+}
+
+// Arithmetic. Operands of different dtypes are promoted: see docs/expressions.md. Integers wrap, and dividing
+// one by zero gives zero.
+
+TENSORKILN_API PrimExpr operator-(const PrimExpr& x);
+TENSORKILN_API PrimExpr operator~(const PrimExpr& x);
+TENSORKILN_API PrimExpr operator!(const PrimExpr& x);
+TENSORKILN_API PrimExpr operator+(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator-(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator*(const PrimExpr& a, const PrimExpr& b);
+/// Not for two integers, where `floordiv` or `truncdiv` says which is meant.
+TENSORKILN_API PrimExpr operator/(const PrimExpr& a, const PrimExpr& b);
+/// `floormod`.
+TENSORKILN_API PrimExpr operator%(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator&(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator|(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator^(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator<<(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator>>(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator==(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator!=(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator<(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator<=(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator>(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator>=(const PrimExpr& a, const PrimExpr& b);
+/// Both operands are computed, as in `all` and `any`.
+TENSORKILN_API PrimExpr operator&&(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr operator||(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr all(const Exprs& conditions);
+TENSORKILN_API PrimExpr any(const Exprs& conditions);
+
+/// Only the branch taken is computed, so the condition can guard a read.
+TENSORKILN_API PrimExpr if_then_else(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
+/// Both branches are computed.
+TENSORKILN_API PrimExpr select(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
+
+TENSORKILN_API PrimExpr floordiv(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr floormod(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr truncdiv(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr truncmod(const PrimExpr& a, const PrimExpr& b);
+/// C's division: integers round toward zero.
+TENSORKILN_API PrimExpr div(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr power(const PrimExpr& a, const PrimExpr& b);
+/// The least and the greatest finite value.
+TENSORKILN_API PrimExpr min_value(DType dtype);
+TENSORKILN_API PrimExpr max_value(DType dtype);
+
+// These keep an integer's dtype. `round` takes halves to the even neighbour.
+TENSORKILN_API PrimExpr abs(const PrimExpr& x);
+TENSORKILN_API PrimExpr floor(const PrimExpr& x);
+TENSORKILN_API PrimExpr ceil(const PrimExpr& x);
+TENSORKILN_API PrimExpr trunc(const PrimExpr& x);
+TENSORKILN_API PrimExpr round(const PrimExpr& x);
+
+TENSORKILN_API PrimExpr isnan(const PrimExpr& x);
+TENSORKILN_API PrimExpr isinf(const PrimExpr& x);
+TENSORKILN_API PrimExpr isfinite(const PrimExpr& x);
+
+// These take an integer as a float32.
+TENSORKILN_API PrimExpr sqrt(const PrimExpr& x);
+TENSORKILN_API PrimExpr rsqrt(const PrimExpr& x);
+TENSORKILN_API PrimExpr exp(const PrimExpr& x);
+TENSORKILN_API PrimExpr exp2(const PrimExpr& x);
+TENSORKILN_API PrimExpr exp10(const PrimExpr& x);
+TENSORKILN_API PrimExpr expm1(const PrimExpr& x);
+TENSORKILN_API PrimExpr log(const PrimExpr& x);
+TENSORKILN_API PrimExpr log2(const PrimExpr& x);
+TENSORKILN_API PrimExpr log10(const PrimExpr& x);
+TENSORKILN_API PrimExpr log1p(const PrimExpr& x);
+TENSORKILN_API PrimExpr erf(const PrimExpr& x);
+TENSORKILN_API PrimExpr sigmoid(const PrimExpr& x);
+TENSORKILN_API PrimExpr sin(const PrimExpr& x);
+TENSORKILN_API PrimExpr cos(const PrimExpr& x);
+TENSORKILN_API PrimExpr tan(const PrimExpr& x);
+TENSORKILN_API PrimExpr asin(const PrimExpr& x);
+TENSORKILN_API PrimExpr acos(const PrimExpr& x);
+TENSORKILN_API PrimExpr atan(const PrimExpr& x);
+TENSORKILN_API PrimExpr sinh(const PrimExpr& x);
+TENSORKILN_API PrimExpr cosh(const PrimExpr& x);
+TENSORKILN_API PrimExpr tanh(const PrimExpr& x);
+TENSORKILN_API PrimExpr asinh(const PrimExpr& x);
+TENSORKILN_API PrimExpr acosh(const PrimExpr& x);
+TENSORKILN_API PrimExpr atanh(const PrimExpr& x);
+TENSORKILN_API PrimExpr atan2(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr hypot(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr copysign(const PrimExpr& a, const PrimExpr& b);
+
+// Parts of a complex number.
+TENSORKILN_API PrimExpr real(const PrimExpr& x);
+TENSORKILN_API PrimExpr imag(const PrimExpr& x);
+TENSORKILN_API PrimExpr conj(const PrimExpr& x);
+
+// Reductions. One may stand anywhere in a formula.
+
+/// An index from `low` to `high` - 1, for a reduction to run over. The bounds may depend on other indices.
+TENSORKILN_API PrimExpr reduce_axis(const PrimExpr& low, const PrimExpr& high, const std::string& name = "k");
+
+/// One result of `reduce_axis`, or a list of them.
+struct Axes {
+  Axes(PrimExpr axis) : list{std::move(axis)} {}
+  Axes(std::initializer_list<PrimExpr> axes) : list(axes) {}
+  Axes(Exprs axes) : list(std::move(axes)) {}
+
+  Exprs list;
+};
+
+struct ReduceOptions {
+  /// If defined, only the terms where it holds are computed.
+  PrimExpr where{};
+  /// If not empty, a value for each source to start from.
+  Exprs init{};
+};
+
+TENSORKILN_API PrimExpr sum(const PrimExpr& source, const Axes& axes, const ReduceOptions& options = {});
+TENSORKILN_API PrimExpr min(const PrimExpr& source, const Axes& axes, const ReduceOptions& options = {});
+TENSORKILN_API PrimExpr max(const PrimExpr& source, const Axes& axes, const ReduceOptions& options = {});
+/// The lesser or the greater of two values; or the reduction, if `b` is a `reduce_axis` that `a` uses.
+TENSORKILN_API PrimExpr min(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr max(const PrimExpr& a, const PrimExpr& b);
+
+/// Folds tuples with a function that is associative and commutative.
+class TENSORKILN_API CommReducer {
+ public:
+  using Combine = std::function<Exprs(const Exprs& so_far, const Exprs& next)>;
+  /// The result of an empty reduction, from the dtypes of the sources.
+  using Identity = std::function<Exprs(const std::vector<DType>& dtypes)>;
+
+  CommReducer(Combine combine, Identity identity)
+      : combine_(std::move(combine)), identity_(std::move(identity)) {}
+
+  Exprs operator()(const Exprs& sources, const Axes& axes, const ReduceOptions& options = {}) const;
+
+ private:
+  Combine combine_;
+  Identity identity_;
+};
+
+inline CommReducer comm_reducer(CommReducer::Combine combine, CommReducer::Identity identity) {
+  return {std::move(combine), std::move(identity)};
+}
+
+// Programs.
+
+/// Compiles. The program's ports have the tensors' names, with a suffix where two would clash.
+TENSORKILN_API Program build(const Tensors& inputs, const Tensors& outputs,
+                             const CompileOptions& options = {});
+
+}  // namespace tensorkiln::te

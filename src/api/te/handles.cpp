@@ -1,0 +1,156 @@
+#include "api/te/handles.h"
+
+#include <algorithm>
+
+#include "api/te/state.h"
+#include "core/error.h"
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::te::detail {
+
+PrimExpr Access::make(ExprState state) {
+  PrimExpr e;
+  e.state_ = std::make_shared<const ExprState>(std::move(state));
+  return e;
+}
+
+Tensor Access::make(TensorState state) {
+  Tensor tensor;
+  if (state.value.defined()) tensor.state_ = std::make_shared<const TensorState>(std::move(state));
+  return tensor;
+}
+
+const ExprState& state_of(const PrimExpr& e) {
+  const ExprState* state = Access::get(e);
+  if (state == nullptr) fail(ErrorKind::value, "a te::PrimExpr is undefined");
+  // It throws the error for a read with too few indices.
+  if (state->tensor.defined()) state->tensor(state->indices);
+  return *state;
+}
+
+const TensorState& state_of(const Tensor& tensor) {
+  if (!tensor.defined()) fail(ErrorKind::value, "a te::Tensor is undefined");
+  return *Access::get(tensor);
+}
+
+api::Needs needs_of(std::span<const PrimExpr> operands) {
+  api::Needs needs;
+  for (const PrimExpr& operand : operands) needs |= state_of(operand).needs;
+  return needs;
+}
+
+PrimExpr derive(expr::PrimExpr value, std::span<const PrimExpr> operands, Typing typing) {
+  return Access::make(ExprState{.value = std::move(value), .typing = typing, .needs = needs_of(operands)});
+}
+
+expr::PrimExpr settled(const PrimExpr& e) {
+  const ExprState& state = state_of(e);
+  if (state.typing != Typing::number) return state.value;
+  if (is_complex(state.value.dtype())) return expr::cast(DType::complex64, state.value);
+  if (is_float(state.value.dtype())) return expr::cast(DType::float32, state.value);
+  const expr::PrimExpr narrow = expr::cast(DType::int32, state.value);
+  return expr::cast(DType::int64, narrow).same_as(state.value) ? narrow : state.value;
+}
+
+Requirements::Requirements() : sizes_(function_) { sizes_.makes_unique_symbols = true; }
+
+Dim Requirements::value_of(const PrimExpr& e, const std::string& what) {
+  const ExprState& state = state_of(e);
+  if (!is_integer(state.value.dtype())) {
+    fail(ErrorKind::type, "{} must be an integer, but {} is {}; cast it with astype", what, e.str(),
+         dtype_name(e.dtype()));
+  }
+  if (api::uses_index(e)) fail(ErrorKind::value, "{} cannot depend on an index, but is {}", what, e.str());
+  add(state.needs);
+  return sizes_.value(checked({}, state.value, what));
+}
+
+Shape Requirements::shape_of(const Exprs& sizes, const std::string& owner) {
+  Shape shape;
+  for (const PrimExpr& given : sizes) {
+    const std::string what = fmt::format("the size of axis {} of '{}'", shape.size(), owner);
+    const Dim& size = shape.emplace_back(value_of(given, what));
+    sizes_.require({is_less_equal(0, size), {what + " is ", size, std::string(", which is negative")}});
+  }
+  return shape;
+}
+
+expr::PrimExpr Requirements::checked(std::span<const Dim>, const expr::PrimExpr& body, const std::string&) {
+  return body;
+}
+
+api::Needs Requirements::finish() { return inherited_ |= api::Needs(std::move(function_)); }
+
+expr::Function collect(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  expr::Function function;
+  api::Needs needs;
+  for (const Tensor& input : inputs) {
+    function.inputs.push_back({api::unwrap(input)});
+    needs |= state_of(input).needs;
+  }
+  for (const Tensor& output : outputs) {
+    function.outputs.push_back({output.name(), api::unwrap(output)});
+    needs |= state_of(output).needs;
+  }
+  needs.add_to(function);
+  return function;
+}
+
+}  // namespace tensorkiln::te::detail
+
+namespace tensorkiln::api {
+
+using te::detail::Access;
+using te::detail::state_of;
+using te::detail::TensorState;
+
+const expr::Tensor& unwrap(const te::Tensor& tensor) { return state_of(tensor).value; }
+const expr::PrimExpr& unwrap(const te::PrimExpr& e) { return state_of(e).value; }
+
+te::Tensor wrap(expr::Tensor tensor) { return Access::make(TensorState{.value = std::move(tensor)}); }
+
+te::Tensor shared_constant(const Tensor& data, const std::string& name) {
+  return wrap(expr::constant(data.to(Device(), data.dtype()), name));
+}
+
+te::Tensor as_tensor(const te::PrimExpr& e) {
+  return te::compute({}, [&] { return e; }, "element");
+}
+
+te::Tensors lower_with(std::span<const te::Tensor> inputs,
+                       FunctionRef<graph::Tensors(const graph::Tensors&, graph::Sizes&)> lowering) {
+  te::detail::Requirements requirements;
+  graph::Tensors tensors;
+  std::string made_from;
+  for (const te::Tensor& input : inputs) {
+    tensors.push_back(input.defined() ? unwrap(input) : expr::Tensor());
+    if (!input.defined()) continue;
+    const TensorState& state = state_of(input);
+    requirements.add(state.needs);
+    if (made_from.empty() && !has_one_element(input))
+      made_from = state.made_from.empty() ? input.name() : state.made_from;
+  }
+  const graph::Tensors outputs = lowering(tensors, requirements.sizes());
+  const Needs needs = requirements.finish();
+  te::Tensors results;
+  for (const expr::Tensor& output : outputs)
+    results.push_back(Access::make(TensorState{output, needs, made_from}));
+  return results;
+}
+
+bool has_one_element(const te::Tensor& tensor) {
+  return std::ranges::all_of(unwrap(tensor).shape(), [](const Dim& size) { return size == 1; });
+}
+
+bool uses_index(const te::PrimExpr& e) { return !expr::free_variables(unwrap(e)).empty(); }
+
+std::optional<bool> is_same_symbol(const te::PrimExpr& a, const te::PrimExpr& b) {
+  const auto is_symbol = [](const te::PrimExpr& e) {
+    return state_of(e).typing == te::detail::Typing::index && !(is_in_formula() && uses_index(e));
+  };
+  return is_symbol(a) && is_symbol(b) ? std::optional(a.same_as(b)) : std::nullopt;
+}
+
+}  // namespace tensorkiln::api
