@@ -69,6 +69,12 @@ void BlockWriter::add(const expr::SymbolSource& source) {
   now_bound({&source.symbol, 1});
 }
 
+void BlockWriter::add(const passes::Outline::Append& step) {
+  place(block_.outputs[step.output]);
+  steps_.emplace_back(runtime::Append{step.input, step.output, step.axis, buffers_.use(step.tail),
+                                      step.input_spare, step.output_spare});
+}
+
 void BlockWriter::add(const Perform& step) {
   std::visit([&](const auto& action) { add(step, action); }, step.operation->action);
   for (const expr::Tensor& output : step.outputs) varying_buffers_.insert(buffers_.use(output));

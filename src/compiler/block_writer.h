@@ -38,6 +38,7 @@ class BlockWriter {
   void add(const passes::Outline::Compute& step);
   void add(const passes::Outline::Launch& step);
   void add(const expr::SymbolSource& source);
+  void add(const passes::Outline::Append& step);
   void add(const Perform& step);
   void add(const Perform& step, const expr::HostCall& call);
   void add(const Perform& step, const expr::Branch& branch);

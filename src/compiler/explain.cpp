@@ -19,6 +19,11 @@ class Listing {
     for (const Outline::Step& step : code_.outline.blocks[block].steps) {
       if (const auto* launch = std::get_if<Outline::Launch>(&step)) add_launch(launch->unit, margin);
       if (const auto* perform = std::get_if<Outline::Perform>(&step)) add_operation(*perform, margin);
+      if (const auto* append = std::get_if<Outline::Append>(&step)) {
+        text += fmt::format(
+            "\n{}. output {} is input {} and then {} along axis {}; out= may extend it in place\n", count_++,
+            append->output, append->input, append->tail.type_str(), append->axis);
+      }
     }
   }
 

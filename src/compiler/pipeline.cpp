@@ -6,6 +6,7 @@
 
 #include "compiler/diagnostics.h"
 #include "core/error.h"
+#include "passes/appends.h"
 #include "passes/complex_parts.h"
 #include "passes/fusion.h"
 #include "passes/isolate_reductions.h"
@@ -55,6 +56,9 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
 #endif
   };
   show("as given");
+  // Not an optimisation: it decides which buffers a caller may pass.
+  passes::find_appends(module, function);
+  show("appends");
   // Not an optimisation: nothing after it knows complex numbers.
   passes::split_complex(module);
   show("complex");

@@ -80,7 +80,7 @@ class Copy {
     const std::int64_t element_bytes = target_size_ + source_size_;
     streaming_ = elements >= streaming_bytes / element_bytes;
     const std::int64_t threads =
-        std::min<std::int64_t>(elements / (bytes_per_thread / element_bytes), max_threads);
+        std::min<std::int64_t>(elements / (bytes_per_thread / element_bytes), ThreadLimit::current());
     if (threads <= 1) return copy_tiles(0, tiles);
     run_chunks(tiles, static_cast<int>(threads),
                [&](std::int64_t first, std::int64_t last, int) { copy_tiles(first, last); });

@@ -21,7 +21,7 @@ using ChunkFunction = FunctionRef<void(std::int64_t first, std::int64_t last, in
 /// thread, runs on its caller. The first exception cancels the chunks not yet started and is rethrown.
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function);
 
-/// While one lives, `parallel_for` on this thread uses at most that many threads.
+/// While one lives, `parallel_for` and copies on this thread use at most that many threads.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int threads);

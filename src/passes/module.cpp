@@ -53,6 +53,8 @@ void verify(const Module& module, const expr::Function& function) {
   for (const Outline::Block& block : module.outline.blocks) {
     for (const Outline::Step& step : block.steps) {
       results += std::holds_alternative<Outline::Compute>(step) ? 1 : 0;
+      if (const auto* append = std::get_if<Outline::Append>(&step))
+        defined.insert(block.outputs[append->output].get());
       const auto* perform = std::get_if<Outline::Perform>(&step);
       if (perform == nullptr) continue;
       for (const expr::Tensor& output : perform->outputs) defined.insert(output.get());

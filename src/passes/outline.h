@@ -28,8 +28,15 @@ struct Outline {
     expr::Tensors operands, outputs;
     std::vector<int> bodies;  ///< Blocks.
   };
+  /// Gives an output of the function: one of its inputs, and then a result along one axis. See
+  /// `runtime::Append`.
+  struct Append {
+    int input, output, axis;
+    expr::Tensor tail;
+    Dim input_spare, output_spare;
+  };
   /// A symbol's source, like an operand, is never a stage that passes may rearrange.
-  using Step = std::variant<Compute, Launch, Perform, expr::SymbolSource>;
+  using Step = std::variant<Compute, Launch, Perform, Append, expr::SymbolSource>;
 
   struct Block {
     std::vector<Step> steps;

@@ -6,6 +6,7 @@
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
+#include "passes/appends.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
 
@@ -99,7 +100,7 @@ class Packer {
   /// The same element from a copy of the tensor, with the axis at `position` moved innermost and as `dtype`.
   PrimExpr from_copy(const PrimExpr& read, std::ptrdiff_t position, DType dtype) {
     std::vector<Dim> axes;
-    for (const Dim& extent : read->tensor.shape())
+    for (const Dim& extent : filled_shape(read->tensor))
       axes.push_back(make_variable("i" + std::to_string(axes.size()), extent));
     const PrimExpr element = expr::cast(dtype, read->tensor(axes));
     Exprs indices = read->args;

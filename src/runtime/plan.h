@@ -90,6 +90,17 @@ struct Swap {
   int second;
 };
 
+/// Fills an output with an input and then, along one axis, the buffer `tail`. Only at a plan's top level.
+///
+/// The two ports may have spare room on that axis. A run starts by binding the symbols to how much, and
+/// kernels stride over it. The output's memory may be the input's, extended, and then only the tail is
+/// written.
+struct Append {
+  int input, output, axis;
+  int tail;
+  Dim input_spare, output_spare;
+};
+
 struct If {
   Dim condition;
   Block if_true;
@@ -105,7 +116,7 @@ struct Loop {
   Block body;
 };
 
-struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop, Assign, Swap> {
+struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop, Assign, Swap, Append> {
   using variant::variant;
 };
 

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/tensor_impl.h"
+#include "runtime/append.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -113,7 +114,7 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
   }
 }
 
-void check_destinations(const Plan& plan, std::span<const Tensor> inputs,
+void check_destinations(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
                         std::span<const Tensor> destinations) {
   TK_ASSERT(destinations.size() == plan.outputs.size());
   for (std::size_t port = 0; port < destinations.size(); ++port) {
@@ -126,8 +127,11 @@ void check_destinations(const Plan& plan, std::span<const Tensor> inputs,
       fail(ErrorKind::value, "the buffer for output '{}' may overlap itself: shape {}, strides {}", name,
            list_text(destination.shape()), list_text(destination.strides()));
     }
+    const std::optional<prepared::Room>& room = prepared.rooms[inputs.size() + port];
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (share_memory(destination, chosen_input(plan, inputs, i))) {
+      const Tensor& input = chosen_input(plan, inputs, i);
+      if (room && room->input == i && extends_in_place(destination, input, room->axis)) continue;
+      if (share_memory(destination, input)) {
         fail(ErrorKind::value, "the buffer for output '{}' overlaps input '{}'", name,
              plan.inputs[i].desc.name);
       }

@@ -15,8 +15,9 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
                  std::int64_t* values);
 
 /// Checks all that can be known of the defined `destinations` before the run: device, dtype, rank, that they
-/// are writable, and that they share no memory with an input or each other.
-void check_destinations(const Plan& plan, std::span<const Tensor> inputs,
+/// are writable, and that they share no memory with each other, or with an input that they do not extend in
+/// place.
+void check_destinations(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
                         std::span<const Tensor> destinations);
 
 /// The part of `destination` that an output of that shape fills.

@@ -35,6 +35,10 @@ class Preparer {
     }
     result_.bases.resize(result_.bases.size() + plan_.segments.size());
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
+    result_.rooms.resize(plan_.inputs.size() + plan_.outputs.size());
+    for (const runtime::Step& step : plan_.steps) {
+      if (const auto* append = std::get_if<runtime::Append>(&step)) add_rooms(*append);
+    }
     result_.steps = block(plan_.steps);
   }
 
@@ -49,6 +53,17 @@ class Preparer {
       }
     }
     return axes;
+  }
+
+  void add_rooms(const runtime::Append& step) {
+    const std::size_t input = base(Buffer::Home::input, step.input),
+                      output = base(Buffer::Home::output, step.output);
+    const TensorDesc &prefix = plan_.inputs[input].desc, &whole = plan_.outputs[step.output];
+    checked_index(step.axis, prefix.shape.size(), "axis");
+    require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
+            "an append mixes types");
+    result_.rooms[input] = {step.axis, tape_.bind(step.input_spare), input};
+    result_.rooms[output] = {step.axis, tape_.bind(step.output_spare), input};
   }
 
   Block block(const runtime::Block& steps) {
@@ -218,6 +233,11 @@ class Preparer {
   void add(const runtime::Swap& step) {
     emit(Swap{static_cast<std::size_t>(step.first), static_cast<std::size_t>(step.second),
               base(Buffer::Home::segment, step.first), base(Buffer::Home::segment, step.second)});
+  }
+
+  void add(const runtime::Append& step) {
+    require(result_.rooms[base(Buffer::Home::output, step.output)].has_value(), "an append is nested");
+    emit(Append{&step, address(buffer(step.tail))});
   }
 
   void add(const runtime::If& step) {

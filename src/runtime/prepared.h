@@ -1,6 +1,7 @@
 // A plan with every name, index and Dim resolved, so that a run only does array look-ups.
 #pragma once
 
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -97,6 +98,18 @@ struct Swap {
   std::uint32_t first_base, second_base;
 };
 
+struct Append {
+  const runtime::Append* source;
+  Address tail;
+};
+
+/// A port that may have spare room along an axis.
+struct Room {
+  int axis;
+  Slot spare;
+  std::size_t input;  ///< The port that is extended.
+};
+
 struct Step;
 using Block = std::vector<Step>;
 
@@ -114,13 +127,15 @@ struct Loop {
 struct Step {
   Tape::Range values;  ///< Evaluated first.
   std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop,
-               Assign, Swap>
+               Assign, Swap, Append>
       action;
 };
 
 struct Prepared {
   Tape tape;
   std::vector<std::vector<Axis>> inputs;
+  /// By port, inputs first.
+  std::vector<std::optional<Room>> rooms;
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;

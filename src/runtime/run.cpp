@@ -9,6 +9,7 @@
 #include "core/strided_copy.h"
 #include "core/tensor_impl.h"
 #include "core/thread_pool.h"
+#include "runtime/append.h"
 #include "runtime/ports.h"
 
 namespace tensorkiln::runtime {
@@ -30,8 +31,10 @@ std::byte* bytes_of(const Tensor& tensor) {
 }  // namespace
 
 void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  const ThreadLimit limit(threads_);
   bind_inputs(plan_, prepared_, inputs, workspace_.values.data());
-  check_destinations(plan_, inputs, outputs);
+  check_destinations(plan_, prepared_, inputs, outputs);
+  inputs_ = inputs;
   destinations_ = outputs;
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     workspace_.bases[port] = contiguous_input(port, chosen_input(plan_, inputs, port));
@@ -45,8 +48,16 @@ void Run::evaluate(Tape::Range range) const {
   if (range.first != range.last) prepared_.tape.evaluate(range, workspace_.values.data());
 }
 
+bool Run::takes_in_place(std::size_t port, const Tensor& tensor) const {
+  const std::optional<prepared::Room>& room = prepared_.rooms[port];
+  if (!room) return tensor.is_contiguous();
+  const std::optional<std::int64_t> spare = spare_room(tensor, room->axis);
+  value(room->spare) = spare.value_or(0);
+  return spare.has_value();
+}
+
 std::byte* Run::contiguous_input(std::size_t port, const Tensor& input) {
-  if (input.is_contiguous()) return bytes_of(input);
+  if (takes_in_place(port, input)) return bytes_of(input);
   std::byte* const copy = workspace_.staging[port].reserve(input.nbytes(), "a contiguous copy of an input");
   AxisArray strides;
   strided_copy(input.shape(), {copy, contiguous_strides(input.shape(), strides).data(), input.dtype()},
@@ -57,7 +68,7 @@ std::byte* Run::contiguous_input(std::size_t port, const Tensor& input) {
 void Run::finish_output(std::size_t port) {
   const Tensor& result = workspace_.results[port];
   TK_ASSERT(result.defined());
-  if (result.is_contiguous()) return;
+  if (workspace_.bases[plan_.inputs.size() + port] == bytes_of(result)) return;
   AxisArray strides;
   strided_copy(result.shape(), {bytes_of(result), result.strides().data(), result.dtype()},
                {workspace_.bases[plan_.inputs.size() + port],
@@ -87,8 +98,9 @@ void Run::perform(const prepared::AllocateOutput& step) {
   }
   const std::size_t port = plan_.inputs.size() + step.index;
   auto* const data = static_cast<std::byte*>(result.mutable_raw_data());
-  workspace_.bases[port] =
-      result.is_contiguous() ? data : workspace_.staging[port].reserve(result.nbytes(), "a strided output");
+  workspace_.bases[port] = takes_in_place(port, result)
+                               ? data
+                               : workspace_.staging[port].reserve(result.nbytes(), "a strided output");
 }
 
 void Run::perform(const prepared::AllocateSegment& step) {
@@ -161,7 +173,6 @@ void Run::perform(const prepared::HostCall& step) {
     for (const Slot size : shape) *sizes++ = value(size);
   }
   const std::size_t inputs = step.source->inputs.size();
-  const ThreadLimit limit(threads_);
   try {
     step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
   } catch (const Error& error) {
@@ -201,6 +212,17 @@ void Run::perform(const prepared::Assign& step) {
 void Run::perform(const prepared::Swap& step) {
   std::swap(workspace_.segments[step.first], workspace_.segments[step.second]);
   std::swap(workspace_.bases[step.first_base], workspace_.bases[step.second_base]);
+}
+
+void Run::perform(const prepared::Append& step) {
+  const runtime::Append& source = *step.source;
+  const Tensor& result = workspace_.results[source.output];
+  const auto array = [&](std::size_t port, const Tensor& tensor) {
+    return RoomyArray{workspace_.bases[port], tensor.shape(), value(prepared_.rooms[port].value().spare)};
+  };
+  append(array(plan_.inputs.size() + source.output, result),
+         array(source.input, chosen_input(plan_, inputs_, source.input)), pointer(step.tail), source.axis,
+         result.dtype());
 }
 
 void Run::perform(const prepared::If& step) {

@@ -25,6 +25,8 @@ class Run {
   }
   void evaluate(Tape::Range range) const;
 
+  /// Whether kernels can use the tensor at this port as it is. If it has spare room, that is recorded.
+  bool takes_in_place(std::size_t port, const Tensor& tensor) const;
   std::byte* contiguous_input(std::size_t port, const Tensor& input);
   void finish_output(std::size_t port);
   void launch(const prepared::Launch& step);
@@ -40,6 +42,7 @@ class Run {
   void perform(const prepared::Copy& step);
   void perform(const prepared::Assign& step);
   void perform(const prepared::Swap& step);
+  void perform(const prepared::Append& step);
   void perform(const prepared::If& step);
   void perform(const prepared::Loop& step);
 
@@ -48,7 +51,7 @@ class Run {
   Workspace& workspace_;
   int threads_;
   Profile* profile_;
-  std::span<const Tensor> destinations_;
+  std::span<const Tensor> inputs_, destinations_;
 };
 
 }  // namespace tensorkiln::runtime

@@ -79,6 +79,7 @@ auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
 auto fields(Copy& x) { return std::tie(x.from, x.to); }
 auto fields(Assign& x) { return std::tie(x.symbols, x.values); }
 auto fields(Swap& x) { return std::tie(x.first, x.second); }
+auto fields(Append& x) { return std::tie(x.input, x.output, x.axis, x.tail, x.input_spare, x.output_spare); }
 auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }

@@ -1,0 +1,140 @@
+#include "passes/appends.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/dtype.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using TensorSet = std::unordered_set<const expr::TensorNode*>;
+
+/// The tensors that must stay contiguous, since something other than a kernel reads them.
+TensorSet read_whole(const Outline& outline) {
+  TensorSet tensors;
+  for (const Outline::Step& step : outline.blocks[main_block].steps) {
+    if (const auto* source = std::get_if<expr::SymbolSource>(&step)) tensors.insert(source->tensor.get());
+    if (const auto* perform = std::get_if<Outline::Perform>(&step)) {
+      for (const expr::Tensor& operand : perform->operands) tensors.insert(operand.get());
+    }
+  }
+  return tensors;
+}
+
+/// The axis along which the stage starts with the whole of `input`, and goes on.
+std::optional<std::size_t> axis_extended(const Stage& stage, const expr::Tensor& input) {
+  if (input.rank() != stage.tensor.rank() || stage.body.op() != Op::if_then_else) return std::nullopt;
+  for (std::size_t axis = 0; axis < stage.axes.size(); ++axis) {
+    const Dim &length = input.shape()[axis], &total = stage.tensor.shape()[axis];
+    if (length == total || !provably_le(length, total)) continue;
+    std::vector<Dim> at = stage.axes;
+    at[axis] = make_variable("i", length);
+    for (Dim& index : at) index = extent_of(index) == 1 ? Dim(0) : index;
+    if (expr::substitute(stage.body, {{stage.axes[axis], at[axis]}}).same_as(input(at))) return axis;
+  }
+  return std::nullopt;
+}
+
+expr::Tensor with_room(const expr::Tensor& tensor, std::size_t axis, const Dim& spare) {
+  Shape shape = tensor.shape();
+  shape[axis] = shape[axis] + spare;
+  return expr::make_tensor(
+      {.name = tensor->name, .dtype = tensor.dtype(), .shape = shape, .memory_of = tensor});
+}
+
+class Appends {
+ public:
+  Appends(Module& module, const expr::Function& function)
+      : module_(module), function_(function), fixed_(read_whole(module.outline)) {
+    for (const expr::Input& input : function.inputs) {
+      ports_.emplace(input.tensor.get(), ports_.size());
+      for (const Dim& size : input.tensor.shape()) names_.insert(size.str());
+    }
+  }
+
+  void consider(Stage& stage) {
+    if (stage.result < 0 || stage.result >= std::ssize(function_.outputs) || !may_have_room(stage.tensor))
+      return;
+    for (const PrimExpr& read : expr::reads_of(stage.body)) {
+      if (!ports_.contains(read->tensor.get()) || !may_have_room(read->tensor)) continue;
+      if (const auto axis = axis_extended(stage, read->tensor)) return split(stage, read->tensor, *axis);
+    }
+  }
+
+  void redirect_reads() {
+    if (roomy_.empty()) return;
+    for (Stage& stage : module_.stages) {
+      stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
+        const auto found = e.op() == Op::read ? roomy_.find(e->tensor.get()) : roomy_.end();
+        return found == roomy_.end() ? e : expr::make_read(found->second, e->args);
+      });
+    }
+  }
+
+ private:
+  /// Room is measured when the run starts, so the shape must be known by then.
+  bool may_have_room(const expr::Tensor& tensor) const {
+    const auto has = [&](const expr::SymbolSource& source) {
+      return depends_on(product(tensor.shape()), source.symbol);
+    };
+    return !fixed_.contains(tensor.get()) && !roomy_.contains(tensor.get()) && !is_complex(tensor.dtype()) &&
+           product(tensor.shape()) != 0 && std::ranges::none_of(function_.symbols, has);
+  }
+
+  Dim new_spare() {
+    std::string name = "spare" + std::to_string(names_.size());
+    while (!names_.insert(name).second) name += '\'';
+    return Dim(name);
+  }
+
+  void split(Stage& stage, const expr::Tensor& input, std::size_t axis) {
+    const expr::Tensor output = stage.tensor;
+    const int port = stage.result;
+    const Dim& length = input.shape()[axis];
+    std::vector<Dim> axes = stage.axes;
+    axes[axis] = make_variable("i", output.shape()[axis] - length);
+    Outline& outline = module_.outline;
+    stage = derive_stage(stage, output->name + ".tail", axes,
+                         expr::substitute(stage.body, {{stage.axes[axis], length + axes[axis]}}),
+                         static_cast<int>(outline.results.size()));
+    outline.results.push_back(stage.tensor);
+
+    const Outline::Append append{ports_.at(input.get()), port,        static_cast<int>(axis),
+                                 stage.tensor,           new_spare(), new_spare()};
+    roomy_.emplace(input.get(), with_room(input, axis, append.input_spare));
+    roomy_.emplace(output.get(), with_room(output, axis, append.output_spare));
+    std::vector<Outline::Step>& steps = outline.blocks[main_block].steps;
+    const auto step = std::ranges::find_if(steps, [&](const Outline::Step& other) {
+      return std::holds_alternative<Outline::Compute>(other) &&
+             std::get<Outline::Compute>(other).result == port;
+    });
+    *step = Outline::Compute{stage.result};
+    steps.insert(step + 1, append);
+  }
+
+  Module& module_;
+  const expr::Function& function_;
+  TensorSet fixed_;
+  std::unordered_map<const expr::TensorNode*, int> ports_;
+  std::unordered_set<std::string> names_;
+  std::unordered_map<const expr::TensorNode*, expr::Tensor> roomy_;
+};
+
+}  // namespace
+
+void find_appends(Module& module, const expr::Function& function) {
+  Appends appends(module, function);
+  for (Stage& stage : module.stages) appends.consider(stage);
+  appends.redirect_reads();
+}
+
+const Shape& filled_shape(const expr::Tensor& tensor) {
+  const expr::Tensor& owner = tensor->memory_of;
+  return owner.defined() && owner.dtype() == tensor.dtype() ? owner.shape() : tensor.shape();
+}
+
+}  // namespace tensorkiln::passes
