@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "api/kiln.h"
 #include "api/program_state.h"
 #include "compiler/compiler.h"
 #include "core/error.h"
@@ -10,6 +11,7 @@
 #include "graph/lower.h"
 #include "graph/order.h"
 #include "onnx/import.h"
+#include "runtime/container.h"
 
 namespace tensorkiln {
 
@@ -26,11 +28,14 @@ graph::Graph read_model(const api::Source& source) {
     if (path->native().find('\0') != std::string::npos) {
       fail(ErrorKind::value, "compile: the path '{}' is followed by a null byte", path->c_str());
     }
-    return onnx::import_file(path->string());
+    return api::is_kiln(*path) ? api::load_graph(*path) : onnx::import_file(path->string());
   }
   if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the plan refers to none of the graph's memory.
-  return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);
+  const auto bytes = std::get<std::span<const std::byte>>(source);
+  const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return runtime::starts_like_a_container(view) ? api::load_graph({view}, "the model's data")
+                                                : onnx::import_bytes(bytes, nullptr);
 }
 
 /// Gives the graph the plan's ports, and drops what its outputs do not need.

@@ -15,6 +15,9 @@ void save_graph(const graph::Graph& graph, const std::filesystem::path& path);
 /// when it was saved.
 graph::Graph load_graph(const std::filesystem::path& path);
 
+/// Whether a model's file is meant to be a .kiln file, by its name or its first bytes, rather than ONNX.
+bool is_kiln(const std::filesystem::path& path);
+
 /// `subject` names the bytes in errors, as in "'model.kiln'".
 graph::Graph load_graph(const Bytes& file, const std::string& subject);
 

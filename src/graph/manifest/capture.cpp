@@ -1,0 +1,147 @@
+#include "graph/manifest/capture.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "expr/compute.h"
+#include "graph/call.h"
+#include "graph/expression.h"
+#include "graph/lower.h"
+
+namespace tensorkiln::graph::manifest {
+namespace {
+
+using Body = std::shared_ptr<const Graph>;
+
+/// Whether the function takes these arguments with no condition on their sizes.
+bool accepts(const expr::Function& function, const Tensors& arguments) {
+  std::unordered_map<Dim, Dim, DimHash> bound;
+  const auto same_size = [&](const Dim& declared, const Dim& size) {
+    return size == (declared.is_constant() ? declared : bound.emplace(declared, size).first->second);
+  };
+  return std::ranges::equal(function.inputs, arguments, [&](const expr::Input& input, const expr::Tensor& x) {
+    if (!x.defined()) return input.fallback.defined();
+    return input.tensor.dtype() == x.dtype() &&
+           std::ranges::equal(input.tensor.shape(), x.shape(), same_size);
+  });
+}
+
+/// What the operator gives for placeholders like the call's inputs. Each formula in a shape becomes a name.
+expr::Function trace(const Operator& op, const Call& call) {
+  expr::Function function;
+  std::unordered_map<Dim, Dim, DimHash> names;
+  Tensors inputs = call.inputs();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) {
+      // It keeps the later inputs in their places, and is never read.
+      function.inputs.push_back({expr::placeholder({0}, DType::float32, call.label(i)), empty({0})});
+      continue;
+    }
+    Shape shape = inputs[i].shape();
+    for (Dim& size : shape) {
+      if (!size.is_constant())
+        size = names.emplace(size, Dim(fmt::format("n{}", names.size()))).first->second;
+    }
+    inputs[i] = expr::placeholder(std::move(shape), inputs[i].dtype(), call.label(i));
+    function.inputs.push_back({inputs[i]});
+  }
+  Sizes sizes(function);
+  const expr::OriginScope anonymous("");
+  Call traced(op, inputs, sizes, call.scope);
+  for (const expr::Tensor& output : op.definition->compute(traced)) {
+    TK_ASSERT(output.defined());
+    function.outputs.push_back({port_label(op.definition->outputs, function.outputs.size()), output});
+  }
+  return function;
+}
+
+class Recorder {
+ public:
+  Captured captured;
+
+  /// Has each operator of `copy` that needs tracing record its cases as it is lowered, under the same
+  /// operator of `original`. Gives the values that such operators compute, directly or in a subgraph.
+  std::vector<std::string> attach(const Graph& original, Graph& copy) {
+    std::vector<std::string> values;
+    for (std::size_t i = 0; i < original.operators.size(); ++i) {
+      Operator& op = copy.operators[i];
+      if (!attach(original.operators[i], op)) continue;
+      for (const TensorDesc& output : op.outputs) {
+        if (!output.name.empty()) values.push_back(output.name);
+      }
+    }
+    return values;
+  }
+
+ private:
+  bool attach(const Operator& original, Operator& copy) {
+    bool records = false;
+    for (auto& [name, attribute] : copy.attributes) {
+      const Body* body = attribute.get_if<Body>();
+      if (body == nullptr) continue;
+      Graph inner = **body;
+      if (attach(**body, inner).empty()) continue;
+      attribute = std::make_shared<const Graph>(std::move(inner));
+      records = true;
+    }
+    if (original.definition->source != Definition::Source::expression) return records;
+    if (original.definition->function) {
+      captured[&original] = {original.definition->function};
+      return records;
+    }
+    Definition recording = *original.definition;
+    recording.compute = [this, &original](Call& call) {
+      Tensors outputs = original.definition->compute(call);
+      Cases& cases = captured[&original];
+      if (std::ranges::none_of(cases, [&](const auto& known) { return accepts(*known, call.inputs()); })) {
+        cases.push_back(std::make_shared<const expr::Function>(trace(original, call)));
+      }
+      return outputs;
+    };
+    copy.definition = std::make_shared<const Definition>(std::move(recording));
+    return true;
+  }
+};
+
+}  // namespace
+
+Captured capture_expressions(const Graph& graph) {
+  Recorder recorder;
+  Graph copy = graph;
+  const std::vector<std::string> values = recorder.attach(graph, copy);
+  if (values.empty()) return std::move(recorder.captured);
+  try {
+    lower(copy, {.outputs = values});
+  } catch (const Error& error) {
+    fail(error.kind(), "a custom operator is saved as its expression, which needs its inputs' types: {}",
+         error.what());
+  }
+  return std::move(recorder.captured);
+}
+
+std::shared_ptr<const Definition> define_by_cases(Definition named, const Attributes& attributes,
+                                                  Cases cases) {
+  named.source = Definition::Source::expression;
+  for (const auto& attribute : attributes) named.attributes.push_back(attribute.first);
+  if (cases.size() == 1 && attributes.empty()) named.function = cases[0];
+  named.compute = [attributes, cases = std::move(cases)](Call& call) {
+    for (const auto& [name, saved] : attributes) {
+      if (call.has(name) && call.attributes().at(name).str() == saved.str()) continue;
+      fail(ErrorKind::value, "it was loaded as the expression for {} = {}, so that attribute cannot change",
+           name, saved.str());
+    }
+    // The last case, if none fits, for its error or its guards.
+    const auto chosen = std::find_if(cases.begin(), cases.end() - 1,
+                                     [&](const auto& function) { return accepts(*function, call.inputs()); });
+    if (call.inputs().size() > (*chosen)->inputs.size()) {
+      fail(ErrorKind::value, "it has {} inputs, but its expression takes {}", call.inputs().size(),
+           (*chosen)->inputs.size());
+    }
+    Tensors arguments = call.inputs();
+    arguments.resize((*chosen)->inputs.size());
+    return inline_function(**chosen, arguments, call.sizes);
+  };
+  return std::make_shared<const Definition>(std::move(named));
+}
+
+}  // namespace tensorkiln::graph::manifest
