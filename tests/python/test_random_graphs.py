@@ -1,0 +1,47 @@
+"""Random graphs give the reference's results, with every optimisation and with none.
+
+`TENSORKILN_TEST_SEEDS=FIRST:COUNT` runs other seeds. A failure prints its graph.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from random_graph_builder import Builder, assert_matches, describe
+from random_graphs import random_graph
+
+import tensorkiln as tk
+
+FIRST, COUNT = map(int, os.environ.get("TENSORKILN_TEST_SEEDS", "0:150").split(":"))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_a_random_graph_agrees_with_the_reference(seed):
+    builder, outputs = random_graph(seed)
+    model = builder.model(outputs)
+    print(describe(model))
+    for disable in ([], ["all"]):
+        program = tk.compile(model, disable=disable)
+        for trial, sizes in enumerate(builder.bindings):
+            print(f"seed {seed}, disable={disable}, trial {trial} with {sizes}")
+            results = program.run({value.name: value.trials[trial] for value in builder.inputs})
+            for value in outputs:
+                assert_matches(results[value.name].numpy(), value, trial)
+
+
+@pytest.mark.parametrize(
+    ("op", "fault"),
+    [
+        ("Neg", lambda y: y + 0),  # Loses the sign of a zero.
+        ("Neg", lambda y: np.nextafter(y, np.float32(9))),
+        ("Tanh", np.nan_to_num),
+        ("Tanh", lambda y: y * np.float32(1.0001)),
+    ],
+)
+def test_the_comparison_notices_small_faults(op, fault):
+    builder = Builder(np.random.default_rng(0), [{}])
+    value = builder.node(op, builder.constant([0, 1, np.nan], np.float32))
+    assert_matches(value.trials[0], value, 0)
+    with pytest.raises(AssertionError):
+        assert_matches(fault(value.trials[0]), value, 0)
