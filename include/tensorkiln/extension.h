@@ -10,13 +10,15 @@
 #include <vector>
 
 #include "tensorkiln/check.h"
+#include "tensorkiln/custom_op.h"
 #include "tensorkiln/dispatch.h"
 #include "tensorkiln/parallel.h"
 #include "tensorkiln/tensor.h"
 
-/// The version of the binary interface: the classes in this file, TensorLayout, and the signatures of what
-/// these headers export. A binary built for another version is refused before any of its code runs.
-#define TENSORKILN_EXTENSION_VERSION "1"
+/// The version of the binary interface: the classes in this file and in custom_op.h, TensorLayout, and the
+/// signatures of what these headers export. A binary built for another version is refused before any of its
+/// code runs.
+#define TENSORKILN_EXTENSION_VERSION "2"
 
 namespace tensorkiln {
 
@@ -63,8 +65,6 @@ inline constexpr bool is_a = false;
 template <typename... Args, template <typename...> typename Template>
 inline constexpr bool is_a<Template<Args...>, Template> = true;
 
-template <typename T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
 template <typename T>
 concept Text =
     std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view> || std::is_same_v<T, const char*>;
@@ -135,16 +135,6 @@ void write(Call& call, const T& value) {
   }
 }
 
-/// Declared for its type: the plain function with the signature of a function or a lambda.
-template <typename Result, typename... Params>
-auto plain_signature(Result (*)(Params...)) -> Result (*)(Params...);
-template <typename Result, typename Class, typename... Params>
-auto plain_signature(Result (Class::*)(Params...) const) -> Result (*)(Params...);
-template <typename Result, typename Class, typename... Params>
-auto plain_signature(Result (Class::*)(Params...)) -> Result (*)(Params...);
-template <typename F>
-auto plain_signature(const F&) -> decltype(plain_signature(&F::operator()));
-
 template <typename F, typename Signature = decltype(plain_signature(std::declval<F>()))>
 class Bound;
 
@@ -189,6 +179,21 @@ class TENSORKILN_API Module {
   template <typename F>
   Module& def(const char* name, F function, const char* doc = "") {
     add(name, doc, detail::Bound<F>::arity, new detail::Bound<F>(std::move(function)));
+    return *this;
+  }
+
+  /// Defines an operator, for every program compiled afterwards.
+  ///
+  /// `shape_function` takes the inputs' `TensorDesc`s, one for each parameter or all in a vector or span, and
+  /// returns one for the output, or a tuple or vector of them. Their sizes may be names, and arithmetic on
+  /// those works. `kernel` takes the input `Tensor`s and then the outputs to fill, in the same ways, or else
+  /// returns the outputs. They are contiguous, and valid only during the call, which many threads may make at
+  /// once. Either function may also take the operator's `Attributes`.
+  template <typename ShapeFunction, typename Kernel>
+  Module& def_op(const std::string& domain, const std::string& name, ShapeFunction shape_function,
+                 Kernel kernel, int version = 1) {
+    detail::define_operator(domain, name, version,
+                            new detail::BoundOperator(std::move(shape_function), std::move(kernel)));
     return *this;
   }
 

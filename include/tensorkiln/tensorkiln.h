@@ -1,6 +1,7 @@
 // Tensors, expressions, programs and the thread pool, in one include.
 #pragma once
 
+#include "tensorkiln/custom_op.h"
 #include "tensorkiln/program.h"
 #include "tensorkiln/te.h"
 #include "tensorkiln/tensor.h"

@@ -1,4 +1,5 @@
 // The host's side of <tensorkiln/extension.h>: an extension's functions as Python functions.
+#include <exception>
 #include <memory>
 
 #include "core/dtype.h"
@@ -9,30 +10,17 @@
 namespace tensorkiln::python {
 namespace {
 
-/// Runs an extension's code, and throws whatever it throws as the matching Error.
-template <typename F>
-void translating_exceptions(F body) {
-  try {
-    body();
-  } catch (const Error&) {
-    throw;
-  } catch (const nb::python_error&) {
-    throw;
-  } catch (const std::bad_alloc& error) {
-    throw Error(ErrorKind::memory, error.what());
-  } catch (const std::out_of_range& error) {
-    throw Error(ErrorKind::index, error.what());
-  } catch (const std::overflow_error& error) {
-    throw Error(ErrorKind::overflow, error.what());
-  } catch (const std::exception& error) {
-    const bool is_value = dynamic_cast<const std::invalid_argument*>(&error) != nullptr ||
-                          dynamic_cast<const std::domain_error*>(&error) != nullptr ||
-                          dynamic_cast<const std::length_error*>(&error) != nullptr ||
-                          dynamic_cast<const std::range_error*>(&error) != nullptr;
-    throw Error(is_value ? ErrorKind::value : ErrorKind::runtime, error.what());
-  } catch (...) {
-    throw Error(ErrorKind::runtime, "the extension threw something that is not a std::exception");
-  }
+/// `translating_exceptions`, but one from Python stays as it is.
+void translating_all_but_python(FunctionRef<void()> body) {
+  std::exception_ptr from_python;
+  translating_exceptions([&] {
+    try {
+      body();
+    } catch (const nb::python_error&) {
+      from_python = std::current_exception();
+    }
+  });
+  if (from_python) std::rethrow_exception(from_python);
 }
 
 void read_number_from(nb::handle object, DType dtype, void* value) {
@@ -153,7 +141,7 @@ class PythonModule final : public Module {
              args.size());
       }
       PythonCall state(name, args);
-      translating_exceptions([&] { (*owner)(state); });
+      translating_all_but_python([&] { (*owner)(state); });
       return state.result();
     };
     if (nb::hasattr(module_, name)) fail(ErrorKind::value, "the extension defines '{}' twice", name);
@@ -169,7 +157,7 @@ void bind_extension(nb::module_& m) {
   m.def("_open_extension", [](const nb::bytes& path, nb::handle module) {
     PythonModule host(module);
     const nb::object name = module.attr("__name__");
-    translating_exceptions([&] { open_extension(path.c_str(), as_text(name, "name"), host); });
+    translating_all_but_python([&] { open_extension(path.c_str(), as_text(name, "name"), host); });
   });
 }
 

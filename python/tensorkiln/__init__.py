@@ -46,6 +46,7 @@ from tensorkiln._core import (
 )
 from tensorkiln._creation import arange, empty_like, full, full_like, ones, ones_like, zeros, zeros_like
 from tensorkiln._errors import Error
+from tensorkiln._extension import load_extension
 
 __all__ = [
     "DType",
@@ -86,6 +87,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "load_extension",
     "ones",
     "ones_like",
     "set_num_threads",

@@ -2,37 +2,50 @@
 
 #include <dlfcn.h>
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
+#include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "core/error.h"
+#include "core/mapped_files.h"
 
 namespace tensorkiln {
 namespace {
 
 /// The version that TENSORKILN_EXTENSION left in the file, or nothing. It is read from the bytes, because
 /// loading a stale binary would already run its constructors, or fail on a symbol that has since changed.
-std::string interface_version(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) {
-    fail(errno == ENOENT ? ErrorKind::file_not_found : ErrorKind::io, "cannot open the extension '{}': {}",
-         path, std::strerror(errno));
-  }
+std::string interface_version(std::string_view bytes) {
   constexpr std::string_view prefix = "<tensorkiln extension interface ";
-  for (std::string text; std::getline(file, text, '\0');) {
-    const std::size_t start = text.find(prefix);
-    if (start != std::string::npos && text.ends_with('>')) {
-      return text.substr(start + prefix.size(), text.size() - start - prefix.size() - 1);
-    }
-  }
-  return {};
+  const std::size_t start = bytes.find(prefix);
+  if (start == std::string_view::npos) return {};
+  const std::string_view rest = bytes.substr(start + prefix.size(), 16);
+  return std::string(rest.substr(0, rest.find('>')));
 }
+
+/// Asked for a path again, `dlopen` would give the old code whatever is there now.
+void check_unchanged(const std::string& file, std::string_view bytes, std::string_view name) {
+  static std::mutex mutex;
+  static std::map<std::string, std::size_t> hashes;
+  const std::size_t hash = std::hash<std::string_view>()(bytes);
+  const std::scoped_lock lock(mutex);
+  void* const loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  if (loaded == nullptr) hashes.erase(file);
+  if (hashes.try_emplace(file, hash).first->second == hash) return;
+  fail(ErrorKind::runtime,
+       "the extension '{}' has changed since this process loaded it; load the new build from another path",
+       name);
+}
+
+/// Drops an extension's functions, which only Python can call.
+class OperatorsOnly final : public Module {
+  void add(const char*, const char*, int, detail::Function* function) override { delete function; }
+};
 
 }  // namespace
 
 void open_extension(const std::string& path, std::string_view name, Module& module) {
-  const std::string version = interface_version(path);
+  const Bytes bytes = map_file(path, "an extension's shared library");
+  const std::string version = interface_version(bytes.view);
   if (version.empty()) {
     fail(
         ErrorKind::value,
@@ -47,12 +60,40 @@ void open_extension(const std::string& path, std::string_view name, Module& modu
          "version {}: build it again",
          name, path, version, TENSORKILN_EXTENSION_VERSION);
   }
-  // Without a slash, dlopen would search for some other file.
-  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  // Given a relative path, dlopen could find some other file.
+  const std::string file = std::filesystem::absolute(path);
+  check_unchanged(file, bytes.view, name);
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* define = library == nullptr ? nullptr : dlsym(library, "tensorkiln_extension_define");
   if (define == nullptr) fail(ErrorKind::runtime, "cannot load the extension '{}': {}", name, dlerror());
   reinterpret_cast<void (*)(Module&)>(define)(module);
+}
+
+void load_extension(const std::string& path) {
+  OperatorsOnly module;
+  translating_exceptions([&] { open_extension(path, path, module); });
+}
+
+void translating_exceptions(FunctionRef<void()> body) {
+  try {
+    body();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::bad_alloc& error) {
+    throw Error(ErrorKind::memory, error.what());
+  } catch (const std::out_of_range& error) {
+    throw Error(ErrorKind::index, error.what());
+  } catch (const std::overflow_error& error) {
+    throw Error(ErrorKind::overflow, error.what());
+  } catch (const std::exception& error) {
+    const bool is_value = dynamic_cast<const std::invalid_argument*>(&error) != nullptr ||
+                          dynamic_cast<const std::domain_error*>(&error) != nullptr ||
+                          dynamic_cast<const std::length_error*>(&error) != nullptr ||
+                          dynamic_cast<const std::range_error*>(&error) != nullptr;
+    throw Error(is_value ? ErrorKind::value : ErrorKind::runtime, error.what());
+  } catch (...) {
+    throw Error(ErrorKind::runtime, "the extension threw something that is not a std::exception");
+  }
 }
 
 }  // namespace tensorkiln

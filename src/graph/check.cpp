@@ -41,6 +41,7 @@ void check_supported(std::span<const Operator* const> operators) {
       faults[full_name(*op)].push_back(op);
       continue;
     }
+    if (std::ranges::count(op->definition->attributes, any_attribute) != 0) continue;
     for (const auto& [name, value] : op->attributes) {
       if (std::ranges::count(op->definition->attributes, name) == 0) {
         faults[fmt::format("{} with the attribute '{}'", full_name(*op), name)].push_back(op);

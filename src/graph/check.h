@@ -7,6 +7,9 @@
 
 namespace tensorkiln::graph {
 
+/// Among a definition's attributes, it stands for all: the definition is a user's, which does not list them.
+inline constexpr std::string_view any_attribute = "*";
+
 /// Throws one Error that lists every operator with no definition, and every attribute that is not handled.
 void check_supported(std::span<const Operator* const> operators);
 

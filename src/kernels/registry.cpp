@@ -3,23 +3,40 @@
 #include <map>
 #include <mutex>
 
+#include "core/custom_operator.h"
 #include "core/error.h"
 #include "core/mapped_files.h"
+#include "kernels/built_in.h"
 
 namespace tensorkiln::kernels {
 namespace {
 
-void release_inputs(std::span<const Argument> inputs, std::span<const Argument>, const Attributes&) {
-  for (const Argument& input : inputs) {
-    std::int64_t bytes = itemsize(input.dtype);
-    for (const std::int64_t size : input.shape) bytes *= size;
-    release_mapped_pages(input.data, bytes);
-  }
+void release_inputs(Arguments inputs, Arguments, const Attributes&) {
+  for (const Argument& input : inputs)
+    release_mapped_pages(input.data, count_of(input.shape) * itemsize(input.dtype));
 }
 
 struct Registry {
+  Registry() {
+    const auto define = [this](const std::string& name, HostKernel kernel) { add(name, std::move(kernel)); };
+    define(release_pages, release_inputs);
+    for (const auto family : {define_determinant, define_fourier, define_ngrams, define_random,
+                              define_scatters, define_sorting, define_suppression}) {
+      family(define);
+    }
+    watch_custom_operators([define](const CustomOperator& op) {
+      define(op.kernel_name(), op.kernel());
+      define(op.sizes_kernel_name(), op.sizes_kernel());
+    });
+  }
+
+  void add(const std::string& name, HostKernel kernel) {
+    const std::scoped_lock lock(mutex);
+    kernels[name] = std::move(kernel);
+  }
+
   std::mutex mutex;
-  std::map<std::string, HostKernel> kernels = {{release_pages, release_inputs}};
+  std::map<std::string, HostKernel> kernels;
 };
 
 Registry& registry() {
@@ -29,10 +46,7 @@ Registry& registry() {
 
 }  // namespace
 
-void define(const std::string& name, HostKernel kernel) {
-  const std::scoped_lock lock(registry().mutex);
-  registry().kernels[name] = std::move(kernel);
-}
+void define(const std::string& name, HostKernel kernel) { registry().add(name, std::move(kernel)); }
 
 HostKernel find(const std::string& name) {
   const std::scoped_lock lock(registry().mutex);
@@ -40,7 +54,10 @@ HostKernel find(const std::string& name) {
   if (const auto found = kernels.find(name); found != kernels.end()) return found->second;
   std::string known;
   for (const auto& entry : kernels) known += (known.empty() ? "'" : ", '") + entry.first + "'";
-  fail(ErrorKind::unsupported, "no precompiled operator is named '{}'; those defined are: {}", name, known);
+  fail(ErrorKind::unsupported,
+       "no precompiled operator is named '{}'; if an extension defines it, call load_extension first. Those "
+       "defined are: {}",
+       name, known);
 }
 
 }  // namespace tensorkiln::kernels

@@ -129,7 +129,6 @@ void define_unary(Table& table) {
                                      {"Atanh", 9, Op::atanh},
                                      {"Cos", 7, Op::cos},
                                      {"Cosh", 9, Op::cosh},
-                                     {"Erf", 9, Op::erf},
                                      {"Exp", 1, Op::exp},
                                      {"Expm1", 29, Op::expm1},
                                      {"Log", 1, Op::log},
@@ -138,6 +137,9 @@ void define_unary(Table& table) {
                                      {"Sinh", 9, Op::sinh},
                                      {"Tan", 7, Op::tan},
                                      {"Tanh", 1, Op::tanh}});
+  add({"Erf", 9, "input -> output"}, [](const PrimExpr& x) {
+    return is_integer(x.dtype()) ? cast(x.dtype(), erf(cast(DType::float64, x))) : erf(x);
+  });
   add({"Reciprocal", 1, "X -> Y"}, [](const PrimExpr& x) { return 1 / x; });
   add({"Sign", 9, "input -> output"}, sign);
   add({"IsNaN", 9, "X -> Y"}, expr::is_nan);

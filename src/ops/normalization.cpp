@@ -119,8 +119,11 @@ Tensors batch_normalization(Call& call) {
   expr::Tensor mean = parameter(3), variance = parameter(4);
 
   Tensors outputs(1);
-  if (call.flag("training_mode")) {
-    Axes axes = axis_range(1, x.rank());
+  const bool wants_statistics =
+      call.wants_output(1) || call.wants_output(2) || call.wants_output(3) || call.wants_output(4);
+  // Before opset 14, asking for the statistics was how a model asked for training.
+  if (call.version() < 14 ? wants_statistics && !call.flag("is_test") : call.flag("training_mode")) {
+    Axes axes = axis_range(static_cast<int>(features.size()), x.rank());
     axes[0] = 0;
     const Moments moments(x, axes);
     const double momentum = call.real("momentum", 0.9F);
@@ -133,17 +136,16 @@ Tensors batch_normalization(Call& call) {
     };
     update(mean, moments.mean, 3);
     update(variance, moments.variance, 4);
-  } else if (call.wants_output(1) || call.wants_output(2) || call.wants_output(3) || call.wants_output(4)) {
-    fail(ErrorKind::unsupported, "outputs other than Y need training_mode, from opset 14");
+    outputs.insert(outputs.end(), {cast_to(x.dtype(), mean), cast_to(x.dtype(), variance)});
+  } else if (wants_statistics) {
+    fail(ErrorKind::value, "outputs other than Y are given only in training");
   }
 
   const expr::Tensor scale = expr::compute(
       features, [&](const Indices& c) { return gamma(c) / sqrt(variance(c) + epsilon_of(call)); }, "scale");
-  const expr::Tensor shift =
-      expr::compute(features, [&](const Indices& c) { return beta(c) - mean(c) * scale(c); }, "shift");
   const auto element = [&](const Indices& i) {
     const Dims c = Dims(i).subspan(1, features.size());
-    return cast(x.dtype(), widen(x(i)) * scale(c) + shift(c));
+    return cast(x.dtype(), (widen(x(i)) - mean(c)) * scale(c) + beta(c));
   };
   outputs[0] = reshape(call, expr::compute(x.shape(), element, "normalized"), given.shape());
   return outputs;
@@ -206,7 +208,7 @@ void define_normalizations(Table& table) {
   table.add({"GroupNormalization", 18, "X scale bias -> Y", "epsilon num_groups stash_type"},
             group_normalization);
   table.add({"BatchNormalization", 1, "X scale B mean var -> Y mean? var? saved_mean? saved_var?",
-             "epsilon is_test momentum spatial", "Inference only"},
+             "epsilon is_test momentum spatial"},
             batch_normalization);
   table.add({"BatchNormalization", 14, "X scale B input_mean input_var -> Y running_mean? running_var?",
              "epsilon momentum training_mode"},

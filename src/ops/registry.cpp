@@ -1,5 +1,6 @@
 #include "ops/registry.h"
 
+#include "ops/custom.h"
 #include "ops/table.h"
 
 namespace tensorkiln::ops {
@@ -25,16 +26,19 @@ graph::Registry& registry() {
   struct BuiltIn : graph::Registry {
     BuiltIn() {
       Table table(*this);
-      for (const auto define :
-           {define_activations,  define_attention, define_casts,        define_control,
-            define_convolutions, define_einsum,    define_elementwise,  define_gathers,
-            define_generators,   define_losses,    define_matmuls,      define_normalizations,
-            define_pads,         define_pools,     define_quantization, define_recurrences,
-            define_reductions,   define_reshapes,  define_resizes,      define_samplers,
-            define_scans,        define_scatters,  define_signals,      define_slices,
-            define_softmaxes}) {
+      for (const auto define : {define_activations, define_attention,    define_casts,
+                                define_control,     define_convolutions, define_einsum,
+                                define_elementwise, define_gathers,      define_generators,
+                                define_losses,      define_matmuls,      define_normalizations,
+                                define_pads,        define_pools,        define_quantization,
+                                define_recurrences, define_reductions,   define_reshapes,
+                                define_resizes,     define_samplers,     define_scans,
+                                define_scatters,    define_signals,      define_slices,
+                                define_softmaxes,   define_determinant,  define_linear_attention,
+                                define_ngrams,      define_random,       define_selections}) {
         define(table);
       }
+      watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });
     }
   };
   static BuiltIn instance;

@@ -1,7 +1,9 @@
 // Sampling an image at positions that are data.
+#include "ops/contraction.h"
 #include "ops/interpolation.h"
 #include "ops/reduction.h"
 #include "ops/views.h"
+#include "ops/window.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -28,6 +30,11 @@ PrimExpr blend(const expr::Tensor& x, Exprs leading, std::span<const Taps> axes,
 
 PrimExpr clamped_index(const PrimExpr& at, const Dim& size) {
   return minimum(maximum(cast(DType::int64, at), 0), size - 1);
+}
+
+void check_image(Call& call, Dims image) {
+  if (image.size() > 4) fail(ErrorKind::unsupported, "more than 4 spatial axes are not supported");
+  for (const Dim& size : image) call.sizes.require_le(1, size, "the image is empty");
 }
 
 /// Mirrors `at` into [low, high].
@@ -66,12 +73,13 @@ Taps grid_taps(const Call& call, const PrimExpr& coordinate, const Dim& size) {
 expr::Tensor grid_sample(Call& call) {
   const expr::Tensor &given = input_of_least_rank(call, 0, 3), &grid = float_input(call, 1);
   const int rank = given.rank() - 2;
-  if (rank > 4) fail(ErrorKind::unsupported, "more than 4 spatial axes are not supported");
+  check_image(call, Dims(given.shape()).subspan(2));
   const Dims places = Dims(input_of_rank(call, 1, given.rank()).shape()).subspan(1, rank);
   input_of_shape(call, 1, joined(Shape{given.shape()[0]}, places, Shape{rank}));
-  for (const Dim& size : Dims(given.shape()).subspan(2)) call.sizes.require_le(1, size, "the image is empty");
   const bool blends = call.has("mode") ? call.text("mode") != "nearest" : true;
-  const expr::Tensor x = is_float(given.dtype()) || !blends ? given : cast_to(DType::float64, given);
+  const expr::Tensor x = is_float(given.dtype()) || is_complex(given.dtype()) || !blends
+                             ? given
+                             : cast_to(DType::float64, given);
   const auto element = [&](const Indices& i) {
     std::vector<Taps> taps;
     for (int k = 0; k < rank; ++k) {
@@ -176,9 +184,126 @@ expr::Tensor roi_align(Call& call) {
   return expr::compute(pooled.shape(), element, "aligned");
 }
 
+/// For each box and each of its bins along an axis, the first pixel and the one after the last.
+expr::Tensor bin_edges(Call& call, int axis, const Dim& bins) {
+  const expr::Tensor& rois = call.input(1);
+  const auto edge = [&](const Indices& i) {
+    const auto pixel = [&](int side) {
+      const PrimExpr at = widen(rois(i[0], 2 * side + 2 - axis)) * call.real("spatial_scale", 1);
+      return select(lt(at, 0), ceil(at - 0.5), floor(at + 0.5));
+    };
+    const PrimExpr first = pixel(0),
+                   size = maximum(pixel(1) - first + 1, 1) / expr::cast(first.dtype(), bins);
+    const PrimExpr at = expr::cast(first.dtype(), i[1] + i[2]) * size;
+    return clamped_index(first + select(expr::eq(i[2], 0), floor(at), ceil(at)),
+                         call.input(0).shape()[axis + 2] + 1);
+  };
+  return expr::compute({rois.shape()[0], bins, 2}, edge, "edges");
+}
+
+expr::Tensor max_roi_pool(Call& call) {
+  const DType dtype = shared_dtype(call);
+  float_input(call, 0);
+  const expr::Tensor& x = input_of_rank(call, 0, 4);
+  const Dim count = input_of_rank(call, 1, 2).shape()[0];
+  const expr::Tensor& rois = input_of_shape(call, 1, Shape{count, 5});
+  if (!call.has("pooled_shape")) fail(ErrorKind::value, "the attribute 'pooled_shape' is missing");
+  const std::vector<std::int64_t> bins = axis_attribute(call, "pooled_shape", 2, 1);
+  const Tensors edges = {bin_edges(call, 0, bins[0]), bin_edges(call, 1, bins[1])};
+  const auto length = [&](int axis, const Dim& roi, const Dim& bin) {
+    return edges[axis](roi, bin, 1) - edges[axis](roi, bin, 0);
+  };
+  Shape longest;
+  for (int axis = 0; axis < 2; ++axis) {
+    const expr::Tensor most =
+        Over({count, bins[axis]}, {0, 1})
+            .reduce(expr::reduce_max, [&](const Indices& i) { return length(axis, i[0], i[1]); }, "longest");
+    longest.push_back(max(call.sizes.value(most(0, 0)), 0));
+  }
+  const auto largest = [&](const Indices& i) {
+    const std::vector<Dim> k = reduce_axes(longest);
+    const auto pixel = [&] {
+      return widen(x(checked_index(cast(DType::int64, rois(i[0], 0)), x.shape()[0], "axis 0 of X"), i[1],
+                     edges[0](i[0], i[2], 0) + k[0], edges[1](i[0], i[3], 0) + k[1]));
+    };
+    return reduce_max(
+        only_where(expr::lt(k[0], length(0, i[0], i[2])) & expr::lt(k[1], length(1, i[0], i[3])), pixel,
+                   expr::lowest_value(widen(dtype))),
+        k);
+  };
+  const expr::Tensor pooled = expr::compute({count, x.shape()[1], bins[0], bins[1]}, largest, "largest");
+  const auto element = [&](const Indices& i) {
+    return cast(dtype, select(gt(length(0, i[0], i[2]), 0) & gt(length(1, i[0], i[3]), 0), pooled(i), 0));
+  };
+  return expr::compute(pooled.shape(), element, "pooled");
+}
+
+/// What each tap of a deformable convolution sees: [N, C, taps, places...].
+expr::Tensor deformed_columns(Call& call, const Window& window) {
+  const expr::Tensor& x = call.input(0);
+  const int rank = x.rank() - 2;
+  const Dim taps = product(window.taps()), groups = positive_attribute(call, "offset_group", 1);
+  const Dim members =
+      divide_evenly(call, x.shape()[1], groups, "the channels do not divide into offset groups");
+  const auto per_place = [&](std::size_t input, const Dim& count) {
+    return input_of_shape(call, input, joined(Shape{x.shape()[0], groups * taps * count}, window.places()));
+  };
+  const expr::Tensor offsets = per_place(2, rank),
+                     mask = call.has_input(4) ? per_place(4, 1) : expr::Tensor();
+  const auto element = [&](const Indices& i) {
+    const Dim row = floordiv(i[1], members) * taps + i[2];
+    const Dims place = Dims(i).subspan(3);
+    const Indices nominal = window.position(place, unflatten_index(i[2], window.taps()));
+    std::vector<Taps> axes(rank);
+    for (int k = 0; k < rank; ++k) {
+      const PrimExpr offset = widen(offsets(joined(Indices{i[0], row * rank + k}, place)));
+      const PrimExpr at = offset + expr::cast(offset.dtype(), nominal[k] - window.slides[k].before);
+      const Dim& size = x.shape()[k + 2];
+      for (const PrimExpr& pixel : {floor(at), floor(at) + 1}) {
+        axes[k].push_back({clamped_index(pixel, size), linear_weight(at - pixel),
+                           in_range(pixel, 0, expr::cast(at.dtype(), size))});
+      }
+    }
+    const PrimExpr value = blend(x, {i[0], i[1]}, axes);
+    return mask.defined() ? value * widen(mask(joined(Indices{i[0], row}, place))) : value;
+  };
+  return expr::compute(joined(Dims(x.shape()).first(2), Shape{taps}, window.places()), element, "columns");
+}
+
+expr::Tensor deform_conv(Call& call) {
+  const DType dtype = shared_dtype(call);
+  const expr::Tensor &x = float_input(call, 0, 3), &w = input_of_rank(call, 1, x.rank());
+  const Dims image = Dims(x.shape()).subspan(2);
+  check_image(call, image);
+  const std::int64_t groups = positive_attribute(call, "group", 1);
+  call.sizes.require_equal(x.shape()[1], w.shape()[1] * groups,
+                           "the channels of X are not those of W times group");
+  const Dim filters = divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
+  const Window window(call, image, kernel_of(call, w));
+  const expr::Tensor columns = deformed_columns(call, window);
+  const expr::Tensor weights =
+      reshape(call, cast_to(widen(dtype), w), {w.shape()[0], w.shape()[1], columns.shape()[2]});
+  const auto total = [&](const Indices& i) {
+    const std::vector<Dim> k = reduce_axes(Dims(weights.shape()).subspan(1));
+    const Dim channel = floordiv(i[1], filters) * w.shape()[1] + k[0];
+    return sum_of_products(columns(joined(Indices{i[0], channel, k[1]}, Dims(i).subspan(2))),
+                           weights(i[1], k[0], k[1]), k);
+  };
+  const expr::Tensor sums =
+      expr::compute(joined(Shape{x.shape()[0], w.shape()[0]}, window.places()), total, "conv");
+  if (!call.has_input(3)) return cast_to(dtype, sums);
+  const expr::Tensor& bias = input_of_shape(call, 3, Shape{w.shape()[0]});
+  return expr::compute(
+      sums.shape(), [&](const Indices& i) { return cast(dtype, sums(i) + widen(bias(i[1]))); }, "y");
+}
+
 }  // namespace
 
 void define_samplers(Table& table) {
+  table.add({"DeformConv", 19, "X W offset B? mask? -> Y",
+             "dilations group kernel_shape offset_group pads strides", "At most 4 spatial axes"},
+            deform_conv);
+  table.add({"MaxRoiPool", 1, "X rois -> Y", "pooled_shape spatial_scale"}, max_roi_pool);
   table.add({"GridSample", 16, "X grid -> Y", "align_corners mode padding_mode", "At most 4 spatial axes"},
             grid_sample);
   table.add({"AffineGrid", 20, "theta size -> grid", "align_corners"}, affine_grid);

@@ -1,130 +1,117 @@
-// Writing at indices that are themselves a tensor. An expression can only read, so each place searches the
-// updates for those that name it.
+// Writing at indices that are themselves a tensor. Expressions check the indices and turn them into places,
+// and a precompiled kernel applies the updates in order.
+#include "expr/operation.h"
 #include "ops/views.h"
 #include "ops/window.h"
 
 namespace tensorkiln::ops {
 namespace {
 
-constexpr std::string_view search_limit = "Time is places × updates that could reach each";
+/// With no more updates than this, each element looks through them itself. That fuses, and keeps a list of
+/// sizes known at compile time.
+constexpr std::int64_t few_updates = 4;
 
-struct Updates {
-  /// How many could reach one element.
-  Dim count;
-  /// The leading axes of the data, which decide whether an update reaches an element.
+/// Where updates go: `places` has a row-major position in the data's first `key_rank` axes for each.
+struct Targets {
+  expr::Tensor places;
   int key_rank;
-  FunctionRef<PrimExpr(Dims key, const Dim& update)> reaches;
-  FunctionRef<PrimExpr(Dims element, const PrimExpr& update)> value;
 };
 
-expr::Tensor apply_updates(const expr::Tensor& x, const Updates& updates, std::string_view reduction) {
-  const auto key_of = [&](Dims i) { return i.first(updates.key_rank); };
-  const Shape keys = joined(key_of(x.shape()), {});
-  const Dim u = expr::reduce_axis(updates.count);
-  if (reduction == "none") {
-    const expr::Tensor last = expr::compute(
-        keys, [&](const Indices& key) { return reduce_max(select(updates.reaches(key, u), u, -1), {u}); },
-        "last_update");
-    const auto element = [&](const Indices& i) {
-      const PrimExpr update = last(key_of(i));
-      return only_where(ge(update, 0), [&] { return updates.value(i, update); }, x(i));
-    };
-    return expr::compute(x.shape(), element, "scattered");
+/// `reduction` is "none", "add", "mul", "max" or "min". The updates' shape is that of the places, and then
+/// that of the data's other axes.
+expr::Tensor combine(const expr::Tensor& x, const Targets& to, const expr::Tensor& updates,
+                     std::string_view reduction) {
+  const Dim count = product(to.places.shape());
+  if (!count.is_constant() || count.value() > few_updates) {
+    return expr::host_call({reduction == "none" ? "scatter" : fmt::format("scatter_{}", reduction)},
+                           {x, to.places, updates}, {{x.dtype(), x.shape()}})[0];
   }
-
-  const bool is_bool = x.dtype() == DType::bool_, adds = reduction == "add" || reduction == "mean";
-  const Op op = reduction == "max" || (is_bool && adds) ? Op::max
-                : reduction == "min" || is_bool         ? Op::min
-                : adds                                  ? Op::add
-                                                        : Op::mul;
-  // A mean is divided before it is narrowed, so that its sum does not wrap.
-  const DType dtype = reduction == "mean" && is_integer(x.dtype()) && itemsize(x.dtype()) < 8
-                          ? DType::int64
-                          : widen(x.dtype());
-  const PrimExpr identity = op == Op::max   ? expr::lowest_value(dtype)
-                            : op == Op::min ? expr::highest_value(dtype)
-                                            : expr::make_constant(dtype, adds ? 0 : 1);
-  const auto fold = [&](const Indices& i) {
-    const PrimExpr term =
-        only_where(updates.reaches(key_of(i), u), [&] { return cast(dtype, updates.value(i, u)); }, identity);
-    return expr::reduce({term}, {u}, {identity},
-                        [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; })[0];
-  };
-  const expr::Tensor folded = expr::compute(x.shape(), fold, "folded");
-  expr::Tensor counts;
-  if (reduction == "mean") {
-    counts = expr::compute(
-        keys, [&](const Indices& key) { return sum(cast(DType::int64, updates.reaches(key, u)), {u}); },
-        "counts");
-  }
+  const Op op = reduction == "add"   ? Op::add
+                : reduction == "mul" ? Op::mul
+                : reduction == "max" ? Op::max
+                                     : Op::min;
   const auto element = [&](const Indices& i) {
-    const PrimExpr total = apply(op, {cast(dtype, x(i)), folded(i)});
-    if (!counts.defined()) return cast(x.dtype(), total);
-    return cast(x.dtype(),
-                apply(is_float(dtype) ? Op::div : Op::floordiv, {total, cast(dtype, counts(key_of(i)) + 1)}));
+    const Dim place = flatten_index(Dims(i).first(to.key_rank), Dims(x.shape()).first(to.key_rank));
+    PrimExpr value = x(i);
+    for (std::int64_t u = 0; u < count.value(); ++u) {
+      const Indices at = unflatten_index(u, to.places.shape());
+      const PrimExpr update = updates(joined(at, Dims(i).subspan(to.key_rank)));
+      value =
+          select(eq(to.places(at), place), reduction == "none" ? update : apply(op, {value, update}), value);
+    }
+    return value;
   };
   return expr::compute(x.shape(), element, "scattered");
 }
 
-std::string_view reduction_of(const Call& call) {
-  if (call.input(0).dtype() != call.input(2).dtype())
-    fail(ErrorKind::type, "data and updates must have the same dtype");
-  return call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+expr::Tensor mean_of(const expr::Tensor& x, const Targets& to, const expr::Tensor& updates) {
+  // The sum is wide, so that it neither wraps nor overflows where the mean would not.
+  const DType wide = is_float(x.dtype())       ? DType::float64
+                     : itemsize(x.dtype()) < 8 ? DType::int64
+                                               : x.dtype();
+  const PrimExpr one = expr::make_constant(wide, 1);
+  const expr::Tensor sums = combine(cast_to(wide, x), to, cast_to(wide, updates), "add");
+  const expr::Tensor counts = combine(filled(joined(Dims(x.shape()).first(to.key_rank), {}), one), to,
+                                      filled(to.places.shape(), one), "add");
+  const auto element = [&](const Indices& i) {
+    return cast(x.dtype(), apply(is_float(wide) ? Op::div : Op::floordiv,
+                                 {sums(i), counts(Dims(i).first(to.key_rank))}));
+  };
+  return expr::compute(x.shape(), element, "mean");
+}
+
+expr::Tensor apply_updates(const Call& call, const Targets& to) {
+  const expr::Tensor &x = call.input(0), &updates = call.input(2);
+  if (x.dtype() != updates.dtype()) fail(ErrorKind::type, "data and updates must have the same dtype");
+  std::string_view reduction = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction == "none") return combine(x, to, updates, reduction);
+  if (is_complex(x.dtype()) ? reduction != "add" && reduction != "mul"
+                            : x.dtype() == DType::bool_ && reduction == "mean") {
+    fail(ErrorKind::type, "the reduction '{}' is not defined for {}", reduction, dtype_name(x.dtype()));
+  }
+  if (reduction == "mean") return mean_of(x, to, updates);
+  if (x.dtype() == DType::bool_) reduction = reduction == "add" || reduction == "max" ? "max" : "min";
+  const DType wide = arithmetic_type(x.dtype());
+  return cast_to(x.dtype(), combine(cast_to(wide, x), to, cast_to(wide, updates), reduction));
+}
+
+PrimExpr index_on(const expr::Tensor& x, int axis, const PrimExpr& index) {
+  return wrapped_index(index, x.shape()[axis], fmt::format("axis {} of data", axis));
 }
 
 expr::Tensor scatter_elements(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = input_of_rank(call, 1, x.rank());
-  const expr::Tensor& updates = input_of_shape(call, 2, indices.shape());
+  input_of_shape(call, 2, integer_input(call, 1).shape());
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   for (int k = 0; k < x.rank(); ++k) {
     if (k != axis) call.sizes.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
   }
-  const std::string what = fmt::format("axis {} of data", axis);
-  const expr::Tensor places =
-      embed(map(
-                indices, [&](const PrimExpr& index) { return wrapped_index(index, x.shape()[axis], what); },
-                "places"),
-            with(x.shape(), axis, indices.shape()[axis]), Shape(x.rank()), -1);
-  const auto reaches = [&](Dims key, const Dim& u) {
-    return eq(places(with_index(key, axis, u)), key[axis]);
+  const auto place = [&](const Indices& i) {
+    return index_on(x, axis, indices(i)) * row_major_strides(x.shape())[axis] +
+           flatten_index(with(i, axis, 0), x.shape());
   };
-  const auto value = [&](Dims i, const PrimExpr& u) { return updates(with_index(i, axis, u)); };
-  return apply_updates(x, {indices.shape()[axis], x.rank(), reaches, value}, reduction_of(call));
-}
-
-/// Update `u` goes to the row-major position `places[u]` in the first `key_rank` axes of `x`.
-expr::Tensor scatter_rows(const expr::Tensor& x, int key_rank, const expr::Tensor& places,
-                          const expr::Tensor& rows, std::string_view reduction) {
-  const auto reaches = [&](Dims key, const Dim& u) {
-    return eq(places(u), flatten_index(key, Dims(x.shape()).first(key_rank)));
-  };
-  const auto value = [&](Dims i, const PrimExpr& u) {
-    return rows(with_index(joined(Shape{0}, i.subspan(key_rank)), 0, u));
-  };
-  return apply_updates(x, {places.shape()[0], key_rank, reaches, value}, reduction);
+  return apply_updates(call, {expr::compute(indices.shape(), place, "places"), x.rank()});
 }
 
 expr::Tensor scatter_nd(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
   const Dim depth = call.sizes.simplify(indices.shape().back());
-  if (!depth.is_constant() || depth.value() > x.rank()) {
-    fail(ErrorKind::value, "the last size of indices must be a constant that fits the rank of data");
-  }
-  const int key_rank = static_cast<int>(depth.value());
-  const Dims outer = Dims(indices.shape()).first(indices.rank() - 1), row = Dims(x.shape()).subspan(key_rank);
-  const expr::Tensor rows =
-      reshape(call, input_of_shape(call, 2, joined(outer, row)), joined(Shape{product(outer)}, row));
-  const expr::Tensor tuples = reshape(call, indices, {product(outer), depth});
+  // The rank of the updates says what the length of an index must be.
+  const int key_rank = depth.is_constant()
+                           ? static_cast<int>(std::min<std::int64_t>(depth.value(), x.rank() + 1))
+                           : indices.rank() - 1 + x.rank() - call.input(2).rank();
+  constexpr std::string_view unfit = "the last size of indices does not fit the ranks of data and updates";
+  if (key_rank < 0 || key_rank > x.rank()) fail(ErrorKind::value, "{}", unfit);
+  call.sizes.require_equal(depth, key_rank, unfit);
+  const Shape outer(indices.shape().begin(), indices.shape().end() - 1);
+  input_of_shape(call, 2, joined(outer, Dims(x.shape()).subspan(key_rank)));
   const auto place = [&](const Indices& u) {
     PrimExpr position = 0;
-    for (int k = 0; k < key_rank; ++k) {
-      position = position * x.shape()[k] +
-                 wrapped_index(tuples(u[0], k), x.shape()[k], fmt::format("axis {} of data", k));
-    }
+    for (int k = 0; k < key_rank; ++k)
+      position = position * x.shape()[k] + index_on(x, k, indices(joined(u, Shape{k})));
     return position;
   };
-  return scatter_rows(x, key_rank, expr::compute({product(outer)}, place, "places"), rows,
-                      reduction_of(call));
+  return apply_updates(call, {expr::compute(outer, place, "places"), key_rank});
 }
 
 expr::Tensor max_unpool(Call& call) {
@@ -138,12 +125,10 @@ expr::Tensor max_unpool(Call& call) {
   }
   if (call.has_input(2)) shape = call.values(2);
   for (Dim& size : shape) size = as_size(call, size, "the output would have a negative size");
-  const Shape count = {product(x.shape())};
   const expr::Tensor places = map(
-      reshape(call, offsets, count),
-      [&](const PrimExpr& at) { return checked_index(at, product(shape), "the output"); }, "places");
-  return scatter_rows(filled(shape, expr::make_constant(x.dtype(), 0)), static_cast<int>(shape.size()),
-                      places, reshape(call, x, count), "none");
+      offsets, [&](const PrimExpr& at) { return checked_index(at, product(shape), "the output"); }, "places");
+  return combine(filled(shape, expr::make_constant(x.dtype(), 0)), {places, static_cast<int>(shape.size())},
+                 x, "none");
 }
 
 expr::Tensor tensor_scatter(Call& call) {
@@ -170,11 +155,10 @@ expr::Tensor tensor_scatter(Call& call) {
 
 void define_scatters(Table& table) {
   constexpr std::string_view ports = "data indices updates -> output";
-  table.add({"Scatter", 9, ports, "axis", search_limit}, scatter_elements);
-  table.add({"ScatterElements", 11, ports, "axis reduction", search_limit}, scatter_elements);
-  table.add({"ScatterND", 11, ports, "reduction", search_limit}, scatter_nd);
-  table.add({"MaxUnpool", 9, "X I output_shape? -> output", "kernel_shape pads strides", search_limit},
-            max_unpool);
+  table.add({"Scatter", 9, ports, "axis"}, scatter_elements);
+  table.add({"ScatterElements", 11, ports, "axis reduction"}, scatter_elements);
+  table.add({"ScatterND", 11, ports, "reduction"}, scatter_nd);
+  table.add({"MaxUnpool", 9, "X I output_shape? -> output", "kernel_shape pads strides"}, max_unpool);
   table.add({"TensorScatter", 24, "past_cache update write_indices? -> present_cache", "axis mode"},
             tensor_scatter);
 }

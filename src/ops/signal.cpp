@@ -1,15 +1,14 @@
-// Fourier transforms, as products with the transform's matrix, and window functions.
+// Fourier transforms, which a precompiled kernel computes, and the windows and filters that go with them.
 #include <numbers>
 
-#include "ops/contraction.h"
+#include "expr/operation.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
 namespace {
 
-constexpr std::string_view by_matrix = "A matrix product: time and memory grow as the square of the length";
-/// Its matrix of complex float32 then takes 4 GiB.
-constexpr std::int64_t longest_transform = 1 << 14;
+/// The tables for it then take 4 GiB.
+constexpr std::int64_t longest_transform = 1 << 28;
 
 /// 2π × numerator / denominator.
 PrimExpr turn(const Dim& numerator, const Dim& denominator) {
@@ -20,41 +19,22 @@ PrimExpr turn(const Dim& numerator, const Dim& denominator) {
 struct Transform {
   Dim length;
   bool inverse = false, onesided = false;
-  expr::Tensor window;
 };
 
-/// Along `axis` of `x`, whose last axis holds the real part and any imaginary one.
+/// Along `axis` of `x`, whose last axis holds the real part and any imaginary one. The result is widened.
 expr::Tensor fourier(Call& call, const expr::Tensor& x, int axis, const Transform& t) {
   const int last = x.rank() - 1;
-  const Dim parts = x.shape()[last], half = floordiv(t.length, 2) + 1;
+  const Dim parts = x.shape()[last];
   call.sizes.require(is_less_equal(1, parts) * is_less_equal(parts, 2),
                      "the last axis must have the size 1 or 2");
   call.sizes.require_le(1, t.length, "the length must be at least 1");
   call.sizes.require_le(t.length, longest_transform,
                         fmt::format("a length above {} is not supported", longest_transform));
-  const bool to_real = t.inverse && t.onesided;
-  // A signal is cut, or padded with zeros, to the length.
-  const Dim terms = min(x.shape()[axis], to_real ? half : t.length),
-            results = t.onesided && !t.inverse ? half : t.length;
-
-  const auto coefficient = [&](const Indices& i) {
-    const Dim &n = i[0], &k = i[2];
-    const PrimExpr angle = turn(mod(n * k, t.length), t.length),
-                   sine = apply(Op::sin, {t.inverse ? angle : -angle});
-    PrimExpr value =
-        select(expr::eq(i[1], i[3]), apply(Op::cos, {angle}), select(expr::eq(i[1], 0), sine, -sine));
-    // Each bin between the first and the middle also stands for its mirror image.
-    if (to_real) value = select(expr::eq(n, 0) | expr::eq(n * 2, t.length), value, value * 2);
-    if (t.inverse) value = value / expr::cast(DType::float64, t.length);
-    return cast(widen(x.dtype()), t.window.defined() ? value * cast(DType::float64, t.window(n)) : value);
-  };
-  const expr::Tensor matrix = expr::compute({terms, parts, results, to_real ? 1 : 2}, coefficient, "basis");
-  const auto element = [&](const Indices& i) {
-    const std::vector<Dim> k = reduce_axes(Shape{terms, parts});
-    return sum_of_products(x(with(with(i, axis, k[0]), last, k[1])), matrix(k[0], k[1], i[axis], i[last]), k);
-  };
-  return cast_to(x.dtype(), expr::compute(with(with(x.shape(), axis, results), last, matrix.shape()[3]),
-                                          element, "spectrum"));
+  const Dim results = t.onesided && !t.inverse ? floordiv(t.length, 2) + 1 : t.length;
+  const Shape shape = with(with(x.shape(), axis, results), last, t.inverse && t.onesided ? 1 : 2);
+  const DType wide = widen(x.dtype());
+  return expr::host_call({"fourier", {{"axis", axis}, {"inverse", t.inverse}}},
+                         {cast_to(wide, x), filled({}, t.length)}, {{wide, shape}})[0];
 }
 
 expr::Tensor dft(Call& call) {
@@ -64,10 +44,10 @@ expr::Tensor dft(Call& call) {
   if (axis == x.rank() - 1)
     fail(ErrorKind::value, "the last axis holds the parts of a number, and cannot be transformed");
   const bool inverse = call.flag("inverse"), onesided = call.flag("onesided");
-  const Dim length = call.has_input(1)     ? max(call.value(1), 0)
+  const Dim length = call.has_input(1)     ? call.value(1)
                      : inverse && onesided ? (x.shape()[axis] - 1) * 2
                                            : x.shape()[axis];
-  return fourier(call, x, axis, {length, inverse, onesided});
+  return cast_to(x.dtype(), fourier(call, x, axis, {max(length, 0), inverse, onesided}));
 }
 
 expr::Tensor stft(Call& call) {
@@ -85,12 +65,14 @@ expr::Tensor stft(Call& call) {
                  : size;
   }
   call.sizes.require_le(length, samples, "the signal is shorter than a frame");
-  const Shape shape = {x.shape()[0], floordiv(samples - length, max(step, 1)) + 1, length, x.shape()[2]};
-  const expr::Tensor frames =
-      view(x, shape, [&](const Indices& i) { return Indices{i[0], i[1] * step + i[2], i[3]}; }, "frames");
-  return fourier(
-      call, frames, 2,
-      {length, false, call.flag("onesided", true), call.has_input(2) ? call.input(2) : expr::Tensor()});
+  const Shape shape = {x.shape()[0], max(floordiv(samples - length, max(step, 1)) + 1, 0), length,
+                       x.shape()[2]};
+  const auto windowed = [&](const Indices& i) {
+    const PrimExpr sample = widen(x(i[0], i[1] * step + i[2], i[3]));
+    return call.has_input(2) ? sample * cast(sample.dtype(), call.input(2)(i[2])) : sample;
+  };
+  return cast_to(x.dtype(), fourier(call, expr::compute(shape, windowed, "frames"), 2,
+                                    {length, false, call.flag("onesided", true)}));
 }
 
 /// a - b cos(x) + c cos(2x), over one period.
@@ -105,11 +87,40 @@ expr::Tensor cosine_window(Call& call, double a, double b, double c) {
   return expr::compute({size}, element, "window");
 }
 
+/// Triangles whose corners are whole bins. The specification leaves their places to its reference
+/// implementation, which stops one step short of the upper edge.
+expr::Tensor mel_weight_matrix(Call& call) {
+  const Dim bands = as_size(call, call.value(0), "num_mel_bins is negative");
+  const Dim length = as_size(call, call.value(1), "dft_length is negative");
+  call.sizes.require_le(1, call.value(2), "sample_rate must be at least 1");
+  const auto real = [](const PrimExpr& x) { return cast(DType::float64, x); };
+  const auto pitch = [&](std::size_t input) { return apply(Op::log1p, {real(call.scalar(input)) / 700}); };
+  const auto corner = [&](const Indices& i) {
+    const PrimExpr at = pitch(3) + (pitch(4) - pitch(3)) / real(bands + 2) * real(i[0]);
+    const PrimExpr hertz = select(expr::eq(i[0], 0), real(call.scalar(3)), apply(Op::expm1, {at}) * 700);
+    return floor(hertz * real(length + 1) / real(call.scalar(2)));
+  };
+  const expr::Tensor corners = expr::compute({bands + 2}, corner, "corners");
+  const DType dtype = dtype_attribute(call, "output_datatype", DType::float32);
+  const auto weight = [&](const Indices& i) {
+    const PrimExpr bin = real(i[0]), left = corners(i[1]), peak = corners(i[1] + 1),
+                   right = corners(i[1] + 2);
+    const PrimExpr slope =
+        select(lt(bin, peak), (bin - left) / (peak - left), (right - bin) / (right - peak));
+    return cast(dtype, select(eq(bin, peak), 1, select(gt(bin, left) & lt(bin, right), slope, 0)));
+  };
+  return expr::compute({floordiv(length, 2) + 1, bands}, weight, "mel");
+}
+
 }  // namespace
 
 void define_signals(Table& table) {
-  table.add({"DFT", 17, "input dft_length? axis? -> output", "axis inverse onesided", by_matrix}, dft);
-  table.add({"STFT", 17, "signal frame_step window? frame_length? -> output", "onesided", by_matrix}, stft);
+  table.add({"DFT", 17, "input dft_length? axis? -> output", "axis inverse onesided"}, dft);
+  table.add({"STFT", 17, "signal frame_step window? frame_length? -> output", "onesided"}, stft);
+  table.add(
+      {"MelWeightMatrix", 17,
+       "num_mel_bins dft_length sample_rate lower_edge_hertz upper_edge_hertz -> output", "output_datatype"},
+      mel_weight_matrix);
   table.add({"HannWindow", 17, "size -> output", "output_datatype periodic"},
             [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); });
   table.add({"BlackmanWindow", 17, "size -> output", "output_datatype periodic"},

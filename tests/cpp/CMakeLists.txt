@@ -17,6 +17,13 @@ function(tensorkiln_tests name)
 endfunction()
 
 tensorkiln_tests(base_tests FOLDERS core runtime LINK tensorkiln_base)
+set_target_properties(base_tests PROPERTIES ENABLE_EXPORTS ON)
+add_library(tail_extension MODULE extensions/tail.cpp)
+target_include_directories(tail_extension PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(tail_extension PRIVATE cxx_std_20)
+set_source_files_properties(runtime/extension_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS TAIL_EXTENSION="$<TARGET_FILE:tail_extension>")
+add_dependencies(base_tests tail_extension)
 if(TENSORKILN_COMPILER)
   tensorkiln_tests(frontend_tests FOLDERS expr graph ops onnx LINK tensorkiln_base tensorkiln_compiler)
   target_compile_definitions(frontend_tests PRIVATE TENSORKILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -107,7 +107,7 @@ def test_a_stale_binary_is_refused_before_it_runs():
 #define TENSORKILN_EXTENSION_VERSION "0"
 int ran = (__builtin_trap(), 0);
 """
-    with raises(RuntimeError, "built for version 0 .* has version 1"):
+    with raises(RuntimeError, "built for version 0 .* has version 2"):
         load_inline("stale", source, [])
 
 

@@ -1,118 +1,102 @@
-"""ONNX's own test cases, from the installed package. Each passes or is refused; none is answered wrongly."""
+"""ONNX's own test cases, from the installed package, run through the backend as its runner would."""
 
 import collections
 import re
 import warnings
+from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test import BackendTest
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
 
 import tensorkiln as tk
+from tensorkiln import onnx_backend
 
-MISSING_OPERATORS = {
-    "run-time control flow": "Loop Scan LinearAttention",
-    "sequences and optionals": "ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt "
-    "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap SplitToSequence",
-    "no tensor expression": "Compress Det NonMaxSuppression NonZero TopK Unique ImageDecoder TfIdfVectorizer",
-    "random numbers": "Bernoulli RandomUniformLike",
-    "not written yet": "DeformConv DequantizePacked MelWeightMatrix Pack Unpack",
-}
-STRUCTURE_FROM_DATA = "must be known at compile time"
-OTHER_REFUSALS = [
-    STRUCTURE_FROM_DATA,
-    r"the element type \w+ is not supported",
-    "it is not a tensor",
-    "in training mode, is not supported",
-    "unsupported operators?: ai.onnx.(ml|preview)",
-]
-# Cases whose stored outputs are not what their graphs mean. They are not run.
-FAULTY_CASES = [
-    # It counts the overhang of ceil_mode as padding, which the other cases and ONNX Runtime do not.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # The expansion takes log(1 + tiny), which is 0; the output is that of the operator, which passes.
-    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?",
-    # Where the exact result is 0, the output has the rounding noise of NumPy's FFT, above the tolerance.
-    "test_dft_inverse(_opset19)?",
-    # The output comes from a softmax that rounds every step to float16.
-    "test_attention_4d_causal_fp16_expanded",
-]
+# Newer packages no longer have the sets from PyTorch.
+STORED_SETS = ["simple", "pytorch-converted", "pytorch-operator"]
+
+# The names of the cases that must be refused, and what the refusal must say.
+REFUSED = {}
+
+# Cases whose stored outputs do not follow from their graphs. They must run, and are not compared.
+UNSOUND = []
 
 
-def cases_by_operator():
+def read_value(file, port):
+    kind = port.type.WhichOneof("value")
+    message, convert = {
+        "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+        "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    }[kind]
+    return convert(message.FromString(file.read_bytes()))
+
+
+def load_stored(case):
+    folder = Path(case.model_dir)
+    case.model = onnx.load(folder / "model.onnx")
+    sides = {"input": case.model.graph.input, "output": case.model.graph.output}
+    case.data_sets = [
+        [
+            [
+                read_value(file, port)
+                for i, port in enumerate(ports)
+                if (file := data / f"{side}_{i}.pb").exists()
+            ]
+            for side, ports in sides.items()
+        ]
+        for data in sorted(folder.glob("test_data_set*"))
+    ]
+    return case
+
+
+def cases_by_group():
+    groups = collections.defaultdict(list)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    groups = collections.defaultdict(list)
-    for case in cases:
-        if any(re.fullmatch(pattern, case.name) for pattern in FAULTY_CASES):
-            continue
-        nodes = case.model.graph.node
-        groups["expanded" if "_expanded" in case.name or len(nodes) != 1 else nodes[0].op_type].append(case)
+        for kind in ["node", *(kind for kind in STORED_SETS if Path(DATA_DIR, kind).is_dir())]:
+            for case in load_model_tests(kind=kind):
+                group = case.name.split("_")[1] if kind == "node" else kind
+                groups[group].append(load_stored(case) if case.model_dir else case)
     return groups
 
 
-CASES = cases_by_operator()
+CASES = cases_by_group()
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+def matches(pattern, case):
+    return re.fullmatch(f"test_(?:{pattern})", case.name)
 
 
-def is_listed(refusal):
-    if any(re.search(pattern, refusal) for pattern in OTHER_REFUSALS):
-        return True
-    named = set(re.findall(r"(\w+) \(opset \d+\)", refusal))
-    return bool(named) and named <= set(" ".join(MISSING_OPERATORS.values()).split())
+def check(case):
+    prepared = onnx_backend.prepare(case.model)
+    assert case.data_sets
+    for inputs, stored in case.data_sets:
+        outputs = prepared.run(inputs)
+        expected = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in stored]
+        if not any(matches(pattern, case) for pattern in UNSOUND):
+            BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
 
 
-def check(case, model):
-    """Runs the model on the case's data, feeding the inputs that it still has."""
-    program = tk.compile(model)
-    for inputs, expected in case.data_sets:
-        named = zip((port.name for port in case.model.graph.input), inputs, strict=True)
-        results = program.run({name: as_array(value) for name, value in named if name in program.inputs})
-        for port, wanted in zip(model.graph.output, map(as_array, expected), strict=True):
-            actual = results[port.name].numpy()
-            assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
-            if wanted.dtype.kind in "biu":
-                np.testing.assert_array_equal(actual, wanted)
-                continue
-            # ONNX's own runner allows bfloat16 two units in the last place.
-            rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol=rtol, atol=case.atol)
+@pytest.mark.parametrize("group", sorted(CASES))
+def test_each_case_passes_or_is_refused_for_its_listed_reason(group):
+    faults = []
+    for case in CASES[group]:
+        reason = next((reason for pattern, reason in REFUSED.items() if matches(pattern, case)), None)
+        try:
+            check(case)
+        except tk.Error as error:
+            if not reason or not re.search(reason, str(error)):
+                faults.append(f"{case.name} is refused: {error}")
+        except AssertionError as error:
+            faults.append(f"{case.name} is answered wrongly: {error}")
+        else:
+            faults += [f"{case.name} is listed as refused, but passes"] if reason else []
+    assert not faults, "\n".join(faults)
 
 
-def with_constant_parameters(case):
-    """The model, with each input after the first that is a short list of integers made an initializer."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    for position, (port, value) in enumerate(zip(case.model.graph.input, case.data_sets[0][0], strict=True)):
-        array = as_array(value)
-        if array.dtype.kind in "bi" and array.ndim <= 1 and (position > 0 or array.ndim == 0):
-            model.graph.input.remove(port)
-            model.graph.initializer.append(numpy_helper.from_array(array, port.name))
-    return model
-
-
-def outcome(case, model):
-    """None if the case passes, or else why it is refused."""
-    try:
-        check(case, model)
-    except tk.Error as error:
-        return str(error)
-    except AssertionError as error:
-        raise AssertionError(f"{case.name} is answered wrongly: {error}") from None
-    return None
-
-
-@pytest.mark.parametrize("operator", sorted(CASES))
-def test_cases_pass_or_are_refused_for_a_listed_reason(operator):
-    for case in CASES[operator]:
-        refusal = outcome(case, case.model)
-        if refusal and STRUCTURE_FROM_DATA in refusal and operator != "expanded":
-            refusal = outcome(case, with_constant_parameters(case))
-            assert not refusal or STRUCTURE_FROM_DATA not in refusal, case.name
-        assert not refusal or is_listed(refusal), f"{case.name}: {refusal}"
+def test_the_packages_own_runner_takes_the_backend():
+    runner = BackendTest(onnx_backend, __name__)
+    for name in ["test_top_k_cpu", "test_single_relu_model_cpu"]:
+        runner.tests(name).debug()

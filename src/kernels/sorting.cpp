@@ -1,0 +1,156 @@
+// Selecting and ordering elements. They are compared as unsigned keys, so one algorithm serves every dtype.
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "core/error.h"
+#include "kernels/built_in.h"
+
+namespace tensorkiln::kernels {
+namespace {
+
+using Key = std::uint64_t;
+
+/// Keys are ordered as the values are. The two zeros are equal, and so are all NaNs, which come last.
+template <typename T>
+Key key_of(T value) {
+  constexpr Key top = Key{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<Key>(static_cast<double>(value) + 0.0);
+    return std::isnan(value) ? ~Key{0} : bits ^ (-(bits >> 63) | top);
+  } else {
+    return std::is_signed_v<T> ? static_cast<Key>(value) ^ top : static_cast<Key>(value);
+  }
+}
+
+void load_keys(const Argument& x, std::int64_t start, std::int64_t stride, std::span<Key> keys) {
+  dispatch_number(x.dtype, [&]<typename T>(T) {
+    for (std::int64_t i = 0; i < std::ssize(keys); ++i)
+      keys[i] = key_of(load_element<T>(x.data, start + i * stride));
+  });
+}
+
+/// A key and its position, which breaks ties.
+using Entry = std::pair<Key, std::int64_t>;
+
+/// Leaves the `k` least entries, sorted. Candidates gather until there are twice that many, and each cull
+/// lowers the bar for the rest, so the time is linear whatever the order of the keys.
+void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vector<Entry>& chosen) {
+  const auto cull = [&] {
+    std::ranges::nth_element(chosen, chosen.begin() + k - 1);
+    chosen.resize(k);
+    return chosen.back().first;
+  };
+  chosen.clear();
+  const std::int64_t size = std::ssize(keys), room = std::min(size, 2 * k + 16);
+  for (std::int64_t i = 0; i < room; ++i) chosen.emplace_back(keys[i] ^ flip, i);
+  Key bar = cull();
+  for (std::int64_t i = room; i < size; ++i) {
+    if ((keys[i] ^ flip) >= bar) continue;
+    chosen.emplace_back(keys[i] ^ flip, i);
+    if (std::ssize(chosen) == room) bar = cull();
+  }
+  if (std::ssize(chosen) > k) cull();
+  std::ranges::sort(chosen);
+}
+
+/// x -> values, positions. The outputs' size on `axis` says how many.
+void top_k(Arguments in, Arguments out, const Attributes& attributes) {
+  const std::int64_t axis = integer(attributes, "axis"), width = itemsize(in[0].dtype);
+  const Key flip = integer(attributes, "largest") != 0 ? ~Key{0} : 0;
+  const Lines from(in[0].shape, axis), to(out[0].shape, axis);
+  if (to.length == 0) return;
+  TK_ASSERT(to.length <= from.length);
+  parallel_for(0, from.count, grain_for(from.length + 16 * to.length), [&](auto first, auto last) {
+    std::vector<Key> keys(from.length);
+    std::vector<Entry> chosen;
+    for (std::int64_t line = first; line < last; ++line) {
+      const std::int64_t start = from.start(line);
+      load_keys(in[0], start, from.stride, keys);
+      select_least(keys, flip, to.length, chosen);
+      std::int64_t at = to.start(line);
+      for (const auto& [key, position] : chosen) {
+        std::memcpy(static_cast<char*>(out[0].data) + at * width,
+                    static_cast<const char*>(in[0].data) + (start + position * from.stride) * width, width);
+        store_element(out[1].data, position, at);
+        at += to.stride;
+      }
+    }
+  });
+}
+
+/// The positions of the rows of a matrix, in the rows' lexicographic order, with equal ones in their own.
+/// Each has a key that only equal rows share.
+std::vector<Entry> rank_rows(const Argument& x) {
+  const std::int64_t count = x.shape[0], width = x.shape[1];
+  std::vector<Key> keys(count * width);
+  load_keys(x, 0, 1, keys);
+  std::vector<Entry> order(count);
+  for (std::int64_t i = 0; i < count; ++i) order[i] = {width == 0 ? 0 : keys[i * width], i};
+  if (width <= 1) {
+    std::ranges::sort(order);
+    return order;
+  }
+  const auto less = [&](const Entry& a, const Entry& b) {
+    const auto row = [&](const Entry& entry) { return std::span(keys).subspan(entry.second * width, width); };
+    return std::ranges::lexicographical_compare(row(a), row(b));
+  };
+  std::ranges::stable_sort(order, less);
+  for (std::int64_t i = 0; i < count; ++i)
+    order[i].first = i == 0 ? 0 : order[i - 1].first + (less(order[i - 1], order[i]) ? 1 : 0);
+  return order;
+}
+
+/// A matrix -> how many distinct rows it has, where each first occurs, which one each row is, and how often
+/// each occurs. The second and the last are filled only as far as the first says.
+void unique_rows(Arguments in, Arguments out, const Attributes& attributes) {
+  const std::vector<Entry> order = rank_rows(in[0]);
+  std::vector<std::span<const Entry>> groups;
+  for (auto first = order.begin(); first != order.end();) {
+    const auto last =
+        std::find_if(first, order.end(), [&](const Entry& e) { return e.first != first->first; });
+    groups.emplace_back(std::exchange(first, last), last);
+  }
+  if (integer(attributes, "sorted") == 0)
+    std::ranges::sort(groups, {}, [](std::span<const Entry> group) { return group[0].second; });
+  store_element<std::int64_t>(out[0].data, std::ssize(groups));
+  for (std::int64_t i = 0; i < std::ssize(groups); ++i) {
+    store_element(out[1].data, groups[i][0].second, i);
+    for (const Entry& member : groups[i]) store_element(out[2].data, i, member.second);
+    store_element<std::int64_t>(out[3].data, std::ssize(groups[i]), i);
+  }
+}
+
+/// Bools -> [their rank, how many are true]: the indices of those, in row-major order.
+void true_positions(Arguments in, Arguments out, const Attributes&) {
+  const std::span shape = in[0].shape;
+  const std::int64_t wanted = out[0].shape[1], size = count_of(shape);
+  const auto* const mask = static_cast<const std::uint8_t*>(in[0].data);
+  if (shape.empty()) return;
+  const std::int64_t last = std::ssize(shape) - 1, width = shape[last];
+  std::int64_t found = 0;
+  for (std::int64_t row = 0; row * width < size; ++row) {
+    const std::int64_t first = found;
+    // Every position is written, and kept only if it counts: a branch on the mask would be mispredicted.
+    for (std::int64_t i = 0; i < width && found < wanted; ++i) {
+      store_element(out[0].data, i, last * wanted + found);
+      found += mask[row * width + i] != 0 ? 1 : 0;
+    }
+    for (std::int64_t axis = last - 1, rest = row; axis >= 0 && found > first; rest /= shape[axis--]) {
+      const std::int64_t index = rest % shape[axis];
+      for (std::int64_t i = first; i < found; ++i) store_element(out[0].data, index, axis * wanted + i);
+    }
+  }
+  TK_ASSERT(found == wanted);
+}
+
+}  // namespace
+
+void define_sorting(Define define) {
+  define("top_k", top_k);
+  define("true_positions", true_positions);
+  define("unique_rows", unique_rows);
+}
+
+}  // namespace tensorkiln::kernels

@@ -1,0 +1,100 @@
+#include "ops/custom.h"
+
+#include <algorithm>
+
+#include "expr/operation.h"
+#include "graph/check.h"
+#include "ops/common.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+using Descs = std::vector<TensorDesc>;
+
+/// Divisible by much, so that a shape function's own checks are likely to pass.
+constexpr std::int64_t sample_size = 1920;
+
+std::vector<graph::Port> ports_for(const std::string& name, int count) {
+  if (count < 0) return {{name + "s", graph::Port::Kind::dynamic}};
+  std::vector<graph::Port> ports;
+  for (int i = 0; i < count; ++i) ports.push_back({count == 1 ? name : name + std::to_string(i)});
+  return ports;
+}
+
+void check_names(const Descs& inputs, const Descs& outputs) {
+  for (const TensorDesc& output : outputs) {
+    for (const Dim& size : output.shape) {
+      for_each_atom(size, [&](const AtomPtr& atom) {
+        const auto has_it = [&](const TensorDesc& input) {
+          return std::ranges::any_of(input.shape, [&](const Dim& x) { return depends_on(x, to_dim(atom)); });
+        };
+        if (!atom->is_leaf() || std::ranges::any_of(inputs, has_it)) return;
+        fail(ErrorKind::value, "the shape function gives {}, but no input has a size named '{}'",
+             output.str(), atom->name);
+      });
+    }
+  }
+}
+
+/// For a shape function that needs numbers: sample sizes show the ranks and dtypes, and each run calls it
+/// for the sizes. Empty if it refuses the samples too.
+Descs infer_in_each_run(const CustomOperator& op, Call& call, Descs inputs) {
+  for (TensorDesc& input : inputs) {
+    for (Dim& size : input.shape) size = size.is_constant() ? size : sample_size;
+  }
+  Descs outputs;
+  try {
+    outputs = op.infer(inputs, call.attributes());
+  } catch (const Error&) {
+    return {};
+  }
+  check_names(inputs, outputs);
+  std::vector<expr::TensorType> lists;
+  for (const TensorDesc& output : outputs) lists.push_back({DType::int64, {output.shape.size()}});
+  const Tensors shapes =
+      expr::host_call({op.sizes_kernel_name(), call.attributes(), op.sizes_kernel()}, call.inputs(), lists);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    for (std::size_t axis = 0; axis < outputs[i].shape.size(); ++axis)
+      outputs[i].shape[axis] = call.sizes.read(shapes[i](axis));
+  }
+  return outputs;
+}
+
+Tensors call_kernel(const CustomOperator& op, Call& call) {
+  Descs inputs, outputs;
+  for (std::size_t i = 0; i < call.inputs().size(); ++i) {
+    TensorDesc& desc = inputs.emplace_back(TensorDesc{call.input(i).shape(), call.input(i).dtype()});
+    for (Dim& size : desc.shape) size = call.sizes.simplify(size);
+  }
+  bool is_symbolic = true;
+  try {
+    outputs = op.infer(inputs, call.attributes());
+  } catch (const Error&) {
+    is_symbolic = false;
+    outputs = infer_in_each_run(op, call, inputs);
+    if (outputs.empty()) throw;
+  }
+  if (is_symbolic) check_names(inputs, outputs);
+  std::vector<expr::TensorType> types;
+  for (TensorDesc& output : outputs) {
+    for (Dim& size : output.shape) size = as_size(call, size, "the shape function gives a negative size");
+    types.push_back({output.dtype, output.shape});
+  }
+  return expr::host_call({op.kernel_name(), call.attributes(), op.kernel()}, call.inputs(), types);
+}
+
+}  // namespace
+
+graph::Definition definition_of(const CustomOperator& op) {
+  const detail::OperatorCode::Form form = op.code->form();
+  return {.domain = op.domain,
+          .type = op.type,
+          .since = op.version,
+          .inputs = ports_for("input", form.inputs),
+          .outputs = ports_for("output", form.outputs),
+          .attributes = graph::words_of(form.has_attributes ? graph::any_attribute : ""),
+          .compute = [op](Call& call) { return call_kernel(op, call); },
+          .source = graph::Definition::Source::kernel};
+}
+
+}  // namespace tensorkiln::ops

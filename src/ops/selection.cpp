@@ -1,0 +1,129 @@
+// Operators that sort, or whose result has a size that depends on data. A precompiled kernel finds the
+// positions, and expressions do the rest.
+#include <algorithm>
+
+#include "expr/complex.h"
+#include "expr/operation.h"
+#include "ops/reduction.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+using expr::host_call;
+
+expr::Tensor flattened(Call& call, const expr::Tensor& x) { return reshape(call, x, {product(x.shape())}); }
+
+/// A size that a tensor of one element holds.
+Dim counted(Call& call, const expr::Tensor& count) {
+  return max(call.sizes.value(count(Indices(count.shape().size()))), 0);
+}
+
+/// [the rank of `mask`, how many of its elements are true]: the indices of those.
+expr::Tensor true_positions(Call& call, const expr::Tensor& mask) {
+  const Over all(mask.shape(), axis_range(0, mask.rank()));
+  const Dim count = counted(call, all.reduce(expr::sum, cast_to(DType::int64, mask), "count"));
+  return host_call({"true_positions"}, {mask}, {{DType::int64, {mask.rank(), count}}})[0];
+}
+
+/// The slices of `x` along `axis` at `position(0)` to `position(count - 1)`.
+expr::Tensor take(const expr::Tensor& x, int axis, const Dim& count,
+                  FunctionRef<PrimExpr(const Dim&)> position) {
+  const std::string what = fmt::format("axis {} of the input", axis);
+  const auto element = [&](const Indices& i) {
+    return x(with_index(i, axis, checked_index(position(i[axis]), x.shape()[axis], what)));
+  };
+  return expr::compute(with(x.shape(), axis, count), element, "taken");
+}
+
+expr::Tensor non_zero(Call& call) {
+  return true_positions(call,
+                        map(call.input(0), [](const PrimExpr& x) { return ne(x, zero_like(x)); }, "mask"));
+}
+
+expr::Tensor compress(Call& call) {
+  const expr::Tensor x = call.has("axis") ? call.input(0) : flattened(call, call.input(0));
+  const expr::Tensor positions = true_positions(call, cast_to(DType::bool_, input_of_rank(call, 1, 1)));
+  return take(x, to_axis(call.integer("axis", 0), x.rank()), positions.shape()[1],
+              [&](const Dim& k) { return positions(0, k); });
+}
+
+Tensors top_k(Call& call) {
+  const DType dtype = call.input(0).dtype();
+  if (is_complex(dtype)) fail(ErrorKind::type, "complex numbers have no order");
+  const expr::Tensor x = cast_to(arithmetic_type(dtype), call.input(0));
+  const int axis = to_axis(call.integer("axis", -1), x.rank());
+  const Dim k = as_size(call, call.version() < 10 ? call.integer("k") : call.value(1), "K is negative");
+  call.sizes.require_le(k, x.shape()[axis], "K is larger than the axis");
+  const Shape shape = with(x.shape(), axis, k);
+  const Tensors best = host_call({"top_k", {{"axis", axis}, {"largest", call.flag("largest", true)}}}, {x},
+                                 {{x.dtype(), shape}, {DType::int64, shape}});
+  return {cast_to(dtype, best[0]), best[1]};
+}
+
+/// A matrix with a row for each slice of `x` along `axis`, in a type that kernels compare.
+expr::Tensor slices_as_rows(Call& call, const expr::Tensor& x, int axis) {
+  Axes order = axis_range(0, x.rank());
+  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  expr::Tensor rows = transpose(x, order);
+  if (is_complex(x.dtype())) {
+    const auto part = [&](const Indices& i) {
+      const PrimExpr z = rows(Dims(i).first(x.rank()));
+      return select(expr::eq(i.back(), 0), expr::real_part(z), expr::imag_part(z));
+    };
+    rows = expr::compute(joined(rows.shape(), Shape{2}), part, "parts");
+  }
+  return reshape(call, cast_to(arithmetic_type(rows.dtype()), rows),
+                 {rows.shape()[0], product(Dims(rows.shape()).subspan(1))});
+}
+
+Tensors unique(Call& call) {
+  const expr::Tensor x = call.has("axis") ? call.input(0) : flattened(call, call.input(0));
+  const int axis = to_axis(call.integer("axis", 0), x.rank());
+  const expr::TensorType list = {DType::int64, {x.shape()[axis]}};
+  const Tensors found = host_call({"unique_rows", {{"sorted", call.flag("sorted", true)}}},
+                                  {slices_as_rows(call, x, axis)}, {{DType::int64, {}}, list, list, list});
+  const Dim count = counted(call, found[0]);
+  return {take(x, axis, count, [&](const Dim& k) { return found[1](k); }), slice_axis(found[1], 0, 0, count),
+          found[2], slice_axis(found[3], 0, 0, count)};
+}
+
+Tensors non_max_suppression(Call& call) {
+  const expr::Tensor scores = cast_to(DType::float32, input_of_rank(call, 1, 3));
+  const Shape& s = scores.shape();
+  const expr::Tensor given = cast_to(DType::float32, input_of_shape(call, 0, Shape{s[0], s[2], 4}));
+  const auto corner = [&](const Indices& i) {
+    const PrimExpr a = given(i[0], i[1], mod(i[2], 2)), b = given(i[0], i[1], mod(i[2], 2) + 2);
+    const PrimExpr is_low = expr::lt(i[2], 2);
+    return call.flag("center_point_box") ? select(is_low, a - b / 2, a + b / 2)
+                                         : select(is_low, minimum(a, b), maximum(a, b));
+  };
+  // An empty tensor stands for an input that is left out.
+  const auto has = [&](std::size_t i) { return call.has_input(i) && product(call.input(i).shape()) != 0; };
+  const auto setting = [&](std::size_t i, DType dtype) {
+    return has(i) ? cast(dtype, call.scalar(i)) : expr::make_constant(dtype, 0);
+  };
+  const Dim most = max(call.sizes.value(minimum(maximum(setting(2, DType::int64), 0), s[2])), 0);
+  Tensors operands = {expr::compute(given.shape(), corner, "corners"), scores, filled({}, most),
+                      filled({}, setting(3, DType::float32))};
+  if (has(4)) operands.push_back(filled({}, setting(4, DType::float32)));
+  const Tensors kept =
+      host_call({"suppress"}, operands, {{DType::int64, {}}, {DType::int64, {s[0] * s[1] * most, 3}}});
+  return {slice_axis(kept[1], 0, 0, counted(call, kept[0]))};
+}
+
+}  // namespace
+
+void define_selections(Table& table) {
+  table.add({"Compress", 9, "input condition -> output", "axis"}, compress);
+  table.add({"NonMaxSuppression", 10,
+             "boxes scores max_output_boxes_per_class? iou_threshold? score_threshold? -> selected_indices",
+             "center_point_box"},
+            non_max_suppression);
+  table.add({"NonZero", 9, "X -> Y"}, non_zero);
+  table.add({"TopK", 1, "X -> Values Indices", "axis k"}, top_k);
+  table.add({"TopK", 10, "X K -> Values Indices", "axis largest sorted"}, top_k);
+  table.add({"Unique", 11, "X -> Y indices? inverse_indices? counts?", "axis sorted"}, unique);
+}
+
+}  // namespace tensorkiln::ops
