@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "expr/compute.h"
+#include "expr/operation.h"
 #include "expr/traverse.h"
 #include "graph/call.h"
 
@@ -15,11 +16,9 @@ namespace {
 /// Smaller constants stay inside the formula.
 constexpr std::int64_t least_graph_constant = 64;
 
+/// Those of the function itself. A body is held whole by its operation.
 Tensors large_constants(const expr::Function& function) {
-  Tensors roots;
-  for (const expr::Output& output : function.outputs) roots.push_back(output.tensor);
-  for (const expr::SymbolSource& source : function.symbols) roots.push_back(source.tensor);
-  Tensors constants = expr::topological_order(roots);
+  Tensors constants = expr::topological_order(expr::roots_of(function));
   std::erase_if(constants, [](const expr::Tensor& tensor) {
     return !tensor->data.defined() || tensor->data.numel() < least_graph_constant;
   });

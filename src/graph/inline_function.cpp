@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/operation.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "graph/expression.h"
@@ -17,34 +18,40 @@ using expr::PrimExpr;
 
 class Inliner {
  public:
-  Inliner(const expr::Function& function, Sizes& sizes)
-      : function_(function), sizes_(sizes), waiting_(function.guards) {}
+  Inliner(const expr::Function& function, Sizes& sizes) : function_(function), sizes_(&sizes) {}
 
   Tensors run(Tensors arguments) {
     TK_ASSERT(arguments.size() == function_.inputs.size());
     for (std::size_t port = 0; port < arguments.size(); ++port) bind(function_.inputs[port], arguments[port]);
     bind_sizes();
-
-    // A symbol's source may rely on the guards and the symbols before it.
-    for (const expr::SymbolSource& source : function_.symbols) {
-      require_ready_guards();
-      const expr::Tensor holder = copy(source.tensor);
-      const expr::Indices place = unflatten_index(source.element, holder.shape());
-      // Going by the formula, equal numbers become one symbol, and a constant none.
-      values_[source.symbol] =
-          sizes_.value(holder.rank() == 0 && holder->is_computed() ? holder->body : holder(place));
-    }
-    require_ready_guards();
-
-    Tensors results;
-    for (const expr::Output& output : function_.outputs) results.push_back(copy(output.tensor));
+    Tensors results = copy_outputs(function_);
     if (!matches_.empty()) refuse_size(unbound_in(matches_[0].declared)[0], "'" + matches_[0].port + "'");
-    if (!waiting_.empty()) refuse_size(unbound_in(waiting_[0].condition)[0], "the formula");
     return results;
   }
 
  private:
   using DimMap = std::unordered_map<Dim, Dim, DimHash>;
+
+  /// For the function or a body inside it, whose inputs are bound.
+  Tensors copy_outputs(const expr::Function& function) {
+    // A symbol's source may rely on the guards and the symbols before it.
+    std::vector<Guard> waiting = function.guards;
+    for (const expr::SymbolSource& source : function.symbols) {
+      require_ready(waiting);
+      const expr::Tensor holder = copy(source.tensor);
+      if (source.is_operations) continue;
+      // Going by the formula, equal numbers become one symbol, and a constant none.
+      const bool is_formula = holder.rank() == 0 && holder->is_computed();
+      values_[source.symbol] =
+          sizes_->value(is_formula ? holder->body : holder(unflatten_index(source.element, holder.shape())));
+    }
+    require_ready(waiting);
+
+    Tensors results;
+    for (const expr::Output& output : function.outputs) results.push_back(copy(output.tensor));
+    if (!waiting.empty()) refuse_size(unbound_in(waiting[0].condition)[0], "the formula");
+    return results;
+  }
 
   void bind(const expr::Input& input, expr::Tensor& argument) {
     const expr::Tensor& port = input.tensor;
@@ -70,8 +77,7 @@ class Inliner {
   }
 
   bool is_read(const Dim& symbol) const {
-    return as_atom(symbol)->kind == AtomKind::integer &&
-           std::ranges::count(function_.symbols, symbol, &expr::SymbolSource::symbol) > 0;
+    return std::ranges::count(function_.symbols, symbol, &expr::SymbolSource::symbol) > 0;
   }
 
   /// Gives the sizes in `declared` values that make it `actual`, if that is simple.
@@ -122,15 +128,15 @@ class Inliner {
     return substitute(x, leaves);
   }
 
-  void require_ready_guards() {
+  void require_ready(std::vector<Guard>& waiting) {
     std::erase_if(matches_, [&](const Match& match) {
       if (!unbound_in(match.declared).empty()) return false;
-      sizes_.require_equal(mapped(match.declared, {}), match.actual,
-                           fmt::format("axis {} of input '{}' does not have the size {}", match.axis,
-                                       match.port, match.declared.str()));
+      sizes_->require_equal(mapped(match.declared, {}), match.actual,
+                            fmt::format("axis {} of input '{}' does not have the size {}", match.axis,
+                                        match.port, match.declared.str()));
       return true;
     });
-    std::erase_if(waiting_, [&](const Guard& guard) {
+    std::erase_if(waiting, [&](const Guard& guard) {
       if (!unbound_in(guard.condition).empty()) return false;
       Guard own{mapped(guard.condition, {}), guard.message, guard.kind};
       for (auto& part : own.message) {
@@ -138,7 +144,7 @@ class Inliner {
         if (hole != nullptr)
           part = unbound_in(*hole).empty() ? Message::value_type(mapped(*hole, {})) : hole->str();
       }
-      sizes_.require(std::move(own));
+      sizes_->require(std::move(own));
       return true;
     });
   }
@@ -149,8 +155,11 @@ class Inliner {
       const expr::Tensor next = stack.back();
       const std::size_t depth = stack.size();
       if (!copies_.contains(next.get())) {
-        for (const PrimExpr& read : next->is_computed() ? expr::reads_of(next->body) : expr::Exprs()) {
-          if (!copies_.contains(read->tensor.get())) stack.push_back(read->tensor);
+        Tensors operands = next->operation ? next->operation->operands : Tensors();
+        for (const PrimExpr& read : next->is_computed() ? expr::reads_of(next->body) : expr::Exprs())
+          operands.push_back(read->tensor);
+        for (const expr::Tensor& operand : operands) {
+          if (!copies_.contains(operand.get())) stack.push_back(operand);
         }
         if (stack.size() > depth) continue;
         copies_.emplace(next.get(), copy_one(next));
@@ -162,13 +171,77 @@ class Inliner {
 
   expr::Tensor copy_one(const expr::Tensor& tensor) {
     if (tensor->data.defined()) return tensor;
-    if (!tensor->is_computed())
+    if (tensor->is_placeholder())
       fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
     const expr::OriginScope origin(tensor->origin.empty() ? expr::OriginScope::current() : tensor->origin);
+    if (const expr::Operation* operation = tensor->operation.get()) {
+      if (!operations_.contains(operation)) operations_.emplace(operation, copy(*operation));
+      return operations_.at(operation)[tensor->output];
+    }
     std::vector<Dim> axes;
     for (const Dim& axis : tensor->axes) axes.push_back(mapped(axis, tensor->name));
     std::unordered_map<const expr::ExprNode*, PrimExpr> done;
     return expr::compute_over(std::move(axes), copy(tensor->body, tensor->name, done), tensor->name);
+  }
+
+  Shape mapped(Shape shape, const std::string& owner) {
+    for (Dim& size : shape) size = mapped(size, owner);
+    return shape;
+  }
+
+  Tensors copy(const expr::Operation& operation) {
+    const std::string owner = operation.name();
+    expr::Operation result{.action = operation.action};
+    for (const expr::Tensor& operand : operation.operands)
+      result.operands.push_back(copies_.at(operand.get()));
+    for (const Dim& symbol : operation.symbols)
+      result.symbols.push_back(values_[symbol] = sizes_->new_size());
+    // A body reads constants freely, but one may have become an argument. So those are copied outside it.
+    for (const expr::Function* body : operation.bodies()) copy_constants(*body);
+    const expr::BodyStart start;
+    if (auto* branch = std::get_if<expr::Branch>(&result.action)) {
+      *branch = {mapped(branch->condition, owner), copy_body(branch->if_true), copy_body(branch->if_false)};
+    } else if (auto* loop = std::get_if<expr::Loop>(&result.action)) {
+      if (!operation.binds(loop->counter)) values_[loop->counter] = sizes_->new_size();
+      loop->body = copy_body(std::get<expr::Loop>(operation.action).body);
+      for (Dim* part : {&loop->counter, &loop->limit, &loop->starts, &loop->continues})
+        *part = mapped(*part, owner);
+    }
+    for (const expr::Function* body : result.bodies()) start.capture(*body, result.operands);
+    for (const auto& [dtype, shape] : operation.outputs)
+      result.outputs.push_back({dtype, mapped(shape, owner)});
+    Tensors outputs = expr::make_operation(std::move(result));
+    sizes_->add_symbols_of(outputs[0]);
+    return outputs;
+  }
+
+  void copy_constants(const expr::Function& body) {
+    const auto is_leaf = [&](const expr::Tensor& tensor) {
+      return tensor->is_constant || copies_.contains(tensor.get());
+    };
+    for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(body), is_leaf)) {
+      if (tensor->is_constant) copy(tensor);
+      if (is_leaf(tensor) || !tensor->operation) continue;
+      for (const expr::Function* inner : tensor->operation->bodies()) copy_constants(*inner);
+    }
+  }
+
+  expr::Function copy_body(const expr::Function& body) {
+    expr::Function result;
+    Sizes inner(result, *sizes_);
+    Sizes* const outer = std::exchange(sizes_, &inner);
+    std::vector<Match> outer_matches = std::exchange(matches_, {});
+    for (const expr::Input& input : body.inputs) {
+      const expr::Tensor& state = input.tensor;
+      result.inputs.push_back(
+          {expr::placeholder(mapped(state.shape(), state->name), state.dtype(), state->name)});
+      copies_[state.get()] = result.inputs.back().tensor;
+    }
+    for (const expr::Tensor& output : copy_outputs(body))
+      result.outputs.push_back({body.outputs[result.outputs.size()].name, output});
+    matches_ = std::move(outer_matches);
+    sizes_ = outer;
+    return result;
   }
 
   PrimExpr copy(const PrimExpr& e, const std::string& owner,
@@ -200,12 +273,13 @@ class Inliner {
   };
 
   const expr::Function& function_;
-  Sizes& sizes_;
+  /// Those of the body being copied.
+  Sizes* sizes_;
   /// For each symbol and variable of the function.
   DimMap values_;
   std::unordered_map<const expr::TensorNode*, expr::Tensor> copies_;
   std::vector<Match> matches_;
-  std::vector<Guard> waiting_;
+  std::unordered_map<const expr::Operation*, Tensors> operations_;
 };
 
 }  // namespace
