@@ -11,6 +11,8 @@ endfunction()
 add_library(tensorkiln SHARED)
 add_library(tensorkiln::tensorkiln ALIAS tensorkiln)
 target_include_directories(tensorkiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# The cache of compiled kernels tells builds apart by this hash.
+target_link_options(tensorkiln PRIVATE LINKER:--build-id)
 target_compile_features(tensorkiln PUBLIC cxx_std_20)
 set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 

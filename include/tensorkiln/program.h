@@ -23,7 +23,7 @@ struct CompileOptions {
   Device device{};
   /// The program's share of the pool, the caller included. 0 is all of it, and 1 runs on the caller alone.
   int threads = 0;
-  /// Whether compiled code may be kept on disk. There is no such cache today, so this has no effect.
+  /// Whether compiled kernels may be kept on disk, and taken from there.
   bool cache = true;
   /// Fixed shapes for inputs, by name. Runs with other sizes are refused.
   std::map<std::string, std::vector<std::int64_t>> shapes{};

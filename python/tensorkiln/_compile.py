@@ -28,7 +28,7 @@ def compile(
         source: A path, the bytes of a file, or an `onnx.ModelProto`.
         device: Where the program runs. Only "cpu" is supported.
         threads: The program's share of the thread pool. The default is all of it; 1 runs on the caller.
-        cache: Whether compiled code may be kept on disk. There is no such cache today, so it has no effect.
+        cache: Whether compiled kernels may be kept on disk, and taken from there.
         shapes: Fixed shapes for inputs, by name. Runs with other sizes are refused.
         dims: One value, or an inclusive range, for named dimensions. Runs outside it are refused.
         outputs: Any values of the graph, by name, to compute instead of its own outputs.

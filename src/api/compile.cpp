@@ -78,9 +78,9 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
 
   if (progress) progress("reading", 0, 1);
   graph::Graph graph = read_model(source);
-  compiler::Compiled compiled =
-      compiler::compile(graph::lower(graph, lowering),
-                        {.disable = options.disable, .threads = options.threads, .progress = progress});
+  compiler::Compiled compiled = compiler::compile(
+      graph::lower(graph, lowering),
+      {.disable = options.disable, .threads = options.threads, .cache = options.cache, .progress = progress});
 
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
   state->metadata = graph.metadata;

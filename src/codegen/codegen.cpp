@@ -63,6 +63,12 @@ void verify(const Ir& ir) {
 
 }  // namespace
 
+std::string llvm_version() {
+  unsigned major = 0, minor = 0, patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  return fmt::format("{}.{}.{}", major, minor, patch);
+}
+
 std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form) {
   const auto machine = make_machine(target);
   Ir ir;

@@ -16,4 +16,7 @@ enum class Form {
 
 std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form);
 
+/// That of the library in use, as in "19.1.7".
+std::string llvm_version();
+
 }  // namespace tensorkiln::codegen

@@ -18,6 +18,8 @@ struct Settings {
   std::vector<std::string> disable;
   /// The most threads to compile and pack weights on; 0 for the whole pool.
   int threads = 0;
+  /// Whether kernels may be taken from the disk cache, and added to it.
+  bool cache = false;
   /// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to
   /// cancel.
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;

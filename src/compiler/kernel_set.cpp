@@ -2,31 +2,38 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <unordered_map>
 
 #include "codegen/codegen.h"
 #include "codegen/linker.h"
 #include "compiler/diagnostics.h"
+#include "compiler/kernel_cache.h"
 #include "core/thread_pool.h"
 #include "schedule/schedule.h"
 
 namespace tensorkiln::compiler {
 namespace {
 
-/// Schedules the group and returns its object code. The kernel is left without its body, which is large.
-std::string compile_kernel(const schedule::Group& group, const schedule::Target& target,
-                           const std::string& heading, schedule::Kernel& kernel) {
-  kernel = schedule::schedule(group, target);
+using runtime::KernelObject;
+
+KernelObject compile_kernel(const schedule::Group& group, const schedule::Target& target,
+                            const std::string& heading) {
+  const schedule::Kernel kernel = schedule::schedule(group, target);
   dump("loops", heading, [&] { return to_string(kernel); });
   dump("llvm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::llvm_ir); });
   dump("asm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::assembly); });
-  std::string object = codegen::generate(kernel, target, codegen::Form::object);
-  kernel.body.clear();
-  return object;
+  return {codegen::generate(kernel, target, codegen::Form::object),
+          kernel.symbols,
+          kernel.chunks,
+          kernel.scratch_bytes,
+          kernel.cost,
+          kernel.summary};
 }
 
-Call make_call(const passes::Unit& unit, schedule::Signature signature, const schedule::Kernel& kernel,
+Call make_call(const passes::Unit& unit, schedule::Signature signature, const KernelObject& kernel,
                int number) {
   // The kernel is written in the symbols of the first unit that had its structure.
   Substitution symbols;
@@ -49,27 +56,34 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
                         const Settings& settings, std::string_view phase) {
   std::vector<schedule::Signature> signatures;
   std::unordered_map<std::string, int> numbers;
-  std::vector<const schedule::Group*> distinct;
+  std::vector<std::size_t> distinct;
   for (const passes::Unit& unit : units) {
     signatures.push_back(schedule::signature_of(unit.group));
-    if (numbers.emplace(signatures.back().key, distinct.size()).second) distinct.push_back(&unit.group);
+    if (numbers.emplace(signatures.back().key, distinct.size()).second)
+      distinct.push_back(signatures.size() - 1);
   }
 
   const auto total = std::ssize(distinct);
-  std::vector<schedule::Kernel> kernels(total);
-  std::vector<std::string> objects(total);
+  const KernelCache cache(
+      target, settings.cache && std::ranges::none_of(std::array{"loops", "llvm", "asm"}, is_dumping));
+  std::vector<KernelObject> kernels(total);
   std::atomic<std::int64_t> done = 0;
   run_chunks(total, settings.threads > 0 ? settings.threads : max_threads,
              [&](std::int64_t first, std::int64_t last, int worker) {
                for (std::int64_t i = first; i < last; ++i) {
-                 objects[i] =
-                     compile_kernel(*distinct[i], target, fmt::format("{}: kernel {}", phase, i), kernels[i]);
+                 kernels[i] = cache.find_or_add(signatures[distinct[i]], [&] {
+                   return compile_kernel(units[distinct[i]].group, target,
+                                         fmt::format("{}: kernel {}", phase, i));
+                 });
                  ++done;
                  if (worker == 0 && settings.progress) settings.progress(phase, done, total);
                }
              });
   if (settings.progress && total > 0) settings.progress(phase, total, total);
 
+  std::vector<std::string> objects;
+  objects.reserve(total);
+  for (KernelObject& kernel : kernels) objects.push_back(std::move(kernel.code));
   codegen::Image image = codegen::link(objects);
   KernelSet set{.code = {target.name, std::move(image.bytes), std::move(image.entries), {}}};
   for (const auto& [name, slot] : image.imports) set.code.imports.push_back({name, slot});

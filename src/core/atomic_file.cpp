@@ -67,6 +67,10 @@ void AtomicFile::write_at(std::uint64_t offset, std::string_view bytes) {
 
 void AtomicFile::commit(std::uint64_t size) {
   check(ftruncate(descriptor_, static_cast<off_t>(size)) == 0 && fsync(descriptor_) == 0);
+  commit_without_flushing();
+}
+
+void AtomicFile::commit_without_flushing() {
   if (temporary_.empty()) {
     // A link cannot replace a file, but a rename can.
     temporary_ = unused_name_beside(target_);

@@ -21,6 +21,8 @@ class AtomicFile {
   void write_at(std::uint64_t offset, std::string_view bytes);
   /// Cuts or extends the file to `size` bytes, flushes it to the disk and gives it its name.
   void commit(std::uint64_t size);
+  /// Only gives it its name. If the machine then loses power, the file may be damaged.
+  void commit_without_flushing();
 
  private:
   /// Throws the error in `errno` unless a call succeeded.

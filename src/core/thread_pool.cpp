@@ -15,6 +15,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/cpu_quota.h"
 #include "core/error.h"
 
 namespace tensorkiln {
@@ -204,7 +205,7 @@ int default_thread_count() {
   const int usable = sched_getaffinity(0, sizeof cpus, &cpus) == 0
                          ? CPU_COUNT(&cpus)
                          : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(usable, 1, max_threads);
+  return std::clamp(std::min(usable, cpu_quota()), 1, max_threads);
 }
 
 std::atomic<int> thread_count{0};

@@ -84,6 +84,9 @@ auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
 auto fields(CodeImage& x) { return std::tie(x.target, x.bytes, x.entries, x.imports); }
+auto fields(KernelObject& x) {
+  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.summary);
+}
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
 // `code` is required and last, so bytes that were cut off never make a plan.
 auto fields(Plan& x) {
@@ -297,28 +300,35 @@ class Reader {
   int depth_ = 0;
 };
 
-}  // namespace
-
-std::string serialize(const Plan& plan) {
+std::string encode(const Record auto& record) {
   std::string bytes;
   pbf_writer message(bytes);
-  Writer::write_fields(message, plan);
+  Writer::write_fields(message, record);
   return bytes;
 }
 
-Plan deserialize(std::string_view bytes) {
+template <Record T>
+T decode(std::string_view bytes, std::string_view what) {
   const auto refuse = [&](const std::exception& cause) {
-    fail(ErrorKind::value, "these {} bytes are not a serialised plan: {}", bytes.size(), cause.what());
+    fail(ErrorKind::value, "these {} bytes are not a serialised {}: {}", bytes.size(), what, cause.what());
   };
-  Plan plan;
+  T record;
   try {
-    Reader().read_fields(pbf_reader(bytes.data(), bytes.size()), plan);
+    Reader().read_fields(pbf_reader(bytes.data(), bytes.size()), record);
   } catch (const protozero::exception& error) {
     refuse(error);
   } catch (const Error& error) {
     refuse(error);
   }
-  return plan;
+  return record;
 }
+
+}  // namespace
+
+std::string serialize(const Plan& plan) { return encode(plan); }
+Plan deserialize(std::string_view bytes) { return decode<Plan>(bytes, "plan"); }
+
+std::string serialize(const KernelObject& kernel) { return encode(kernel); }
+KernelObject deserialize_kernel(std::string_view bytes) { return decode<KernelObject>(bytes, "kernel"); }
 
 }  // namespace tensorkiln::runtime

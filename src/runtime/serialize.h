@@ -14,4 +14,15 @@ std::string serialize(const Plan& plan);
 /// trust as loading a shared library.
 Plan deserialize(std::string_view bytes);
 
+/// One kernel before it is linked, with what a launch needs to know of it.
+struct KernelObject {
+  std::string code;
+  std::vector<Dim> symbols;  ///< Its integer arguments, which the next three are formulas of.
+  Dim chunks, scratch_bytes, cost;
+  std::string summary;
+};
+
+std::string serialize(const KernelObject& kernel);
+KernelObject deserialize_kernel(std::string_view bytes);
+
 }  // namespace tensorkiln::runtime

@@ -9,7 +9,8 @@ from onnx_text import assert_close, assert_same, model, noise
 
 import tensorkiln as tk
 
-ATTENTION = """g (float[b, 3, n, 16] past, float[b, 3, m, 16] x) => (float[b, 3, t, 16] present, float[b, 3, m, 16] y) {
+ATTENTION = """g (float[b, 3, n, 16] past, float[b, 3, m, 16] x)
+    => (float[b, 3, t, 16] present, float[b, 3, m, 16] y) {
     fresh = Relu(x)
     present = Concat<axis = 2>(past, fresh)
     keys = Transpose<perm = [0, 1, 3, 2]>(present)

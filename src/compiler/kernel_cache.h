@@ -1,0 +1,27 @@
+// Compiled kernels, kept from one process to the next.
+#pragma once
+
+#include "compiler/disk_cache.h"
+#include "runtime/serialize.h"
+#include "schedule/group.h"
+#include "schedule/target.h"
+
+namespace tensorkiln::compiler {
+
+/// An entry is keyed by the kernel's whole definition, the target with its cache sizes, and the builds of
+/// this library and of LLVM. It has no weights and no names, so models share the kernels that they have in
+/// common.
+class KernelCache {
+ public:
+  KernelCache(const schedule::Target& target, bool is_wanted);
+
+  /// What `compile` gives, from an earlier call if possible. It may be called on many threads at once.
+  runtime::KernelObject find_or_add(const schedule::Signature& signature,
+                                    FunctionRef<runtime::KernelObject()> compile) const;
+
+ private:
+  std::optional<DiskCache> disk_;
+  std::string prefix_;
+};
+
+}  // namespace tensorkiln::compiler

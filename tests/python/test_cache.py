@@ -1,0 +1,114 @@
+"""The disk cache of compiled kernels."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx_text import assert_close, f32, model, noise, run
+
+import tensorkiln as tk
+
+X = noise(5, 16)
+
+
+def layer(slope=0.5, size="n", seed=1):
+    nodes = f"z = MatMul(x, w) y = LeakyRelu<alpha = {slope}>(z)"
+    text = f"g (float[{size}, 16] x) => (float[{size}, 24] y) {{ {nodes} }}"
+    return model(text, w=noise(16, 24, seed=seed))
+
+
+def check(slope=0.5, size="n", seed=1, **options):
+    z = X @ noise(16, 24, seed=seed)
+    assert_close(run(tk.compile(layer(slope, size, seed), **options), x=X)[0], np.where(z > 0, z, slope * z))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def entries(folder):
+    """An entry that is written again is a new file."""
+    return {path: path.stat().st_ctime_ns for path in folder.glob("kernels/*/*")}
+
+
+def test_kernels_are_reused_whatever_the_names_and_weights(folder):
+    check(cache=False)
+    assert not folder.exists()
+    check()
+    first = entries(folder)
+    assert first
+    check(size="batch", seed=2)
+    assert entries(folder) == first
+
+
+def test_another_formula_or_target_is_another_entry(folder, monkeypatch):
+    check()
+    count = len(entries(folder))
+    check(slope=0.25)
+    assert len(entries(folder)) == count + 1
+    for constant in [f32(1), np.nextafter(f32(1), f32(2)), f32(0.0), f32(-0.0)]:
+        (y,) = run(model("g (float[1] x) => (float[1] y) { y = Mul(x, c) }", c=constant), x=f32([1]))
+        assert y.tobytes() == constant.tobytes()
+    count = len(entries(folder))
+    monkeypatch.setenv("TENSORKILN_TARGET", "neon")
+    with pytest.raises(tk.Error, match="neon"):
+        check()
+    assert len(entries(folder)) > count
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:200] + bytes(64) + b[264:]])
+def test_a_damaged_entry_is_replaced(folder, damage):
+    check()
+    good = {path: path.read_bytes() for path in entries(folder)}
+    for path, content in good.items():
+        path.write_bytes(damage(content))
+    check()
+    assert {path: path.read_bytes() for path in entries(folder)} == good
+
+
+def test_an_entry_under_anothers_name_is_not_used(folder):
+    check()
+    first, second = entries(folder)
+    first.write_bytes(second.read_bytes())
+    check()
+
+
+def test_a_cache_that_cannot_be_written_is_harmless(folder):
+    folder.write_text("a file where the folder should be")
+    check()
+
+
+def test_old_entries_make_room(folder):
+    for shard in range(64):
+        old = folder / "kernels" / f"{shard:02x}" / "old"
+        old.parent.mkdir(parents=True)
+        old.touch()
+        os.truncate(old, 4 << 20)
+        os.utime(old, (0, 0))
+    check()
+    assert any(path.name != "old" for path in entries(folder))
+    assert sum(path.stat().st_size for path in entries(folder)) <= 256 << 20
+
+
+def test_processes_share_it_and_a_full_disk_is_harmless(folder, tmp_path):
+    onnx.save(layer(), tmp_path / "model.onnx")
+    script = """
+import resource, sys, tensorkiln as tk
+if sys.argv[1] == "full": resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+print(tk.compile("model.onnx")(tk.ones((1, 16), "float32")).tolist())
+"""
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script, mode], cwd=tmp_path, stdout=subprocess.PIPE)
+        for mode in ["full", "", "", ""]
+    ]
+    outputs = {process.communicate()[0] for process in processes}
+    assert [process.returncode for process in processes] == [0] * 4
+    assert len(outputs) == 1
+    written = entries(folder)
+    check()
+    assert entries(folder) == written
