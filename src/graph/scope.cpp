@@ -29,8 +29,9 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
     }
     message.emplace_back(std::string("]"));
   }
-  message.emplace_back(
-      fmt::format("{} (node '{}')", inputs.size() > inputs_described ? ", ..." : "", op.name));
+  if (inputs.size() > inputs_described) message.emplace_back(std::string(", ..."));
+  // An operator that is called on its own is named after its type.
+  if (op.name != op.definition->type) message.emplace_back(fmt::format(" (node '{}')", op.name));
   return message;
 }
 

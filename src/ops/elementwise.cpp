@@ -1,6 +1,7 @@
 // Arithmetic, comparison and logic on each element.
 #include <algorithm>
 
+#include "expr/complex.h"
 #include "ops/broadcast.h"
 #include "ops/views.h"
 
@@ -43,6 +44,8 @@ PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
 }
 
 PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
+  if (is_complex(base.dtype())) return pow(base, cast(base.dtype(), exponent));
+  if (is_complex(exponent.dtype())) fail(ErrorKind::type, "a complex exponent needs a complex base");
   const auto known = expr::as_constant(exponent);
   if (!is_float(base.dtype())) {
     if (is_integer(exponent.dtype())) return integer_power(base, exponent);
@@ -58,6 +61,7 @@ PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
 }
 
 PrimExpr sign(const PrimExpr& x) {
+  if (is_complex(x.dtype())) return expr::complex_sign(x);
   if (is_unsigned_integer(x.dtype())) return minimum(x, 1);
   return select(gt(x, 0), expr::make_constant(x.dtype(), 1),
                 select(lt(x, 0), expr::make_constant(x.dtype(), -1), x));

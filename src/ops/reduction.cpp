@@ -65,7 +65,9 @@ namespace {
 using Reducer = expr::Tensor (*)(const Over& over, const expr::Tensor& x);
 
 /// Integers take a root or a logarithm as float64.
-PrimExpr as_real(const PrimExpr& x) { return is_float(x.dtype()) ? widen(x) : cast(DType::float64, x); }
+PrimExpr as_real(const PrimExpr& x) {
+  return is_float(x.dtype()) || is_complex(x.dtype()) ? widen(x) : cast(DType::float64, x);
+}
 
 expr::Tensor total(const Over& over, const expr::Tensor& x) { return over.reduce(expr::sum, x, "sum"); }
 
@@ -84,6 +86,7 @@ expr::Tensor sum_of_squares(const Over& over, const expr::Tensor& x) {
 }
 
 expr::Tensor l2_norm(const Over& over, const expr::Tensor& x) {
+  if (is_complex(x.dtype())) fail(ErrorKind::type, "it is not defined for complex numbers");
   return map(
       sum_of_squares(over, is_float(x.dtype()) ? x : cast_to(DType::float64, x)),
       [](const PrimExpr& v) { return sqrt(v); }, "norm");

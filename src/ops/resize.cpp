@@ -2,6 +2,7 @@
 // which fold to constants wherever the sizes are.
 #include <cmath>
 
+#include "expr/complex.h"
 #include "ops/interpolation.h"
 #include "ops/views.h"
 
@@ -49,7 +50,7 @@ class Resizer {
     }
     const auto element = [&](const Indices& i) {
       PrimExpr value = result(i);
-      if (!is_float(x.dtype()) && mode_ != "nearest") value = round(value);
+      if (!is_float(expr::part_dtype(x.dtype())) && mode_ != "nearest") value = round(value);
       for (const Stretch& s : stretches) {
         if (!crops()) break;
         const PrimExpr at = position(s, i[s.axis]);
@@ -151,9 +152,9 @@ class Resizer {
           table, [&](const Indices& i) { return weights(i) / select(eq(total(i[1]), 0), 1, total(i[1])); },
           "weight");
     }
-    const DType dtype = is_float(x.dtype())       ? widen(x.dtype())
-                        : itemsize(x.dtype()) > 2 ? DType::float64
-                                                  : DType::float32;
+    const DType dtype = is_float(expr::part_dtype(x.dtype())) ? widen(x.dtype())
+                        : itemsize(x.dtype()) > 2             ? DType::float64
+                                                              : DType::float32;
     weights = cast_to(dtype, weights);
     const expr::Tensor sources =
         expr::compute(table, [&](const Indices& i) { return clamped(s, tap_position(i)); }, "source");
