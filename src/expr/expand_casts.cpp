@@ -125,7 +125,6 @@ PrimExpr round_integer_to_odd(const PrimExpr& x) {
 
 /// A float32 that rounds to the same value of the narrow `dtype` as x does.
 PrimExpr stand_in(DType dtype, const PrimExpr& x) {
-  if (is_narrow_float(x.dtype())) return decode(x);
   if (x.dtype() == DType::float64) return round_double_to_odd(x);
   // An integer that float32 rounds is past the range of most narrow floats.
   if (largest_finite(dtype) < 0x1p23F || is_lossless_cast(x.dtype(), DType::float32))
@@ -136,9 +135,11 @@ PrimExpr stand_in(DType dtype, const PrimExpr& x) {
 }  // namespace
 
 PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x) {
-  if (is_narrow_integer(x.dtype())) return cast(dtype, decode_integer(x));
-  if (is_narrow_integer(dtype)) return encode_integer(dtype, x);
-  return is_narrow_float(dtype) ? encode(dtype, stand_in(dtype, x)) : cast(dtype, decode(x));
+  if (is_narrow(x.dtype())) {
+    const PrimExpr wide = is_float(x.dtype()) ? decode(x) : decode_integer(x);
+    return is_narrow(dtype) ? expand_narrow_cast(dtype, wide) : cast(dtype, wide);
+  }
+  return is_float(dtype) ? encode(dtype, stand_in(dtype, x)) : encode_integer(dtype, x);
 }
 
 }  // namespace tensorkiln::expr

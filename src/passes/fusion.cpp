@@ -120,6 +120,16 @@ bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) 
   return !schedule::match_contraction(reader.axes, inlined(padding, reader.body));
 }
 
+/// Narrow weights stay narrow if a product's template can widen them, or if only some are looked up.
+bool absorbs_decoding(const Stage& weights, const Stage& reader, const Use& use) {
+  if (!weights.tensor->is_constant || reader.tensor->is_constant) return false;
+  const SplitDefinition split = split_axes(weights.axes, weights.body);
+  if (!schedule::is_decoding(split.body, split.axes)) return false;
+  if (!use.reduce.defined()) return !expr::are_plain(use.read->args);
+  const auto form = schedule::match_contraction(reader.axes, reader.body);
+  return form && std::ranges::count(expr::reads_of(form->column_operand), use.read.get(), &PrimExpr::get) > 0;
+}
+
 /// Why `producer` cannot be inlined at a use, or nothing if it can. `is_only_use` covers all its readers.
 std::string obstacle(const Stage& producer, const Stage& reader, const Use& use, bool is_only_use) {
   const PrimExpr& body = producer.body;
@@ -130,7 +140,8 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
   const int operations = count_operations(body);
   const bool is_free = is_view(body) || (!body->has_read && !body->has_reduce && operations <= 4 &&
                                          typical(schedule::operation_count(body)) <= 4);
-  if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use))) {
+  if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
+      !absorbs_decoding(producer, reader, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
     if (!is_only_use) return "it is read in several places";
     if (would_recompute(producer, reader, use)) return "its reader uses each element several times";

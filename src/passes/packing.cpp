@@ -13,6 +13,7 @@
 namespace tensorkiln::passes {
 namespace {
 
+using schedule::axes_used;
 using schedule::Contraction;
 using schedule::extents_of;
 using schedule::stride_along;
@@ -139,11 +140,25 @@ class Packer {
   }
 
   PrimExpr panels(const Contraction& form, const std::vector<Dim>& depth, std::int64_t width) {
-    // A narrow operand stays narrow, and is widened as it is loaded.
-    PrimExpr stored = form.column_operand;
-    if (stored.op() == Op::cast && itemsize(stored.arg(0).dtype()) < itemsize(stored.dtype()))
-      stored = PrimExpr(stored.arg(0));
+    // A narrow operand stays narrow, and the template widens it.
+    const PrimExpr& operand = form.column_operand;
+    if (schedule::reads_columns_plainly(form) &&
+        schedule::is_decoding(operand, form.batch + form.columns + depth)) {
+      return expr::replace(operand, [&](const PrimExpr& e) {
+        if (e.op() != Op::read) return PrimExpr();
+        if (axes_used(e, form.columns).empty()) return e;
+        return in_panels(form, e, axes_used(e, form.batch), axes_used(e, depth), width);
+      });
+    }
+    const bool widens =
+        operand.op() == Op::cast && itemsize(operand.arg(0).dtype()) < itemsize(operand.dtype());
+    return expr::cast(operand.dtype(),
+                      in_panels(form, widens ? operand.arg(0) : operand, form.batch, depth, width));
+  }
 
+  /// The same value, read from panels.
+  PrimExpr in_panels(const Contraction& form, const PrimExpr& stored, const std::vector<Dim>& batch,
+                     const std::vector<Dim>& depth, std::int64_t width) {
     const Shape extents = extents_of(form.columns);
     const Dim panel = make_variable("panel", ceildiv(product(extents), width)),
               column = make_variable("column", width);
@@ -155,11 +170,9 @@ class Packer {
                                             Exprs(indices.begin(), indices.end())),
                            expr::make_constant(stored.dtype(), 0));
     const Dim n = flatten_index(form.columns, extents);
-    const std::vector<Dim> at =
-        form.batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
-    const PrimExpr read = store(form.batch + std::vector{panel} + depth + std::vector{column}, element,
-                                Exprs(at.begin(), at.end()));
-    return expr::cast(form.column_operand.dtype(), read);
+    const std::vector<Dim> at = batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
+    return store(batch + std::vector{panel} + depth + std::vector{column}, element,
+                 Exprs(at.begin(), at.end()));
   }
 
   Stage& stage_;

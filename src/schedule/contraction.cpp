@@ -47,12 +47,14 @@ class Product {
       if (extent_of(axis) == 1) flat.emplace_back(axis, 0);
     }
     const auto prepare = [&](const PrimExpr& e) { return b.flatten(expr::substitute(e, flat)); };
-    Exprs indices = panels.read->args;
-    indices[panels.panel_axis] = panel_;
-    indices.back() = column_;
-    Exprs operands = {prepare(form.row_operand),
-                      prepare(expr::replace(form.column_operand, panels.read,
-                                            expr::make_read(panels.read->tensor, indices)))};
+    PrimExpr columns = form.column_operand;
+    for (const auto& [read, panel_axis] : panels.reads) {
+      Exprs indices = read->args;
+      indices[panel_axis] = panel_;
+      indices.back() = column_;
+      columns = expr::replace(columns, read, expr::make_read(read->tensor, indices));
+    }
+    Exprs operands = {prepare(form.row_operand), prepare(columns)};
     merge_axes(depth_, operands);
     a_ = operands[0];
     panels_ = operands[1];
@@ -109,14 +111,9 @@ class Product {
       const Span span{start, mod(depth, depth_step_) == 0 ? depth_step_ : min(depth_step_, depth - start),
                       depth};
       b_.loop("panel", panels.count, [&](const Dim& p) {
-        // After the last panel comes the first one's next piece, and after the last piece the next block.
-        const PrimExpr read = as_plain_operand(panels_)->read;
-        const Dim panel_stride = *stride_along(read, panel_), depth_stride = *stride_along(read, depth_[0]);
-        const Dim restart =
-            choose(is_less_equal(depth, start + depth_step_), panel_stride - start * depth_stride,
-                   depth_step_ * depth_stride - p * panel_stride);
-        const Dim next =
-            in_pieces ? choose(is_less_equal(panels.count, p + 1), restart, panel_stride) : panel_stride;
+        const PrimExpr panel = expr::substitute(panels_, origin_ + Substitution{{panel_, panels.start + p}});
+        const PrimExpr decoded = is_plain() ? panel : decode(panel, span);
+        const Dim next = is_plain() ? distance_to_next(panels, p, start) : 0;
         b_.loop("tile", tiles.count, [&](const Dim& t) {
           // Rows are dealt out evenly, so that no tile is much shorter, and slower, than the rest.
           const Dim index = tiles.start + t, least = floordiv(rows, row_tiles()),
@@ -124,6 +121,8 @@ class Product {
           const Tile tile{b_.let("first", index * least + min(index, longer), rows),
                           b_.let("rows", least + is_less_equal(index + 1, longer), tile_.rows + 1),
                           panels.start + p,
+                          panel,
+                          decoded,
                           next + mod(t, unroll) * tile_.columns(),
                           span,
                           sums,
@@ -135,10 +134,61 @@ class Product {
     });
   }
 
+  bool is_plain() const { return as_plain_operand(panels_).has_value(); }
+
+  /// After the last panel comes the first one's next piece, and after the last piece the next block.
+  Dim distance_to_next(const Span& panels, const Dim& p, const Dim& start) const {
+    const PrimExpr read = as_plain_operand(panels_)->read;
+    const Dim panel_stride = *stride_along(read, panel_), depth_stride = *stride_along(read, depth_[0]);
+    const Dim& depth = extent_of(depth_[0]);
+    if (depth_step_ == depth) return panel_stride;
+    const Dim restart = choose(is_less_equal(depth, start + depth_step_), panel_stride - start * depth_stride,
+                               depth_step_ * depth_stride - p * panel_stride);
+    return choose(is_less_equal(panels.count, p + 1), restart, panel_stride);
+  }
+
+  /// A tile this short has registers to spare, and is usually alone, so it decodes its columns as it goes.
+  std::int64_t decoding_height() const { return extent_of(m_).is_constant() ? 2 : heights().end()[-2]; }
+
+  /// Computes a piece of a panel once, for all the taller tiles, and gives the element as they then read it.
+  PrimExpr decode(const PrimExpr& panel, const Span& piece) {
+    const PrimExpr is_needed = expr::lt(decoding_height(), extent_of(m_));
+    if (provably_le(extent_of(m_), decoding_height())) return panel;
+    Shape shape = extents_of(depth_);
+    shape[0] = depth_step_;
+    shape.push_back(tile_.columns());
+    std::vector<Dim> at = depth_;
+    at[0] = at[0] - piece.start;
+    at.push_back(column_);
+    const PrimExpr element = b_.flatten(b_.scratch("decoded", dtype_, shape)(at));
+    b_.branch(is_needed, [&] { decode_from(0, piece, element, panel); });
+    return element;
+  }
+
+  void decode_from(std::size_t level, const Span& piece, const PrimExpr& element, const PrimExpr& value) {
+    if (level == depth_.size()) {
+      return b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
+        for (std::int64_t v = 0; v < tile_.vectors; ++v) {
+          const Substitution column = {{column_, v * tile_.lanes + lane}};
+          b_.store(expr::substitute(element, column), expr::substitute(value, column));
+        }
+      });
+    }
+    const auto at = [&](const Dim& k) {
+      const Substitution step = {{depth_[level], level == 0 ? piece.start + k : k}};
+      decode_from(level + 1, piece, expr::substitute(element, step), expr::substitute(value, step));
+    };
+    const Dim count = level == 0 ? piece.count : extent_of(depth_[level]);
+    if (level + 1 < depth_.size() || !count.is_constant() || count.value() > unroll)
+      return b_.loop("k", count, at);
+    for (std::int64_t k = 0; k < count.value(); ++k) at(k);
+  }
+
   struct Tile {
     Dim first_row, rows, panel;
-    Dim ahead;   ///< From each step of the panel to the elements that this tile prefetches.
-    Span depth;  ///< Of the outermost axis of the reduction.
+    PrimExpr columns, decoded;  ///< The panel's elements: as they are packed, and for a tall tile.
+    Dim ahead;                  ///< From each step of the panel to the elements that this tile prefetches.
+    Span depth;                 ///< Of the outermost axis of the reduction.
     expr::Tensor sums;
     Dim slot;  ///< In `sums`.
   };
@@ -187,7 +237,7 @@ class Product {
       const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
       const auto held = [&](std::int64_t i) { return at.registers(i * tile_.lanes + lane); };
       for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), reduction_.identities[0]);
-      loop_over_depth(at, 0, rows, expr::substitute(panels_, origin_ + Substitution{{panel_, tile.panel}}));
+      loop_over_depth(at, 0, rows, std::ssize(rows) > decoding_height() ? tile.decoded : tile.columns);
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
           const PrimExpr kept =
@@ -225,7 +275,7 @@ class Product {
     for_each_step(
         b_, span, unroll,
         [&](const Dim& first) {
-          if (blocks_.prefetches) prefetch_next_panel(at.tile, panel, first);
+          if (blocks_.prefetches && is_plain()) prefetch_next_panel(at.tile, panel, first);
           steps(first, unroll);
         },
         [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });

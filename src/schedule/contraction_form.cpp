@@ -17,6 +17,7 @@ constexpr std::int64_t most_vectors = 4;  // Across a register tile.
 /// The register tile repeats the term some fifty times.
 constexpr int most_operations_in_term = 5;
 constexpr std::int64_t widest_panel = most_vectors * 16;
+constexpr std::int64_t most_decoding_operations = 24;
 
 bool is_zero(const PrimExpr& e) {
   const auto value = expr::as_constant(e);
@@ -84,7 +85,31 @@ std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::spa
   const bool pays = typical(volume(form.columns)) >= 4 && (constant || typical(volume(form.rows)) >= 4);
   const auto last =
       std::find_if(axes.rbegin(), axes.rend(), [](const Dim& axis) { return extent_of(axis) != 1; });
-  return {pays && !expands(form.column_operand, packed_axes), false, constant, form.columns.back() == *last};
+  return {
+      pays && (!expands(form.column_operand, packed_axes) || is_decoding(form.column_operand, packed_axes)),
+      false, constant, form.columns.back() == *last};
+}
+
+/// The axis of a read that counts panels, if the read is of a packed tensor.
+std::optional<std::size_t> panel_axis_of(const Contraction& form, const PrimExpr& read) {
+  const std::vector<Dim> depth = axes_used(read, form.reduce->axes);
+  const std::size_t rank = read->args.size();
+  if (rank < depth.size() + 2 || !read->tensor.shape().back().is_constant()) return std::nullopt;
+
+  const std::size_t panel_axis = rank - depth.size() - 2;
+  const std::int64_t width = read->tensor.shape().back().value();
+  const Dim column = flatten_index(form.columns, extents_of(form.columns));
+  if (width == 0 || width > widest_panel || read.arg(rank - 1)->index != mod(column, width) ||
+      read.arg(panel_axis)->index != floordiv(column, width)) {
+    return std::nullopt;
+  }
+  for (std::size_t i = 0; i + 1 < rank; ++i) {
+    if (i > panel_axis && read.arg(i)->index != depth[i - panel_axis - 1]) return std::nullopt;
+    if (i < panel_axis &&
+        !(axes_used(read.arg(i), form.columns).empty() && axes_used(read.arg(i), depth).empty()))
+      return std::nullopt;
+  }
+  return panel_axis;
 }
 
 }  // namespace
@@ -134,30 +159,45 @@ std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
   return plain;
 }
 
-std::optional<Panels> as_panels(const Contraction& form) {
-  const auto plain = as_plain_operand(form.column_operand);
-  if (!plain || plain->guard.defined()) return std::nullopt;
-  const PrimExpr& read = plain->read;
-  const std::size_t depth = form.reduce->axes.size(), rank = read->args.size();
-  if (rank < depth + 2 || !read->tensor.shape().back().is_constant()) return std::nullopt;
+bool is_decoding(const PrimExpr& formula, std::span<const Dim> axes) {
+  if (formula->has_reduce || !expr::is_constant(axes, formula)) return false;
+  const std::int64_t elements = typical(volume(axes)), size = itemsize(formula.dtype());
+  std::int64_t bytes = 0;
+  bool widens = false;
+  for (const PrimExpr& read : expr::reads_of(formula)) {
+    if (!expr::are_plain(read->args)) return false;
+    const std::int64_t count = typical(volume(axes_used(read, axes)));
+    bytes += count * itemsize(read.dtype());
+    // A mere broadcast is small too, but an element of real data has at least a bit.
+    widens = widens || (itemsize(read.dtype()) < size && 8 * count >= elements);
+  }
+  return widens && 4 * bytes <= 3 * elements * size &&
+         typical(operation_count(formula)) <= most_decoding_operations;
+}
 
-  Panels panels{read, rank - depth - 2, read->tensor.shape().back().value()};
-  const Dim column = flatten_index(form.columns, extents_of(form.columns));
-  if (panels.width == 0 || panels.width > widest_panel ||
-      read.arg(rank - 1)->index != mod(column, panels.width) ||
-      read.arg(panels.panel_axis)->index != floordiv(column, panels.width)) {
-    return std::nullopt;
-  }
-  for (std::size_t i = 0; i + 1 < rank; ++i) {
-    const Dim& index = read.arg(i)->index;
-    if (i > panels.panel_axis && index != form.reduce->axes[i - panels.panel_axis - 1]) return std::nullopt;
-    const auto has = [&](const Dim& axis) { return depends_on(index, axis); };
-    if (i < panels.panel_axis &&
-        (std::ranges::any_of(form.columns, has) || std::ranges::any_of(form.reduce->axes, has))) {
+bool reads_columns_plainly(const Contraction& form) {
+  bool plain = true;
+  expr::visit(form.column_operand, [&](const PrimExpr& e) {
+    plain = plain && (e.op() == Op::read    ? expr::are_plain(e->args)
+                      : e.op() == Op::index ? axes_used(e, form.columns).empty()
+                                            : e.op() != Op::if_then_else && !expr::is_index_check(e.op()));
+    return plain && e.op() != Op::read;
+  });
+  return plain;
+}
+
+std::optional<Panels> as_panels(const Contraction& form) {
+  if (!reads_columns_plainly(form)) return std::nullopt;
+  Panels panels;
+  for (const PrimExpr& read : expr::reads_of(form.column_operand)) {
+    if (axes_used(read, form.columns).empty()) continue;
+    const auto panel_axis = panel_axis_of(form, read);
+    if (!panel_axis || (panels.width != 0 && read->tensor.shape().back() != panels.width))
       return std::nullopt;
-    }
+    panels.width = read->tensor.shape().back().value();
+    panels.reads.push_back({read, *panel_axis});
   }
-  return panels;
+  return panels.reads.empty() ? std::nullopt : std::optional(panels);
 }
 
 bool fits_register_tile(const Contraction& form, const Panels& panels, const Target& target) {

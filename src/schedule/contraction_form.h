@@ -34,12 +34,23 @@ struct PlainOperand {
 };
 std::optional<PlainOperand> as_plain_operand(const expr::PrimExpr& operand);
 
-/// A packed operand is a read at [..., n / width, k..., n % width], where n is the row-major index over the
-/// columns: a panel of `width` columns is then contiguous in the order that the register tile needs it.
+/// Whether a formula over these axes is a few operations that widen constants, which together take much less
+/// room than its values would: quantised weights, for instance. It is best computed where it is used.
+bool is_decoding(const expr::PrimExpr& formula, std::span<const Dim> axes);
+
+/// Whether the operand depends on the columns only through plain reads, all of which it always makes.
+bool reads_columns_plainly(const Contraction& form);
+
+/// In a packed operand, each read that uses the columns is at [..., n / width, k..., n % width], where n is
+/// the row-major index over the columns, and k the axes of the reduction that it uses. A panel of `width`
+/// columns is then contiguous in the order that the register tile needs it.
 struct Panels {
-  expr::PrimExpr read;
-  std::size_t panel_axis;
-  std::int64_t width;
+  struct Read {
+    expr::PrimExpr read;
+    std::size_t panel_axis;
+  };
+  std::vector<Read> reads;
+  std::int64_t width = 0;
 };
 std::optional<Panels> as_panels(const Contraction& form);
 /// Whether a register tile on this target can be as wide as the panels.

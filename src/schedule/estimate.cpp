@@ -48,6 +48,14 @@ std::int64_t typical(const Dim& x) {
   return std::isnan(value) ? 1LL << 50 : static_cast<std::int64_t>(std::clamp(value, -0x1p50, 0x1p50));
 }
 
+std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes) {
+  std::vector<Dim> used;
+  for (const Dim& axis : axes) {
+    if (expr::uses(e, axis)) used.push_back(axis);
+  }
+  return used;
+}
+
 Shape extents_of(std::span<const Dim> axes) {
   Shape extents;
   for (const Dim& axis : axes) extents.push_back(extent_of(axis));

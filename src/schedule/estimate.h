@@ -12,6 +12,8 @@ std::int64_t typical(const Dim& x);
 /// The number of points that the variables span.
 Dim volume(std::span<const Dim> axes);
 Shape extents_of(std::span<const Dim> axes);
+/// Those of the variables that `e` mentions.
+std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes);
 
 /// Simple operations that one of this kind is worth.
 int weight_of(expr::Op op);

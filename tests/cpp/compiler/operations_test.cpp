@@ -69,8 +69,9 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterOnSpecialValues) {
                       if_then_else(eq(x[0], x[1]), expr::lowest_value(dtype), x[1])};
     for (int code = static_cast<int>(Op::neg); code < static_cast<int>(Op::fma); ++code) {
       const auto op = static_cast<Op>(code);
-      // A narrow type's operations are a wider one's between two casts, so a few stand for all.
-      if (is_narrow(dtype) && op != Op::neg && op != Op::exp && op != Op::div && op != Op::max) continue;
+      // A narrow float's operations are float32's between two casts, so a few stand for all.
+      if (is_narrow_float(dtype) && op != Op::neg && op != Op::exp && op != Op::div && op != Op::max)
+        continue;
       add_if_defined(formulas, op, op < Op::add ? Exprs{x[0]} : x);
     }
     // This product is exact, so it does not matter whether it is rounded.
@@ -86,7 +87,7 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterOnSpecialValues) {
 // A constant or a value shared by all lanes takes other paths through the code generator.
 TEST_P(GeneratedOperations, AgreeWithTheInterpreterWhenOneOperandIsConstant) {
   const DType dtype = GetParam();
-  if (dtype == DType::bool_ || is_narrow(dtype)) return;
+  if (dtype == DType::bool_ || is_narrow_float(dtype)) return;
   check_formulas({special_values(dtype)}, [&](const Exprs& x) {
     Exprs formulas;
     const Scalars numbers =

@@ -99,13 +99,13 @@ TEST(Expand, Float64SigmoidHoldsInBothTails) {
 }
 
 TEST(Expand, NarrowCastsGiveTheBitsOfScalarCasts) {
-  for (const DType from : real_dtypes) {
+  for (const DType from : all_real_dtypes()) {
     // The tests of generated code take every 16-bit value.
     Scalars values = cast_boundaries(from);
     if (itemsize(from) == 2)
       std::erase_if(values, [](const Scalar& x) { return x.bits % 128 > 0 && x.bits % 61 > 1; });
     const tensorkiln::Tensor x = to_tensor(values);
-    for (const DType to : real_dtypes) {
+    for (const DType to : all_real_dtypes()) {
       if (from == to || (!is_narrow(from) && !is_narrow(to))) continue;
       for (const PrimExpr& step : steps_of(expanded(cast(to, unknown(from))))) ASSERT_FALSE(expand(step));
       const auto y = interpret_each(x, [&](const PrimExpr& e) { return expanded(cast(to, e)); });

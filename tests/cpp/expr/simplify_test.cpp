@@ -161,9 +161,9 @@ TEST(Simplify, OnlyALosslessCastIsDropped) {
 }
 
 TEST(Simplify, ACastIsLosslessOnlyIfEveryValueSurvives) {
-  for (const DType from : real_dtypes) {
+  for (const DType from : all_real_dtypes()) {
     const Scalars values = itemsize(from) == 2 ? special_values(from) : cast_boundaries(from);
-    for (const DType to : real_dtypes) {
+    for (const DType to : all_real_dtypes()) {
       if (!is_lossless_cast(from, to)) continue;
       for (const Scalar& x : values) {
         const Scalar y = x.cast(to);

@@ -15,13 +15,26 @@ namespace tensorkiln::support {
 using Scalars = std::vector<expr::Scalar>;
 
 inline constexpr DType real_dtypes[] = {
-    DType::bool_,         DType::int8,          DType::int16,           DType::int32,
-    DType::int64,         DType::uint8,         DType::uint16,          DType::uint32,
-    DType::uint64,        DType::float16,       DType::bfloat16,        DType::float32,
-    DType::float64,       DType::float8_e4m3fn, DType::float8_e5m2,     DType::int4,
-    DType::int2,          DType::uint4,         DType::uint2,           DType::float4_e2m1fn,
-    DType::float6_e2m3fn, DType::float6_e3m2fn, DType::float8_e4m3fnuz, DType::float8_e5m2fnuz,
-    DType::float8_e8m0fnu};
+    DType::bool_,    DType::int8,    DType::int16,   DType::int32,         DType::int64,
+    DType::uint8,    DType::uint16,  DType::uint32,  DType::uint64,        DType::float16,
+    DType::bfloat16, DType::float32, DType::float64, DType::float8_e4m3fn, DType::float8_e5m2};
+/// Those that have no C++ type. They are only ever stored and cast.
+inline constexpr DType small_dtypes[] = {DType::int4,
+                                         DType::int2,
+                                         DType::uint4,
+                                         DType::uint2,
+                                         DType::float4_e2m1fn,
+                                         DType::float6_e2m3fn,
+                                         DType::float6_e3m2fn,
+                                         DType::float8_e4m3fnuz,
+                                         DType::float8_e5m2fnuz,
+                                         DType::float8_e8m0fnu};
+
+inline std::vector<DType> all_real_dtypes() {
+  std::vector<DType> all(std::begin(real_dtypes), std::end(real_dtypes));
+  all.insert(all.end(), std::begin(small_dtypes), std::end(small_dtypes));
+  return all;
+}
 
 /// The low bits of `bits`, as an element.
 inline expr::Scalar from_bits(DType dtype, std::uint64_t bits) {
@@ -30,8 +43,9 @@ inline expr::Scalar from_bits(DType dtype, std::uint64_t bits) {
 
 inline bool is_nan(const expr::Scalar& x) { return is_float(x.dtype) && std::isnan(x.to_double()); }
 
-/// Equal bits, or both NaN.
+/// Equal bits, but for those that a byte has to spare; or both NaN.
 inline bool same_value(const expr::Scalar& a, const expr::Scalar& b) {
+  if (a.dtype == b.dtype && bit_width(a.dtype) < 8) return a.cast(DType::float32) == b.cast(DType::float32);
   return a == b || (a.dtype == b.dtype && is_nan(a) && is_nan(b));
 }
 
