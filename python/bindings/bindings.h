@@ -26,6 +26,7 @@ void bind_dlpack(nb::module_& m);
 void bind_creation(nb::module_& m);
 void bind_program(nb::module_& m);
 void bind_te(nb::module_& m);
+void bind_array_functions(nb::module_& m);
 void bind_extension(nb::module_& m);
 
 /// Shares the memory of a tk.Tensor, a NumPy array or scalar, or anything with `__dlpack__`. A NumPy array

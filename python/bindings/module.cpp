@@ -14,5 +14,6 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_creation(m);
   bind_program(m);
   bind_te(m);
+  bind_array_functions(m);
   bind_extension(m);
 }

@@ -1,6 +1,7 @@
 // tk.Program.
 #include <nanobind/stl/string.h>
 
+#include "array_bindings.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -79,6 +80,7 @@ Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::
 }
 
 nb::object call(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
+  if (std::optional<nb::object> traced = call_if_traced(self, args, kwargs)) return std::move(*traced);
   const Outputs outputs = run_with_arguments(self, args, kwargs);
   if (outputs.size() == 1) return to_python(outputs[0]);
   nb::list tensors;

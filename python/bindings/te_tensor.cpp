@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "api/te/handles.h"
+#include "array_bindings.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
@@ -38,7 +39,8 @@ bool is_read(const nb::tuple& items, int rank) {
       return false;
     }
   }
-  return in_formula || has_index || std::ssize(items) >= rank;
+  // Under tk.jit an element is a tensor, as it is in the same function without it.
+  return in_formula || (!is_tracing() && (has_index || std::ssize(items) >= rank));
 }
 
 nb::object subscript(nb::handle self, nb::handle key) {

@@ -1,6 +1,7 @@
 // The arguments of Tensor.to, which has three signatures.
 #include <array>
 
+#include "array_bindings.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {
@@ -11,7 +12,7 @@ constexpr std::array names = {"other", "device", "dtype", "non_blocking", "copy"
 using Arguments = std::array<nb::handle, names.size()>;
 
 /// The first argument picks the signature. After None, the second one does.
-std::span<const Parameter> positional_parameters(const nb::args& args) {
+std::span<const Parameter> positional_parameters(const nb::args& args, bool is_traced) {
   static constexpr std::array by_other = {other, non_blocking, copy};
   static constexpr std::array by_dtype = {dtype, non_blocking, copy};
   static constexpr std::array by_device = {device, dtype, non_blocking, copy};
@@ -23,10 +24,13 @@ std::span<const Parameter> positional_parameters(const nb::args& args) {
   }
   if (nb::isinstance<Device>(first)) return by_device;
   if (find_dtype(first)) return by_dtype;
-  if (is_array(first)) return by_other;
+  if (is_array(first) || nb::isinstance<te::Tensor>(first)) return by_other;
   if (!nb::isinstance<nb::str>(first)) {
     fail(ErrorKind::type, "to: expected a dtype, a device or a tensor, got {}", nb::repr(first).c_str());
   }
+  // Where it has no effect, a device need not be present.
+  if (is_traced && nb::cast<bool>(first.attr("lower")().attr("startswith")(nb::make_tuple("cuda", "opencl"))))
+    return by_device;
   try {
     as_device(first);
   } catch (const Error& error) {
@@ -35,8 +39,8 @@ std::span<const Parameter> positional_parameters(const nb::args& args) {
   return by_device;
 }
 
-Arguments bind_arguments(const nb::args& args, const nb::kwargs& kwargs) {
-  const std::span<const Parameter> parameters = positional_parameters(args);
+Arguments bind_arguments(const nb::args& args, const nb::kwargs& kwargs, bool is_traced) {
+  const std::span<const Parameter> parameters = positional_parameters(args, is_traced);
   if (args.size() > parameters.size()) {
     fail(ErrorKind::type, "to({}, ...) takes at most {} arguments, got {}", names[parameters[0]],
          parameters.size(), args.size());
@@ -66,10 +70,19 @@ bool flag(const Arguments& given, Parameter parameter) {
 }  // namespace
 
 nb::object call_to(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
-  const Arguments given = bind_arguments(args, kwargs);
+  const bool is_traced = held_tensor(self) == nullptr;
+  const Arguments given = bind_arguments(args, kwargs, is_traced);
   const auto has = [&](Parameter parameter) { return given[parameter] && !given[parameter].is_none(); };
   if (given[other] && (has(device) || has(dtype))) {
     fail(ErrorKind::type, "to: `other` gives the device and the dtype, so neither can be passed with it");
+  }
+  if (is_traced || (given[other] && nb::isinstance<te::Tensor>(given[other]))) {
+    const Operand source = as_operand(self, "to");
+    const DType target = has(dtype)
+                             ? as_dtype(given[dtype])
+                             : array::dtype_of_operand(has(other) ? as_operand(given[other], "to") : source);
+    return target == array::dtype_of_operand(source) ? nb::borrow(self)
+                                                     : to_python(array::cast(source, target));
   }
   const Tensor source = as_tensor(self);
   const Tensor model = given[other] ? as_tensor(given[other]) : source;

@@ -76,19 +76,6 @@ int assign(const Tensor& self, PyObject* key, PyObject* value) {
   return 0;
 }
 
-nb::object compare(const Tensor& self, PyObject* other, int operation) {
-  const bool comparable =
-      is_array(other) || PyNumber_Check(other) != 0 || PyList_Check(other) || PyTuple_Check(other);
-  if (!comparable) return nb::not_implemented();
-  try {
-    const nb::object operand = is_array(other) ? to_numpy(as_tensor(other)) : nb::borrow(other);
-    const nb::object result = checked(PyObject_RichCompare(to_numpy(self).ptr(), operand.ptr(), operation));
-    return to_python(from_numpy(result, false));
-  } catch (nb::python_error& error) {
-    rethrow_as_ours(error, "comparing tensors");
-  }
-}
-
 template <typename F>
 void* address(F* function) {
   return reinterpret_cast<void*>(function);
@@ -136,7 +123,6 @@ nb::handle create_tensor_type() {
       {Py_tp_methods, methods},
       {Py_tp_members, members},
       {Py_tp_hash, address(PyBaseObject_Type.tp_hash)},
-      {Py_tp_richcompare, address(&slot<compare, PyObject*, int>)},
       {Py_tp_iter, address(&slot<iterate>)},
       {Py_sq_length, address(&slot<length>)},
       {Py_sq_item, address(&slot<row, Py_ssize_t>)},

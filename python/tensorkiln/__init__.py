@@ -1,6 +1,7 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
-from tensorkiln import te
+from tensorkiln import _array, te
+from tensorkiln._array import *  # noqa: F403
 from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
@@ -47,6 +48,7 @@ from tensorkiln._core import (
 from tensorkiln._creation import arange, empty_like, full, full_like, ones, ones_like, zeros, zeros_like
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
+from tensorkiln._jit import jit
 
 __all__ = [
     "DType",
@@ -87,6 +89,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "jit",
     "load_extension",
     "ones",
     "ones_like",
@@ -102,3 +105,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+__all__ += _array.__all__

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorkiln import _core, _errors
+from tensorkiln import _core, _errors, _te
 from tensorkiln._core import Tensor, empty, tensor
 
 if TYPE_CHECKING:
@@ -45,6 +45,9 @@ def full_like(
     x: Any, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
 ) -> Tensor:
     """`empty_like`, filled with one value."""
+    if isinstance(x, _te.Tensor):
+        value = tensor(fill_value, x.dtype if dtype is None else dtype)
+        return _core._call("broadcast_to", _te.const(value), sizes=x.shape)  # type: ignore[no-any-return]
     result = empty_like(x, dtype, device)
     result[...] = fill_value
     return result

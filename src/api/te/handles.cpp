@@ -31,7 +31,9 @@ const ExprState& state_of(const PrimExpr& e) {
 }
 
 const TensorState& state_of(const Tensor& tensor) {
-  if (!tensor.defined()) fail(ErrorKind::value, "a te::Tensor is undefined");
+  if (!tensor.defined())
+    fail(ErrorKind::value,
+         "a te.Tensor is undefined, or was traced by tk.jit and is used after its function has returned");
   return *Access::get(tensor);
 }
 

@@ -1,0 +1,33 @@
+// What the files that bind the array functions, and tracing, share.
+#pragma once
+
+#include <optional>
+
+#include "api/array/operands.h"
+#include "bindings.h"
+
+namespace tensorkiln::python {
+
+/// From an array, a traced value, a number or nested lists of numbers. Empty for any other kind of object.
+/// An integer of more than 64 bits needs a `target` that is a float.
+std::optional<Operand> find_operand(nb::handle object, DType target = DType::int64);
+/// The same, where None is an operand that is left out. `what` names the function in an error.
+Operand as_operand(nb::handle object, std::string_view what, DType target = DType::int64);
+/// A tk.Tensor or a te.Tensor.
+nb::object to_python(const Operand& operand);
+/// One result as itself, and any other number of them as a tuple.
+nb::object to_python_results(const array::Operands& results);
+/// From an integer, or a formula of sizes such as `x.shape[0] // 2`.
+Dim as_dim(nb::handle object, const char* what);
+
+/// Whether this thread is running a function for tk.jit.
+bool is_tracing();
+/// Notes a te.Tensor that is to become invalid when the current trace, if there is one, ends.
+void belongs_to_trace(nb::handle tensor);
+/// `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
+std::optional<nb::object> call_if_traced(const Program& program, const nb::args& args,
+                                         const nb::kwargs& kwargs);
+
+void bind_tracing(nb::module_& m);
+
+}  // namespace tensorkiln::python

@@ -1,0 +1,79 @@
+// Python objects as the operands of array functions, and back.
+#include <cstring>
+
+#include "api/te/handles.h"
+#include "array_bindings.h"
+#include "te_bindings.h"
+#include "tensor_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+Operand from_number(const Number& number) {
+  Tensor scalar = empty({}, number.dtype);
+  std::memcpy(scalar.mutable_raw_data(), number.bytes, itemsize(number.dtype));
+  return Operand(std::move(scalar)).weak();
+}
+
+Operand from_formula(const te::PrimExpr& e) {
+  // A size is weak, as it would be if it were known and so an int.
+  Operand operand = api::as_tensor(e);
+  return api::unwrap(e).op() == expr::Op::index ? std::move(operand).weak() : operand;
+}
+
+}  // namespace
+
+std::optional<Operand> find_operand(nb::handle object, DType target) {
+  if (const Tensor* tensor = held_tensor(object)) return *tensor;
+  if (is_numpy(object)) return as_tensor(object);
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (const auto number = find_number(object, target)) return from_number(*number);
+  if (nb::isinstance<te::Tensor>(object)) {
+    const auto& traced = nb::cast<const te::Tensor&>(object);
+    api::unwrap(traced);  // Throws if its trace has ended.
+    return traced;
+  }
+  if (nb::isinstance<te::PrimExpr>(object)) return from_formula(nb::cast<const te::PrimExpr&>(object));
+  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) return from_nested(object, std::nullopt);
+  if (is_array(object)) return as_tensor(object);
+  // A float argument of a function under tk.jit.
+  if (nb::hasattr(object.type(), "_as_input"))
+    return Operand(nb::cast<te::Tensor>(object.attr("_as_input")())).weak();
+  return std::nullopt;
+}
+
+Operand as_operand(nb::handle object, std::string_view what, DType target) {
+  if (object.is_none()) return {};
+  try {
+    if (std::optional<Operand> operand = find_operand(object, target)) return std::move(*operand);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", what, error.what());
+  }
+  fail(ErrorKind::type, "{}: expected a tensor, an array or a number, got {}", what, class_of(object));
+}
+
+nb::object to_python(const Operand& operand) {
+  if (!operand.is_traced()) return to_python(operand.tensor());
+  nb::object traced = nb::cast(operand.traced(), nb::rv_policy::copy);
+  belongs_to_trace(traced);
+  return traced;
+}
+
+nb::object to_python_results(const array::Operands& results) {
+  if (results.size() == 1) return to_python(results[0]);
+  nb::list items;
+  for (const Operand& result : results) items.append(to_python(result));
+  return nb::tuple(items);
+}
+
+Dim as_dim(nb::handle object, const char* what) {
+  if (!is_symbolic(object)) return as_integer(object, what);
+  const te::PrimExpr size = as_expr(object);
+  if (const auto known = size.as_integer()) return *known;
+  if (api::unwrap(size).op() != expr::Op::index || api::uses_index(size))
+    fail(ErrorKind::type, "{}: {} is not an integer or a formula of sizes; tk.op takes one that is data",
+         what, size.str());
+  return api::unwrap(size)->index;
+}
+
+}  // namespace tensorkiln::python

@@ -1,0 +1,89 @@
+// What tk.jit calls.
+#include <nanobind/stl/vector.h>
+
+#include "api/array/programs.h"
+#include "api/te/handles.h"
+#include "array_bindings.h"
+#include "program_bindings.h"
+#include "te_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+/// The traced tensors that Python has been given during one trace.
+class Trace {
+ public:
+  Trace() : outer_(std::exchange(current, this)) {}
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  /// Whatever the function kept would stand for the arguments of no call.
+  ~Trace() {
+    current = outer_;
+    for (const nb::object& tensor : tensors) *nb::inst_ptr<te::Tensor>(tensor) = {};
+  }
+
+  static inline thread_local Trace* current = nullptr;
+  std::vector<nb::object> tensors;
+
+ private:
+  Trace* outer_;
+};
+
+/// `function` gives a list of placeholders and a list of results. With no results there is no program.
+nb::object compile_trace(nb::handle function, const nb::dict& options) {
+  std::shared_ptr<const graph::Graph> graph;
+  {
+    const Trace trace;
+    const nb::object ports = function();
+    const te::Tensors outputs = as_te_tensors(ports[1], "jit");
+    if (outputs.empty()) return nb::none();
+    graph = array::graph_of_trace(as_te_tensors(ports[0], "jit"), outputs);
+  }
+  return nb::cast(compile_source(graph, as_options(options)));
+}
+
+}  // namespace
+
+bool is_tracing() { return Trace::current != nullptr; }
+
+void belongs_to_trace(nb::handle tensor) {
+  if (is_tracing() && !api::unwrap(nb::cast<const te::Tensor&>(tensor))->is_constant)
+    Trace::current->tensors.push_back(nb::borrow(tensor));
+}
+
+std::optional<nb::object> call_if_traced(const Program& program, const nb::args& args,
+                                         const nb::kwargs& kwargs) {
+  bool is_traced = false;
+  for (const nb::handle arg : args)
+    is_traced = is_traced || (held_tensor(arg) == nullptr && is_symbolic(arg));
+  for (const auto [name, value] : kwargs) is_traced = is_traced || is_symbolic(value);
+  if (!is_traced) return std::nullopt;
+
+  const std::vector<TensorDesc>& ports = program.inputs();
+  if (args.size() > ports.size())
+    fail(ErrorKind::type, "the program takes {} inputs, but got {}", ports.size(), args.size());
+  std::map<std::string, Operand> inputs;
+  const auto add = [&](std::string_view name, nb::handle value) {
+    if (!inputs.emplace(name, as_operand(value, fmt::format("input '{}'", name))).second)
+      fail(ErrorKind::type, "input '{}' is given twice, by position and by name", name);
+  };
+  for (std::size_t i = 0; i < args.size(); ++i) add(ports[i].name, args[i]);
+  for (const auto [name, value] : kwargs) add(as_text(name, "a tensor's name"), value);
+  return to_python_results(array::inline_program(program, std::move(inputs)));
+}
+
+void bind_tracing(nb::module_& m) {
+  m.def("_compile_trace", compile_trace);
+  m.def("_is_tracing", is_tracing);
+  m.def("_belongs_to_trace", belongs_to_trace);
+  m.def(
+      "_find_tensor",
+      [](nb::handle object) {
+        return held_tensor(object) != nullptr ? nb::borrow(object)
+               : is_array(object)             ? to_python(as_tensor(object))
+                                              : nb::none();
+      },
+      nb::arg().none());
+}
+
+}  // namespace tensorkiln::python

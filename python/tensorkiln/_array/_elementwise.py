@@ -1,0 +1,198 @@
+"""Functions of each element."""
+
+from collections.abc import Callable
+
+from tensorkiln._array._types import Operand, Result
+from tensorkiln._core import _call, result_type
+
+# fmt: off
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "angle",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "gelu",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "imag",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "positive",
+    "pow",
+    "real",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "result_type",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "signbit",
+    "silu",
+    "sin",
+    "sinh",
+    "softplus",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
+# fmt: on
+
+
+def _name(function: Callable[..., Result], name: str, doc: str) -> None:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+
+
+def _unary(name: str, doc: str) -> Callable[[Operand], Result]:
+    def function(x: Operand, /) -> Result:
+        return _call(name, x)
+
+    _name(function, name, doc)
+    return function
+
+
+def _binary(name: str, doc: str) -> Callable[[Operand, Operand], Result]:
+    def function(x1: Operand, x2: Operand, /) -> Result:
+        return _call(name, x1, x2)
+
+    _name(function, name, doc)
+    return function
+
+
+abs = _unary("abs", "The magnitude, which is real for a complex `x`.")
+acos = _unary("acos", "The inverse cosine.")
+acosh = _unary("acosh", "The inverse hyperbolic cosine.")
+angle = _unary("angle", "The argument of a complex number, from -pi to pi.")
+asin = _unary("asin", "The inverse sine.")
+asinh = _unary("asinh", "The inverse hyperbolic sine.")
+atan = _unary("atan", "The inverse tangent.")
+atanh = _unary("atanh", "The inverse hyperbolic tangent.")
+bitwise_invert = _unary("bitwise_invert", "`~x`.")
+ceil = _unary("ceil", "Rounds up.")
+conj = _unary("conj", "The complex conjugate.")
+cos = _unary("cos", "The cosine.")
+cosh = _unary("cosh", "The hyperbolic cosine.")
+erf = _unary("erf", "The error function.")
+exp = _unary("exp", "The exponential.")
+expm1 = _unary("expm1", "`exp(x) - 1`, accurate near 0.")
+floor = _unary("floor", "Rounds down.")
+imag = _unary("imag", "The imaginary part, as a copy.")
+isfinite = _unary("isfinite", "Whether it is neither infinite nor NaN.")
+isinf = _unary("isinf", "Whether it is infinite.")
+isnan = _unary("isnan", "Whether it is NaN.")
+log = _unary("log", "The natural logarithm.")
+log1p = _unary("log1p", "`log(1 + x)`, accurate near 0.")
+log2 = _unary("log2", "The logarithm to base 2.")
+log10 = _unary("log10", "The logarithm to base 10.")
+logical_not = _unary("logical_not", "Whether it is zero.")
+negative = _unary("negative", "`-x`.")
+positive = _unary("positive", "`+x`: a copy.")
+real = _unary("real", "The real part, as a copy.")
+reciprocal = _unary("reciprocal", "`1 / x`.")
+relu = _unary("relu", "`maximum(x, 0)`.")
+round = _unary("round", "Rounds to the nearest integer, and halves to the even one.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`.")
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`.")
+sign = _unary("sign", "-1, 0, 1 or NaN; `x / abs(x)` for a complex `x`.")
+signbit = _unary("signbit", "Whether the sign bit is set, as it is for -0.0.")
+silu = _unary("silu", "`x * sigmoid(x)`.")
+sin = _unary("sin", "The sine.")
+sinh = _unary("sinh", "The hyperbolic sine.")
+softplus = _unary("softplus", "`log(1 + exp(x))`, without overflow.")
+sqrt = _unary("sqrt", "The square root.")
+square = _unary("square", "`x * x`.")
+tan = _unary("tan", "The tangent.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+trunc = _unary("trunc", "Rounds toward zero.")
+
+add = _binary("add", "`x1 + x2`.")
+atan2 = _binary("atan2", "The angle of the point (x2, x1).")
+bitwise_and = _binary("bitwise_and", "`x1 & x2`.")
+bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`.")
+bitwise_or = _binary("bitwise_or", "`x1 | x2`.")
+bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`.")
+bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`.")
+copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`.")
+divide = _binary("divide", "`x1 / x2`. Integers give float64.")
+equal = _binary("equal", "`x1 == x2`.")
+floor_divide = _binary("floor_divide", "`x1 // x2`. An integer divided by 0 gives 0.")
+greater = _binary("greater", "`x1 > x2`.")
+greater_equal = _binary("greater_equal", "`x1 >= x2`.")
+hypot = _binary("hypot", "`sqrt(x1**2 + x2**2)`, without overflow.")
+less = _binary("less", "`x1 < x2`.")
+less_equal = _binary("less_equal", "`x1 <= x2`.")
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`, without overflow.")
+logical_and = _binary("logical_and", "Whether neither is zero.")
+logical_or = _binary("logical_or", "Whether either is not zero.")
+logical_xor = _binary("logical_xor", "Whether just one is zero.")
+maximum = _binary("maximum", "The greater, or NaN if either is.")
+minimum = _binary("minimum", "The lesser, or NaN if either is.")
+multiply = _binary("multiply", "`x1 * x2`.")
+not_equal = _binary("not_equal", "`x1 != x2`.")
+pow = _binary("pow", "`x1 ** x2`.")
+remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`.")
+subtract = _binary("subtract", "`x1 - x2`.")
+
+
+def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Result:
+    """`x`, raised to `min` and then lowered to `max`. Either may be None."""
+    return _call("clip", x, min, max)
+
+
+def gelu(x: Operand, /, approximate: str = "none") -> Result:
+    """`x` times the normal distribution's share below `x`. `approximate` is "none" or "tanh"."""
+    return _call("gelu", x, approximate=approximate)
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> Result:
+    """`x1` where the condition is not zero, and elsewhere `x2`."""
+    return _call("where", condition, x1, x2)

@@ -1,0 +1,24 @@
+// What can be asked of an operand, whether it has data or is traced.
+#pragma once
+
+#include "graph/definition.h"
+#include "graph/sizes.h"
+#include "tensorkiln/operand.h"
+
+namespace tensorkiln::array {
+
+using Operands = std::vector<Operand>;
+
+TENSORKILN_API DType dtype_of_operand(const Operand& operand);
+Shape shape_of(const Operand& operand);
+int rank_of(const Operand& operand);
+TENSORKILN_API bool any_traced(std::span<const Operand> operands);
+
+/// As `Tensor::to` casts. The result is not weak.
+TENSORKILN_API Operand cast(const Operand& operand, DType dtype);
+
+/// The traced tensors that `lower` makes from the operands. Those with data are copied into constants.
+Operands trace(std::span<const Operand> operands,
+               FunctionRef<graph::Tensors(const graph::Tensors&, graph::Sizes&)> lower);
+
+}  // namespace tensorkiln::array

@@ -1,0 +1,18 @@
+// Between traced tensors and programs, in both directions.
+#pragma once
+
+#include <map>
+
+#include "api/array/operands.h"
+#include "graph/graph.h"
+
+namespace tensorkiln::array {
+
+/// The program's outputs as traced tensors, which fuse with what is around them. `inputs` are by port name.
+TENSORKILN_API Operands inline_program(const Program& program, std::map<std::string, Operand> inputs);
+
+/// The graph to compile for a traced function. Its outputs are named "output", "output_1" and so on.
+TENSORKILN_API std::shared_ptr<const graph::Graph> graph_of_trace(std::span<const te::Tensor> inputs,
+                                                                  std::span<const te::Tensor> outputs);
+
+}  // namespace tensorkiln::array
