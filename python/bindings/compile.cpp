@@ -3,6 +3,7 @@
 #include <chrono>
 #include <climits>
 
+#include "api/interruption.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -29,7 +30,23 @@ auto as_map(nb::handle object, const char* option, F convert) {
   return result;
 }
 
-/// Takes the GIL now and then, to let Ctrl-C through and to call `callback`, which may be None.
+/// Takes the GIL, to let Ctrl-C through and then to call `action`.
+template <typename F>
+void check_signals_and(F action) {
+  std::exception_ptr failure;
+  auto guarded = [&] {
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      action();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+  };
+  call_with_gil([](void* function) { (*static_cast<decltype(guarded)*>(function))(); }, &guarded);
+  if (failure) std::rethrow_exception(failure);
+}
+
+/// Does that now and then, with `callback`, which may be None.
 class Reporter {
  public:
   explicit Reporter(nb::handle callback) : callback_(callback) {}
@@ -38,17 +55,9 @@ class Reporter {
     const auto now = std::chrono::steady_clock::now();
     if (now < next_) return;
     next_ = now + std::chrono::milliseconds(50);
-    std::exception_ptr failure;
-    auto report = [&] {
-      try {
-        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-        if (!callback_.is_none()) callback_(nb::str(phase.data(), phase.size()), done, total);
-      } catch (const std::exception&) {
-        failure = std::current_exception();
-      }
-    };
-    call_with_gil([](void* function) { (*static_cast<decltype(report)*>(function))(); }, &report);
-    if (failure) std::rethrow_exception(failure);
+    check_signals_and([&] {
+      if (!callback_.is_none()) callback_(nb::str(phase.data(), phase.size()), done, total);
+    });
   }
 
  private:
@@ -97,6 +106,7 @@ Program compile_source(const api::Source& source, const CompileOptions& options,
 }
 
 void bind_compile(nb::module_& m) {
+  api::set_loop_poll([] { check_signals_and([] {}); });
   m.def("_compile", compile_model, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
         nb::arg("options"));
 }

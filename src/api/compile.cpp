@@ -1,8 +1,10 @@
 #include "api/compile.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "api/interruption.h"
 #include "api/kiln.h"
 #include "api/program_state.h"
 #include "compiler/compiler.h"
@@ -12,6 +14,7 @@
 #include "graph/order.h"
 #include "onnx/import.h"
 #include "runtime/container.h"
+#include "runtime/run.h"
 
 namespace tensorkiln {
 
@@ -38,18 +41,30 @@ graph::Graph read_model(const api::Source& source) {
                                                 : onnx::import_bytes(bytes, nullptr);
 }
 
+/// What the graph's operators say of these values, which may be nothing but their names.
+std::vector<TensorDesc> declared_outputs(const graph::Graph& graph, std::span<const std::string> names) {
+  std::unordered_map<std::string_view, TensorDesc> declared;
+  for (const graph::Input& input : graph.inputs) declared.emplace(input.desc.name, input.desc);
+  for (const graph::Operator& op : graph.operators) {
+    for (const TensorDesc& output : op.outputs) declared.emplace(output.name, output);
+  }
+  std::vector<TensorDesc> outputs;
+  for (const std::string& name : names) outputs.emplace_back(declared[name]).name = name;
+  return outputs;
+}
+
 /// Gives the graph the plan's ports, and drops what its outputs do not need.
 void narrow_to(const runtime::Plan& plan, const CompileOptions& options, graph::Graph& graph) {
-  std::unordered_map<std::string, TensorDesc> declared;
-  for (const graph::Input& input : std::exchange(graph.inputs, {}))
-    declared.emplace(input.desc.name, input.desc);
+  std::unordered_map<std::string, graph::Input> declared;
+  for (const graph::Input& input : std::exchange(graph.inputs, {})) declared.emplace(input.desc.name, input);
   for (const runtime::Plan::Input& port : plan.inputs) {
-    TensorDesc desc = declared.at(port.desc.name);
+    TensorDesc desc = declared.at(port.desc.name).desc;
+    const bool has_shape = declared.at(desc.name).has_shape || options.shapes.contains(desc.name);
     desc.shape = port.desc.shape;
     for (const auto& limit : options.dims) {
       if (std::ranges::count(desc.shape, Dim(limit.first)) > 0) desc.ranges.emplace_back(limit);
     }
-    graph.inputs.push_back({.desc = std::move(desc), .fallback = port.fallback});
+    graph.inputs.push_back({.desc = std::move(desc), .has_shape = has_shape, .fallback = port.fallback});
   }
   graph.outputs.clear();
   for (const TensorDesc& port : plan.outputs) graph.outputs.push_back(port.name);
@@ -78,21 +93,40 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
 
   if (progress) progress("reading", 0, 1);
   graph::Graph graph = read_model(source);
-  compiler::Compiled compiled = compiler::compile(
-      graph::lower(graph, lowering),
-      {.disable = options.disable, .threads = options.threads, .cache = options.cache, .progress = progress});
+  compiler::Settings settings{
+      .disable = options.disable, .threads = options.threads, .cache = options.cache, .progress = progress};
+  graph::Specialisation late{.takes_defaults = true};
+  const expr::Function function = graph::lower(graph, lowering, late);
+  const bool is_late = !late.needs.empty();
+  compiler::Compiled compiled =
+      compiler::compile(is_late ? expr::Function{function.inputs} : function, settings);
+  if (is_late) {
+    compiled.plan.outputs = declared_outputs(graph, graph::output_names(graph, lowering));
+    compiled.explanation =
+        fmt::format("compiled when it runs, since its structure depends on {}\n", late.needs);
+    late.defaults_taken.clear();
+  }
 
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
   state->metadata = graph.metadata;
   narrow_to(state->executor.plan(), options, graph);
+  std::vector<std::string> unranked;
   for (const graph::Input& input : graph.inputs) {
+    if (!input.has_shape) unranked.push_back(input.desc.name);
     if (input.fallback.defined())
       compiled.weights.emplace(input.fallback.raw_data(), expr::constant(input.fallback, input.desc.name));
   }
   state->source = KeptGraph(std::move(graph), compiled.weights);
+  if (is_late || !late.defaults_taken.empty()) {
+    settings.progress = {};
+    state->specialiser = std::make_unique<const Specialiser>(
+        state->source, state->executor.plan(), std::move(settings), unranked, late.defaults_taken);
+  }
   state->explanation = std::move(compiled.explanation);
   return Program(std::move(state));
 }
+
+void api::set_loop_poll(void (*poll)()) { runtime::loop_poll = poll; }
 
 Program compile(const std::filesystem::path& path, const CompileOptions& options) {
   return api::compile(path, options, {});

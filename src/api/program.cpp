@@ -70,8 +70,14 @@ const detail::ProgramState& Program::state() const {
 const std::vector<TensorDesc>& Program::inputs() const { return state().required_inputs; }
 const std::vector<TensorDesc>& Program::outputs() const { return *state().outputs; }
 const std::map<std::string, std::string>& Program::metadata() const { return state().metadata; }
-std::string Program::explain() const { return state().explanation; }
-void Program::release_memory() const { state().executor.release_memory(); }
+std::string Program::explain() const {
+  return state().explanation + (state().specialiser ? state().specialiser->explain() : "");
+}
+
+void Program::release_memory() const {
+  state().executor.release_memory();
+  if (state().specialiser) state().specialiser->release_memory();
+}
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {
   const std::vector<Input>& ports = state().executor.plan().inputs;
@@ -118,7 +124,11 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
   for (const auto& [name, destination] : options.out) {
     results.tensors_.span()[find_output(outputs(), name)] = destination;
   }
-  state().executor.run(inputs, results.tensors_.span());
+  if (const auto& specialiser = state().specialiser; specialiser && specialiser->applies_to(inputs)) {
+    specialiser->run(inputs, results.tensors_.span());
+  } else {
+    state().executor.run(inputs, results.tensors_.span());
+  }
   return results;
 }
 

@@ -1,7 +1,7 @@
 // The inside of a Program.
 #pragma once
 
-#include "api/kept_graph.h"
+#include "api/specialiser.h"
 #include "runtime/executor.h"
 #include "tensorkiln/program.h"
 
@@ -15,6 +15,8 @@ struct ProgramState {
 
   runtime::Executor executor;
   api::KeptGraph source;
+  /// Set if a run can change the structure. `executor` then has the ports, but perhaps no steps.
+  std::unique_ptr<const api::Specialiser> specialiser;
   std::vector<TensorDesc> required_inputs;
   /// Shared with results, which would otherwise keep the weights alive.
   std::shared_ptr<const std::vector<TensorDesc>> outputs;

@@ -81,16 +81,12 @@ const Graph& Call::graph(std::string_view name) const {
 
 expr::Exprs Call::elements(std::size_t i) const {
   const expr::Tensor& list = input(i);
-  const Dim count = sizes.simplify(product(list.shape()));
-  if (!count.is_constant()) {
-    fail(ErrorKind::unsupported,
-         "the length of {} must be known at compile time; fix it with shapes=", label(i));
-  }
-  if (count.value() > most_elements) {
-    fail(ErrorKind::value, "{} has {} elements; the limit is {}", label(i), count.value(), most_elements);
+  const std::int64_t count = sizes.specialise(product(list.shape()), "the length of " + label(i));
+  if (count > most_elements) {
+    fail(ErrorKind::value, "{} has {} elements; the limit is {}", label(i), count, most_elements);
   }
   expr::Exprs result;
-  for (std::int64_t position = 0; position < count.value(); ++position) {
+  for (std::int64_t position = 0; position < count; ++position) {
     result.push_back(look_through(list(unflatten_index(position, list.shape()))));
   }
   return result;

@@ -26,8 +26,8 @@ void check_side(const char* word, std::span<const Port> ports, std::span<const T
       continue;
     }
     const Port::Kind kind = ports[std::min(i, ports.size() - 1)].kind;
-    const bool needed = kind == Port::Kind::required ||
-                        (kind == Port::Kind::dynamic && i + 1 == ports.size() && values.size() <= i);
+    const bool needed =
+        kind == Port::Kind::required || (kind == Port::Kind::dynamic && ports.size() == 1 && values.empty());
     if (needed && !given) fail(ErrorKind::value, "the {} {} is missing", word, port_label(ports, i));
   }
 }

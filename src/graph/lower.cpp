@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <unordered_set>
 
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/check.h"
+#include "graph/composite.h"
 #include "graph/inputs.h"
 #include "graph/order.h"
 #include "graph/scope.h"
+#include "graph/sizes_shared.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -50,24 +53,65 @@ std::vector<const Input*> inputs_read(const Graph& graph, std::span<const Operat
   return inputs;
 }
 
-}  // namespace
+/// The input with the rank that `late` gives it, and sizes of its own.
+Input with_rank(Input input, Specialisation& late) {
+  const auto rank = late.ranks.find(input.desc.name);
+  if (rank == late.ranks.end()) late.needs = fmt::format("the rank of input '{}'", input.desc.name);
+  for (std::size_t axis = 0; rank != late.ranks.end() && axis < rank->second; ++axis)
+    input.desc.shape.emplace_back(fmt::format("{}.shape[{}]", input.desc.name, axis));
+  input.has_shape = true;
+  return input;
+}
 
-expr::Function lower(const Graph& graph, const LowerOptions& options) {
+expr::Function lower_with(const Graph& graph, const LowerOptions& options, Specialisation* late) {
   const bool whole = options.outputs.empty();
-  std::vector<std::string> wanted = whole ? graph.outputs : options.outputs;
-  std::unordered_set<std::string> seen;
-  std::erase_if(wanted, [&](const std::string& name) { return !seen.insert(name).second; });
-  if (wanted.empty()) fail(ErrorKind::value, "the graph has no outputs");
-
+  const std::vector<std::string> wanted = output_names(graph, options);
   const std::vector<const Operator*> operators = operators_for(graph, wanted);
   // Choosing outputs is the way to run the part of a model that comes before an unsupported operator.
   check_supported(whole ? addresses(graph.operators) : operators);
-  WholeGraph lowering(graph, whole ? addresses(graph.inputs) : inputs_read(graph, operators, wanted),
-                      options);
-  const Tensors results = lowering.run(operators, wanted);
-  for (std::size_t i = 0; i < wanted.size(); ++i)
-    lowering.function.outputs.push_back({wanted[i], results[i]});
-  return std::move(lowering.function);
+  std::vector<const Input*> inputs = whole ? addresses(graph.inputs) : inputs_read(graph, operators, wanted);
+  std::deque<Input> ranked;
+  for (const Input*& input : inputs) {
+    if (late != nullptr && !input->has_shape && !options.shapes.contains(input->desc.name))
+      input = &ranked.emplace_back(with_rank(*input, *late));
+  }
+
+  WholeGraph lowering(graph, inputs, options);
+  expr::Function& function = lowering.function;
+  if (late != nullptr && !late->needs.empty()) return {.inputs = function.inputs};
+  lowering.sizes.shared().specialisation = late;
+  try {
+    for (const expr::Tensor& result : lowering.run(operators, wanted)) {
+      const std::string& name = wanted[function.outputs.size()];
+      if (result->composite) {
+        fail(ErrorKind::unsupported, "the output '{}' is {}, but a program's outputs must be tensors", name,
+             kind_of(result));
+      }
+      function.outputs.push_back({name, result});
+    }
+  } catch (const Error&) {
+    if (late == nullptr || late->needs.empty()) throw;
+    ask(function, late->question);
+  }
+  return std::move(function);
+}
+
+}  // namespace
+
+std::vector<std::string> output_names(const Graph& graph, const LowerOptions& options) {
+  std::vector<std::string> wanted = options.outputs.empty() ? graph.outputs : options.outputs;
+  std::unordered_set<std::string> seen;
+  std::erase_if(wanted, [&](const std::string& name) { return !seen.insert(name).second; });
+  if (wanted.empty()) fail(ErrorKind::value, "the graph has no outputs");
+  return wanted;
+}
+
+expr::Function lower(const Graph& graph, const LowerOptions& options) {
+  return lower_with(graph, options, nullptr);
+}
+
+expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& late) {
+  return lower_with(graph, options, &late);
 }
 
 Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes) {

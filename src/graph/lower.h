@@ -7,7 +7,7 @@
 
 #include "graph/definition.h"
 #include "graph/graph.h"
-#include "graph/sizes.h"
+#include "graph/specialisation.h"
 
 namespace tensorkiln::graph {
 
@@ -23,6 +23,12 @@ struct LowerOptions {
 /// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in
 /// order; with `options.outputs`, only those that the outputs need. Its constants share the graph's memory.
 expr::Function lower(const Graph& graph, const LowerOptions& options = {});
+/// The same, unless it meets a question that `late` has no answer to. Then the function computes the answers,
+/// or, if it is a rank that is missing, has nothing but inputs, in which that rank is 0.
+expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& late);
+
+/// The names of the outputs that `lower` gives.
+std::vector<std::string> output_names(const Graph& graph, const LowerOptions& options);
 
 /// The graph's outputs as part of a larger function, with one argument for each of its inputs: see
 /// `match_inputs`.

@@ -6,6 +6,7 @@
 #include "expr/compute.h"
 #include "graph/call.h"
 #include "graph/check.h"
+#include "graph/composite.h"
 #include "graph/order.h"
 
 namespace tensorkiln::graph {
@@ -20,7 +21,7 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
   Message message = {fmt::format("{}: {}", op.definition->type, what)};
   const char* separator = ": ";
   for (std::size_t i = 0; i < std::min(inputs.size(), inputs_described); ++i) {
-    if (!inputs[i].defined()) continue;
+    if (!inputs[i].defined() || inputs[i]->composite) continue;
     message.emplace_back(fmt::format("{}{} is {}[", std::exchange(separator, ", "),
                                      port_label(op.definition->inputs, i), short_name(inputs[i].dtype())));
     for (const Dim& size : inputs[i].shape()) {
@@ -89,6 +90,12 @@ void Scope::run(const Operator& op, Sizes& sizes) {
       }
     }
     check_ports(op);
+    for (std::size_t i = 0; i < inputs.size() && !op.definition->takes_composites; ++i) {
+      if (inputs[i].defined() && inputs[i]->composite) {
+        fail(ErrorKind::type, "{} is {}, expected a tensor", port_label(op.definition->inputs, i),
+             kind_of(inputs[i]));
+      }
+    }
     Call call(op, inputs, sizes, *this);
     define_outputs(op, op.definition->compute(call));
   } catch (const LocatedError&) {

@@ -50,7 +50,7 @@ Sizes::Sizes(expr::Function& body, Sizes& outer)
       broadcast_from_(outer.broadcast_from_),
       shared_(outer.shared_),
       outer_(&outer),
-      first_serial_(expr::make_tensor({})->serial),
+      first_serial_(Shared::now()),
       read_symbols_(outer.read_symbols_) {}
 
 Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
@@ -59,7 +59,7 @@ Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
   Dim symbol = makes_unique_symbols     ? unique_symbol(kind, name)
                : kind == AtomKind::size ? Dim(name)
                                         : signed_symbol(name);
-  shared_->run_time_symbols.insert(as_atom(symbol)->name);
+  shared_->run_time_symbols.emplace(as_atom(symbol)->name, Shared::now());
   return symbol;
 }
 

@@ -2,15 +2,27 @@
 #pragma once
 
 #include "graph/sizes.h"
+#include "graph/specialisation.h"
 
 namespace tensorkiln::graph {
 
 struct Sizes::Shared {
   std::unordered_set<std::string> input_symbols;
-  /// The symbols that are bound in the course of a run.
-  std::unordered_set<std::string> run_time_symbols;
+  /// The symbols that are bound in the course of a run, each with the `now()` at which it was made.
+  std::unordered_map<std::string, std::uint64_t> run_time_symbols;
   /// The value that an input takes if it is not fed.
   std::unordered_map<const expr::TensorNode*, Tensor> fallbacks;
+
+  /// Null where the function cannot be lowered again.
+  Specialisation* specialisation = nullptr;
+  /// Set when a body fails because its structure depends on a value of its own.
+  bool body_needs_value = false;
+  /// The bodies being built, and how many have been since the outermost of them was begun.
+  int open_bodies = 0, bodies_built = 0;
+
+  /// On the clock of `TensorNode::serial`.
+  static std::uint64_t now() { return expr::make_tensor({})->serial; }
+  bool has_symbol_since(const Dim& x, std::uint64_t time) const;
 };
 
 }  // namespace tensorkiln::graph

@@ -25,6 +25,7 @@ std::string domain_name(std::string_view domain) { return std::string(domain == 
 struct Function {
   std::vector<std::string_view> inputs, outputs, nodes, defaults;
   Opsets opsets;
+  bool is_open = false;  ///< Whether a call of it is being read.
   bool called = false;
 };
 /// Domain, name and overload.
@@ -75,26 +76,32 @@ class Reader {
 
   Graph read_graph(std::string_view message, const Scope& scope, int depth) {
     Graph graph;
-    std::vector<std::string_view> inputs;
+    std::vector<std::string_view> inputs, outputs;
     for (Fields fields(message); fields.next();) {
       switch (fields.tag()) {
         case 1: add_node(fields.bytes(), scope, depth, graph); break;
         case 2: graph.name = fields.bytes(); break;
         case 5: add_constant(fields.bytes(), scope, graph); break;
         case 11: inputs.push_back(fields.bytes()); break;
-        case 12: graph.outputs.push_back(scope.value(read_value_name(fields.bytes()))); break;
+        case 12: outputs.push_back(fields.bytes()); break;
         case 15: fail(ErrorKind::unsupported, "sparse initializers are not supported");
         default: break;
       }
     }
+    for (const std::string_view output : outputs)
+      graph.outputs.push_back(scope.value(read_value_name(output)));
     if (depth == 0) {
       add_inputs(inputs, graph);
+      add_output_hints(outputs, graph);
       return graph;
     }
-    // The operator that runs a nested graph decides the types of its inputs.
+    // The operator that runs a nested graph decides the types of its inputs, but for whether a loop's counter
+    // and condition are scalars or lists of one.
     for (const std::string_view input : inputs) {
       std::string name = scope.value(read_value_name(input));
-      if (!graph.constants.contains(name)) graph.inputs.push_back({{.name = std::move(name)}, false});
+      const bool is_list = read_hint(input).value_or(TensorDesc()).shape.size() == 1;
+      if (!graph.constants.contains(name))
+        graph.inputs.push_back({{.shape = Shape(is_list ? 1 : 0, 1), .name = std::move(name)}, false});
     }
     return graph;
   }
@@ -104,6 +111,19 @@ class Reader {
     auto [name, tensor] = read_tensor(message, model_.owner, files_);
     if (!graph.constants.emplace(scope.value(name), std::move(tensor)).second) {
       fail(ErrorKind::value, "the initializer '{}' is defined twice", name);
+    }
+  }
+
+  /// They describe a program whose outputs' types cannot be worked out before it runs.
+  static void add_output_hints(std::span<const std::string_view> messages, Graph& graph) {
+    std::unordered_map<std::string, TensorDesc> hints;
+    for (const std::string_view message : messages) {
+      if (const auto hint = read_hint(message)) hints.emplace(hint->name, *hint);
+    }
+    for (Operator& op : graph.operators) {
+      for (TensorDesc& output : op.outputs) {
+        if (const auto hint = hints.find(output.name); hint != hints.end()) output = hint->second;
+      }
     }
   }
 
@@ -213,7 +233,11 @@ class Reader {
     op.name = scope.node_prefix + std::string(name.empty() ? first_output : name);
     if (!scope.value_prefix.empty()) charge_for(op);
     if (const auto function = functions_.find(key); function != functions_.end()) {
-      return inline_call(function->second, std::move(op), depth + 1, graph);
+      if (std::exchange(function->second.is_open, true))
+        fail(ErrorKind::value, "the function '{}' calls itself (node '{}')", type, op.name);
+      inline_call(function->second, std::move(op), depth + 1, graph);
+      function->second.is_open = false;
+      return;
     }
 
     const auto opset = scope.opsets->find(domain);

@@ -174,7 +174,8 @@ graph::Input read_input(std::string_view message) {
       }
     }
     if (!is_tensor)
-      fail(ErrorKind::unsupported, "it is not a tensor; sequences, maps and optionals are not supported");
+      fail(ErrorKind::unsupported,
+           "it is not a tensor; a program's inputs cannot be sequences, maps or optionals");
   } catch (const Error& error) {
     fail(error.kind(), "input '{}': {}", input.desc.name, error.what());
   }
@@ -219,6 +220,14 @@ std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages
     }
   }
   return inputs;
+}
+
+std::optional<TensorDesc> read_hint(std::string_view message) {
+  try {
+    return read_inputs({&message, 1})[0].desc;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace tensorkiln::onnx

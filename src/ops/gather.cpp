@@ -48,10 +48,9 @@ expr::Tensor gather_elements(Call& call) {
 expr::Tensor gather_nd(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
   const std::int64_t batch = call.integer("batch_dims", 0);
-  const Dim depth = call.sizes.simplify(indices.shape().back());
-  if (batch < 0 || batch >= indices.rank() || !depth.is_constant() || depth.value() > x.rank() - batch) {
-    fail(ErrorKind::value,
-         "with batch_dims {}, the last size of indices must be a constant that fits the rank of data", batch);
+  const Dim depth = call.sizes.specialise(indices.shape().back(), "the last size of indices");
+  if (batch < 0 || batch >= indices.rank() || depth.value() > x.rank() - batch) {
+    fail(ErrorKind::value, "with batch_dims {}, the last size of indices must fit the rank of data", batch);
   }
   Shape outer(indices.shape().begin(), indices.shape().end() - 1);
   for (int k = 0; k < batch; ++k)

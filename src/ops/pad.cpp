@@ -70,7 +70,7 @@ expr::Tensor center_crop_pad(Call& call) {
 
 void define_pads(Table& table) {
   table.add({"Pad", 2, "data -> output", "mode pads value"}, pad);
-  table.add({"Pad", 11, "data pads constant_value? axes? -> output", "mode", "Constant `axes`"}, pad);
+  table.add({"Pad", 11, "data pads constant_value? axes? -> output", "mode"}, pad);
   table.add({"CenterCropPad", 18, "input_data shape -> output_data", "axes"}, center_crop_pad);
 }
 

@@ -1,11 +1,14 @@
-// RNN, GRU and LSTM, unrolled over a sequence of known length.
+// RNN, GRU and LSTM: one product with the whole sequence, and then a loop over time.
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "expr/operation.h"
 #include "ops/contraction.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
 namespace {
-
-constexpr std::int64_t most_steps = 4096;
 
 enum Input : std::size_t {
   sequence,
@@ -18,17 +21,35 @@ enum Input : std::size_t {
 };
 
 struct Activation {
-  std::string name;
-  double alpha = 0.2F, beta = 0.5;
+  std::string_view name;
+  PrimExpr (*function)(const PrimExpr& x, double alpha, double beta);
+  /// The defaults of the parameters that it takes.
+  std::optional<double> alpha{}, beta{};
 
-  PrimExpr operator()(const PrimExpr& x) const {
-    if (name == "Sigmoid") return sigmoid(x);
-    if (name == "Tanh") return tanh(x);
-    if (name == "Relu") return maximum(x, 0);
-    if (name == "HardSigmoid") return minimum(maximum(x * alpha + beta, 0), 1);
-    fail(ErrorKind::unsupported, "the activation '{}' is not supported", name);
-  }
+  PrimExpr operator()(const PrimExpr& x) const { return function(x, alpha.value_or(0), beta.value_or(0)); }
 };
+
+Activation activation_named(const std::string& name) {
+  using X = const PrimExpr&;
+  const auto known = std::to_array<Activation>({
+      {"Sigmoid", [](X x, double, double) { return sigmoid(x); }},
+      {"Tanh", [](X x, double, double) { return tanh(x); }},
+      {"Relu", [](X x, double, double) { return maximum(x, 0); }},
+      {"Softsign", [](X x, double, double) { return x / (1 + abs(x)); }},
+      {"Softplus", [](X x, double, double) { return maximum(x, 0) + apply(Op::log1p, {exp(-abs(x))}); }},
+      {"LeakyRelu", [](X x, double a, double) { return select(lt(x, 0), x * a, x); }, 0.01F},
+      {"ThresholdedRelu", [](X x, double a, double) { return select(gt(x, a), x, 0); }, 1},
+      {"Elu", [](X x, double a, double) { return select(lt(x, 0), apply(Op::expm1, {x}) * a, x); }, 1},
+      {"Affine", [](X x, double a, double b) { return x * a + b; }, 1, 0},
+      {"ScaledTanh", [](X x, double a, double b) { return tanh(x * b) * a; }, 1, 1},
+      {"HardSigmoid", [](X x, double a, double b) { return minimum(maximum(x * a + b, 0), 1); }, 0.2F, 0.5},
+  });
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  for (const Activation& activation : known) {
+    if (std::ranges::equal(activation.name, name, {}, lower, lower)) return activation;
+  }
+  fail(ErrorKind::value, "there is no activation '{}'", name);
+}
 
 /// One direction of a layer. Each state is [batch, hidden], and the first is the layer's output.
 struct Cell {
@@ -51,7 +72,7 @@ struct Cell {
     return call.has_input(biases) ? x + widen(call.input(biases)(direction, position)) : x;
   }
   /// A gate's term from the sequence, with its bias.
-  PrimExpr from_input(std::int64_t time, int gate, const Indices& i) const {
+  PrimExpr from_input(const Dim& time, int gate, const Indices& i) const {
     return plus_bias(inputs(time, i[0], hidden * gate + i[1]), hidden * gate + i[1]);
   }
   /// A gate's term from the state, with its bias. `products` starts at the gate `first`.
@@ -65,7 +86,7 @@ struct Cell {
   }
 };
 
-Tensors rnn_step(const Cell& cell, std::int64_t time, const Tensors& state) {
+Tensors rnn_step(const Cell& cell, const Dim& time, const Tensors& state) {
   const expr::Tensor products = cell.recur(state[0], 0, 1);
   const auto hidden = [&](const Indices& i) {
     return cell.activate(0, cell.from_input(time, 0, i) + cell.from_state(products, 0, i));
@@ -73,7 +94,7 @@ Tensors rnn_step(const Cell& cell, std::int64_t time, const Tensors& state) {
   return {expr::compute(state[0].shape(), hidden, "hidden")};
 }
 
-Tensors gru_step(const Cell& cell, std::int64_t time, const Tensors& state) {
+Tensors gru_step(const Cell& cell, const Dim& time, const Tensors& state) {
   enum Gate { update, reset, candidate };
   const expr::Tensor& h = state[0];
   const bool resets_product = cell.call.flag("linear_before_reset");
@@ -96,7 +117,7 @@ Tensors gru_step(const Cell& cell, std::int64_t time, const Tensors& state) {
   return {expr::compute(h.shape(), hidden, "hidden")};
 }
 
-Tensors lstm_step(const Cell& cell, std::int64_t time, const Tensors& state) {
+Tensors lstm_step(const Cell& cell, const Dim& time, const Tensors& state) {
   enum Gate { input, output, forget, candidate };
   const expr::Tensor &c = state[1], products = cell.recur(state[0], input, 4);
   const auto total = [&](Gate which, const Indices& i) {
@@ -123,7 +144,7 @@ Tensors lstm_step(const Cell& cell, std::int64_t time, const Tensors& state) {
 struct Kind {
   int gates, states;
   std::vector<std::string> activations;
-  Tensors (*step)(const Cell& cell, std::int64_t time, const Tensors& state);
+  Tensors (*step)(const Cell& cell, const Dim& time, const Tensors& state);
 };
 
 std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::size_t directions) {
@@ -133,13 +154,13 @@ std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::
   if (!names.empty() && names.size() < count)
     fail(ErrorKind::value, "activations has {} names, expected {}", names.size(), count);
   std::vector<Activation> result;
-  for (std::size_t k = 0, parameter = 0; k < count; ++k) {
+  // Each list has values only for the activations that take that parameter.
+  auto alpha = alphas.begin(), beta = betas.begin();
+  for (std::size_t k = 0; k < count; ++k) {
     Activation& next = result.emplace_back(
-        Activation{names.empty() ? kind.activations[k % kind.activations.size()] : names[k]});
-    if (next.name != "HardSigmoid") continue;
-    if (parameter < alphas.size()) next.alpha = alphas[parameter];
-    if (parameter < betas.size()) next.beta = betas[parameter];
-    ++parameter;
+        activation_named(names.empty() ? kind.activations[k % kind.activations.size()] : names[k]));
+    if (next.alpha && alpha != alphas.end()) next.alpha = *alpha++;
+    if (next.beta && beta != betas.end()) next.beta = *beta++;
   }
   return result;
 }
@@ -153,26 +174,39 @@ expr::Tensor stack(Call& call, Tensors parts, int axis) {
 }
 
 /// The output at every time, and then each last state.
-Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, Tensors state) {
+Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, const Tensors& first) {
   Call& call = cell.call;
-  const std::int64_t steps = cell.inputs.shape()[0].value();
-  Tensors outputs(steps);
-  for (std::int64_t k = 0; k < steps; ++k) {
-    const std::int64_t time = backward ? steps - 1 - k : k;
-    const Tensors next = kind.step(cell, time, state);
+  const Dim steps = cell.inputs.shape()[0];
+  const auto time_of = [&](const Dim& k) { return backward ? steps - 1 - k : k; };
+  const auto step = [&](const Dim& k, const Tensors& state) {
+    const Dim time = time_of(k);
+    Tensors next = kind.step(cell, time, state);
+    next.push_back(next[0]);
     // Past the end of its own sequence, a sample keeps its state and gives zeros.
-    const auto while_running = [&](const expr::Tensor& value, const expr::Tensor& otherwise) {
-      if (!call.has_input(lengths)) return value;
+    for (std::size_t s = 0; call.has_input(lengths) && s < next.size(); ++s) {
       const auto element = [&](const Indices& i) {
-        return select(lt(time, call.input(lengths)(i[0])), value(i), otherwise.defined() ? otherwise(i) : 0);
+        return select(lt(time, cast(DType::int64, call.input(lengths)(i[0]))), next[s](i),
+                      s < state.size() ? state[s](i) : 0);
       };
-      return expr::compute(value.shape(), element, "running");
-    };
-    outputs[time] = while_running(next[0], {});
-    for (std::size_t s = 0; s < state.size(); ++s) state[s] = while_running(next[s], state[s]);
-  }
-  state.insert(state.begin(), stack(call, outputs, 0));
-  return state;
+      next[s] = expr::compute(next[s].shape(), element, "running");
+    }
+    return next;
+  };
+  Tensors results = steps == 1 ? step(0, first) : expr::counted_loop(steps, first, step);
+  expr::Tensor& y = results.back();
+  if (steps == 1) y = stack(call, {y}, 0);
+  y = view(
+      y, with(y.shape(), 0, steps), [&](const Indices& i) { return with(i, 0, time_of(i[0])); }, "outputs");
+  std::ranges::rotate(results, results.end() - 1);
+  return results;
+}
+
+void check_lengths(Call& call, const Dim& batch, const Dim& steps) {
+  const expr::Tensor& given = input_of_shape(call, lengths, Shape{batch});
+  const Dim k = expr::reduce_axis(batch);
+  const PrimExpr outside = ~expr::in_range(cast(DType::int64, given(k)), 0, steps + 1);
+  call.sizes.require_equal(call.sizes.value(expr::sum(cast(DType::int64, outside), {k})), 0,
+                           "an entry of sequence_lens is negative, or longer than the sequence");
 }
 
 Tensors recurrent(Call& call, const Kind& kind) {
@@ -182,11 +216,6 @@ Tensors recurrent(Call& call, const Kind& kind) {
   const expr::Tensor x = swap_layout(input_of_rank(call, sequence, 3));
   const Dim steps = call.sizes.simplify(x.shape()[0]), batch = x.shape()[1],
             hidden = input_of_rank(call, state_weights, 3).shape()[2];
-  if (!steps.is_constant() || steps == 0 || steps.value() > most_steps) {
-    fail(ErrorKind::unsupported,
-         "the sequence's length must be known at compile time, and be 1 to {}; fix it with shapes= or dims=",
-         most_steps);
-  }
   const std::string_view direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Dim width = hidden * kind.gates;
@@ -195,7 +224,7 @@ Tensors recurrent(Call& call, const Kind& kind) {
   const expr::Tensor& w = input_of_shape(call, input_weights, Shape{directions, width, x.shape()[2]});
   input_of_shape(call, state_weights, Shape{directions, width, hidden});
   if (call.has_input(biases)) input_of_shape(call, biases, Shape{directions, width * 2});
-  if (call.has_input(lengths)) input_of_shape(call, lengths, Shape{batch});
+  if (call.has_input(lengths)) check_lengths(call, batch, steps);
   if (call.has_input(peepholes)) input_of_shape(call, peepholes, Shape{directions, hidden * 3});
   const std::vector<Activation> activations = activations_of(call, kind, directions);
 
@@ -232,15 +261,12 @@ void define_recurrences(Table& table) {
   const std::string shared =
       "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence ";
   constexpr std::string_view ports = "X W R B? sequence_lens? initial_h? -> Y? Y_h?";
-  constexpr std::string_view limits =
-      "Unrolled: a fixed length of at most 4096, with which compile time grows. Sigmoid, Tanh, Relu and "
-      "HardSigmoid only";
-  table.add({"RNN", 1, ports, shared, limits},
+  table.add({"RNN", 1, ports, shared},
             [](Call& call) { return recurrent(call, {1, 1, {"Tanh"}, rnn_step}); });
-  table.add({"GRU", 3, ports, shared + "linear_before_reset", limits},
+  table.add({"GRU", 3, ports, shared + "linear_before_reset"},
             [](Call& call) { return recurrent(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); });
   table.add({"LSTM", 1, "X W R B? sequence_lens? initial_h? initial_c? P? -> Y? Y_h? Y_c?",
-             shared + "input_forget", limits},
+             shared + "input_forget"},
             [](Call& call) { return recurrent(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); });
 }
 

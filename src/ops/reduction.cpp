@@ -133,7 +133,7 @@ expr::Tensor arg_extreme(Call& call, Fold fold) {
 
 void define_reductions(Table& table) {
   const auto add = [&](std::string_view type, Reducer reducer) {
-    table.add({type, 1, "data axes? -> reduced", "axes keepdims noop_with_empty_axes", "Constant `axes`"},
+    table.add({type, 1, "data axes? -> reduced", "axes keepdims noop_with_empty_axes"},
               [reducer](Call& call) { return reduce_operator(call, reducer); });
   };
   add("ReduceSum", total);

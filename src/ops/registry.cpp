@@ -35,7 +35,8 @@ graph::Registry& registry() {
                                 define_resizes,     define_samplers,     define_scans,
                                 define_scatters,    define_signals,      define_slices,
                                 define_softmaxes,   define_determinant,  define_linear_attention,
-                                define_ngrams,      define_random,       define_selections}) {
+                                define_ngrams,      define_random,       define_selections,
+                                define_loops,       define_sequences}) {
         define(table);
       }
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });

@@ -1,6 +1,7 @@
 // Operators that change a shape and keep every element.
 #include <algorithm>
 
+#include "graph/specialisation.h"
 #include "ops/broadcast.h"
 #include "ops/views.h"
 
@@ -101,14 +102,11 @@ expr::Tensor squeeze(Call& call) {
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim size = call.sizes.simplify(x.shape()[axis]);
-    if (contains(axes, axis) || (all && size == 1)) {
+    const std::string question = fmt::format("whether axis {} has the size 1", axis);
+    if (contains(axes, axis) ||
+        (all && graph::specialise_or_require(call.sizes, is_equal(size, 1), 0, question) != 0)) {
       call.sizes.require_equal(size, 1, fmt::format("axis {} must have the size 1", axis));
       continue;
-    }
-    if (all) {
-      call.sizes.require(1 - is_equal(size, 1),
-                         "with no axes given, a size of 1 changes the rank; compile with that size fixed by "
-                         "shapes= or dims=");
     }
     shape.push_back(size);
   }
@@ -205,8 +203,8 @@ expr::Tensor space_to_depth(Call& call) {
 void define_reshapes(Table& table) {
   table.add({"Reshape", 5, "data shape -> reshaped", "allowzero"}, reshape_operator);
   table.add({"Flatten", 1, "input -> output", "axis"}, flatten);
-  table.add({"Squeeze", 1, "data axes? -> squeezed", "axes", "Constant `axes`"}, squeeze);
-  table.add({"Unsqueeze", 1, "data axes? -> expanded", "axes", "Constant `axes`"}, unsqueeze);
+  table.add({"Squeeze", 1, "data axes? -> squeezed", "axes"}, squeeze);
+  table.add({"Unsqueeze", 1, "data axes? -> expanded", "axes"}, unsqueeze);
   table.add({"Transpose", 1, "data -> transposed", "perm"}, transpose_operator);
   table.add({"Expand", 8, "input shape -> output"}, expand);
   table.add({"Tile", 6, "input repeats -> output"}, tile);

@@ -70,9 +70,9 @@ PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
 }  // namespace
 
 void define_scans(Table& table) {
-  table.add({"CumSum", 11, "x axis -> y", "exclusive reverse", "Constant `axis`"},
+  table.add({"CumSum", 11, "x axis -> y", "exclusive reverse"},
             [](Call& call) { return cumulate(call, call.constant(1), 0, expr::operator+); });
-  table.add({"CumProd", 26, "x axis -> y", "exclusive reverse", "Constant `axis`"},
+  table.add({"CumProd", 26, "x axis -> y", "exclusive reverse"},
             [](Call& call) { return cumulate(call, call.constant(1), 1, expr::operator*); });
   table.add({"LogCumSumExp", 29, "X -> Y", "axis"}, [](Call& call) {
     float_input(call, 0);

@@ -136,7 +136,7 @@ expr::Tensor trilu(Call& call) {
 
 void define_slices(Table& table) {
   table.add({"Slice", 1, "data -> output", "axes ends starts"}, slice);
-  table.add({"Slice", 10, "data starts ends axes? steps? -> output", "", "Constant `axes`"}, slice);
+  table.add({"Slice", 10, "data starts ends axes? steps? -> output"}, slice);
   table.add({"Split", 2, "input split? -> outputs*", "axis num_outputs split"}, split);
   table.add({"Concat", 4, "inputs* -> concat_result", "axis"}, concat_operator);
   table.add({"Trilu", 14, "input k? -> output", "upper"}, trilu);

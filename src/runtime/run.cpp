@@ -234,7 +234,18 @@ void Run::perform(const prepared::Loop& step) {
     evaluate(step.test);
     if (value(step.counter) >= value(step.limit) || value(step.condition) == 0) return;
     perform(step.body);
+    poll();
   }
+}
+
+void Run::poll() {
+  const auto hook = loop_poll.load(std::memory_order_relaxed);
+  if (hook == nullptr) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_poll_) return;
+  const bool is_first = next_poll_.time_since_epoch().count() == 0;
+  next_poll_ = now + std::chrono::milliseconds(100);
+  if (!is_first) hook();
 }
 
 }  // namespace tensorkiln::runtime

@@ -1,12 +1,17 @@
 // One run of a prepared plan.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <span>
 
 #include "runtime/profile.h"
 #include "runtime/workspace.h"
 
 namespace tensorkiln::runtime {
+
+/// If set, a loop that runs long calls it about ten times a second. It may throw, to stop the run.
+inline std::atomic<void (*)()> loop_poll = nullptr;
 
 class Run {
  public:
@@ -29,6 +34,7 @@ class Run {
   bool takes_in_place(std::size_t port, const Tensor& tensor) const;
   std::byte* contiguous_input(std::size_t port, const Tensor& input);
   void finish_output(std::size_t port);
+  void poll();
   void launch(const prepared::Launch& step);
 
   void perform(const prepared::Block& block);
@@ -52,6 +58,7 @@ class Run {
   int threads_;
   Profile* profile_;
   std::span<const Tensor> inputs_, destinations_;
+  std::chrono::steady_clock::time_point next_poll_;
 };
 
 }  // namespace tensorkiln::runtime

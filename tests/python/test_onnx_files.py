@@ -207,7 +207,7 @@ def calling_functions(calls):
 
 def test_functions_without_end_are_refused():
     with pytest.raises(ValueError, match="nested more than 64 deep"):
-        tk.compile(calling_functions([[0]]))
+        tk.compile(calling_functions([[k + 1] for k in range(70)] + [[]]))
     with pytest.raises(ValueError, match="its functions expand past the limit"):
         tk.compile(calling_functions([[k + 1, k + 1] for k in range(40)] + [[]]))
 

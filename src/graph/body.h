@@ -1,0 +1,36 @@
+// The body of a branch or a loop, while it is built.
+#pragma once
+
+#include "expr/operation.h"
+#include "graph/carrier.h"
+
+namespace tensorkiln::graph {
+
+class Body {
+ public:
+  explicit Body(Sizes& outer);
+  ~Body();
+  Body(const Body&) = delete;
+  Body& operator=(const Body&) = delete;
+
+  bool has(const expr::Tensor& tensor) const { return start_.precedes(tensor); }
+  /// Whether a size means something outside the body.
+  bool is_outer(const Dim& size) const;
+  /// The value's carrier, with no size that does not.
+  Carrier carrier_of(const expr::Tensor& value) const;
+  void add_output(const expr::Tensor& tensor) { function.outputs.push_back({tensor->name, tensor}); }
+  /// The function, after adding what it reads from outside to `operands`.
+  expr::Function finish(Tensors& operands);
+
+  expr::Function function;
+  Sizes sizes;
+
+ private:
+  expr::BodyStart start_;
+  std::uint64_t time_;
+};
+
+/// The outputs of the operation, whose symbols are listed in `sizes`. It may have none.
+Tensors perform(expr::Operation operation, Sizes& sizes);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,34 @@
+// Operations on sequences of any form.
+#pragma once
+
+#include "expr/operation.h"
+#include "graph/composite.h"
+
+namespace tensorkiln::graph {
+
+Dim length_of(const expr::Tensor& sequence);
+
+// The caller keeps a position in range.
+
+expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, Sizes& sizes);
+expr::Tensor with_item(const expr::Tensor& sequence, const Dim& position, const expr::Tensor& item,
+                       Sizes& sizes);
+expr::Tensor without_item(const expr::Tensor& sequence, const Dim& position, Sizes& sizes);
+
+/// Whether all its items are known to have one shape.
+bool is_uniform(const expr::Tensor& sequence);
+
+// Conversions. `example` gives the dtype and shape of an item, for a sequence that has none.
+
+/// The items, if the length is a modest constant.
+std::optional<Tensors> as_items(const expr::Tensor& sequence, Sizes& sizes);
+/// For a uniform sequence.
+expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& example);
+/// For one whose items have one rank.
+Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, Sizes& sizes);
+
+/// The rows of one tensor, and then of the other.
+expr::Tensor join_rows(const expr::Tensor& first, const expr::Tensor& second);
+expr::Tensor zeros_of(const expr::TensorType& type);
+
+}  // namespace tensorkiln::graph

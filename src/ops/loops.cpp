@@ -1,0 +1,194 @@
+// Loop and Scan.
+#include <limits>
+
+#include "graph/composite.h"
+#include "graph/control.h"
+#include "graph/scope.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+using graph::Iteration;
+using graph::Sizes;
+
+Tensors part_of(const Tensors& all, std::size_t first, std::size_t end) {
+  return {all.begin() + static_cast<std::ptrdiff_t>(first), all.begin() + static_cast<std::ptrdiff_t>(end)};
+}
+
+/// The only element of a tensor, as a size.
+Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, Sizes& sizes) {
+  if (x->composite) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
+  sizes.require_equal(product(x.shape()), 1, fmt::format("{} must have one element", name));
+  return sizes.value(cast(dtype, x(Indices(x.shape().size()))));
+}
+
+const graph::Graph& body_of(const Call& call, std::size_t inputs, std::size_t least_outputs) {
+  const graph::Graph& body = call.graph("body");
+  if (body.inputs.size() != inputs || body.outputs.size() < least_outputs) {
+    fail(ErrorKind::value, "the body has {} inputs and {} outputs, expected {} and at least {}",
+         body.inputs.size(), body.outputs.size(), inputs, least_outputs);
+  }
+  return body;
+}
+
+Tensors inputs_from(const Call& call, std::size_t first) {
+  Tensors inputs;
+  for (std::size_t i = first; i < call.inputs().size(); ++i) inputs.push_back(call.input(i));
+  return inputs;
+}
+
+Tensors loop(Call& call) {
+  const Tensors initial = inputs_from(call, 2);
+  const graph::Graph& body = body_of(call, 2 + initial.size(), 1 + initial.size());
+  const bool has_limit = call.has_input(0), has_condition = call.has_input(1);
+  const Dim limit = has_limit ? only_value(call.input(0), DType::int64, "M", call.sizes)
+                              : Dim(std::numeric_limits<std::int64_t>::max());
+  const Dim starts = has_condition ? only_value(call.input(1), DType::bool_, "cond", call.sizes) : Dim(1);
+  const auto iterate = [&](const Dim& counter, const Tensors& states, Sizes& sizes) {
+    // Some models declare these two as lists of one element.
+    Tensors arguments = {filled(Shape(body.inputs[0].desc.shape.size(), 1), counter),
+                         filled(Shape(body.inputs[1].desc.shape.size(), 1), truth(true))};
+    arguments.insert(arguments.end(), states.begin(), states.end());
+    const Tensors outputs = call.scope.run_body(body, arguments, sizes);
+    Iteration next{part_of(outputs, 1, 1 + states.size()),
+                   part_of(outputs, 1 + states.size(), outputs.size())};
+    if (has_condition || !has_limit)
+      next.continues = only_value(outputs[0], DType::bool_, "the body's condition", sizes);
+    return next;
+  };
+  return graph::make_loop(call.sizes, limit, starts, initial, iterate);
+}
+
+/// A list attribute with an entry for each of `count` values, which are 0 by default.
+std::vector<std::int64_t> entries(const Call& call, std::string_view name, std::size_t count) {
+  std::vector<std::int64_t> list = call.has(name) ? call.integers(name) : std::vector<std::int64_t>(count);
+  if (list.size() != count)
+    fail(ErrorKind::value, "{} has {} entries, expected {}", name, list.size(), count);
+  return list;
+}
+
+expr::Tensor row_of(const expr::Tensor& x, int axis, const Dim& position) {
+  const Dims shape = x.shape();
+  return view(
+      x, joined(shape.first(axis), shape.subspan(axis + 1)),
+      [&](const Indices& i) { return joined(Dims(i).first(axis), {&position, 1}, Dims(i).subspan(axis)); },
+      x->name);
+}
+
+/// What both versions of Scan have.
+struct Scan {
+  Scan(Call& call, std::size_t first_input) : call(call) {
+    const Tensors inputs = inputs_from(call, first_input);
+    const auto scanned_count = static_cast<std::size_t>(positive_attribute(call, "num_scan_inputs"));
+    if (scanned_count > inputs.size())
+      fail(ErrorKind::value, "num_scan_inputs is {}, but there are {} inputs", scanned_count, inputs.size());
+    initial = part_of(inputs, 0, inputs.size() - scanned_count);
+    scanned = part_of(inputs, initial.size(), inputs.size());
+    body = &body_of(call, inputs.size(), initial.size());
+    backward = entries(call, call.version() < 9 ? "directions" : "scan_input_directions", scanned_count);
+  }
+
+  /// The size that the scanned inputs have along these axes.
+  Dim common_size(const Axes& axes, std::string_view what) const {
+    Dim size = scanned[0].shape()[axes[0]];
+    for (std::size_t k = 1; k < scanned.size(); ++k)
+      size = call.sizes.require_equal(size, scanned[k].shape()[axes[k]], what);
+    return size;
+  }
+
+  Tensors run(Sizes& outer, const Dim& length, const Tensors& first_states, const Tensors& inputs,
+              const Axes& axes) const {
+    const auto iterate = [&](const Dim& counter, const Tensors& states, Sizes& sizes) {
+      Tensors arguments = states;
+      for (std::size_t k = 0; k < inputs.size(); ++k)
+        arguments.push_back(row_of(inputs[k], axes[k], backward[k] != 0 ? length - 1 - counter : counter));
+      const Tensors outputs = call.scope.run_body(*body, arguments, sizes);
+      return Iteration{part_of(outputs, 0, states.size()), part_of(outputs, states.size(), outputs.size())};
+    };
+    return graph::make_loop(outer, length, 1, first_states, iterate);
+  }
+
+  Call& call;
+  Tensors initial, scanned;
+  const graph::Graph* body;
+  std::vector<std::int64_t> backward;
+};
+
+Tensors scan(Call& call) {
+  const Scan scan(call, 0);
+  Axes axes;
+  for (const std::int64_t axis : entries(call, "scan_input_axes", scan.scanned.size()))
+    axes.push_back(to_axis(axis, scan.scanned[axes.size()].rank()));
+  const Dim length = scan.common_size(axes, "the scanned inputs differ in length");
+  Tensors outputs = scan.run(call.sizes, length, scan.initial, scan.scanned, axes);
+
+  const std::span<expr::Tensor> stacks = std::span(outputs).subspan(scan.initial.size());
+  const std::vector<std::int64_t> output_axes = entries(call, "scan_output_axes", stacks.size()),
+                                  backward = entries(call, "scan_output_directions", stacks.size());
+  for (std::size_t k = 0; k < stacks.size(); ++k) {
+    expr::Tensor& stack = stacks[k];
+    if (backward[k] != 0)
+      stack = view(
+          stack, stack.shape(), [&](const Indices& i) { return with(i, 0, length - 1 - i[0]); }, "reversed");
+    const int axis = to_axis(output_axes[k], stack.rank());
+    Axes order = axis_range(1, stack.rank());
+    order.insert(order.begin() + axis, 0);
+    if (axis != 0) stack = transpose(stack, order);
+  }
+  return outputs;
+}
+
+/// In opset 8 every value has a batch axis first, and each sample may have a length of its own.
+Tensors scan_batches(Call& call) {
+  const Scan scan(call, 1);
+  for (std::size_t i = 1; i < call.inputs().size(); ++i)
+    input_of_least_rank(call, i, i > scan.initial.size() ? 2 : 1);
+  constexpr std::string_view batches_differ = "the inputs differ in batch size";
+  const Dim batch = scan.common_size(Axes(scan.scanned.size(), 0), batches_differ),
+            longest = scan.common_size(Axes(scan.scanned.size(), 1), "the scanned inputs differ in length");
+  for (const expr::Tensor& state : scan.initial)
+    call.sizes.require_equal(state.shape()[0], batch, batches_differ);
+  if (call.has_input(0)) input_of_shape(call, 0, Shape{batch});
+
+  const auto one_sample = [&](const Dim& sample, const Tensors&, Sizes& sizes) {
+    Dim length = longest;
+    if (call.has_input(0)) {
+      const Dim given = sizes.value(call.input(0)(sample));
+      length = clamp(given, 0, longest);
+      sizes.require(is_equal(given, length), "an entry of sequence_lens is outside the sequence");
+    }
+    Tensors states, inputs;
+    for (const expr::Tensor& state : scan.initial) states.push_back(row_of(state, 0, sample));
+    for (const expr::Tensor& input : scan.scanned) inputs.push_back(row_of(input, 0, sample));
+    Tensors outputs = scan.run(sizes, length, states, inputs, Axes(inputs.size(), 0));
+    for (expr::Tensor& stack : std::span(outputs).subspan(states.size())) {
+      if (!call.has_input(0)) break;
+      stack = embed(stack, with(stack.shape(), 0, longest), Shape(stack.shape().size(), 0),
+                    expr::make_constant(stack.dtype(), 0));
+    }
+    return Iteration{{}, std::move(outputs)};
+  };
+  return graph::make_loop(call.sizes, batch, 1, {}, one_sample);
+}
+
+}  // namespace
+
+void define_loops(Table& table) {
+  table.add({.type = "Loop",
+             .since = 1,
+             .ports = "M? cond? v_initial* -> v_final_and_scan_outputs*",
+             .attributes = "body",
+             .limits = "A carried value keeps its rank",
+             .takes_composites = true},
+            loop);
+  table.add({"Scan", 8, "sequence_lens? initial_state_and_scan_inputs* -> final_state_and_scan_outputs*",
+             "body directions num_scan_inputs"},
+            scan_batches);
+  table.add(
+      {"Scan", 9, "initial_state_and_scan_inputs* -> final_state_and_scan_outputs*",
+       "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions"},
+      scan);
+}
+
+}  // namespace tensorkiln::ops
