@@ -295,6 +295,18 @@ inline CommReducer comm_reducer(CommReducer::Combine combine, CommReducer::Ident
   return {std::move(combine), std::move(identity)};
 }
 
+// Recurrences.
+
+/// Tensors whose first axis is time. Each starts with the rows of `init`. Every later row `t` is that of
+/// `update`, which reads the earlier rows through the placeholder in `state`, as in `state(t - 1, i)`. An
+/// update may be several tensors, which read each other at row `t`.
+TENSORKILN_API Tensors scan(const Tensors& init, const Tensors& update, const Tensors& state,
+                            const std::string& name = "scan");
+inline Tensor scan(const Tensor& init, const Tensor& update, const Tensor& state,
+                   const std::string& name = "scan") {
+  return scan(Tensors{init}, Tensors{update}, Tensors{state}, name)[0];
+}
+
 // Programs.
 
 /// Compiles. The program's ports have the tensors' names, with a suffix where two would clash.
@@ -302,3 +314,26 @@ TENSORKILN_API Program build(const Tensors& inputs, const Tensors& outputs,
                              const CompileOptions& options = {});
 
 }  // namespace tensorkiln::te
+
+namespace tensorkiln {
+
+struct CustomOpOptions {
+  /// It applies from this version of its domain on.
+  int version = 1;
+  /// The names of its ports. One that ends in `?` is optional, and a last one that ends in `*` takes one or
+  /// more.
+  std::vector<std::string> inputs{"inputs*"}, outputs{"outputs*"};
+  /// The attributes that it takes. Any other is refused.
+  std::vector<std::string> attributes{};
+};
+
+/// Gives an operator's outputs from its inputs and attributes. An optional input that is left out is
+/// undefined.
+using OpFormula = std::function<te::Tensors(const te::Tensors& inputs, const Attributes& attributes)>;
+
+/// Defines an operator for `op`, graphs and ONNX files, in place of any with that domain, name and version.
+/// `formula` is called, from any thread, whenever a use of it is compiled. It fuses like a built-in operator.
+TENSORKILN_API void custom_op(const std::string& domain, const std::string& name, OpFormula formula,
+                              const CustomOpOptions& options = {});
+
+}  // namespace tensorkiln

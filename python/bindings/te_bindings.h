@@ -25,5 +25,6 @@ te::Tensors as_te_tensors(nb::handle object, const char* what);
 
 void bind_te_tensor(nb::module_& te);
 void bind_te_expr(nb::module_& te);
+void bind_te_custom_op(nb::module_& te);
 
 }  // namespace tensorkiln::python

@@ -121,6 +121,7 @@ void bind_te(nb::module_& m) {
   bind_te_tensor(te);
   bind_math(te);
   bind_reductions(te);
+  bind_te_custom_op(te);
   m.attr("_te") = te;
 }
 

@@ -123,6 +123,13 @@ void bind_te_tensor(nb::module_& te) {
       },
       nb::arg().none(), nb::arg().none(), nb::arg().none());
   te.def("compute", compute, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
+  te.def(
+      "scan",
+      [](nb::handle init, nb::handle update, nb::handle state, nb::handle name) {
+        return te::scan(as_te_tensors(init, "scan: init"), as_te_tensors(update, "scan: update"),
+                        as_te_tensors(state, "scan: state_placeholder"), std::string(as_text(name, "name")));
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
   te.def("as_exprs", as_exprs, nb::arg().none());
   te.def("build", build, nb::arg().none(), nb::arg().none(), nb::arg());
 }

@@ -55,7 +55,7 @@ from tensorkiln._te import (
     truncmod,
 )
 from tensorkiln.te._reductions import comm_reducer, max, min, reduce_axis, sum
-from tensorkiln.te._tensors import build, compute, placeholder, var
+from tensorkiln.te._tensors import build, compute, placeholder, scan, var
 
 nearbyint = round
 indexdiv = floordiv
@@ -118,6 +118,7 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
+    "scan",
     "sigmoid",
     "sin",
     "sinh",

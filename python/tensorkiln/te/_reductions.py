@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def reduce_axis(dom: Sequence[_Value], name: str = "k") -> PrimExpr:
-    """An index from `dom[0]` to `dom[1] - 1`, for a reduction to run over. They may depend on other indices."""
+    """An index from `dom[0]` to `dom[1] - 1`, for a reduction. The bounds may use other indices."""
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise _errors.TypeError(f"reduce_axis: expected the bounds as (low, high), got {dom!r}")
     return _te.reduce_axis(dom[0], dom[1], name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import tensorkiln._te as _te
@@ -11,7 +11,7 @@ from tensorkiln import _errors
 
 if TYPE_CHECKING:
     from tensorkiln._core import Program, _DTypeLike
-    from tensorkiln._te import PrimExpr, Tensor, _Values
+    from tensorkiln._te import PrimExpr, Tensor, _Tensors, _Values
 
 
 def var(name: str = "n", dtype: _DTypeLike = "int64") -> PrimExpr:
@@ -65,7 +65,25 @@ def compute(
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
-def build(inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], **options: Any) -> Program:
+def scan(
+    init: _Tensors,
+    update: _Tensors,
+    state_placeholder: _Tensors,
+    inputs: _Tensors | None = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: object = None,
+) -> Any:
+    """A recurrence along the first axis: the rows of `init`, and then those of `update`.
+
+    Row t of `update` reads the earlier rows through `state_placeholder`. Several states are given as lists, and
+    give a tuple. `inputs`, `tag` and `attrs` guide TVM's schedules, and have no effect here.
+    """
+    tensors = _te.scan(init, update, state_placeholder, name)
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+def build(inputs: _Tensors, outputs: _Tensors, **options: Any) -> Program:
     """Compiles the outputs as a function of the placeholders in `inputs`. The options are `tk.compile`'s.
 
     The program's ports have the tensors' names, with a suffix such as "_1" where two would clash.

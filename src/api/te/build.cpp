@@ -45,7 +45,7 @@ expr::Function api::function_of(std::span<const te::Tensor> inputs, std::span<co
   std::unordered_set<const expr::TensorNode*> seen;
   for (const expr::Input& input : given.inputs) {
     const expr::Tensor& tensor = input.tensor;
-    if (tensor->is_computed() || tensor->is_constant)
+    if (!tensor->is_placeholder())
       fail(ErrorKind::value, "build: the input '{}' is not a placeholder", tensor->name);
     if (!seen.insert(tensor.get()).second)
       fail(ErrorKind::value, "build: the input '{}' is listed twice", tensor->name);

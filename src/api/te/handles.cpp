@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/read_checks.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::te::detail {
@@ -79,11 +80,35 @@ Shape Requirements::shape_of(const Exprs& sizes, const std::string& owner) {
   return shape;
 }
 
-expr::PrimExpr Requirements::checked(std::span<const Dim>, const expr::PrimExpr& body, const std::string&) {
-  return body;
+expr::Tensor Requirements::checked_tensor(std::vector<Dim> axes, const expr::PrimExpr& body,
+                                          const std::string& name) {
+  std::vector<Guard> guards;
+  const expr::PrimExpr safe = expr::check_reads(axes, body, name, guards);
+  expr::Tensor tensor = expr::compute_over(std::move(axes), safe, name);
+  // A negative size is reported before the reads that it would upset.
+  add(api::Needs(std::exchange(function_, {})));
+  add(api::Needs(std::move(guards), tensor));
+  return tensor;
+}
+
+expr::PrimExpr Requirements::checked(std::span<const Dim> axes, const expr::PrimExpr& body,
+                                     const std::string& owner) {
+  return expr::check_reads(axes, body, owner, function_.guards);
 }
 
 api::Needs Requirements::finish() { return inherited_ |= api::Needs(std::move(function_)); }
+
+Tensors Requirements::finish(const graph::Tensors& tensors, const std::string& made_from) {
+  const api::Needs needs = finish();
+  Tensors handles;
+  for (const expr::Tensor& tensor : tensors)
+    handles.push_back(Access::make(TensorState{tensor, needs, made_from}));
+  return handles;
+}
+
+std::string origin_for(const std::string& name) {
+  return expr::OriginScope::current().empty() ? name : expr::OriginScope::current();
+}
 
 expr::Function collect(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   expr::Function function;
@@ -134,12 +159,7 @@ te::Tensors lower_with(std::span<const te::Tensor> inputs,
     if (made_from.empty() && !has_one_element(input))
       made_from = state.made_from.empty() ? input.name() : state.made_from;
   }
-  const graph::Tensors outputs = lowering(tensors, requirements.sizes());
-  const Needs needs = requirements.finish();
-  te::Tensors results;
-  for (const expr::Tensor& output : outputs)
-    results.push_back(Access::make(TensorState{output, needs, made_from}));
-  return results;
+  return requirements.finish(lowering(tensors, requirements.sizes()), made_from);
 }
 
 bool has_one_element(const te::Tensor& tensor) {
@@ -152,7 +172,16 @@ std::optional<bool> is_same_symbol(const te::PrimExpr& a, const te::PrimExpr& b)
   const auto is_symbol = [](const te::PrimExpr& e) {
     return state_of(e).typing == te::detail::Typing::index && !(is_in_formula() && uses_index(e));
   };
-  return is_symbol(a) && is_symbol(b) ? std::optional(a.same_as(b)) : std::nullopt;
+  if (!is_symbol(a) || !is_symbol(b)) return std::nullopt;
+  // A custom operator is given sizes that its author did not name, and must not take two of them to differ.
+  bool is_given = false;
+  for (const te::PrimExpr* e : {&a, &b}) {
+    expr::for_each_dim(unwrap(*e), [&](const Dim& dim) {
+      for_each_atom(dim,
+                    [&](const AtomPtr& atom) { is_given = is_given || (atom->is_leaf() && atom->id == 0); });
+    });
+  }
+  return a.same_as(b) || !is_given ? std::optional(a.same_as(b)) : std::nullopt;
 }
 
 }  // namespace tensorkiln::api

@@ -34,12 +34,10 @@ struct Terms {
       const auto& range = state_of(axis).axis;
       if (!range) fail(ErrorKind::type, "{}: the axis {} is not a result of reduce_axis", what, axis.str());
       variables.push_back(range->variable);
-      // The bounds of one axis may read data at another.
-      counts = expr::if_then_else(counts, range->condition, expr::make_constant(DType::bool_, false));
+      narrow(range->condition);
     }
     if (options.where.defined()) {
-      counts = expr::if_then_else(counts, detail::as_condition(options.where, what),
-                                  expr::make_constant(DType::bool_, false));
+      narrow(detail::as_condition(options.where, what));
       operands.push_back(options.where);
     }
     if (!options.init.empty() && options.init.size() != sources.size())
@@ -47,6 +45,13 @@ struct Terms {
            options.init.size());
     operands.insert(operands.end(), axes.list.begin(), axes.list.end());
     operands.insert(operands.end(), options.init.begin(), options.init.end());
+  }
+
+  /// A condition may read data that only the earlier ones keep in range.
+  void narrow(const expr::PrimExpr& condition) {
+    counts = condition->has_read
+                 ? expr::if_then_else(counts, condition, expr::make_constant(DType::bool_, false))
+                 : counts & condition;
   }
 
   std::vector<Dim> variables;

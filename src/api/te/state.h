@@ -66,9 +66,13 @@ class Requirements {
   Dim value_of(const PrimExpr& e, const std::string& what);
   /// The same for each size, which must not be negative.
   Shape shape_of(const Exprs& sizes, const std::string& owner);
-  /// `body`, as the element of `owner` at `axes`, with all its reads made safe.
+  /// The tensor with this definition, with all its reads made safe.
+  expr::Tensor checked_tensor(std::vector<Dim> axes, const expr::PrimExpr& body, const std::string& name);
+  /// The same for a formula that is not yet a tensor's.
   expr::PrimExpr checked(std::span<const Dim> axes, const expr::PrimExpr& body, const std::string& owner);
   api::Needs finish();
+  /// Handles for the tensors, which carry all that was gathered.
+  Tensors finish(const graph::Tensors& tensors, const std::string& made_from = {});
 
   graph::Sizes& sizes() { return sizes_; }
 
@@ -77,6 +81,9 @@ class Requirements {
   graph::Sizes sizes_;
   api::Needs inherited_;
 };
+
+/// The origin of a tensor with this name: the operator being lowered, or else the tensor itself.
+std::string origin_for(const std::string& name);
 
 /// The function from `inputs` to `outputs` as they stand, with no name changed.
 expr::Function collect(std::span<const Tensor> inputs, std::span<const Tensor> outputs);

@@ -80,8 +80,7 @@ bool Tensor::same_as(const Tensor& other) const noexcept {
 Exprs Tensor::shape() const {
   Exprs sizes;
   for (const Dim& size : api::unwrap(*this).shape()) {
-    bool is_data = false;
-    for_each_atom(size, [&](const AtomPtr& atom) { is_data = is_data || atom->kind == AtomKind::integer; });
+    const bool is_data = !size.is_constant() && state_->needs.has_symbols();
     sizes.push_back(Access::make(ExprState{.value = size,
                                            .typing = size.is_constant() ? Typing::number : Typing::index,
                                            .needs = is_data ? state_->needs : api::Needs()}));
@@ -116,8 +115,7 @@ PrimExpr var(const std::string& name) {
 
 Tensor placeholder(const Exprs& shape, DType dtype, const std::string& name) {
   detail::Requirements requirements;
-  expr::Tensor tensor = expr::placeholder(requirements.shape_of(shape, name), dtype, name);
-  return Access::make(TensorState{std::move(tensor), requirements.finish()});
+  return requirements.finish({expr::placeholder(requirements.shape_of(shape, name), dtype, name)})[0];
 }
 
 Tensor constant(const tensorkiln::Tensor& data, const std::string& name) {
@@ -148,7 +146,7 @@ void detail::check_arity(std::size_t parameters, std::size_t axes, const std::st
 
 Tensors detail::compute(const Exprs& shape, const Elements& elements, const std::string& name,
                         const std::vector<std::string>& index_names) {
-  const expr::OriginScope origin(expr::OriginScope::current().empty() ? name : expr::OriginScope::current());
+  const expr::OriginScope origin(origin_for(name));
   Requirements requirements;
   std::vector<Dim> axes;
   Exprs indices;
@@ -172,12 +170,9 @@ Tensors detail::compute(const Exprs& shape, const Elements& elements, const std:
           "compute: '{}' uses the index '{}', which is neither its own nor the axis of a reduction around it",
           own, variable.str());
     }
-    tensors.push_back(expr::compute_over(axes, requirements.checked(axes, settled(body), own), own));
+    tensors.push_back(requirements.checked_tensor(axes, settled(body), own));
   }
-  const api::Needs needs = requirements.finish();
-  Tensors results;
-  for (const expr::Tensor& tensor : tensors) results.push_back(Access::make(TensorState{tensor, needs}));
-  return results;
+  return requirements.finish(tensors);
 }
 
 }  // namespace tensorkiln::te

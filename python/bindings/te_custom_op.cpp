@@ -1,0 +1,77 @@
+// Operators that a Python function defines.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "api/te/custom_op.h"
+#include "te_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+/// Calls `function(inputs, attributes)` from any thread, with or without the GIL.
+class PythonFormula {
+ public:
+  PythonFormula(nb::handle function, std::string name)
+      : function_(function.inc_ref().ptr(),
+                  [](PyObject* object) {
+                    call_with_gil([](void* dead) { Py_DECREF(static_cast<PyObject*>(dead)); }, object);
+                  }),
+        name_(std::move(name)) {}
+
+  te::Tensors operator()(const te::Tensors& inputs, const Attributes& attributes) const {
+    std::optional<te::Tensors> outputs;
+    std::exception_ptr failure;
+    auto attempt = [&] {
+      try {
+        outputs = call(inputs, attributes);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+    };
+    call_with_gil([](void* function) { (*static_cast<decltype(attempt)*>(function))(); }, &attempt);
+    if (failure) std::rethrow_exception(failure);
+    if (!outputs) fail(ErrorKind::runtime, "it is defined in Python, which is exiting");
+    return std::move(*outputs);
+  }
+
+ private:
+  te::Tensors call(const te::Tensors& inputs, const Attributes& attributes) const {
+    nb::list arguments;
+    for (const te::Tensor& input : inputs) arguments.append(input.defined() ? nb::cast(input) : nb::none());
+    nb::dict keywords;
+    for (const auto& [name, value] : attributes) {
+      const Tensor* data = value.get_if<Tensor>();
+      keywords[text_of(name)] = data != nullptr ? nb::cast(te::constant(*data, name)) : to_python(value);
+    }
+    try {
+      return as_te_tensors(nb::handle(function_.get())(arguments, keywords), "the function's result");
+    } catch (nb::python_error& error) {
+      const std::string node = api::current_node();
+      rethrow_as_ours(error, node == name_ ? name_ : fmt::format("{} (node '{}')", name_, node));
+    }
+  }
+
+  std::shared_ptr<PyObject> function_;
+  std::string name_;
+};
+
+void define(nb::handle domain, nb::handle name, nb::handle version, nb::handle function,
+            std::vector<std::string> inputs, std::vector<std::string> attributes) {
+  const std::string type(as_text(name, "custom_op: name"));
+  const auto since = std::clamp<std::int64_t>(as_integer(version, "custom_op: version"), INT_MIN, INT_MAX);
+  custom_op(
+      std::string(as_text(domain, "custom_op: domain")), type, PythonFormula(function, type),
+      {.version = static_cast<int>(since), .inputs = std::move(inputs), .attributes = std::move(attributes)});
+}
+
+}  // namespace
+
+void bind_te_custom_op(nb::module_& te) {
+  te.def("define_operator", define, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
+         nb::arg(), nb::arg());
+}
+
+}  // namespace tensorkiln::python
