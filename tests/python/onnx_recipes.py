@@ -1,6 +1,6 @@
 """For each operator of ONNX's default domain, a way to make up a valid use of it.
 
-A recipe gives the leading inputs as a list, and everything else by name. A name becomes an attribute or an input,
+A recipe gives the leading inputs as a list, and the rest by name. A name becomes an attribute or an input,
 whichever the version being tried has, and is dropped if it has neither. `None` leaves something out.
 """
 
@@ -70,9 +70,9 @@ def replaced(shape, axis, size):
 
 
 @recipe(
-    "Abs Asinh Atan BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish Identity",
-    "IsInf IsNaN LeakyRelu Mish Neg NonZero Not Relu Round Selu Shrink Sigmoid Sign Sin Sinh Size Softplus",
-    "Softsign Swish Tanh ThresholdedRelu",
+    "Abs Asinh Atan BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish",
+    "Identity IsInf IsNaN LeakyRelu Mish Neg NonZero Not Relu Round Selu Shrink Sigmoid Sign Sin Sinh Size",
+    "Softplus Softsign Swish Tanh ThresholdedRelu",
 )
 def _(r):
     named = {name: r.pick(None, 1.0, 2.0) for name in ("alpha", "beta", "gamma", "bias", "lambd")}

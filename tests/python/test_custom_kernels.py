@@ -36,7 +36,8 @@ TENSORKILN_EXTENSION(m) {
   m.def_op("local", "Unzip",
            [](tk::TensorDesc x) {
              TENSORKILN_CHECK(x.shape.size() == 1, "expected a vector");
-             return std::pair{tk::TensorDesc{{(x.shape[0] + 1) / 2}, x.dtype}, tk::TensorDesc{{x.shape[0] / 2}, x.dtype}};
+             return std::pair{tk::TensorDesc{{(x.shape[0] + 1) / 2}, x.dtype},
+                              tk::TensorDesc{{x.shape[0] / 2}, x.dtype}};
            },
            [](std::span<const tk::Tensor> in, std::span<tk::Tensor> out) {
              for (int k = 0; k < 2; ++k) out[k].copy_from(in[0].slice(0, k, in[0].size(0), 2));
@@ -50,7 +51,9 @@ TENSORKILN_EXTENSION(m) {
              TENSORKILN_CHECK(a.shape == b.shape, "the shapes differ");
              return tk::TensorDesc{{a.shape[0].value() * a.shape[0].value()}, a.dtype};
            },
-           [](const tk::Tensor& a, const tk::Tensor&) { return a.broadcast_to({a.size(0), a.size(0)}).reshape({-1}); });
+           [](const tk::Tensor& a, const tk::Tensor&) {
+             return a.broadcast_to({a.size(0), a.size(0)}).reshape({-1});
+           });
   m.def_op("local", "Fail", same, [](tk::Tensor x, tk::Tensor& y, const tk::Attributes& attributes) {
     const auto how = attributes.at("how").as<std::string>();
     if (how == "range") throw std::out_of_range("too far");

@@ -12,7 +12,9 @@ NAN, INF = np.nan, np.inf
 
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_breaks_ties_by_position(largest):
-    text = f"g (float[a,n,b] x, int64[1] k) => (float y, int64 at) {{ y, at = TopK<axis = 1, largest = {largest}>(x, k) }}"
+    text = f"""g (float[a,n,b] x, int64[1] k) => (float y, int64 at) {{
+        y, at = TopK<axis = 1, largest = {largest}>(x, k)
+    }}"""
     program = tk.compile(model(text))
     rising = np.broadcast_to(counting(900, 1), (2, 900, 1))
     for x in (np.round(noise(30, 900, 3) * 9), rising, -rising):
@@ -109,7 +111,9 @@ def test_scatter_applies_updates_in_order(reduction, ufunc, rows, width, count):
 @pytest.mark.parametrize("operator", ["ScatterElements", "ScatterND"])
 def test_a_scatter_out_of_range_names_its_node(operator, count):
     shape = [count] if operator == "ScatterElements" else [count, 1]
-    text = f"g (float[4] x, int64{shape} at, float[{count}] new) => (float y) {{ [put] y = {operator}(x, at, new) }}"
+    text = f"""g (float[4] x, int64{shape} at, float[{count}] new) => (float y) {{
+        [put] y = {operator}(x, at, new)
+    }}"""
     with raises(IndexError, "index -5 is out of range for axis 0 of data .node 'put'"):
         run(model(text), x=counting(4), at=np.full(shape, -5), new=counting(count))
 
@@ -195,7 +199,9 @@ def test_draws_follow_their_probabilities():
 
 
 def test_dropout_trains_when_a_run_says_so():
-    text = "g (float[n] x, float ratio, bool trains) => (float y, bool kept) { y, kept = Dropout(x, ratio, trains) }"
+    text = """g (float[n] x, float ratio, bool trains) => (float y, bool kept) {
+        y, kept = Dropout(x, ratio, trains)
+    }"""
     program, x = tk.compile(model(text)), noise(20000)
     y, kept = run(program, x=x, ratio=f32(0.75), trains=True)
     assert abs(kept.mean() - 0.25) < 0.03

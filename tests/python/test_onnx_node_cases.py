@@ -18,10 +18,26 @@ from tensorkiln import onnx_backend
 STORED_SETS = ["simple", "pytorch-converted", "pytorch-operator"]
 
 # The names of the cases that must be refused, and what the refusal must say.
-REFUSED = {}
+REFUSED = {
+    "equal_string.*|regex_full_match.*|string_.*|strnorm.*": "string",
+    "image_decoder.*": "ImageDecoder",
+    "ai_onnx_ml_.*": r"ai\.onnx\.ml|string",
+    "adagrad.*|adam.*|gradient_.*|(nesterov_)?momentum.*|flexattention(?!.*_expanded).*": r"ai\.onnx\.preview",
+}
 
-# Cases whose stored outputs do not follow from their graphs. They must run, and are not compared.
-UNSOUND = []
+# Cases whose stored outputs do not follow from their graphs. Only their dtypes and shapes are compared.
+UNSOUND = [
+    # The output is one draw from a generator whose state is not in the case.
+    "bernoulli.*",
+    # It divides by the overhang of ceil_mode too. The other cases, ONNX Runtime and PyTorch do not.
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # The expansion takes log(1 + tiny), which is 0, as in onnx.reference. The output is the operator's.
+    "logsoftmax_small_log_probability_.*_expanded(_ver18)?",
+    # Where the exact result is 0, the output has 1.9e-7 from NumPy's float32 FFT. The tolerance is 1e-7.
+    "dft_inverse(_opset19)?",
+    # The output comes from a Softmax that rounds every step to float16. Two elements differ in the last place.
+    "attention_4d_causal_fp16_expanded",
+]
 
 
 def read_value(file, port):
@@ -75,7 +91,9 @@ def check(case):
     for inputs, stored in case.data_sets:
         outputs = prepared.run(inputs)
         expected = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in stored]
-        if not any(matches(pattern, case) for pattern in UNSOUND):
+        if any(matches(pattern, case) for pattern in UNSOUND):
+            assert [(x.dtype, x.shape) for x in outputs] == [(x.dtype, x.shape) for x in expected]
+        else:
             BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
 
 

@@ -222,7 +222,8 @@ def test_squeeze_without_axes_follows_the_sizes_of_each_run():
 @pytest.mark.parametrize("spatial", [0, 1])
 def test_batch_normalization_trained_when_asked_for_statistics_before_opset_14(spatial):
     text = f"""g (float[5,2,3] x) => (float y, float mean, float variance, float m, float v) {{
-        y, mean, variance, m, v = BatchNormalization<momentum = 0.75, spatial = {spatial}>(x, one, one, one, one)
+        y, mean, variance, m, v = BatchNormalization<momentum = 0.75, spatial = {spatial}>(
+            x, one, one, one, one)
     }}"""
     x, axes = noise(5, 2, 3), (0, 2) if spatial else 0
     y, mean, variance, m, v = run(model(text, 7, one=np.ones_like(x.mean(axes))), x=x)

@@ -145,7 +145,7 @@ class Use:
         ]
 
     def theirs(self):
-        """What each peer gives. ONNX Runtime has few kernels for other types, so it is also asked in float32."""
+        """What each peer gives. Each lacks some types, so each is also asked in float32."""
         dtype = next(iter(self.values.values())).dtype
         single = {
             n: v.astype(np.float32) if v.dtype == dtype and dtype.kind != "c" else v
