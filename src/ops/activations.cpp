@@ -1,5 +1,6 @@
 // Activation functions. Each keeps a NaN unless its specification compares it away.
 #include <cfloat>
+#include <cmath>
 #include <numbers>
 
 #include "ops/broadcast.h"
@@ -45,9 +46,13 @@ PrimExpr thresholded_relu(const Call& call, const PrimExpr& x) {
 }
 
 PrimExpr shrink(const Call& call, const PrimExpr& given) {
-  const PrimExpr x = is_float(given.dtype()) ? given : cast(DType::float64, given);
+  const bool whole = !is_float(given.dtype());
+  const PrimExpr x = whole ? cast(DType::float64, given) : given;
   const double bias = call.real("bias", 0), threshold = call.real("lambd", 0.5);
-  return select(lt(x, -threshold), x + bias, select(gt(x, threshold), x - bias, 0));
+  // Integers stay exact, and wrap, where the bias is one too.
+  const PrimExpr base = whole && bias == std::trunc(bias) ? cast(DType::int64, given) : x;
+  const PrimExpr shift = expr::make_constant(base.dtype(), bias);
+  return select(lt(x, -threshold), base + shift, select(gt(x, threshold), base - shift, 0));
 }
 
 PrimExpr gelu(const Call& call, const PrimExpr& x) {

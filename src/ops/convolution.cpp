@@ -142,7 +142,8 @@ expr::Tensor col2im(Call& call) {
   const Dim channels =
       divide_evenly(call, x.shape()[1], product(kernel), "axis 1 does not divide into blocks");
   call.sizes.require_equal(x.shape()[2], product(window.places()), "axis 2 is not the number of blocks");
-  const expr::Tensor columns = reshape(call, x, joined(Dims(x.shape()).first(2), window.places()));
+  const expr::Tensor columns = reshape(call, x.dtype() == DType::bool_ ? cast_to(DType::int64, x) : x,
+                                       joined(Dims(x.shape()).first(2), window.places()));
   return cast_to(x.dtype(), overlap_add(columns, channels, window.slides));
 }
 

@@ -20,7 +20,7 @@ expr::Tensor constant(Call& call) {
     return filled({}, expr::make_constant(DType::float32, call.real("value_float")));
   if (call.has("value_ints")) return list(call.integers("value_ints"), DType::int64);
   if (call.has("value_floats")) return list(call.reals("value_floats"), DType::float32);
-  return expr::constant(call.tensor("value"), name);
+  return expr::constant(call.tensor(call.has("sparse_value") ? "sparse_value" : "value"), name);
 }
 
 expr::Tensor constant_of_shape(Call& call) {
@@ -104,8 +104,8 @@ expr::Tensor eye_like(Call& call) {
 }  // namespace
 
 void define_generators(Table& table) {
-  table.add({"Constant", 1, "-> output", "value value_float value_floats value_int value_ints",
-             "No strings or sparse values"},
+  table.add({"Constant", 1, "-> output", "sparse_value value value_float value_floats value_int value_ints",
+             "No strings"},
             constant);
   table.add({"ConstantOfShape", 9, "input -> output", "value"}, constant_of_shape);
   table.add({"Shape", 1, "data -> shape", "end start"}, shape_of);

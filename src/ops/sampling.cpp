@@ -77,9 +77,8 @@ expr::Tensor grid_sample(Call& call) {
   const Dims places = Dims(input_of_rank(call, 1, given.rank()).shape()).subspan(1, rank);
   input_of_shape(call, 1, joined(Shape{given.shape()[0]}, places, Shape{rank}));
   const bool blends = call.has("mode") ? call.text("mode") != "nearest" : true;
-  const expr::Tensor x = is_float(given.dtype()) || is_complex(given.dtype()) || !blends
-                             ? given
-                             : cast_to(DType::float64, given);
+  const bool needs_floats = given.dtype() == DType::bool_ || (is_integer(given.dtype()) && blends);
+  const expr::Tensor x = needs_floats ? cast_to(DType::float64, given) : given;
   const auto element = [&](const Indices& i) {
     std::vector<Taps> taps;
     for (int k = 0; k < rank; ++k) {

@@ -22,7 +22,8 @@ REFUSED = {
     "equal_string.*|regex_full_match.*|string_.*|strnorm.*": "string",
     "image_decoder.*": "ImageDecoder",
     "ai_onnx_ml_.*": r"ai\.onnx\.ml|string",
-    "adagrad.*|adam.*|gradient_.*|(nesterov_)?momentum.*|flexattention(?!.*_expanded).*": r"ai\.onnx\.preview",
+    "adagrad.*|adam.*|gradient_.*|(nesterov_)?momentum.*": r"ai\.onnx\.preview\.training",
+    "flexattention(?!.*_expanded).*": r"ai\.onnx\.preview\.FlexAttention",
 }
 
 # Cases whose stored outputs do not follow from their graphs. Only their dtypes and shapes are compared.
@@ -35,7 +36,7 @@ UNSOUND = [
     "logsoftmax_small_log_probability_.*_expanded(_ver18)?",
     # Where the exact result is 0, the output has 1.9e-7 from NumPy's float32 FFT. The tolerance is 1e-7.
     "dft_inverse(_opset19)?",
-    # The output comes from a Softmax that rounds every step to float16. Two elements differ in the last place.
+    # The output comes from a Softmax that rounds every step to float16. Two elements are a little off.
     "attention_4d_causal_fp16_expanded",
 ]
 

@@ -20,7 +20,7 @@ import tensorkiln as tk
 OLDEST_OPSET = 6
 SEEDS = int(os.environ.get("TENSORKILN_SWEEP", "0"))
 ON_STRINGS = {"ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
-REFUSED_ATTRIBUTES = {"pool_strings", "sparse_value", "value_string", "value_strings"}
+REFUSED_ATTRIBUTES = {"pool_strings", "value_string", "value_strings"}
 
 
 def schemas_by_operator():
