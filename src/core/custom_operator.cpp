@@ -88,14 +88,22 @@ void write_sizes(const CustomOperator& op, Arguments inputs, Arguments outputs,
 }
 
 /// Puts the operator's name before any error.
-kernels::HostKernel naming(const CustomOperator& op, decltype(run_kernel)* function) {
+void naming(const CustomOperator& op, FunctionRef<void()> body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", op.type, error.what());
+  }
+}
+
+kernels::HostKernel as_host_kernel(const CustomOperator& op, decltype(run_kernel)* function) {
   return [op, function](Arguments inputs, Arguments outputs, const Attributes& attributes) {
-    try {
-      function(op, inputs, outputs, attributes);
-    } catch (const Error& error) {
-      fail(error.kind(), "{}: {}", op.type, error.what());
-    }
+    naming(op, [&] { function(op, inputs, outputs, attributes); });
   };
+}
+
+kernels::Argument as_argument(const Tensor& tensor) {
+  return {const_cast<void*>(tensor.raw_data()), tensor.dtype(), tensor.shape()};
 }
 
 }  // namespace
@@ -110,8 +118,24 @@ std::vector<TensorDesc> CustomOperator::infer(std::vector<TensorDesc> inputs,
   return std::move(operands.outputs);
 }
 
-kernels::HostKernel CustomOperator::kernel() const { return naming(*this, run_kernel); }
-kernels::HostKernel CustomOperator::sizes_kernel() const { return naming(*this, write_sizes); }
+kernels::HostKernel CustomOperator::kernel() const { return as_host_kernel(*this, run_kernel); }
+kernels::HostKernel CustomOperator::sizes_kernel() const { return as_host_kernel(*this, write_sizes); }
+
+std::vector<Tensor> CustomOperator::call(std::span<const Tensor> inputs, const Attributes& attributes) const {
+  std::vector<Tensor> held, results;
+  std::vector<kernels::Argument> in, out;
+  naming(*this, [&] {
+    for (const Tensor& input : inputs)
+      in.push_back(as_argument(held.emplace_back(input.to(Device()).contiguous())));
+    for (const TensorDesc& desc : infer(describe(in), attributes)) {
+      std::vector<std::int64_t> shape(desc.shape.size());
+      std::ranges::transform(desc.shape, shape.begin(), &Dim::value);
+      out.push_back(as_argument(results.emplace_back(empty(shape, desc.dtype))));
+    }
+    run_kernel(*this, in, out, attributes);
+  });
+  return results;
+}
 
 void watch_custom_operators(std::function<void(const CustomOperator&)> watcher) {
   const std::scoped_lock lock(board().mutex);

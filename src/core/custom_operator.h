@@ -25,6 +25,8 @@ struct CustomOperator {
   /// Calls the shape function on the real sizes, and then the kernel, which so never gets outputs other than
   /// those that it asked for, even from a plan made for another definition.
   kernels::HostKernel kernel() const;
+  /// Calls both functions at once, with nothing to compile.
+  std::vector<Tensor> call(std::span<const Tensor> inputs, const Attributes& attributes) const;
   /// The inputs -> for each output, its shape as a list of int64.
   kernels::HostKernel sizes_kernel() const;
 };

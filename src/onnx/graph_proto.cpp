@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/protobuf.h"
+#include "onnx/sparse_tensor.h"
 #include "onnx/tensor_proto.h"
 #include "ops/registry.h"
 
@@ -81,10 +82,10 @@ class Reader {
       switch (fields.tag()) {
         case 1: add_node(fields.bytes(), scope, depth, graph); break;
         case 2: graph.name = fields.bytes(); break;
-        case 5: add_constant(fields.bytes(), scope, graph); break;
+        case 5: add_constant(read_tensor(fields.bytes(), model_.owner, files_), scope, graph); break;
         case 11: inputs.push_back(fields.bytes()); break;
         case 12: outputs.push_back(fields.bytes()); break;
-        case 15: fail(ErrorKind::unsupported, "sparse initializers are not supported");
+        case 15: add_constant(sparse_.read(fields.bytes(), model_.owner, files_), scope, graph); break;
         default: break;
       }
     }
@@ -107,8 +108,8 @@ class Reader {
   }
 
  private:
-  void add_constant(std::string_view message, const Scope& scope, Graph& graph) {
-    auto [name, tensor] = read_tensor(message, model_.owner, files_);
+  static void add_constant(NamedTensor constant, const Scope& scope, Graph& graph) {
+    auto& [name, tensor] = constant;
     if (!graph.constants.emplace(scope.value(name), std::move(tensor)).second) {
       fail(ErrorKind::value, "the initializer '{}' is defined twice", name);
     }
@@ -171,6 +172,7 @@ class Reader {
         case 9: texts.emplace_back(fields.bytes()); break;
         case 20: type = fields.integer(); break;
         case 21: reference = fields.bytes(); break;
+        case 22: value = sparse_.read(fields.bytes(), model_.owner, files_).tensor; break;
         default: break;
       }
     }
@@ -309,6 +311,7 @@ class Reader {
 
   const Model& model_;
   WeightFiles& files_;
+  SparseReader sparse_;
   std::map<FunctionKey, Function> functions_;
   std::int64_t calls_ = 0, inlined_nodes_ = 0, inlined_bytes_ = 0;
 };

@@ -36,19 +36,29 @@ void check_names(const Descs& inputs, const Descs& outputs) {
   }
 }
 
-/// For a shape function that needs numbers: sample sizes show the ranks and dtypes, and each run calls it
-/// for the sizes. Empty if it refuses the samples too.
-Descs infer_in_each_run(const CustomOperator& op, Call& call, Descs inputs) {
-  for (TensorDesc& input : inputs) {
-    for (Dim& size : input.shape) size = size.is_constant() ? size : sample_size;
-  }
+struct Inference {
   Descs outputs;
+  /// Whether the shape function needs numbers, so that only the outputs' ranks and dtypes are right.
+  bool is_from_samples = false;
+};
+
+Inference infer(const CustomOperator& op, Descs inputs, const Attributes& attributes) {
   try {
-    outputs = op.infer(inputs, call.attributes());
-  } catch (const Error&) {
-    return {};
+    return {op.infer(inputs, attributes)};
+  } catch (const Error& refusal) {
+    for (TensorDesc& input : inputs) {
+      for (Dim& size : input.shape) size = size.is_constant() ? size : sample_size;
+    }
+    try {
+      return {op.infer(inputs, attributes), true};
+    } catch (const Error&) {
+      throw Error(refusal);
+    }
   }
-  check_names(inputs, outputs);
+}
+
+/// Makes each size one that a run gets from the shape function.
+void read_sizes(const CustomOperator& op, Call& call, Descs& outputs) {
   std::vector<expr::TensorType> lists;
   for (const TensorDesc& output : outputs) lists.push_back({DType::int64, {output.shape.size()}});
   const Tensors shapes =
@@ -57,24 +67,17 @@ Descs infer_in_each_run(const CustomOperator& op, Call& call, Descs inputs) {
     for (std::size_t axis = 0; axis < outputs[i].shape.size(); ++axis)
       outputs[i].shape[axis] = call.sizes.read(shapes[i](axis));
   }
-  return outputs;
 }
 
 Tensors call_kernel(const CustomOperator& op, Call& call) {
-  Descs inputs, outputs;
+  Descs inputs;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) {
     TensorDesc& desc = inputs.emplace_back(TensorDesc{call.input(i).shape(), call.input(i).dtype()});
     for (Dim& size : desc.shape) size = call.sizes.simplify(size);
   }
-  bool is_symbolic = true;
-  try {
-    outputs = op.infer(inputs, call.attributes());
-  } catch (const Error&) {
-    is_symbolic = false;
-    outputs = infer_in_each_run(op, call, inputs);
-    if (outputs.empty()) throw;
-  }
-  if (is_symbolic) check_names(inputs, outputs);
+  auto [outputs, is_from_samples] = infer(op, inputs, call.attributes());
+  check_names(inputs, outputs);
+  if (is_from_samples) read_sizes(op, call, outputs);
   std::vector<expr::TensorType> types;
   for (TensorDesc& output : outputs) {
     for (Dim& size : output.shape) size = as_size(call, size, "the shape function gives a negative size");
@@ -83,7 +86,22 @@ Tensors call_kernel(const CustomOperator& op, Call& call) {
   return expr::host_call({op.kernel_name(), call.attributes(), op.kernel()}, call.inputs(), types);
 }
 
+struct Lowering {
+  Tensors operator()(Call& call) const { return call_kernel(op, call); }
+
+  CustomOperator op;
+};
+
 }  // namespace
+
+const CustomOperator* custom_operator_of(const graph::Definition& definition) {
+  const auto* lowering = definition.compute.target<Lowering>();
+  return lowering != nullptr ? &lowering->op : nullptr;
+}
+
+std::size_t count_outputs(const CustomOperator& op, const Descs& inputs, const Attributes& attributes) {
+  return infer(op, inputs, attributes).outputs.size();
+}
 
 graph::Definition definition_of(const CustomOperator& op) {
   const detail::OperatorCode::Form form = op.code->form();
@@ -93,7 +111,7 @@ graph::Definition definition_of(const CustomOperator& op) {
           .inputs = ports_for("input", form.inputs),
           .outputs = ports_for("output", form.outputs),
           .attributes = graph::words_of(form.has_attributes ? graph::any_attribute : ""),
-          .compute = [op](Call& call) { return call_kernel(op, call); },
+          .compute = Lowering{op},
           .source = graph::Definition::Source::kernel};
 }
 

@@ -158,6 +158,13 @@ def test_eagerly_and_under_jit():
     assert tk.op("Scale", x, by=3, domain="local").tolist() == [3, 6, 9]
     assert [part.tolist() for part in tk.op("local.Unzip", x)] == [[1, 3], [2]]
     assert tk.op("Square", x[:2], x[:2]).tolist() == [1, 2, 1, 2]
+    assert (
+        tk.op("Counts", x, x[::2]).tolist()
+        == tk.jit(lambda a: tk.op("Counts", a, a[::2]))(x).tolist()
+        == [3, 2]
+    )
+    with raises(IndexError, "Fail: too far"):
+        tk.op("Fail", x, how="range")
     assert tk.jit(lambda a: tk.op("Scale", a + 1) - 1)(x).tolist() == [3, 5, 7]
 
 

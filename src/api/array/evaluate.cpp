@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/error.h"
 #include "graph/lower.h"
+#include "ops/custom.h"
 
 namespace tensorkiln::array {
 namespace {
@@ -42,15 +44,20 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
                             std::size_t outputs) {
   std::vector<Tensor> inputs;
   for (const Operand& operand : operands) inputs.push_back(operand.tensor());
+  if (const CustomOperator* custom = ops::custom_operator_of(*op.definition)) {
+    std::vector<Tensor> results = custom->call(inputs, op.attributes);
+    if (results.size() < outputs)
+      fail(ErrorKind::value, "{}: it gives {} outputs, not {}", custom->type, results.size(), outputs);
+    results.resize(outputs);
+    return results;
+  }
   bool misfits = false;
   for (const Specialisation level : std::span(specialisations).first(specialisations.size() - 1)) {
     if (misfits && level.data == Fixed::nothing) continue;
     try {
       if (auto results = try_kernel({op, inputs, fixed_by(level, op, operands), outputs})) return *results;
     } catch (const Error& error) {
-      // A user's kernel is not run twice.
-      if (error.kind() != ErrorKind::value || op.definition->source == graph::Definition::Source::kernel)
-        throw;
+      if (error.kind() != ErrorKind::value) throw;
       misfits = true;
     }
   }

@@ -9,6 +9,8 @@
 #include "api/array/promotion.h"
 #include "core/error.h"
 #include "expr/compute.h"
+#include "graph/check.h"
+#include "ops/custom.h"
 #include "ops/onnx_dtype.h"
 #include "ops/registry.h"
 
@@ -51,6 +53,11 @@ std::size_t default_output_count(const graph::Operator& op, const Operands& inpu
   const std::vector<Port>& ports = op.definition->outputs;
   const std::size_t required = std::ranges::count(ports, Port::Kind::required, &Port::kind);
   if (ports.empty() || ports.back().kind != Port::Kind::dynamic) return std::max<std::size_t>(required, 1);
+  if (const CustomOperator* custom = ops::custom_operator_of(*op.definition)) {
+    std::vector<TensorDesc> descs;
+    for (const Operand& input : inputs) descs.push_back({shape_of(input), dtype_of_operand(input)});
+    return ops::count_outputs(*custom, descs, op.attributes);
+  }
   // A split says in one of three ways how many parts it has.
   if (const auto count = op.attributes.find("num_outputs"); count != op.attributes.end())
     return static_cast<std::size_t>(std::max<std::int64_t>(count->second.as<std::int64_t>(), 1));
@@ -127,6 +134,7 @@ Operands call_operator(graph::Operator op, Operands inputs, int outputs) {
     const auto& [name, value] = attribute;
     if (std::ranges::count(definition.attributes, name) > 0) return false;
     const auto port = input_port(op, name);
+    if (!port && std::ranges::count(definition.attributes, graph::any_attribute) > 0) return false;
     if (!port) {
       fail(ErrorKind::type,
            "{}: there is no attribute or input '{}'; the attributes are {} and the inputs {}",
