@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/diagnostics.h"
+#include "compiler/folding_limits.h"
 #include "compiler/pipeline.h"
 #include "compiler/weights.h"
 #include "core/mapped_files.h"
@@ -61,7 +62,12 @@ void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNo
   if (function.outputs.empty()) return;
   arrange(folded);
   ConstantValues originals;
-  for_each_operand(folded, [&](const expr::Tensor& tensor) { originals[tensor.get()] = tensor->data; });
+  std::int64_t weight_bytes = 0;
+  for_each_operand(folded, [&](const expr::Tensor& tensor) {
+    const Tensor& data = tensor->data;
+    if (originals.emplace(tensor.get(), data).second && data.defined()) weight_bytes += data.nbytes();
+  });
+  check_folding_limits(folded, weight_bytes);
 
   const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
   KernelSet code;

@@ -176,6 +176,13 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (b == 1) return a;
   const std::int64_t constant = detail::checked_multiply(constant_term(a), constant_term(b));
   if (a.is_constant() && b.is_constant()) return constant;
+  // Multiplying out the shape [a + 1, b + 1, ...] doubles the terms at each axis.
+  constexpr std::size_t most_terms = 4096;
+  if (terms(a).size() * terms(b).size() > most_terms) {
+    fail(ErrorKind::overflow,
+         "the formula for a size or an index would have over {} terms; fix sizes with shapes= or dims=",
+         most_terms);
+  }
 
   std::vector<Term> result;
   const auto add_scaled = [&](const Dim& x, std::int64_t scale) {

@@ -51,12 +51,22 @@ std::pair<FunctionKey, Function> read_function(std::string_view message) {
   return {std::move(key), std::move(function)};
 }
 
+/// The attributes of a node or a call, and what each would add to the graph if a function used it once more.
+struct GivenAttributes {
+  struct Cost {
+    std::size_t bytes = 0;
+    int nesting = 0;
+  };
+  Attributes values;
+  std::map<std::string, Cost> costs;
+};
+
 /// Where a node is: in the model's graph, or in one call of a function, whose values get names of their own.
 struct Scope {
   const Opsets* opsets;
   std::string node_prefix, value_prefix;
   std::unordered_map<std::string_view, std::string> arguments;
-  Attributes attributes;
+  GivenAttributes attributes;
 
   std::string value(std::string_view name) const {
     if (name.empty()) return "";
@@ -152,7 +162,9 @@ class Reader {
     }
   }
 
-  void add_attribute(std::string_view message, const Scope& scope, int depth, Attributes& attributes) {
+  void add_attribute(std::string_view message, const Scope& scope, int depth, GivenAttributes& attributes) {
+    const std::int64_t bytes_before = inlined_bytes_;
+    const int deepest_before = std::exchange(deepest_, depth);
     std::string name, reference;
     std::int64_t type = 0;
     std::optional<Attribute> value;
@@ -176,10 +188,18 @@ class Reader {
         default: break;
       }
     }
+    const auto cost = scope.attributes.costs.find(reference);
+    if (!reference.empty() && cost != scope.attributes.costs.end()) {
+      charge(0, cost->second.bytes);
+      reach(depth + cost->second.nesting);
+    }
+    const GivenAttributes::Cost own{message.size() + static_cast<std::size_t>(inlined_bytes_ - bytes_before),
+                                    deepest_ - depth};
+    reach(deepest_before);
+
     if (!reference.empty()) {
-      const auto given = scope.attributes.find(reference);
-      if (given == scope.attributes.end()) return;
-      value = given->second;
+      if (cost == scope.attributes.costs.end()) return;
+      value = scope.attributes.values.at(reference);
     } else if (type == 7 || !integers.empty()) {
       value = std::move(integers);
     } else if (type == 6 || !reals.empty()) {
@@ -194,7 +214,8 @@ class Reader {
     }
     // It was advice on memory, in opsets before 6.
     if (name == "consumed_inputs") return;
-    if (!attributes.emplace(name, std::move(*value)).second) {
+    attributes.costs.emplace(name, own);
+    if (!attributes.values.emplace(name, std::move(*value)).second) {
       fail(ErrorKind::value, "a node has the attribute '{}' twice", name);
     }
   }
@@ -208,10 +229,9 @@ class Reader {
   }
 
   void add_node(std::string_view message, const Scope& scope, int depth, Graph& graph) {
-    if (depth > deepest_nesting) {
-      fail(ErrorKind::value, "graphs or function calls are nested more than {} deep", deepest_nesting);
-    }
+    reach(depth);
     Operator op;
+    GivenAttributes attributes;
     FunctionKey key;
     auto& [domain, type, overload] = key;
     std::string_view name, first_output;
@@ -226,7 +246,7 @@ class Reader {
         }
         case 3: name = fields.bytes(); break;
         case 4: type = fields.bytes(); break;
-        case 5: add_attribute(fields.bytes(), scope, depth, op.attributes); break;
+        case 5: add_attribute(fields.bytes(), scope, depth, attributes); break;
         case 7: domain = domain_name(fields.bytes()); break;
         case 8: overload = fields.bytes(); break;
         default: break;
@@ -237,10 +257,11 @@ class Reader {
     if (const auto function = functions_.find(key); function != functions_.end()) {
       if (std::exchange(function->second.is_open, true))
         fail(ErrorKind::value, "the function '{}' calls itself (node '{}')", type, op.name);
-      inline_call(function->second, std::move(op), depth + 1, graph);
+      inline_call(function->second, op, std::move(attributes), depth + 1, graph);
       function->second.is_open = false;
       return;
     }
+    op.attributes = std::move(attributes.values);
 
     const auto opset = scope.opsets->find(domain);
     if (opset == scope.opsets->end() && domain.empty()) {
@@ -255,7 +276,8 @@ class Reader {
     graph.operators.push_back(std::move(op));
   }
 
-  void inline_call(Function& function, Operator call, int depth, Graph& graph) {
+  void inline_call(Function& function, const Operator& call, GivenAttributes attributes, int depth,
+                   Graph& graph) {
     if (call.inputs.size() > function.inputs.size() || call.outputs.size() > function.outputs.size()) {
       fail(ErrorKind::value,
            "node '{}' has {} inputs and {} outputs, but the function that it calls has {} and {}", call.name,
@@ -264,18 +286,19 @@ class Reader {
     Scope scope{.opsets = &function.opsets,
                 .node_prefix = call.name + "/",
                 .value_prefix = fmt::format("{}#{}/", call.name, ++calls_)};
-    for (const auto& opset : model_.opsets) function.opsets.insert(opset);
+    const bool repeated = std::exchange(function.called, true);
+    if (!repeated) function.opsets.insert(model_.opsets.begin(), model_.opsets.end());
     for (std::size_t i = 0; i < function.inputs.size(); ++i) {
       scope.arguments[function.inputs[i]] = i < call.inputs.size() ? call.inputs[i].name : "";
     }
-    const bool repeated = std::exchange(function.called, true);
-    Attributes defaults;
+    GivenAttributes defaults;
     for (const std::string_view message : function.defaults) {
       if (repeated) charge(0, message.size());
       add_attribute(message, scope, depth, defaults);
     }
-    scope.attributes = std::move(call.attributes);
-    scope.attributes.merge(defaults);
+    attributes.values.merge(defaults.values);
+    attributes.costs.merge(defaults.costs);
+    scope.attributes = std::move(attributes);
     charge(0, scope.value_prefix.size() * (function.inputs.size() + 1));
     for (const std::string_view message : function.nodes) {
       if (repeated) charge(0, message.size());
@@ -289,6 +312,13 @@ class Reader {
                                  .version = 1,
                                  .inputs = {{.name = scope.value(function.outputs[i])}},
                                  .outputs = {call.outputs[i]}});
+    }
+  }
+
+  void reach(int depth) {
+    deepest_ = std::max(deepest_, depth);
+    if (depth > deepest_nesting) {
+      fail(ErrorKind::value, "graphs or function calls are nested more than {} deep", deepest_nesting);
     }
   }
 
@@ -314,6 +344,7 @@ class Reader {
   SparseReader sparse_;
   std::map<FunctionKey, Function> functions_;
   std::int64_t calls_ = 0, inlined_nodes_ = 0, inlined_bytes_ = 0;
+  int deepest_ = 0;
 };
 
 }  // namespace
