@@ -6,6 +6,7 @@ import sys
 SUITES = {
     "models": "whole models, beside ONNX Runtime and OpenVINO (the default)",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
+    "scaling": "compile time at 5,000 and 50,000 nodes",
     "tensors": "casts, element access and extension builds, beside PyTorch",
 }
 
