@@ -9,6 +9,7 @@
 #include "graph/body.h"
 #include "graph/control.h"
 #include "graph/sequence.h"
+#include "graph/sizes_shared.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -17,6 +18,7 @@ using Builder = FunctionRef<Iteration(const Dim&, const Tensors&, Sizes&)>;
 
 /// Room for more slices than this is not made before they are known to come.
 constexpr std::int64_t most_slices_ahead = std::int64_t{1} << 31;
+constexpr std::int64_t most_written_out = 64;
 
 struct State {
   expr::Tensor value;
@@ -105,6 +107,7 @@ class Attempt {
     State& state = states_[k];
     const std::optional<Carrier> carrier = state.carrier.joined(body_.carrier_of(next_.states[k]));
     if (!carrier) {
+      sizes_.shared().body_needs_value = true;
       fail(ErrorKind::unsupported, "the carried value {} changes its rank, from {} to {}", k,
            state.value.type_str(), next_.states[k].type_str());
     }
@@ -168,9 +171,8 @@ class Attempt {
   expr::Operation operation_;
 };
 
-}  // namespace
-
-Tensors make_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Tensors& initial, Builder body) {
+Tensors settled_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+                     Builder body) {
   std::vector<State> states;
   for (const expr::Tensor& value : initial) states.push_back({value, Carrier(value)});
   for (;;) {
@@ -180,6 +182,72 @@ Tensors make_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Tenso
     Attempt attempt(sizes, states, body);
     if (attempt.settles()) return attempt.finish(sizes.simplify(limit), sizes.simplify(starts));
   }
+}
+
+/// What a loop gives if it never runs.
+Tensors without_iterations(Sizes& sizes, Tensors states, Builder body) {
+  std::vector<expr::TensorType> stacks;
+  {
+    Body unused(sizes);
+    for (const expr::Tensor& slice : body(0, states, unused.sizes).slices) {
+      stacks.push_back({slice.dtype(), unused.carrier_of(slice).shapes.at(0)});
+      stacks.back().shape.emplace(stacks.back().shape.begin(), 0);
+    }
+  }
+  for (const expr::TensorType& type : stacks) states.push_back(zeros_of(type));
+  return states;
+}
+
+/// The slices of the first iterations, and then those of `rest`, which may be undefined.
+expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, Sizes& sizes) {
+  constexpr std::string_view what = "a scan output must keep its shape";
+  const Shape& shape = slices[0].shape();
+  for (const expr::Tensor& slice : slices) {
+    if (slice->composite || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
+      fail(ErrorKind::value, "{}", what);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      sizes.require_equal(slice.shape()[axis], shape[axis], what);
+  }
+  expr::Tensor first = as_stack(as_value({List{slices[0].dtype(), slices}}), {});
+  if (!rest.defined()) return first;
+  if (rest.rank() != first.rank() || rest.dtype() != first.dtype()) fail(ErrorKind::value, "{}", what);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    sizes.require(max(is_equal(rest.shape()[0], 0), is_equal(rest.shape()[axis + 1], shape[axis])), what);
+  return join_rows(first, rest);
+}
+
+}  // namespace
+
+/// Where one body cannot serve every iteration, the first ones are written out until it can serve the rest.
+Tensors make_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Tensors& initial, Builder body) {
+  const std::size_t count = initial.size();
+  Iteration last{.states = initial, .continues = starts};
+  std::vector<Tensors> slices;  // By output, and then by iteration.
+  Tensors results;
+  for (std::int64_t done = 0;; ++done) {
+    try {
+      const auto rest = [&](const Dim& counter, const Tensors& states, Sizes& inner) {
+        return body(counter + done, states, inner);
+      };
+      results = settled_loop(sizes, limit - done, last.continues, last.states, rest);
+      break;
+    } catch (const Error&) {
+      if (!std::exchange(sizes.shared().body_needs_value, false)) throw;
+      const Dim goes_on = (1 - is_equal(last.continues, 0)) * is_less_equal(done + 1, limit);
+      if (sizes.specialise(goes_on, "the number of iterations") == 0) {
+        results = done == 0 ? without_iterations(sizes, initial, body) : last.states;
+        break;
+      }
+      if (done == most_written_out) throw;
+    }
+    last = body(done, last.states, sizes);
+    slices.resize(last.slices.size());
+    for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(last.slices[k]);
+  }
+  if (!slices.empty()) results.resize(count + slices.size());
+  for (std::size_t k = 0; k < slices.size(); ++k)
+    results[count + k] = stack_before(slices[k], results[count + k], sizes);
+  return results;
 }
 
 }  // namespace tensorkiln::graph

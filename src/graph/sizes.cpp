@@ -50,8 +50,7 @@ Sizes::Sizes(expr::Function& body, Sizes& outer)
       broadcast_from_(outer.broadcast_from_),
       shared_(outer.shared_),
       outer_(&outer),
-      first_serial_(Shared::now()),
-      read_symbols_(outer.read_symbols_) {}
+      first_serial_(Shared::now()) {}
 
 Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
   std::string name = fmt::format("{}{}", stem, shared_->run_time_symbols.size());

@@ -15,7 +15,7 @@ struct Sizes::Shared {
 
   /// Null where the function cannot be lowered again.
   Specialisation* specialisation = nullptr;
-  /// Set when a body fails because its structure depends on a value of its own.
+  /// Set when a body fails because its structure depends on a value of its own, or on the iteration.
   bool body_needs_value = false;
   /// The bodies being built, and how many have been since the outermost of them was begun.
   int open_bodies = 0, bodies_built = 0;

@@ -72,7 +72,9 @@ std::vector<std::int64_t> Sizes::specialise(const expr::Exprs& numbers, std::str
     shared_->body_needs_value =
         std::ranges::any_of(unknown, [&](const expr::PrimExpr& x) { return is_made_here(x); });
     if (shared_->body_needs_value)
-      fail(ErrorKind::unsupported, "{} decides the structure of a loop's body, so the body cannot compute it",
+      fail(ErrorKind::unsupported,
+           "{} decides the structure of a loop's body that computes it, which limits the loop to 64 "
+           "iterations",
            what);
     answers = outer_->specialise(unknown, what);
   } else if (late->answers_used < late->answers.size()) {

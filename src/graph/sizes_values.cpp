@@ -139,8 +139,9 @@ Dim Sizes::value(const PrimExpr& number) {
 }
 
 Dim Sizes::read(const PrimExpr& number) {
-  if (const auto made = read_symbols_.find(number.get()); made != read_symbols_.end()) {
-    return made->second.second;
+  for (const Sizes* scope = this; scope != nullptr; scope = scope->outer_) {
+    const auto made = scope->read_symbols_.find(number.get());
+    if (made != scope->read_symbols_.end()) return made->second.second;
   }
   Dim symbol = new_symbol(AtomKind::integer, "value");
   function_.symbols.push_back({symbol, expr::from_elements({}, {number}, DType::int64, symbol.str())});

@@ -179,7 +179,7 @@ void define_loops(Table& table) {
              .since = 1,
              .ports = "M? cond? v_initial* -> v_final_and_scan_outputs*",
              .attributes = "body",
-             .limits = "A carried value keeps its rank",
+
              .takes_composites = true},
             loop);
   table.add({"Scan", 8, "sequence_lens? initial_state_and_scan_inputs* -> final_state_and_scan_outputs*",

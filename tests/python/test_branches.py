@@ -13,7 +13,8 @@ def test_a_branch_reads_outer_values_and_gives_sizes_of_its_own():
         g (bool c, float[n, 3] x) => (float[a, b] y, float[n, 3] z, int64[2] s) {
             e = Exp(x)
             p, z = If(c) <
-                then_branch = t () => (float[] p1, float[] z1) { p1 = Concat<axis = 0>(e, x)  z1 = Identity(x) },
+                then_branch = t () => (float[] p1, float[] z1) {
+                    p1 = Concat<axis = 0>(e, x)  z1 = Identity(x) },
                 else_branch = f () => (float[] p2, float[] z2) { p2 = Transpose(e)  z2 = Neg(e) }>
             y = Softmax(p)
             s = Shape(p)
@@ -30,7 +31,8 @@ def test_the_checks_of_the_branch_not_taken_do_not_fire():
         g (bool c, float[n] x, float[m] w, int64[2] i) => (float[k] y) {
             y = If(c) <
                 then_branch = t () => (float[] a) { [product] a = MatMul(x, w) },
-                else_branch = f () => (float[] b) { [lookup] g = Gather(x, i)  b = ReduceSum<keepdims = 0>(g) }>
+                else_branch = f () => (float[] b) {
+                    [lookup] g = Gather(x, i)  b = ReduceSum<keepdims = 0>(g) }>
         }""")
     )
     assert run(program, c=True, x=counting(3), w=counting(3), i=[7, 8])[0] == 5

@@ -12,7 +12,8 @@ import tensorkiln as tk
 
 DOUBLING = """
     g (int64 m, bool c, float[n] x, float limit) => (float[n] y, float[t, n] all) {
-        y, all = Loop(%s, x) <body = b (int64 i, bool go, float[] v) => (bool more, float[] next, float[] seen) {
+        y, all = Loop(%s, x) <body = b (int64 i, bool go, float[] v)
+                => (bool more, float[] next, float[] seen) {
             f = Cast<to = 1>(i)
             twice = Add(v, v)
             next = Add(twice, f)
@@ -99,12 +100,36 @@ def test_a_scan_output_whose_shape_the_body_works_out():
         run(program, m=4, x=counting(4))
 
 
+@pytest.mark.parametrize("step", ["Add(v, row)", "Unsqueeze(v, zero)"])
+def test_a_carried_value_changes_its_rank(step):
+    program = tk.compile(
+        model(
+            f"""
+        g (int64 m, float x, float[n] row) => (float[] y, float[t, n] all) {{
+            y, all = Loop(m, "", x) <body = b (int64 i, bool go, float[] v)
+                    => (bool more, float[] next, float[] seen) {{
+                more = Identity(go)
+                next = {step}
+                f = Cast<to = 1>(i)
+                seen = Mul(row, f)
+            }}>
+        }}""",
+            zero=[0],
+        )
+    )
+    for m in [0, 1, 2, 5]:
+        y, seen = run(program, m=m, x=f32(1), row=counting(3))
+        assert_same(y, 1 + m * counting(3) if m and "Add" in step else np.ones((1,) * m, np.float32))
+        assert_same(seen, counting(m, 1) * counting(3))
+
+
 def test_nested_loops_and_branches_see_every_outer_scope():
     check = checker(
         """
         g (int64 m, float[3] x) => (float[3] y, float[t, 3] rows) {
             e = Exp(x)
-            y, rows = Loop(m, "", x) <body = outer (int64 i, bool go, float[] v) => (bool more, float[] w, float[] row) {
+            y, rows = Loop(m, "", x) <body = outer (int64 i, bool go, float[] v)
+                    => (bool more, float[] w, float[] row) {
                 more = Identity(go)
                 row = Sin(v)
                 w = Loop(i, "", v) <body = inner (int64 j, bool on, float[] u) => (bool still, float[] next) {
@@ -186,7 +211,7 @@ def test_scan_axes_and_directions():
         }}""")
     for steps in [1, 6]:
         check(s0=noise(2), x=noise(steps, 2), y=noise(2, steps, seed=1))
-    with pytest.raises(ValueError, match="differ in length|must be"):
+    with pytest.raises(ValueError, match="must be"):
         run(check.program, s0=noise(2), x=noise(3, 2), y=noise(2, 4))
 
 
@@ -209,12 +234,24 @@ def test_scan_in_opset_8_has_a_batch_and_lengths():
 
 LAYERS = [
     ("RNN", 1, {"activations": ["LeakyRelu", "Softsign"], "activation_alpha": [0.3]}),
-    ("RNN", 1, {"activations": ["Affine", "ScaledTanh"], "activation_alpha": [0.5, 2.0], "activation_beta": [0.1, 0.7]}),
-    ("GRU", 3, {"activations": ["HardSigmoid", "Elu", "Sigmoid", "Softplus"], "activation_alpha": [0.3, 0.5]}),
+    (
+        "RNN",
+        1,
+        {
+            "activations": ["Affine", "ScaledTanh"],
+            "activation_alpha": [0.5, 2.0],
+            "activation_beta": [0.1, 0.7],
+        },
+    ),
+    (
+        "GRU",
+        3,
+        {"activations": ["HardSigmoid", "Elu", "Sigmoid", "Softplus"], "activation_alpha": [0.3, 0.5]},
+    ),
     ("GRU", 3, {"linear_before_reset": 1, "clip": 0.7}),
     ("LSTM", 4, {}),
     ("LSTM", 4, {"input_forget": 1, "direction": "reverse"}),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("kind", "gates", "attributes"), LAYERS)

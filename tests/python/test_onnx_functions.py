@@ -56,7 +56,8 @@ def test_a_function_with_control_flow_is_called_from_a_loop():
                 next = local.Step<by = 10.0>(i, v) }> }"""
         + function("""Step <by> (i, v) => (next) {
             c = Cast<to = 9>(i)
-            next = If(c) <then_branch = t () => (float[] a) { k = Constant<value_float: float = @by>()  a = Mul(v, k) },
+            next = If(c) <then_branch = t () => (float[] a) {
+                              k = Constant<value_float: float = @by>()  a = Mul(v, k) },
                           else_branch = f () => (float[] b) { b = Neg(v) }> }""")
     )
     assert_same(run(source, m=3, x=f32([1, 2]))[0], f32([-100, -200]))

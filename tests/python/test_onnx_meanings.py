@@ -174,15 +174,6 @@ def test_an_initializer_that_is_an_input_is_a_default_from_ir_version_4():
     assert list(tk.compile(model(text, opset=8, ir_version=3, w=f32([2, 3]))).inputs) == ["x"]
 
 
-def test_axes_listed_as_an_input_must_keep_their_default():
-    program = tk.compile(
-        model("g (float[2,2] x, int64[1] axes) => (float y) { y = ReduceSum(x, axes) }", axes=[1])
-    )
-    assert run(program, x=counting(2, 2))[0].tolist() == [[1], [5]]
-    with pytest.raises(ValueError, match="axes differs from its default"):
-        run(program, x=counting(2, 2), axes=[0])
-
-
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [

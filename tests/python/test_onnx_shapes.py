@@ -176,15 +176,6 @@ def test_an_image_smaller_than_the_kernel_is_refused():
         run(program, x=counting(1, 1, 2))
 
 
-def test_structure_that_depends_on_a_run_is_refused():
-    with pytest.raises(NotImplementedError, match="axes must be known at compile time"):
-        tk.compile(model("g (float[2,3] x, int64[1] axes) => (float y) { y = ReduceSum(x, axes) }"))
-    squeeze = model("g (float[n,1] x) => (float y) { y = Squeeze(x) }")
-    assert_same(run(squeeze, x=counting(3, 1))[0], counting(3))
-    with pytest.raises(ValueError, match="a size of 1 changes the rank"):
-        run(squeeze, x=counting(1, 1))
-
-
 def test_if_takes_the_branch_that_fixed_sizes_decide():
     source = model(
         """g (float[n] x) => (float y) {
@@ -198,5 +189,4 @@ def test_if_takes_the_branch_that_fixed_sizes_decide():
     )
     assert_same(run(tk.compile(source, dims={"n": 1}), x=counting(1))[0], np.float32([-1]))
     assert_same(run(tk.compile(source, dims={"n": (2, 9)}), x=counting(3))[0], counting(3))
-    with pytest.raises(NotImplementedError, match="If: cond must be known at compile time"):
-        tk.compile(source)
+    assert_same(run(source, x=counting(1))[0], np.float32([-1]))

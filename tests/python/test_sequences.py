@@ -32,7 +32,10 @@ def test_positions_given_at_run_time(second):
 
 def test_items_of_different_ranks():
     check = checker("""
-        g (float[2] x, float[2, 3] y, int64 i) => (float[] item) { s = SequenceConstruct(x, y)  item = SequenceAt(s, i) }""")
+        g (float[2] x, float[2, 3] y, int64 i) => (float[] item) {
+            s = SequenceConstruct(x, y)
+            item = SequenceAt(s, i)
+        }""")
     for i in [0, 1, -1]:
         check(x=noise(2), y=noise(2, 3), i=i)
 
@@ -68,7 +71,8 @@ def appending(item, concat):
         f"""
         g (float[n, 3] x, int64 m) => (float[] y, float[] first) {{
             empty = SequenceEmpty()
-            all = Loop(m, "", empty) <body = b (int64 i, bool go, seq(float[]) s) => (bool more, seq(float[]) next) {{
+            all = Loop(m, "", empty) <body = b (int64 i, bool go, seq(float[]) s)
+                    => (bool more, seq(float[]) next) {{
                 more = Identity(go)
                 at = Unsqueeze(i, zero)
                 end = Add(at, one)
@@ -94,7 +98,8 @@ def appending(item, concat):
         ("item = Slice(x, at, end)", "axis = 2, new_axis = 1"),
         (
             """c = Greater(i, origin)
-            item = If(c) <then_branch = t () => (float[] a) { p = Sub(origin, i)  e = SequenceAt(s, p)  a = Exp(e) },
+            item = If(c) <then_branch = t () => (float[] a) {
+                              p = Sub(origin, i)  e = SequenceAt(s, p)  a = Exp(e) },
                           else_branch = f () => (float[] b) { b = Gather(x, i) }>""",
             "axis = 0",
         ),
@@ -104,7 +109,7 @@ def test_a_loop_appends_to_a_sequence(item, concat):
     check = appending(item, concat)
     for rows in [1, 2, 7]:
         check(x=noise(rows, 3), m=rows)
-    with pytest.raises(tk.Error, match="empty|out of range"):
+    with pytest.raises(tk.Error, match=r"empty|out of range"):
         run(check.program, x=noise(2, 3), m=0)
 
 
@@ -131,7 +136,8 @@ def test_sequence_map(rows):
     check = checker(f"""
         g (float[{rows}, 2] x, float[2] bias) => (float[] y, int64[] shapes) {{
             s = SplitToSequence(x)
-            sums, sizes = SequenceMap(s, s, bias) <body = b (float[] u, float[] v, float[] w) => (float[] r, int64[] z) {{
+            sums, sizes = SequenceMap(s, s, bias) <body = b (float[] u, float[] v, float[] w)
+                    => (float[] r, int64[] z) {{
                 p = Mul(u, v)
                 r = Add(p, w)
                 z = Shape(u)

@@ -36,7 +36,8 @@ def test_axes_compile_once_for_each_value_and_sizes_never():
 def test_bounds_pads_and_shapes_are_not_structure(given_axes):
     program = tk.compile(
         model(f"""
-        g (float[n, m] x, int64[1] start, int64[1] end, int64[1] axes, int64[4] pads, int64[2] shape) => (float[p, q] y) {{
+        g (float[n, m] x, int64[1] start, int64[1] end, int64[1] axes, int64[4] pads, int64[2] shape)
+                => (float[p, q] y) {{
             part = Slice(x, start, end{", axes" if given_axes else ""})
             padded = Pad(part, pads)
             y = Reshape(padded, shape)
@@ -100,7 +101,7 @@ def test_a_default_is_compiled_at_once_and_may_be_overridden():
     assert_close(run(program, x=x, axes=[0])[0], (x @ w).sum(0, keepdims=True), 1e-3)
 
 
-def test_a_loops_body_may_use_axes_from_outside_but_not_compute_them():
+def test_a_loops_body_uses_axes_from_outside_or_its_own():
     text = """
         g (int64 m, float[2, 2] x, int64 axis) => (float[2, 2] y) {
             y = Loop(m, "", x) <body = b (int64 i, bool go, float[] v) => (bool more, float[] next) {
@@ -111,8 +112,13 @@ def test_a_loops_body_may_use_axes_from_outside_but_not_compute_them():
     program, x = tk.compile(model(text % "axis")), counting(2, 2)
     for axis in [0, 1]:
         assert_same(run(program, m=2, x=x, axis=axis)[0], x.cumsum(axis).cumsum(axis))
-    with pytest.raises(tk.Error, match=r"axis decides the structure of a loop's body.*'step'"):
-        tk.compile(model(text % "i"))
+    assert_same(run(model(text % "i"), m=2, x=x, axis=0)[0], x.cumsum(0).cumsum(1))
+    alternating = model(
+        text.replace("[step]", "odd = Mod(i, two) [step]") % "odd", two=np.int64(2), m=np.int64(65)
+    )
+    del alternating.graph.input[0]
+    with pytest.raises(tk.Error, match=r"limits the loop to 64 iterations.*'step'"):
+        tk.compile(alternating)
 
 
 def test_the_cache_is_bounded_and_shared_by_threads():
