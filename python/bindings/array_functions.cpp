@@ -194,7 +194,8 @@ nb::object call_operator(nb::handle name, const nb::tuple& args, const nb::dict&
   }
   return to_python_results([&] {
     const ReleaseGil released;
-    return array::call_operator(op, std::move(inputs), options.outputs);
+    // Under tk.jit even an operator on constants is traced, since it may be random.
+    return array::call_operator(op, std::move(inputs), options.outputs, is_tracing());
   }());
 }
 

@@ -52,7 +52,9 @@ PrimExpr log2(const PrimExpr& x) {
 
 PrimExpr log10(const PrimExpr& x) {
   if (is_complex(x.dtype())) return log(x) * std::numbers::log10e;
-  return cast(x.dtype(), log(cast(DType::float64, x)) * std::numbers::log10e);
+  const PrimExpr y = log(cast(DType::float64, x)) * std::numbers::log10e, whole = round(y);
+  if (x.dtype() != DType::float64) return cast(x.dtype(), y);
+  return if_then_else(le(abs(y - whole), abs(y) * 1e-15), select(eq(pow(10.0, whole), x), whole, y), y);
 }
 
 }  // namespace tensorkiln::expr

@@ -8,7 +8,7 @@ namespace tensorkiln::expr {
 // Base 2 is exact at the powers of two.
 PrimExpr exp2(const PrimExpr& x);
 PrimExpr log2(const PrimExpr& x);
-/// Computed in float64, so that narrower types are exact at the powers of ten.
+/// Exact at the powers of ten.
 PrimExpr log10(const PrimExpr& x);
 
 }  // namespace tensorkiln::expr

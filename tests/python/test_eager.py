@@ -124,7 +124,10 @@ def test_special_floats(name):
         )
 
 
-FUNCTIONS = "abs acos acosh asin asinh atan atanh conj cos cosh exp expm1 log log1p log2 log10 negative real imag round sign sin sinh sqrt square reciprocal tan tanh isnan isinf isfinite angle"
+FUNCTIONS = (
+    "abs acos acosh asin asinh atan atanh conj cos cosh exp expm1 log log1p log2 log10"
+    " negative real imag round sign sin sinh sqrt square reciprocal tan tanh isnan isinf isfinite angle"
+)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -166,7 +169,7 @@ def test_complex_arrays(dtype):
         [True, True],
         [0, 2],
     ]
-    with pytest.raises(TypeError, match="less: .*no order"):
+    with pytest.raises(TypeError, match=r"less: .*no order"):
         _ = z < z
 
 
@@ -192,7 +195,7 @@ def test_integer_meanings():
         np.array([2**63, 2**63 - 1, 0], "uint64"),
         np.array([2**63 - 1] * 2 + [-1]),
     )
-    with pytest.raises(ValueError, match="pow: .*negative"):
+    with pytest.raises(ValueError, match=r"pow: .*negative"):
         _ = tk.tensor([2]) ** -1
 
 
@@ -203,6 +206,7 @@ def test_powers(exponent):
 
 def test_logarithms_of_powers_are_exact():
     assert tk.log2(2.0 ** np.arange(-60, 60)).tolist() == list(range(-60, 60))
+    assert tk.log10(10.0 ** np.arange(23)).tolist() == list(range(23))
     assert tk.log10((10.0 ** np.arange(11)).astype("float32")).tolist() == list(range(11))
 
 
@@ -231,7 +235,7 @@ def test_edges_of_reductions():
     check(lambda xp, x: x.max(axis=1) + x.argmax(axis=1) + x.argmin(), x)
     check(lambda xp, x: xp.var(x + 1e4, correction=1, axis=1), x)
     check(lambda xp, x: xp.sum(x, dtype="int8"), np.array([100, 100]))
-    check(lambda xp, x: x.sum(), np.float32(3).reshape(()).copy()[...])
+    check(lambda xp, x: x.sum(), np.array(3, "float32"))
     assert tk.sum(np.ones(5000, "float16")).item() == 5000
     for function in (tk.max, tk.argmin):
         with pytest.raises(ValueError, match=rf"{function.__name__}: there are no elements.*f32\[0, 3\]"):

@@ -244,6 +244,21 @@ def test_errors_of_operators_by_name(call, kind, message):
         call()
 
 
+def test_a_random_operator_is_not_folded():
+    f = tk.jit(lambda x: x + tk.op("RandomNormal", shape=[4, 6]))
+    assert (f(X) != f(X)).any()
+
+
+def test_a_custom_operator_may_compare_sizes():
+    @tk.custom_op("test.jit", "Combine")
+    def combine(a, b):
+        return (a + b, a - b) if a.shape == b.shape else (a * b, a / b)
+
+    for function in (combine, tk.jit(combine), lambda a, b: tk.op("Combine", a, b)):
+        assert_close(function(X, X)[1], X - X)
+        assert_close(function(X, X[:1])[0], X * X[:1])
+
+
 @pytest.fixture(scope="module")
 def model():
     text = """

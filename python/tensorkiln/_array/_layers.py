@@ -28,7 +28,8 @@ def layer_norm(
 ) -> Result:
     """Normalises over the last axes, whose sizes are `normalized_shape`, then scales and shifts.
 
-    That shape may be left out, as in `layer_norm(x, weight, bias)`. It is then the weight's, or the last size.
+    That shape may be left out, as in `layer_norm(x, weight, bias)`. It is then the weight's, or else the
+    last size.
     """
     if isinstance(normalized_shape, _te.Tensor) or getattr(normalized_shape, "ndim", 0) > 0:
         if isinstance(bias, float):

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 # fmt: off
 __all__ = [
     "astype", "broadcast_to", "concat", "concatenate", "expand_dims", "flip", "matrix_transpose", "moveaxis",
-    "permute_dims", "reshape", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis", "transpose",
-    "unstack",
+    "permute_dims", "reshape", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis",
+    "transpose", "unstack",
 ]
 # fmt: on
 

@@ -1,4 +1,4 @@
-"""The methods that tk.Tensor and te.Tensor share, and how both meet NumPy. Their operators are bound in C++."""
+"""The methods that tk.Tensor and te.Tensor share, and how both meet NumPy. Operators are bound in C++."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -193,7 +193,7 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Traces a function of arrays, and compiles what it does into one fused program.
 
     The function runs once for each combination of its arrays' dtypes and shapes and its other arguments'
-    values, with a `te.Tensor` for each array. Arrays may be inside tuples, lists and dicts, in the result too.
-    Any other array that it uses is a constant, copied when it is traced. The options are `tk.compile`'s.
+    values, with a `te.Tensor` for each array. Arrays may be inside tuples, lists and dicts, in the result
+    too. Any other array that it uses is a constant, copied when it is traced. The options are `tk.compile`'s.
     """
     return functools.partial(jit, **options) if function is None else Jitted(function, options)

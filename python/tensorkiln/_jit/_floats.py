@@ -1,7 +1,7 @@
 """Float arguments that become inputs of a program, so that a new value compiles nothing.
 
-The function is given a stand-in that knows the value. Arithmetic on it is recorded, to be done again in Python
-on each call. Whatever else asks for the value gets it, and the program then serves that value alone.
+The function is given a stand-in that knows the value. Arithmetic on it is recorded, to be done again in
+Python on each call. Whatever else asks for the value gets it, and the program then serves that value alone.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@
 #include "api/array/request.h"
 #include "expr/complex.h"
 #include "expr/derived.h"
+#include "expr/radix.h"
 #include "ops/broadcast.h"
 
 namespace tensorkiln::array {
@@ -27,7 +28,7 @@ constexpr std::size_t kernel_rank = 3;
 /// Merges the axes along which each operand broadcasts alike. Nothing if the shapes do not broadcast.
 std::optional<Rearranged> merge_axes(const Operands& operands) {
   Rearranged merged;
-  std::vector<std::int64_t>& shape = merged.result_shape;
+  std::vector<std::int64_t>& shape = merged.result_shape.emplace();
   std::size_t rank = 0;
   for (const Operand& operand : operands)
     rank = std::max<std::size_t>(rank, operand.defined() ? operand.tensor().ndim() : 0);
@@ -149,16 +150,6 @@ PrimExpr float_floor_quotient(const PrimExpr& a, const PrimExpr& b) {
   const PrimExpr rest = apply(Op::rem, {a, b}), truncated = round((a - rest) / b);
   const PrimExpr quotient = select(ne(rest, 0) & ne(lt(rest, 0), lt(b, 0)), truncated - 1, truncated);
   return select(eq(b, 0), a / b, expr::copysign(quotient, a / b));
-}
-
-/// Exact for the powers of the base.
-template <int Base>
-PrimExpr logarithm(const PrimExpr& x) {
-  const double scale = 1 / std::log(Base);
-  const PrimExpr natural = log(x), y = expr::real_part(natural) * scale, whole = round(y);
-  if (is_complex(x.dtype())) return expr::make_complex(y, expr::imag_part(natural) * scale);
-  const PrimExpr is_power = eq(pow(expr::make_constant(x.dtype(), Base), whole), x);
-  return if_then_else(le(abs(y - whole), abs(y) * 1e-6), select(is_power, whole, y), y);
 }
 
 PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
@@ -338,8 +329,8 @@ void define_math(Definer define) {
     define.unary(name, for_functions, onnx(type));
   }
   define.unary("gelu", for_functions, onnx("Gelu"), "approximate");
-  define.unary("log2", for_functions, each<logarithm<2>>());
-  define.unary("log10", for_functions, each<logarithm<10>>());
+  define.unary("log2", for_functions, each<expr::log2>());
+  define.unary("log10", for_functions, each<expr::log10>());
   define.unary("rsqrt", for_functions, each<inverse_root>());
   define.unary("angle", for_functions, each<angle>());
   define.unary("signbit", for_functions, each<expr::signbit>());

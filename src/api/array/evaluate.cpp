@@ -66,8 +66,9 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
 
 }  // namespace
 
-Operands evaluate(const graph::Operator& op, std::span<const Operand> inputs, std::size_t outputs) {
-  if (any_traced(inputs)) {
+Operands evaluate(const graph::Operator& op, std::span<const Operand> inputs, std::size_t outputs,
+                  bool traced) {
+  if (traced || any_traced(inputs)) {
     return trace(inputs, [&](const graph::Tensors& tensors, graph::Sizes& sizes) {
       return graph::apply_operator(op, tensors, outputs, sizes);
     });

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "api/te/handles.h"
 #include "compiler/compiler.h"
 #include "core/attribute.h"
 #include "core/error.h"
@@ -148,6 +149,7 @@ expr::Function lower(const KernelCall& call) {
     function.inputs.push_back({inputs[i]});
   }
   graph::Sizes sizes(function);
+  const api::UnrelatedSizes unrelated;
   for (const expr::Tensor& output : graph::apply_operator(call.op, inputs, call.outputs, sizes))
     function.outputs.push_back({fmt::format("output {}", function.outputs.size()), output});
   return function;

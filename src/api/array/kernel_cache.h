@@ -15,7 +15,7 @@ struct KernelCall {
   const graph::Operator& op;  ///< Its ports are ignored.
   std::span<const Tensor> inputs;
   std::span<const Fixed> fixed;  ///< Inputs past its end have nothing fixed.
-  std::size_t outputs = 1;
+  std::size_t outputs = 1;       ///< 0 is as many as the definition gives.
 };
 
 /// Runs the operator, compiling it if the bounded cache has no such kernel. Any thread may call it.

@@ -53,7 +53,7 @@ Operands call_layer_norm(Request& request) {
     if (auto result = request.try_rearranged(
             {{x.reshape({rows, columns}), flat(request.operands[1]), flat(request.operands[2])},
              attributes,
-             {x.shape().begin(), x.shape().end()}}))
+             Sizes(x.shape().begin(), x.shape().end())}))
       return {std::move(*result)};
   }
   attributes["axis"] = -std::ssize(row);
@@ -105,6 +105,12 @@ Operands call_conv(Request& request) {
     attributes["auto_pad"] = *mode == "same" ? "SAME_UPPER" : "VALID";
   } else {
     fail(ErrorKind::value, "padding is '{}', expected 'same', 'valid' or integers", *mode);
+  }
+  // A depthwise schedule needs to know that each group has one channel, and how large the window is.
+  if (groups > 1 && !request.is_traced()) {
+    Rearranged grouped{.attributes = attributes, .fixed = {Fixed::nothing, Fixed::shape}};
+    for (const Operand& operand : request.operands) grouped.inputs.push_back(operand.tensor());
+    if (auto result = request.try_rearranged(std::move(grouped))) return {std::move(*result)};
   }
   return {request.compute(std::move(attributes))};
 }

@@ -49,6 +49,7 @@ Operand constant_from(const Attribute& attribute, std::string_view port) {
   fail(ErrorKind::type, "op: the input {} is {}, expected numbers", port, attribute.str());
 }
 
+/// 0 where the definition decides.
 std::size_t default_output_count(const graph::Operator& op, const Operands& inputs) {
   const std::vector<Port>& ports = op.definition->outputs;
   const std::size_t required = std::ranges::count(ports, Port::Kind::required, &Port::kind);
@@ -128,7 +129,7 @@ void feed(const graph::Operator& op, Operands& inputs, std::size_t port, Operand
   inputs[port] = std::move(value);
 }
 
-Operands call_operator(graph::Operator op, Operands inputs, int outputs) {
+Operands call_operator(graph::Operator op, Operands inputs, int outputs, bool traced) {
   const graph::Definition& definition = *op.definition;
   std::erase_if(op.attributes, [&](const auto& attribute) {
     const auto& [name, value] = attribute;
@@ -163,7 +164,7 @@ Operands call_operator(graph::Operator op, Operands inputs, int outputs) {
   std::exception_ptr first_error;
   for (const int adopting_ranks : {0, 1, expr::max_rank + 1}) {
     try {
-      return evaluate(op, typed_literals(op, inputs, adopting_ranks), count);
+      return evaluate(op, typed_literals(op, inputs, adopting_ranks), count, traced);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::type || std::ranges::none_of(inputs, is_integer_literal)) throw;
       if (!first_error) first_error = std::current_exception();

@@ -17,6 +17,6 @@ TENSORKILN_API void feed(const graph::Operator& op, Operands& inputs, std::size_
 
 /// `evaluate`, after attributes that name input ports have become inputs and weak inputs have been given
 /// dtypes. With 0 `outputs` it gives those that are not optional.
-TENSORKILN_API Operands call_operator(graph::Operator op, Operands inputs, int outputs);
+TENSORKILN_API Operands call_operator(graph::Operator op, Operands inputs, int outputs, bool traced = false);
 
 }  // namespace tensorkiln::array

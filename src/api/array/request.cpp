@@ -74,7 +74,8 @@ std::optional<Operand> Request::try_rearranged(Rearranged rearranged) const {
   try {
     const auto results = try_kernel(
         {use_of(definition_, std::move(rearranged.attributes)), rearranged.inputs, rearranged.fixed});
-    if (results) return results->front().reshape(rearranged.result_shape);
+    if (results)
+      return rearranged.result_shape ? results->front().reshape(*rearranged.result_shape) : results->front();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::value) throw;
   }

@@ -25,7 +25,7 @@ using Formula = std::function<expr::Tensor(Call&)>;
 struct Rearranged {
   std::vector<Tensor> inputs;
   Attributes attributes;
-  std::vector<std::int64_t> result_shape;
+  std::optional<std::vector<std::int64_t>> result_shape{};  ///< If it is not the kernel's own.
   std::vector<Fixed> fixed{};
 };
 

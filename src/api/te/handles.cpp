@@ -168,7 +168,15 @@ bool has_one_element(const te::Tensor& tensor) {
 
 bool uses_index(const te::PrimExpr& e) { return !expr::free_variables(unwrap(e)).empty(); }
 
+namespace {
+thread_local int unrelated_sizes = 0;
+}  // namespace
+
+UnrelatedSizes::UnrelatedSizes() { ++unrelated_sizes; }
+UnrelatedSizes::~UnrelatedSizes() { --unrelated_sizes; }
+
 std::optional<bool> is_same_symbol(const te::PrimExpr& a, const te::PrimExpr& b) {
+  if (unrelated_sizes > 0 && !a.same_as(b)) return std::nullopt;
   const auto is_symbol = [](const te::PrimExpr& e) {
     return state_of(e).typing == te::detail::Typing::index && !(is_in_formula() && uses_index(e));
   };

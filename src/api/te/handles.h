@@ -45,4 +45,13 @@ TENSORKILN_API te::PrimExpr beside(const te::PrimExpr& e, DType dtype);
 /// it can only be a question about their values.
 TENSORKILN_API std::optional<bool> is_same_symbol(const te::PrimExpr& a, const te::PrimExpr& b);
 
+/// While one lives, sizes that differ as symbols may be equal in fact, so `is_same_symbol` never says no.
+class UnrelatedSizes {
+ public:
+  UnrelatedSizes();
+  ~UnrelatedSizes();
+  UnrelatedSizes(const UnrelatedSizes&) = delete;
+  UnrelatedSizes& operator=(const UnrelatedSizes&) = delete;
+};
+
 }  // namespace tensorkiln::api
