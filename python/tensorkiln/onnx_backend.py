@@ -40,7 +40,7 @@ class BackendRep(base.BackendRep):
         """
         names = self._required if len(_listed(inputs)) <= len(self._required) else self._inputs
         results = self.program.run(_by_name(names, inputs))
-        return self._result(*(_to_numpy(results[name]) for name in self._outputs))
+        return self._result(*(results[name].numpy() for name in self._outputs))
 
 
 class Backend(base.Backend):
@@ -66,7 +66,7 @@ class Backend(base.Backend):
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [onnx.helper.make_value_info(name, _type_of(value)) for name, value in values.items()],
+            [_port(name, np.asarray(value)) for name, value in values.items()],
             [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         newest = onnx.defs.onnx_opset_version() if node.domain in ("", "ai.onnx") else 1
@@ -111,27 +111,15 @@ def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
 
 
 def _from_onnx(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_from_onnx(item) for item in value]
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
-    return np.asarray(value) if np.isscalar(value) else value
+    return np.asarray(value) if np.isscalar(value) or isinstance(value, list) else value
 
 
-def _to_numpy(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_to_numpy(item) for item in value]
-    return None if value is None else value.numpy()
-
-
-def _type_of(value: Any) -> onnx.TypeProto:
-    array = np.asarray(value[0] if isinstance(value, list) else value)
-    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    if isinstance(value, list):
-        return onnx.helper.make_sequence_type_proto(
-            onnx.helper.make_tensor_type_proto(code, [None] * array.ndim)
-        )
-    return onnx.helper.make_tensor_type_proto(code, array.shape)
+def _port(name: str, array: Any) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(
+        name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+    )
 
 
 is_compatible = Backend.is_compatible
