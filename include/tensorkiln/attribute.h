@@ -2,7 +2,6 @@
 
 #include <concepts>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -50,6 +49,19 @@ class TENSORKILN_API Attribute {
   T as() const {
     Attribute result = converted(Attribute(T()), "the attribute");
     return std::get<T>(std::move(result.value_));
+  }
+
+  /// The same for any other type of number, which an integer must fit.
+  template <typename T>
+    requires(std::is_arithmetic_v<T> && !std::is_same_v<T, std::int64_t> && !std::is_same_v<T, double>)
+  T as() const {
+    const auto wide = as<std::conditional_t<std::is_integral_v<T>, std::int64_t, double>>();
+    if constexpr (std::is_integral_v<T>) {
+      if (static_cast<std::int64_t>(static_cast<T>(wide)) != wide || (wide < 0 && std::is_unsigned_v<T>))
+        throw Error(ErrorKind::overflow,
+                    "the attribute is " + str() + ", which does not fit the type asked for");
+    }
+    return static_cast<T>(wide);
   }
 
   /// "1", "'linear'" or "[1, 2]". A tensor is given by its type.

@@ -118,6 +118,20 @@ struct OperandFunction<Item, F, Result (*)(Params...)> {
   F function;
 };
 
+/// A lambda whose parameters are `auto` takes the `Lists`, and then perhaps the attributes.
+template <typename... Lists, typename F>
+auto with_parameter_types(F function) {
+  if constexpr (requires { plain_signature(function); }) {
+    return function;
+  } else if constexpr (std::is_invocable_v<F&, Lists&...>) {
+    return [inner = std::move(function)](Lists&... lists) { return inner(lists...); };
+  } else {
+    return [inner = std::move(function)](Lists&... lists, const Attributes& all) {
+      return inner(lists..., all);
+    };
+  }
+}
+
 template <typename ShapeFunction, typename Kernel>
 class BoundOperator final : public OperatorCode {
  public:

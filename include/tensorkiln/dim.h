@@ -59,7 +59,7 @@ inline Dim operator%(const Dim& a, const Dim& b) { return mod(a, b); }
 /// The values that a named dimension may take, both ends included.
 struct DimRange {
   DimRange(std::int64_t value = 0) : low(value), high(value) {}
-  DimRange(std::int64_t low, std::int64_t high) : low(low), high(high) {}
+  DimRange(std::int64_t least, std::int64_t most) : low(least), high(most) {}
 
   bool operator==(const DimRange&) const = default;
 

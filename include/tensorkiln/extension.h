@@ -192,8 +192,11 @@ class TENSORKILN_API Module {
   template <typename ShapeFunction, typename Kernel>
   Module& def_op(const std::string& domain, const std::string& name, ShapeFunction shape_function,
                  Kernel kernel, int version = 1) {
-    detail::define_operator(domain, name, version,
-                            new detail::BoundOperator(std::move(shape_function), std::move(kernel)));
+    using Tensors = std::vector<Tensor>;
+    auto* const code = new detail::BoundOperator(
+        detail::with_parameter_types<std::vector<TensorDesc>>(std::move(shape_function)),
+        detail::with_parameter_types<Tensors, Tensors>(std::move(kernel)));
+    detail::define_operator(domain, name, version, code);
     return *this;
   }
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <mutex>
 

@@ -7,8 +7,8 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// The tables for it then take 4 GiB.
-constexpr std::int64_t longest_transform = 1 << 28;
+/// Its tables and working space then take from 3 to 13 GiB.
+constexpr std::int64_t longest_transform = 1 << 26;
 
 /// 2π × numerator / denominator.
 PrimExpr turn(const Dim& numerator, const Dim& denominator) {

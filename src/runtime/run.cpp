@@ -177,6 +177,8 @@ void Run::perform(const prepared::HostCall& step) {
     step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
   } catch (const Error& error) {
     fail(error.kind(), "{} (node '{}')", error.what(), step.source->origin);
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::memory, "out of memory for working space (node '{}')", step.source->origin);
   }
 }
 

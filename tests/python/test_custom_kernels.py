@@ -18,12 +18,11 @@ SOURCE = r"""
 #include <thread>
 
 using Descs = std::vector<tk::TensorDesc>;
-using Tensors = std::vector<tk::Tensor>;
 
 tk::TensorDesc same(const tk::TensorDesc& x) { return x; }
 
 void scale(tk::Tensor x, const tk::Attributes& attributes, tk::Tensor y) {
-  const double factor = attributes.contains("by") ? attributes.at("by").as<double>() : 2;
+  const float factor = attributes.contains("by") ? attributes.at("by").as<float>() : 2;
   for (int64_t i = 0; i < x.numel(); ++i) y.data<float>()[i] = x.data<const float>()[i] * factor;
 }
 
@@ -42,8 +41,8 @@ TENSORKILN_EXTENSION(m) {
            [](std::span<const tk::Tensor> in, std::span<tk::Tensor> out) {
              for (int k = 0; k < 2; ++k) out[k].copy_from(in[0].slice(0, k, in[0].size(0), 2));
            });
-  m.def_op("local", "Counts", [](const Descs& in) { return Descs{{{in.size()}, tk::int64}}; },
-           [](const Tensors& in, Tensors& out) {
+  m.def_op("local", "Counts", [](const auto& in) { return Descs{{{in.size()}, tk::int64}}; },
+           [](const auto& in, auto& out, const auto&) {
              for (size_t k = 0; k < in.size(); ++k) out[0][k] = in[k].numel();
            });
   m.def_op("local", "Square",
@@ -58,6 +57,7 @@ TENSORKILN_EXTENSION(m) {
     const auto how = attributes.at("how").as<std::string>();
     if (how == "range") throw std::out_of_range("too far");
     if (how == "int") throw 3;
+    if (how == "narrow") attributes.at("n").as<uint8_t>();
     if (how == "write") x.fill(0);
     if (how == "shape") y = tk::zeros({7});
   });
@@ -77,7 +77,10 @@ TENSORKILN_EXTENSION(m) {
 @pytest.fixture(scope="module", autouse=True)
 def extension(tmp_path_factory):
     return load_inline(
-        "operators", SOURCE, extra_cflags=["-O0"], build_directory=tmp_path_factory.mktemp("build")
+        "operators",
+        SOURCE,
+        extra_cflags=["-O0 -Wall -Wextra -Wshadow -Werror"],
+        build_directory=tmp_path_factory.mktemp("build"),
     )
 
 
@@ -128,6 +131,7 @@ def test_unaligned_memory_reaches_the_kernel_aligned():
     [
         ('Fail<how = "range">', IndexError, "Fail: too far"),
         ('Fail<how = "int">', RuntimeError, "not a std::exception"),
+        ('Fail<how = "narrow", n = 256>', OverflowError, "256, which does not fit"),
         ('Fail<how = "write">', ValueError, "read-only"),
         ('Fail<how = "shape">', ValueError, r"the kernel gives f32\[7\] for output 0"),
         ("Unfit", TypeError, "parameters do not fit"),
