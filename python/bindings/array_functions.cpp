@@ -175,7 +175,10 @@ nb::object call_operator(nb::handle name, const nb::tuple& args, const nb::dict&
                          nb::handle version, nb::handle outputs) {
   OpOptions options{.version = as_count(version, "op: version"), .outputs = as_count(outputs, "op: outputs")};
   if (!domain.is_none()) options.domain = as_text(domain, "op: domain");
-  graph::Operator op = array::find_operator(as_text(name, "op: the name"), options);
+  // What tk.custom_op returns passes its own definition, which a later one may have replaced by now.
+  graph::Operator op = nb::isinstance<graph::Operator>(name)
+                           ? nb::cast<graph::Operator>(name)
+                           : array::find_operator(as_text(name, "op: the name"), options);
   const graph::Definition& definition = *op.definition;
   Operands inputs;
   for (const nb::handle arg : args) inputs.push_back(as_input(arg, definition.type));

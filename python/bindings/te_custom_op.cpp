@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "api/array/named_operator.h"
 #include "api/te/custom_op.h"
 #include "te_bindings.h"
 
@@ -58,18 +59,22 @@ class PythonFormula {
   std::string name_;
 };
 
-void define(nb::handle domain, nb::handle name, nb::handle version, nb::handle function,
-            std::vector<std::string> inputs, std::vector<std::string> attributes) {
+graph::Operator define(nb::handle domain, nb::handle name, nb::handle version, nb::handle function,
+                       std::vector<std::string> inputs, std::vector<std::string> attributes) {
   const std::string type(as_text(name, "custom_op: name"));
   const auto since = std::clamp<std::int64_t>(as_integer(version, "custom_op: version"), INT_MIN, INT_MAX);
+  const std::string own_domain(as_text(domain, "custom_op: domain"));
   custom_op(
-      std::string(as_text(domain, "custom_op: domain")), type, PythonFormula(function, type),
+      own_domain, type, PythonFormula(function, type),
       {.version = static_cast<int>(since), .inputs = std::move(inputs), .attributes = std::move(attributes)});
+  return array::find_operator(type, {.domain = own_domain, .version = static_cast<int>(since)});
 }
 
 }  // namespace
 
 void bind_te_custom_op(nb::module_& te) {
+  nb::class_<graph::Operator>(te, "Definition", "An operator as it was defined, for `_call_operator`.")
+      .attr("__module__") = "tensorkiln._te";
   te.def("define_operator", define, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
          nb::arg(), nb::arg());
 }

@@ -46,6 +46,7 @@ from tensorkiln._core import (
     uint64,
 )
 from tensorkiln._creation import arange, empty_like, full, full_like, ones, ones_like, zeros, zeros_like
+from tensorkiln._custom_op import custom_op
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
 from tensorkiln._jit import jit
@@ -63,6 +64,7 @@ __all__ = [
     "compile",
     "complex64",
     "complex128",
+    "custom_op",
     "devices",
     "empty",
     "empty_cache",

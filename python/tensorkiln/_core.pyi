@@ -151,7 +151,7 @@ def _compile(
 def _call(function: str, /, *operands: object, **options: object) -> Any: ...
 def _call_for_list(function: str, /, *operands: object, **options: object) -> list[Any]: ...
 def _call_operator(
-    name: str,
+    name: object,
     inputs: tuple[object, ...],
     keywords: dict[str, Any],
     domain: str | None,

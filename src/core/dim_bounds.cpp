@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/dim_terms.h"
-#include "tensorkiln/error.h"
+#include "core/overflow.h"
 
 namespace tensorkiln {
 namespace {
@@ -79,17 +79,6 @@ std::optional<Dim> bound(const Dim& x, bool upper) {
     sum = sum + part;
   }
   return sum;
-}
-
-/// A step of a proof that overflows is no mistake of the user's: the proof has just failed.
-template <typename Attempt>
-auto unless_it_overflows(Attempt attempt) -> decltype(attempt()) {
-  try {
-    return attempt();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::overflow) throw;
-    return {};
-  }
 }
 
 /// Spares the common large numbers, such as the open end of a slice, the cost of that exception.

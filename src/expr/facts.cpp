@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tensorkiln/error.h"
+#include "core/overflow.h"
 
 namespace tensorkiln::expr {
 namespace {
@@ -43,16 +43,6 @@ std::optional<Split> split(const Dim& x) {
     return Split{x - to_dim(term), term.coefficient, atom};
   }
   return std::nullopt;
-}
-
-/// A step that overflows is no mistake of the user's: it has just shown nothing.
-bool unless_it_overflows(FunctionRef<bool()> step) {
-  try {
-    return step();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::overflow) throw;
-    return false;
-  }
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "tensorkiln/error.h"
+#include "core/overflow.h"
 
 namespace tensorkiln::expr {
 namespace {
@@ -58,16 +58,6 @@ Dim magnitude(const Dim& x) {
     sum = sum + part;
   }
   return sum;
-}
-
-template <typename Attempt>
-auto unless_it_overflows(Attempt attempt) -> decltype(attempt()) {
-  try {
-    return attempt();
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::overflow) throw;
-    return std::nullopt;
-  }
 }
 
 }  // namespace

@@ -124,6 +124,16 @@ Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes)
 }
 
 Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, Sizes& sizes) {
+  if (output_count == 0) {
+    Tensors all;
+    Definition keeping = *op.definition;
+    keeping.compute = [&all, definition = op.definition](Call& call) {
+      return all = definition->compute(call);
+    };
+    op.definition = std::make_shared<const Definition>(std::move(keeping));
+    apply_operator(std::move(op), inputs, 1, sizes);
+    return all;
+  }
   op.inputs.assign(inputs.size(), {});
   op.outputs.assign(output_count, {});
   const Graph nothing;

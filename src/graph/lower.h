@@ -34,8 +34,8 @@ std::vector<std::string> output_names(const Graph& graph, const LowerOptions& op
 /// `match_inputs`.
 Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes);
 
-/// The first `output_count` outputs of one operator, whose own ports are ignored. An undefined input is an
-/// optional one that is left out.
+/// The first `output_count` outputs of one operator, or for 0 all that its definition gives. Its own ports
+/// are ignored. An undefined input is an optional one that is left out.
 Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, Sizes& sizes);
 
 /// Gives every port of every operator its dtype and shape.

@@ -59,6 +59,8 @@ std::size_t default_output_count(const graph::Operator& op, const Operands& inpu
     for (const Operand& input : inputs) descs.push_back({shape_of(input), dtype_of_operand(input)});
     return ops::count_outputs(*custom, descs, op.attributes);
   }
+  // Only the formula knows, so `graph::apply_operator` is asked for all that it gives.
+  if (op.definition->source == graph::Definition::Source::expression) return 0;
   // A split says in one of three ways how many parts it has.
   if (const auto count = op.attributes.find("num_outputs"); count != op.attributes.end())
     return static_cast<std::size_t>(std::max<std::int64_t>(count->second.as<std::int64_t>(), 1));
