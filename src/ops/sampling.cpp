@@ -56,7 +56,8 @@ Taps grid_taps(const Call& call, const PrimExpr& coordinate, const Dim& size) {
     return minimum(maximum(at, 0), last);
   };
   PrimExpr at = corners ? (coordinate + 1) / 2 * last : ((coordinate + 1) * extent - 1) / 2;
-  if (!cubic) at = folded(at);
+  // Rounding comes first, which decides where a tie outside the image goes.
+  if (!cubic) at = folded(mode == "nearest" ? round(at) : at);
   const auto tap = [&](const PrimExpr& place, const PrimExpr& weight) {
     const PrimExpr inside = cubic ? folded(place) : place;
     return Tap{clamped_index(inside, size), weight, ~(lt(inside, 0) | gt(inside, last))};

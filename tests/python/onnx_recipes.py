@@ -27,6 +27,9 @@ class Data:
 
 
 class Choices(random.Random):
+    """A source of choices, which knows what it is choosing for."""
+
+    operator = ""
     version = 0
     is_float = True
     kind = "f"
@@ -436,6 +439,16 @@ def _(r):
     return inputs, {"update_rule": rule, "q_num_heads": 2 * heads, "kv_num_heads": heads}
 
 
+@recipe("GRU LSTM RNN")
+def _(r):
+    (length, n, width, hidden), directions = r.each(4, 1, 4), r.randint(1, 2)
+    rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[r.operator]
+    inputs = [Data((length, n, width), -1, 1), *(Data((directions, rows, k), -1, 1) for k in (width, hidden))]
+    named = {"hidden_size": hidden, "direction": "bidirectional" if directions == 2 else r.maybe("reverse")}
+    named |= {"B": r.maybe(Data((directions, 2 * rows), -1, 1)), "linear_before_reset": r.flag()}
+    return inputs, {**named, "initial_h": r.maybe(Data((directions, n, hidden), -1, 1))}
+
+
 # Windows and images
 
 
@@ -511,7 +524,7 @@ def _(r):
 @recipe("GridSample")
 def _(r):
     modes = ("bilinear", "bicubic") if r.version < 20 else ("linear", "cubic")
-    named = {"mode": r.pick(*modes) if r.is_float else "nearest", "align_corners": r.flag()}
+    named = {"mode": r.pick("nearest", *modes) if r.is_float else "nearest", "align_corners": r.flag()}
     inputs = [Data((2, 2, *r.each(2, 2, 5))), Data((2, *r.each(2, 1, 4), 2), -1.5, 1.5)]
     return inputs, {**named, "padding_mode": r.pick(None, "border", "reflection")}
 

@@ -76,11 +76,9 @@ TENSORKILN_EXTENSION(m) {
 
 @pytest.fixture(scope="module", autouse=True)
 def extension(tmp_path_factory):
+    flags = ["-O0 -Wall -Wextra -Wshadow -Werror"]
     return load_inline(
-        "operators",
-        SOURCE,
-        extra_cflags=["-O0 -Wall -Wextra -Wshadow -Werror"],
-        build_directory=tmp_path_factory.mktemp("build"),
+        "operators", SOURCE, extra_cflags=flags, build_directory=tmp_path_factory.mktemp("build")
     )
 
 

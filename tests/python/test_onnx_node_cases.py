@@ -20,6 +20,10 @@ STORED_SETS = ["simple", "pytorch-converted", "pytorch-operator"]
 # The names of the cases that must be refused, and what the refusal must say.
 REFUSED = {
     "equal_string.*|regex_full_match.*|string_.*|strnorm.*": "string",
+    "identity_(opt|sequence)|loop1._seq.*|sequence_(insert|map)_.*": "inputs cannot be sequences",
+    "optional_get_element_(optional_.*|sequence)": "inputs cannot be sequences",
+    "optional_has_element_(empty_optional|optional|tensor)_input": "inputs cannot be sequences",
+    "if_(opt|seq)|split_to_sequence_.*": "outputs must be tensors",
     "image_decoder.*": "ImageDecoder",
     "ai_onnx_ml_.*": r"ai\.onnx\.ml|string",
     "adagrad.*|adam.*|gradient_.*|(nesterov_)?momentum.*": r"ai\.onnx\.preview\.training",

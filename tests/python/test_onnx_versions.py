@@ -96,7 +96,7 @@ class Use:
     def __init__(self, schema, dtype, seed):
         self.schema = schema
         self.r = r = Choices(f"{schema.name} {schema.since_version} {dtype} {seed}")
-        r.version, r.is_float, r.kind = opset_of(schema), is_float(dtype), dtype.kind
+        r.operator, r.version, r.is_float, r.kind = schema.name, opset_of(schema), is_float(dtype), dtype.kind
         leading, named = RECIPES[schema.name](r)
         ports = list(schema.inputs)
         if ports[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic:
@@ -191,6 +191,8 @@ def uses_of(operator):
         if schema.deprecated and schema is SCHEMAS[operator][-1]:
             continue
         dtypes = dtypes_of(schema, schema.inputs[0])
+        if operator in ("Resize", "Upsample"):  # The only peer that takes complex numbers drops a part.
+            dtypes = [dtype for dtype in dtypes if dtype.kind != "c"]
         for dtype in dtypes if SEEDS else [r.choice(dtypes)]:
             for seed in range(max(SEEDS, 1)):
                 yield Use(schema, dtype, seed)
