@@ -14,7 +14,7 @@ class WeightFiles {
   explicit WeightFiles(std::string model_path) : model_path_(std::move(model_path)) {}
 
   /// The file at a location that the model names, which must not lead out of its folder. A symbolic link may
-  /// lead only there, or into the folder that the model itself is a link into, as in a Hugging Face cache.
+  /// lead only there, or among the blobs that the model itself is a link into, as in a Hugging Face cache.
   const Bytes& open(const std::string& location);
 
  private:

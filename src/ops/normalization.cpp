@@ -64,11 +64,11 @@ Tensors layer_normalization(Call& call) {
           cast_to(stash, moments.mean), cast_to(stash, factor)};
 }
 
-expr::Tensor rms_normalization(Call& call) {
+Tensors rms_normalization(Call& call) {
   const expr::Tensor x = stashed_input(call, 0);
   const Over over(x.shape(), trailing_axes(call));
-  return scale_rows(call, over, x, inverse_root(mean_square(over, x), epsilon_of(call)),
-                    call.input(1).dtype());
+  const expr::Tensor factor = inverse_root(mean_square(over, x), epsilon_of(call));
+  return {scale_rows(call, over, x, factor, call.input(1).dtype()), factor};
 }
 
 /// Normalises each sample of `x` over the axes from 2 on. Inputs 1 and 2 have the shape `parameters`, that of
@@ -204,6 +204,9 @@ void define_normalizations(Table& table) {
   table.add({"LayerNormalization", 1, "X Scale B? -> Y Mean? InvStdDev?", "axis epsilon stash_type"},
             layer_normalization);
   table.add({"RMSNormalization", 23, "X scale -> Y", "axis epsilon stash_type"}, rms_normalization);
+  // It is not in the standard, but ONNX Runtime's optimiser writes it into this domain.
+  table.add({"SimplifiedLayerNormalization", 1, "X scale -> Y inv_std_var?", "axis epsilon stash_type"},
+            rms_normalization);
   table.add({"InstanceNormalization", 1, "input scale B -> output", "epsilon"}, instance_normalization);
   table.add({"GroupNormalization", 18, "X scale bias -> Y", "epsilon num_groups stash_type"},
             group_normalization);

@@ -28,12 +28,19 @@ PrimExpr to_integer(DType dtype, const PrimExpr& scaled, const PrimExpr& zero_po
   return cast(dtype, round(widen(scaled)) + cast(widen(scaled.dtype()), zero_point));
 }
 
+/// An integer or a float8_e8m0fnu cannot hold the results of arithmetic with it.
+DType precision_of_scale(const Call& call) {
+  const DType dtype = call.input(1).dtype();
+  return is_float(dtype) && itemsize(dtype) > 1 ? dtype : DType::float32;
+}
+
 expr::Tensor quantize(Call& call) {
   const expr::Tensor& x = call.input(0);
   const DType dtype =
       call.has_input(2) ? call.input(2).dtype() : dtype_attribute(call, "output_dtype", DType::uint8);
-  const DType precision = dtype_attribute(
-      call, "precision", is_float(call.input(1).dtype()) ? call.input(1).dtype() : DType::float32);
+  if (const DType named = dtype_attribute(call, "output_dtype", dtype); named != dtype)
+    fail(ErrorKind::type, "output_dtype is {}, but y_zero_point is {}", dtype_name(named), dtype_name(dtype));
+  const DType precision = dtype_attribute(call, "precision", precision_of_scale(call));
   const auto element = [&](const Indices& i) {
     const PrimExpr scaled = cast(precision, x(i)) / cast(precision, parameter_at(call, 1, i));
     if (!is_float(dtype)) return to_integer(dtype, scaled, call.has_input(2) ? parameter_at(call, 2, i) : 0);
@@ -46,8 +53,8 @@ expr::Tensor quantize(Call& call) {
 
 expr::Tensor dequantize(Call& call) {
   const expr::Tensor& x = call.input(0);
-  const DType dtype = dtype_attribute(call, "output_dtype", float_input(call, 1).dtype()),
-              wide = widen(dtype);
+  float_input(call, 1);
+  const DType dtype = dtype_attribute(call, "output_dtype", precision_of_scale(call)), wide = widen(dtype);
   const auto element = [&](const Indices& i) {
     const PrimExpr value =
         call.has_input(2) ? cast(wide, x(i)) - cast(wide, parameter_at(call, 2, i)) : cast(wide, x(i));
@@ -81,17 +88,17 @@ expr::Tensor aligned(Call& call, std::size_t input, int trailing) {
                                : parameter;
 }
 
-/// An 8-bit input less any zero point, which needs 16 bits.
+/// An 8-bit input less any zero point, which needs 16 bits, or for a float8 a float32.
 expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int trailing) {
   const expr::Tensor& x = call.input(input);
-  if (!is_integer(x.dtype()) || itemsize(x.dtype()) != 1)
-    fail(ErrorKind::unsupported, "{} must be int8 or uint8", call.label(input));
+  if (x.dtype() == DType::bool_ || itemsize(x.dtype()) != 1)
+    fail(ErrorKind::type, "{} must be a number of at most 8 bits", call.label(input));
   if (!call.has_input(zero_point)) return x;
   const expr::Tensor offset = aligned(call, zero_point, trailing);
   require_broadcasts(call, offset.shape(), x.shape(), call.label(zero_point));
+  const DType wide = is_float(x.dtype()) ? DType::float32 : DType::int16;
   return zip(
-      call, {x, offset}, [](const Exprs& v) { return cast(DType::int16, v[0]) - cast(DType::int16, v[1]); },
-      "centred");
+      call, {x, offset}, [&](const Exprs& v) { return cast(wide, v[0]) - cast(wide, v[1]); }, "centred");
 }
 
 /// For the QLinear operators, whose inputs 1 and 4 scale the operands, and 6 and 7 describe the result.
@@ -101,9 +108,11 @@ expr::Tensor requantize(Call& call, const expr::Tensor& sums, int first_trailing
       call,
       {aligned(call, 1, first_trailing), aligned(call, 4, second_trailing), aligned(call, 6, first_trailing)},
       ratio, "factor");
-  const DType dtype = integer_input(call, 7).dtype();
+  const DType dtype = call.input(7).dtype();
   const auto element = [&](const Exprs& v) {
-    return to_integer(dtype, cast(factor.dtype(), v[0]) * v[1], v[2]);
+    const PrimExpr scaled = cast(factor.dtype(), v[0]) * v[1];
+    return is_float(dtype) ? onnx_cast(call, dtype, scaled + cast(factor.dtype(), v[2]))
+                           : to_integer(dtype, scaled, v[2]);
   };
   return zip(call, {sums, factor, aligned(call, 7, first_trailing)}, element, "quantized");
 }
@@ -134,8 +143,7 @@ void define_quantization(Table& table) {
     const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
     return convolve(call, centred(call, 0, 2, spatial), centred(call, 1, 3, spatial + 1));
   });
-  table.add({"QLinearMatMul", 10, "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point -> y",
-             "", "No float8"},
+  table.add({"QLinearMatMul", 10, "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point -> y"},
             [](Call& call) {
               return requantize(call, matmul(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0)), 1, 0);
             });

@@ -31,6 +31,7 @@ graph::Registry& registry() {
                                 define_elementwise, define_gathers,      define_generators,
                                 define_losses,      define_matmuls,      define_normalizations,
                                 define_pads,        define_pools,        define_quantization,
+                                define_bit_packing, define_gguf,         define_microsoft,
                                 define_recurrences, define_reductions,   define_reshapes,
                                 define_resizes,     define_samplers,     define_scans,
                                 define_scatters,    define_signals,      define_slices,

@@ -29,6 +29,7 @@ class Table {
 
 void define_activations(Table& table);
 void define_attention(Table& table);
+void define_bit_packing(Table& table);
 void define_casts(Table& table);
 void define_control(Table& table);
 void define_convolutions(Table& table);
@@ -37,10 +38,12 @@ void define_einsum(Table& table);
 void define_elementwise(Table& table);
 void define_gathers(Table& table);
 void define_generators(Table& table);
+void define_gguf(Table& table);
 void define_loops(Table& table);
 void define_linear_attention(Table& table);
 void define_losses(Table& table);
 void define_matmuls(Table& table);
+void define_microsoft(Table& table);
 void define_ngrams(Table& table);
 void define_normalizations(Table& table);
 void define_pads(Table& table);

@@ -1,0 +1,185 @@
+// DequantizePacked: the block formats of GGUF. In each, an element is a small integer code, times the scale
+// of its group, plus perhaps the group's offset.
+#include <algorithm>
+#include <array>
+
+#include "ops/views.h"
+
+namespace tensorkiln::ops {
+namespace {
+
+PrimExpr int32(const PrimExpr& x) { return cast(DType::int32, x); }
+PrimExpr real(const PrimExpr& x) { return cast(DType::float32, x); }
+
+PrimExpr look_up(std::initializer_list<int> values, const PrimExpr& index) {
+  Exprs elements;
+  for (const int value : values) elements.push_back(expr::make_constant(DType::int32, value));
+  return expr::from_elements({std::ssize(values)}, elements, DType::int32,
+                             "levels")(cast(DType::int64, index));
+}
+
+/// The fields of one block, by their offsets in bytes.
+struct Block {
+  const expr::Tensor& bytes;
+  Dim start;
+
+  PrimExpr byte(const Dim& at) const { return int32(bytes(start + at)); }
+  PrimExpr signed_byte(const Dim& at) const { return int32(bitcast(DType::int8, bytes(start + at))); }
+  PrimExpr two_bytes(const Dim& at) const { return byte(at) | (byte(at + 1) << 8); }
+  PrimExpr half(const Dim& at) const {
+    return real(bitcast(DType::float16, cast(DType::uint16, two_bytes(at))));
+  }
+  PrimExpr single(const Dim& at) const {
+    return bitcast(DType::float32, two_bytes(at) | (two_bytes(at + 2) << 16));
+  }
+
+  /// Field `i` of an array in which each `run` bytes hold one field each in their lowest `bits`, then one
+  /// each in the next, and so on.
+  PrimExpr field(const Dim& at, int bits, int run, const Dim& i) const {
+    const int per_byte = 8 / bits;
+    const PrimExpr whole = byte(at + floordiv(i, run * per_byte) * run + mod(i, run));
+    return (whole >> int32(mod(floordiv(i, run), per_byte) * bits)) & ((1 << bits) - 1);
+  }
+};
+
+/// Of a block, for the group or element at an index.
+using Part = PrimExpr (*)(const Block& b, const Dim& i);
+
+template <int At>
+PrimExpr half_at(const Block& b, const Dim&) {
+  return b.half(At);
+}
+template <int At>
+PrimExpr signed_bytes(const Block& b, const Dim& i) {
+  return b.signed_byte(At + i);
+}
+template <int At, int Bits, int Run, int Zero = 0>
+PrimExpr fields(const Block& b, const Dim& i) {
+  return b.field(At, Bits, Run, i) - Zero;
+}
+/// The top bits come first.
+template <int At, int Zero = 0>
+PrimExpr five_bits(const Block& b, const Dim& i) {
+  return (b.field(At + 4, 4, 16, i) | (b.field(At, 1, 1, i) << 4)) - Zero;
+}
+
+template <int At>
+PrimExpr nonlinear_nibbles(const Block& b, const Dim& i) {
+  return look_up({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
+                 b.field(At, 4, 16, i));
+}
+
+/// Doubled, to be whole numbers.
+template <int At, int Run>
+PrimExpr float4_nibbles(const Block& b, const Dim& i) {
+  return int32(real(bitcast(DType::float4_e2m1fn, cast(DType::uint8, b.field(At, 4, Run, i)))) * 2);
+}
+
+/// The scales (0) or the minima (1) of Q4_K and Q5_K. The last four of each are split over two bytes.
+template <int Which>
+PrimExpr six_bit_factor(const Block& b, const Dim& group) {
+  const PrimExpr shared = b.byte(4 + 4 * Which + mod(group, 4));
+  const PrimExpr split = ((b.byte(12 + mod(group, 4)) >> (4 * Which)) & 15) | ((shared >> 6) << 4);
+  const PrimExpr factor = b.half(2 * Which) * real(select(expr::lt(group, 4), shared & 63, split));
+  return Which == 0 ? factor : -factor;
+}
+
+/// A byte is a fraction whose leading base-3 digits are the codes. The runs are of 32, 16 and 4 bytes.
+PrimExpr ternary_digits(const Block& b, const Dim& i) {
+  const auto digit = [&](int at, int run, int first) {
+    const Dim k = max(i - first, 0);
+    const PrimExpr fraction = b.byte(at + mod(k, run)) * look_up({1, 3, 9, 27, 81}, min(floordiv(k, run), 4));
+    return (((fraction & 255) * 3) >> 8) - 1;
+  };
+  return select(expr::lt(i, 160), digit(0, 32, 0),
+                select(expr::lt(i, 240), digit(32, 16, 160), digit(48, 4, 240)));
+}
+
+struct Format {
+  std::string_view name;
+  int elements, bytes, group;
+  Part scale, code, offset = nullptr;
+};
+
+constexpr auto formats = std::to_array<Format>({
+    {"gguf:q1_0", 128, 18, 128, half_at<0>, [](const Block& b, const Dim& i) { return b.field(2, 1, 1, i) * 2 - 1; }},
+    {"gguf:q2_0", 64, 18, 64, half_at<0>, fields<2, 2, 1, 1>},
+    {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>},
+    {"gguf:q4_1", 32, 20, 32, half_at<0>, fields<4, 4, 16>, half_at<2>},
+    {"gguf:q5_0", 32, 22, 32, half_at<0>, five_bits<2, 16>},
+    {"gguf:q5_1", 32, 24, 32, half_at<0>, five_bits<4>, half_at<2>},
+    {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>},
+    {"gguf:q8_1", 32, 36, 32, half_at<0>, signed_bytes<4>},
+    {"gguf:q2_k", 256, 84, 16, [](const Block& b, const Dim& g) { return b.half(80) * real(b.byte(g) & 15); },
+     fields<16, 2, 32>, [](const Block& b, const Dim& g) { return -(b.half(82) * real(b.byte(g) >> 4)); }},
+    {"gguf:q3_k", 256, 110, 16,
+     [](const Block& b, const Dim& g) { return b.half(108) * real(b.field(96, 4, 8, g) + b.field(104, 2, 4, g) * 16 - 32); },
+     [](const Block& b, const Dim& i) { return b.field(32, 2, 32, i) + b.field(0, 1, 32, i) * 4 - 4; }},
+    {"gguf:q4_k", 256, 144, 32, six_bit_factor<0>, fields<16, 4, 32>, six_bit_factor<1>},
+    {"gguf:q5_k", 256, 176, 32, six_bit_factor<0>,
+     [](const Block& b, const Dim& i) { return b.field(48, 4, 32, i) + b.field(16, 1, 32, i) * 16; }, six_bit_factor<1>},
+    {"gguf:q6_k", 256, 210, 16, [](const Block& b, const Dim& g) { return b.half(208) * real(b.signed_byte(192 + g)); },
+     [](const Block& b, const Dim& i) { return b.field(0, 4, 64, i) + b.field(128, 2, 32, i) * 16 - 32; }},
+    {"gguf:q8_k", 256, 292, 256, [](const Block& b, const Dim&) { return b.single(0); }, signed_bytes<4>},
+    {"gguf:iq4_nl", 32, 18, 32, half_at<0>, nonlinear_nibbles<2>},
+    {"gguf:iq4_xs", 256, 136, 32,
+     [](const Block& b, const Dim& g) { return b.half(0) * real(b.field(4, 4, 1, g) + b.field(2, 2, 1, g) * 16 - 32); },
+     nonlinear_nibbles<8>},
+    {"gguf:tq1_0", 256, 54, 256, half_at<52>, ternary_digits},
+    {"gguf:tq2_0", 256, 66, 256, half_at<64>, fields<0, 2, 32, 1>},
+    // These two scales are halved. The first is 2 to the power of its byte less 128.
+    {"gguf:mxfp4", 32, 17, 32,
+     [](const Block& b, const Dim&) {
+       return bitcast(DType::float32, select(lt(b.byte(0), 2), (b.byte(0) + 1) << 21, (b.byte(0) - 1) << 23));
+     },
+     float4_nibbles<1, 16>},
+    {"gguf:nvfp4", 64, 36, 16,
+     [](const Block& b, const Dim& g) {
+       return real(bitcast(DType::float8_e4m3fnuz, cast(DType::uint8, select(eq(b.byte(g), 127), 0, b.byte(g) & 127))));
+     },
+     float4_nibbles<4, 8>},
+});
+
+expr::Tensor dequantize_packed(Call& call) {
+  const std::string name = call.text("format");
+  const auto* format = std::ranges::find(formats, name, &Format::name);
+  if (format == formats.end()) fail(ErrorKind::unsupported, "the format '{}' is not supported", name);
+  const DType dtype = dtype_attribute(call, "output_dtype", DType::float32);
+  if (call.input(0).dtype() != DType::uint8 || !is_float(dtype))
+    fail(ErrorKind::type, "x must be uint8, and output_dtype a floating-point type");
+  Shape shape;
+  for (const std::int64_t size : call.integers("shape"))
+    shape.push_back(as_size(call, size, "shape has a negative size"));
+  if (shape.empty() || mod(shape.back(), format->elements) != 0)
+    fail(ErrorKind::value, "the last axis of shape must be whole blocks of {} elements", format->elements);
+  const Dim blocks = floordiv(product(shape), format->elements);
+  const expr::Tensor& bytes = input_of_shape(call, 0, Shape{blocks * format->bytes});
+
+  // With the codes a tensor of their own, constant weights take a byte each.
+  const auto tensor_of = [&](Part part, int count, DType as) {
+    const auto element = [&](const Indices& i) {
+      return cast(as, part({bytes, i[0] * format->bytes}, i[1]));
+    };
+    return expr::compute({blocks, count}, element, "fields");
+  };
+  const int groups = format->elements / format->group;
+  const expr::Tensor codes = tensor_of(format->code, format->elements, DType::int8),
+                     scales = tensor_of(format->scale, groups, DType::float32),
+                     offsets = format->offset != nullptr ? tensor_of(format->offset, groups, DType::float32)
+                                                         : expr::Tensor();
+  const auto element = [&](const Indices& i) {
+    const PrimExpr scaled = scales(i[0], i[1]) * real(codes(i[0], i[1] * format->group + i[2]));
+    return cast(dtype, offsets.defined() ? scaled + offsets(i[0], i[1]) : scaled);
+  };
+  return reshape(call, expr::compute({blocks, groups, format->group}, element, "dequantized"), shape);
+}
+
+}  // namespace
+
+void define_gguf(Table& table) {
+  table.add(
+      {"DequantizePacked", 29, "x -> y", "format output_dtype shape", "Not the IQ1, IQ2 and IQ3 formats"},
+      dequantize_packed);
+}
+
+}  // namespace tensorkiln::ops

@@ -1,0 +1,30 @@
+// The operators of ONNX Runtime's domain, com.microsoft, which its optimiser and quantiser put in models.
+// Most are a few of ONNX's own operators under one name.
+#pragma once
+
+#include "ops/broadcast.h"
+#include "ops/delegate.h"
+#include "ops/views.h"
+
+namespace tensorkiln::ops::microsoft {
+
+inline Row row(std::string_view type, std::string_view ports, std::string_view attributes = "",
+               std::string_view limits = "") {
+  return {type, 1, ports, attributes, limits, "com.microsoft"};
+}
+
+/// The sum of those tensors that are defined, broadcast together and widened.
+expr::Tensor wide_sum(Call& call, Tensors terms);
+/// The product of a quantised A and B as real numbers. `parameters` are their scales and then their zero
+/// points.
+expr::Tensor scaled_product(Call& call, const expr::Tensor& a, const expr::Tensor& b,
+                            const Tensors& parameters);
+
+void define_attention(Table& table);
+void define_block_quantized(Table& table);
+void define_fused(Table& table);
+void define_group_query_attention(Table& table);
+void define_normalizations(Table& table);
+void define_quantized(Table& table);
+
+}  // namespace tensorkiln::ops::microsoft

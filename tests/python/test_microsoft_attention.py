@@ -1,0 +1,213 @@
+"""The attention operators of com.microsoft, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx_text import assert_close, run
+from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of
+from tensor_support import raises
+
+import tensorkiln as tk
+
+BATCH, LENGTH, HEADS, SIZE = 2, 5, 4, 16
+WIDTH = HEADS * SIZE
+
+
+def mask_of(kind, keys):
+    r = Random(1)
+    return {
+        None: None,
+        "lengths": np.int32([keys, 2]),
+        "ranges": np.int32([keys, 4, 1, 2]),
+        "keys": r.integers(0, 2, BATCH, keys) | (np.arange(keys, dtype="int32") == 0),
+        "pairs": r.integers(0, 2, BATCH, LENGTH, keys) | (np.arange(keys, dtype="int32") == 0),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    ("mask", "past", "biased", "attributes"),
+    [
+        (None, 0, False, {}),
+        ("lengths", 0, True, {"scale": 0.4}),
+        ("ranges", 0, False, {"mask_filter_value": -2.0}),
+        ("keys", 3, False, {"unidirectional": 1}),
+        ("pairs", 3, False, {"unidirectional": 1, "mask_filter_value": -3.0}),
+        (None, 0, True, {"unidirectional": 1, "qkv_hidden_sizes": [80, 80, 32]}),
+    ],
+)
+def test_attention(mask, past, biased, attributes):
+    r = Random()
+    check(
+        "Attention",
+        r.reals(BATCH, LENGTH, 24),
+        Constant(r.reals(24, 3 * WIDTH) / 5),
+        Constant(r.reals(3 * WIDTH)),
+        mask_of(mask, past + LENGTH),
+        r.reals(2, BATCH, HEADS, past, SIZE) if past else None,
+        r.reals(1, HEADS, LENGTH, LENGTH) if biased else None,
+        outputs=2 if past else 1,
+        num_heads=HEADS,
+        **attributes,
+    )
+
+
+def test_quantised_attention():
+    r = Random()
+    weights = Constant(r.codes(24, 3 * WIDTH)), Constant(r.reals(3 * WIDTH))
+    scales = np.float32(0.01), Constant(r.scales(3 * WIDTH) / 9)
+    zero_points = np.uint8(120), Constant(r.codes(3 * WIDTH))
+    check(
+        "QAttention",
+        r.codes(BATCH, LENGTH, 24),
+        *weights,
+        *scales,
+        mask_of("keys", LENGTH),
+        *zero_points,
+        num_heads=HEADS,
+    )
+
+
+@pytest.mark.parametrize(
+    ("mask", "keys", "past", "biased", "attributes"),
+    [
+        (None, 7, 0, False, {}),
+        ("lengths", 7, 0, True, {"scale": 0.3}),
+        ("keys", LENGTH, 3, True, {"unidirectional": 1}),
+        ("pairs", LENGTH, 2, False, {"mask_filter_value": -1.0}),
+        (None, LENGTH, 0, False, {"unidirectional": 1}),
+    ],
+)
+def test_multi_head_attention(mask, keys, past, biased, attributes):
+    r = Random()
+    inputs = [
+        r.reals(BATCH, LENGTH, WIDTH),
+        r.reals(BATCH, keys, WIDTH),
+        r.reals(BATCH, keys, WIDTH),
+        Constant(r.reals(3 * WIDTH)) if biased else None,
+        mask_of(mask, past + keys),
+        r.reals(BATCH, 1, LENGTH, past + keys) if biased else None,
+        *(r.reals(BATCH, HEADS, past, SIZE) for _ in range(2 if past else 0)),
+    ]
+    model, feed = one_node("MultiHeadAttention", inputs, 4 if past else 1, num_heads=HEADS, **attributes)
+    model.graph.output[-1].type.tensor_type.elem_type = 1
+    assert_agrees(model, feed)
+
+
+def test_multi_head_attention_on_cached_keys_and_narrower_values():
+    r = Random()
+    query, bias = r.reals(BATCH, 1, WIDTH), r.reals(3 * WIDTH)
+    check("MultiHeadAttention", query, *r.reals(2, BATCH, HEADS, 9, SIZE), bias, num_heads=HEADS)
+    check("MultiHeadAttention", query, r.reals(BATCH, 9, WIDTH), r.reals(BATCH, 9, 8), num_heads=HEADS)
+
+
+def test_multi_head_attention_on_packed_inputs():
+    """ONNX Runtime takes these only on a GPU."""
+    packed = Random().reals(BATCH, LENGTH, HEADS, 3, SIZE)
+    apart = [packed[:, :, :, k].reshape(BATCH, LENGTH, WIDTH) for k in range(3)]
+    model, feed = one_node("MultiHeadAttention", apart, num_heads=HEADS)
+    [wanted] = session_of(model).run(None, feed)
+    for inputs in [[packed], [apart[0], packed[:, :, :, 1:]]]:
+        model, feed = one_node("MultiHeadAttention", inputs, num_heads=HEADS)
+        assert_close(run(model, **feed)[0], wanted)
+
+
+@pytest.mark.parametrize(
+    ("shape", "positions", "pairs", "attributes"),
+    [
+        ((BATCH, LENGTH, WIDTH), [3], 8, {}),
+        ((BATCH, LENGTH, WIDTH), None, 4, {"num_heads": HEADS, "rotary_embedding_dim": 8, "interleaved": 1}),
+        ((BATCH, HEADS, LENGTH, SIZE), None, 8, {"scale": 1.0}),
+    ],
+)
+def test_rotary_embedding(shape, positions, pairs, attributes):
+    r = Random()
+    positions = np.int64(positions) if positions else r.integers(0, 12, BATCH, LENGTH, dtype="int64")
+    check("RotaryEmbedding", r.reals(*shape), positions, *map(Constant, r.reals(2, 12, pairs)), **attributes)
+
+
+def group_query_inputs(tokens, length, held, *, packed=False, pairs=0, extras=(), dtype="float32"):
+    """`tokens` has each sample's count after the step, and `held` is the length of the cache before it."""
+    r, batch = Random(), len(tokens)
+    qkv = [r.reals(batch, length, heads * SIZE, dtype=dtype) for heads in (HEADS, 2, 2)]
+    optional = {
+        "positions": r.integers(0, 20, batch, length, dtype="int64"),
+        "bias": r.reals(batch, 1, length, max(tokens), dtype=dtype),
+        "sink": r.reals(HEADS, dtype=dtype),
+    }
+    return [
+        *([np.concatenate(qkv, 2), None, None] if packed else qkv),
+        *([None, None] if held is None else r.reals(2, batch, 2, held, SIZE, dtype=dtype)),
+        np.int32(tokens) - 1,
+        np.int32(max(tokens)),
+        *(map(Constant, r.reals(2, 20, pairs, dtype=dtype)) if pairs else [None, None]),
+        *(value if name in extras else None for name, value in optional.items()),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "attributes"),
+    [
+        (group_query_inputs([5, 5], 5, None), {}),
+        (group_query_inputs([5, 5], 5, 0, packed=True, pairs=8), {"do_rotary": 1, "scale": 0.5}),
+        (group_query_inputs([8, 3], 1, 7, pairs=8), {"do_rotary": 1, "rotary_interleaved": 1}),
+        (group_query_inputs([6, 4], 1, 12), {"softcap": 1.5}),
+        (group_query_inputs([9], 4, 5, extras=["bias"]), {"local_window_size": 3, "softcap": 2.0}),
+        (group_query_inputs([7, 7], 1, 6, pairs=8, extras=["positions"]), {"do_rotary": 1}),
+        (group_query_inputs([5, 5], 5, 0, pairs=8, extras=["positions"]), {"do_rotary": 1}),
+        (group_query_inputs([9], 4, 5, extras=["sink"]), {}),
+        (group_query_inputs([9], 4, 5), {"smooth_softmax": 1}),
+        (group_query_inputs([9], 4, 5), {"causal": 0}),
+    ],
+)
+def test_group_query_attention(inputs, attributes):
+    check("GroupQueryAttention", *inputs, outputs=3, num_heads=HEADS, kv_num_heads=2, **attributes)
+
+
+def test_group_query_attention_in_float16():
+    inputs = group_query_inputs([9], 4, 5, pairs=8, dtype="float16")
+    check(
+        "GroupQueryAttention",
+        *inputs,
+        outputs=3,
+        num_heads=HEADS,
+        kv_num_heads=2,
+        do_rotary=1,
+        tolerance=3e-3,
+    )
+
+
+@pytest.mark.parametrize(("held", "fresh"), [(0, None), (8, [4, 2])])
+def test_group_query_attention_on_padded_queries(held, fresh):
+    """The results for the padding are unspecified."""
+    tokens = [5, 3]
+    inputs = group_query_inputs(tokens, 5, held, pairs=8) + ([None] * 4 + [np.int32(fresh)] if fresh else [])
+    model, feed = one_node("GroupQueryAttention", inputs, 3, num_heads=HEADS, kv_num_heads=2, do_rotary=1)
+    (y, *cache), (wanted, *wanted_cache) = run(model, **feed), session_of(model).run(None, feed)
+    for b, (count, valid) in enumerate(zip(tokens, fresh or tokens, strict=True)):
+        assert_close(y[b, :valid], wanted[b, :valid])
+        assert_close(np.array(cache)[:, b, :, :count], np.array(wanted_cache)[:, b, :, :count])
+
+
+def test_group_query_attention_normalises_queries_and_keys():
+    """ONNX Runtime takes these weights only on a GPU."""
+    inputs, weights = group_query_inputs([9], 4, 5), Random(1).reals(2, SIZE)
+    model, feed = one_node(
+        "GroupQueryAttention", [*inputs, None, None, *weights], 3, num_heads=HEADS, kv_num_heads=2
+    )
+    actual = run(model, **feed)
+    for k in range(2):
+        x = inputs[k].reshape(1, 4, -1, SIZE)
+        inputs[k] = (x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weights[k]).reshape(1, 4, -1)
+    model, feed = one_node("GroupQueryAttention", inputs, 3, num_heads=HEADS, kv_num_heads=2)
+    for ours, theirs in zip(actual, session_of(model).run(None, feed), strict=True):
+        assert_close(ours, theirs)
+
+
+def test_group_query_attention_checks_its_lengths():
+    model, feed = one_node(
+        "GroupQueryAttention", group_query_inputs([6], 1, 5), 3, num_heads=HEADS, kv_num_heads=2
+    )
+    program = tk.compile(model)
+    with raises(IndexError, "the cache, by seqlens_k"):
+        program.run(feed | {"in5": np.int32([6])})
+    with raises(IndexError, "past_key, by seqlens_k"):
+        program.run(feed | {"in5": np.int32([8]), "in6": np.array(9, "int32")})

@@ -1,0 +1,218 @@
+"""ONNX's own quantisation operators, and the models that ONNX Runtime's tools write."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx_text import assert_close, assert_same, model, run
+from onnxruntime import quantization
+from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of, weight_bytes
+from tensor_support import raises
+
+import tensorkiln as tk
+
+GGUF_FORMATS = {
+    (32, 17): "mxfp4",
+    (32, 18): "q4_0 iq4_nl",
+    (32, 20): "q4_1",
+    (32, 22): "q5_0",
+    (32, 24): "q5_1",
+    (32, 34): "q8_0",
+    (32, 36): "q8_1",
+    (64, 18): "q2_0",
+    (64, 36): "nvfp4",
+    (128, 18): "q1_0",
+    (256, 54): "tq1_0",
+    (256, 66): "tq2_0",
+    (256, 84): "q2_k",
+    (256, 110): "q3_k",
+    (256, 136): "iq4_xs",
+    (256, 144): "q4_k",
+    (256, 176): "q5_k",
+    (256, 210): "q6_k",
+    (256, 292): "q8_k",
+}
+
+
+def same_as_reference(operator, *inputs, **attributes):
+    source, feed = one_node(operator, inputs, domain="", version=29, **attributes)
+    [actual] = run(source, **feed)
+    [wanted] = ReferenceEvaluator(source).run(None, feed)
+    assert actual.dtype == wanted.dtype
+    assert_same(actual.astype("float64"), wanted.astype("float64"))
+    return actual
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["int2", "uint2", "int4", "uint4", "int8", "uint16", "float4_e2m1fn", "float6_e3m2fn", "float8_e4m3fnuz"],
+)
+def test_blocked_quantisation_round_trip(dtype):
+    r = Random()
+    zero_point = (r.codes(3, 3) * ("int" in dtype)).astype(dtype)
+    parameters = {"axis": 1, "block_size": 4}
+    y = same_as_reference(
+        "QuantizeLinear", r.reals(3, 10) / 4, scale := r.scales(3, 3), zero_point, **parameters
+    )
+    same_as_reference("DequantizeLinear", y, scale, zero_point, **parameters)
+
+
+def test_scales_that_are_exponents():
+    scale, x = np.float32([0.25, 4]).astype(ml_dtypes.float8_e8m0fnu), np.float32([[1.3, -9], [0.4, 30]])
+    source, feed = one_node(
+        "QuantizeLinear", [x, scale], domain="", version=25, output_dtype=onnx.TensorProto.INT8
+    )
+    [y] = run(source, **feed)
+    assert y.tolist() == [[5, -2], [2, 8]]
+    source, feed = one_node("DequantizeLinear", [y, scale], domain="", version=25, output_dtype=1)
+    assert run(source, **feed)[0].tolist() == [[1.25, -8], [0.5, 32]]
+
+
+def test_output_dtype_must_be_the_zero_points():
+    source, _ = one_node(
+        "QuantizeLinear", [np.float32([1]), np.float32(1), np.uint8(0)], domain="", output_dtype=3
+    )
+    with raises(TypeError, "output_dtype is int8, but y_zero_point is uint8"):
+        tk.compile(source)
+
+
+def test_qlinear_matmul_in_float8():
+    a, b = (np.float32(x).astype(ml_dtypes.float8_e4m3fn) for x in ([[1, 2], [400, 400]], [[0.5], [3]]))
+    zero = np.zeros((), a.dtype)
+    inputs = [a, np.float32(2), zero, b, np.float32(0.5), zero, np.float32(0.5), zero]
+    source, feed = one_node("QLinearMatMul", inputs, domain="")
+    assert run(source, **feed)[0].astype("float32").tolist() == [[13], [448]]
+
+
+@pytest.mark.parametrize("word", [onnx.TensorProto.UINT8, onnx.TensorProto.UINT32])
+@pytest.mark.parametrize(("radix", "size"), [(2, 1), (32, 1), (256, 1), (3, 5), (7, 22)])
+def test_pack_and_unpack(radix, size, word):
+    codes = Random().integers(0, radix, 2, 47, 3, dtype="uint8")
+    grouping = {"bits": radix.bit_length() - 1} if size == 1 else {"radix": radix, "group_size": size}
+    packed = same_as_reference("Pack", codes, axis=1, output_type=word, **grouping)
+    assert_same(same_as_reference("Unpack", packed, np.int64(47), axis=1, **grouping), codes)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("name", "block"), [(n, block) for block, names in GGUF_FORMATS.items() for n in names.split()]
+)
+def test_gguf_formats(name, block):
+    same_as_reference(
+        "DequantizePacked", Random().codes(300 * block[1]), format=f"gguf:{name}", shape=[100, 3 * block[0]]
+    )
+
+
+def test_integer_products_use_the_contraction_template_on_bytes():
+    r = Random()
+    for operator, x, w, zero in [
+        ("MatMulInteger", r.codes(9, 64), r.codes(64, 192), r.codes(192)),
+        ("ConvInteger", r.codes(1, 16, 9, 9), r.codes(192, 16, 3, 3), r.codes()),
+    ]:
+        program = check(operator, x, Constant(w), np.uint8(7), Constant(zero), domain="", tolerance=0)
+        assert "contraction" in program.explain()
+        assert w.size <= weight_bytes(program) <= w.size + zero.size
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+def test_dequantised_weights_stay_narrow(dtype):
+    r = Random()
+    source = model(
+        """g (int64[n] ids) => (y) {
+            table = DequantizeLinear<axis = 1, block_size = 32>(w, scale)
+            rows = Gather(table, ids)
+            y = Gemm<transB = 1>(rows, table)
+        }""",
+        opset=21,
+        ir_version=10,
+        w=r.codes(192, 128).astype(dtype),
+        scale=r.scales(192, 4),
+    )
+    program = assert_agrees(source, {"ids": np.int64([3, 191, 0, 7, 7])})
+    # Once for the lookup, and once in panels.
+    assert weight_bytes(program) == 2 * 192 * (128 + 4 * 4)
+
+
+def network():
+    r = Random()
+    return model(
+        """g (float[n, 3, 12, 12] x) => (float[n, 10] y, float[n, 10] logits) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
+            b = LeakyRelu(a)
+            c = Conv<pads = [1, 1, 1, 1], group = 16>(b, w2)
+            gate = Sigmoid(c)
+            d = Mul(b, gate)
+            e = Add(d, c)
+            f = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(e)
+            g = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(e)
+            h = Concat<axis = 1>(f, g)
+            i = GlobalAveragePool(h)
+            j = Flatten(i)
+            k = MatMul(j, w3)
+            l = Relu(k)
+            logits = Gemm<transB = 1>(l, w4, b4)
+            y = Softmax(logits)
+        }""",
+        w1=r.reals(16, 3, 3, 3) / 5,
+        b1=r.reals(16),
+        w2=r.reals(16, 1, 3, 3) / 3,
+        w3=r.reals(32, 48) / 6,
+        w4=r.reals(10, 48) / 7,
+        b4=r.reals(10),
+    )
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = iter({"x": Random(seed).reals(4, 3, 12, 12)} for seed in range(3))
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize(
+    ("form", "activations", "per_channel"),
+    [
+        ("QDQ", "QInt8", True),
+        ("QDQ", "QUInt16", False),
+        ("QOperator", "QUInt8", True),
+        ("QOperator", "QInt8", False),
+    ],
+)
+def test_a_statically_quantised_model(form, activations, per_channel, tmp_path):
+    source = network()
+    del source.opset_import[1]
+    quantization.quantize_static(
+        source,
+        path := tmp_path / "model.onnx",
+        Samples(),
+        quantization.QuantFormat[form],
+        per_channel=per_channel,
+        reduce_range=True,
+        activation_type=quantization.QuantType[activations],
+    )
+    feed = {"x": Random(9).reals(16, 3, 12, 12)}
+    # An activation that rounds the other way moves a result by a step or two, of 256 or more.
+    for actual, wanted in zip(run(path, **feed), session_of(path).run(None, feed), strict=True):
+        steps = np.abs(actual - wanted) / (np.ptp(wanted) / 255)
+        assert steps.max() < 4
+        assert steps.mean() < 0.2
+
+
+def test_a_dynamically_quantised_model(tmp_path):
+    source = network()
+    del source.opset_import[1]
+    quantization.quantize_dynamic(
+        source, path := tmp_path / "model.onnx", weight_type=quantization.QuantType.QUInt8
+    )
+    assert_agrees(path, {"x": Random(9).reals(4, 3, 12, 12)}, 1e-3)
+
+
+def test_a_float16_model():
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    x = Random(9).reals(4, 3, 12, 12)
+    halved = convert_float_to_float16(network(), keep_io_types=True)
+    for actual, wanted in zip(run(halved, x=x), run(network(), x=x), strict=True):
+        assert_close(actual, wanted, 5e-3)
