@@ -65,6 +65,7 @@ void run_kernel(const CustomOperator& op, Arguments inputs, Arguments outputs, c
   const auto same = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
   if (std::ranges::equal(operands.outputs, targets, same)) return;
   std::vector<TensorDesc> results;
+  results.reserve(operands.outputs.size());
   for (const Tensor& result : operands.outputs) results.push_back(result.desc());
   expect_types("the kernel", results, outputs);
   for (std::size_t i = 0; i < targets.size(); ++i) {

@@ -16,8 +16,8 @@ constexpr std::int64_t sample_size = 1920;
 
 std::vector<graph::Port> ports_for(const std::string& name, int count) {
   if (count < 0) return {{name + "s", graph::Port::Kind::dynamic}};
-  std::vector<graph::Port> ports;
-  for (int i = 0; i < count; ++i) ports.push_back({count == 1 ? name : name + std::to_string(i)});
+  std::vector<graph::Port> ports(count);
+  for (int i = 0; i < count; ++i) ports[i].name = count == 1 ? name : name + std::to_string(i);
   return ports;
 }
 
@@ -97,10 +97,6 @@ struct Lowering {
 const CustomOperator* custom_operator_of(const graph::Definition& definition) {
   const auto* lowering = definition.compute.target<Lowering>();
   return lowering != nullptr ? &lowering->op : nullptr;
-}
-
-std::size_t count_outputs(const CustomOperator& op, const Descs& inputs, const Attributes& attributes) {
-  return infer(op, inputs, attributes).outputs.size();
 }
 
 graph::Definition definition_of(const CustomOperator& op) {

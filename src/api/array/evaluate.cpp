@@ -48,7 +48,7 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
     std::vector<Tensor> results = custom->call(inputs, op.attributes);
     if (results.size() < outputs)
       fail(ErrorKind::value, "{}: it gives {} outputs, not {}", custom->type, results.size(), outputs);
-    results.resize(outputs);
+    if (outputs != 0) results.resize(outputs);
     return results;
   }
   bool misfits = false;

@@ -10,7 +10,6 @@
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/check.h"
-#include "ops/custom.h"
 #include "ops/onnx_dtype.h"
 #include "ops/registry.h"
 
@@ -54,13 +53,8 @@ std::size_t default_output_count(const graph::Operator& op, const Operands& inpu
   const std::vector<Port>& ports = op.definition->outputs;
   const std::size_t required = std::ranges::count(ports, Port::Kind::required, &Port::kind);
   if (ports.empty() || ports.back().kind != Port::Kind::dynamic) return std::max<std::size_t>(required, 1);
-  if (const CustomOperator* custom = ops::custom_operator_of(*op.definition)) {
-    std::vector<TensorDesc> descs;
-    for (const Operand& input : inputs) descs.push_back({shape_of(input), dtype_of_operand(input)});
-    return ops::count_outputs(*custom, descs, op.attributes);
-  }
-  // Only the formula knows, so `graph::apply_operator` is asked for all that it gives.
-  if (op.definition->source == graph::Definition::Source::expression) return 0;
+  // Only the user's function knows, so `graph::apply_operator` is asked for all that it gives.
+  if (op.definition->source != graph::Definition::Source::built_in) return 0;
   // A split says in one of three ways how many parts it has.
   if (const auto count = op.attributes.find("num_outputs"); count != op.attributes.end())
     return static_cast<std::size_t>(std::max<std::int64_t>(count->second.as<std::int64_t>(), 1));
