@@ -1,7 +1,6 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
-from tensorkiln import _array, te
-from tensorkiln._array import *  # noqa: F403
+from tensorkiln import te
 from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
@@ -36,6 +35,7 @@ from tensorkiln._core import (
     int16,
     int32,
     int64,
+    result_type,
     set_num_threads,
     tensor,
     uint2,
@@ -50,6 +50,30 @@ from tensorkiln._custom_op import custom_op
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
 from tensorkiln._jit import jit
+
+# isort: off
+# fmt: off
+from tensorkiln._array._elementwise import (
+    abs, acos, acosh, add, angle, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign, cos, cosh,
+    divide, equal, erf, exp, expm1, floor, floor_divide, gelu, greater, greater_equal, hypot, imag,
+    isfinite, isinf, isnan, less, less_equal, log, log1p, log2, log10, logaddexp, logical_and, logical_not,
+    logical_or, logical_xor, maximum, minimum, multiply, negative, not_equal, positive, pow, real,
+    reciprocal, relu, remainder, round, rsqrt, sigmoid, sign, signbit, silu, sin, sinh, softplus, sqrt,
+    square, subtract, tan, tanh, trunc, where,
+)
+from tensorkiln._array._layers import (
+    avg_pool2d, conv2d, einsum, layer_norm, matmul, max_pool2d, op,
+)
+from tensorkiln._array._manipulation import (
+    astype, broadcast_to, concat, concatenate, expand_dims, flip, matrix_transpose, moveaxis, permute_dims,
+    reshape, split, squeeze, stack, swapaxes, take, take_along_axis, transpose, unstack,
+)
+from tensorkiln._array._reductions import (
+    all, any, argmax, argmin, count_nonzero, cumsum, cumulative_prod, cumulative_sum, log_softmax,
+    logsumexp, max, mean, min, prod, softmax, std, sum, var,
+)
+# fmt: on
 
 __all__ = [
     "DType",
@@ -95,6 +119,7 @@ __all__ = [
     "load_extension",
     "ones",
     "ones_like",
+    "result_type",
     "set_num_threads",
     "te",
     "tensor",
@@ -107,4 +132,20 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__all__ += _array.__all__
+# fmt: off
+__all__ += [
+    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "asin", "asinh", "astype",
+    "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_to", "ceil", "clip", "concat",
+    "concatenate", "conj", "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum",
+    "cumulative_prod", "cumulative_sum", "divide", "einsum", "equal", "erf", "exp", "expand_dims", "expm1",
+    "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot", "imag", "isfinite",
+    "isinf", "isnan", "layer_norm", "less", "less_equal", "log", "log1p", "log2", "log10", "log_softmax",
+    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
+    "matrix_transpose", "max", "max_pool2d", "maximum", "mean", "min", "minimum", "moveaxis", "multiply",
+    "negative", "not_equal", "op", "permute_dims", "positive", "pow", "prod", "real", "reciprocal", "relu",
+    "remainder", "reshape", "round", "rsqrt", "sigmoid", "sign", "signbit", "silu", "sin", "sinh",
+    "softmax", "softplus", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
+    "swapaxes", "take", "take_along_axis", "tan", "tanh", "transpose", "trunc", "unstack", "var", "where",
+]
+# fmt: on

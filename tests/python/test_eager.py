@@ -266,6 +266,7 @@ def test_running_sums_and_softmax():
         lambda xp, x: xp.broadcast_to(x[:, :1], (2, 3, 4, 5)) + xp.flip(x, axis=(0, 2)),
         lambda xp, x: x[-1, ::-2, None, 1:100:3] + x[..., -9:2][0, 3:1:-1, None],
         lambda xp, x: x[:, -9::-1],
+        lambda xp, x: xp.take(x, [], axis=1),
         lambda xp, x: xp.take(x, np.array([[-1, 0], [2, 2]]), axis=1) + xp.take(x, 17),
         lambda xp, x: xp.take_along_axis(x, xp.argmax(x[:1], axis=2, keepdims=True), axis=2),
         lambda xp, x: xp.where(x > 0, x, 0) + xp.clip(x, -0.5, x[0]) + xp.clip(x, max=0),

@@ -6,8 +6,6 @@ from tensorkiln import _core, _te
 from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call
 
-__all__ = ["avg_pool2d", "conv2d", "einsum", "layer_norm", "matmul", "max_pool2d", "op"]
-
 
 def matmul(x1: Operand, x2: Operand, /) -> Result:
     """`x1 @ x2`. The axes before the last two broadcast."""
@@ -33,7 +31,8 @@ def layer_norm(
     """
     if isinstance(normalized_shape, _te.Tensor) or getattr(normalized_shape, "ndim", 0) > 0:
         if isinstance(bias, float):
-            bias, eps = None, bias
+            eps = bias
+            bias = None
         normalized_shape, weight, bias = None, normalized_shape, bias if weight is None else weight
     return _call("layer_norm", input, weight, bias, sizes=normalized_shape, eps=eps)
 

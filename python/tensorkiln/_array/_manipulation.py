@@ -14,14 +14,6 @@ from tensorkiln._core import _call, _call_for_list
 if TYPE_CHECKING:
     from tensorkiln._core import _DTypeLike, _ShapeLike
 
-# fmt: off
-__all__ = [
-    "astype", "broadcast_to", "concat", "concatenate", "expand_dims", "flip", "matrix_transpose", "moveaxis",
-    "permute_dims", "reshape", "split", "squeeze", "stack", "swapaxes", "take", "take_along_axis",
-    "transpose", "unstack",
-]
-# fmt: on
-
 
 def astype(x: Operand, dtype: _DTypeLike, /, *, copy: bool = True) -> Result:
     """`x`, cast as by `Tensor.to`. With `copy=False` it may share the elements of `x`."""

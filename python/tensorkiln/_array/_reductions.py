@@ -11,13 +11,6 @@ from tensorkiln._core import _call
 if TYPE_CHECKING:
     from tensorkiln._core import _DTypeLike
 
-# fmt: off
-__all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumsum", "cumulative_prod", "cumulative_sum",
-    "log_softmax", "logsumexp", "max", "mean", "min", "prod", "softmax", "std", "sum", "var",
-]
-# fmt: on
-
 
 class _Reduction(Protocol):
     def __call__(self, x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> Result: ...

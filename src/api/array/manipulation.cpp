@@ -234,6 +234,9 @@ Operands stack(Request& request) {
 }
 
 Operands call_take(Request& request) {
+  // An empty list has no dtype of its own.
+  if (Operand& indices = request.operands[1]; product(shape_of(indices)) == 0)
+    indices = cast(indices, DType::int64);
   if (!request.has("axis")) request.operands[0] = flattened(request.operands[0]);
   return {request.compute({{"axis", request.axis(0)}})};
 }

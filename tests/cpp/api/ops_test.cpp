@@ -35,6 +35,8 @@ TEST(Ops, OperatorsBroadcastAndPromote) {
 TEST(Ops, ReductionsShapesAndLayers) {
   const tk::Tensor x = matrix();
   EXPECT_EQ(tk::sum(x).item<float>(), 21);
+  EXPECT_EQ(tk::sum(x, {.axis = {{0, 1}}, .keepdims = true}).desc().str(), "f32[1, 1]");
+  EXPECT_EQ(values_of(tk::sum(x, {.axis = 0})), (Floats{5, 7, 9}));
   EXPECT_EQ(values_of(tk::max(x, 1)), (Floats{3, 6}));
   EXPECT_EQ(values_of(tk::stddev(x, {.axis = 1, .correction = 1})), (Floats{1, 1}));
   EXPECT_EQ(values_of(tk::concat({tk::split(x, 3, 1)[2], tk::split(x, {1}, 1)[0]})), (Floats{3, 6, 1, 4}));
