@@ -31,9 +31,12 @@ struct State {
 
 class Attempt {
  public:
-  Attempt(Sizes& sizes, std::vector<State>& states, Builder build)
+  Attempt(Sizes& sizes, const Dim& limit, std::vector<State>& states, Builder build)
       : sizes_(sizes), states_(states), body_(sizes) {
     counter_ = sizes.new_size();
+    // It always holds. Knowing it gives a slice at the counter a constant size.
+    if (!sizes.depends_on_data(limit) && !sizes.known_le(limit, 0) && !provably_lt(most_slices_ahead, limit))
+      body_.sizes.require_le(counter_ + 1, limit, "the counter has passed the limit");
     Tensors values;
     for (const State& state : states) {
       Tensors& parts = stand_ins_.emplace_back();
@@ -179,7 +182,7 @@ Tensors settled_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Te
     for (State& state : states) {
       if (state.first.empty()) state.first = state.carrier.pack(state.value, sizes);
     }
-    Attempt attempt(sizes, states, body);
+    Attempt attempt(sizes, sizes.simplify(limit), states, body);
     if (attempt.settles()) return attempt.finish(sizes.simplify(limit), sizes.simplify(starts));
   }
 }

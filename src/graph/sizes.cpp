@@ -87,8 +87,12 @@ void Sizes::require_le(const Dim& a, const Dim& b, std::string_view what) {
   const Dim low = simplify(a), high = simplify(b);
   if (known_le(low, high)) return;
   require(is_less_equal(low, high), what);
-  // What is checked only in the middle of a run must not excuse a check at its start.
-  if (depends_on_data(low) || depends_on_data(high)) return;
+  // What is checked only in the middle of a function or a body must not excuse a check at its start.
+  const auto is_late = [&](const Dim& x) {
+    const auto is_in_x = [&](const expr::SymbolSource& source) { return depends_on(x, source.symbol); };
+    return depends_on_data(x) && (outer_ == nullptr || std::ranges::any_of(function_.symbols, is_in_x));
+  };
+  if (is_late(low) || is_late(high)) return;
   non_negative_.push_back(high - low);
   simplified_.clear();
 }

@@ -85,7 +85,8 @@ expr::Tensor split(Call& call) {
   }
   const std::optional<Dim> count = divide_exactly(size, chunk);
   if (!count) return as_value({graph::Chunks{x, axis, chunk}});
-  const bool keeps_axis = call.has_input(1) || call.flag("keepdims", true);
+  // The specification has `split` override keepdims, but PyTorch exports `unbind` as a split of 1 without it.
+  const bool keeps_axis = chunk != 1 || call.flag("keepdims", true);
   Shape shape = joined({&*count, 1}, with(x.shape(), axis, chunk));
   if (!keeps_axis) shape.erase(shape.begin() + 1 + axis);
   const auto source = [&](const Indices& i) {

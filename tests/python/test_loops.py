@@ -27,7 +27,7 @@ DOUBLING = """
 @pytest.mark.parametrize("ends", ["m, c", '"", c'])
 def test_a_loop_stops_at_its_count_or_its_condition(ends):
     check = checker(DOUBLING % ends)
-    for m, limit in [(3, 1e9), (50, 100), (1, 0), (2**62, 1e30)]:
+    for m, limit in [(3, 1e9), (50, 100), (1, 0), (2**63 - 1, 1e30)]:
         check(m=m, c=True, x=counting(3), limit=f32(limit))
 
 
@@ -36,7 +36,7 @@ def test_without_a_first_condition_the_bodys_is_ignored():
     assert_same(y, f32([12]))
 
 
-@pytest.mark.parametrize(("m", "c"), [(0, True), (-4, True), (5, False)])
+@pytest.mark.parametrize(("m", "c"), [(0, True), (-(2**63), True), (5, False)])
 def test_no_iterations(m, c):
     y, seen = run(model(DOUBLING % "m, c"), m=m, c=c, x=counting(3), limit=f32(9))
     assert_same(y, counting(3))
@@ -121,6 +121,28 @@ def test_a_carried_value_changes_its_rank(step):
         y, seen = run(program, m=m, x=f32(1), row=counting(3))
         assert_same(y, 1 + m * counting(3) if m and "Add" in step else np.ones((1,) * m, np.float32))
         assert_same(seen, counting(m, 1) * counting(3))
+
+
+def test_a_slice_at_the_counter_is_known_to_lie_inside():
+    program = tk.compile(
+        model(
+            """
+        g (float[n] x) => (float[n, 1] all) {
+            n = Size(x)
+            all = Loop(n, "") <body = b (int64 i, bool go) => (bool more, float[] part) {
+                more = Identity(go)
+                start = Unsqueeze(i, zero)
+                end = Add(start, one)
+                part = Slice(x, start, end)
+            }>
+        }""",
+            zero=[0],
+            one=[1],
+        )
+    )
+    assert tuple(program.outputs["all"].shape)[1] == 1
+    for n in [0, 3]:
+        assert_same(run(program, x=counting(n))[0], counting(n, 1))
 
 
 def test_nested_loops_and_branches_see_every_outer_scope():

@@ -44,6 +44,7 @@ def test_items_of_different_ranks():
     ("split", "concat"),
     [
         ("<axis = 1, keepdims = 0>(x)", "axis = -1, new_axis = 1"),
+        ("<axis = 1, keepdims = 0>(x, one)", "axis = 0"),
         ("<axis = 1>(x)", "axis = 0"),
         ("<axis = 1>(x, two)", "axis = 1"),
         ("<axis = 1>(x, size)", "axis = 0"),
@@ -59,6 +60,7 @@ def test_a_split_whose_length_depends_on_a_size(split, concat):
             item = SequenceAt(s, i)
             length = SequenceLength(s)
         }}""",
+        one=np.int64(1),
         two=np.int64(2),
     )
     for n, size in [(6, 3), (1, 1), (9, 3)]:

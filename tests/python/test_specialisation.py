@@ -133,10 +133,8 @@ def test_the_cache_is_bounded_and_shared_by_threads():
     assert compiled(program) == len(pairs)
 
     lengths = tk.compile(
-        model(
-            "g (float[n] x, int64[k] parts) => (int64 c) { s = SplitToSequence(x, parts)  c = SequenceLength(s) }"
-        )
+        model("g (float[n] x, int64[k] p) => (int64 c) { s = SplitToSequence(x, p)  c = SequenceLength(s) }")
     )
     for k in [*range(1, 35), 1]:
-        assert run(lengths, x=counting(k), parts=[1] * k)[0] == k
+        assert run(lengths, x=counting(k), p=[1] * k)[0] == k
     assert "35 compiled, 32 kept" in lengths.explain()
