@@ -43,7 +43,8 @@ TEST(Serialize, EveryKindOfStepSurvives) {
 
   ASSERT_THAT(plan.steps, SizeIs(7));
   EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(Home::segment, 0, true));
-  EXPECT_THAT(std::get<Check>(plan.steps[1]).guard, FieldsAre(involved, Message{"k is ", k, ""}));
+  EXPECT_THAT(std::get<Check>(plan.steps[1]).guard,
+              FieldsAre(involved, Message{"k is ", k, ""}, ErrorKind::value));
   EXPECT_THAT(std::get<Launch>(plan.steps[2]), FieldsAre(3, ElementsAre(2, 1), Shape{involved, 0}, n, 64, 9,
                                                          ElementsAre("a check", ""), ElementsAre("a node")));
   EXPECT_THAT(std::get<HostCall>(plan.steps[3]),
