@@ -1,10 +1,15 @@
 // Tensor expressions as the `Function` message of proto/kiln.proto.
 #pragma once
 
+#include <array>
+
 #include "expr/function.h"
 #include "graph/manifest/values.h"
 
 namespace tensorkiln::graph::manifest {
+
+/// A position is the number in the file.
+inline constexpr std::array guard_errors = {ErrorKind::value, ErrorKind::index, ErrorKind::overflow};
 
 std::string write_function(const expr::Function& function, ConstantWriter& constants);
 
@@ -12,9 +17,10 @@ std::string write_function(const expr::Function& function, ConstantWriter& const
 /// provably in range is checked at run time.
 expr::Function read_function(std::string_view message, ConstantReader& constants);
 
-/// One `Compute` of it, which may use the function's `variables` and its earlier `tensors`.
+/// One `Compute` of it, which may use the function's `variables` and its earlier `tensors`. Its reads are
+/// safe while the `guards` that this appends hold.
 expr::Tensor read_compute(std::string_view message, std::string name, const Shape& variables,
-                          const std::vector<expr::Tensor>& tensors);
+                          const std::vector<expr::Tensor>& tensors, std::vector<Guard>& guards);
 
 inline void require(bool condition, const char* fault) {
   if (!condition) fail(ErrorKind::value, "an expression is malformed: {}", fault);

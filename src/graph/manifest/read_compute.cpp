@@ -6,6 +6,7 @@
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/operation.h"
+#include "expr/read_checks.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "graph/manifest/functions.h"
@@ -131,7 +132,7 @@ PrimExpr read_scalar(std::string_view message, const Exprs& earlier, const Shape
 }  // namespace
 
 expr::Tensor read_compute(std::string_view message, std::string name, const Shape& variables,
-                          const expr::Tensors& tensors) {
+                          const expr::Tensors& tensors, std::vector<Guard>& guards) {
   std::vector<Dim> axes;
   Exprs scalars;
   for (Fields fields(message); fields.next();) {
@@ -145,7 +146,8 @@ expr::Tensor read_compute(std::string_view message, std::string name, const Shap
   for (const Dim& variable : expr::free_variables(scalars.back())) {
     require(seen.contains(as_atom(variable)->id), "a tensor uses an index that is not its own");
   }
-  return expr::compute_over(std::move(axes), scalars.back(), std::move(name));
+  const PrimExpr body = expr::check_reads(axes, scalars.back(), name, guards);
+  return expr::compute_over(std::move(axes), body, std::move(name));
 }
 
 }  // namespace tensorkiln::graph::manifest

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "expr/compute.h"
 #include "expr/operation.h"
@@ -31,7 +32,10 @@ Guard read_guard(std::string_view message) {
   Guard guard;
   for (Fields fields(message); fields.next();) {
     if (fields.tag() == 1) guard.condition = read_dim(fields.bytes());
-    if (fields.tag() == 3 && fields.integer() != 0) guard.kind = ErrorKind::index;
+    if (fields.tag() == 3) {
+      const std::uint64_t kind = fields.integer();
+      guard.kind = guard_errors[kind < guard_errors.size() ? kind : 0];
+    }
     if (fields.tag() != 2) continue;
     for (Fields piece(fields.bytes()); piece.next();) {
       if (piece.tag() == 1) guard.message.emplace_back(std::string(piece.bytes()));
@@ -76,7 +80,9 @@ class FunctionReader {
     for (Fields fields(message); fields.next();) {
       if (fields.tag() == 2) read_step(fields.bytes());
     }
-    return read_body(body);
+    expr::Function function = read_body(body);
+    complete(function, {});
+    return function;
   }
 
  private:
@@ -98,7 +104,12 @@ class FunctionReader {
         return tensors_.push_back(expr::placeholder(desc.shape, desc.dtype, name));
       }
       case 4: return tensors_.push_back(expr::constant(constants_.read(content).second, name));
-      case 5: return tensors_.push_back(read_compute(content, name, variables_, tensors_));
+      case 5: {
+        std::vector<Guard> guards;
+        tensors_.push_back(read_compute(content, name, variables_, tensors_, guards));
+        guards_[tensors_.back().get()] = std::move(guards);
+        return;
+      }
       case 6: return add_operation(content);
       default: fail(ErrorKind::unsupported, "'{}' is a kind of tensor that this release does not know", name);
     }
@@ -122,7 +133,13 @@ class FunctionReader {
       }
     }
     check_bodies(operation);
-    const int nesting = nesting_of(operation);
+    int nesting = 0;
+    if (auto* loop = std::get_if<expr::Loop>(&operation.action)) {
+      nesting = 1 + complete(loop->body, operation.operands);
+    } else if (auto* branch = std::get_if<expr::Branch>(&operation.action)) {
+      nesting = 1 + std::max(complete(branch->if_true, operation.operands),
+                             complete(branch->if_false, operation.operands));
+    }
     if (nesting > deepest_nesting) {
       fail(ErrorKind::value, "loops and branches are nested more than {} deep", deepest_nesting);
     }
@@ -132,15 +149,20 @@ class FunctionReader {
     }
   }
 
-  /// What a body takes from outside is an operand, and is not nested in it.
-  int nesting_of(const expr::Operation& operation) {
-    const auto is_operand = [&](const expr::Tensor& tensor) {
-      return std::ranges::count(operation.operands, tensor) > 0;
-    };
+  /// Gives a body the guards that its tensors need, other than those that it takes from `outside`. Returns
+  /// how deep loops and branches are nested in it.
+  int complete(expr::Function& body, const expr::Tensors& outside) {
+    std::unordered_set<const expr::TensorNode*> given;
+    for (const expr::Tensor& tensor : outside) given.insert(tensor.get());
+    const auto is_given = [&](const expr::Tensor& tensor) { return given.contains(tensor.get()); };
+    std::unordered_set<Dim, DimHash> required;
+    for (const Guard& guard : body.guards) required.insert(guard.condition);
     int nesting = 0;
-    for (const expr::Function* body : operation.bodies()) {
-      for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(*body), is_operand)) {
-        nesting = std::max(nesting, 1 + (is_operand(tensor) ? 0 : nesting_[tensor.get()]));
+    for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(body), is_given)) {
+      if (is_given(tensor)) continue;
+      nesting = std::max(nesting, nesting_[tensor.get()]);
+      for (const Guard& guard : guards_[tensor.get()]) {
+        if (required.insert(guard.condition).second) body.guards.push_back(guard);
       }
     }
     return nesting;
@@ -246,6 +268,7 @@ class FunctionReader {
   ConstantReader& constants_;
   Shape variables_;
   expr::Tensors tensors_;
+  std::unordered_map<const expr::TensorNode*, std::vector<Guard>> guards_;
   /// For the output of an operation, how many loops and branches lie one within another in it.
   std::unordered_map<const expr::TensorNode*, int> nesting_;
 };

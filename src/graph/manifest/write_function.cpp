@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_map>
 
 #include "expr/operation.h"
@@ -90,7 +91,8 @@ class FunctionWriter {
                                           : piece.add_string(1, std::get<std::string>(part));
                         }));
       }
-      out.add_bool(3, guard.kind == ErrorKind::index);
+      const auto* kind = std::ranges::find(guard_errors, guard.kind);
+      if (kind != guard_errors.end()) out.add_int64(3, kind - guard_errors.begin());
     });
   }
 
