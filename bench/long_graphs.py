@@ -88,22 +88,22 @@ def views(b: Builder, nodes: int) -> list[str]:
     return [y]
 
 
-def branches(b: Builder, count: int) -> list[str]:
+def scaled_copies(b: Builder, count: int) -> list[str]:
     x = b.input("n")
     return [b("Mul", x, b.weights(WIDTH)) for _ in range(count)]
 
 
 def fan_out(b: Builder, nodes: int) -> list[str]:
     """One value that every node reads, and as many outputs."""
-    return branches(b, nodes)
+    return scaled_copies(b, nodes)
 
 
 def wide_sum(b: Builder, nodes: int) -> list[str]:
-    return [b("Sum", *branches(b, nodes))]
+    return [b("Sum", *scaled_copies(b, nodes))]
 
 
 def wide_concat(b: Builder, nodes: int) -> list[str]:
-    return [b("Concat", *branches(b, nodes), axis=0)]
+    return [b("Concat", *scaled_copies(b, nodes), axis=0)]
 
 
 def wide_split(b: Builder, nodes: int) -> list[str]:
@@ -121,9 +121,35 @@ def many_sizes(b: Builder, nodes: int) -> list[str]:
     return [b("Concat", *parts, axis=0)]
 
 
+def data_sizes(b: Builder, nodes: int) -> list[str]:
+    """Sizes that depend on data, each with a guard: a broadcast against the input needs one."""
+    y = b.input("n")
+    while len(b.nodes) < nodes:
+        greatest = b("ReduceMax", b("Abs", b("Sign", y)), b.constant([0, 1]), keepdims=0)
+        rows = b("Unsqueeze", b("Cast", greatest, to=onnx.TensorProto.INT64), b.constant([0]))
+        y = b("Sub", b("Tanh", b("Slice", y, b.constant([0]), rows)), "x0")
+    return [y]
+
+
+def branches(b: Builder, nodes: int) -> list[str]:
+    """An `If` on data after every few nodes."""
+    y = b.input("n")
+    while len(b.nodes) < nodes:
+        sides: dict[str, Any] = {}
+        for side, op in (("then_branch", "Neg"), ("else_branch", "Abs")):
+            result = helper.make_tensor_value_info(f"{y}.{op}", onnx.TensorProto.FLOAT, None)
+            sides[side] = helper.make_graph([helper.make_node(op, [y], [result.name])], side, [], [result])
+        test = b("Greater", b("ReduceMax", y, keepdims=0), b.weights())
+        y = b("Add", b("If", test, **sides), b.weights(WIDTH))
+    return [y]
+
+
 FAMILIES: dict[str, Callable[[Builder, int], list[str]]] = {
     family.__name__: family
-    for family in (chain, layers, tangle, views, fan_out, wide_sum, wide_concat, wide_split, many_sizes)
+    for family in (
+        *(chain, layers, tangle, views, data_sizes, branches),
+        *(fan_out, wide_sum, wide_concat, wide_split, many_sizes),
+    )
 }
 
 

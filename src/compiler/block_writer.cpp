@@ -14,19 +14,19 @@ BlockWriter::BlockWriter(const Assembly& assembly, const expr::Function& functio
     : assembly_(assembly),
       buffers_(assembly.buffers),
       block_(assembly.code.outline.blocks[block]),
-      unchecked_(function.guards) {
+      guards_(function.guards) {
   for (std::size_t i = 0; i < destinations.size(); ++i)
     destinations_.emplace(block_.outputs[i].get(), std::move(destinations[i]));
   for (const expr::SymbolSource& source : function.symbols) unbound_.insert(as_atom(source.symbol)->name);
 }
 
 runtime::Block BlockWriter::write() && {
-  now_bound({});
+  for (const Guard& guard : guards_) check_or_defer(guard);
   for (const passes::Outline::Step& step : block_.steps) {
     buffers_.next_step();
     std::visit([this](const auto& action) { add(action); }, step);
   }
-  TK_ASSERT(unchecked_.empty());
+  TK_ASSERT(deferred_.empty());
   return std::move(steps_);
 }
 
@@ -124,28 +124,36 @@ Destination BlockWriter::destination_for(const expr::Tensor& tensor) {
   return destination;
 }
 
+const Atom* BlockWriter::unbound_in(const Dim& x) const {
+  const Atom* found = nullptr;
+  for_each_atom(x, [&](const AtomPtr& atom) { found = unbound_.contains(atom->name) ? atom.get() : found; });
+  return found;
+}
+
+void BlockWriter::check_or_defer(const Guard& guard) {
+  if (const Atom* symbol = unbound_in(guard.condition)) return deferred_[symbol->name].push_back(&guard);
+  // The message may mention a symbol that comes later; it is then shown by name.
+  runtime::Check check{guard};
+  for (auto& part : check.guard.message) {
+    const Dim* dim = std::get_if<Dim>(&part);
+    if (dim != nullptr && unbound_in(*dim) != nullptr) part = dim->str();
+  }
+  steps_.emplace_back(std::move(check));
+}
+
 /// Checks the guards that can now be checked.
 void BlockWriter::now_bound(std::span<const Dim> symbols) {
+  std::vector<const Guard*> guards;
   for (const Dim& symbol : symbols) {
     unbound_.erase(as_atom(symbol)->name);
     varying_symbols_.insert(symbol);
     segment_.reset();
+    if (auto waiting = deferred_.extract(as_atom(symbol)->name))
+      guards.insert(guards.end(), waiting.mapped().begin(), waiting.mapped().end());
   }
-  std::erase_if(unchecked_, [&](const Guard& guard) {
-    bool ready = true;
-    const auto look_at = [&](const AtomPtr& atom) { ready = ready && !unbound_.contains(atom->name); };
-    for_each_atom(guard.condition, look_at);
-    if (!ready) return false;
-    // The message may mention a symbol that comes later; it is then shown by name.
-    runtime::Check check{guard};
-    for (auto& part : check.guard.message) {
-      ready = true;
-      if (const Dim* dim = std::get_if<Dim>(&part)) for_each_atom(*dim, look_at);
-      if (!ready) part = std::get<Dim>(part).str();
-    }
-    steps_.emplace_back(std::move(check));
-    return true;
-  });
+  // They are in one array, so this is the function's order.
+  std::ranges::sort(guards);
+  for (const Guard* guard : guards) check_or_defer(*guard);
 }
 
 }  // namespace tensorkiln::compiler

@@ -55,6 +55,8 @@ class BlockWriter {
   Destination destination_for(const expr::Tensor& tensor);
   Destination own_segment(const expr::Tensor& tensor);
   void append(const runtime::Block& steps) { steps_.insert(steps_.end(), steps.begin(), steps.end()); }
+  const Atom* unbound_in(const Dim& x) const;
+  void check_or_defer(const Guard& guard);
   void now_bound(std::span<const Dim> symbols);
   bool is_invariant(const runtime::Launch& launch) const;
 
@@ -65,7 +67,9 @@ class BlockWriter {
   runtime::Block steps_;
   /// The intermediates that are written between one binding of a symbol and the next share a segment.
   std::optional<int> segment_;
-  std::vector<Guard> unchecked_;
+  std::span<const Guard> guards_;
+  /// The guards that cannot be checked yet, each under one of the symbols that it waits for.
+  std::unordered_map<std::string, std::vector<const Guard*>> deferred_;
   std::unordered_set<std::string> unbound_;
 
   // In a loop's body: its counter, and what may differ from one iteration to the next.

@@ -45,7 +45,9 @@ Sizes::Sizes(expr::Function& body, Sizes& outer)
     : describe(outer.describe),
       makes_unique_symbols(outer.makes_unique_symbols),
       function_(body),
-      non_negative_(outer.non_negative_),
+      non_negative_(
+          outer.non_negative_.end() - std::min<std::ptrdiff_t>(std::ssize(outer.non_negative_), facts_tried),
+          outer.non_negative_.end()),
       equals_(outer.equals_),
       broadcast_from_(outer.broadcast_from_),
       shared_(outer.shared_),

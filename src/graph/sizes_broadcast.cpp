@@ -70,9 +70,9 @@ Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
     require(max(is_equal(x, y), max(is_equal(x, 1), is_equal(y, 1))), what);
   }
   for (const Dim& part : {x, y}) {
-    const DimSet inner = broadcast_from_[part];
-    broadcast_from_[result].insert(part);
-    if (part != result) broadcast_from_[result].insert(inner.begin(), inner.end());
+    DimSet &all = broadcast_from_[result], &inner = broadcast_from_[part];
+    all.insert(part);
+    if (part != result) all.insert(inner.begin(), inner.end());
   }
   return result;
 }

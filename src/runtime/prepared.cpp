@@ -162,7 +162,7 @@ class Preparer {
     Check result{&step.guard, tape_.slot_of(step.guard.condition), {}, {}};
     const Tape::Range condition = tape_.take();
     // The message's values are computed only on failure, so later steps must not reuse them.
-    TapeWriter message = tape_;
+    TapeWriter message = tape_.aside();
     for (const auto& part : step.guard.message) {
       if (const Dim* hole = std::get_if<Dim>(&part)) result.holes.push_back(message.slot_of(*hole));
     }

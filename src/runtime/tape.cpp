@@ -26,9 +26,12 @@ Slot TapeWriter::bind(const Dim& symbol) {
 }
 
 Slot TapeWriter::slot_of(const Dim& x) {
-  if (const auto found = lasting_.find(x); found != lasting_.end()) return found->second;
+  for (const TapeWriter* writer = this; writer != nullptr; writer = writer->outer_) {
+    for (const auto* known : {&writer->lasting_, &writer->computed_}) {
+      if (const auto found = known->find(x); found != known->end()) return found->second;
+    }
+  }
   if (x.is_constant()) return lasting_[x] = new_slot(x.value());
-  if (const auto found = computed_.find(x); found != computed_.end()) return found->second;
   const Slot slot = compute(x);
   return computed_[x] = slot;
 }

@@ -51,15 +51,20 @@ class TapeWriter {
   Slot slot_of(const Dim& x);
   /// The instructions appended since the last call.
   Tape::Range take();
+  /// A writer of instructions that a run may skip. It reuses this one's values, and adds none to them.
+  TapeWriter aside() const { return {tape_, this}; }
   /// Stops reusing computed values: for where control flow may have skipped them.
   void forget() { computed_.clear(); }
 
  private:
+  TapeWriter(Tape& tape, const TapeWriter* outer) : tape_(tape), outer_(outer) {}
+
   Slot new_slot(std::int64_t initial_value);
   Slot append(Tape::Instruction instruction);
   Slot compute(const Dim& x);
 
   Tape& tape_;
+  const TapeWriter* outer_ = nullptr;
   std::uint32_t taken_ = 0;
   std::unordered_map<Dim, Slot, DimHash> lasting_;  ///< Constants and symbols.
   std::unordered_map<Dim, Slot, DimHash> computed_;

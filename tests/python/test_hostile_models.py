@@ -103,6 +103,20 @@ def test_a_graph_that_doubles_with_each_call_that_passes_it_on_is_refused():
         body = f"g{level} () => (bool r) {{ r = local.both<branch = {body}>(x) }}"
     text = f"""g (bool x) => (bool y) {{ y = local.both<branch = {body}>(x) }}
         <domain: "local", opset_import: ["" : 19]>
-        both <branch> (c) => (r) {{ r = If<then_branch: graph = @branch, else_branch: graph = @branch>(c) }}"""
+        both <branch> (c) => (r) {{
+            r = If<then_branch: graph = @branch, else_branch: graph = @branch>(c)
+        }}"""
     with pytest.raises(ValueError, match="its functions expand past the limit"):
         tk.compile(model(text))
+
+
+def test_nested_loops_that_each_double_the_work_of_compiling_are_refused():
+    nodes = "y20 = Identity(x)"
+    for k in reversed(range(20)):
+        ports = f"(int64 i{k}, bool c{k}, float[?] a{k}) => (bool c{k}, float[?] z{k})"
+        nodes = f"""y{k} = Loop(one, , x) <body = b {ports} {{
+            {nodes}
+            z{k} = Concat<axis = 0>(a{k}, y{k + 1})
+        }}>"""
+    with pytest.raises(NotImplementedError, match="nested too deeply"):
+        tk.compile(model(f"g (float[2] x, int64 one) => (float y0) {{ {nodes} }}"))
