@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/error.h"
+#include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
 
@@ -91,6 +92,13 @@ Tensors counted_loop(const Dim& count, const Tensors& initial,
     loop.body.outputs.push_back({next->name, next});
   }
   TK_ASSERT(operation.outputs.size() >= states.size());
+  if (provably_le(count, 0)) {
+    // The body may read tensors that are provably empty.
+    Tensors results = initial;
+    for (const TensorType& type : std::span(operation.outputs).subspan(states.size()))
+      results.push_back(compute(type.shape, [&](const Indices&) { return make_constant(type.dtype, 0); }));
+    return results;
+  }
   start.capture(loop.body, operation.operands);
   operation.action = std::move(loop);
   return make_operation(std::move(operation));

@@ -223,6 +223,7 @@ expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, Sizes
 
 /// Where one body cannot serve every iteration, the first ones are written out until it can serve the rest.
 Tensors make_loop(Sizes& sizes, const Dim& limit, const Dim& starts, const Tensors& initial, Builder body) {
+  if (starts == 0 || sizes.known_le(limit, 0)) return without_iterations(sizes, initial, body);
   const std::size_t count = initial.size();
   Iteration last{.states = initial, .continues = starts};
   std::vector<Tensors> slices;  // By output, and then by iteration.

@@ -59,6 +59,26 @@ def test_a_branch_that_is_invalid_for_the_shapes_fails_only_when_taken():
         run(program, c=True, x=counting(2, 3))
 
 
+@pytest.mark.parametrize(
+    "lookup", ["Gather(x, far)", "Gather(table, far)", "Gather(table, many)", "GatherElements(x, many)"]
+)
+def test_a_constant_index_out_of_range_fails_only_when_taken(lookup):
+    source = model(
+        f"""
+        g (bool c, float[3] x) => (float[] y) {{
+            y = If(c) <then_branch = t () => (float[] a) {{ [lookup] a = {lookup} }},
+                       else_branch = f () => (float[] b) {{ b = Neg(x) }}>
+        }}""",
+        far=[500],
+        many=np.arange(400),
+        table=counting(100),
+    )
+    program = tk.compile(source)
+    assert_same(run(program, c=False, x=counting(3))[0], -counting(3))
+    with pytest.raises(IndexError, match="'lookup'"):
+        run(program, c=True, x=counting(3))
+
+
 def test_branches_of_different_ranks_are_compiled_apart():
     check = checker(
         """

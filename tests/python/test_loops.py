@@ -237,6 +237,17 @@ def test_scan_axes_and_directions():
         run(check.program, s0=noise(2), x=noise(3, 2), y=noise(2, 4))
 
 
+def test_a_sequence_that_is_known_to_be_empty():
+    text = f"""g (float[2] s0, float[0, 2] x) => (float[2] last, float[0, 2] ps, float[] qs, float[] y) {{
+        last, ps, qs = Scan(s0, x, x) <num_scan_inputs = 2, {SCAN_BODY}>
+        batched = Unsqueeze(x, one)
+        y = RNN(batched, w, w)
+    }}"""
+    last, ps, _, y = run(model(text, one=[1], w=noise(1, 2, 2)), s0=counting(2), x=noise(0, 2))
+    assert_same(last, counting(2))
+    assert (ps.shape, y.shape) == ((0, 2), (0, 1, 1, 2))
+
+
 def test_scan_in_opset_8_has_a_batch_and_lengths():
     source = f"""
         g (int64[b] lengths, float[b, 2] s0, float[b, t, 2] x, float[b, t, 2] y)
