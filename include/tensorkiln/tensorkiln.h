@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tensorkiln/custom_op.h"
+#include "tensorkiln/graph.h"
 #include "tensorkiln/ops.h"
 #include "tensorkiln/program.h"
 #include "tensorkiln/te.h"

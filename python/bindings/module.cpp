@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "graph_bindings.h"
 
 NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   using namespace tensorkiln::python;
@@ -13,6 +14,7 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_dlpack(m);
   bind_creation(m);
   bind_program(m);
+  bind_graph(m);
   bind_te(m);
   bind_array_functions(m);
   bind_extension(m);

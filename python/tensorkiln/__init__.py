@@ -5,6 +5,8 @@ from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
     DType,
+    Graph,
+    Operator,
     Program,
     Tensor,
     TensorDesc,
@@ -79,6 +81,8 @@ __all__ = [
     "DType",
     "Device",
     "Error",
+    "Graph",
+    "Operator",
     "Program",
     "Tensor",
     "TensorDesc",

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from tensorkiln import _core, _errors
 
@@ -11,8 +11,22 @@ class _ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
+_Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto
+
+
+def path_or_bytes(source: _Model, caller: str) -> str | bytes:
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if hasattr(source, "SerializeToString"):
+        return source.SerializeToString()
+    kind = type(source).__name__
+    raise _errors.TypeError(f"{caller}: expected a path, bytes or an onnx.ModelProto, got {kind}")
+
+
 def compile(
-    source: str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto,
+    source: _Model | _core.Graph,
     *,
     device: _core.Device | str = "cpu",
     threads: int | None = None,
@@ -22,10 +36,10 @@ def compile(
     outputs: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
 ) -> _core.Program:
-    """Compiles an ONNX model to machine code. Once this returns, the source is no longer needed.
+    """Compiles a model to machine code. Once this returns, the source is no longer needed.
 
     Args:
-        source: A path, the bytes of a file, or an `onnx.ModelProto`.
+        source: A path, the bytes of a file, an `onnx.ModelProto` or a `Graph`.
         device: Where the program runs. Only "cpu" is supported.
         threads: The program's share of the thread pool. The default is all of it; 1 runs on the caller.
         cache: Whether compiled kernels may be kept on disk, and taken from there.
@@ -34,24 +48,16 @@ def compile(
         outputs: Any values of the graph, by name, to compute instead of its own outputs.
         disable: Optimisation passes to switch off, or "all".
     """
-    if isinstance(source, str | os.PathLike):
-        data = os.fsencode(source)
-    elif isinstance(source, bytes | bytearray | memoryview):
-        data = bytes(source)
-    elif hasattr(source, "SerializeToString"):
-        data = source.SerializeToString()
-    else:
-        kind = type(source).__name__
-        raise _errors.TypeError(f"compile: expected a path, bytes or an onnx.ModelProto, got {kind}")
-    return _core._compile(
-        data,
-        is_path=isinstance(source, str | os.PathLike),
-        progress=None,
-        device=device,
-        threads=threads,
-        cache=cache,
-        shapes=shapes,
-        dims=dims,
-        outputs=outputs,
-        disable=disable,
-    )
+    options = {
+        "device": device,
+        "threads": threads,
+        "cache": cache,
+        "shapes": shapes,
+        "dims": dims,
+        "outputs": outputs,
+        "disable": disable,
+    }
+    if isinstance(source, _core.Graph):
+        return _core._compile_graph(source, **options)
+    model = path_or_bytes(source, "compile")
+    return _core._compile(os.fsencode(model), is_path=isinstance(model, str), progress=None, **options)

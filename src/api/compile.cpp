@@ -6,6 +6,7 @@
 
 #include "api/interruption.h"
 #include "api/kiln.h"
+#include "api/port_descs.h"
 #include "api/program_state.h"
 #include "compiler/compiler.h"
 #include "core/error.h"
@@ -58,13 +59,8 @@ void narrow_to(const runtime::Plan& plan, const CompileOptions& options, graph::
   std::unordered_map<std::string, graph::Input> declared;
   for (const graph::Input& input : std::exchange(graph.inputs, {})) declared.emplace(input.desc.name, input);
   for (const runtime::Plan::Input& port : plan.inputs) {
-    TensorDesc desc = declared.at(port.desc.name).desc;
-    const bool has_shape = declared.at(desc.name).has_shape || options.shapes.contains(desc.name);
-    desc.shape = port.desc.shape;
-    for (const auto& limit : options.dims) {
-      if (std::ranges::count(desc.shape, Dim(limit.first)) > 0) desc.ranges.emplace_back(limit);
-    }
-    graph.inputs.push_back({.desc = std::move(desc), .has_shape = has_shape, .fallback = port.fallback});
+    const bool has_shape = declared.at(port.desc.name).has_shape || options.shapes.contains(port.desc.name);
+    graph.inputs.push_back({.desc = port.desc, .has_shape = has_shape, .fallback = port.fallback});
   }
   graph.outputs.clear();
   for (const TensorDesc& port : plan.outputs) graph.outputs.push_back(port.name);
@@ -100,6 +96,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   const bool is_late = !late.needs.empty();
   compiler::Compiled compiled =
       compiler::compile(is_late ? expr::Function{function.inputs} : function, settings);
+  describe_ports(graph, lowering.dims, compiled.plan);
   if (is_late) {
     compiled.plan.outputs = declared_outputs(graph, graph::output_names(graph, lowering));
     compiled.explanation =

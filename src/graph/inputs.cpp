@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/definition.h"
+#include "graph/ranges.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -13,10 +14,6 @@ namespace {
 /// The value of each named size that is fixed. Where inputs disagree, the name was not a true one: it has
 /// none.
 using FixedSizes = std::map<std::string, std::optional<std::int64_t>>;
-
-std::string range_text(Interval range) {
-  return range.low == range.high ? std::to_string(range.low) : fmt::format("{} to {}", range.low, range.high);
-}
 
 void check_names(const Graph& graph, const LowerOptions& options) {
   std::set<std::string> inputs, sizes;
@@ -42,7 +39,7 @@ void check_names(const Graph& graph, const LowerOptions& options) {
   }
 }
 
-void fix_sizes(const Input& input, std::span<const std::int64_t> given, const LowerOptions& options,
+void fix_sizes(const Input& input, std::span<const std::int64_t> given, const Ranges& ranges,
                FixedSizes& fixed) {
   const Shape &declared = input.desc.shape, shape(given.begin(), given.end());
   bool fits = !input.has_shape || shape.size() == declared.size();
@@ -50,9 +47,9 @@ void fix_sizes(const Input& input, std::span<const std::int64_t> given, const Lo
     fits = given[i] >= 0 && (!input.has_shape || !declared[i].is_constant() || declared[i] == given[i]);
     if (!fits || !input.has_shape || declared[i].is_constant()) continue;
     const std::string& name = as_atom(declared[i])->name;
-    if (const auto range = options.dims.find(name);
-        range != options.dims.end() && (given[i] < range->second.low || given[i] > range->second.high)) {
-      fail(ErrorKind::value, "shapes: '{}' is given as {}, but dims has '{}' as {}", input.desc.name,
+    if (const auto range = ranges.find(name);
+        range != ranges.end() && (given[i] < range->second.low || given[i] > range->second.high)) {
+      fail(ErrorKind::value, "shapes: '{}' is given as {}, but '{}' is limited to {}", input.desc.name,
            to_string(shape), name, range_text(range->second));
     }
     if (auto& value = fixed.emplace(name, given[i]).first->second; value != given[i]) value.reset();
@@ -68,13 +65,14 @@ void fix_sizes(const Input& input, std::span<const std::int64_t> given, const Lo
 std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
                                      const LowerOptions& options) {
   check_names(graph, options);
+  const Ranges ranges = input_ranges(graph.inputs, options.dims);
   FixedSizes fixed;
-  for (const auto& [name, range] : options.dims) {
+  for (const auto& [name, range] : ranges) {
     if (range.low == range.high) fixed.emplace(name, range.low);
   }
   for (const Input& input : graph.inputs) {
     const auto given = options.shapes.find(input.desc.name);
-    if (given != options.shapes.end()) fix_sizes(input, given->second, options, fixed);
+    if (given != options.shapes.end()) fix_sizes(input, given->second, ranges, fixed);
   }
 
   std::vector<expr::Input> inputs;
@@ -140,12 +138,12 @@ Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, Sizes& si
   return arguments;
 }
 
-void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes) {
+void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, Sizes& sizes) {
   const auto plain = sizes.describe;
   for (const expr::Input& input : inputs) {
     for (const Dim& size : input.tensor.shape()) {
-      const auto entry = size.is_constant() ? options.dims.end() : options.dims.find(as_atom(size)->name);
-      if (entry == options.dims.end()) continue;
+      const auto entry = size.is_constant() ? ranges.end() : ranges.find(as_atom(size)->name);
+      if (entry == ranges.end()) continue;
       sizes.describe = [&](std::string_view range) {
         return Message{fmt::format("input '{}': the dimension '{}' is ", input.tensor->name, entry->first),
                        size, fmt::format(", but the program was compiled for {}", range)};

@@ -4,11 +4,13 @@
 #include <span>
 
 #include "graph/lower.h"
+#include "graph/ranges.h"
 #include "graph/sizes.h"
 
 namespace tensorkiln::graph {
 
-/// A placeholder for each of the `used` inputs, with the sizes that `options` fix made constant.
+/// A placeholder for each of the `used` inputs, with the sizes that `options` or the inputs' ranges fix made
+/// constant.
 std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
                                      const LowerOptions& options);
 
@@ -16,7 +18,7 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
 /// input's default.
 Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, Sizes& sizes);
 
-/// Requires each named size of the inputs to be in the range that `options` give it.
-void require_ranges(std::span<const expr::Input> inputs, const LowerOptions& options, Sizes& sizes);
+/// Requires each named size of the inputs to be in its range.
+void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, Sizes& sizes);
 
 }  // namespace tensorkiln::graph

@@ -21,7 +21,7 @@ namespace {
 struct WholeGraph {
   WholeGraph(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
       : function{.inputs = make_inputs(graph, inputs, options)}, scope(graph, nullptr), sizes(function) {
-    require_ranges(function.inputs, options, sizes);
+    require_ranges(function.inputs, input_ranges(graph.inputs, options.dims), sizes);
     for (const expr::Input& input : function.inputs) scope.define(input.tensor->name, input.tensor);
   }
 
@@ -93,6 +93,7 @@ expr::Function lower_with(const Graph& graph, const LowerOptions& options, Speci
     if (late == nullptr || late->needs.empty()) throw;
     ask(function, late->question);
   }
+  check_guards(function.guards, input_ranges(graph.inputs, options.dims));
   return std::move(function);
 }
 
@@ -147,29 +148,6 @@ Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_co
   const std::array<const Operator*, 1> operators = {&op};
   check_supported(operators);
   return scope.run(operators, wanted, sizes);
-}
-
-void infer_shapes(Graph& graph) {
-  std::vector<std::string> wanted;
-  for (const Operator& op : graph.operators) {
-    for (const TensorDesc& output : op.outputs) {
-      if (!output.name.empty()) wanted.push_back(output.name);
-    }
-  }
-  const std::vector<const Operator*> operators = operators_for(graph, wanted);
-  check_supported(operators);
-  WholeGraph lowering(graph, addresses(graph.inputs), {});
-  lowering.run(operators, {});
-  for (Operator& op : graph.operators) {
-    for (auto* side : {&op.inputs, &op.outputs}) {
-      for (TensorDesc& port : *side) {
-        const expr::Tensor value = port.name.empty() ? expr::Tensor() : lowering.scope.find(port.name);
-        if (!value.defined()) continue;
-        port.shape = value.shape();
-        port.dtype = value.dtype();
-      }
-    }
-  }
 }
 
 }  // namespace tensorkiln::graph

@@ -38,7 +38,4 @@ Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes)
 /// are ignored. An undefined input is an optional one that is left out.
 Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, Sizes& sizes);
 
-/// Gives every port of every operator its dtype and shape.
-void infer_shapes(Graph& graph);
-
 }  // namespace tensorkiln::graph

@@ -32,7 +32,7 @@ std::size_t Side::position(std::size_t index) const {
   return index;
 }
 
-std::size_t Side::dynamic_position(std::string_view port, std::size_t index) const {
+std::size_t Side::position(std::string_view port, std::size_t index) const {
   if (ports_.empty() || ports_.back().kind != Port::Kind::dynamic || ports_.back().name != port) {
     refuse(ErrorKind::value, fmt::format("has no dynamic {} '{}'", word_, port));
   }

@@ -19,7 +19,7 @@ class Side {
   /// Of a port that is not dynamic, which may be left out, or of one value of a dynamic port: "inputs[2]".
   std::size_t position(std::string_view port) const;
   std::size_t position(std::size_t index) const;
-  std::size_t dynamic_position(std::string_view port, std::size_t index) const;
+  std::size_t position(std::string_view port, std::size_t index) const;
   /// The name of the value there. Throws if the port is left out.
   const std::string& value(std::size_t position) const;
 

@@ -1,6 +1,7 @@
 #include "ops/registry.h"
 
 #include "ops/custom.h"
+#include "ops/graph_engine.h"
 #include "ops/table.h"
 
 namespace tensorkiln::ops {
@@ -40,6 +41,7 @@ graph::Registry& registry() {
                                 define_loops,       define_sequences}) {
         define(table);
       }
+      define_graph_engine(table);
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });
     }
   };

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/thread_pool.h"
+#include "runtime/formats.h"
 #include "runtime/run.h"
 
 namespace tensorkiln::runtime {
@@ -52,6 +53,7 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) const {
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
   State& state = *state_;
+  check_formats(state.plan, inputs);
   std::unique_ptr<Workspace> workspace = state.workspaces.take();
   if (!workspace) workspace = std::make_unique<Workspace>(state.plan, state.prepared);
   // An Error drops the workspace, and with it partial results and any size that could not be allocated.
@@ -59,6 +61,7 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) co
       state.profile ? &*state.profile : nullptr)
       .execute(inputs, outputs);
   state.workspaces.give(std::move(workspace));
+  apply_formats(state.plan, inputs, outputs);
 }
 
 void Executor::release_memory() const noexcept { state_->workspaces.clear(); }

@@ -66,7 +66,10 @@ auto fields(ListRecord<T>& x) {
   return std::tie(x.items, x.is_list);
 }
 auto fields(AttributeRecord& x) { return std::tie(x.name, x.value); }
-auto fields(TensorDesc& x) { return std::tie(x.shape, x.dtype, x.format, x.name); }
+auto fields(std::pair<std::string, DimRange>& x) { return std::tie(x.first, x.second.low, x.second.high); }
+auto fields(TensorDesc& x) {
+  return std::tie(x.shape, x.dtype, x.format, x.name, x.ranges, x.origin_shape, x.origin_format);
+}
 auto fields(Guard& x) { return std::tie(x.condition, x.message, x.kind); }
 auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.offset, x.device); }
 auto fields(Allocate& x) { return std::tie(x.home, x.index, x.keeps); }

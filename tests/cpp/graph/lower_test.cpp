@@ -61,7 +61,7 @@ TEST(Lower, WrongOptionsSayWhatTheModelHas) {
   };
   refuses({.shapes = {{"c", {1}}}}, "there is no input 'c'; the model has 'a', 'b'");
   refuses({.shapes = {{"a", {1, 3}}}}, "'a' is given as [1, 3], expected [n, 2]");
-  refuses({.shapes = {{"a", {9, 2}}}, .dims = {{"n", {1, 4}}}}, "dims has 'n' as 1 to 4");
+  refuses({.shapes = {{"a", {9, 2}}}, .dims = {{"n", {1, 4}}}}, "'n' is limited to 1 to 4");
   refuses({.dims = {{"batch", {1, 1}}}}, "there is no dimension 'batch'; the model has 'n'");
   refuses({.outputs = {"middle"}}, "the output 'middle' is not");
 }
