@@ -165,8 +165,8 @@ using OpListType = std::vector<DataType>;
   TENSORKILN_GE_ATTRIBUTE(x, TENSORKILN_GE::detail::types::Op##Type)
 
 #define OP_END_FACTORY_REG(type)                                                                        \
-  end(); };                                                                                             \
+  end(); } const prototype_##type;                                                                      \
   [[maybe_unused]] static const bool registered_##type =                                                \
-      TENSORKILN_GE::detail::Declaration::add_to_factory(type()); }
+      TENSORKILN_GE::detail::Declaration::add_to_factory(prototype_##type); }
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
