@@ -85,6 +85,8 @@ expr::Tensor unpack(Call& call) {
   call.sizes.require_equal(words, grouping.words_for(count, word_bits),
                            "X does not have the words for that count");
 
+  if (words == 0) return filled(x.shape(), expr::make_constant(DType::uint8, 0));
+
   const int reach = word_bits % grouping.width == 0 ? 1 : (grouping.width - 1) / word_bits + 2;
   const auto code = [&](const Indices& i) {
     const Dim first_bit = floordiv(i[axis], grouping.size) * grouping.width,

@@ -1,6 +1,7 @@
 """The attention operators of com.microsoft, against ONNX Runtime."""
 
 import numpy as np
+import onnx_text
 import pytest
 from onnx_text import assert_close, run
 from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of
@@ -211,3 +212,32 @@ def test_group_query_attention_checks_its_lengths():
         program.run(feed | {"in5": np.int32([6])})
     with raises(IndexError, "past_key, by seqlens_k"):
         program.run(feed | {"in5": np.int32([8]), "in6": np.array(9, "int32")})
+
+
+def test_a_decoder_takes_its_lengths_from_the_attention_mask():
+    source = onnx_text.model(
+        """g (float[b, s, 128] x, int64[b, t] mask,
+              float[b, 2, p, 16] k, float[b, 2, p, 16] v) => (y, k2, v2) {
+            counts = ReduceSum(mask, axes)
+            last = Sub(counts, one)
+            seqlens = Cast<to = 6>(last)
+            shape = Shape(mask)
+            length = Gather(shape, one)
+            total = Cast<to = 6>(length)
+            y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2, do_rotary = 1>(
+                x, "", "", k, v, seqlens, total, cos, sin)
+        }""",
+        axes=[1],
+        one=1,
+        cos=Random(1).reals(20, 8),
+        sin=Random(2).reals(20, 8),
+    )
+    source.opset_import[1].domain = "com.microsoft"
+    program, session = tk.compile(source), session_of(source)
+    k = v = np.zeros((2, 2, 0, SIZE), "float32")
+    for length in [6, 1, 1]:
+        mask = np.ones((2, k.shape[2] + length), "int64")
+        feed = {"x": Random(mask.size).reals(2, length, 128), "mask": mask, "k": k, "v": v}
+        _, k, v = results = run(program, **feed)
+        for actual, wanted in zip(results, session.run(None, feed), strict=True):
+            assert_close(actual, wanted)

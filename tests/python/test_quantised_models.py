@@ -94,6 +94,11 @@ def test_pack_and_unpack(radix, size, word):
     assert_same(same_as_reference("Unpack", packed, np.int64(47), axis=1, **grouping), codes)
 
 
+def test_packing_nothing():
+    packed = same_as_reference("Pack", np.zeros((2, 0), "uint8"), bits=3)
+    assert same_as_reference("Unpack", packed, np.int64(0), bits=3).shape == (2, 0)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("name", "block"), [(n, block) for block, names in GGUF_FORMATS.items() for n in names.split()]
