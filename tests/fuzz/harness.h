@@ -1,0 +1,13 @@
+// What the fuzz targets share.
+#pragma once
+
+#include "core/function_ref.h"
+#include "graph/graph.h"
+
+namespace tensorkiln::fuzz {
+
+/// Reads a graph and takes it as far as verified tensor expressions. The only acceptable failure is an Error
+/// that blames the input; any other aborts.
+void read_and_lower(FunctionRef<graph::Graph()> read);
+
+}  // namespace tensorkiln::fuzz

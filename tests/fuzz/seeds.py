@@ -1,0 +1,76 @@
+"""Writes the fuzzers' first inputs: `python tests/fuzz/seeds.py FOLDER` fills FOLDER/onnx and FOLDER/kiln."""
+
+import contextlib
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+
+import onnx
+import test_kiln_graphs as examples
+from kiln_outsider import sections_of
+from onnx.backend.test.case.node import collect_testcases
+from onnx_text import model
+from random_graphs import random_graph
+
+import tensorkiln as tk
+
+LARGEST = 8192
+
+
+def with_constant_inputs(case):
+    """Small inputs that are initializers reach the code that reads axes, pads and shapes while compiling."""
+    source = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for port, value in list(zip(case.model.graph.input, case.data_sets[0][0], strict=True))[1:]:
+        if getattr(value, "size", LARGEST) <= 16:
+            source.graph.initializer.append(onnx.numpy_helper.from_array(value.copy(), port.name))
+            source.graph.input.remove(port)
+    return source
+
+
+def onnx_models():
+    for case in collect_testcases(None):
+        yield case.model
+        yield with_constant_inputs(case)
+    for seed in range(100):
+        builder, outputs = random_graph(seed)
+        yield builder.model(outputs)
+    yield model("""g (float[n] x) => (float y) { y = local.f<by = 2.0>(x) }
+        <domain: "local", opset_import: ["" : 19]>
+        f <by> (a) => (b) { b = LeakyRelu<alpha: float = @by>(a) }""")
+
+
+def as_fuzzer_input(path):
+    """See fuzz_kiln.cpp."""
+    sections = sections_of(path.read_bytes())
+    fields = b""
+    for tag, content in enumerate([sections["manifest"], sections["weights"], bytes(16)], 1):
+        # Any message of one bytes field has the length and the content after its first byte.
+        fields += bytes([tag << 3 | 2]) + onnx.TensorProto(raw_data=content).SerializeToString()[1:]
+    return fields
+
+
+def main(folder):
+    def keep(reader, name, data):
+        (folder / reader).mkdir(parents=True, exist_ok=True)
+        if len(data) <= LARGEST:
+            (folder / reader / f"seed-{name}").write_bytes(data)
+
+    saved = folder / "scratch.kiln"
+    for number, source in enumerate(onnx_models()):
+        keep("onnx", number, source.SerializeToString())
+        # The operators are the other fuzzer's work, so this one needs only a sample.
+        if number % 16 == 1 and source.ByteSize() <= LARGEST:
+            with contextlib.suppress(tk.Error):
+                tk.Graph.from_onnx(source).save(saved)
+                keep("kiln", number, as_fuzzer_input(saved))
+    for function in examples.OPERATORS:
+        examples.with_operator(function, saved)
+        keep("kiln", function.__name__, as_fuzzer_input(saved))
+    saved.unlink()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]))
