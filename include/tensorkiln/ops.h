@@ -34,7 +34,7 @@ namespace tensorkiln {
   TENSORKILN_OPERATOR(symbol, name)                                           \
   template <std::same_as<Tensor> X1, typename X2>                             \
     requires detail::ArrayOperands<X1, X2> && (!std::same_as<X2, te::Tensor>) \
-  const X1& operator symbol##=(const X1 & x1, const X2 & x2) {                \
+  Tensor operator symbol##=(const X1& x1, const X2& x2) {                     \
     detail::call_on("update", {}, x1, name(x1, x2));                          \
     return x1;                                                                \
   }

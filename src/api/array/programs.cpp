@@ -28,6 +28,7 @@ std::shared_ptr<const graph::Graph> graph_of_trace(std::span<const te::Tensor> i
                                                    std::span<const te::Tensor> outputs) {
   expr::Function function = api::function_of(inputs, outputs);
   std::vector<std::string> names;
+  names.reserve(inputs.size() + outputs.size());
   for (const expr::Input& input : function.inputs) names.push_back(input.tensor->name);
   names.resize(inputs.size() + outputs.size(), "output");
   names = graph::distinct_names(std::move(names));
