@@ -123,8 +123,7 @@ Formula softmax(const char* type) {
 Formula running(const char* type, int identity) {
   return [=](Call& call) {
     const int axis = axes_of(call)[0];
-    const expr::Tensor totals =
-        use_operator(call, type, {operand_for(call, for_sums), ops::filled({}, axis)});
+    expr::Tensor totals = use_operator(call, type, {operand_for(call, for_sums), ops::filled({}, axis)});
     if (!call.flag("include_initial")) return totals;
     const Shape& shape = totals.shape();
     return ops::embed(totals, ops::with(shape, axis, shape[axis] + 1),
