@@ -57,16 +57,10 @@ Dim rejoin(const Dim& x) {
   return sum;
 }
 
-bool is_inside(const PrimExpr& read) {
-  return std::ranges::equal(read->args, read->tensor.shape(), [](const PrimExpr& index, const Dim& extent) {
-    return index.op() == Op::index && provably_le(0, index->index) && provably_lt(index->index, extent);
-  });
-}
-
 /// Adds the weight that `read`, of the stage's tensor, runs over exactly once, if there is one.
 void add_if_whole(const passes::Unit& unit, const PrimExpr& read, const Tensor& packed, HeldWeights& held) {
   const schedule::Stage& stage = unit.group.stages.back();
-  if (!is_inside(read)) return;
+  if (!expr::is_provably_inside(read)) return;
   PrimExpr source =
       expr::rewrite(expr::substitute(stage.body, stage.axes, read->args),
                     [](const PrimExpr& e) { return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e; });

@@ -210,6 +210,12 @@ bool are_plain(std::span<const PrimExpr> indices) {
   return std::ranges::all_of(indices, [](const PrimExpr& index) { return index.op() == Op::index; });
 }
 
+bool is_provably_inside(const PrimExpr& read) {
+  return std::ranges::equal(read->args, read->tensor.shape(), [](const PrimExpr& index, const Dim& extent) {
+    return index.op() == Op::index && provably_le(0, index->index) && provably_lt(index->index, extent);
+  });
+}
+
 PrimExpr offset_of(const PrimExpr& read) {
   const Shape& shape = read->tensor.shape();
   std::vector<Dim> affine;

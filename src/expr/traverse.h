@@ -36,6 +36,8 @@ PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<cons
 
 /// Whether every index is a Dim, so that none depends on data.
 bool are_plain(std::span<const PrimExpr> indices);
+/// Whether a `read` node is in range whatever the values of its variables and symbols.
+bool is_provably_inside(const PrimExpr& read);
 /// The row-major offset of the element that a `read` node reads.
 PrimExpr offset_of(const PrimExpr& read);
 

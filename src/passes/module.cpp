@@ -26,11 +26,7 @@ bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
   const Dim points = schedule::volume(omitted);
   if (range_of(points).low > 0) return true;
   if (points != 0 && expr::is_constant(expr::free_variables(part), part)) return true;
-  return std::ranges::all_of(expr::reads_of(part), [](const PrimExpr& read) {
-    return std::ranges::equal(read->args, read->tensor.shape(), [](const PrimExpr& index, const Dim& extent) {
-      return index.op() == Op::index && provably_le(0, index->index) && provably_lt(index->index, extent);
-    });
-  });
+  return std::ranges::all_of(expr::reads_of(part), expr::is_provably_inside);
 }
 
 void remove_dead_stages(Module& module) {

@@ -186,13 +186,15 @@ PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bund
 }
 
 PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
-  const int width = b.target().lanes();
   return replace_reductions(value, [&](const PrimExpr& original) {
-    const PrimExpr reduce = order_for_vectors(original, width);
+    const PrimExpr reduce = order_for_vectors(original, b.target().lanes());
     const expr::Reduction reduction(reduce);
     const Dim& inner = reduction.axes.back();
     const Dim& extent = extent_of(inner);
-    const int vectors = typical(extent) >= std::int64_t{vectors_in_flight} * width ? vectors_in_flight : 1;
+    const int side_by_side = vectors_side_by_side(reduction.sources[0], extent);
+    const int width = b.target().lanes() * side_by_side;
+    const bool is_long = typical(extent) >= std::int64_t{vectors_in_flight} * width;
+    const int vectors = is_long && side_by_side == 1 ? vectors_in_flight : 1;
 
     const auto in_lanes = [&](Builder::IndexedBody body) { b.lanes(width, width, body); };
     Accumulators totals(b, reduce, vectors, width);

@@ -26,6 +26,16 @@ Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   return substitution;
 }
 
+/// An element of the row operand, and whether its products count.
+struct Row {
+  PrimExpr element, counts;
+
+  Row at(const Substitution& point) const {
+    return {expr::substitute(element, point), expr::substitute(counts, point)};
+  }
+};
+using Rows = std::vector<Row>;
+
 /// The contraction as C[m, n] = epilogue(sum over `depth` of A[m, depth] * B[panel, depth, column]).
 class Product {
  public:
@@ -55,8 +65,9 @@ class Product {
       columns = expr::replace(columns, read, expr::make_read(read->tensor, indices));
     }
     Exprs operands = {prepare(form.row_operand), prepare(columns)};
+    operands.push_back(form.guard.defined() ? prepare(form.guard) : expr::make_constant(DType::bool_, true));
     merge_axes(depth_, operands);
-    a_ = operands[0];
+    a_ = {operands[0], operands[2]};
     panels_ = operands[1];
     element_ = prepare(nest.element);
     epilogue_ = prepare(expr::replace(nest.value, form.reduce, total_));
@@ -217,10 +228,10 @@ class Product {
   /// Adds the tile's piece of the depth to its sums. Rows past the first `certain` may repeat the last real
   /// one.
   void multiply(const Tile& tile, std::int64_t height, std::int64_t certain) {
-    Exprs rows;
+    Rows rows;
     for (std::int64_t r = 0; r < height; ++r) {
       const Dim row = tile.first_row + (r < certain ? r : min(r, tile.rows - 1));
-      rows.push_back(expr::substitute(a_, origin_ + Substitution{{m_, row}}));
+      rows.push_back(a_.at(origin_ + Substitution{{m_, row}}));
     }
     const Span& piece = tile.depth;
     const std::int64_t inner = std::max<std::int64_t>(1, typical(volume(std::span(depth_).subspan(1))));
@@ -231,7 +242,7 @@ class Product {
     });
   }
 
-  void add_run(const Tile& tile, const Span& run, const Exprs& rows) {
+  void add_run(const Tile& tile, const Span& run, const Rows& rows) {
     const std::int64_t count = std::ssize(rows) * tile_.vectors;
     b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
       const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
@@ -256,17 +267,34 @@ class Product {
     Dim lane;
   };
 
-  void loop_over_depth(const Accumulation& at, std::size_t level, Exprs rows, const PrimExpr& panel) {
+  void loop_over_depth(const Accumulation& at, std::size_t level, Rows rows, const PrimExpr& panel) {
     const Dim& axis = depth_[level];
     const Span span = level == 0 ? at.run : Span{0, extent_of(axis), extent_of(axis)};
     if (level + 1 < depth_.size()) {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
-        for (PrimExpr& row : rows) row = expr::substitute(row, tap);
+        for (Row& row : rows) row = row.at(tap);
         loop_over_depth(at, level + 1, rows, expr::substitute(panel, tap));
       });
     }
-    for (PrimExpr& row : rows) row = without_guard(row, axis);
+    PrimExpr all_count = expr::make_constant(DType::bool_, true);
+    for (Row& row : rows) {
+      row.element = without_guard(row.element, axis);
+      all_count = all_count & row.counts;
+    }
+    if (expr::uses(all_count, axis)) return loop_along(at, span, rows, panel);
+    Rows unguarded = rows;
+    for (Row& row : unguarded) row.counts = expr::make_constant(DType::bool_, true);
+    b_.branch(
+        all_count, [&] { loop_along(at, span, unguarded, panel); },
+        [&] {
+          b_.loop("k", span.count, [&](const Dim& k) { step(at, {{axis, span.start + k}}, rows, panel); });
+        });
+  }
+
+  /// The innermost loop.
+  void loop_along(const Accumulation& at, const Span& span, const Rows& rows, const PrimExpr& panel) {
+    const Dim& axis = depth_.back();
     const auto steps = [&](const Dim& first, std::int64_t count) {
       for (std::int64_t k = 0; k < count; ++k) step(at, {{axis, first + k}}, rows, panel);
     };
@@ -296,17 +324,18 @@ class Product {
   }
 
   /// One outer product. The code generator loads each vector and broadcasts each element once.
-  void step(const Accumulation& at, const Substitution& k, const Exprs& rows, const PrimExpr& panel) {
+  void step(const Accumulation& at, const Substitution& k, const Rows& rows, const PrimExpr& panel) {
     Exprs vectors;
     for (std::int64_t v = 0; v < tile_.vectors; ++v) {
       vectors.push_back(expr::substitute(panel, k + Substitution{{column_, v * tile_.lanes + at.lane}}));
     }
     std::int64_t next = 0;
-    for (const PrimExpr& row : rows) {
-      const PrimExpr element = expr::substitute(row, k);
+    for (const Row& row : rows) {
+      const auto [element, counts] = row.at(k);
       for (const PrimExpr& vector : vectors) {
         const PrimExpr sum = at.registers(next++ * tile_.lanes + at.lane);
-        b_.store(sum, fold(sum, form_.term(element, vector)));
+        const PrimExpr term = form_.guard.defined() ? element * vector : form_.term(element, vector);
+        b_.store(sum, expr::select(counts, fold(sum, term), sum));
       }
     }
   }
@@ -353,7 +382,8 @@ class Product {
   std::vector<Dim> batch_, depth_;
   Dim m_, n_, panel_, column_;
   PrimExpr total_;  ///< Stands for the sum in `epilogue_`.
-  PrimExpr a_, panels_, element_, epilogue_;
+  Row a_;
+  PrimExpr panels_, element_, epilogue_;
 
   Blocks blocks_{};
   Dim depth_step_;       ///< Along the outermost axis of the depth, for each piece.

@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 
+#include "expr/build.h"
 #include "expr/traverse.h"
 #include "schedule/estimate.h"
 
@@ -72,6 +73,17 @@ Contraction classify(std::span<const Dim> axes, const PrimExpr& reduce, const Pr
   return form;
 }
 
+/// For the term `if_then_else(guard, rows * columns, 0)`. It has no columns if those need the guard too.
+Contraction classify_guarded(std::span<const Dim> axes, const PrimExpr& reduce, const PrimExpr& guard,
+                             const PrimExpr& rows, const PrimExpr& columns) {
+  const expr::Exprs reads = expr::reads_of(columns);
+  if (!std::ranges::all_of(reads, expr::is_provably_inside)) return {};
+  const bool has_guard = rows.op() == Op::if_then_else && rows.arg(0).same_as(guard);
+  Contraction form = classify(axes, reduce, has_guard ? rows : expr::if_then_else(guard, rows, 0), columns);
+  form.guard = guard;
+  return form;
+}
+
 /// How well the column operand suits its part; the first member says whether it can play it at all.
 std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::span<const Dim> axes) {
   if (form.columns.empty()) return {};
@@ -115,6 +127,7 @@ std::optional<std::size_t> panel_axis_of(const Contraction& form, const PrimExpr
 }  // namespace
 
 PrimExpr Contraction::term(const PrimExpr& row, const PrimExpr& column) const {
+  if (guard.defined()) return expr::if_then_else(guard, row * column, 0);
   return expr::replace(expr::Reduction(reduce).sources[0], [&](const PrimExpr& e) {
     return e.same_as(row_operand) ? row : e.same_as(column_operand) ? column : PrimExpr();
   });
@@ -131,10 +144,17 @@ std::optional<Contraction> match_contraction(std::span<const Dim> axes, const Pr
       !expr::as_constant(reduction.identities[0]) || term->has_reduce) {
     return std::nullopt;
   }
-  const auto operands = find_operands(axes, term);
+  const bool has_guard = is_fold(Op::add) && term.op() == Op::if_then_else && !term.arg(0)->has_read &&
+                         term.arg(1).op() == Op::mul && is_zero(term.arg(2));
+  const auto operands =
+      has_guard ? std::pair(term.arg(1).arg(0), term.arg(1).arg(1)) : find_operands(axes, term);
   if (!operands) return std::nullopt;
-  const Contraction one = classify(axes, reduce, operands->first, operands->second);
-  const Contraction other = classify(axes, reduce, operands->second, operands->first);
+  const auto with_roles = [&](const PrimExpr& rows, const PrimExpr& columns) {
+    return has_guard ? classify_guarded(axes, reduce, term.arg(0), rows, columns)
+                     : classify(axes, reduce, rows, columns);
+  };
+  const Contraction one = with_roles(operands->first, operands->second);
+  const Contraction other = with_roles(operands->second, operands->first);
   const auto one_suits = suitability(one, axes), other_suits = suitability(other, axes);
   if (!std::get<0>(std::max(one_suits, other_suits))) return std::nullopt;
   return one_suits >= other_suits ? one : other;

@@ -14,6 +14,9 @@ struct Contraction {
   expr::PrimExpr column_operand;  ///< Loaded in vectors.
   // The output's axes in their order, by which operands use them. Those of extent 1 are in none.
   std::vector<Dim> batch, rows, columns;
+  /// If defined, a product counts only where this holds. Elsewhere the row operand is zero, but that is not
+  /// enough, since the other may be infinite.
+  expr::PrimExpr guard{};
 
   /// What is reduced, with these in the place of the operands.
   expr::PrimExpr term(const expr::PrimExpr& row, const expr::PrimExpr& column) const;

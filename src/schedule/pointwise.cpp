@@ -5,6 +5,7 @@
 #include "expr/build.h"
 #include "expr/traverse.h"
 #include "schedule/estimate.h"
+#include "schedule/interior.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -138,18 +139,6 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
   });
 }
 
-/// A math function is one long chain of dependent steps, which a core overlaps with few others unless they
-/// are interleaved.
-int vectors_side_by_side(const Nest& nest) {
-  bool has_chain = false;
-  expr::visit(nest.value, [&](const PrimExpr& e) {
-    has_chain = has_chain || (weight_of(e.op()) > 8 && e.dtype() == DType::float32);
-    return true;
-  });
-  const bool is_long = typical(extent_of(nest.axes.back())) >= 64;
-  return has_chain && is_long && typical(operation_count(nest.value)) <= 64 ? 4 : 1;
-}
-
 }  // namespace
 
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
@@ -187,14 +176,15 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   if (b.at_top()) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }
-  const int step = width * vectors_side_by_side(nest);
+  const int step = width * vectors_side_by_side(nest.value, extent_of(inner));
   for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, step), [&](const std::vector<Span>& tile) {
     b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
-      const auto store = [&](const Dim& index, const Dim&) {
+      const auto store = [&](const Dim& index, const Dim& lane) {
         point[outer].second = index;
-        b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+        with_interior(b, expr::substitute(nest.value, point), lane, {},
+                      [&](const PrimExpr& value) { b.store(expr::substitute(nest.element, point), value); });
       };
       if (step == width) return for_each_vector(b, tile[outer], width, store);
       for_each_step(

@@ -7,6 +7,7 @@
 #include "expr/traverse.h"
 #include "schedule/accumulate.h"
 #include "schedule/estimate.h"
+#include "schedule/interior.h"
 #include "schedule/pointwise.h"
 
 namespace tensorkiln::schedule {
@@ -64,10 +65,14 @@ std::int64_t rows_in_tile(const Target& target, const Dim& extent) {
 
 void store_bundle(Builder& b, const Nest& nest, const Substitution& point, const Bundle& bundle) {
   const PrimExpr element = expr::substitute(nest.element, point);
-  const PrimExpr value = accumulate_across(b, expr::substitute(nest.value, point), bundle);
-  for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
-    b.store(expr::substitute(element, {{bundle.copy, copy}}), expr::substitute(value, {{bundle.copy, copy}}));
-  }
+  const auto store = [&](const PrimExpr& formula) {
+    const PrimExpr value = accumulate_across(b, formula, bundle);
+    for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
+      b.store(expr::substitute(element, {{bundle.copy, copy}}),
+              expr::substitute(value, {{bundle.copy, copy}}));
+    }
+  };
+  with_interior(b, expr::substitute(nest.value, point), bundle.lane, {bundle.copy}, store);
 }
 
 /// A register tile of several rows by one vector.

@@ -26,6 +26,7 @@ struct Window {
     const std::size_t batch = x.rank() > 2 ? 1 : 0;
     channel = channels_last ? x.rank() - 1 : batch;
     transposed = g.random.one_in(10);
+    clamps = g.range(product(shape)).low > 0 && g.random.one_in(6);
     for (std::size_t axis = batch; axis < x.rank(); ++axis) {
       if (axis == channel) continue;
       const std::int64_t taps = g.random.pick({1, 1, 2, 3, 3, 3, 5}), dilation = g.random.pick({1, 1, 1, 2});
@@ -55,7 +56,9 @@ struct Window {
       }
       if (padded || transposed) inside = inside & expr::in_range(at[axis], 0, x.shape()[axis]);
     }
-    return if_then_else(inside, x(at), filler);
+    for (std::size_t axis = 0; clamps && axis < at.size(); ++axis)
+      at[axis] = clamp(at[axis], 0, x.shape()[axis] - 1);
+    return clamps ? x(at) : if_then_else(inside, x(at), filler);
   }
 
   struct Slide {
@@ -67,7 +70,7 @@ struct Window {
   Value x;
   Shape shape, sizes;
   std::size_t channel;
-  bool transposed;
+  bool transposed, clamps;
   std::vector<Slide> slides;
   std::vector<Dim> axes;
 };
@@ -164,8 +167,10 @@ Value add_convolution(Generator& g, const Value& whole) {
     Indices at = axes;
     at.insert(at.begin(), i[window.channel]);
     const Dim channel = floordiv(i[window.channel], fan_out) * fan_in + c;
-    return cast(wide, window.read(with(i, window.channel, channel), filler)) *
-           cast(wide, weight(take(at, order)));
+    const PrimExpr pixel = window.read(with(i, window.channel, channel), filler);
+    const PrimExpr factor = cast(wide, weight(take(at, order)));
+    if (pixel.op() != Op::if_then_else || !g.random.one_in(4)) return cast(wide, pixel) * factor;
+    return if_then_else(pixel.arg(0), cast(wide, pixel.arg(1)) * factor, 0);
   };
   const Value result =
       sum_of_products(g, shape, window.x, weight, take(axes, usual_order(g, axes.size())), term);

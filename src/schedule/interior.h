@@ -1,0 +1,14 @@
+// Away from its borders, a stencil needs none of its padding tests and clamps.
+#pragma once
+
+#include "schedule/builder.h"
+
+namespace tensorkiln::schedule {
+
+/// Inside `Lanes`: runs `body` on `value`. If that tests or clamps an index that differs from lane to lane,
+/// the body is written twice, once with a value that does neither, for where no lane is near a border.
+/// `unrolled` are any other variables that the body goes on to bind.
+void with_interior(Builder& b, const PrimExpr& value, const Dim& lane, std::vector<Dim> unrolled,
+                   FunctionRef<void(const PrimExpr&)> body);
+
+}  // namespace tensorkiln::schedule
