@@ -57,7 +57,7 @@ PrimExpr onnx_cast(const Call& call, DType dtype, const PrimExpr& x) {
   if (!is_float(dtype) || bit_width(dtype) != 8 || !call.flag("saturate", true)) return cast(dtype, x);
   const double largest = largest_finite(dtype);
   const PrimExpr wide = x.dtype() == DType::float64 ? x : cast(DType::float32, x);
-  const PrimExpr saturated = cast(dtype, minimum(maximum(wide, -largest), largest));
+  PrimExpr saturated = cast(dtype, minimum(maximum(wide, -largest), largest));
   // Until opset 24, an infinity became NaN in the fnuz types.
   if (call.version() >= 24 || narrow_encoding(dtype).has_negative_zero()) return saturated;
   return select(is_infinite(wide), cast(dtype, wide), saturated);

@@ -150,7 +150,8 @@ class Product {
   /// After the last panel comes the first one's next piece, and after the last piece the next block.
   Dim distance_to_next(const Span& panels, const Dim& p, const Dim& start) const {
     const PrimExpr read = as_plain_operand(panels_)->read;
-    const Dim panel_stride = *stride_along(read, panel_), depth_stride = *stride_along(read, depth_[0]);
+    Dim panel_stride = *stride_along(read, panel_);
+    const Dim depth_stride = *stride_along(read, depth_[0]);
     const Dim& depth = extent_of(depth_[0]);
     if (depth_step_ == depth) return panel_stride;
     const Dim restart = choose(is_less_equal(depth, start + depth_step_), panel_stride - start * depth_stride,

@@ -95,7 +95,7 @@ class Step {
     call_.sizes.require_equal(fresh.shape()[0], batch_, "the batch sizes differ");
     call_.sizes.require_equal(fresh.shape()[2], length_, "there are not as many keys and values as queries");
     const auto element = [&](const Indices& i) {
-      const PrimExpr recent = only_where(
+      PrimExpr recent = only_where(
           lt(i[2], after_(i[0])), [&] { return fresh(with_index(i, 2, i[2] - before_(i[0]))); },
           expr::make_constant(fresh.dtype(), 0));
       if (!call_.has_input(past)) return recent;
