@@ -209,3 +209,22 @@ def test_dropout_trains_when_a_run_says_so():
     assert_same(run(program, x=x, ratio=f32(1), trains=False)[0], x)
     with raises(ValueError, "ratio must be"):
         run(program, x=x, ratio=f32(1), trains=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        ("y = Unique(x)", (0,)),
+        ("y = Unique<axis = 1>(x)", (0, 1, 4)),
+        ("y = NonZero(x)", (3, 0)),
+        ("y = Compress<axis = 0>(x, keep)", (0, 2, 4)),
+        ("y, at = TopK(x, one)", (0, 2, 1)),
+        ("y = NonMaxSuppression(x, scores, one)", (0, 3)),
+        ("y = ScatterND(x, nowhere, x)", (0, 2, 4)),
+        ("y = RandomNormalLike(x)", (0, 2, 4)),
+    ],
+)
+def test_a_size_of_zero_that_is_known_at_compile_time(node, shape):
+    constants = {"keep": np.zeros(0, bool), "scores": counting(0, 3, 2), "nowhere": np.zeros((0, 1), int)}
+    source = model(f"g (float[0,2,4] x) => (float y) {{ {node} }}", one=[1], **constants)
+    assert run(source, x=counting(0, 2, 4))[0].shape == shape
