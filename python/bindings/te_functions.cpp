@@ -20,6 +20,11 @@ te::Exprs as_tuple(nb::handle object) {
                                                                    : te::Exprs{as_expr(object)};
 }
 
+/// As separate arguments, or as one list.
+te::Exprs as_conditions(const nb::args& given) {
+  return given.size() == 1 ? as_tuple(given[0]) : as_exprs(given);
+}
+
 te::ReduceOptions as_reduce_options(nb::handle where, nb::handle init) {
   return {where.is_none() ? PrimExpr() : as_expr(where), init.is_none() ? te::Exprs() : as_tuple(init)};
 }
@@ -83,8 +88,8 @@ void bind_math(nb::module_& te) {
         },
         nb::arg("cond").none(), nb::arg("t").none(), nb::arg("f").none());
   }
-  te.def("all", [](const nb::args& conditions) { return te::all(as_exprs(conditions)); });
-  te.def("any", [](const nb::args& conditions) { return te::any(as_exprs(conditions)); });
+  te.def("all", [](const nb::args& conditions) { return te::all(as_conditions(conditions)); });
+  te.def("any", [](const nb::args& conditions) { return te::any(as_conditions(conditions)); });
   te.def("const", constant, nb::arg("value").none(), nb::arg("dtype") = nb::none(),
          "A number of that dtype, by default int32 or float32. An array gives a constant tensor.");
   te.def("min_value", [](nb::handle dtype) { return te::min_value(as_dtype(dtype)); }, nb::arg("dtype"));

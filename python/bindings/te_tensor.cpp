@@ -28,6 +28,10 @@ bool is_integer_object(nb::handle object) {
 
 /// Whether the items of a subscript are those of a read, and not of NumPy's indexing.
 bool is_read(const nb::tuple& items, int rank) {
+  const auto uses_index = [](nb::handle item) {
+    return nb::isinstance<te::PrimExpr>(item) && api::uses_index(nb::cast<const te::PrimExpr&>(item));
+  };
+  if (std::any_of(items.begin(), items.end(), uses_index)) return true;
   const bool in_formula = api::is_in_formula();
   bool has_index = false;
   for (const nb::handle item : items) {
@@ -50,6 +54,12 @@ nb::object subscript(nb::handle self, nb::handle key) {
   const nb::tuple items = is_many ? nb::tuple(key) : nb::make_tuple(key);
   if (!is_read(items, tensor.ndim())) return self.attr("_subscript")(key);
 
+  if (std::any_of(items.begin(), items.end(), [](nb::handle item) { return PySlice_Check(item.ptr()); })) {
+    fail(ErrorKind::type,
+         "'{}' is read with a slice, but a formula reads one element; to run along an axis, index it with a "
+         "te.reduce_axis",
+         tensor.name());
+  }
   te::Exprs indices = as_exprs(items);
   const te::Exprs shape = tensor.shape();
   for (std::size_t axis = 0; axis < std::min(indices.size(), shape.size()) && !api::is_in_formula(); ++axis) {

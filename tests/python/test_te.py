@@ -109,8 +109,7 @@ def test_constant_tensors_are_copied():
 def test_promotion(left, right, result):
     a = te.placeholder((1,), left)[0]
     b = te.placeholder((1,), right)[0] if isinstance(right, str) else right
-    assert (a * b).dtype == (b + a).dtype == te.if_then_else(a == a, a, b).dtype or left == "bool"
-    assert (a * b).dtype == result
+    assert (a * b).dtype == (b + a).dtype == te.if_then_else(a == a, a, b).dtype == result
 
 
 def test_a_number_keeps_its_precision_beside_float64():
@@ -237,6 +236,8 @@ v = te.placeholder((4,), "int32", name="v")
         (lambda: te.compute((4,), lambda i: v[i / 2]), TypeError, r"// or te\.floordiv.*astype"),
         (lambda: te.compute((4,), lambda i: v[te.reduce_axis((0, 4), "r")]), ValueError, "the index 'r'"),
         (lambda: te.compute((4,), lambda i: te.sum(v[i], axis=i)), TypeError, "not a result of reduce_axis"),
+        (lambda: te.compute((4,), lambda i: a[i, :]), TypeError, r"a slice.*te\.reduce_axis"),
+        (lambda: te.compute((4,), lambda i: tk.exp(a[i, 0])), TypeError, "use te's functions"),
         (lambda: range(te.var()), TypeError, "not a Python number"),
         (lambda: te.const(300, "uint8"), OverflowError, "300 does not fit in uint8"),
         (lambda: te.var("x", "float32"), TypeError, r"te\.placeholder\(\(\)"),
@@ -251,6 +252,16 @@ def test_mistakes(mistake, kind, text):
     with pytest.raises(kind, match=text) as caught:
         mistake()
     assert isinstance(caught.value, tk.Error)
+
+
+def test_formulas_mix_with_traced_functions():
+    @tk.jit
+    def centred(x):
+        k = te.reduce_axis((0, x.shape[0]))
+        mean = te.sum(x[k], axis=k) / x.shape[0]
+        return tk.abs(te.compute(x.shape, lambda i: te.if_then_else(te.all([i > 0, i < 3]), x[i] - mean, 0)))
+
+    assert centred(np.float32([1, 2, 6, 3])).tolist() == [0, 1, 3, 0]
 
 
 def test_expressions_work_in_containers():

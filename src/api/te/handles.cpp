@@ -143,6 +143,11 @@ te::Tensor shared_constant(const Tensor& data, const std::string& name) {
 }
 
 te::Tensor as_tensor(const te::PrimExpr& e) {
+  if (uses_index(e)) {
+    fail(ErrorKind::type,
+         "{} depends on an index, so it is not a tensor; use te's functions on it, inside te.compute",
+         e.str());
+  }
   return te::compute({}, [&] { return e; }, "element");
 }
 
