@@ -26,8 +26,8 @@ def custom_op(domain: str, name: str, version: int = 1) -> Callable[[Callable[..
 
     Positional parameters are its inputs: optional if they have a default, and one or more for `*args`.
     Keyword-only parameters are its attributes. The result can be called on arrays or under `tk.jit`, and the
-    operator is known by its domain and name to `tk.op`, graphs and ONNX files, from that version of the domain
-    on. Defining it again replaces it for later compiles.
+    operator is known by its domain and name to `tk.op`, graphs and ONNX files, from that version of the
+    domain on. Defining it again replaces it for later compiles.
     """
 
     def define(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -160,7 +160,7 @@ class Checker {
                        Results& results) {
     const Dim& extent = tensor.shape()[axis];
     const bool has_check = is_index_check(given.op()) && given.arg(1)->index == extent;
-    const PrimExpr index = check(has_check ? given.arg(0) : given, place, results);
+    PrimExpr index = check(has_check ? given.arg(0) : given, place, results);
     if (!has_check || given.op() == Op::checked_index) {
       if (const auto dim = as_dim(index, place.facts)) {
         if (!require_exact(*dim))

@@ -104,6 +104,24 @@ def test_shapes_from_data_and_scans():
     assert run(program, b=np.float32(3), like=noise(3))[0].tolist() == [2, 6, 18]
 
 
+def test_a_saved_graph_keeps_the_formula_and_its_checks(tmp_path):
+    @tk.custom_op("local", "RunningSum")
+    def running_sum(x, gain):
+        state = te.placeholder(x.shape)
+        update = te.compute(x.shape, lambda t: state[t - 1] + x[t] * gain[t - 1])
+        return te.scan(te.compute((1,), lambda t: x[0]), update, state)
+
+    graph = tk.Graph()
+    inputs = [graph.add_input("x", ("n",)), graph.add_input("gain", ("m",))]
+    graph.set_outputs([graph.add_operator("RunningSum", inputs, domain="local")])
+    graph.save(tmp_path / "sum.kiln")
+    tk.custom_op("local", "RunningSum")(lambda x, gain: x)
+    program = tk.compile(tk.Graph.load(tmp_path / "sum.kiln"))
+    assert program(f32([1, 2, 3]), f32([10, 100])).tolist() == [1, 21, 321]
+    with pytest.raises(IndexError, match="reads 'gain' out of range"):
+        program(f32([1, 2, 3]), f32([10]))
+
+
 def test_defining_it_again_affects_later_compiles_only():
     def define(value):
         return tk.custom_op("local", "Fill")(lambda x: te.compute(x.shape, lambda *i: value))

@@ -34,7 +34,7 @@ def _extreme(
         and len(values) == 2
         and (isinstance(values[1], tuple | list) or where is not None or init is not None)
     ):
-        values, axis = values[:1], values[1]
+        return reduce(values[0], values[1], where, init)
     if axis is not None and len(values) == 1:
         return reduce(values[0], axis, where, init)
     if axis is not None or len(values) == 1 or where is not None or init is not None:

@@ -76,8 +76,8 @@ def scan(
 ) -> Any:
     """A recurrence along the first axis: the rows of `init`, and then those of `update`.
 
-    Row t of `update` reads the earlier rows through `state_placeholder`. Several states are given as lists, and
-    give a tuple. `inputs`, `tag` and `attrs` guide TVM's schedules, and have no effect here.
+    Row t of `update` reads the earlier rows through `state_placeholder`. Several states are given as lists,
+    and give a tuple. `inputs`, `tag` and `attrs` guide TVM's schedules, and have no effect here.
     """
     tensors = _te.scan(init, update, state_placeholder, name)
     return tensors[0] if len(tensors) == 1 else tuple(tensors)

@@ -34,7 +34,7 @@ PrimExpr join_conditions(const Exprs& conditions, Op op, std::string_view what) 
   return derive(result, conditions);
 }
 
-PrimExpr choice(Op op, const PrimExpr& condition, PrimExpr a, PrimExpr b) {
+PrimExpr choice(Op op, const PrimExpr& condition, PrimExpr a, const PrimExpr& b) {
   // The result is no literal, so it must have a dtype of its own.
   if (state_of(a).typing == Typing::number && state_of(b).typing == Typing::number) a = a.astype(a.dtype());
   const auto [values, typing] = detail::promote(Exprs{a, b}, Domain::any);
