@@ -62,9 +62,9 @@ std::string as_value(const Graph& graph, nb::handle object) {
   return as_value_in(GraphAccess::state_of(graph), object);
 }
 
-/// From a sequence of values, or one.
+/// From a sequence of values, the keys of a dict, or one value.
 std::vector<std::string> as_values(const Graph& graph, nb::handle object) {
-  if (!is_list(object)) return {as_value(graph, object)};
+  if (!is_list(object) && !PyDict_Check(object.ptr())) return {as_value(graph, object)};
   std::vector<std::string> names;
   for (const nb::handle item : object) names.push_back(as_value(graph, item));
   return names;

@@ -114,6 +114,17 @@ def test_the_other_operators_agree_with_numpy():
         assert_close(actual, expected)
 
 
+def test_a_custom_operator_may_share_a_name_with_one_of_them():
+    x = np.array([-1, 9], np.float32)
+    assert tk.op("Relu6", x).tolist() == [0, 6]
+
+    @tk.custom_op("test.ge", "SoftmaxV2")
+    def negate(x):
+        return tk.te.compute(x.shape, lambda i: -x[i])
+
+    assert tk.op("SoftmaxV2", x).tolist() == [1, -9]
+
+
 def test_errors_are_in_graph_engines_terms():
     x, w = noise(1, 3, 8, 8), noise(4, 3, 3, 3)
     with pytest.raises(
@@ -152,7 +163,8 @@ def test_an_extension_runs_a_declared_operator_that_python_defines(tmp_path, mon
     source = """
     #include <tensorkiln/ge.h>
     namespace tensorkiln::ge {
-    REG_OP(Stretch).INPUT(x, TensorType::ALL()).OUTPUT(y, TensorType::ALL()).ATTR(by, Float, 1).OP_END_FACTORY_REG(Stretch)
+    REG_OP(Stretch).INPUT(x, TensorType::ALL()).OUTPUT(y, TensorType::ALL())
+        .ATTR(by, Float, 1).OP_END_FACTORY_REG(Stretch)
     }
     float stretch(float value) {
       using namespace tensorkiln::ge;
@@ -161,7 +173,8 @@ def test_an_extension_runs_a_declared_operator_that_python_defines(tmp_path, mon
       graph.SetOutputs({op::Stretch().set_input_x(op::Data()).set_attr_by(3)});
       Session session({});
       std::vector<Tensor> outputs;
-      if (session.AddGraph(0, graph) || session.RunGraph(0, {tensor}, outputs)) throw std::runtime_error(GEGetErrorMsg());
+      if (session.AddGraph(0, graph) || session.RunGraph(0, {tensor}, outputs))
+        throw std::runtime_error(GEGetErrorMsg());
       return *reinterpret_cast<float*>(outputs[0].GetData());
     }"""
     module = cpp_extension.load_inline("stretch", source, functions=["stretch"], extra_cflags=["-O0"])

@@ -78,7 +78,8 @@ def test_edits_may_pass_through_a_graph_whose_types_disagree(graph):
 
 def test_a_replacement_reaches_into_subgraphs():
     text = """g (bool c, float[2, 3] x) => (float[] y) {
-        y = If(c) <then_branch = t () => (float[] r) { r = Neg(x) }, else_branch = e () => (float[] s) { s = Abs(x) }>
+        y = If(c) <then_branch = t () => (float[] r) { r = Neg(x) },
+                   else_branch = e () => (float[] s) { s = Abs(x) }>
     }"""
     graph = tk.Graph.from_onnx(model(text))
     with pytest.raises(ValueError, match="node 'y' reads it"):

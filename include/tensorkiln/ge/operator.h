@@ -25,6 +25,9 @@ class TENSORKILN_API Operator {
   /// With no ports. Those of a known type come from `OperatorFactory` or a class in `op`.
   Operator(const AscendString& name, const AscendString& type);
   explicit Operator(const AscendString& type) : Operator("", type) {}
+  Operator(const Operator&) = default;
+  Operator& operator=(const Operator&) = default;
+  virtual ~Operator() = default;
 
   bool IsEmpty() const { return node_ == nullptr; }
   std::string GetName() const;
@@ -37,6 +40,14 @@ class TENSORKILN_API Operator {
   Operator& SetInput(const AscendString& name, const Operator& source, const AscendString& output);
   Operator& SetInput(const AscendString& name, const Operator& source, uint32_t output);
   Operator& SetInput(uint32_t index, const Operator& source, uint32_t output);
+  /// One value of a dynamic port.
+  Operator& SetInput(const AscendString& name, uint32_t index, const Operator& source) {
+    return SetInput(name.GetString() + std::to_string(index), source);
+  }
+  Operator& SetInput(const AscendString& name, uint32_t index, const Operator& source,
+                     const AscendString& output) {
+    return SetInput(name.GetString() + std::to_string(index), source, output);
+  }
   graphStatus GetInputConstData(const AscendString& name, Tensor& data) const;
 
   /// Optional inputs that are not in use do not count.

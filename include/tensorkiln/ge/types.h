@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "tensorkiln/export.h"
 
@@ -27,6 +28,7 @@ TENSORKILN_API std::string GEGetErrorMsg();
 inline constexpr int64_t UNKNOWN_DIM = -1;
 /// As a shape's only size, an unknown rank.
 inline constexpr int64_t UNKNOWN_DIM_NUM = -2;
+inline const std::vector<int64_t> UNKNOWN_SHAPE = {UNKNOWN_DIM}, UNKNOWN_RANK = {UNKNOWN_DIM_NUM};
 
 enum DataType : int {
   DT_FLOAT = 0,

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/check.h"
+#include "graph/conversion.h"
 #include "ops/onnx_dtype.h"
 #include "ops/registry.h"
 
@@ -30,6 +31,8 @@ std::pair<std::string, std::string> resolve(std::string_view name) {
   for (const auto& definition : ops::registry().all()) {
     if (definition->type == name) domains.insert(definition->domain);
   }
+  // Graph Engine's names are common ones, and must not get in the way of a user's.
+  if (domains.size() > 1) domains.erase(graph::ge_domain);
   if (domains.size() > 1)
     fail(ErrorKind::value, "op: '{}' is in the domains {}; say which with domain=", name,
          quoted_list(domains));

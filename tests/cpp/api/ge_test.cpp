@@ -153,7 +153,8 @@ namespace {
     desc.SetShapeRange({{1, 8}, {4, 4}});
     op::Data x("x");
     x.update_output_desc_y(desc);
-    auto join = op::ConcatD().create_dynamic_input_x(2).set_dynamic_input_x(0, x).set_dynamic_input_x(1, x);
+    auto join = op::ConcatD().create_dynamic_input_x(2).set_dynamic_input_x(0, x);
+    join.SetInput("x", 1, x);
     auto split =
         op::SplitD().set_input_x(join).create_dynamic_output_y(2).set_attr_split_dim(1).set_attr_num_split(2);
     EXPECT_EQ(split.InferShapeAndType(), GRAPH_FAILED);
