@@ -143,6 +143,7 @@ Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_co
     if (inputs[i].defined()) scope.define(op.inputs[i].name = fmt::format("input {}", i), inputs[i]);
   }
   std::vector<std::string> wanted;
+  wanted.reserve(output_count);
   for (TensorDesc& output : op.outputs)
     wanted.push_back(output.name = fmt::format("output {}", wanted.size()));
   const std::array<const Operator*, 1> operators = {&op};

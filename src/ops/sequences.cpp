@@ -177,7 +177,7 @@ expr::Tensor concat_sequence(Call& call) {
   const int axis = axis_in(stack.rank() - 1);
   Axes order = axis_range(1, stack.rank());
   order.insert(order.begin() + axis, 0);
-  const expr::Tensor moved = transpose(stack, order);
+  expr::Tensor moved = transpose(stack, order);
   if (adds_axis) return moved;
   const Dims shape = moved.shape();
   return reshape(call, moved,

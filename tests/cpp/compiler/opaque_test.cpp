@@ -1,4 +1,6 @@
 // Host calls, branches and loops: compiled code against the interpreter, and what the plan holds.
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <atomic>
 
