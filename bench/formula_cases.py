@@ -11,40 +11,43 @@ from torch.nn import functional
 
 from tensorkiln import te
 
+Formula = Any
+"""What `te.compute` gives depends on its function: a tensor, or several."""
+
 
 @dataclass(frozen=True)
 class Case:
     name: str
     shapes: list[tuple[int, ...]]
     """Of the inputs, which are all fed at run time: nothing is packed beforehand."""
-    formula: Callable[..., te.Tensor]
+    formula: Callable[..., Formula]
     pytorch: Callable[..., Any]
     onnx: str | None = None
     """Nodes, in ONNX's text syntax, from the inputs a, b, c and d to y."""
     numpy: Callable[..., Any] | None = None
 
 
-def matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+def matmul(a: te.Tensor, b: te.Tensor) -> Formula:
     k = te.reduce_axis((0, a.shape[1]), "k")
     return te.compute((a.shape[0], b.shape[1]), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k))
 
 
-def batched_matmul(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+def batched_matmul(a: te.Tensor, b: te.Tensor) -> Formula:
     k = te.reduce_axis((0, a.shape[2]), "k")
     return te.compute((*a.shape[:2], b.shape[2]), lambda n, i, j: te.sum(a[n, i, k] * b[n, k, j], axis=k))
 
 
-def matmul_left_transposed(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+def matmul_left_transposed(a: te.Tensor, b: te.Tensor) -> Formula:
     k = te.reduce_axis((0, a.shape[0]), "k")
     return te.compute((a.shape[1], b.shape[1]), lambda i, j: te.sum(a[k, i] * b[k, j], axis=k))
 
 
-def matmul_right_transposed(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+def matmul_right_transposed(a: te.Tensor, b: te.Tensor) -> Formula:
     k = te.reduce_axis((0, a.shape[1]), "k")
     return te.compute((a.shape[0], b.shape[0]), lambda i, j: te.sum(a[i, k] * b[j, k], axis=k))
 
 
-def convolution(x: te.Tensor, w: te.Tensor) -> te.Tensor:
+def convolution(x: te.Tensor, w: te.Tensor) -> Formula:
     batch, channels, height, width = x.shape
     c, r, s = te.reduce_axis((0, channels), "c"), te.reduce_axis((0, 3), "r"), te.reduce_axis((0, 3), "s")
 
@@ -56,7 +59,7 @@ def convolution(x: te.Tensor, w: te.Tensor) -> te.Tensor:
     return te.compute((batch, w.shape[0], height, width), element)
 
 
-def softmax(x: te.Tensor) -> te.Tensor:
+def softmax(x: te.Tensor) -> Formula:
     rows, columns = x.shape
     k = te.reduce_axis((0, columns), "k")
     top = te.compute((rows,), lambda i: te.max(x[i, k], axis=k))
@@ -65,7 +68,7 @@ def softmax(x: te.Tensor) -> te.Tensor:
     return te.compute(x.shape, lambda i, j: raised[i, j] / total[i])
 
 
-def layer_norm(x: te.Tensor, residual: te.Tensor, scale: te.Tensor, shift: te.Tensor) -> te.Tensor:
+def layer_norm(x: te.Tensor, residual: te.Tensor, scale: te.Tensor, shift: te.Tensor) -> Formula:
     rows, columns = x.shape
     k = te.reduce_axis((0, columns), "k")
     z = te.compute(x.shape, lambda i, j: x[i, j] + residual[i, j])
@@ -78,15 +81,15 @@ def layer_norm(x: te.Tensor, residual: te.Tensor, scale: te.Tensor, shift: te.Te
     )
 
 
-def gelu(x: te.Tensor, bias: te.Tensor) -> te.Tensor:
-    def element(i: te.PrimExpr, j: te.PrimExpr) -> te.PrimExpr:
+def gelu(x: te.Tensor, bias: te.Tensor) -> Formula:
+    def element(i: te.PrimExpr, j: te.PrimExpr) -> Formula:
         z = x[i, j] + bias[j]
         return 0.5 * z * (1 + te.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z)))
 
     return te.compute(x.shape, element)
 
 
-def blur(x: te.Tensor) -> te.Tensor:
+def blur(x: te.Tensor) -> Formula:
     batch, channels, height, width = x.shape
     r, s = te.reduce_axis((0, 5), "r"), te.reduce_axis((0, 5), "s")
     return te.compute(
@@ -95,14 +98,14 @@ def blur(x: te.Tensor) -> te.Tensor:
     )
 
 
-def distances(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+def distances(a: te.Tensor, b: te.Tensor) -> Formula:
     k = te.reduce_axis((0, a.shape[1]), "k")
     return te.compute(
         (a.shape[0], b.shape[0]), lambda i, j: te.sum((a[i, k] - b[j, k]) * (a[i, k] - b[j, k]), axis=k)
     )
 
 
-def _product(name: str, formula: Callable[..., te.Tensor], *shapes: tuple[int, ...]) -> Case:
+def _product(name: str, formula: Callable[..., Formula], *shapes: tuple[int, ...]) -> Case:
     return Case(name, list(shapes), formula, torch.matmul, "y = MatMul(a, b)", np.matmul)
 
 

@@ -41,7 +41,7 @@ def _onnx_model(case: Case) -> bytes:
     header = '<ir_version: 9, opset_import: ["" : 20]>'
     model = onnx.parser.parse_model(f"{header} g ({ports}) => (float y) {{ {case.onnx} }}")
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _build(case: Case) -> tuple[tk.Program, float]:
@@ -82,7 +82,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     timing.wait_until_idle()
     program, seconds = _build(case)
 
-    contenders = {US: partial(program, *arrays), **_peers(case, arrays, threads)}
+    contenders: dict[str, timing.Contender] = {US: partial(program, *arrays), **_peers(case, arrays, threads)}
     if case in FUSIONS:
         contenders[COMPILED] = compiled
     expected = case.pytorch(*(tensor.double() for tensor in tensors)).numpy()
