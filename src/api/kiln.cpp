@@ -54,7 +54,8 @@ graph::Graph load_graph(const Bytes& file, const std::string& subject) {
     if (!sections.contains(manifest_section)) fail(ErrorKind::value, "it has no manifest");
     const std::string_view manifest = sections[manifest_section].view;
     if (manifest.size() > largest_manifest) fail(ErrorKind::value, "its manifest is larger than 2 GiB");
-    return graph::manifest::read(manifest, sections[weights_section], &find_definition);
+    const auto find = [](const auto&... key) { return find_definition(key...); };
+    return graph::manifest::read(manifest, sections[weights_section], find);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", subject, error.what());
   }

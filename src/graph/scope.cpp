@@ -14,6 +14,8 @@ namespace {
 
 /// In atoms. Everything that handles a Dim recurses on it.
 constexpr int most_complex_size = 600;
+/// An operator may run its graph several times, so the work can grow exponentially with nesting.
+constexpr int most_nested_runs = 30'000;
 constexpr std::size_t inputs_described = 8;
 
 /// "MatMul: inner dimensions differ: A is f32[8, 64], B is f32[32, 10] (node 'fc1')".
@@ -68,6 +70,13 @@ Tensors Scope::run_body(const Graph& body, const Tensors& arguments, Sizes& size
   if (body.inputs.size() != arguments.size()) {
     fail(ErrorKind::value, "the graph '{}' has {} inputs, expected {}", body.name, body.inputs.size(),
          arguments.size());
+  }
+  Scope* outermost = this;
+  while (outermost->outer_ != nullptr) outermost = outermost->outer_;
+  outermost->nested_runs_ = outermost == this ? 0 : outermost->nested_runs_ + 1;
+  if (outermost->nested_runs_ > most_nested_runs) {
+    fail(ErrorKind::unsupported, "its graphs are nested too deeply: they unroll to more than {} copies",
+         most_nested_runs);
   }
   const std::vector<const Operator*> operators = operators_for(body, body.outputs);
   check_supported(operators);

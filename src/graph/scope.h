@@ -31,6 +31,7 @@ class Scope {
 
   const Graph& graph_;
   Scope* outer_;
+  int nested_runs_ = 0;  ///< In the outermost scope: of the graphs inside the one that it is running.
   std::unordered_map<std::string_view, expr::Tensor> values_;
 };
 

@@ -120,3 +120,13 @@ def test_nested_loops_that_each_double_the_work_of_compiling_are_refused():
         }}>"""
     with pytest.raises(NotImplementedError, match="nested too deeply"):
         tk.compile(model(f"g (float[2] x, int64 one) => (float y0) {{ {nodes} }}"))
+
+
+def test_nested_maps_that_unroll_without_end_are_refused():
+    nodes = "y12 = Identity(x)"
+    for k in reversed(range(12)):
+        nodes = f"""s{k} = SequenceMap(s) <body = b (float[2] a{k}) => (float[2] y{k + 1}) {{ {nodes} }}>
+            y{k} = SequenceAt(s{k}, first)"""
+    text = f"g (float[2] x) => (float y0) {{ s = SequenceConstruct(x, x, x, x)\n {nodes} }}"
+    with pytest.raises(NotImplementedError, match="unroll to more than 30000 copies"):
+        tk.compile(model(text, first=0))

@@ -164,7 +164,7 @@ def test_saving_replaces_the_file_that_a_graph_came_from(path):
     graph.save(link)
     assert_works(graph)
     assert (path.read_bytes(), path.stat().st_mode & 0o777, link.is_symlink()) == (before, 0o640, True)
-    assert sorted(os.listdir(path.parent)) == ["link.kiln", "net.kiln"]
+    assert sorted(entry.name for entry in path.parent.iterdir()) == ["link.kiln", "net.kiln"]
 
 
 def test_a_path_that_cannot_be_a_file(tmp_path):
@@ -195,4 +195,4 @@ def test_a_save_that_fails_or_is_killed_leaves_the_old_file_alone(path, on_full_
         assert result.returncode == -signal.SIGXFSZ
     else:
         assert f"cannot write '{path}': File too large" in result.stderr
-    assert (os.listdir(path.parent), path.read_bytes()) == (["net.kiln"], before)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)

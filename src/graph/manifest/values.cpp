@@ -38,7 +38,7 @@ Format read_format(std::int64_t number) {
   return formats[number];
 }
 
-const Dim& checked_formula(const Dim& x) {
+Dim checked_formula(Dim x) {
   if (complexity(x, most_complex_formula) > most_complex_formula) {
     fail(ErrorKind::value, "the formula for a size or an index has more than {} terms", most_complex_formula);
   }
