@@ -29,10 +29,20 @@ def with_constant_inputs(case):
     return source
 
 
+def with_named_sizes(source):
+    source = onnx.ModelProto.FromString(source.SerializeToString())
+    for port in source.graph.input[:1]:
+        for axis, size in enumerate(port.type.tensor_type.shape.dim):
+            size.dim_param = f"n{axis}"
+    return source
+
+
 def onnx_models():
     for case in collect_testcases(None):
-        yield case.model
-        yield with_constant_inputs(case)
+        # An operator's expansion is slow to lower, and has nothing that the other cases lack.
+        if "_expanded" not in case.name:
+            fixed = with_constant_inputs(case)
+            yield from (case.model, fixed, with_named_sizes(fixed))
     for seed in range(100):
         builder, outputs = random_graph(seed)
         yield builder.model(outputs)
