@@ -36,6 +36,7 @@ void describe_outputs(const graph::Graph& graph, runtime::Plan& plan) {
   graph::Graph fed{.constants = graph.constants};
   for (const auto& [desc, fallback] : plan.inputs) fed.inputs.push_back({.desc = desc, .fallback = fallback});
   std::vector<std::string> wanted;
+  wanted.reserve(plan.outputs.size());
   for (const TensorDesc& port : plan.outputs) wanted.push_back(port.name);
   graph::Inference inference(fed);
   for (const graph::Operator* op : graph::operators_for(graph, wanted)) inference.add(*op);

@@ -22,7 +22,7 @@ struct Operator {
   /// The version of the definition's domain, which says what the operator means: ONNX's opset.
   int version = 0;
   /// One for each port, in the definition's order, and as many as there are for a dynamic port. `name` is the
-  /// value's, and is empty for an optional port that is left out. `infer_shapes` fills in the rest.
+  /// value's, and is empty for an optional port that is left out. Only a saved graph has the rest.
   std::vector<TensorDesc> inputs, outputs;
   Attributes attributes;
 };

@@ -161,14 +161,15 @@ std::vector<NodePtr> in_order(std::span<const NodePtr> roots, bool (*follows)(co
       continue;
     }
     states[node.get()] = State::open;
-    const std::vector<NodePtr> sources = node->sources();
-    for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
-      if (follows != nullptr && !follows(**source)) continue;
-      if (states[source->get()] == State::open) {
+    std::vector<NodePtr> sources = node->sources();
+    std::ranges::reverse(sources);
+    for (const NodePtr& source : sources) {
+      if (follows != nullptr && !follows(*source)) continue;
+      if (states[source.get()] == State::open) {
         fail(ErrorKind::value, "the graph has a cycle: {} reads {}, which depends on it", node->title(),
-             (*source)->title());
+             source->title());
       }
-      stack.push_back(*source);
+      stack.push_back(source);
     }
   }
   return order;

@@ -51,6 +51,7 @@ class Runner {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) {
     check_count(inputs);
     std::vector<tk::Tensor> arguments;
+    arguments.reserve(inputs.size());
     for (const Tensor& input : inputs) arguments.push_back(argument(arguments.size(), input));
     const Outputs results = program_for(inputs)(arguments);
     std::vector<Tensor> outputs;

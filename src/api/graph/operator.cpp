@@ -26,6 +26,7 @@ const graph::Operator& current(const Lock& state, const NodePtr& node) {
 std::vector<PortInfo> describe(const std::vector<graph::Port>& ports) {
   using Kind = graph::Port::Kind;
   std::vector<PortInfo> result;
+  result.reserve(ports.size());
   for (const auto& [name, kind] : ports) {
     result.push_back({name, kind == Kind::required   ? PortKind::required
                             : kind == Kind::optional ? PortKind::optional
@@ -45,7 +46,7 @@ TensorDesc desc_at(const StatePtr& graph, const NodePtr& node, Side (*side_of)(c
                    Where... where) {
   const Lock state(graph);
   const Side side = side_of(current(state, node));
-  const std::string value = side.value(side.position(where...));
+  const std::string& value = side.value(side.position(where...));
   return state->inference().desc(value);
 }
 
