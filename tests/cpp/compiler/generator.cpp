@@ -206,7 +206,7 @@ RandomProgram Generator::make_program() {
       add_reshape,   add_reshape,     add_broadcast,   add_slice,       add_pad,         add_concat,
       add_gather,    add_reduction,   add_reduction,   add_softmax,     add_pooling,     add_normalisation,
       add_attention, add_contraction, add_contraction, add_contraction, add_convolution, add_convolution,
-      add_stencil,   add_position,    add_inlined,     add_inlined};
+      add_stencil,   add_position,    add_inlined,     add_inlined,     add_small_dtype, add_complex};
   const Shape first_shape = shape(random.pick({0, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5}));
   Value last = operand(first_shape, dtype());
   std::vector<Value> results;

@@ -139,6 +139,9 @@ Value add_gather(Generator& g, const Value& x);
 Value add_stencil(Generator& g, const Value& x);
 Value add_position(Generator& g, const Value& x);
 Value add_inlined(Generator& g, const Value& x);
+// In dtype_stages.cpp:
+Value add_small_dtype(Generator& g, const Value& x);
+Value add_complex(Generator& g, const Value& x);
 // In reduction_stages.cpp:
 Value add_reduction(Generator& g, const Value& x);
 Value add_softmax(Generator& g, const Value& x);
