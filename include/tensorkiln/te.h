@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
@@ -106,6 +107,10 @@ class TENSORKILN_API Tensor {
 
 using Tensors = std::vector<Tensor>;
 
+/// Both write `str()`.
+TENSORKILN_API std::ostream& operator<<(std::ostream& out, const PrimExpr& e);
+TENSORKILN_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
 // Tensors. A size is any integer expression that uses no index. It may depend on data.
 
 /// A size that a run takes from the shape of an input. Each call gives a different one, whatever its name.
@@ -118,6 +123,9 @@ TENSORKILN_API Tensor constant(const tensorkiln::Tensor& data, const std::string
 TENSORKILN_API PrimExpr constant(const PrimExpr& number, DType dtype);
 /// The elements of a tensor that has one axis of known length, or one element.
 TENSORKILN_API Exprs as_exprs(const Tensor& tensor);
+/// The only element of each.
+inline Exprs as_exprs(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
+inline Exprs as_exprs(std::initializer_list<PrimExpr> values) { return values; }
 
 namespace detail {
 
@@ -184,6 +192,14 @@ TENSORKILN_API PrimExpr operator&&(const PrimExpr& a, const PrimExpr& b);
 TENSORKILN_API PrimExpr operator||(const PrimExpr& a, const PrimExpr& b);
 TENSORKILN_API PrimExpr all(const Exprs& conditions);
 TENSORKILN_API PrimExpr any(const Exprs& conditions);
+template <std::convertible_to<PrimExpr>... Condition>
+PrimExpr all(const Condition&... conditions) {
+  return all(Exprs{PrimExpr(conditions)...});
+}
+template <std::convertible_to<PrimExpr>... Condition>
+PrimExpr any(const Condition&... conditions) {
+  return any(Exprs{PrimExpr(conditions)...});
+}
 
 /// Only the branch taken is computed, so the condition can guard a read.
 TENSORKILN_API PrimExpr if_then_else(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
@@ -207,6 +223,8 @@ TENSORKILN_API PrimExpr floor(const PrimExpr& x);
 TENSORKILN_API PrimExpr ceil(const PrimExpr& x);
 TENSORKILN_API PrimExpr trunc(const PrimExpr& x);
 TENSORKILN_API PrimExpr round(const PrimExpr& x);
+/// How many bits of an integer are set.
+TENSORKILN_API PrimExpr popcount(const PrimExpr& x);
 
 TENSORKILN_API PrimExpr isnan(const PrimExpr& x);
 TENSORKILN_API PrimExpr isinf(const PrimExpr& x);
@@ -239,6 +257,7 @@ TENSORKILN_API PrimExpr acosh(const PrimExpr& x);
 TENSORKILN_API PrimExpr atanh(const PrimExpr& x);
 TENSORKILN_API PrimExpr atan2(const PrimExpr& a, const PrimExpr& b);
 TENSORKILN_API PrimExpr hypot(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_API PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b);
 TENSORKILN_API PrimExpr copysign(const PrimExpr& a, const PrimExpr& b);
 
 // Parts of a complex number.
@@ -250,6 +269,9 @@ TENSORKILN_API PrimExpr conj(const PrimExpr& x);
 
 /// An index from `low` to `high` - 1, for a reduction to run over. The bounds may depend on other indices.
 TENSORKILN_API PrimExpr reduce_axis(const PrimExpr& low, const PrimExpr& high, const std::string& name = "k");
+inline PrimExpr reduce_axis(const std::pair<PrimExpr, PrimExpr>& bounds, const std::string& name = "k") {
+  return reduce_axis(bounds.first, bounds.second, name);
+}
 
 /// One result of `reduce_axis`, or a list of them.
 struct Axes {

@@ -24,9 +24,9 @@ Dim as_dim(nb::handle object, const char* what);
 bool is_tracing();
 /// Notes a te.Tensor that is to become invalid when the current trace, if there is one, ends.
 void belongs_to_trace(nb::handle tensor);
-/// `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
-std::optional<nb::object> call_if_traced(const Program& program, const nb::args& args,
-                                         const nb::kwargs& kwargs);
+/// The outputs of `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
+std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,
+                                              const nb::dict& kwargs);
 
 void bind_tracing(nb::module_& m);
 

@@ -3,13 +3,19 @@
 
 #include "core/subscript.h"
 #include "core/tensor_impl.h"
+#include "te_bindings.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {
 namespace {
 
 [[noreturn]] void refuse_key(nb::handle key) {
-  fail(ErrorKind::index, "an index is an integer, a slice, None or an ellipsis, not {}", class_of(key));
+  const char* advice = is_symbolic(key)
+                           ? "; te.const(t) can be read in a formula, and tk.take(t, indices) under tk.jit"
+                       : is_array(key) || PyList_Check(key.ptr()) ? "; tk.take selects by an array of indices"
+                                                                  : "";
+  fail(ErrorKind::index, "an index is an integer, a slice, None or an ellipsis, not {}{}", class_of(key),
+       advice);
 }
 
 std::int64_t parse_index(nb::handle key) {

@@ -16,9 +16,9 @@ Operand from_number(const Number& number) {
 }
 
 Operand from_formula(const te::PrimExpr& e) {
-  // A size is weak, as it would be if it were known and so an int.
-  Operand operand = api::as_tensor(e);
-  return api::unwrap(e).op() == expr::Op::index ? std::move(operand).weak() : operand;
+  // A formula of sizes is weak, as it would be if they were known and so Python numbers.
+  if (!api::is_weak(e)) return api::as_tensor(e);
+  return Operand(api::as_tensor(e.astype(api::unwrap(e).dtype()))).weak();
 }
 
 }  // namespace

@@ -54,7 +54,17 @@ struct BoundRun {
   RunOptions options;
 };
 
-nb::dict run(const Program& self, nb::handle inputs, nb::handle out) { return BoundRun(self, inputs, out)(); }
+nb::dict run(const Program& self, nb::handle given, nb::handle out) {
+  const nb::dict inputs = as_dict(given, "inputs");
+  const auto traced = call_if_traced(self, nb::tuple(), inputs);
+  if (!traced) return BoundRun(self, inputs, out)();
+  if (!out.is_none())
+    fail(ErrorKind::type, "run: the inputs are traced, so there is nothing to write to out=");
+  nb::dict results;
+  for (std::size_t i = 0; i < traced->size(); ++i)
+    results[text_of(self.outputs()[i].name)] = to_python((*traced)[i]);
+  return results;
+}
 
 nb::object submit(const Program& self, nb::handle inputs, nb::handle out) {
   return nb::module_::import_("tensorkiln._submit")
@@ -80,7 +90,7 @@ Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::
 }
 
 nb::object call(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
-  if (std::optional<nb::object> traced = call_if_traced(self, args, kwargs)) return std::move(*traced);
+  if (const auto traced = call_if_traced(self, args, kwargs)) return to_python_results(*traced);
   const Outputs outputs = run_with_arguments(self, args, kwargs);
   if (outputs.size() == 1) return to_python(outputs[0]);
   nb::list tensors;

@@ -51,14 +51,15 @@ nb::object constant(nb::handle value, nb::handle dtype) {
 
 void bind_math(nb::module_& te) {
   for (const auto& row : Table<PrimExpr>{
-           {"abs", te::abs},     {"floor", te::floor}, {"ceil", te::ceil},   {"trunc", te::trunc},
-           {"round", te::round}, {"isnan", te::isnan}, {"isinf", te::isinf}, {"isfinite", te::isfinite},
-           {"sqrt", te::sqrt},   {"rsqrt", te::rsqrt}, {"exp", te::exp},     {"exp2", te::exp2},
-           {"exp10", te::exp10}, {"expm1", te::expm1}, {"log", te::log},     {"log2", te::log2},
-           {"log10", te::log10}, {"log1p", te::log1p}, {"erf", te::erf},     {"sigmoid", te::sigmoid},
-           {"sin", te::sin},     {"cos", te::cos},     {"tan", te::tan},     {"asin", te::asin},
-           {"acos", te::acos},   {"atan", te::atan},   {"sinh", te::sinh},   {"cosh", te::cosh},
-           {"tanh", te::tanh},   {"asinh", te::asinh}, {"acosh", te::acosh}, {"atanh", te::atanh}}) {
+           {"abs", te::abs},          {"floor", te::floor}, {"ceil", te::ceil},   {"trunc", te::trunc},
+           {"round", te::round},      {"isnan", te::isnan}, {"isinf", te::isinf}, {"isfinite", te::isfinite},
+           {"sqrt", te::sqrt},        {"rsqrt", te::rsqrt}, {"exp", te::exp},     {"exp2", te::exp2},
+           {"exp10", te::exp10},      {"expm1", te::expm1}, {"log", te::log},     {"log2", te::log2},
+           {"log10", te::log10},      {"log1p", te::log1p}, {"erf", te::erf},     {"sigmoid", te::sigmoid},
+           {"sin", te::sin},          {"cos", te::cos},     {"tan", te::tan},     {"asin", te::asin},
+           {"acos", te::acos},        {"atan", te::atan},   {"sinh", te::sinh},   {"cosh", te::cosh},
+           {"tanh", te::tanh},        {"asinh", te::asinh}, {"acosh", te::acosh}, {"atanh", te::atanh},
+           {"popcount", te::popcount}}) {
     te.def(
         row.first, [function = row.second](nb::handle x) { return function(as_expr(x)); },
         nb::arg("x").none());
@@ -70,7 +71,7 @@ void bind_math(nb::module_& te) {
                                                    {"div", te::div},
                                                    {"power", te::power},
                                                    {"atan2", te::atan2},
-                                                   {"hypot", te::hypot},
+                                                   {"hypot", te::hypot}, {"logaddexp", te::logaddexp}, {"add", te::operator+}, {"subtract", te::operator-}, {"multiply", te::operator*},
                                                    {"copysign", te::copysign},
                                                    {"minimum", te::min},
                                                    {"maximum", te::max}}) {

@@ -14,10 +14,11 @@ namespace tensorkiln::python {
 namespace {
 
 nb::tuple shape_of(const te::Tensor& tensor) {
+  const nb::object known_size = nb::module_::import_("tensorkiln.te._sizes").attr("KnownSize");
   nb::list sizes;
   for (const te::PrimExpr& size : tensor.shape()) {
     const auto known = size.as_integer();
-    sizes.append(known ? nb::cast(*known) : nb::cast(size));
+    sizes.append(known ? known_size(*known) : nb::cast(size));
   }
   return nb::tuple(sizes);
 }

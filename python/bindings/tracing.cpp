@@ -51,13 +51,13 @@ void belongs_to_trace(nb::handle tensor) {
     Trace::current->tensors.push_back(nb::borrow(tensor));
 }
 
-std::optional<nb::object> call_if_traced(const Program& program, const nb::args& args,
-                                         const nb::kwargs& kwargs) {
-  bool is_traced = false;
-  for (const nb::handle arg : args)
-    is_traced = is_traced || (held_tensor(arg) == nullptr && is_symbolic(arg));
-  for (const auto [name, value] : kwargs) is_traced = is_traced || is_symbolic(value);
-  if (!is_traced) return std::nullopt;
+std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,
+                                              const nb::dict& kwargs) {
+  const auto is_traced = [](nb::handle value) { return held_tensor(value) == nullptr && is_symbolic(value); };
+  bool any_traced = false;
+  for (const nb::handle arg : args) any_traced = any_traced || is_traced(arg);
+  for (const auto [name, value] : kwargs) any_traced = any_traced || is_traced(value);
+  if (!any_traced) return std::nullopt;
 
   const std::vector<TensorDesc>& ports = program.inputs();
   if (args.size() > ports.size())
@@ -69,7 +69,7 @@ std::optional<nb::object> call_if_traced(const Program& program, const nb::args&
   };
   for (std::size_t i = 0; i < args.size(); ++i) add(ports[i].name, args[i]);
   for (const auto [name, value] : kwargs) add(as_text(name, "a tensor's name"), value);
-  return to_python_results(array::inline_program(program, std::move(inputs)));
+  return array::inline_program(program, std::move(inputs));
 }
 
 void bind_tracing(nb::module_& m) {

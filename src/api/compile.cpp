@@ -106,6 +106,9 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
 
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
   state->metadata = graph.metadata;
+  for (const graph::Input& input : graph.inputs) state->unused_inputs.insert(input.desc.name);
+  for (const runtime::Plan::Input& port : state->executor.plan().inputs)
+    state->unused_inputs.erase(port.desc.name);
   narrow_to(state->executor.plan(), options, graph);
   std::vector<std::string> unranked;
   for (const graph::Input& input : graph.inputs) {

@@ -91,9 +91,11 @@ Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptio
   }
   if (known < inputs.size()) {
     const auto unknown = std::ranges::find_if(inputs, [&](const auto& entry) {
-      return std::ranges::none_of(ports, [&](const Input& port) { return port.desc.name == entry.first; });
+      return !state().unused_inputs.contains(entry.first) &&
+             std::ranges::none_of(ports, [&](const Input& port) { return port.desc.name == entry.first; });
     });
-    fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state()));
+    if (unknown != inputs.end())
+      fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state()));
   }
   return execute(ordered.span(), options);
 }

@@ -1,6 +1,8 @@
 // The inside of a Program.
 #pragma once
 
+#include <set>
+
 #include "api/specialiser.h"
 #include "runtime/executor.h"
 #include "tensorkiln/program.h"
@@ -18,6 +20,8 @@ struct ProgramState {
   /// Set if a run can change the structure. `executor` then has the ports, but perhaps no steps.
   std::unique_ptr<const api::Specialiser> specialiser;
   std::vector<TensorDesc> required_inputs;
+  /// The model's inputs that the chosen outputs do not need. A run may name them, to no effect.
+  std::set<std::string> unused_inputs;
   /// Shared with results, which would otherwise keep the weights alive.
   std::shared_ptr<const std::vector<TensorDesc>> outputs;
   std::map<std::string, std::string> metadata;

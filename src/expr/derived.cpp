@@ -51,4 +51,8 @@ PrimExpr atan2(const PrimExpr& y, const PrimExpr& x) {
   return cast(y.dtype(), copysign(select(signbit(x), std::numbers::pi - angle, angle), y));
 }
 
+PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
+  return maximum(a, b) + apply(Op::log1p, {exp(select(eq(a, b), 0, -abs(a - b)))});
+}
+
 }  // namespace tensorkiln::expr

@@ -15,5 +15,7 @@ PrimExpr copysign(const PrimExpr& magnitude, const PrimExpr& sign);
 /// Overflows and underflows only where the result does.
 PrimExpr hypot(const PrimExpr& x, const PrimExpr& y);
 PrimExpr atan2(const PrimExpr& y, const PrimExpr& x);
+/// log(exp(a) + exp(b)), without overflow.
+PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b);
 
 }  // namespace tensorkiln::expr

@@ -36,6 +36,22 @@ def test_eagerly_by_name_and_under_jit():
     assert te.build(a, cube(cube(a)))(f32([2])).tolist() == [512]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int8"])
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda v, n: v * n,
+        lambda v, n: v * (1.0 / n),
+        lambda v, n: v / te.sqrt(n),
+        lambda v, n: v * (2 * n - 1).astype(v.dtype),
+    ],
+)
+def test_a_size_acts_alike_whether_or_not_it_is_known(scale, dtype):
+    op = tk.custom_op("local", "Scale")(lambda x: te.compute(x.shape, lambda i: scale(x[i], x.shape[0])))
+    x = np.array([1, 2, 100], dtype)
+    np.testing.assert_array_equal(op(x).numpy(), tk.jit(op)(x).numpy(), strict=True)
+
+
 def test_several_outputs_and_optional_inputs():
     x = f32([[1, 5], [3, 2]])
     assert [t.tolist() for t in bounds(x, axis=0)] == [[1, 2], [3, 5]]

@@ -297,6 +297,36 @@ def test_a_program_fuses_with_what_is_around_it():
     assert kernels_in(f.explain()) == 1
 
 
+def test_run_is_inlined_too(model):
+    image = np.ones((1, 3, 8, 8), "float32")
+    results = tk.jit(lambda x: model.run({"image": x * 2}))(image)
+    assert list(results) == ["y", "pooled"]
+    assert_close(results["pooled"], model(image * 2)[1].numpy())
+    with pytest.raises(TypeError, match="out="):
+        tk.jit(lambda x: model.run({"image": x}, out={"y": image}))(image)
+
+
+def test_a_scale_from_a_named_size_is_a_number():
+    f = tk.jit(lambda x: (x * x.shape[0] ** -0.5, x.shape[0] ** -0.5 * x))
+    for dtype in ("float16", "float64"):
+        x = np.array([1, 2, 100], dtype)
+        for got in f.compile(tk.TensorDesc(("n",), dtype))(x):
+            assert got.dtype == dtype
+            np.testing.assert_allclose(got.numpy(), x * 3**-0.5, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_a_traced_value_describes_itself():
+    seen = []
+    tk.jit(lambda x: seen.append(x.desc) or x).compile(tk.TensorDesc(("n", 6), "int8"))
+    assert (seen[0].shape, seen[0].dtype, seen[0].name) == (("n", 6), tk.int8, "x")
+
+
+def test_onnx_spellings():
+    assert_close(tk.op("TopK", X, k=2)[0], np.sort(X)[:, :-3:-1])
+    for f in (lambda x: tk.layer_norm(x, axis=0), tk.jit(lambda x: tk.layer_norm(x, axis=-2))):
+        assert_close(f(X), (X - X.mean()) / np.sqrt(X.var() + 1e-5))
+
+
 def test_an_inlined_program_checks_its_inputs(model):
     for call, message in [(lambda x: model(x), "image"), (lambda x: model(picture=x), "no input 'picture'")]:
         with pytest.raises(tk.Error, match=message):

@@ -161,6 +161,12 @@ def test_a_bad_out_is_refused(program):
 
 def test_options():
     assert_close(tk.compile(affine(), outputs=["xw"], cache=False, device="CPU")(X), X @ W)
+    narrowed = tk.compile(affine(), outputs=["xw"])
+    feeds = dict(zip(tk.compile(affine()).inputs, (X, B), strict=True))
+    assert list(narrowed.inputs) == ["x"]
+    assert_close(narrowed.run(feeds)["xw"], X @ W)
+    assert_close(tk.jit(lambda given: narrowed(**given))(feeds), X @ W)
+    assert "'typo'" in error_of(ValueError, narrowed.run, feeds | {"typo": X})
     assert_close(tk.compile(affine(), disable="all")(X, B)[1], X @ W + B)
 
     for fixed in (tk.compile(affine(), shapes={"x": (3, 64)}), tk.compile(affine(), dims={"n": 3})):

@@ -280,3 +280,25 @@ def test_a_long_chain_builds_and_dies():
     assert str(t.shape[0]) == "n - 20000"
     del t
     assert x.ndim == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+def test_popcount(dtype):
+    x = np.array([0, 1, -1, -128, 0x1234_5678_9ABC_DEF0]).astype(dtype)
+    expected = np.unpackbits(x.view(np.uint8)).reshape(len(x), -1).sum(1)
+    assert_array_equal(elementwise(te.popcount, x), expected.astype(dtype), strict=True)
+
+
+def test_arithmetic_by_name():
+    a, b = random(9) * 100, random(9)
+    got = elementwise(lambda p, q: te.add(te.logaddexp(p, q), te.subtract(te.multiply(p, q), 1)), a, b)
+    assert_allclose(got, np.logaddexp(a, b) + (a * b - 1), rtol=1e-5)
+
+
+def test_padding_has_one_form_however_it_is_written():
+    n = te.size_var("n")
+    x = te.placeholder((n,), name="x")
+    inside = te.compute((n + 2,), lambda i: te.if_then_else(te.all(i >= 1, i <= n), x[i - 1], 0))
+    outside = te.compute((n + 2,), lambda i: te.if_then_else(te.any(i < 1, i > n), 0, x[i - 1]))
+    assert str(inside) == str(outside)
+    assert te.build(x, outside)(np.float32([3, 4])).tolist() == [0, 3, 4, 0]

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from tensorkiln import _core, _te
+import numpy as np
+
+from tensorkiln import _core, _errors, _te
 from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call
 
@@ -23,17 +25,26 @@ def layer_norm(
     weight: Operand = None,
     bias: Operand = None,
     eps: float = 1e-5,
+    *,
+    axis: int | None = None,
 ) -> Result:
     """Normalises over the last axes, whose sizes are `normalized_shape`, then scales and shifts.
 
-    That shape may be left out, as in `layer_norm(x, weight, bias)`. It is then the weight's, or else the
-    last size.
+    That shape may be left out, as in `layer_norm(x, weight, bias)`. It is then that of the axes from `axis`
+    on, as in ONNX, or the weight's, or else the last size.
     """
     if isinstance(normalized_shape, _te.Tensor) or getattr(normalized_shape, "ndim", 0) > 0:
         if isinstance(bias, float):
             eps = bias
             bias = None
         normalized_shape, weight, bias = None, normalized_shape, bias if weight is None else weight
+    if axis is not None:
+        shape = np.shape(input)
+        if normalized_shape is not None or not -len(shape) <= axis < len(shape):
+            raise _errors.ValueError(
+                f"layer_norm: axis is {axis}, expected one of the {len(shape)} axes, and no normalized_shape"
+            )
+        normalized_shape = tuple(shape[axis:])
     return _call("layer_norm", input, weight, bias, sizes=normalized_shape, eps=eps)
 
 

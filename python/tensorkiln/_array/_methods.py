@@ -104,6 +104,11 @@ def _rows(self: _te.Tensor) -> Iterator[Result]:
     return iter(_manipulation.unstack(self))
 
 
+def _desc(self: _te.Tensor) -> _core.TensorDesc:
+    shape = [size if isinstance(size, int) else str(size) for size in self.shape]
+    return _core.TensorDesc(shape, self.dtype, name=self.name)
+
+
 def _itself(self: _te.Tensor) -> _te.Tensor:
     return self
 
@@ -126,6 +131,8 @@ def install() -> None:
         "T": property(_manipulation.permute_dims),
         "size": property(lambda self: math.prod(self.shape)),
         "device": property(lambda self: _core.Device("cpu")),
+        "desc": property(_desc),
+        "to_format": _refusal("given a format", "call to_format on the function's arguments or results"),
         "clone": _itself,
         "contiguous": _itself,
         "__len__": _length,

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorkiln import _core, _te
+from tensorkiln.te._sizes import KnownSize
 
 # From all the float arguments of a call to one number.
 Formula: TypeAlias = Callable[[Sequence[float]], float]
@@ -81,7 +82,7 @@ def _binary(function: Callable[[Any, Any], Any], is_recorded: bool) -> Callable[
     def method(self: TracedFloat, other: Any) -> Any:
         if type(other) in (_te.Tensor, _core.Tensor):
             return NotImplemented
-        if is_recorded and type(other) in (int, float, TracedFloat):
+        if is_recorded and type(other) in (int, KnownSize, float, TracedFloat):
             return _combine(self, other, function)
         return function(self._look(), other)
 

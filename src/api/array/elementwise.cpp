@@ -152,10 +152,6 @@ PrimExpr float_floor_quotient(const PrimExpr& a, const PrimExpr& b) {
   return select(eq(b, 0), a / b, expr::copysign(quotient, a / b));
 }
 
-PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
-  return maximum(a, b) + apply(Op::log1p, {exp(select(eq(a, b), 0, -abs(a - b)))});
-}
-
 // Functions with rules of their own
 
 /// The exponents that have quicker formulas than `pow`.
@@ -337,7 +333,7 @@ void define_math(Definer define) {
   define.binary("atan2", for_functions, each_pair<expr::atan2>());
   define.binary("copysign", for_functions, each_pair<expr::copysign>());
   define.binary("hypot", for_functions, each_pair<expr::hypot>());
-  define.binary("logaddexp", for_functions, each_pair<log_add_exp>());
+  define.binary("logaddexp", for_functions, each_pair<expr::log_add_exp>());
 }
 
 }  // namespace

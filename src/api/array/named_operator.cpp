@@ -2,6 +2,7 @@
 #include "api/array/named_operator.h"
 
 #include <algorithm>
+#include <cctype>
 #include <limits>
 #include <set>
 
@@ -115,7 +116,13 @@ graph::Operator find_operator(std::string_view name, const OpOptions& options) {
 
 std::optional<std::size_t> input_port(const graph::Operator& op, std::string_view name) {
   const std::vector<Port>& ports = op.definition->inputs;
-  const auto found = std::ranges::find(ports, name, &Port::name);
+  auto found = std::ranges::find(ports, name, &Port::name);
+  // ONNX capitalises some names and not others: TopK's attribute k became its input K.
+  if (found == ports.end() && op.definition->source == graph::Definition::Source::built_in) {
+    const auto lower = [](unsigned char c) { return std::tolower(c); };
+    found = std::ranges::find_if(
+        ports, [&](const Port& port) { return std::ranges::equal(port.name, name, {}, lower); });
+  }
   return found == ports.end() ? std::nullopt : std::optional<std::size_t>(found - ports.begin());
 }
 

@@ -9,7 +9,9 @@
 namespace tensorkiln::array {
 
 Operands inline_program(const Program& program, std::map<std::string, Operand> inputs) {
-  const std::shared_ptr<const graph::Graph> graph = detail::ProgramAccess::state(program).graph();
+  const detail::ProgramState& state = detail::ProgramAccess::state(program);
+  const std::shared_ptr<const graph::Graph> graph = state.graph();
+  for (const std::string& name : state.unused_inputs) inputs.erase(name);
   Operands arguments;
   for (const graph::Input& port : graph->inputs) {
     const auto given = inputs.extract(port.desc.name);

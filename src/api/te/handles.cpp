@@ -179,9 +179,10 @@ thread_local int unrelated_sizes = 0;
 
 UnrelatedSizes::UnrelatedSizes() { ++unrelated_sizes; }
 UnrelatedSizes::~UnrelatedSizes() { --unrelated_sizes; }
+bool UnrelatedSizes::apply() { return unrelated_sizes > 0; }
 
 std::optional<bool> is_same_symbol(const te::PrimExpr& a, const te::PrimExpr& b) {
-  if (unrelated_sizes > 0 && !a.same_as(b)) return std::nullopt;
+  if (UnrelatedSizes::apply() && !a.same_as(b)) return std::nullopt;
   const auto is_symbol = [](const te::PrimExpr& e) {
     return state_of(e).typing == te::detail::Typing::index && !(is_in_formula() && uses_index(e));
   };

@@ -39,7 +39,9 @@ TENSORKILN_API bool is_in_formula();
 TENSORKILN_API bool has_one_element(const te::Tensor& tensor);
 /// Whether `e` depends on an index of a tensor or of an unfinished reduction.
 TENSORKILN_API bool uses_index(const te::PrimExpr& e);
-/// `e` as an operand beside one of that dtype: a number, a size or an index adapts to it.
+/// Whether `e` is made of numbers, sizes and indices alone, and so adapts to the dtype of another operand.
+TENSORKILN_API bool is_weak(const te::PrimExpr& e);
+/// `e` as an operand beside one of that dtype.
 TENSORKILN_API te::PrimExpr beside(const te::PrimExpr& e, DType dtype);
 /// The answer to Python's `a == b`, where it asks whether two sizes or indices are the same one. Empty where
 /// it can only be a question about their values.
@@ -52,6 +54,9 @@ class UnrelatedSizes {
   ~UnrelatedSizes();
   UnrelatedSizes(const UnrelatedSizes&) = delete;
   UnrelatedSizes& operator=(const UnrelatedSizes&) = delete;
+
+  /// Whether one lives on this thread. A formula that is refused then is tried again with known sizes.
+  static bool apply();
 };
 
 }  // namespace tensorkiln::api

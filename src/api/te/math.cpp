@@ -1,5 +1,6 @@
 // The math functions.
 #include "api/te/promotion.h"
+#include "core/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
 #include "expr/derived.h"
@@ -34,6 +35,20 @@ PrimExpr ceil(const PrimExpr& x) { return to_whole(x, Op::ceil); }
 PrimExpr trunc(const PrimExpr& x) { return to_whole(x, Op::trunc); }
 PrimExpr round(const PrimExpr& x) { return to_whole(x, Op::round); }
 
+PrimExpr popcount(const PrimExpr& x) {
+  const DType dtype = x.dtype();
+  if (!is_integer(dtype))
+    fail(ErrorKind::type, "popcount: {} is {}, expected an integer", x.str(), dtype_name(dtype));
+  // Counts are summed in fields of 2, 4 and 8 bits, and the product gathers the bytes in the highest.
+  constexpr std::uint64_t ones = ~std::uint64_t{0}, bytes = ones / 255;
+  const auto word = [](std::uint64_t bits) { return constant(bits, DType::uint64); };
+  PrimExpr v = x.astype(DType::uint64) & word(ones >> (64 - bit_width(dtype)));
+  v = v - ((v >> 1) & word(0x55 * bytes));
+  v = (v & word(0x33 * bytes)) + ((v >> 2) & word(0x33 * bytes));
+  v = (v + (v >> 4)) & word(0x0f * bytes);
+  return ((v * word(bytes)) >> 56).astype(dtype);
+}
+
 PrimExpr isnan(const PrimExpr& x) { return unary(x, Domain::any, expr::is_nan); }
 PrimExpr isinf(const PrimExpr& x) { return unary(x, Domain::any, expr::is_inf); }
 PrimExpr isfinite(const PrimExpr& x) { return !(isnan(x) || isinf(x)); }
@@ -65,6 +80,7 @@ PrimExpr rsqrt(const PrimExpr& x) { return 1.0 / sqrt(x); }
 
 PrimExpr atan2(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::atan2); }
 PrimExpr hypot(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::hypot); }
+PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::log_add_exp); }
 PrimExpr copysign(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::copysign); }
 
 PrimExpr real(const PrimExpr& x) { return unary(x, Domain::any, expr::real_part); }

@@ -34,13 +34,27 @@ PrimExpr join_conditions(const Exprs& conditions, Op op, std::string_view what) 
   return derive(result, conditions);
 }
 
+/// `~condition` as a conjunction, for one that is a disjunction.
+expr::PrimExpr none_holds(const expr::PrimExpr& condition, int depth = 12) {
+  const Op op = condition.op();
+  if (op == Op::bit_or && depth > 0)
+    return none_holds(condition.arg(0), depth - 1) & none_holds(condition.arg(1), depth - 1);
+  if ((op != Op::lt && op != Op::le) || !is_integer(condition.arg(0).dtype())) return ~condition;
+  return (op == Op::lt ? expr::le : expr::lt)(condition.arg(1), condition.arg(0));
+}
+
 PrimExpr choice(Op op, const PrimExpr& condition, PrimExpr a, const PrimExpr& b) {
   // The result is no literal, so it must have a dtype of its own.
   if (state_of(a).typing == Typing::number && state_of(b).typing == Typing::number) a = a.astype(a.dtype());
   const auto [values, typing] = detail::promote(Exprs{a, b}, Domain::any);
   const auto build = op == Op::select ? expr::select : expr::if_then_else;
-  return derive(build(as_condition(condition, expr::op_name(op)), values[0], values[1]),
-                Exprs{condition, a, b}, typing);
+  const expr::PrimExpr test = as_condition(condition, expr::op_name(op));
+  // The passes know padding by one form: the read first, under a conjunction of bounds.
+  const bool is_padding =
+      test.op() == Op::bit_or && !test->has_read && !values[0]->has_read && values[1]->has_read;
+  return derive(
+      is_padding ? build(none_holds(test), values[1], values[0]) : build(test, values[0], values[1]),
+      Exprs{condition, a, b}, typing);
 }
 
 PrimExpr extreme(DType dtype, int sign) {

@@ -1,5 +1,6 @@
 // Numbers, and the members of PrimExpr.
 #include <limits>
+#include <ostream>
 
 #include "api/te/state.h"
 #include "core/error.h"
@@ -48,6 +49,9 @@ std::string PrimExpr::str() const {
     return e.op() == expr::Op::checked_index ? e.arg(0) : e;
   }));
 }
+
+std::ostream& operator<<(std::ostream& out, const PrimExpr& e) { return out << e.str(); }
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << tensor.str(); }
 
 PrimExpr constant(const PrimExpr& number, DType dtype) {
   const expr::PrimExpr &given = api::unwrap(number), value = expr::cast(dtype, given);

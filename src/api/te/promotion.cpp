@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
+#include "expr/traverse.h"
 
 namespace tensorkiln::te::detail {
 namespace {
@@ -34,7 +35,12 @@ DType widened_for(DType dtype, const ExprState& weak) {
   if (is_complex(own)) return wider(dtype, DType::complex64);
   if (is_inexact(dtype)) return dtype;
   if (is_float(own)) return DType::float32;
-  if (weak.typing == Typing::index) return wider(dtype, DType::int32);
+  if (weak.typing == Typing::index) {
+    // Were the size known, the result's dtype would depend on whether it fits.
+    if (bit_width(dtype) < 32 && api::UnrelatedSizes::apply() && expr::free_variables(weak.value).empty())
+      fail(ErrorKind::type, "a size beside {} data must be known", dtype_name(dtype));
+    return wider(dtype, DType::int32);
+  }
   if (dtype != DType::bool_ && fits(weak.value, dtype)) return dtype;
   return bit_width(dtype) < 32 && fits(weak.value, DType::int32) ? DType::int32 : DType::int64;
 }
@@ -63,6 +69,11 @@ Promoted promote(std::span<const PrimExpr> operands, Domain domain) {
   if (domain == Domain::numbers && dtype == DType::bool_) dtype = DType::int32;
   if (domain == Domain::floats && !is_inexact(dtype))
     dtype = typing == Typing::number ? DType::float64 : DType::float32;
+  // `n ** -0.5` is a number whether or not n is known, so it neither widens float16 data nor rounds float64.
+  if (typing == Typing::index && is_inexact(dtype) && std::ranges::none_of(operands, api::uses_index)) {
+    typing = Typing::number;
+    dtype = is_complex(dtype) ? DType::complex128 : DType::float64;
+  }
 
   Promoted result{{}, typing == Typing::index && dtype != DType::int64 ? Typing::fixed : typing};
   for (const PrimExpr& operand : operands) result.values.push_back(expr::cast(dtype, api::unwrap(operand)));
@@ -93,9 +104,12 @@ expr::PrimExpr as_condition(const PrimExpr& e, std::string_view what) {
 
 namespace tensorkiln {
 
+bool api::is_weak(const te::PrimExpr& e) {
+  return te::detail::state_of(e).typing != te::detail::Typing::fixed;
+}
+
 te::PrimExpr api::beside(const te::PrimExpr& e, DType dtype) {
-  const te::detail::ExprState& state = te::detail::state_of(e);
-  return state.typing == te::detail::Typing::fixed ? e : e.astype(te::detail::widened_for(dtype, state));
+  return is_weak(e) ? e.astype(te::detail::widened_for(dtype, te::detail::state_of(e))) : e;
 }
 
 }  // namespace tensorkiln

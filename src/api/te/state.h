@@ -8,7 +8,7 @@ namespace tensorkiln::te::detail {
 
 /// How firmly an expression holds to its dtype when it meets another, from least to most.
 enum class Typing : std::uint8_t {
-  number,  ///< A literal, held as an int64, a float64 or a complex128.
+  number,  ///< A literal, or a float made of literals and sizes. Held as an int64, a float64 or a complex128.
   index,   ///< Arithmetic on sizes and indices. It is held as an int64, but mixes as TVM's int32 does.
   fixed,
 };

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <sstream>
 #include <vector>
 
 #include "tensorkiln/ops.h"
@@ -52,6 +53,18 @@ TEST(Te, ReducersScansAndSizesFromData) {
   const Outputs outputs = te::build({length}, {powers, all}).run({{"length", counting({})}});
   EXPECT_EQ(values(outputs[0]), std::vector<float>({1, 2, 4, 8}));
   EXPECT_EQ(values(outputs[1]), std::vector<float>({64}));
+}
+
+TEST(Te, PythonsSpellingsCarryOver) {
+  const te::Tensor a = te::placeholder({4}, DType::float32, "a"), one = te::placeholder({}, DType::int64);
+  const te::PrimExpr k = te::reduce_axis({0, 4}, "k");
+  const te::Tensor s = te::compute(
+      {}, [&] { return te::sum(te::if_then_else(te::all(k > 0, te::any(k < 2, k > 2)), a(k), 0), k); });
+  EXPECT_EQ(values(te::build({a}, {s})(counting({4}))), std::vector<float>({4}));
+  EXPECT_EQ(te::as_exprs({one, one}).size(), 2);
+  EXPECT_EQ(te::as_exprs(te::Tensors{one}).size(), 1);
+  EXPECT_EQ(te::as_exprs(a).size(), 4);
+  EXPECT_EQ((std::ostringstream() << s).str(), s.str());
 }
 
 TEST(Te, MistakesAreErrors) {
