@@ -2,7 +2,10 @@
 
 import collections
 import math
+import os
 import re
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -295,6 +298,32 @@ def test_a_program_fuses_with_what_is_around_it():
     f = tk.jit(lambda x: program(x * 2) / 3)
     assert_close(f(X), (np.exp(X * 2) + 1) / 3)
     assert kernels_in(f.explain()) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_during_a_trace_compiles():
+    tracing, forked = threading.Event(), threading.Event()
+
+    @tk.jit
+    def f(x, waits):
+        if waits:
+            tracing.set()
+            forked.wait()
+        return x + 1
+
+    thread = threading.Thread(target=f, args=(X, True))
+    thread.start()
+    tracing.wait()
+    if (child := os.fork()) == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(int((f(X, False).numpy() != X + 1).any()))
+        finally:
+            os._exit(2)
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_run_is_inlined_too(model):

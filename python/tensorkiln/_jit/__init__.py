@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator
@@ -60,10 +61,15 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._options = options
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
         self._roles: dict[Tree, _FloatRoles] = {}
         self._cache: dict[Hashable, _Specialisation] = {}
         self._latest: _core.Program | None = None
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """One for each process: a thread that was compiling at a fork never releases the child's copy."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
