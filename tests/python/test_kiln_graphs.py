@@ -175,6 +175,32 @@ def test_the_attribute_of_a_loaded_expression_cannot_change(path):
         tk.compile(graph)
 
 
+def scaled_graph(path):
+    @tk.custom_op("local", "Scale")
+    def scale(x, *, bias):
+        return x * tk.tensor(counting(5000)) + bias
+
+    graph = tk.Graph()
+    x = graph.add_input("x", (5000,))
+    graph.set_outputs(graph.add_operator("Scale", x, {"bias": np.ones(5000, np.float32)}, domain="local"))
+    graph.save(path)
+    return tk.Graph.load(path)
+
+
+def test_nor_can_the_elements_of_a_tensor_attribute(path):
+    graph = scaled_graph(path)
+    graph.operators[0].set_attribute("bias", np.zeros(5000, np.float32))
+    with pytest.raises(ValueError, match="loaded as the expression for bias"):
+        tk.compile(graph)
+
+
+def test_a_loaded_expression_does_not_need_its_file(path):
+    graph = scaled_graph(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert_same(run(graph, x=np.ones(5000, np.float32))[0], counting(5000) + 1)
+
+
 def test_a_custom_operator_with_inputs_of_unknown_rank_is_not_saved(path):
     with pytest.raises(tk.Error, match="saved as its expression, which needs its inputs' types"):
         with_operator(blur, path, types="float[] x")

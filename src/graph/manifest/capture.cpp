@@ -1,6 +1,7 @@
 #include "graph/manifest/capture.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/error.h"
 #include "expr/compute.h"
@@ -24,6 +25,14 @@ bool accepts(const expr::Function& function, const Tensors& arguments) {
     return input.tensor.dtype() == x.dtype() &&
            std::ranges::equal(input.tensor.shape(), x.shape(), same_size);
   });
+}
+
+bool is_same(const Attribute& a, const Attribute& b) {
+  if (a.str() != b.str()) return false;
+  // The text of a tensor is only its type.
+  if (a.get_if<Tensor>() == nullptr) return true;
+  const Tensor x = a.as<Tensor>().contiguous(), y = b.as<Tensor>().contiguous();
+  return x.nbytes() == 0 || std::memcmp(x.raw_data(), y.raw_data(), x.nbytes()) == 0;
 }
 
 /// What the operator gives for placeholders like the call's inputs. Each formula in a shape becomes a name.
@@ -119,14 +128,16 @@ Captured capture_expressions(const Graph& graph) {
   return std::move(recorder.captured);
 }
 
-std::shared_ptr<const Definition> define_by_cases(Definition named, const Attributes& attributes,
-                                                  Cases cases) {
+std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases) {
   named.source = Definition::Source::expression;
-  for (const auto& attribute : attributes) named.attributes.push_back(attribute.first);
+  for (auto& [name, value] : attributes) {
+    named.attributes.push_back(name);
+    if (const auto* tensor = value.get_if<Tensor>()) value = tensor->clone();
+  }
   if (cases.size() == 1 && attributes.empty()) named.function = cases[0];
   named.compute = [attributes, cases = std::move(cases)](Call& call) {
     for (const auto& [name, saved] : attributes) {
-      if (call.has(name) && call.attributes().at(name).str() == saved.str()) continue;
+      if (call.has(name) && is_same(call.attributes().at(name), saved)) continue;
       fail(ErrorKind::value, "it was loaded as the expression for {} = {}, so that attribute cannot change",
            name, saved.str());
     }

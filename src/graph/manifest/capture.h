@@ -21,7 +21,6 @@ using Captured = std::unordered_map<const Operator*, Cases>;
 Captured capture_expressions(const Graph& graph);
 
 /// Completes a definition that has its name and ports, for a node with these attributes.
-std::shared_ptr<const Definition> define_by_cases(Definition named, const Attributes& attributes,
-                                                  Cases cases);
+std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases);
 
 }  // namespace tensorkiln::graph::manifest

@@ -114,7 +114,10 @@ void check_input(const Input& input) {
 
 class Reader {
  public:
-  Reader(const Bytes& weights, Find find) : constants_(weights), find_(find) {}
+  Reader(const Bytes& weights, Find find)
+      : constants_(weights, ConstantReader::Elements::shared),
+        expression_constants_(weights, ConstantReader::Elements::copied),
+        find_(find) {}
 
   Graph read_graph(std::string_view message, int depth) {
     check_depth(depth);
@@ -186,7 +189,8 @@ class Reader {
       if (fields.tag() == 1) append_port(fields.bytes(), named.inputs);
       if (fields.tag() == 2) append_port(fields.bytes(), named.outputs);
       if (fields.tag() == 3) {
-        cases.push_back(std::make_shared<const expr::Function>(read_function(fields.bytes(), constants_)));
+        cases.push_back(
+            std::make_shared<const expr::Function>(read_function(fields.bytes(), expression_constants_)));
       }
     }
     if (cases.empty()) fail(ErrorKind::value, "its expression is empty");
@@ -194,6 +198,8 @@ class Reader {
   }
 
   ConstantReader constants_;
+  /// A definition hides its tensors, so whoever lets go of the file could not copy them later.
+  ConstantReader expression_constants_;
   Find find_;
 };
 

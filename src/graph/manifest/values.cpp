@@ -269,9 +269,14 @@ std::pair<std::string, Tensor> ConstantReader::read(std::string_view message) {
   }
   const std::string_view bytes = weights_.view.substr(offset, size);
   if (desc.dtype == DType::bool_) check_bools(bytes);
-  const Tensor tensor = size == 0 ? empty(shape, desc.dtype)
-                                  : from_blob(static_cast<const void*>(bytes.data()), shape, desc.dtype,
-                                              [keep = weights_.owner](void*) {});
+  Tensor tensor = size == 0 ? empty(shape, desc.dtype)
+                            : from_blob(static_cast<const void*>(bytes.data()), shape, desc.dtype,
+                                        [keep = weights_.owner](void*) {});
+  if (elements_ == Elements::copied) {
+    Tensor& copy = copies_[message];
+    if (!copy.defined()) copy = tensor.clone();
+    tensor = copy;
+  }
   if (desc.format == Format::ND) return {desc.name, tensor};
   check_format(desc);
   return {desc.name, with_format_of(desc, tensor)};

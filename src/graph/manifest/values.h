@@ -74,14 +74,18 @@ class ConstantWriter {
 
 class ConstantReader {
  public:
-  explicit ConstantReader(Bytes weights) : weights_(std::move(weights)) {}
-  /// The name, and a tensor that shares the weights' memory.
+  enum class Elements { shared, copied };
+
+  ConstantReader(Bytes weights, Elements elements) : weights_(std::move(weights)), elements_(elements) {}
+  /// The name and the tensor. One that is read again is not copied again.
   std::pair<std::string, Tensor> read(std::string_view message);
 
  private:
   void check_bools(std::string_view bytes);
 
   Bytes weights_;
+  Elements elements_;
+  std::map<std::string_view, Tensor> copies_;
   std::map<const char*, std::size_t> checked_bools_;
   std::size_t checked_bytes_ = 0;
 };
