@@ -26,10 +26,11 @@ std::shared_ptr<const graph::Definition> find_definition(const std::string& doma
 
 }  // namespace
 
-void save_graph(const graph::Graph& graph, const std::filesystem::path& path) {
+void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs,
+                const std::filesystem::path& path) {
   std::array sections = {runtime::Section(manifest_section), runtime::Section(weights_section)};
   const std::string manifest =
-      graph::manifest::write(graph, [&](Bytes bytes) { return sections[1].append(std::move(bytes)); });
+      graph::manifest::write(graph, descs, [&](Bytes bytes) { return sections[1].append(std::move(bytes)); });
   if (manifest.size() > largest_manifest) {
     fail(ErrorKind::unsupported,
          "cannot write '{}': without its weights the graph takes {} bytes, over 2 GiB", path.string(),

@@ -4,12 +4,12 @@
 #include <filesystem>
 
 #include "core/mapped_files.h"
-#include "graph/graph.h"
+#include "graph/inference.h"
 
 namespace tensorkiln::api {
 
 /// Replaces the file in one step: after any failure, what was at `path` is still whole.
-void save_graph(const graph::Graph& graph, const std::filesystem::path& path);
+void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs, const std::filesystem::path& path);
 
 /// The graph's constants point into the mapped file, and keep it open. Its ports are described as they were
 /// when it was saved.

@@ -27,10 +27,15 @@ void describe_input(const TensorDesc& declared, TensorDesc& port) {
   for (Dim& size : port.origin_shape) size = substitute(size, fixed);
 }
 
-/// An output has a format if it is an input, or comes straight from a conversion.
+/// An output has a format if it is an input or a constant, or comes straight from a conversion.
 void describe_outputs(const graph::Graph& graph, runtime::Plan& plan) {
   const auto has_format = [](const runtime::Plan::Input& input) { return input.desc.format != Format::ND; };
+  const auto is_formatted_constant = [&](const TensorDesc& port) {
+    const auto found = graph.constants.find(port.name);
+    return found != graph.constants.end() && found->second.desc().format != Format::ND;
+  };
   if (std::ranges::none_of(graph.operators, graph::is_conversion) &&
+      std::ranges::none_of(plan.outputs, is_formatted_constant) &&
       std::ranges::none_of(plan.inputs, has_format))
     return;
   graph::Graph fed{.constants = graph.constants};

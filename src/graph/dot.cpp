@@ -56,7 +56,7 @@ std::string label(std::vector<std::string> lines) {
 
 class Drawing {
  public:
-  Drawing(const Graph& graph, const std::map<std::string, TensorDesc, std::less<>>& types) : types_(types) {
+  Drawing(const Graph& graph, const ValueDescs& types) : types_(types) {
     text_ = fmt::format("digraph \"{}\" {{\n  node [shape=box];\n", escaped(graph.name));
     for (const Input& input : graph.inputs) {
       sources_[input.desc.name] = {add_node("shape=ellipse", {input.desc.name})};
@@ -125,7 +125,7 @@ class Drawing {
     text_ += fmt::format("  n{} -> n{} [{}];\n", source->second.node, target, label(std::move(lines)));
   }
 
-  const std::map<std::string, TensorDesc, std::less<>>& types_;
+  const ValueDescs& types_;
   std::unordered_map<std::string_view, Source> sources_;
   std::size_t nodes_ = 0;
   std::string text_;
@@ -133,8 +133,6 @@ class Drawing {
 
 }  // namespace
 
-std::string to_dot(const Graph& graph, const std::map<std::string, TensorDesc, std::less<>>& types) {
-  return Drawing(graph, types).finish();
-}
+std::string to_dot(const Graph& graph, const ValueDescs& types) { return Drawing(graph, types).finish(); }
 
 }  // namespace tensorkiln::graph

@@ -9,6 +9,9 @@
 
 namespace tensorkiln::graph {
 
+/// By name, for the values that inference reaches.
+using ValueDescs = std::map<std::string, TensorDesc, std::less<>>;
+
 /// Inference is lowering, so it cannot disagree with a compile. An operator that fails stops only what
 /// depends on it.
 class Inference {

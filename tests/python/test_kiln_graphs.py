@@ -96,8 +96,16 @@ def test_ranges_formats_and_defaults(path):
     graph.save(path)
     loaded = tk.Graph.load(path)
     assert loaded.desc("image") == image
-    assert_same(loaded.constants["blocked"].to_format("NCHW").numpy(), counting(1, 3, 2, 2))
+    for kept in loaded.constants["blocked"], tk.compile(loaded, outputs=["blocked"])():
+        assert_same(kept.to_format("NCHW").numpy(), counting(1, 3, 2, 2))
     assert run(tk.compile(loaded, outputs=["y"]), x=f32([1, 2]))[0].tolist() == [2, 6]
+
+
+def test_types_that_wait_for_a_run_are_kept_as_declared_or_left_unsaid(path):
+    source = model("g (int32[n] x, int64[1] axes) => (int32[a, b] y) { u = Unsqueeze(x, axes) y = Neg(u) }")
+    graph = reloaded(source, path)
+    assert [port.dtype for node in manifest_of(path).nodes for port in node.outputs] == ["", "int32"]
+    assert tk.compile(graph).outputs == {"y": tk.TensorDesc(("a", "b"), "int32", name="y")}
 
 
 def blur(x, *, weight=0.25):

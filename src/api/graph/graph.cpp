@@ -32,6 +32,15 @@ void find_expressions(const graph::Graph& graph, GraphState::Definitions& found)
   }
 }
 
+graph::ValueDescs inferred_descs(GraphState& state) {
+  graph::Inference& inference = state.inference();
+  graph::ValueDescs descs;
+  for (const auto& [value, producer] : state.producers) {
+    if (inference.reaches(value)) descs.emplace(value, inference.desc(value));
+  }
+  return descs;
+}
+
 }  // namespace
 
 Graph GraphAccess::adopt(graph::Graph graph, GraphState::Definitions own) {
@@ -67,17 +76,8 @@ Graph Graph::load(const std::filesystem::path& path) {
 
 void Graph::save(const std::filesystem::path& path) const {
   const Lock state(state_);
-  graph::Inference& inference = state->inference();
-  graph::Graph whole = state->snapshot();
-  for (graph::Operator& op : whole.operators) {
-    for (auto* side : {&op.inputs, &op.outputs}) {
-      for (TensorDesc& port : *side) {
-        const bool known = !port.name.empty() && inference.reaches(port.name);
-        port = known ? inference.desc(port.name) : TensorDesc{.name = port.name};
-      }
-    }
-  }
-  api::save_graph(whole, path);
+  const graph::ValueDescs descs = inferred_descs(*state);
+  api::save_graph(state->snapshot(), descs, path);
 }
 
 Graph Graph::clone() const {
@@ -87,12 +87,8 @@ Graph Graph::clone() const {
 
 std::string Graph::to_dot() const {
   const Lock state(state_);
-  graph::Inference& inference = state->inference();
-  std::map<std::string, TensorDesc, std::less<>> types;
-  for (const auto& [value, producer] : state->producers) {
-    if (inference.reaches(value)) types.emplace(value, inference.desc(value));
-  }
-  return graph::to_dot(state->snapshot(), types);
+  const graph::ValueDescs descs = inferred_descs(*state);
+  return graph::to_dot(state->snapshot(), descs);
 }
 
 std::string Graph::name() const { return Lock(state_)->base.name; }

@@ -33,12 +33,15 @@ GraphState::GraphState(graph::Graph graph, Definitions own) : own_definitions(st
   }
   graph::operators_for(graph, computed);
 
+  const std::unordered_set<std::string_view> results(graph.outputs.begin(), graph.outputs.end());
   for (graph::Operator& op : std::exchange(graph.operators, {})) {
     GraphNode& node = *nodes.emplace_back(std::make_shared<GraphNode>(GraphNode{std::move(op)}));
     bind(node.op);
-    // What a file says of the ports would go stale.
-    for (auto* side : {&node.op.inputs, &node.op.outputs}) {
-      for (TensorDesc& port : *side) port = {.name = std::move(port.name)};
+    // What a file says of the ports would go stale. For the graph's outputs it stays as a hint, which
+    // describes a program whose types wait for a run.
+    for (TensorDesc& port : node.op.inputs) port = {.name = std::move(port.name)};
+    for (TensorDesc& port : node.op.outputs) {
+      if (!results.contains(port.name)) port = {.name = std::move(port.name)};
     }
     node_names.insert(node.op.name);
     for (const TensorDesc& output : node.op.outputs) {

@@ -24,7 +24,8 @@ std::string spell(const Port& port) {
 
 class Writer {
  public:
-  Writer(const Graph& graph, Store store) : constants_(store), captured_(capture_expressions(graph)) {}
+  Writer(const Graph& graph, const ValueDescs& descs, Store store)
+      : descs_(descs), constants_(store), captured_(capture_expressions(graph)) {}
 
   std::string write_graph(const Graph& graph, int depth) {
     check_depth(depth);
@@ -52,14 +53,22 @@ class Writer {
     });
   }
 
+  /// With neither an inferred type nor a hint it has only its name, and so cannot pass for a float32 scalar.
+  std::string write_port(const TensorDesc& port, int depth) const {
+    if (const auto found = descs_.find(port.name); depth == 0 && found != descs_.end())
+      return write_desc(found->second);
+    if (port != TensorDesc{.name = port.name}) return write_desc(port);
+    return make_message([&](pbf_writer& out) { out.add_string(1, port.name); });
+  }
+
   std::string write_node(const Operator& op, int depth) {
     return make_message([&](pbf_writer& out) {
       out.add_string(1, op.name);
       out.add_string(2, op.definition->type);
       if (!op.definition->domain.empty()) out.add_string(3, op.definition->domain);
       out.add_int32(4, op.version);
-      for (const TensorDesc& port : op.inputs) out.add_message(5, write_desc(port));
-      for (const TensorDesc& port : op.outputs) out.add_message(6, write_desc(port));
+      for (const TensorDesc& port : op.inputs) out.add_message(5, write_port(port, depth));
+      for (const TensorDesc& port : op.outputs) out.add_message(6, write_port(port, depth));
       const auto write_body = [&](const Graph& body) { return write_graph(body, depth + 1); };
       for (const auto& [name, value] : op.attributes)
         out.add_message(7, write_attribute(name, value, constants_, write_body));
@@ -77,6 +86,7 @@ class Writer {
     });
   }
 
+  const ValueDescs& descs_;
   ConstantWriter constants_;
   Captured captured_;
 };
@@ -205,7 +215,9 @@ class Reader {
 
 }  // namespace
 
-std::string write(const Graph& graph, Store store) { return Writer(graph, store).write_graph(graph, 0); }
+std::string write(const Graph& graph, const ValueDescs& descs, Store store) {
+  return Writer(graph, descs, store).write_graph(graph, 0);
+}
 
 Graph read(std::string_view message, const Bytes& weights, Find find) {
   try {

@@ -8,7 +8,7 @@
 
 #include "core/function_ref.h"
 #include "core/mapped_files.h"
-#include "graph/graph.h"
+#include "graph/inference.h"
 
 namespace tensorkiln::graph::manifest {
 
@@ -20,7 +20,7 @@ using Find = FunctionRef<std::shared_ptr<const Definition>(const std::string& do
 
 /// An operator that a user wrote as an expression is written as that expression. For one that is a formula
 /// only once its inputs' types are known, that takes shape inference as far as its node.
-std::string write(const Graph& graph, Store store);
+std::string write(const Graph& graph, const ValueDescs& descs, Store store);
 
 /// Nothing in the bytes is trusted: whatever is wrong with them is an Error.
 Graph read(std::string_view message, const Bytes& weights, Find find);
