@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/format.h"
+#include "core/utf8.h"
 #include "graph/definition.h"
 #include "graph/order.h"
 
@@ -14,28 +15,13 @@ namespace {
 /// Graphviz refuses a string of more than 16 KiB, and a byte may grow to five.
 constexpr std::size_t longest_line = 256, most_lines = 10;
 
-/// The bytes in the printable UTF-8 character at the front of `text`, or 0 if there is none.
-std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U; };
-  const unsigned first = byte(0);
-  if (first < 0x80) return first >= ' ' && first != 0x7F ? 1 : 0;
-  const std::size_t length = first < 0xC2 ? 0 : first < 0xE0 ? 2 : first < 0xF0 ? 3 : first < 0xF5 ? 4 : 0;
-  // These limits on the second byte rule out overlong forms, surrogates and what lies past U+10FFFF.
-  const unsigned low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-  const unsigned high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-  for (std::size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  return byte(1) >= low && byte(1) <= high ? length : 0;
-}
-
 /// Text for a quoted string, in which Graphviz reads backslash escapes and HTML entities.
 std::string escaped(std::string_view text) {
   std::string result;
   std::size_t at = 0;
   while (at < std::min(text.size(), longest_line)) {
     const std::size_t length = character_length(text.substr(at));
-    if (length == 0) {
+    if (length == 0 || static_cast<unsigned char>(text[at]) < ' ' || text[at] == '\x7F') {
       result += fmt::format("\\\\x{:02x}", static_cast<unsigned char>(text[at++]));
       continue;
     }

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/protobuf.h"
+#include "core/utf8.h"
 #include "onnx/sparse_tensor.h"
 #include "onnx/tensor_proto.h"
 #include "ops/registry.h"
@@ -21,7 +22,7 @@ constexpr int deepest_nesting = 64;
 /// A few bytes of functions that call each other can stand for any number of nodes.
 constexpr std::int64_t most_inlined_nodes = 500'000, most_inlined_bytes = 1 << 28;
 
-std::string domain_name(std::string_view domain) { return std::string(domain == "ai.onnx" ? "" : domain); }
+std::string domain_name(std::string_view domain) { return valid_utf8(domain == "ai.onnx" ? "" : domain); }
 
 struct Function {
   std::vector<std::string_view> inputs, outputs, nodes, defaults;
@@ -37,7 +38,7 @@ std::pair<FunctionKey, Function> read_function(std::string_view message) {
   Function function;
   for (Fields fields(message); fields.next();) {
     switch (fields.tag()) {
-      case 1: std::get<1>(key) = fields.bytes(); break;
+      case 1: std::get<1>(key) = valid_utf8(fields.bytes()); break;
       case 4: function.inputs.push_back(fields.bytes()); break;
       case 5: function.outputs.push_back(fields.bytes()); break;
       case 7: function.nodes.push_back(fields.bytes()); break;
@@ -71,7 +72,7 @@ struct Scope {
   std::string value(std::string_view name) const {
     if (name.empty()) return "";
     const auto argument = arguments.find(name);
-    return argument != arguments.end() ? argument->second : value_prefix + std::string(name);
+    return argument != arguments.end() ? argument->second : value_prefix + valid_utf8(name);
   }
 };
 
@@ -91,7 +92,7 @@ class Reader {
     for (Fields fields(message); fields.next();) {
       switch (fields.tag()) {
         case 1: add_node(fields.bytes(), scope, depth, graph); break;
-        case 2: graph.name = fields.bytes(); break;
+        case 2: graph.name = valid_utf8(fields.bytes()); break;
         case 5: add_constant(read_tensor(fields.bytes(), model_.owner, files_), scope, graph); break;
         case 11: inputs.push_back(fields.bytes()); break;
         case 12: outputs.push_back(fields.bytes()); break;
@@ -141,8 +142,9 @@ class Reader {
   void add_inputs(std::vector<std::string_view> messages, Graph& graph) const {
     // Before version 4 every initializer had to be listed as an input, so listing one says nothing.
     if (model_.ir_version < 4) {
-      std::erase_if(messages,
-                    [&](std::string_view input) { return graph.constants.contains(read_value_name(input)); });
+      std::erase_if(messages, [&](std::string_view input) {
+        return graph.constants.contains(valid_utf8(read_value_name(input)));
+      });
     }
     graph.inputs = read_inputs(messages);
     for (graph::Input& input : graph.inputs) {
@@ -173,7 +175,7 @@ class Reader {
     std::vector<std::string> texts;
     for (Fields fields(message); fields.next();) {
       switch (fields.tag()) {
-        case 1: name = fields.bytes(); break;
+        case 1: name = valid_utf8(fields.bytes()); break;
         case 2: value = double{fields.real()}; break;
         case 3: value = fields.integer(); break;
         case 4: value = std::string(fields.bytes()); break;
@@ -183,7 +185,7 @@ class Reader {
         case 8: fields.append_integers(integers); break;
         case 9: texts.emplace_back(fields.bytes()); break;
         case 20: type = fields.integer(); break;
-        case 21: reference = fields.bytes(); break;
+        case 21: reference = valid_utf8(fields.bytes()); break;
         case 22: value = sparse_.read(fields.bytes(), model_.owner, files_).tensor; break;
         default: break;
       }
@@ -245,14 +247,14 @@ class Reader {
           break;
         }
         case 3: name = fields.bytes(); break;
-        case 4: type = fields.bytes(); break;
+        case 4: type = valid_utf8(fields.bytes()); break;
         case 5: add_attribute(fields.bytes(), scope, depth, attributes); break;
         case 7: domain = domain_name(fields.bytes()); break;
         case 8: overload = fields.bytes(); break;
         default: break;
       }
     }
-    op.name = scope.node_prefix + std::string(name.empty() ? first_output : name);
+    op.name = scope.node_prefix + valid_utf8(name.empty() ? first_output : name);
     if (!scope.value_prefix.empty()) charge_for(op);
     if (const auto function = functions_.find(key); function != functions_.end()) {
       if (std::exchange(function->second.is_open, true))

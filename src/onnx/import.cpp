@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/protobuf.h"
+#include "core/utf8.h"
 #include "onnx/graph_proto.h"
 
 namespace tensorkiln::onnx {
@@ -77,7 +78,7 @@ graph::Graph read_model(const Bytes& bytes, const std::string& path, const std::
   try {
     WeightFiles files(path);
     graph::Graph graph = read_graph(model, files);
-    graph.metadata = std::move(metadata);
+    for (const auto& [key, value] : metadata) graph.metadata.emplace(valid_utf8(key), valid_utf8(value));
     return graph;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", subject, error.what());

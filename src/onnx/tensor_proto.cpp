@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "core/protobuf.h"
 #include "core/symbolic.h"
+#include "core/utf8.h"
 #include "expr/compute.h"
 #include "onnx/packed_elements.h"
 #include "ops/onnx_dtype.h"
@@ -141,7 +142,7 @@ Dim read_dimension(std::string_view message) {
     if (fields.tag() == 1) size = std::max<std::int64_t>(fields.integer(), -1);
     if (fields.tag() != 2) continue;
     const std::string_view name = fields.bytes();
-    size = is_anonymous(name) ? Dim(-1) : Dim(name);
+    size = is_anonymous(name) ? Dim(-1) : Dim(valid_utf8(name));
   }
   return size;
 }
@@ -162,7 +163,7 @@ void read_tensor_type(std::string_view message, graph::Input& input) {
 }
 
 graph::Input read_input(std::string_view message) {
-  graph::Input input{.desc = {.name = std::string(read_value_name(message))}, .has_shape = false};
+  graph::Input input{.desc = {.name = valid_utf8(read_value_name(message))}, .has_shape = false};
   try {
     bool is_tensor = false;
     for (Fields fields(message); fields.next();) {

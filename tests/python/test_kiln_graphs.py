@@ -108,6 +108,18 @@ def test_types_that_wait_for_a_run_are_kept_as_declared_or_left_unsaid(path):
     assert tk.compile(graph).outputs == {"y": tk.TensorDesc(("a", "b"), "int32", name="y")}
 
 
+def test_names_that_are_not_utf8_become_text(path):
+    source = model("g (float[NN] XX) => (float YY) { [OO] YY = Add(XX, WW) }", WW=f32([1]))
+    source.metadata_props.add(key="KK", value="VV")
+    data = source.SerializeToString()
+    for letter in b"NXYOWKV":
+        data = data.replace(bytes([letter, letter]), bytes([letter, 0xE9]))
+    graph = reloaded(data, path)
+    assert dict(manifest_of(path).metadata) == graph.metadata == {r"K\xe9": r"V\xe9"}
+    assert graph.find(r"O\xe9").output_desc(0) == tk.TensorDesc((r"N\xe9",), name=r"Y\xe9")
+    assert tk.compile(data).run({r"X\xe9": f32([2])})[r"Y\xe9"].tolist() == [3]
+
+
 def blur(x, *, weight=0.25):
     def at(i, j):
         return te.if_then_else(te.all(j >= 0, j < x.shape[1]), x[i, j], 0.0)
