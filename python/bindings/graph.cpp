@@ -208,17 +208,15 @@ void bind_operator(nb::module_& m) {
           [](const Operator& self, nb::handle port) {
             return on_port(port, [&](auto at) { return self.input_desc(at); });
           },
-          "port"_a.none())
+          "name_or_index"_a.none())
       .def(
           "output_desc",
           [](const Operator& self, nb::handle port) {
             return on_port(port, [&](auto at) { return self.output_desc(at); });
           },
-          "port"_a.none())
-      .def("dynamic_input_desc", dynamic_desc<&Operator::dynamic_input_desc>, "port"_a.none(),
-           "index"_a.none())
-      .def("dynamic_output_desc", dynamic_desc<&Operator::dynamic_output_desc>, "port"_a.none(),
-           "index"_a.none())
+          "name_or_index"_a.none())
+      .def("dynamic_input_desc", dynamic_desc<&Operator::dynamic_input_desc>, "name"_a.none(), "i"_a.none())
+      .def("dynamic_output_desc", dynamic_desc<&Operator::dynamic_output_desc>, "name"_a.none(), "i"_a.none())
       .def(
           "set_input",
           [](Operator& self, nb::handle port, nb::handle value) {

@@ -19,6 +19,8 @@ Shape as_shape(nb::handle object, const char* what) {
   }
   Shape shape;
   for (const nb::handle size : object) {
+    if (nb::isinstance<nb::str>(size) && as_text(size, what).empty())
+      fail(ErrorKind::value, "{}: the name of a size is empty", what);
     shape.push_back(nb::isinstance<nb::str>(size) ? Dim(as_text(size, what)) : as_integer(size, what));
   }
   return shape;

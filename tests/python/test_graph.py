@@ -277,3 +277,13 @@ def test_names_stay_text_in_a_drawing():
     assert (skeleton[0], skeleton[-1]) == ("digraph TEXT {", "}")
     assert all(re.fullmatch(r"  n\d( -> n\d)? \[[\w=, ]*label=TEXT\];", line) for line in skeleton[2:-1])
     assert len(skeleton[2:-1]) == 4 + 3
+
+
+def test_ports_can_be_asked_for_by_keyword():
+    cut = tk.Graph.from_onnx(halves()).find("cut")
+    assert cut.dynamic_output_desc(name="outputs", i=1) == cut.output_desc(name_or_index=1)
+
+
+def test_a_size_needs_a_name():
+    with pytest.raises(ValueError, match="the name of a size is empty"):
+        tk.TensorDesc(("",))
