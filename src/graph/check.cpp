@@ -43,7 +43,7 @@ void check_supported(std::span<const Operator* const> operators) {
     }
     if (std::ranges::count(op->definition->attributes, any_attribute) != 0) continue;
     for (const auto& [name, value] : op->attributes) {
-      if (std::ranges::count(op->definition->attributes, name) == 0) {
+      if (!name.starts_with(note_prefix) && std::ranges::count(op->definition->attributes, name) == 0) {
         faults[fmt::format("{} with the attribute '{}'", full_name(*op), name)].push_back(op);
       }
     }

@@ -7,6 +7,9 @@
 
 namespace tensorkiln::graph {
 
+/// As in ONNX, an attribute whose name starts so is a note, which any operator may have and none reads.
+inline constexpr std::string_view note_prefix = "__";
+
 /// Among a definition's attributes, it stands for all: the definition is a user's, which does not list them.
 inline constexpr std::string_view any_attribute = "*";
 

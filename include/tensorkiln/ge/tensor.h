@@ -56,11 +56,13 @@ class TENSORKILN_API TensorDesc {
   graphStatus GetName(AscendString& name) const;
   void SetName(const AscendString& name) { name_ = name; }
 
-  // These two are kept for the caller, and nothing else reads them.
+  // These are kept for the caller, and nothing else reads them.
   int64_t GetSize() const { return size_; }
   void SetSize(int64_t size) { size_ = size; }
   int64_t GetRealDimCnt() const { return real_dim_count_; }
   void SetRealDimCnt(int64_t count) { real_dim_count_ = count; }
+  Placement GetPlacement() const { return placement_; }
+  void SetPlacement(Placement placement) { placement_ = placement; }
 
  private:
   Shape shape_, origin_shape_;
@@ -69,6 +71,7 @@ class TENSORKILN_API TensorDesc {
   std::vector<std::pair<int64_t, int64_t>> range_;
   AscendString name_;
   int64_t size_ = 0, real_dim_count_ = 0;
+  Placement placement_ = kPlacementHost;
 };
 
 /// A description and some bytes, which need not agree until a run. Copies share both.

@@ -66,6 +66,8 @@ enum Format : int {
   FORMAT_RESERVED = 40,
 };
 
+enum Placement : int { kPlacementHost = 0, kPlacementDevice = 1 };
+
 /// A string. As a parameter it takes a `const char*`, where null is empty, or a `std::string`.
 class AscendString {
  public:

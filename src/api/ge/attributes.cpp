@@ -51,13 +51,25 @@ Operator& set_list(Operator& op, const AscendString& name, const std::vector<T>&
   return set(op, name, [&] { return Attribute(convert_all<Stored<T>>(values)); });
 }
 
+/// `Attribute::as` would make floats of integers.
+template <typename T>
+void refuse_integers(const Attribute& attribute) {
+  const auto* list = attribute.get_if<std::vector<int64_t>>();
+  if (std::is_floating_point_v<T> &&
+      (attribute.get_if<int64_t>() != nullptr || (list != nullptr && !list->empty()))) {
+    fail(ErrorKind::type, "it was set to {}, which is not floating-point", attribute.str());
+  }
+}
+
 template <typename T>
 void read(const detail::Value& found, T& value) {
+  refuse_integers<T>(std::get<Attribute>(found));
   value = convert<T>(std::get<Attribute>(found).as<Stored<T>>());
 }
 
 template <typename T>
 void read(const detail::Value& found, std::vector<T>& value) {
+  refuse_integers<T>(std::get<Attribute>(found));
   value = convert_all<T>(std::get<Attribute>(found).as<std::vector<Stored<T>>>());
 }
 

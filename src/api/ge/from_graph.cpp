@@ -8,6 +8,7 @@
 #include "api/ge/model.h"
 #include "api/graph/state.h"
 #include "core/error.h"
+#include "graph/check.h"
 #include "graph/conversion.h"
 #include "graph/order.h"
 #include "ops/ge_dtype.h"
@@ -128,7 +129,8 @@ class Loader {
     }
     for (const auto& [name, attribute] : op.attributes) {
       const auto* tensor = attribute.get_if<tk::Tensor>();
-      node->attributes.emplace(name, tensor != nullptr ? Value(to_theirs(*tensor)) : attribute);
+      const std::size_t start = name.starts_with(graph::note_prefix) ? graph::note_prefix.size() : 0;
+      node->attributes.emplace(name.substr(start), tensor != nullptr ? Value(to_theirs(*tensor)) : attribute);
     }
     describe_outputs(node, op, connect_inputs(node, op));
     state.add(node);

@@ -19,11 +19,14 @@ using graph::Definition;
 std::shared_ptr<const Definition> definition_of(const Node& node) {
   auto own = ops::registry().find(graph::ge_domain, node.type, 1);
   if (own->compute) return own;
+  // ONNX has operators of these names too, whose inputs would fit but mean something else.
+  const bool is_false_friend = node.type == "Mod" || node.type == "Slice";
   const auto rank = [](const Definition& d) {
     return d.source != Definition::Source::built_in ? 0 : d.domain.empty() ? 1 : 2;
   };
   std::set<std::pair<int, std::string>> domains;
   for (const auto& definition : ops::registry().all()) {
+    if (is_false_friend && definition->source == Definition::Source::built_in) continue;
     if (definition->type == node.type) domains.emplace(rank(*definition), definition->domain);
   }
   if (domains.empty()) return own;
@@ -35,7 +38,7 @@ std::shared_ptr<const Definition> definition_of(const Node& node) {
   return ops::registry().find(best->second, node.type, INT_MAX);
 }
 
-/// Graph Engine lets any attribute be set, and an operator reads only its own.
+/// Graph Engine lets any attribute be set, and an operator reads only its own. The others become notes.
 Attributes attributes_of(const Node& node, const Definition& definition) {
   const auto takes = [&](std::string_view name) {
     return std::ranges::count(definition.attributes, name) > 0;
@@ -45,10 +48,12 @@ Attributes attributes_of(const Node& node, const Definition& definition) {
     for (const auto& [name, value] : *values) {
       const bool is_declared = node.defaults.contains(name) || node.required_attributes.contains(name) ||
                                (node.loaded && node.loaded->attributes.contains(name));
-      if (!is_declared && definition.compute && !takes(name) && !takes(graph::any_attribute)) continue;
+      const bool is_note = !is_declared && definition.compute && !takes(name) && !takes(graph::any_attribute);
       const Tensor* tensor = std::get_if<Tensor>(&value);
+      if (is_note && tensor != nullptr && tensor->IsValid() != GRAPH_SUCCESS) continue;
       if (tensor != nullptr && tensor->GetData() == nullptr && values == &node.defaults) continue;
-      result.emplace(name, tensor != nullptr ? to_ours(*tensor).clone() : std::get<Attribute>(value));
+      result.emplace(is_note ? std::string(graph::note_prefix) + name : name,
+                     tensor != nullptr ? to_ours(*tensor).clone() : std::get<Attribute>(value));
     }
   }
   return result;

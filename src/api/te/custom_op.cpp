@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/call.h"
+#include "graph/check.h"
 #include "graph/expression.h"
 #include "ops/registry.h"
 
@@ -38,7 +39,9 @@ graph::Tensors apply_formula(const OpFormula& formula, std::size_t ports, graph:
     stand_ins.push_back(given[i] = api::wrap(expr::placeholder(input.shape(), input.dtype(), call.label(i))));
     arguments.push_back(input);
   }
-  const te::Tensors outputs = formula(given, call.attributes());
+  Attributes attributes = call.attributes();
+  std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(graph::note_prefix); });
+  const te::Tensors outputs = formula(given, attributes);
   return graph::inline_function(te::detail::collect(stand_ins, outputs), arguments, call.sizes);
 }
 

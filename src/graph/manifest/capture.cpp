@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/call.h"
+#include "graph/check.h"
 #include "graph/expression.h"
 #include "graph/lower.h"
 
@@ -130,6 +131,7 @@ Captured capture_expressions(const Graph& graph) {
 
 std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases) {
   named.source = Definition::Source::expression;
+  std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(note_prefix); });
   for (auto& [name, value] : attributes) {
     named.attributes.push_back(name);
     if (const auto* tensor = value.get_if<Tensor>()) value = tensor->clone();

@@ -25,6 +25,8 @@ REG_OP(Undefined)
     .REQUIRED_ATTR(type, Type)
     .OP_END_FACTORY_REG(Undefined)
 
+REG_OP(Mod).INPUT(x1, "T").INPUT(x2, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(Mod)
+
 // It hides the one in the header.
 REG_OP(Tanh).INPUT(x, TensorType::ALL()).OUTPUT(y, TensorType::ALL()).OP_END_FACTORY_REG(Tanh)
 
@@ -146,6 +148,25 @@ namespace {
               GRAPH_FAILED);
     EXPECT_EQ(std::pair(text, flag), std::pair(std::string("yes"), true));
     EXPECT_EQ(op::Conv2D().get_attr_dilations(), Dims(4, 1));
+    float real = 0;
+    EXPECT_EQ(node.SetAttr("count", 3).GetAttr("count", real), GRAPH_FAILED);
+  }
+
+  TEST(GeGraph, AnAttributeThatNoDefinitionReadsIsSavedToo) {
+    const Graph graph = reloaded(
+        reloaded(Graph().SetOutputs({op::Relu("r").set_input_x(data("x", {2})).SetAttr("owner", "me")})));
+    Operator found;
+    std::string owner;
+    ASSERT_EQ(graph.FindOpByName("r", found), GRAPH_SUCCESS);
+    EXPECT_EQ(found.GetAttr("owner", owner), GRAPH_SUCCESS);
+    EXPECT_EQ(owner, "me");
+    EXPECT_THAT(values_of(run(graph, {floats({2}, {-1, 2})}).at(0)), ElementsAre(0, 2));
+  }
+
+  TEST(GeGraph, AnOperatorDoesNotRunAsANamesakeThatMeansSomethingElse) {
+    const auto x = op::Cast().set_input_x(data("x", {1})).set_attr_dst_type(DT_INT32);
+    EXPECT_THAT(failure_of(op::Mod().set_input_x1(x).set_input_x2(x), {floats({1}, {1})}),
+                HasSubstr("unsupported operator: ge.Mod"));
   }
 
   TEST(GeOperator, InfersThroughItsSourcesWithUnknownSizesAndRanges) {
