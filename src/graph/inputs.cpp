@@ -62,6 +62,12 @@ void fix_sizes(const Input& input, std::span<const std::int64_t> given, const Ra
 
 }  // namespace
 
+bool allows(const Shape& shape, const Tensor& tensor) {
+  return std::ranges::equal(shape, tensor.shape(), [](const Dim& size, std::int64_t value) {
+    return !size.is_constant() || size == value;
+  });
+}
+
 std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,
                                      const LowerOptions& options) {
   check_names(graph, options);
@@ -90,11 +96,7 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
       if (value != fixed.end() && value->second) size = *value->second;
     }
     // A default that the constraints rule out is none.
-    const auto allows = [](const Dim& size, std::int64_t value) {
-      return !size.is_constant() || size == value;
-    };
-    const bool has_default =
-        input->fallback.defined() && std::ranges::equal(shape, input->fallback.shape(), allows);
+    const bool has_default = input->fallback.defined() && allows(shape, input->fallback);
     try {
       inputs.push_back({expr::placeholder(shape, input->desc.dtype, input->desc.name),
                         has_default ? input->fallback : Tensor()});

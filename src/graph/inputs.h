@@ -9,6 +9,9 @@
 
 namespace tensorkiln::graph {
 
+/// Whether the tensor has the shape's rank and its fixed sizes.
+bool allows(const Shape& shape, const Tensor& tensor);
+
 /// A placeholder for each of the `used` inputs, with the sizes that `options` or the inputs' ranges fix made
 /// constant.
 std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* const> used,

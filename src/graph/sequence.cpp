@@ -165,10 +165,6 @@ bool is_uniform(const expr::Tensor& sequence) {
       list->items, [&](const expr::Tensor& item) { return item.shape() == list->items[0].shape(); });
 }
 
-std::optional<Tensors> as_items(const expr::Tensor& sequence, Sizes& sizes) {
-  return is_short(sequence) ? std::optional(listed(sequence, sizes)) : std::nullopt;
-}
-
 expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& example) {
   if (const auto* stack = form_if<Stack>(sequence)) return stack->whole;
   std::vector<Rows> rows;

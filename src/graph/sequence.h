@@ -20,8 +20,6 @@ bool is_uniform(const expr::Tensor& sequence);
 
 // Conversions. `example` gives the dtype and shape of an item, for a sequence that has none.
 
-/// The items, if the length is a modest constant.
-std::optional<Tensors> as_items(const expr::Tensor& sequence, Sizes& sizes);
 /// For a uniform sequence.
 expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& example);
 /// For one whose items have one rank.

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/protobuf.h"
 #include "core/utf8.h"
+#include "graph/inputs.h"
 #include "onnx/sparse_tensor.h"
 #include "onnx/tensor_proto.h"
 #include "ops/registry.h"
@@ -154,10 +155,7 @@ class Reader {
       input.fallback = initializer.mapped();
       const TensorDesc actual = input.fallback.desc();
       if (!std::exchange(input.has_shape, true)) input.desc.shape = actual.shape;
-      const auto allows = [](const Dim& size, const Dim& value) {
-        return !size.is_constant() || size == value;
-      };
-      if (actual.dtype != input.desc.dtype || !std::ranges::equal(input.desc.shape, actual.shape, allows)) {
+      if (actual.dtype != input.desc.dtype || !graph::allows(input.desc.shape, input.fallback)) {
         fail(ErrorKind::value, "the input '{}' is {}, but its initializer is {}", input.desc.name,
              input.desc.str(), actual.str());
       }

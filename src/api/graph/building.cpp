@@ -147,11 +147,7 @@ void Graph::set_input_desc(const TensorDesc& desc) {
     fail(ErrorKind::value, "the graph has no input '{}'; it has {}", desc.name, quoted_list(inputs, name_of));
   }
   const Tensor fallback = std::exchange(*found, checked_input(desc)).fallback;
-  const auto allows = [](const Dim& size, std::int64_t value) {
-    return !size.is_constant() || size == value;
-  };
-  if (fallback.defined() && fallback.dtype() == desc.dtype &&
-      std::ranges::equal(desc.shape, fallback.shape(), allows)) {
+  if (fallback.defined() && fallback.dtype() == desc.dtype && graph::allows(desc.shape, fallback)) {
     found->fallback = fallback;
   }
   graph::input_ranges(inputs);

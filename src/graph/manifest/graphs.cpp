@@ -3,6 +3,7 @@
 #include <limits>
 #include <optional>
 
+#include "graph/inputs.h"
 #include "graph/manifest/attributes.h"
 #include "graph/manifest/capture.h"
 #include "graph/manifest/functions.h"
@@ -112,11 +113,7 @@ void check_input(const Input& input) {
          desc.str());
   }
   if (!input.fallback.defined()) return;
-  const auto allows = [](const Dim& size, std::int64_t value) {
-    return !size.is_constant() || size == value;
-  };
-  if (input.fallback.dtype() != desc.dtype ||
-      (input.has_shape && !std::ranges::equal(desc.shape, input.fallback.shape(), allows))) {
+  if (input.fallback.dtype() != desc.dtype || (input.has_shape && !allows(desc.shape, input.fallback))) {
     fail(ErrorKind::value, "the input '{}' is {}, but its default is {}", desc.name, desc.str(),
          input.fallback.desc().str());
   }
