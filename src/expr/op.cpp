@@ -5,6 +5,7 @@
 namespace tensorkiln::expr {
 
 std::string_view op_name(Op op) {
+  // .kiln files store these, so none may change.
   static constexpr auto names = std::to_array<std::string_view>(
       {"constant", "index",        "parameter",    "read",     "reduce",     "checked_index", "wrapped_index",
        "select",   "if_then_else", "make_complex", "real",     "imag",       "cast",          "bitcast",

@@ -17,6 +17,8 @@ void release_inputs(Arguments inputs, Arguments, const Attributes&) {
 }
 
 struct Registry {
+  /// A saved expression calls these by name, so their names, operands and attributes are part of the .kiln
+  /// format.
   Registry() {
     const auto define = [this](const std::string& name, HostKernel kernel) { add(name, std::move(kernel)); };
     define(release_pages, release_inputs);

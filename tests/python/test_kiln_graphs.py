@@ -1,14 +1,16 @@
 """What is saved in a .kiln file comes back: graphs, and operators written as expressions."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from kiln_outsider import edit_manifest, manifest_of
 from onnx import helper
-from onnx_text import assert_same, counting, f32, model, noise, run
+from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
 from random_graph_builder import assert_matches
 from random_graphs import random_graph
 
@@ -168,6 +170,62 @@ def test_a_custom_operator_is_saved_as_its_expression(function, path):
 
     tk.Graph.load(path).save(path)
     assert_same(run(path, x=noise(3, 4))[0], run(original, x=noise(3, 4))[0])
+
+
+def kernel_calls(x):
+    rows, boxes = tk.op("ArgMax", x, axis=1), tk.reshape(x, (1, -1, 4))
+    return (
+        *tk.op("TopK", x, [2]),
+        tk.op("NonZero", x > 0),
+        tk.op("Unique", rows),
+        tk.op("Det", x[:2, :2]),
+        tk.op("DFT", x[..., None], axis=1),
+        tk.op("NonMaxSuppression", boxes, tk.reshape(x[:, 0], (1, 1, -1)), [2], [0.5]),
+        tk.op("ScatterElements", x, rows, x[:, :1], axis=1),
+        tk.op("ScatterElements", x, rows, x[:, :1], axis=1, reduction="add"),
+    )
+
+
+def graph_of_expressions():
+    """What version1_expressions.kiln was saved from. That file is never written again."""
+    graph, outputs = tk.Graph(), []
+    x = graph.add_input("x", ("n", 4))
+    for function, count in [
+        (blur, 1),
+        (argmax, 1),
+        (running_sum, 1),
+        (data_sized, 1),
+        (complex_halves, 1),
+        (kernel_calls, 9),
+    ]:
+        tk.custom_op("local", function.__name__)(function)
+        outputs += graph.add_operator(function.__name__, x, domain="local", outputs=count).outputs
+    graph.set_outputs(outputs)
+    return graph
+
+
+def test_expressions_of_format_version_1_keep_their_meaning():
+    saved = tk.Graph.load(Path(__file__).with_name("version1_expressions.kiln"))
+    for old, new in zip(run(saved, x=noise(5, 4)), run(graph_of_expressions(), x=noise(5, 4)), strict=True):
+        assert_close(old, new)
+
+
+def test_every_documented_operation_is_still_known(path):
+    page = (Path(__file__).parents[2] / "docs" / "kiln-format.md").read_text("utf-8")
+    rows = page.split("| `op` | Operands |")[1].split("\n\n")[0].splitlines()[2:]
+    names = [name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])]
+    assert len(names) >= 60
+
+    def is_known(name):
+        with_operator(blur, path)
+        edit_manifest(path, lambda manifest: setattr(scalars_of(manifest, "add")[0], "op", name))
+        try:
+            tk.Graph.load(path)
+        except tk.Error as error:
+            return "does not know" not in str(error)
+        return True
+
+    assert [name for name in [*names, "teleport"] if not is_known(name)] == ["teleport"]
 
 
 def test_a_custom_operator_in_a_loop_loads_in_another_process(path):

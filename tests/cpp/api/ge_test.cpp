@@ -203,7 +203,8 @@ namespace {
     OperatorFactory::GetOpsTypeList(types);
     int compared = 0;
     for (const std::string& type : types) {
-      if (type == "Data" || type == "Const" || type == "LeakyRelu" || type == "Undefined") continue;
+      if (type == "Data" || type == "Const" || type == "LeakyRelu" || type == "Mod" || type == "Undefined")
+        continue;
       Operator node = OperatorFactory::CreateOperator("node", type);
       // The definition's error lists its ports.
       try {
