@@ -1,6 +1,6 @@
 """Products, the layers of neural networks with PyTorch's signatures, and any operator by name."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def layer_norm(
             bias = None
         normalized_shape, weight, bias = None, normalized_shape, bias if weight is None else weight
     if axis is not None:
-        shape = np.shape(input)
+        shape = np.shape(cast(Any, input))
         if normalized_shape is not None or not -len(shape) <= axis < len(shape):
             raise _errors.ValueError(
                 f"layer_norm: axis is {axis}, expected one of the {len(shape)} axes, and no normalized_shape"
