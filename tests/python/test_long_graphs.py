@@ -23,7 +23,9 @@ def on_a_small_stack(function):
 
 @pytest.mark.parametrize("family", long_graphs.FAMILIES)
 def test_a_long_graph_is_right(family):
-    source = long_graphs.build(family, {"chain": 5000, "layers": 150, "branches": 100, "data_sizes": 300}.get(family, 1200))
+    source = long_graphs.build(
+        family, {"chain": 5000, "layers": 150, "branches": 100, "data_sizes": 300}.get(family, 1200)
+    )
     feeds = {
         port.name: noise(port.type.tensor_type.shape.dim[0].dim_value or 3 - i % 4, long_graphs.WIDTH, seed=i)
         for i, port in enumerate(source.graph.input)
