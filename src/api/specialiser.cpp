@@ -58,7 +58,7 @@ Specialiser::CasePtr Specialiser::find(const Key& key) const {
 }
 
 Specialiser::CasePtr Specialiser::compile(const Key& key) const {
-  const std::scoped_lock lock(compiling_);
+  const auto lock = getpid() == process_ ? std::unique_lock(compiling_) : std::unique_lock<std::mutex>();
   if (CasePtr meanwhile = find(key)) return meanwhile;
   graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()}};
   for (std::size_t k = 0; k < unranked_.size(); ++k)

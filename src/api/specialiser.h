@@ -1,6 +1,8 @@
 // Running a graph whose structure depends on what a run is given, by compiling it for each case that occurs.
 #pragma once
 
+#include <unistd.h>
+
 #include <list>
 #include <mutex>
 
@@ -49,7 +51,9 @@ class Specialiser {
   std::vector<std::size_t> unranked_, defaults_taken_;  ///< Ports.
 
   /// One case is compiled at a time, so that none is compiled twice. Runs of the others go on meanwhile.
+  /// A forked child does without, since it may have been locked at the fork.
   mutable std::mutex compiling_;
+  pid_t process_ = getpid();
   mutable std::mutex mutex_;
   mutable std::list<CasePtr> cases_;  ///< The last used first.
   mutable std::int64_t compiled_ = 0;

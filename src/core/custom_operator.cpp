@@ -52,7 +52,8 @@ void run_kernel(const CustomOperator& op, Arguments inputs, Arguments outputs, c
   expect_types("the shape function", op.infer(describe(inputs), attributes), outputs);
   detail::Operands<Tensor> operands{.attributes = attributes};
   for (const kernels::Argument& input : inputs) {
-    const Tensor view = from_blob(static_cast<const void*>(input.data), input.shape, input.dtype);
+    // Not marked read-only, since `data<float>()` is how most kernels would read it.
+    const Tensor view = from_blob(input.data, input.shape, input.dtype);
     operands.inputs.push_back(is_aligned(input) ? view : view.clone());
   }
   std::vector<Tensor> targets;

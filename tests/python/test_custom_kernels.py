@@ -23,7 +23,7 @@ tk::TensorDesc same(const tk::TensorDesc& x) { return x; }
 
 void scale(tk::Tensor x, const tk::Attributes& attributes, tk::Tensor y) {
   const float factor = attributes.contains("by") ? attributes.at("by").as<float>() : 2;
-  for (int64_t i = 0; i < x.numel(); ++i) y.data<float>()[i] = x.data<const float>()[i] * factor;
+  for (int64_t i = 0; i < x.numel(); ++i) y.data<float>()[i] = x.data<float>()[i] * factor;
 }
 
 std::atomic<int> calls_elsewhere;
@@ -58,7 +58,6 @@ TENSORKILN_EXTENSION(m) {
     if (how == "range") throw std::out_of_range("too far");
     if (how == "int") throw 3;
     if (how == "narrow") attributes.at("n").as<uint8_t>();
-    if (how == "write") x.fill(0);
     if (how == "shape") y = tk::zeros({7});
   });
   m.def_op("local", "Unfit", same, [](tk::Tensor) {});
@@ -130,7 +129,6 @@ def test_unaligned_memory_reaches_the_kernel_aligned():
         ('Fail<how = "range">', IndexError, "Fail: too far"),
         ('Fail<how = "int">', RuntimeError, "not a std::exception"),
         ('Fail<how = "narrow", n = 256>', OverflowError, "256, which does not fit"),
-        ('Fail<how = "write">', ValueError, "read-only"),
         ('Fail<how = "shape">', ValueError, r"the kernel gives f32\[7\] for output 0"),
         ("Unfit", TypeError, "parameters do not fit"),
         ("Unzip", ValueError, "the output output1 is missing"),
