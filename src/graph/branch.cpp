@@ -95,7 +95,9 @@ Tensors make_branch(Sizes& sizes, const Dim& given, Builder body) {
     }
     if (auto outputs = join(sizes, condition, yes, no)) return *outputs;
   }
-  return body(sizes.specialise(condition, "the condition") != 0, sizes);
+  // An iteration forks only on what is provably 0 or 1.
+  const Dim question = sizes.shared().forks.empty() ? condition : 1 - is_equal(condition, 0);
+  return body(sizes.specialise(question, "the condition") != 0, sizes);
 }
 
 }  // namespace tensorkiln::graph

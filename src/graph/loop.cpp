@@ -8,6 +8,7 @@
 #include "expr/traverse.h"
 #include "graph/body.h"
 #include "graph/control.h"
+#include "graph/fork.h"
 #include "graph/sequence.h"
 #include "graph/sizes_shared.h"
 
@@ -52,7 +53,7 @@ class Attempt {
       std::span<const expr::Tensor> rest = parts;
       values.push_back(state.carrier.unpack(rest));
     }
-    next_ = build(counter_, values, body_.sizes);
+    next_ = fork_iteration(body_.sizes, [&](Sizes& inner) { return build(counter_, values, inner); });
     TK_ASSERT(next_.states.size() == states.size());
   }
 

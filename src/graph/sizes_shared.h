@@ -1,6 +1,9 @@
 // What the sizes of a function and of all its bodies have in common.
 #pragma once
 
+#include <map>
+#include <optional>
+
 #include "graph/sizes.h"
 #include "graph/specialisation.h"
 
@@ -19,6 +22,19 @@ struct Sizes::Shared {
   bool body_needs_value = false;
   /// The bodies being built, and how many have been since the outermost of them was begun.
   int open_bodies = 0, bodies_built = 0;
+
+  /// The questions that split an iteration in two (fork.h). Each is known by its node and its wording.
+  struct Fork {
+    const Sizes* start;  ///< Those of the loop's body.
+    std::map<std::string, bool> answers{};
+    std::unordered_set<std::string> asked{};
+    bool may_ask = true;
+    /// Set when lowering stops at a new one.
+    std::optional<Dim> question{};
+    std::string subject{};
+  };
+  /// By the sizes with which the iteration is being built.
+  std::unordered_map<const Sizes*, Fork*> forks;
 
   /// On the clock of `TensorNode::serial`.
   static std::uint64_t now() { return expr::make_tensor({})->serial; }

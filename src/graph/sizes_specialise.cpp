@@ -62,7 +62,27 @@ std::vector<std::int64_t> Sizes::specialise(const expr::Exprs& numbers, std::str
     places.push_back(i);
     unknown.push_back(numbers[i]);
   }
+  // Only the first time that a node asks can be recognised when the iteration is built again.
+  const auto found = shared_->forks.find(this);
+  const std::string subject = fmt::format("{}: {}", expr::OriginScope::current(), what);
+  const bool is_first = found != shared_->forks.end() && found->second->asked.insert(subject).second;
   if (unknown.empty()) return result;
+
+  if (is_first && unknown.size() == 1 && found->second->start->is_made_here(unknown[0])) {
+    Shared::Fork& fork = *found->second;
+    const Dim number = value(unknown[0]);
+    const auto answer = fork.answers.find(subject);
+    if (answer != fork.answers.end()) {
+      result[places[0]] = answer->second ? 1 : 0;
+      require_equal(number, result[places[0]], fmt::format("{} changed in the course of the run", what));
+      return result;
+    }
+    if (fork.may_ask && provably_le(0, number) && provably_le(number, 1)) {
+      fork.question = number;
+      fork.subject = subject;
+      fail(ErrorKind::unsupported, "{} is not known yet", what);
+    }
+  }
 
   Specialisation* late = shared_->specialisation;
   if (late == nullptr)

@@ -12,7 +12,8 @@ PrimExpr index_into(Call& call, const PrimExpr& index, int axis) {
                          ? call.sizes.try_value(index)
                          : std::nullopt;
   if (!known) return wrapped_index(index, size, fmt::format("axis {} of {}", axis, call.label(0)));
-  const std::string what = fmt::format("the index {} is out of range for axis {}", known->str(), axis);
+  const std::string what = fmt::format("the index {}is out of range for axis {}",
+                                       call.sizes.depends_on_data(*known) ? "" : known->str() + " ", axis);
   if (provably_le(size, *known) || provably_lt(*known, -size)) fail(ErrorKind::index, "{}", what);
   call.sizes.require_le(-size, *known, what);
   call.sizes.require_le(*known + 1, size, what);

@@ -59,6 +59,7 @@ Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
 
 expr::Tensor range(Call& call) {
   const DType dtype = shared_dtype(call);
+  if (is_complex(dtype)) fail(ErrorKind::type, "complex numbers have no order");
   const bool in_doubles =
       is_narrow_float(dtype) && dtype_attribute(call, "stash_type", dtype) == DType::float64;
   const DType wide = !is_float(dtype) ? DType::int64 : in_doubles ? DType::float64 : widen(dtype);

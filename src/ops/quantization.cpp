@@ -36,6 +36,7 @@ DType precision_of_scale(const Call& call) {
 
 expr::Tensor quantize(Call& call) {
   const expr::Tensor& x = call.input(0);
+  if (is_complex(x.dtype())) fail(ErrorKind::type, "x must be real");
   const DType dtype =
       call.has_input(2) ? call.input(2).dtype() : dtype_attribute(call, "output_dtype", DType::uint8);
   if (const DType named = dtype_attribute(call, "output_dtype", dtype); named != dtype)

@@ -1,4 +1,6 @@
 // RNN, GRU and LSTM: one product with the whole sequence, and then a loop over time.
+#include "ops/recurrent.h"
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -54,16 +56,17 @@ Activation activation_named(const std::string& name) {
 /// One direction of a layer. Each state is [batch, hidden], and the first is the layer's output.
 struct Cell {
   Call& call;
+  const RecurrentWeights& weights;
   Dim direction, hidden;
   std::span<const Activation> activations;
   expr::Tensor inputs;  ///< The sequence times W: [time, batch, gates × hidden].
 
   /// `state` times the rows of R for `count` gates from `first`.
   expr::Tensor recur(const expr::Tensor& state, int first, int count) const {
+    const expr::Tensor operand = weights.operand(state);
     const auto element = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(hidden);
-      return sum_of_products(state(i[0], k), call.input(state_weights)(direction, hidden * first + i[1], k),
-                             {k});
+      return sum_of_products(operand(i[0], k), weights.state(direction, hidden * first + i[1], k), {k});
     };
     return expr::compute({state.shape()[0], hidden * count}, element, "recurrence");
   }
@@ -209,20 +212,27 @@ void check_lengths(Call& call, const Dim& batch, const Dim& steps) {
                            "an entry of sequence_lens is negative, or longer than the sequence");
 }
 
-Tensors recurrent(Call& call, const Kind& kind) {
-  const DType dtype = shared_dtype(call, sequence, lengths);
+void check_weights(Call& call, const expr::Tensor& given, std::size_t input, const Shape& shape) {
+  const std::string what =
+      fmt::format("{} does not fit the layer's sizes, {}", call.label(input), to_string(shape));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    call.sizes.require_equal(given.shape()[axis], shape[axis], what);
+}
+
+Tensors recurrent(Call& call, const Kind& kind, const RecurrentWeights& weights) {
+  const DType dtype = call.input(sequence).dtype();
   const bool batch_first = call.flag("layout");
   const auto swap_layout = [&](const expr::Tensor& t) { return batch_first ? transpose(t, {1, 0, 2}) : t; };
-  const expr::Tensor x = swap_layout(input_of_rank(call, sequence, 3));
+  const expr::Tensor x = weights.operand(swap_layout(input_of_rank(call, sequence, 3)));
   const Dim steps = call.sizes.simplify(x.shape()[0]), batch = x.shape()[1],
-            hidden = input_of_rank(call, state_weights, 3).shape()[2];
+            hidden = weights.state.shape()[2];
   const std::string_view direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Dim width = hidden * kind.gates;
   if (call.has("hidden_size"))
     call.sizes.require_equal(hidden, call.integer("hidden_size"), "hidden_size does not fit R");
-  const expr::Tensor& w = input_of_shape(call, input_weights, Shape{directions, width, x.shape()[2]});
-  input_of_shape(call, state_weights, Shape{directions, width, hidden});
+  check_weights(call, weights.input, input_weights, Shape{directions, width, x.shape()[2]});
+  check_weights(call, weights.state, state_weights, Shape{directions, width, hidden});
   if (call.has_input(biases)) input_of_shape(call, biases, Shape{directions, width * 2});
   if (call.has_input(lengths)) check_lengths(call, batch, steps);
   if (call.has_input(peepholes)) input_of_shape(call, peepholes, Shape{directions, hidden * 3});
@@ -242,9 +252,13 @@ Tensors recurrent(Call& call, const Kind& kind) {
     }
     const auto project = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(x.shape()[2]);
-      return sum_of_products(x(i[0], i[1], k), w(d, i[2], k), {k});
+      return sum_of_products(x(i[0], i[1], k), weights.input(d, i[2], k), {k});
     };
-    const Cell cell{call, d, hidden, std::span(activations).subspan(d * kind.activations.size()),
+    const Cell cell{call,
+                    weights,
+                    d,
+                    hidden,
+                    std::span(activations).subspan(d * kind.activations.size()),
                     expr::compute({steps, batch, width}, project, "projected")};
     const Tensors outputs = run_direction(cell, kind, d == 1 || direction == "reverse", state);
     for (std::size_t k = 0; k < outputs.size(); ++k) results[k].push_back(cast_to(dtype, outputs[k]));
@@ -255,19 +269,29 @@ Tensors recurrent(Call& call, const Kind& kind) {
   return outputs;
 }
 
+RecurrentWeights plain_weights(Call& call) {
+  shared_dtype(call, sequence, lengths);
+  return {input_of_rank(call, input_weights, 3), input_of_rank(call, state_weights, 3)};
+}
+
 }  // namespace
+
+Tensors lstm(Call& call, const RecurrentWeights& weights) {
+  return recurrent(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}, weights);
+}
 
 void define_recurrences(Table& table) {
   const std::string shared =
       "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence ";
   constexpr std::string_view ports = "X W R B? sequence_lens? initial_h? -> Y? Y_h?";
   table.add({"RNN", 1, ports, shared},
-            [](Call& call) { return recurrent(call, {1, 1, {"Tanh"}, rnn_step}); });
-  table.add({"GRU", 3, ports, shared + "linear_before_reset"},
-            [](Call& call) { return recurrent(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); });
+            [](Call& call) { return recurrent(call, {1, 1, {"Tanh"}, rnn_step}, plain_weights(call)); });
+  table.add({"GRU", 3, ports, shared + "linear_before_reset"}, [](Call& call) {
+    return recurrent(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}, plain_weights(call));
+  });
   table.add({"LSTM", 1, "X W R B? sequence_lens? initial_h? initial_c? P? -> Y? Y_h? Y_c?",
              shared + "input_forget"},
-            [](Call& call) { return recurrent(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); });
+            [](Call& call) { return lstm(call, plain_weights(call)); });
 }
 
 }  // namespace tensorkiln::ops

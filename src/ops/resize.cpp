@@ -83,7 +83,13 @@ class Resizer {
   /// Where an element of the result lies in the input.
   PrimExpr position(const Stretch& s, const Dim& index) const {
     const PrimExpr i = real(index), last = real(s.from - 1), steps = real(s.to - 1);
-    const auto unscaled = [&](const PrimExpr& x) { return x * s.scale_denominator / s.scale_numerator; };
+    const auto unscaled = [&](const PrimExpr& x) {
+      const PrimExpr exact = x * s.scale_denominator / s.scale_numerator;
+      // A scale is a float32, and at that precision 6 / 1.2 is 5. Just below it, a floor takes the wrong
+      // cell.
+      const bool rounds = mode_ == "nearest" && s.scale_denominator.same_as(1.0);
+      return rounds ? real(cast(DType::float32, exact)) : exact;
+    };
     const auto unless_single = [&](const PrimExpr& usual, const PrimExpr& single) {
       return select(expr::le(s.to, 1), single, usual);
     };

@@ -58,8 +58,10 @@ expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const 
 
 expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape) {
   if (shape == x.shape()) return x;
-  const std::string what =
-      fmt::format("cannot reshape to {}: the number of elements differs", to_string(shape));
+  const bool is_data =
+      std::ranges::any_of(shape, [&](const Dim& size) { return call.sizes.depends_on_data(size); });
+  const std::string what = fmt::format("cannot reshape to {}: the number of elements differs",
+                                       is_data ? "the shape given" : to_string(shape));
   if (product(shape) == 0 || product(x.shape()) == 0) {
     call.sizes.require_equal(product(shape), product(x.shape()), what);
     return filled(shape, expr::make_constant(x.dtype(), 0));

@@ -273,3 +273,14 @@ def test_gather_block_quantized(dtype, bits, axes, zero_points):
     check(
         "GatherBlockQuantized", *inputs, bits=bits, block_size=16, gather_axis=axes[0], quantize_axis=axes[1]
     )
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_dynamically_quantised_lstm(direction, count, by_column):
+    r = Random()
+    shape = (count, 20) if by_column else (count,)
+    weights = [Constant(r.codes(count, size, 20)) for size in (3, 5)]
+    parameters = [Constant(p) for _ in weights for p in (r.scales(*shape) / 4, np.full(shape, 121, np.uint8))]
+    given = [r.reals(4, 2, 3), *weights, r.reals(count, 40), None, r.reals(count, 2, 5), None, None]
+    check("DynamicQuantizeLSTM", *given, *parameters, outputs=3, direction=direction, hidden_size=5)

@@ -230,3 +230,17 @@ def test_batch_normalization_trained_when_asked_for_statistics_before_opset_14(s
     assert_close(y, (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5) + 1)
     assert_close(np.array([m, v]), [x.mean(axes), x.var(axes)])
     assert_close(np.array([mean, variance]), [0.75 + m / 4, 0.75 + v / 4])
+
+
+@pytest.mark.parametrize(("scale", "tenths"), [(1.2, 12), (1.1, 11), (0.6, 6)])
+def test_nearest_resize_is_not_misled_by_a_rounded_scale(scale, tenths):
+    node = 'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)'
+    assert_same(one(node, f32(range(10)), scales=f32([scale])), f32(np.arange(tenths) * 10 // tenths))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"), [("Range(x, x, x)", "have no order"), ("QuantizeLinear(x, scale)", "x must be real")]
+)
+def test_an_imaginary_part_is_not_dropped(node, message):
+    with pytest.raises(TypeError, match=message):
+        one(node, np.complex64([1 + 2j]), scale=f32(1))

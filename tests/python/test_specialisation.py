@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from control_support import checker
 from onnx_text import assert_close, assert_same, counting, model, noise, run
 
 import tensorkiln as tk
@@ -114,7 +115,10 @@ def test_a_loops_body_uses_axes_from_outside_or_its_own():
         assert_same(run(program, m=2, x=x, axis=axis)[0], x.cumsum(axis).cumsum(axis))
     assert_same(run(model(text % "i"), m=2, x=x, axis=0)[0], x.cumsum(0).cumsum(1))
     alternating = model(
-        text.replace("[step]", "odd = Mod(i, two) [step]") % "odd", two=np.int64(2), m=np.int64(65)
+        text.replace("[step]", "r = Mod(i, four) a = Sub(r, two) [step]") % "a",
+        two=np.int64(2),
+        four=np.int64(4),
+        m=np.int64(65),
     )
     del alternating.graph.input[0]
     with pytest.raises(tk.Error, match=r"limits the loop to 64 iterations.*'step'"):
@@ -138,3 +142,52 @@ def test_the_cache_is_bounded_and_shared_by_threads():
     for k in [*range(1, 35), 1]:
         assert run(lengths, x=counting(k), p=[1] * k)[0] == k
     assert "35 compiled, 32 kept" in lengths.explain()
+
+
+def test_each_iteration_may_squeeze_differently():
+    check = checker(
+        """g (float[n, m] x, int64 count) => (float[] total, float[] sums) {
+            total, sums = Loop(count, yes, nought) <body = b (int64 i, bool go, float before)
+                    => (bool more, float after, float sum) {
+                row = Gather(x, i)
+                positive = Greater(row, nought)
+                places = NonZero(positive)
+                squeezed = Squeeze(places)
+                chosen = Gather(row, squeezed)
+                sum = ReduceSum<keepdims = 0>(chosen)
+                after = Add(before, sum)
+                more = Less(after, enough)
+            }>
+        }""",
+        yes=np.bool_(True),
+        nought=np.float32(0),
+        enough=np.float32(150),
+    )
+    for rows in [3, 100, 400]:
+        check(x=noise(rows, 3), count=rows)
+    assert "specialisations" not in check.program.explain()
+
+
+def test_branches_of_different_ranks_may_alternate_in_a_long_loop():
+    check = checker(
+        """g (float[n, m] x, int64 count) => (float[] y) {
+            empty = SequenceEmpty()
+            all = Loop(count, yes, empty) <body = b (int64 i, bool go, seq(float[]) before)
+                    => (bool more, seq(float[]) after) {
+                more = Identity(go)
+                odd = Mod(i, two)
+                is_odd = Cast<to = 9>(odd)
+                v = If(is_odd) <then_branch = t () => (float[] flat) { flat = Reshape(x, any) },
+                                else_branch = e () => (float[] same) { same = Identity(x) }>
+                weights = Softmax<axis = 0>(v)
+                item = Reshape(weights, any)
+                after = SequenceInsert(before, item)
+            }>
+            y = ConcatFromSequence<axis = 0>(all)
+        }""",
+        yes=np.bool_(True),
+        two=np.int64(2),
+        any=np.int64([-1]),
+    )
+    for count in [1, 2, 101]:
+        check(x=noise(2, 3), count=count)

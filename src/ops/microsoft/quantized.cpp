@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/microsoft/microsoft.h"
+#include "ops/recurrent.h"
 
 namespace tensorkiln::ops::microsoft {
 namespace {
@@ -85,6 +86,30 @@ expr::Tensor matmul_integer_to_float(Call& call) {
   return cast_to(float_input(call, 2).dtype(), wide_sum(call, {product, inputs_at(call, {6})[0]}));
 }
 
+/// Weights of [directions, inputs, gates × hidden], with a scale for each direction or for each of its
+/// columns.
+expr::Tensor lstm_weights(Call& call, std::size_t input, std::size_t scale) {
+  const expr::Tensor& stored = input_of_rank(call, input, 3);
+  const Shape& s = stored.shape();
+  const auto parameter = [&](std::size_t k, const Indices& i) {
+    return cast(DType::float32, call.input(k).rank() == 2
+                                    ? input_of_shape(call, k, Shape{s[0], s[2]})(i[0], i[1])
+                                    : input_of_shape(call, k, Shape{s[0]})(i[0]));
+  };
+  const auto element = [&](const Indices& i) {
+    return (cast(DType::float32, stored(i[0], i[2], i[1])) - parameter(scale + 1, i)) * parameter(scale, i);
+  };
+  return expr::compute({s[0], s[2], s[1]}, element, "dequantized");
+}
+
+Tensors dynamic_quantize_lstm(Call& call) {
+  if (call.input(0).dtype() != DType::float32) fail(ErrorKind::type, "X must be float32");
+  const auto rounded = [&](const expr::Tensor& x) {
+    return delegate(call, "DequantizeLinear", delegate_all(call, "DynamicQuantizeLinear", {x}));
+  };
+  return lstm(call, {lstm_weights(call, 1, 8), lstm_weights(call, 2, 10), rounded});
+}
+
 }  // namespace
 
 expr::Tensor scaled_product(Call& call, const expr::Tensor& a, const expr::Tensor& b,
@@ -134,6 +159,11 @@ void define_quantized(Table& table) {
   table.add(row("QGemm", "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point? -> Y",
                 "alpha transA transB"),
             gemm);
+  table.add(row("DynamicQuantizeLSTM",
+                "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point "
+                "-> Y? Y_h? Y_c?",
+                "activation_alpha activation_beta activations clip direction hidden_size input_forget"),
+            dynamic_quantize_lstm);
   table.add(row("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias? -> Y"), dynamic_quantize_matmul);
   table.add(row("MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias? -> Y"),
             matmul_integer_to_float);
