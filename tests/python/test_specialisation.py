@@ -114,12 +114,8 @@ def test_a_loops_body_uses_axes_from_outside_or_its_own():
     for axis in [0, 1]:
         assert_same(run(program, m=2, x=x, axis=axis)[0], x.cumsum(axis).cumsum(axis))
     assert_same(run(model(text % "i"), m=2, x=x, axis=0)[0], x.cumsum(0).cumsum(1))
-    alternating = model(
-        text.replace("[step]", "r = Mod(i, four) a = Sub(r, two) [step]") % "a",
-        two=np.int64(2),
-        four=np.int64(4),
-        m=np.int64(65),
-    )
+    cycling = text.replace("[step]", "r = Mod(i, four) a = Sub(r, two) [step]") % "a"
+    alternating = model(cycling, two=np.int64(2), four=np.int64(4), m=np.int64(65))
     del alternating.graph.input[0]
     with pytest.raises(tk.Error, match=r"limits the loop to 64 iterations.*'step'"):
         tk.compile(alternating)
