@@ -122,6 +122,8 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
     state->specialiser = std::make_unique<const Specialiser>(
         state->source, state->executor.plan(), std::move(settings), unranked, late.defaults_taken);
   }
+  if (!std::holds_alternative<std::shared_ptr<const graph::Graph>>(source))
+    state->untied = std::make_unique<const Untied>(state->executor.plan(), state->source, options);
   state->explanation = std::move(compiled.explanation);
   return Program(std::move(state));
 }

@@ -77,6 +77,7 @@ std::string Program::explain() const {
 void Program::release_memory() const {
   state().executor.release_memory();
   if (state().specialiser) state().specialiser->release_memory();
+  if (state().untied) state().untied->release_memory();
 }
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {
@@ -120,6 +121,8 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
     fail(ErrorKind::value, "the program's input '{}' is missing; {}", ports[port].desc.name,
          list_inputs(state()));
   }
+  if (const auto& untied = state().untied; untied && untied->applies_to(inputs))
+    return untied->run(inputs, options);
   Outputs results;
   results.ports_ = state().outputs;
   results.tensors_ = detail::TensorList(outputs().size());

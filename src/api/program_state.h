@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/specialiser.h"
+#include "api/untied.h"
 #include "runtime/executor.h"
 #include "tensorkiln/program.h"
 
@@ -19,6 +20,8 @@ struct ProgramState {
   api::KeptGraph source;
   /// Set if a run can change the structure. `executor` then has the ports, but perhaps no steps.
   std::unique_ptr<const api::Specialiser> specialiser;
+  /// Set for a model from a file, whose dimension names are only hints.
+  std::unique_ptr<const api::Untied> untied;
   std::vector<TensorDesc> required_inputs;
   /// The model's inputs that the chosen outputs do not need. A run may name them, to no effect.
   std::set<std::string> unused_inputs;

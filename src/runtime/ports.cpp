@@ -26,19 +26,6 @@ void check_type(std::string_view role, const TensorDesc& port, const Tensor& ten
   }
 }
 
-[[noreturn]] void fail_size(const Plan& plan, const TensorDesc& port, IntList shape, std::size_t axis,
-                            std::int64_t expected) {
-  std::string reason;
-  if (const Dim& size = port.shape[axis]; !size.is_constant()) {
-    const auto binder = std::ranges::find_if(plan.inputs, [&](const Plan::Input& input) {
-      return std::ranges::count(input.desc.shape, size) > 0;
-    });
-    reason = fmt::format(", since input '{}' has {} = {}", binder->desc.name, size.str(), expected);
-  }
-  fail(ErrorKind::value, "input '{}' has shape {}, expected {}: axis {} is {} but must be {}{}", port.name,
-       list_text(shape), to_string(port.shape), axis, shape[axis], expected, reason);
-}
-
 /// True unless, with the axes ordered by stride, each steps over all that the smaller ones span.
 bool may_repeat_elements(const Tensor& tensor) {
   if (tensor.is_contiguous() || tensor.numel() == 0) return false;
@@ -87,6 +74,19 @@ bool share_memory(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+std::string describe_wrong_size(const Plan& plan, const TensorDesc& port, IntList shape, std::size_t axis,
+                                std::int64_t expected) {
+  std::string reason;
+  if (const Dim& size = port.shape[axis]; !size.is_constant()) {
+    const auto binder = std::ranges::find_if(plan.inputs, [&](const Plan::Input& input) {
+      return std::ranges::count(input.desc.shape, size) > 0;
+    });
+    reason = fmt::format(", since input '{}' has {} = {}", binder->desc.name, size.str(), expected);
+  }
+  return fmt::format("input '{}' has shape {}, expected {}: axis {} is {} but must be {}{}", port.name,
+                     list_text(shape), to_string(port.shape), axis, shape[axis], expected, reason);
+}
+
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port) {
   if (inputs[port].defined()) return inputs[port];
   const Plan::Input& input = plan.inputs[port];
@@ -109,7 +109,8 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const auto [slot, role] = prepared.inputs[port][axis];
       if (role == Role::binds) values[slot] = shape[axis];
-      if (values[slot] != shape[axis]) fail_size(plan, desc, shape, axis, values[slot]);
+      if (values[slot] != shape[axis])
+        throw Error(ErrorKind::value, describe_wrong_size(plan, desc, shape, axis, values[slot]));
     }
   }
 }

@@ -10,6 +10,10 @@ namespace tensorkiln::runtime {
 /// The tensor fed to a port, or else its fallback. It is an Error to have neither.
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port);
 
+/// The message for an input whose size on an axis is not the `expected` one.
+std::string describe_wrong_size(const Plan& plan, const TensorDesc& port, IntList shape, std::size_t axis,
+                                std::int64_t expected);
+
 /// Checks every input's device, dtype, rank and sizes, and stores the named sizes in `values`.
 void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
                  std::int64_t* values);

@@ -53,7 +53,7 @@ TENSORKILN_EXTENSION(m) {
            [](const tk::Tensor& a, const tk::Tensor&) {
              return a.broadcast_to({a.size(0), a.size(0)}).reshape({-1});
            });
-  m.def_op("local", "Fail", same, [](tk::Tensor x, tk::Tensor& y, const tk::Attributes& attributes) {
+  m.def_op("local", "Fail", same, [](tk::Tensor, tk::Tensor& y, const tk::Attributes& attributes) {
     const auto how = attributes.at("how").as<std::string>();
     if (how == "range") throw std::out_of_range("too far");
     if (how == "int") throw 3;

@@ -190,3 +190,19 @@ def test_if_takes_the_branch_that_fixed_sizes_decide():
     assert_same(run(tk.compile(source, dims={"n": 1}), x=counting(1))[0], np.float32([-1]))
     assert_same(run(tk.compile(source, dims={"n": (2, 9)}), x=counting(3))[0], counting(3))
     assert_same(run(source, x=counting(1))[0], np.float32([-1]))
+
+
+def test_inputs_that_share_a_dimension_name_may_differ_where_the_model_allows_it():
+    text = """g (float[n, n] a, float[n, 3] b) => (float[n, 3] product, float[n, 3] joined) {
+        product = MatMul(a, b)
+        joined = Concat<axis = 0>(product, b)
+    }"""
+    program = tk.compile(model(text), dims={"n": (1, 8)})
+    for rows, depth in [(2, 2), (5, 2), (1, 7), (3, 3)]:
+        a, b = counting(rows, depth), counting(depth, 3)
+        assert_same(run(program, a=a, b=b)[1], np.concatenate([a @ b, b]))
+    assert program.inputs["a"].shape == ("n", "n")
+    with pytest.raises(ValueError, match=r"since input 'a' has n = 2; .*inner dimensions differ"):
+        run(program, a=counting(2, 2), b=counting(4, 3))
+    with pytest.raises(ValueError, match="compiled for 1 to 8"):
+        run(program, a=counting(2, 9), b=counting(9, 3))

@@ -1,0 +1,96 @@
+#include "api/untied.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "api/compile.h"
+#include "core/error.h"
+#include "runtime/ports.h"
+
+namespace tensorkiln::api {
+
+Untied::Untied(const runtime::Plan& plan, const KeptGraph& source, const CompileOptions& options)
+    : plan_(plan),
+      source_(source),
+      options_{.threads = options.threads, .cache = options.cache, .disable = options.disable} {
+  std::unordered_map<Dim, Axis, DimHash> first_uses;
+  for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
+    const Shape& shape = plan.inputs[port].desc.shape;
+    for (std::size_t index = 0; index < shape.size(); ++index) {
+      if (shape[index].is_constant()) continue;
+      const auto [first, is_new] = first_uses.emplace(shape[index], Axis{port, index});
+      if (!is_new) ties_.emplace_back(first->second, Axis{port, index});
+    }
+  }
+}
+
+std::optional<std::int64_t> Untied::size_at(std::span<const Tensor> inputs, Axis axis) const {
+  const Tensor& input = runtime::chosen_input(plan_, inputs, axis.port);
+  if (input.shape().size() != plan_.inputs[axis.port].desc.shape.size()) return std::nullopt;
+  return input.shape()[axis.index];
+}
+
+const Untied::Tie* Untied::find_conflict(std::span<const Tensor> inputs) const {
+  for (const Tie& tie : ties_) {
+    const auto first = size_at(inputs, tie.first), later = size_at(inputs, tie.second);
+    if (first && later && first != later) return &tie;
+  }
+  return nullptr;
+}
+
+std::optional<Program> Untied::kept() const {
+  const std::scoped_lock lock(mutex_);
+  return program_;
+}
+
+Program Untied::compile() const {
+  auto graph = std::make_shared<graph::Graph>(*source_.restore());
+  std::unordered_set<std::string> taken;
+  for (const graph::Input& input : graph->inputs) {
+    for (const Dim& size : input.desc.shape) taken.insert(size.str());
+  }
+  for (const auto& [first, later] : ties_) {
+    TensorDesc& desc = graph->inputs[later.port].desc;
+    const std::string shared = desc.shape[later.index].str();
+    std::string name = fmt::format("{}.{}", desc.name, later.index);
+    while (!taken.insert(name).second) name += '\'';
+    desc.shape[later.index] = Dim(name);
+    const auto range = std::ranges::find(desc.ranges, shared, &decltype(desc.ranges)::value_type::first);
+    if (range != desc.ranges.end()) desc.ranges.emplace_back(name, DimRange(range->second));
+  }
+  for (graph::Input& input : graph->inputs) {
+    std::erase_if(input.desc.ranges, [&](const auto& range) {
+      return std::ranges::count(input.desc.shape, Dim(range.first)) == 0;
+    });
+  }
+  return api::compile(std::shared_ptr<const graph::Graph>(std::move(graph)), options_, {});
+}
+
+Outputs Untied::run(std::span<const Tensor> inputs, const RunOptions& options) const {
+  std::map<std::string, Tensor> named;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    if (inputs[port].defined()) named.emplace(plan_.inputs[port].desc.name, inputs[port]);
+  }
+  try {
+    const std::optional<Program> known = kept();
+    const Program program = known ? *known : compile();
+    Outputs outputs = program.run(named, options);
+    const std::scoped_lock lock(mutex_);
+    program_ = program;
+    return outputs;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::value && error.kind() != ErrorKind::unsupported) throw;
+    const auto& [first, later] = *find_conflict(inputs);
+    const std::string conflict = runtime::describe_wrong_size(
+        plan_, plan_.inputs[later.port].desc, runtime::chosen_input(plan_, inputs, later.port).shape(),
+        later.index, runtime::chosen_input(plan_, inputs, first.port).shape()[first.index]);
+    fail(ErrorKind::value, "{}; taken as it is, {}", conflict, error.what());
+  }
+}
+
+void Untied::release_memory() const {
+  if (const std::optional<Program> program = kept()) program->release_memory();
+}
+
+}  // namespace tensorkiln::api

@@ -1,0 +1,44 @@
+// A file's dimension names are hints: exporters often give one name to sizes that may differ. A program is
+// compiled as if they were true, and a second time, without them, if a run shows otherwise.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "api/kept_graph.h"
+#include "tensorkiln/program.h"
+
+namespace tensorkiln::api {
+
+class Untied {
+ public:
+  /// `plan` and `source` are the program's, and outlive this.
+  Untied(const runtime::Plan& plan, const KeptGraph& source, const CompileOptions& options);
+
+  /// Whether the inputs, in port order, give two values for one name.
+  bool applies_to(std::span<const Tensor> inputs) const { return find_conflict(inputs) != nullptr; }
+  Outputs run(std::span<const Tensor> inputs, const RunOptions& options) const;
+  void release_memory() const;
+
+ private:
+  struct Axis {
+    std::size_t port, index;
+  };
+  /// A name's first use, and a later one.
+  using Tie = std::pair<Axis, Axis>;
+
+  std::optional<std::int64_t> size_at(std::span<const Tensor> inputs, Axis axis) const;
+  const Tie* find_conflict(std::span<const Tensor> inputs) const;
+  std::optional<Program> kept() const;
+  Program compile() const;
+
+  const runtime::Plan& plan_;
+  const KeptGraph& source_;
+  CompileOptions options_;
+  std::vector<Tie> ties_;
+  mutable std::mutex mutex_;
+  /// It has weights of its own, so it is kept only once a run has succeeded.
+  mutable std::optional<Program> program_;
+};
+
+}  // namespace tensorkiln::api
