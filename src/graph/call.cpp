@@ -13,6 +13,8 @@ namespace {
 
 /// More than any list of sizes needs: the longest is that of a split's parts.
 constexpr std::int64_t most_elements = 1 << 16;
+/// Each becomes a symbol, and sums of them take time that grows faster than their number.
+constexpr int most_from_data = 600;
 
 /// Looks through the views, concatenations and casts behind `e`, so that the known entries of a list stay
 /// known when others depend on data.
@@ -100,7 +102,14 @@ expr::PrimExpr Call::scalar(std::size_t i) const {
 
 std::vector<Dim> Call::values(std::size_t i) const {
   std::vector<Dim> result;
-  for (const expr::PrimExpr& element : elements(i)) result.push_back(sizes.value(element));
+  int from_data = 0;
+  for (const expr::PrimExpr& element : elements(i)) {
+    if (element->has_read && ++from_data > most_from_data) {
+      fail(ErrorKind::unsupported, "more than {} elements of {} are known only at run time", most_from_data,
+           label(i));
+    }
+    result.push_back(sizes.value(element));
+  }
   return result;
 }
 

@@ -206,3 +206,11 @@ def test_inputs_that_share_a_dimension_name_may_differ_where_the_model_allows_it
         run(program, a=counting(2, 2), b=counting(4, 3))
     with pytest.raises(ValueError, match="compiled for 1 to 8"):
         run(program, a=counting(2, 9), b=counting(9, 3))
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = ConstantOfShape(sizes)", "parts = SplitToSequence(x, sizes) y = SequenceLength(parts)"]
+)
+def test_a_very_long_list_of_sizes_from_data_is_refused(nodes):
+    with pytest.raises(NotImplementedError, match="more than 600 elements"):
+        tk.compile(model(f"g (float[n] x, int64[60000] sizes) => (float[m] y) {{ {nodes} }}"))
