@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "array_bindings.h"
+#include "core/text.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -112,9 +113,7 @@ nb::dict metadata(const Program& self) {
 
 nb::object repr(const Program& self) {
   const auto list = [](const std::vector<TensorDesc>& ports) {
-    std::string text;
-    for (const TensorDesc& port : ports) text += (text.empty() ? "" : ", ") + port.name + ": " + port.str();
-    return text;
+    return join(ports, ", ", [](const TensorDesc& port) { return port.name + ": " + port.str(); });
   };
   return text_of(fmt::format("<Program ({}) -> ({})>", list(self.inputs()), list(self.outputs())));
 }

@@ -4,6 +4,7 @@
 
 #include "api/program_state.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -13,10 +14,10 @@ using Input = runtime::Plan::Input;
 /// "'a' (f32[2]), 'b' (i64[n])"
 std::string list_ports(std::span<const TensorDesc> ports) {
   constexpr std::size_t most = 24;
-  std::string text = ports.empty() ? "none" : "";
-  for (const TensorDesc& port : ports.first(std::min(ports.size(), most))) {
-    text += fmt::format("{}'{}' ({})", text.empty() ? "" : ", ", port.name, port.str());
-  }
+  if (ports.empty()) return "none";
+  const std::string text = join(ports.first(std::min(ports.size(), most)), ", ", [](const TensorDesc& port) {
+    return fmt::format("'{}' ({})", port.name, port.str());
+  });
   return ports.size() > most ? fmt::format("{} and {} more", text, ports.size() - most) : text;
 }
 

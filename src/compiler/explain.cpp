@@ -33,11 +33,8 @@ class Listing {
     const Call& call = kernels_.calls[number];
     text += fmt::format("\n{}{}. kernel {} -> {}: {}\n", margin, count_++, call.launch.kernel,
                         unit.tensor().type_str(), call.summary);
-    std::string nodes;
-    for (const std::string& origin : unit.origins)
-      nodes += fmt::format("{}'{}'", nodes.empty() ? "" : ", ", origin);
-    text += nodes.empty() ? fmt::format("{}   stores '{}'\n", margin, unit.tensor()->name)
-                          : fmt::format("{}   computes {}\n", margin, nodes);
+    text += unit.origins.empty() ? fmt::format("{}   stores '{}'\n", margin, unit.tensor()->name)
+                                 : fmt::format("{}   computes {}\n", margin, quoted_list(unit.origins));
     if (unit.result < 0 && !unit.why_stored.empty())
       text += fmt::format("{}   not fused further: {}\n", margin, unit.why_stored);
   }

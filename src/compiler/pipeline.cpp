@@ -6,6 +6,7 @@
 
 #include "compiler/diagnostics.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "passes/appends.h"
 #include "passes/complex_parts.h"
 #include "passes/fusion.h"
@@ -24,9 +25,8 @@ constexpr auto pass_names = std::to_array<std::string_view>(
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {
     if (name == "all" || std::ranges::count(pass_names, name) > 0) continue;
-    std::string known;
-    for (const std::string_view pass : pass_names) known.append(pass).append(", ");
-    fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}and all", name, known);
+    fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}, and all", name,
+         join(pass_names));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/map_factors.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/simplify.h"
@@ -38,16 +39,10 @@ std::optional<Substitution> solve(const Dim& offset, std::int64_t count, const D
 
 /// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
 Dim rejoin(const Dim& x) {
-  Dim sum = constant_term(x);
-  for (const Term& term : terms(x)) {
-    Dim part = term.coefficient;
-    for (const AtomPtr& atom : term.factors) {
-      part = part * (atom->kind == AtomKind::floordiv ? floordiv(rejoin(atom->a), atom->b)
-                     : atom->kind == AtomKind::mod    ? mod(rejoin(atom->a), atom->b)
-                                                      : to_dim(atom));
-    }
-    sum = sum + part;
-  }
+  Dim sum = map_factors(x, [](const AtomPtr& atom) {
+    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
+    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
+  });
   for (const Term& term : terms(sum)) {
     const Atom& atom = *term.factors[0];
     if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;

@@ -6,6 +6,7 @@
 
 #include "core/backend.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -19,9 +20,8 @@ std::vector<Backend*>& backends(DeviceType type) {
 }
 
 [[noreturn]] void fail_absent(std::string_view name) {
-  std::string present;
-  for (const Device device : devices()) present.append(present.empty() ? "" : ", ").append(device.str());
-  fail(ErrorKind::value, "there is no device '{}': the devices here are {}", name, present);
+  fail(ErrorKind::value, "there is no device '{}': the devices here are {}", name,
+       join(devices(), ", ", &Device::str));
 }
 
 }  // namespace

@@ -33,8 +33,6 @@ Dim make_operation(AtomKind kind, const Dim& a, const Dim& b);
 Dim apply_operation(AtomKind kind, const Dim& a, const Dim& b);
 /// The same operation on integers.
 std::int64_t evaluate_operation(AtomKind kind, std::int64_t a, std::int64_t b);
-/// Rebuilds `x` with each factor replaced.
-Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace);
 
 std::int64_t checked_add(std::int64_t a, std::int64_t b);
 std::int64_t checked_multiply(std::int64_t a, std::int64_t b);

@@ -3,6 +3,8 @@
 
 #include "core/dim_terms.h"
 #include "core/error.h"
+#include "core/map_factors.h"
+#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -34,12 +36,12 @@ Dim substitute_filtered(const Dim& x, const Substitution& substitution, std::uin
     const Dim b = substitute_filtered(atom->b, substitution, filter);
     return a == atom->a && b == atom->b ? to_dim(atom) : detail::apply_operation(atom->kind, a, b);
   };
-  return detail::map_factors(x, replace);
+  return map_factors(x, replace);
 }
 
 /// Writes each a % b as a - b * (a / b), so that it can cancel against a quotient beside it.
 Dim expand_remainders(const Dim& x) {
-  return detail::map_factors(x, [](const AtomPtr& atom) {
+  return map_factors(x, [](const AtomPtr& atom) {
     if (atom->kind != AtomKind::mod) return to_dim(atom);
     return expand_remainders(atom->a) - atom->b * floordiv(atom->a, atom->b);
   });
@@ -75,16 +77,16 @@ std::string atom_to_string(const Atom& atom, FunctionRef<std::string(const Atom&
 
 }  // namespace
 
-Dim detail::map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace) {
+Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace) {
   std::int64_t constant = constant_term(x);
   std::vector<Term> sum;
   for (const Term& term : terms(x)) {
     Dim part = term.coefficient;
     for (const AtomPtr& factor : term.factors) part = part * replace(factor);
-    constant = checked_add(constant, constant_term(part));
+    constant = detail::checked_add(constant, constant_term(part));
     sum.insert(sum.end(), terms(part).begin(), terms(part).end());
   }
-  return make_polynomial(constant, std::move(sum));
+  return detail::make_polynomial(constant, std::move(sum));
 }
 
 const Atom* as_atom(const Dim& x) {
@@ -205,11 +207,8 @@ std::string to_string(const Dim& x, FunctionRef<std::string(const Atom&)> leaf_n
     text += factors.empty() ? digits : digits == "1" ? factors : digits + "*" + factors;
   };
   for (const Term& term : terms(x)) {
-    std::string factors;
-    for (const AtomPtr& factor : term.factors) {
-      factors += (factors.empty() ? "" : "*") + atom_to_string(*factor, leaf_name);
-    }
-    append(term.coefficient, factors);
+    append(term.coefficient, join(term.factors, "*",
+                                  [&](const AtomPtr& factor) { return atom_to_string(*factor, leaf_name); }));
   }
   if (x.is_constant() || constant_term(x) != 0) append(constant_term(x), "");
   return text;
@@ -219,10 +218,6 @@ std::string Dim::str() const {
   return to_string(*this, [](const Atom& leaf) { return leaf.name; });
 }
 
-std::string to_string(std::span<const Dim> shape) {
-  std::string text = "[";
-  for (std::size_t i = 0; i < shape.size(); ++i) text += (i == 0 ? "" : ", ") + shape[i].str();
-  return text + "]";
-}
+std::string to_string(std::span<const Dim> shape) { return "[" + join(shape, ", ", &Dim::str) + "]"; }
 
 }  // namespace tensorkiln

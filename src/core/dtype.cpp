@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -55,9 +56,7 @@ DType dtype_from_name(std::string_view name) {
   for (int i = 0; i < dtype_count; ++i) {
     if (facts[i].name == name) return static_cast<DType>(i);
   }
-  std::string known;
-  for (const Facts& entry : facts) known.append(known.empty() ? "" : ", ").append(entry.name);
-  fail(ErrorKind::type, "unknown dtype '{}': the dtypes are {}", name, known);
+  fail(ErrorKind::type, "unknown dtype '{}': the dtypes are {}", name, join(facts, ", ", &Facts::name));
 }
 
 }  // namespace tensorkiln

@@ -1,8 +1,10 @@
 // The compiled halves of the templates that extensions use.
 #include <algorithm>
+#include <span>
 
 #include "core/error.h"
 #include "core/tensor_impl.h"
+#include "core/text.h"
 #include "core/thread_pool.h"
 #include "tensorkiln/check.h"
 #include "tensorkiln/dispatch.h"
@@ -26,8 +28,7 @@ void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain, Rang
 }
 
 void throw_unhandled_dtype(DType dtype, const DType* handled, int count) {
-  std::string names;
-  for (int i = 0; i < count; ++i) names.append(i == 0 ? "" : ", ").append(dtype_name(handled[i]));
+  const std::string names = join(std::span(handled, handled + count), ", ", dtype_name);
   fail(ErrorKind::type, "dispatch: got {}, but the dtypes handled here are {}", dtype_name(dtype), names);
 }
 

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/storage.h"
 #include "core/tensor_impl.h"
+#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -64,9 +65,7 @@ Storage& host_storage(const Tensor& tensor) {
 }  // namespace
 
 std::string list_text(IntList values) {
-  std::string text;
-  for (const std::int64_t value : values) text += fmt::format("{}{}", text.empty() ? "" : ", ", value);
-  return "[" + text + "]";
+  return "[" + join(values, ", ", [](std::int64_t value) { return std::to_string(value); }) + "]";
 }
 
 std::string type_text(const detail::TensorLayout& layout) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
 
@@ -25,13 +26,6 @@ const char* infix_spelling(Op op) {
     case Op::le: return "<=";
     default: return nullptr;
   }
-}
-
-template <typename Items, typename Spell>
-std::string join(const Items& items, const Spell& spell) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + spell(item);
-  return text;
 }
 
 }  // namespace
@@ -91,7 +85,7 @@ std::string Printer::print(const PrimExpr& e, Sharing& sharing, bool enclose) {
 
 std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
   const auto list = [&](std::span<const PrimExpr> items) {
-    return join(items, [&](const PrimExpr& item) { return print(item, sharing, false); });
+    return join(items, ", ", [&](const PrimExpr& item) { return print(item, sharing, false); });
   };
   const auto enclosed = [&](const std::string& text) { return enclose ? "(" + text + ")" : text; };
   switch (e.op()) {
@@ -110,7 +104,7 @@ std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
     case Op::bitcast: return fmt::format("bitcast<{}>({})", short_name(e.dtype()), list(e->args));
     case Op::reduce: {
       const Reduction reduction(e);
-      const std::string axes = join(e->axes, [&](const Dim& axis) {
+      const std::string axes = join(e->axes, ", ", [&](const Dim& axis) {
         const std::string name = print(axis);
         return name + " < " + print(extent_of(axis));
       });
@@ -135,18 +129,19 @@ std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
 std::string Printer::declare(const Tensor& tensor) {
   const std::string name = name_of(tensor);
   return fmt::format("{}: {}[{}]", name, short_name(tensor.dtype()),
-                     join(tensor.shape(), [&](const Dim& dim) { return print(dim); }));
+                     join(tensor.shape(), ", ", [&](const Dim& dim) { return print(dim); }));
 }
 
 std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, const PrimExpr& body) {
   std::string text = declare(tensor);
   if (const Operation* operation = tensor->operation.get()) {
     text += " = " + operation->name();
-    text += "(" + join(operation->operands, [&](const Tensor& operand) { return name_of(operand); }) + ")";
+    text +=
+        "(" + join(operation->operands, ", ", [&](const Tensor& operand) { return name_of(operand); }) + ")";
     if (operation->outputs.size() > 1) text += fmt::format(".{}", tensor->output);
   }
   if (!body.defined()) return text;
-  text += " = (" + join(axes, [&](const Dim& axis) { return print(axis); }) + ") -> ";
+  text += " = (" + join(axes, ", ", [&](const Dim& axis) { return print(axis); }) + ") -> ";
   text += print(body);
   // Each definition has its own variables, so their names are free again.
   variables_.clear();

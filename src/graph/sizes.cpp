@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/map_factors.h"
 #include "expr/operation.h"
 #include "graph/sizes_shared.h"
 
@@ -141,12 +142,7 @@ Dim Sizes::simplify_atom(const AtomPtr& atom) const {
 Dim Sizes::simplify(const Dim& x) const {
   if (x.is_constant() || (equals_.empty() && non_negative_.empty())) return x;
   if (const auto known = simplified_.find(x); known != simplified_.end()) return known->second;
-  Dim sum = constant_term(x);
-  for (const Term& term : terms(x)) {
-    Dim part = term.coefficient;
-    for (const AtomPtr& factor : term.factors) part = part * simplify_atom(factor);
-    sum = sum + part;
-  }
+  const Dim sum = map_factors(x, [&](const AtomPtr& atom) { return simplify_atom(atom); });
   return simplified_[x] = representative(equals_.contains(x) ? x : sum);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/map_factors.h"
 #include "expr/build.h"
 #include "expr/traverse.h"
 
@@ -80,13 +81,7 @@ class Interior {
 
   /// Of each minimum or maximum, takes the operand that varies.
   Dim unclamped(const Dim& x) {
-    Dim sum = constant_term(x);
-    for (const Term& term : terms(x)) {
-      Dim part = term.coefficient;
-      for (const AtomPtr& atom : term.factors) part = part * unclamped(atom);
-      sum = sum + part;
-    }
-    return sum;
+    return map_factors(x, [&](const AtomPtr& atom) { return unclamped(atom); });
   }
 
   Dim unclamped(const AtomPtr& atom) {

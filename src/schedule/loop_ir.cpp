@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/text.h"
 #include "expr/printer.h"
 
 namespace tensorkiln::schedule {
@@ -10,9 +11,8 @@ namespace {
 class LoopPrinter {
  public:
   std::string print(const Kernel& kernel) {
-    std::string arguments;
-    for (const expr::Tensor& buffer : kernel.buffers)
-      arguments += (arguments.empty() ? "" : ", ") + declare(buffer);
+    std::string arguments =
+        join(kernel.buffers, ", ", [&](const expr::Tensor& buffer) { return declare(buffer); });
     for (const Dim& symbol : kernel.symbols) arguments += ", " + printer_.print(symbol);
     nested(fmt::format("kernel({})", arguments), kernel.body);
     return text_;
