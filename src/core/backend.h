@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/device_info.h"
 #include "tensorkiln/tensor.h"
 
 namespace tensorkiln {
@@ -20,6 +21,9 @@ class Event {
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  /// Not for the CPU.
+  virtual const DeviceInfo& info() const;
 
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data, std::size_t bytes) noexcept = 0;

@@ -62,6 +62,12 @@ void empty_cache() {
   for (const Device device : devices()) backend_of(device).empty_cache();
 }
 
+const DeviceInfo& Backend::info() const {
+  fail(ErrorKind::unsupported, "this device runs no generated source");
+}
+
+const DeviceInfo& device_info(Device device) { return backend_of(device).info(); }
+
 Backend& backend_of(Device device) { return *backends(device.type())[device.index()]; }
 
 Device register_backend(DeviceType type, std::unique_ptr<Backend> backend) {

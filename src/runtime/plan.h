@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/device_code.h"
 #include "core/guard.h"
 #include "core/host_kernel.h"
 #include "runtime/kernel.h"
@@ -40,13 +41,13 @@ struct Check {
   Guard guard;
 };
 
-/// Runs a generated kernel on the pool.
+/// Runs a generated kernel, on the pool or on the plan's device.
 struct Launch {
-  int kernel;  ///< Into the code image's entries.
+  int kernel;  ///< Into the entries of the plan's code.
   std::vector<int> buffers;
   std::vector<Dim> dims;
-  Dim chunks;
-  Dim scratch_bytes;  ///< For each thread.
+  Dim chunks;         ///< On a device, the number of workgroups.
+  Dim scratch_bytes;  ///< For each thread; on a device, for the whole launch.
   /// A rough count of cycles on one core, which decides how many threads are worth waking.
   Dim cost;
   /// What each of the kernel's index checks is indexing, such as "axis 0 of 'table' (node 'embed')".
@@ -133,7 +134,10 @@ struct Plan {
   std::vector<Dim> segments;  ///< The bytes in each segment of the arena.
   std::vector<Buffer> buffers;
   Block steps;
-  CodeImage code;
+  CodeImage code;  ///< For the CPU.
+  /// Where every buffer is and every launch runs. Constants and fallbacks may start out on the CPU.
+  Device device;
+  DeviceCode device_code;  ///< For any other device.
 };
 
 }  // namespace tensorkiln::runtime
