@@ -98,6 +98,9 @@ class Statements {
         {expressions_.address(prefetch.element), ir_.integer(0, 32), ir_.integer(2, 32), ir_.integer(1, 32)});
   }
 
+  /// A chunk has one thread.
+  void operator()(const s::Barrier&) {}
+
  private:
   Value parameter(Parameter which) const { return LLVMGetParam(function_, which); }
 

@@ -114,22 +114,6 @@ class Accumulators {
   std::vector<expr::Tensor> buffers_;
 };
 
-/// Replaces each outermost reduction with what `compute` gives for its tuple, computing each tuple once.
-PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimExpr&)> compute) {
-  if (!root->has_reduce) return root;
-  std::vector<std::pair<PrimExpr, Exprs>> done;
-  return expr::replace(move_guards_inside(root), [&](const PrimExpr& e) {
-    if (e.op() != Op::reduce) return e->has_reduce ? PrimExpr() : e;
-    for (const auto& [other, results] : done) {
-      if (other->axes == e->axes &&
-          std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
-        return results[e->bits];
-      }
-    }
-    return done.emplace_back(e, compute(e)).second[e->bits];
-  });
-}
-
 PrimExpr with_merged_axes(const PrimExpr& reduce) {
   const expr::Reduction reduction(reduce);
   Exprs sources(reduction.sources.begin(), reduction.sources.end());
@@ -163,26 +147,44 @@ void fold_bundle(Builder& b, Accumulators& totals, const expr::Reduction& reduct
 
 }  // namespace
 
-PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bundle) {
-  return replace_reductions(value, [&](const PrimExpr& original) {
-    const PrimExpr reduce = with_merged_axes(original);
-    const expr::Reduction reduction(reduce);
-    Accumulators totals(b, reduce, bundle.size(), bundle.width());
-    for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
-      totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
-    const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
-    const bool unrolls = extent.is_constant() && extent.value() <= longest_unrolled_axis &&
-                         typical(operation_count(reduction.sources[0])) <= 16;
-    const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
-    loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
-      const auto step = [&](const Dim& k, Accumulators& into) {
-        fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
-      };
-      if (!unrolls) return sums.loop(extent, in_lanes, step);
-      for (std::int64_t k = 0; k < extent.value(); ++k) step(k, sums);
-    });
-    return totals.at(bundle.copy, bundle.lane);
+PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimExpr&)> compute) {
+  if (!root->has_reduce) return root;
+  std::vector<std::pair<PrimExpr, Exprs>> done;
+  return expr::replace(move_guards_inside(root), [&](const PrimExpr& e) {
+    if (e.op() != Op::reduce) return e->has_reduce ? PrimExpr() : e;
+    for (const auto& [other, results] : done) {
+      if (other->axes == e->axes &&
+          std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
+        return results[e->bits];
+      }
+    }
+    return done.emplace_back(e, compute(e)).second[e->bits];
   });
+}
+
+Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundle) {
+  const PrimExpr reduce = with_merged_axes(original);
+  const expr::Reduction reduction(reduce);
+  Accumulators totals(b, reduce, bundle.size(), bundle.width());
+  for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
+    totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
+  const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
+  const bool unrolls = extent.is_constant() && extent.value() <= longest_unrolled_axis &&
+                       typical(operation_count(reduction.sources[0])) <= 16;
+  const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
+  loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
+    const auto step = [&](const Dim& k, Accumulators& into) {
+      fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
+    };
+    if (!unrolls) return sums.loop(extent, in_lanes, step);
+    for (std::int64_t k = 0; k < extent.value(); ++k) step(k, sums);
+  });
+  return totals.at(bundle.copy, bundle.lane);
+}
+
+PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bundle) {
+  return replace_reductions(value,
+                            [&](const PrimExpr& reduce) { return accumulate_tuple(b, reduce, bundle); });
 }
 
 PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {

@@ -15,19 +15,43 @@ void Builder::note(const std::string& text) {
 Block Builder::collect(Body body) {
   Block block;
   Block* const outer = std::exchange(block_, &block);
-  const Dim scratch_top = scratch_top_;
-  body();
-  scratch_top_ = scratch_top;
+  scope(body);
   block_ = outer;
   return block;
 }
 
-void Builder::loop(std::string_view name, const Dim& extent, IndexedBody body) {
+void Builder::scope(Body body) {
+  const Dim scratch_top = scratch_top_;
+  body();
+  scratch_top_ = scratch_top;
+}
+
+void Builder::bound_loop(std::string_view name, const Dim& extent, Loop::Binding binding, IndexedBody body) {
   if (range_of(extent).high <= 0) return;
   if (extent == 1) return body(0);
   const Dim variable = make_variable(name, extent);
-  block_->emplace_back(Loop{variable, Loop::Binding::serial, collect([&] { body(variable); })});
+  block_->emplace_back(Loop{variable, binding, collect([&] { body(variable); })});
 }
+
+void Builder::loop(std::string_view name, const Dim& extent, IndexedBody body) {
+  bound_loop(name, extent, Loop::Binding::serial, body);
+}
+
+void Builder::unrolled(std::int64_t extent, IndexedBody body) {
+  bound_loop("u", extent, Loop::Binding::unrolled, body);
+}
+
+void Builder::workgroups(const Dim& count, int size, FunctionRef<void(const Dim&, const Dim&)> body) {
+  TK_ASSERT(at_top());
+  kernel_.chunks = count;
+  kernel_.workgroup_size = size;
+  bound_loop("group", count, Loop::Binding::workgroups, [&](const Dim& group) {
+    bound_loop("thread", size, Loop::Binding::workgroup_threads,
+               [&](const Dim& thread) { body(group, thread); });
+  });
+}
+
+void Builder::barrier() { block_->emplace_back(Barrier{}); }
 
 void Builder::parallel(const Dim& extent, IndexedBody body) {
   if (!at_top()) return loop("i", extent, body);

@@ -25,6 +25,12 @@ class Builder {
   void loop(std::string_view name, const Dim& extent, IndexedBody body);
   /// A loop of independent iterations: bound to threads at the top of a kernel, and serial elsewhere.
   void parallel(const Dim& extent, IndexedBody body);
+  /// The whole of a device's kernel: what each of `size` threads does in each of `count` workgroups.
+  void workgroups(const Dim& count, int size, FunctionRef<void(const Dim& group, const Dim& thread)> body);
+  void unrolled(std::int64_t extent, IndexedBody body);
+  void barrier();
+  /// The scratch that the body declares is free again after it.
+  void scope(Body body);
   void lanes(int width, const Dim& active, IndexedBody body);
   void branch(const PrimExpr& condition, Body if_true);
   void branch(const PrimExpr& condition, Body if_true, Body if_false);
@@ -45,6 +51,7 @@ class Builder {
 
  private:
   Block collect(Body body);
+  void bound_loop(std::string_view name, const Dim& extent, Loop::Binding binding, IndexedBody body);
   expr::Tensor add_buffer(const expr::Tensor& shaped);
 
   const Target& target_;

@@ -19,7 +19,8 @@ class LoopPrinter {
   }
 
   void operator()(const Loop& s) {
-    nested(range(s.binding == Loop::Binding::threads ? "parallel" : "for", s.variable), s.body);
+    constexpr const char* keywords[] = {"for", "parallel", "workgroups", "threads", "unrolled"};
+    nested(range(keywords[static_cast<int>(s.binding)], s.variable), s.body);
   }
   void operator()(const Lanes& s) {
     const std::string head = range("lanes", s.variable);
@@ -42,6 +43,7 @@ class LoopPrinter {
   }
   void operator()(const Store& s) { line(printer_.print(s.element) + " = " + printer_.print(s.value)); }
   void operator()(const Prefetch& s) { line("prefetch " + printer_.print(s.element)); }
+  void operator()(const Barrier&) { line("barrier"); }
 
  private:
   std::string declare(const expr::Tensor& buffer) { return printer_.print(buffer, {}, {}); }

@@ -24,6 +24,10 @@ struct Loop {
   enum class Binding {
     serial,
     threads,  ///< The values are the kernel's chunks, which threads share out. Only the outermost loop.
+    // On a device, a kernel is one loop of each of the next two kinds, and all else is inside them.
+    workgroups,
+    workgroup_threads,
+    unrolled,  ///< Serial, and written out by a device's compiler, so that the variable can index registers.
   };
   Dim variable;
   Binding binding;
@@ -50,7 +54,7 @@ struct Let {
   Dim value;
 };
 
-/// Declares a buffer in the thread's own scratch memory.
+/// Declares a buffer in the thread's own scratch memory or, on a device, in what its workgroup shares.
 struct Scratch {
   expr::Tensor buffer;
   Dim byte_offset;
@@ -81,7 +85,10 @@ struct Prefetch {
   PrimExpr element;
 };
 
-struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Prefetch> {
+/// Waits for all the threads of a workgroup, each of which then sees what the others stored in scratch.
+struct Barrier {};
+
+struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Prefetch, Barrier> {
   using variant::variant;
 };
 
@@ -92,7 +99,8 @@ struct Kernel {
       checks;  ///< The labels of its index checks; a failure's status is 1 + the position.
   Block body;
 
-  Dim chunks = 1;
+  Dim chunks = 1;  ///< On a device, workgroups.
+  int workgroup_size = 1;
   Dim scratch_bytes = 0;
   Dim cost = 0;         ///< Rough cycles on one core.
   std::string summary;  ///< Which templates made it, with which tiles.

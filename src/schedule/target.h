@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "core/device_info.h"
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln::schedule {
@@ -19,6 +21,8 @@ struct Target {
   int broadcast_registers;
   std::int64_t l1_bytes;  ///< Data cache, for each core.
   std::int64_t l2_bytes;
+  /// If there is one, kernels run on it, and the CPU above only folds constants.
+  std::optional<DeviceInfo> device{};
 
   /// Elements in a vector. Narrower types are computed four bytes wide, so they count as that.
   int lanes(DType dtype = DType::float32) const { return vector_bytes / (itemsize(dtype) > 4 ? 8 : 4); }
