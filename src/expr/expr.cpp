@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <unordered_map>
+#include <utility>
 
 #include "core/error.h"
 #include "expr/build.h"
@@ -14,21 +14,20 @@
 namespace tensorkiln::expr {
 namespace {
 
-/// Deletes a node. A graph is a chain of owners as long as the model, so nodes that die in turn are queued.
-template <typename Node>
-void destroy(const Node* node) {
-  thread_local std::vector<const Node*>* dying = nullptr;
+/// Lets go of an owner. A graph is a chain of owners as long as the model, so those that die in turn are
+/// queued.
+template <typename Owner>
+void release(Owner owner) {
+  thread_local std::vector<Owner>* dying = nullptr;
   if (dying != nullptr) {
-    dying->push_back(node);
+    dying->push_back(std::move(owner));
     return;
   }
-  std::vector<const Node*> queue;
+  std::vector<Owner> queue;
   dying = &queue;
-  delete node;
-  while (!queue.empty()) {
-    const Node* next = queue.back();
+  for (owner = Owner(); !queue.empty(); owner = Owner()) {
+    owner = std::move(queue.back());
     queue.pop_back();
-    delete next;
   }
   dying = nullptr;
 }
@@ -39,7 +38,16 @@ bool same_fields(const ExprNode& a, const ExprNode& b) {
          std::ranges::equal(a.args, b.args, {}, &PrimExpr::get, &PrimExpr::get);
 }
 
-/// The live nodes.
+/// A node that is in the table for as long as it lives.
+struct Interned : ExprNode, std::enable_shared_from_this<Interned> {
+  explicit Interned(ExprNode&& node) : ExprNode(std::move(node)) {}
+  Interned(const Interned&) = delete;
+  Interned& operator=(const Interned&) = delete;
+  ~Interned();
+};
+
+/// The live nodes. A large model has millions, and a search that followed pointers would miss the cache at
+/// each, so the hashes lie in one array, which is probed linearly.
 class Table {
  public:
   static Table& instance() {
@@ -54,36 +62,56 @@ class Table {
 
   std::shared_ptr<const ExprNode> find_or_add(ExprNode& node) {
     const std::lock_guard lock(mutex_);
-    for (auto [entry, end] = entries_.equal_range(node.hash); entry != end; ++entry) {
-      if (!same_fields(*entry->second.node, node)) continue;
-      if (auto alive = entry->second.owner.lock()) return alive;
+    if (2 * count_ >= slots_.size()) grow();
+    std::size_t i = wrap(node.hash);
+    for (; slots_[i].node != nullptr; i = wrap(i + 1)) {
+      if (slots_[i].hash != node.hash || !same_fields(*slots_[i].node, node)) continue;
+      if (auto alive = slots_[i].node->weak_from_this().lock()) return alive;
     }
-    std::shared_ptr<const ExprNode> added(new ExprNode(std::move(node)), [](const ExprNode* dead) {
-      instance().remove(dead);
-      destroy(dead);
-    });
-    entries_.emplace(added->hash, Entry{added.get(), added});
+    auto added = std::make_shared<Interned>(std::move(node));
+    slots_[i] = {added->hash, added.get()};
+    ++count_;
     return added;
   }
 
+  void remove(const Interned* node) {
+    const std::lock_guard lock(mutex_);
+    std::size_t hole = wrap(node->hash);
+    while (slots_[hole].node != node) hole = wrap(hole + 1);
+    // A later entry moves into the hole if a search for it would pass that way.
+    for (std::size_t i = wrap(hole + 1); slots_[i].node != nullptr; i = wrap(i + 1)) {
+      if (wrap(i - slots_[i].hash) >= wrap(i - hole)) slots_[std::exchange(hole, i)] = slots_[i];
+    }
+    slots_[hole] = {};
+    --count_;
+  }
+
  private:
-  struct Entry {
-    const ExprNode* node;
-    std::weak_ptr<const ExprNode> owner;
+  struct Slot {
+    std::uint64_t hash = 0;
+    const Interned* node = nullptr;
   };
 
-  void remove(const ExprNode* node) {
-    const std::lock_guard lock(mutex_);
-    for (auto [entry, end] = entries_.equal_range(node->hash); entry != end; ++entry) {
-      if (entry->second.node != node) continue;
-      entries_.erase(entry);
-      return;
+  std::size_t wrap(std::uint64_t position) const { return position & (slots_.size() - 1); }
+
+  void grow() {
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (slot.node == nullptr) continue;
+      std::size_t i = wrap(slot.hash);
+      while (slots_[i].node != nullptr) i = wrap(i + 1);
+      slots_[i] = slot;
     }
   }
 
   std::mutex mutex_;
-  std::unordered_multimap<std::uint64_t, Entry> entries_;
+  std::vector<Slot> slots_ = std::vector<Slot>(1024);  ///< A power of two, at most half full.
+  std::size_t count_ = 0;
 };
+
+Interned::~Interned() {
+  Table::instance().remove(this);
+  release(std::move(args));
+}
 
 }  // namespace
 
@@ -121,7 +149,8 @@ PrimExpr intern(ExprNode node) {
 Tensor make_tensor(TensorNode node) {
   static std::atomic<std::uint64_t> made = 0;
   node.serial = ++made;
-  return Tensor(std::shared_ptr<const TensorNode>(new TensorNode(std::move(node)), destroy<TensorNode>));
+  const auto destroy = [](const TensorNode* dead) { release(std::unique_ptr<const TensorNode>(dead)); };
+  return Tensor(std::shared_ptr<const TensorNode>(new TensorNode(std::move(node)), destroy));
 }
 
 PrimExpr::PrimExpr(const Dim& index)

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "expr/build.h"
+#include "expr/node_map.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
 
@@ -19,11 +19,10 @@ class Rewriter {
   Rewriter(Rule before, Rule after) : before_(before), after_(after) {}
 
   PrimExpr operator()(const PrimExpr& e) {
-    if (const auto found = done_.find(e.get()); found != done_.end()) return found->second;
+    if (const PrimExpr& known = done_[e.get()]; known.defined()) return known;
     PrimExpr result = before_(e);
     if (!result.defined()) result = rebuild(e);
-    done_.emplace(e.get(), result);
-    return result;
+    return done_[e.get()] = std::move(result);
   }
 
  private:
@@ -39,12 +38,11 @@ class Rewriter {
   }
 
   Rule before_, after_;
-  std::unordered_map<const ExprNode*, PrimExpr> done_;
+  NodeMap<PrimExpr> done_;
 };
 
-void visit_once(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit,
-                std::unordered_set<const ExprNode*>& seen) {
-  if (!seen.insert(e.get()).second || !visit(e)) return;
+void visit_once(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit, NodeMap<bool>& seen) {
+  if (std::exchange(seen[e.get()], true) || !visit(e)) return;
   for (const PrimExpr& arg : e->args) visit_once(arg, visit, seen);
 }
 
@@ -113,7 +111,7 @@ PrimExpr apply_bindings(const PrimExpr& root, const Bindings& bindings) {
 }  // namespace
 
 void visit(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit) {
-  std::unordered_set<const ExprNode*> seen;
+  NodeMap<bool> seen;
   visit_once(e, visit, seen);
 }
 

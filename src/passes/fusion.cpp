@@ -1,10 +1,12 @@
 #include "passes/fusion.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <set>
 #include <unordered_map>
 
+#include "expr/node_map.h"
 #include "expr/traverse.h"
 #include "passes/split_axes.h"
 #include "schedule/contraction_form.h"
@@ -32,13 +34,16 @@ class UseFinder {
   explicit UseFinder(const expr::Tensor& tensor) : tensor_(tensor) {}
 
   std::vector<Use> find(const PrimExpr& body) {
-    walk(body, {}, false);
+    walk(body, {}, false, seen_[nullptr]);
     return std::move(uses_);
   }
 
  private:
-  void walk(const PrimExpr& e, const PrimExpr& reduce, bool guarded) {
-    if (!e->has_read || !seen_.emplace(e.get(), reduce.get(), guarded).second) return;
+  /// Whether a node has been met unguarded, and guarded.
+  using Seen = expr::NodeMap<std::array<bool, 2>>;
+
+  void walk(const PrimExpr& e, const PrimExpr& reduce, bool guarded, Seen& seen) {
+    if (!e->has_read || std::exchange(seen[e.get()][guarded ? 1 : 0], true)) return;
     if (e.op() == Op::read && e->tensor == tensor_) {
       const auto same = std::ranges::find_if(
           uses_, [&](const Use& use) { return use.read.same_as(e) && use.reduce.same_as(reduce); });
@@ -48,13 +53,15 @@ class UseFinder {
         same->guarded = true;
       }
     }
+    const bool reduces = e.op() == Op::reduce;
     for (std::size_t i = 0; i < e->args.size(); ++i) {
-      walk(e.arg(i), e.op() == Op::reduce ? e : reduce, guarded || (e.op() == Op::if_then_else && i > 0));
+      walk(e.arg(i), reduces ? e : reduce, guarded || (e.op() == Op::if_then_else && i > 0),
+           reduces ? seen_[e.get()] : seen);
     }
   }
 
   const expr::Tensor& tensor_;
-  std::set<std::tuple<const expr::ExprNode*, const expr::ExprNode*, bool>> seen_;
+  std::unordered_map<const expr::ExprNode*, Seen> seen_;  ///< By the reduction around.
   std::vector<Use> uses_;
 };
 
