@@ -4,6 +4,7 @@
 #include "compiler/diagnostics.h"
 #include "compiler/explain.h"
 #include "compiler/folding.h"
+#include "compiler/literals.h"
 #include "compiler/pipeline.h"
 #include "runtime/executor.h"
 
@@ -22,7 +23,8 @@ Compiled compile_for(const expr::Function& function, const schedule::Target& tar
   timed("verification", [&] { expr::verify(function); });
   Optimised code = optimise(function, target, settings.disable);
   Compiled compiled;
-  const ConstantValues constants = fold_constants(code, target, settings, compiled.weights);
+  ConstantValues constants = fold_constants(code, target, settings, compiled.weights);
+  if (is_enabled("sharing", settings.disable)) tabulate_literals(code.units, constants);
   arrange(code);
 
   KernelSet kernels;

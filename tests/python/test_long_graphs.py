@@ -1,5 +1,6 @@
 """Long and wide graphs compile on a small stack, and are right. `./dev bench scaling` times them."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,10 @@ from onnx_text import assert_close, assert_same, model, noise, run
 
 import tensorkiln as tk
 from bench import long_graphs, scaling
+
+
+def kernel_count(program):
+    return int(re.search(r"of (\d+) kernels", program.explain())[1])
 
 
 def on_a_small_stack(function):
@@ -41,3 +46,22 @@ def test_a_long_graph_is_right(family):
 def test_a_wide_mean_of_halves_is_rounded_once():
     source = model(f"g (float16[2] x) => (float16 y) {{ y = Mean({', '.join(['x'] * 2000)}) }}")
     assert_same(run(source, x=np.float16([1001, 60000]))[0], np.float16([1001, 60000]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_layers_that_differ_only_in_numbers_share_their_code(dtype):
+    name = {"float16": "float16", "float32": "float", "float64": "double"}[dtype]
+    layers = "".join(
+        f"p{k} = MatMul(v{k}, w) q{k} = Mul(p{k}, s{k}) r{k} = Max(q{k}, low) v{k + 1} = Add(r{k}, b{k}) "
+        for k in range(40)
+    )
+    numbers = {f"s{k}": 0.7 + k / 64 for k in range(40)} | {f"b{k}": (k - 19.5) / 256 for k in range(40)}
+    constants = {**numbers, "low": -3, "w": np.eye(8)[np.arange(8) - 1]}
+    source = model(
+        f"g ({name}[n, 8] v0) => ({name} v40) {{ {layers} }}",
+        **{key: np.asarray(value, dtype) for key, value in constants.items()},
+    )
+    shared, apart = tk.compile(source), tk.compile(source, disable=["sharing"])
+    assert kernel_count(shared) == kernel_count(apart) - 39
+    x = noise(7, 8).astype(dtype)
+    assert_same(run(shared, v0=x)[0], run(apart, v0=x)[0])
