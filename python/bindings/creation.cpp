@@ -27,9 +27,10 @@ nb::tuple reduce(const Tensor& self) {
     const ReleaseGil release(is_slow_to_copy(self));
     target.copy_from(self);
   }
-  return nb::make_tuple(nb::module_::import_("tensorkiln._creation").attr("unpickle"),
-                        nb::make_tuple(bytes, nb::str(to_python(self.dtype())), to_tuple(self.shape()),
-                                       impl_of(self).formatted ? nb::cast(self.desc()) : nb::none()));
+  nb::list arguments(nb::make_tuple(bytes, nb::str(to_python(self.dtype())), to_tuple(self.shape()),
+                                    impl_of(self).formatted ? nb::cast(self.desc()) : nb::none()));
+  if (!self.device().is_cpu()) arguments.append(self.device());
+  return nb::make_tuple(nb::module_::import_("tensorkiln._creation").attr("unpickle"), nb::tuple(arguments));
 }
 
 Tensor from_bytes(const nb::bytes& bytes, nb::handle dtype_object, nb::handle shape_object,

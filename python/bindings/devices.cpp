@@ -5,17 +5,33 @@
 #include <climits>
 
 #include "bindings.h"
+#include "core/copy_queue.h"
+#include "devices/nvrtc.h"
 #include "tensorkiln/threads.h"
 
 namespace tensorkiln::python {
 namespace {
 
 bool equals(Device device, nb::handle other) {
+  if (nb::isinstance<Device>(other)) return nb::cast<Device>(other) == device;
   try {
-    return as_device(other) == device;
+    return is_name_of(as_text(other, "device"), device);
   } catch (const Error&) {
     return false;
   }
+}
+
+/// NVIDIA's packages are found beside the others, without importing them.
+void offer_packages() {
+  const nb::object encode = nb::module_::import_("os").attr("fsencode");
+  std::vector<std::filesystem::path> directories;
+  for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
+    if (!nb::isinstance<nb::str>(entry)) continue;
+    // The working directory is no place to look for a library.
+    std::filesystem::path directory = nb::bytes(encode(entry)).c_str();
+    if (directory.is_absolute()) directories.push_back(std::move(directory));
+  }
+  drivers::set_package_directories(std::move(directories));
 }
 
 }  // namespace
@@ -26,6 +42,11 @@ Device as_device(nb::handle object) {
 }
 
 void bind_devices(nb::module_& m) {
+  offer_packages();
+  // Python's handlers run before the C library's, when a copy can still take the locks that it needs.
+  nb::module_::import_("os").attr("register_at_fork")(nb::arg("before") =
+                                                          nb::cpp_function(finish_device_copies));
+
   nb::class_<Device>(m, "Device", "A device that is present, such as 'cpu'. It equals its name.",
                      nb::is_final())
       .def(
@@ -33,6 +54,9 @@ void bind_devices(nb::module_& m) {
           nb::arg("name"))
       .def_prop_ro("type", [](Device self) { return self.str().substr(0, self.str().find(':')); })
       .def_prop_ro("index", &Device::index)
+      .def_prop_ro(
+          "name", [](Device self) { return self.is_cpu() ? "cpu" : device_info(self).name; },
+          "As its vendor gives it.")
       .def("__str__", &Device::str)
       .def("__repr__", [](Device self) { return "Device('" + self.str() + "')"; })
       .def("__reduce__",
@@ -41,8 +65,9 @@ void bind_devices(nb::module_& m) {
       .def("__eq__", equals, nb::arg().none())
       .attr("__module__") = "tensorkiln";
 
-  m.def("devices", devices, "The devices present, the CPU first.");
-  m.def("empty_cache", empty_cache,
+  m.def("devices", devices, nb::call_guard<ReleaseGil>(),
+        "The devices present, the CPU first. It loads their drivers.");
+  m.def("empty_cache", empty_cache, nb::call_guard<ReleaseGil>(),
         "Returns to the system the freed buffers that were being kept for reuse.");
   m.def("get_num_threads", get_num_threads, "The size of the thread pool.");
   m.def(

@@ -1,8 +1,9 @@
 // DLPack's Python protocol: capsules, and who frees them.
 #include "core/dlpack.h"
 
-#include "core/dtype.h"
+#include <algorithm>
 
+#include "core/dtype.h"
 #include "core/tensor_impl.h"
 #include "tensor_bindings.h"
 
@@ -62,7 +63,9 @@ Tensor from_capsule(nb::handle capsule) {
 nb::object request_capsule(nb::handle producer) {
   const nb::object method = producer.attr("__dlpack__");
   try {
-    return method(nb::arg("max_version") = nb::make_tuple(dlpack::version.major, dlpack::version.minor));
+    // None is CUDA's default stream, which is ours. Left out, it means no stream at all to PyTorch.
+    return method(nb::arg("stream") = nb::none(),
+                  nb::arg("max_version") = nb::make_tuple(dlpack::version.major, dlpack::version.minor));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
   }
@@ -85,11 +88,25 @@ std::vector<std::int64_t> as_pair(nb::handle object, const char* what) {
 Device requested_device(const Tensor& tensor, nb::handle dl_device) {
   if (dl_device.is_none()) return tensor.device();
   const std::vector<std::int64_t> wanted = as_pair(dl_device, "dl_device");
-  for (const Device device : devices()) {
-    const dlpack::DeviceId id = dlpack::device_id(device);
-    if (id.type == wanted[0] && id.index == wanted[1]) return device;
+  const auto narrow = [](std::int64_t x) {
+    return static_cast<std::int32_t>(std::clamp<std::int64_t>(x, -1, INT32_MAX));
+  };
+  return dlpack::device_for({narrow(wanted[0]), narrow(wanted[1])});
+}
+
+dlpack::Stream requested_stream(Device device, nb::handle stream) {
+  if (stream.is_none()) return dlpack::default_stream;
+  const dlpack::Stream number = as_integer(stream, "stream");
+  if (number == dlpack::unknown_stream) return number;
+  if (device.type() != DeviceType::cuda) {
+    fail(ErrorKind::buffer, "__dlpack__: {} has no streams, but got stream={}",
+         device.is_cpu() ? "the CPU" : device.str(), number);
   }
-  fail(ErrorKind::buffer, "__dlpack__: there is no DLPack device ({}, {}) here", wanted[0], wanted[1]);
+  if (number > 0) return number;
+  fail(ErrorKind::buffer,
+       "__dlpack__: got stream={}, expected a stream's address, 1 or None for the default stream, 2 "
+       "for the thread's, or -1 for none",
+       number);
 }
 
 /// Copies if asked to or if the device differs. `copy` is True, False or None.
@@ -105,21 +122,19 @@ Tensor moved(const Tensor& tensor, Device device, nb::handle copy, bool by_defau
 nb::object export_capsule(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                           nb::handle copy) {
   const Device device = requested_device(self, dl_device);
-  if (device.is_cpu() && !stream.is_none() && as_integer(stream, "stream") != -1) {
-    fail(ErrorKind::buffer, "__dlpack__: the CPU has no streams, but got stream={}",
-         nb::repr(stream).c_str());
-  }
+  const dlpack::Stream consumer = requested_stream(device, stream);
   // A consumer of 1.0 would overlook the flag that says how elements of less than a byte are stored.
   const std::vector<std::int64_t> least = {1, bit_width(self.dtype()) < 8 ? 1 : 0};
   const bool versioned = !max_version.is_none() && as_pair(max_version, "max_version") >= least;
   // Some PyTorch releases abort on a negative stride.
   const Tensor tensor = moved(self, device, copy, has_negative_stride(self));
-  if (!impl_of(tensor).is_direct()) {
-    const ReleaseGil release;
-    tensor.synchronize();
-  }
-  return versioned ? make_capsule(dlpack::export_versioned(tensor, !tensor.is_same(self)))
-                   : make_capsule(dlpack::export_legacy(tensor));
+  const auto lend = [&](auto export_tensor) {
+    const ReleaseGil release(!impl_of(tensor).is_direct());
+    return export_tensor();
+  };
+  if (!versioned) return make_capsule(lend([&] { return dlpack::export_legacy(tensor, consumer); }));
+  return make_capsule(
+      lend([&] { return dlpack::export_versioned(tensor, !tensor.is_same(self), consumer); }));
 }
 
 Tensor import_any(nb::handle x, nb::handle device, nb::handle copy) {

@@ -129,7 +129,7 @@ bool is_slow_to_copy(const Tensor& tensor) {
 
 Tensor convert(const Tensor& tensor, Device device, DType dtype, const ToOptions& options) {
   if (!options.copy && device == tensor.device() && dtype == tensor.dtype()) return tensor;
-  const ReleaseGil release(is_slow_to_copy(tensor));
+  const ReleaseGil release(is_slow_to_copy(tensor) || !device.is_cpu());
   return tensor.to(device, dtype, options);
 }
 

@@ -83,7 +83,11 @@ def arange(
 
 
 def unpickle(
-    data: bytes, dtype: str, shape: tuple[int, ...], formatted: _core.TensorDesc | None = None
+    data: bytes,
+    dtype: str,
+    shape: tuple[int, ...],
+    formatted: _core.TensorDesc | None = None,
+    device: _DeviceLike = "cpu",
 ) -> Tensor:
     """Saved pickles call this by name, so it cannot move."""
-    return _core._from_bytes(data, dtype, shape, formatted)
+    return _core._from_bytes(data, dtype, shape, formatted).to(device)

@@ -84,9 +84,11 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return any(
-            device.lower() in (name, name.removesuffix(":0"), f"{name}:0") for name in map(str, tk.devices())
-        )
+        try:
+            tk.Device(device)
+        except ValueError:
+            return False
+        return True
 
 
 def _graph_of(model: _Model) -> onnx.GraphProto:

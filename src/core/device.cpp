@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cctype>
+#include <mutex>
 
 #include "core/backend.h"
 #include "core/error.h"
@@ -12,54 +14,97 @@ namespace tensorkiln {
 namespace {
 
 constexpr std::array<std::string_view, 3> type_names = {"cpu", "opencl", "cuda"};
+constexpr std::array all_types = {DeviceType::cpu, DeviceType::opencl, DeviceType::cuda};
+
+std::string_view name_of(DeviceType type) { return type_names.at(static_cast<std::size_t>(type)); }
+
+/// The devices of one type.
+struct Family {
+  std::once_flag search;
+  std::atomic<bool> is_known = false;
+  std::vector<Backend*> backends;
+  std::string missing;  ///< Why there are none.
+};
 
 /// Never destroyed, since tensors may outlive `main`.
-std::vector<Backend*>& backends(DeviceType type) {
-  static auto* table = new std::array<std::vector<Backend*>, type_names.size()>{{{&cpu_backend()}}};
+Family& family_of(DeviceType type) {
+  static auto* table = new std::array<Family, all_types.size()>;
   return table->at(static_cast<std::size_t>(type));
 }
 
-[[noreturn]] void fail_absent(std::string_view name) {
-  fail(ErrorKind::value, "there is no device '{}': the devices here are {}", name,
-       join(devices(), ", ", &Device::str));
+/// A driver is loaded only when someone asks for a device of its type.
+const Family& discovered(DeviceType type) {
+  Family& family = family_of(type);
+  if (family.is_known) return family;
+  std::call_once(family.search, [&] {
+    try {
+      if (type == DeviceType::cpu) {
+        family.backends = {&cpu_backend()};
+      } else {
+        for (auto& backend : discover_backends(type)) family.backends.push_back(backend.release());
+      }
+    } catch (const Error& error) {
+      family.missing = error.what();
+    }
+    family.is_known = true;
+  });
+  return family;
+}
+
+[[noreturn]] void fail_absent(std::string_view name, const std::string& missing) {
+  fail(ErrorKind::value, "there is no device '{}': the devices here are {}{}{}", name,
+       join(devices(), ", ", &Device::str), missing.empty() ? "" : "; ", missing);
+}
+
+/// In lower case, and with its index.
+std::string in_full(std::string_view name) {
+  std::string full(name);
+  for (char& letter : full) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return full.find(':') == std::string::npos ? full + ":0" : full;
 }
 
 }  // namespace
 
+bool is_name_of(std::string_view name, Device device) {
+  return in_full(name) == fmt::format("{}:{}", name_of(device.type()), device.index());
+}
+
 Device::Device(std::string_view name) {
-  std::string wanted(name);
-  for (char& letter : wanted) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (wanted == "cpu") return;
-  if (wanted.find(':') == std::string::npos) wanted += ":0";
-  for (const Device device : devices()) {
-    if (wanted == fmt::format("{}:{}", type_names[static_cast<int>(device.type_)], device.index_)) {
-      *this = device;
-      return;
+  if (name == "cpu") return;
+  const std::string wanted = in_full(name);
+  for (const DeviceType type : all_types) {
+    if (wanted.substr(0, wanted.find(':')) != name_of(type)) continue;
+    const Family& family = discovered(type);
+    type_ = type;
+    for (index_ = 0; index_ < std::ssize(family.backends); ++index_) {
+      if (is_name_of(wanted, *this)) return;
     }
+    fail_absent(name, family.missing);
   }
-  fail_absent(name);
+  fail_absent(name, "");
 }
 
 Device::Device(DeviceType type, int index) : type_(type), index_(index) {
-  if (index < 0 || index >= std::ssize(backends(type))) {
-    fail_absent(fmt::format("{}:{}", type_names[static_cast<int>(type)], index));
-  }
+  if (const Family& family = discovered(type); index < 0 || index >= std::ssize(family.backends))
+    fail_absent(fmt::format("{}:{}", name_of(type), index), family.missing);
 }
 
-std::string Device::str() const {
-  return is_cpu() ? "cpu" : fmt::format("{}:{}", type_names[static_cast<int>(type_)], index_);
-}
+std::string Device::str() const { return is_cpu() ? "cpu" : fmt::format("{}:{}", name_of(type_), index_); }
 
 std::vector<Device> devices() {
   std::vector<Device> present;
-  for (const DeviceType type : {DeviceType::cpu, DeviceType::opencl, DeviceType::cuda}) {
-    for (int index = 0; index < std::ssize(backends(type)); ++index) present.emplace_back(type, index);
+  for (const DeviceType type : all_types) {
+    for (int index = 0; index < std::ssize(discovered(type).backends); ++index)
+      present.emplace_back(type, index);
   }
   return present;
 }
 
 void empty_cache() {
-  for (const Device device : devices()) backend_of(device).empty_cache();
+  for (const DeviceType type : all_types) {
+    if (type != DeviceType::cpu && !family_of(type).is_known) continue;
+    for (Backend* const backend : discovered(type).backends) backend->empty_cache();
+  }
 }
 
 const DeviceInfo& Backend::info() const {
@@ -68,12 +113,16 @@ const DeviceInfo& Backend::info() const {
 
 const DeviceInfo& device_info(Device device) { return backend_of(device).info(); }
 
-Backend& backend_of(Device device) { return *backends(device.type())[device.index()]; }
+Backend& backend_of(Device device) {
+  return device.is_cpu() ? cpu_backend() : *family_of(device.type()).backends[device.index()];
+}
 
 Device register_backend(DeviceType type, std::unique_ptr<Backend> backend) {
   TK_ASSERT(type != DeviceType::cpu);
-  backends(type).push_back(backend.release());
-  return {type, static_cast<int>(backends(type).size()) - 1};
+  Family& family = family_of(type);
+  family.is_known = true;
+  family.backends.push_back(backend.release());
+  return {type, static_cast<int>(family.backends.size()) - 1};
 }
 
 }  // namespace tensorkiln

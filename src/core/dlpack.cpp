@@ -6,12 +6,13 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/loan.h"
+#include "core/storage.h"
 #include "core/tensor_impl.h"
 
 namespace tensorkiln::dlpack {
 namespace {
 
-enum : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, opencl = 4, rocm_host = 11 };
+enum : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, opencl = 4, rocm_host = 11, cuda_managed = 13 };
 
 DataType data_type(DType dtype) {
   const auto with_code = [&](std::uint8_t code) {
@@ -43,13 +44,23 @@ DType dtype_for(DataType type) {
 }
 
 template <typename Managed>
-Managed* export_as(const Tensor& tensor) {
+Managed* export_as(const Tensor& tensor, Stream stream) {
+  if (tensor.device().type() == DeviceType::opencl) {
+    fail(ErrorKind::buffer,
+         "this {} tensor is on {}, whose memory cannot be shared: copy it with .to(\"cpu\") first",
+         type_text(tensor), tensor.device().str());
+  }
   struct Context {
     Loan loan;
     std::vector<std::int64_t> strides;
+    bool is_on_other_stream;
     Managed managed{};
   };
-  auto* context = new Context{Loan(tensor), {tensor.strides().begin(), tensor.strides().end()}};
+  Loan loan(tensor);
+  const bool is_on_other_stream = !tensor.device().is_cpu() && stream != default_stream;
+  if (is_on_other_stream && stream != unknown_stream) backend_of(tensor.device()).hand_over(stream);
+  auto* context =
+      new Context{std::move(loan), {tensor.strides().begin(), tensor.strides().end()}, is_on_other_stream};
   // Some consumers refuse a negative stride even where it is never used.
   for (int axis = 0; axis < tensor.ndim(); ++axis) {
     if (tensor.numel() == 0 || tensor.size(axis) == 1) context->strides[axis] = std::abs(tensor.stride(axis));
@@ -63,7 +74,12 @@ Managed* export_as(const Tensor& tensor) {
                    .strides = context->strides.data(),
                    .byte_offset = 0};
   managed.context = context;
-  managed.deleter = [](Managed* self) { delete static_cast<Context*>(self->context); };
+  managed.deleter = [](Managed* self) {
+    const std::unique_ptr<Context> ended(static_cast<Context*>(self->context));
+    // The consumer's kernels may still be running, and the memory is about to be reused. Its stream may be
+    // gone by now, so that cannot be asked.
+    if (ended->is_on_other_stream) backend_of(ended->loan.tensor().device()).wait_for_other_streams();
+  };
   return &managed;
 }
 
@@ -73,12 +89,26 @@ DeviceId device_id(Device device) {
   return {device.is_cpu() ? cpu : device.type() == DeviceType::cuda ? cuda : opencl, device.index()};
 }
 
-Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*), void* context) {
-  if (array.device.type != cpu && array.device.type != cuda_host && array.device.type != rocm_host) {
-    fail(ErrorKind::buffer,
-         "from_dlpack: cannot share memory on DLPack device type {}: move it to the CPU first",
-         array.device.type);
+Device device_for(DeviceId id) {
+  std::string reason;
+  try {
+    if (id == device_id(Device())) return {};
+    if (id.type == cuda || id.type == opencl)
+      return {id.type == cuda ? DeviceType::cuda : DeviceType::opencl, id.index};
+  } catch (const Error& error) {
+    reason = fmt::format(": {}", error.what());
   }
+  fail(ErrorKind::buffer, "there is no DLPack device ({}, {}) here{}", id.type, id.index, reason);
+}
+
+Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*), void* context) {
+  const auto [type, index] = array.device;
+  const bool is_cuda = type == cuda || type == cuda_managed;
+  if (!is_cuda && type != cpu && type != cuda_host && type != rocm_host) {
+    fail(ErrorKind::buffer,
+         "from_dlpack: cannot share memory on DLPack device type {}: move it to the CPU first", type);
+  }
+  const Device device = is_cuda ? device_for({cuda, index}) : Device();
   if (array.ndim < 0 || array.ndim > max_tensor_rank || (array.ndim > 0 && array.shape == nullptr)) {
     fail(ErrorKind::buffer, "from_dlpack: expected a shape of 0 to {} axes, got {}{}", max_tensor_rank,
          array.ndim, array.shape == nullptr ? " and a null pointer" : "");
@@ -92,21 +122,21 @@ Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(voi
   detail::Blob data(array.data == nullptr ? nullptr
                                           : static_cast<std::byte*>(array.data) + array.byte_offset);
   data.read_only = (flags & read_only_flag) != 0;
-  const std::span shape(array.shape, array.ndim);
-  const auto deleter = [=](void*) { release(context); };
-  if (array.strides == nullptr) return from_blob(data, shape, dtype, deleter);
-  return from_blob(data, shape, std::span(array.strides, array.ndim), dtype, deleter);
+  const IntList strides = std::span(array.strides, array.strides != nullptr ? array.ndim : 0);
+  return wrap_on(device, data, std::span(array.shape, array.ndim),
+                 array.strides != nullptr ? &strides : nullptr, dtype,
+                 std::unique_ptr<detail::Deleter>(detail::new_deleter([=](void*) { release(context); })));
 }
 
-Versioned* export_versioned(const Tensor& tensor, bool copied) {
-  auto* managed = export_as<Versioned>(tensor);
+Versioned* export_versioned(const Tensor& tensor, bool copied, Stream stream) {
+  auto* managed = export_as<Versioned>(tensor, stream);
   managed->version = version;
   managed->flags = (tensor.is_read_only() ? read_only_flag : 0) | (copied ? copied_flag : 0) |
                    (bit_width(tensor.dtype()) < 8 ? padded_flag : 0);
   return managed;
 }
 
-Legacy* export_legacy(const Tensor& tensor) {
+Legacy* export_legacy(const Tensor& tensor, Stream stream) {
   if (tensor.is_read_only()) {
     fail(
         ErrorKind::buffer,
@@ -120,7 +150,7 @@ Legacy* export_legacy(const Tensor& tensor) {
          "max_version=(1, 1)",
          type_text(tensor));
   }
-  return export_as<Legacy>(tensor);
+  return export_as<Legacy>(tensor, stream);
 }
 
 }  // namespace tensorkiln::dlpack

@@ -55,15 +55,22 @@ inline constexpr std::uint64_t read_only_flag = 1, copied_flag = 2;
 inline constexpr std::uint64_t padded_flag = 4;
 
 TENSORKILN_API DeviceId device_id(Device device);
+/// Throws a BufferError unless the device is here.
+TENSORKILN_API Device device_for(DeviceId id);
 
 /// The result shares the memory and calls `release(context)` when its last view dies. If this throws, the
-/// array is still the caller's.
+/// array is still the caller's. CUDA memory must be ready for work on the default stream.
 TENSORKILN_API Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*),
                                    void* context);
 
-/// The caller owns the result, and calls its deleter, on any thread.
-TENSORKILN_API Versioned* export_versioned(const Tensor& tensor, bool copied);
+/// The CUDA stream on which a consumer will work: its address, 2 for the thread's own, or one of these.
+using Stream = std::int64_t;
+inline constexpr Stream unknown_stream = -1, default_stream = 1;
+
+/// The caller owns the result, and calls its deleter, on any thread. A CUDA tensor is ready for work on
+/// `stream`. OpenCL memory belongs to a context that no other library has, so it is refused.
+TENSORKILN_API Versioned* export_versioned(const Tensor& tensor, bool copied, Stream stream = default_stream);
 /// Throws for a tensor that needs a flag, since this form has none.
-TENSORKILN_API Legacy* export_legacy(const Tensor& tensor);
+TENSORKILN_API Legacy* export_legacy(const Tensor& tensor, Stream stream = default_stream);
 
 }  // namespace tensorkiln::dlpack

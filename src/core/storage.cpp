@@ -9,14 +9,22 @@ Storage::Storage(Device device, std::size_t bytes)
     : data_(backend_of(device).allocate(bytes)),
       bytes_(bytes),
       device_(device),
-      owned_(true),
+      owner_(Owner::self),
       indirect_(device.is_cpu() ? 0 : 1) {}
 
-Storage::Storage(void* data, std::unique_ptr<detail::Deleter> deleter) noexcept
-    : data_(data), owned_(false), deleter_(std::move(deleter)) {}
+Storage::Storage(Device device, void* data, std::unique_ptr<detail::Deleter> deleter) noexcept
+    : data_(data),
+      device_(device),
+      owner_(Owner::other),
+      deleter_(std::move(deleter)),
+      indirect_(device.is_cpu() ? 0 : 1) {}
+
+Storage::Storage(Device device, void* data) noexcept : Storage(device, data, nullptr) {
+  owner_ = Owner::larger_storage;
+}
 
 Storage::~Storage() {
-  if (owned_) backend_of(device_).free(data_, bytes_);
+  if (owner_ == Owner::self) backend_of(device_).free(data_, bytes_);
   if (deleter_) (*deleter_)(data_);
 }
 
@@ -64,8 +72,13 @@ void Storage::refresh() {
   std::atomic_ref(indirect_).store(direct ? 0 : 1, std::memory_order_release);
 }
 
+bool is_shared_on_device(const Tensor& tensor) {
+  const Storage& storage = *impl_of(tensor).storage;
+  return !storage.device().is_cpu() && storage.is_shared();
+}
+
 Loan::Loan(Tensor tensor) : tensor_(std::move(tensor)) {
-  tensor_.synchronize();
+  impl_of(tensor_).storage->wait_to_write();
   impl_of(tensor_).storage->count_loan(1);
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "tensorkiln/dtype.h"
+#include "core/tensor_impl.h"
 
 namespace tensorkiln {
 
@@ -14,6 +14,14 @@ struct StridedArray {
   const std::int64_t* strides;  ///< In elements.
   DType dtype;
 };
+
+/// On any device. It does not wait for pending work.
+inline StridedArray array_of(const Tensor& tensor) {
+  return {impl_of(tensor).data, tensor.strides().data(), tensor.dtype()};
+}
+
+/// The shape has at least one element.
+Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array);
 
 /// Casts every element of `source` into `target`, as `cast_element` does. They must not overlap.
 void strided_copy(std::span<const std::int64_t> shape, const StridedArray& target,

@@ -56,7 +56,7 @@ void check_reach(IntList shape, IntList strides, DType dtype) {
 Storage& host_storage(const Tensor& tensor) {
   Storage& storage = *impl_of(tensor).storage;
   if (!storage.device().is_cpu()) {
-    fail(ErrorKind::type, "the elements of this {} tensor are on {}: copy it with to(\"cpu\") first",
+    fail(ErrorKind::type, "the elements of this {} tensor are on {}: copy it with .to(\"cpu\") first",
          type_text(tensor), storage.device().str());
   }
   return storage;
@@ -134,7 +134,15 @@ Tensor empty(IntList shape, DType dtype, Device device) {
 Tensor zeros(IntList shape, DType dtype, Device device) { return full(shape, 0, dtype, device); }
 
 Tensor detail::wrap(Blob data, IntList shape, const IntList* strides, DType dtype, Deleter* deleter) {
-  std::unique_ptr<Deleter> owner(deleter);
+  return wrap_on(Device(), data, shape, strides, dtype, std::unique_ptr<Deleter>(deleter));
+}
+
+Tensor borrow(Device device, std::byte* data, std::int64_t count, DType dtype) {
+  return make_tensor(std::make_shared<Storage>(device, data), data, {count}, {1}, dtype, false);
+}
+
+Tensor wrap_on(Device device, detail::Blob data, IntList shape, const IntList* strides, DType dtype,
+               std::unique_ptr<detail::Deleter> deleter) {
   if (checked_numel(shape, dtype) != 0 && data.data == nullptr) {
     fail(ErrorKind::value, "from_blob: the pointer is null, but the shape is {}", list_text(shape));
   }
@@ -146,7 +154,7 @@ Tensor detail::wrap(Blob data, IntList shape, const IntList* strides, DType dtyp
     }
     check_reach(shape, *strides, dtype);
   }
-  return make_tensor(std::make_shared<Storage>(data.data, std::move(owner)),
+  return make_tensor(std::make_shared<Storage>(device, data.data, std::move(deleter)),
                      static_cast<std::byte*>(data.data), shape,
                      strides != nullptr ? *strides : contiguous_strides(shape, dense), dtype, data.read_only);
 }
@@ -172,7 +180,12 @@ void detail::throw_undefined() {
 Device Tensor::device() const { return impl_of(*this).storage->device(); }
 std::int64_t Tensor::size(int axis) const { return shape()[checked_axis(*this, axis, "size")]; }
 std::int64_t Tensor::stride(int axis) const { return strides()[checked_axis(*this, axis, "stride")]; }
-void Tensor::synchronize() const { impl_of(*this).storage->wait_to_write(); }
+
+void Tensor::synchronize() const {
+  if (layout().is_direct()) return;
+  impl_of(*this).storage->wait_to_write();
+  backend_of(device()).synchronize();
+}
 
 TensorDesc Tensor::desc() const {
   const auto& formatted = impl_of(*this).formatted;

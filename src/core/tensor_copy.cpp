@@ -1,8 +1,10 @@
 // Copies between tensors: which device does the work, and what waits for what.
 #include <algorithm>
 
+#include "core/copy_queue.h"
 #include "core/error.h"
 #include "core/storage.h"
+#include "core/strided_copy.h"
 #include "core/tensor_impl.h"
 
 namespace tensorkiln {
@@ -11,9 +13,9 @@ namespace {
 bool same_values(IntList a, IntList b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 /// Two devices other than the CPU exchange data through it.
-Tensor reachable_from(Device device, const Tensor& source) {
-  const bool direct = device.is_cpu() || source.device().is_cpu() || source.device() == device;
-  return direct ? source : source.to(Device());
+Tensor reachable_from(Device device, DType dtype, const Tensor& source, const ToOptions& options = {}) {
+  if (device.is_cpu() || source.device().is_cpu() || source.device() == device) return source;
+  return source.to(Device(), itemsize(dtype) < itemsize(source.dtype()) ? dtype : source.dtype(), options);
 }
 
 Backend& backend_for(const Tensor& target, const Tensor& source) {
@@ -37,15 +39,18 @@ Tensor broadcast_for_assignment(const Tensor& source, IntList shape) {
 
 }  // namespace
 
-Extent extent_of(const Tensor& tensor) {
-  if (tensor.numel() == 0) return {0, 0};
-  const std::int64_t size = itemsize(tensor.dtype());
+Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array) {
+  const std::int64_t size = itemsize(array.dtype);
   Extent extent{0, size};
-  for (int axis = 0; axis < tensor.ndim(); ++axis) {
-    const std::int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t reach = (shape[axis] - 1) * array.strides[axis] * size;
     (reach < 0 ? extent.first : extent.last) += reach;
   }
   return extent;
+}
+
+Extent extent_of(const Tensor& tensor) {
+  return tensor.numel() == 0 ? Extent{0, 0} : extent_of(tensor.shape(), array_of(tensor));
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
@@ -65,14 +70,16 @@ Tensor Tensor::to(Device device, DType dtype, const ToOptions& options) const {
   if (!options.copy && dtype == this->dtype() && device == this->device()) return *this;
   Tensor result = empty(shape(), dtype, device);
   impl_of(result).formatted = impl_of(*this).formatted;
-  const Tensor source = reachable_from(device, *this);
+  const Tensor source = reachable_from(device, dtype, *this, options);
   Storage& storage = *impl_of(source).storage;
   // Another library would not wait before writing to memory that it shares with us.
   if (!options.non_blocking || storage.is_shared()) {
     copy_now(result, source);
+    if (device != source.device() && !device.is_cpu() && !options.non_blocking)
+      backend_of(device).synchronize();
     return result;
   }
-  const auto event = backend_for(result, source).copy_async(result, source, storage.writer());
+  const auto event = queue_copy(backend_for(result, source), result, source, storage.writer());
   impl_of(result).storage->set_writer(event);
   storage.add_reader(event);
   return result;
@@ -80,7 +87,7 @@ Tensor Tensor::to(Device device, DType dtype, const ToOptions& options) const {
 
 void Tensor::copy_from(const Tensor& source) const {
   check_writable(layout());
-  Tensor values = broadcast_for_assignment(reachable_from(device(), source), shape());
+  Tensor values = broadcast_for_assignment(reachable_from(device(), dtype(), source), shape());
   if (may_overlap(*this, values)) {
     if (impl_of(values).data == layout_->data && values.dtype() == dtype() &&
         same_values(values.strides(), strides())) {

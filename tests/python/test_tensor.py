@@ -173,7 +173,7 @@ def test_every_signature_of_to():
     ("arguments", "keywords", "error", "message"),
     [
         (["Ascend"], {}, ValueError, "devices here are cpu"),
-        (["cuda:0"], {}, ValueError, "devices here are cpu"),
+        (["cuda:99"], {}, ValueError, "devices here are cpu"),
         ([3], {}, TypeError, "a dtype, a device or a tensor"),
         (["int8", "cpu"], {}, TypeError, "non_blocking must be a bool"),
         (["int8", False, False, False], {}, TypeError, "at most 3"),

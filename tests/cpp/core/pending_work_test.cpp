@@ -115,10 +115,6 @@ class PretendDevice final : public Backend {
     EXPECT_TRUE(target.device().is_cpu() || source.device().is_cpu() || target.device() == source.device());
     cpu_backend().copy(target, source);
   }
-  std::shared_ptr<Event> copy_async(const Tensor& target, const Tensor& source,
-                                    std::shared_ptr<Event> after) override {
-    return cpu_backend().copy_async(target, source, std::move(after));
-  }
 };
 
 void use_two_pretend_devices() {
