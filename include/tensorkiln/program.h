@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorkiln/profile.h"
 #include "tensorkiln/tensor.h"
 
 namespace tensorkiln {
@@ -41,6 +42,10 @@ struct RunOptions {
   /// output which appends to an input may extend it in place.
   std::map<std::string, Tensor> out{};
 };
+
+namespace runtime {
+class Profile;
+}
 
 namespace detail {
 
@@ -148,6 +153,9 @@ class TENSORKILN_API Program {
 
   /// The kernels, what each fused, the arena's size, and what did not fuse and why. The wording may change.
   std::string explain() const;
+  /// Runs it once to warm up and once more, and returns a record of each kernel of that run, in order.
+  std::vector<KernelProfile> profile(const std::map<std::string, Tensor>& inputs,
+                                     const RunOptions& options = {}) const;
   /// Gives back the memory that is kept between runs. The next run takes it again.
   void release_memory() const;
 
@@ -156,7 +164,7 @@ class TENSORKILN_API Program {
 
   const detail::ProgramState& state() const;
   void start(std::map<std::string, Tensor> inputs, RunOptions options, Callback done) const;
-  Outputs execute(std::span<const Tensor> inputs, const RunOptions& options) const;
+  Outputs execute(std::span<const Tensor> inputs, const RunOptions& options, runtime::Profile* profile) const;
 
   std::shared_ptr<const detail::ProgramState> state_;
 };

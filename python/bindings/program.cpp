@@ -30,7 +30,7 @@ NamedTensors as_named_tensors(nb::handle mapping, const char* what, const char* 
 }
 
 template <typename F>
-Outputs without_gil(F run) {
+auto without_gil(F run) {
   const ReleaseGil released;
   return run();
 }
@@ -70,6 +70,20 @@ nb::dict run(const Program& self, nb::handle given, nb::handle out) {
 nb::object submit(const Program& self, nb::handle inputs, nb::handle out) {
   return nb::module_::import_("tensorkiln._submit")
       .attr("submit")(nb::cpp_function(BoundRun(self, inputs, out)));
+}
+
+nb::list profile(const Program& self, nb::handle inputs, nb::handle out) {
+  const BoundRun bound(self, inputs, out);
+  const nb::object record = nb::module_::import_("tensorkiln._profile").attr("KernelProfile");
+  nb::list records;
+  for (const KernelProfile& kernel : without_gil([&] { return self.profile(bound.inputs, bound.options); })) {
+    nb::list nodes, spans;
+    for (const std::string& node : kernel.nodes) nodes.append(text_of(node));
+    for (const auto& [start, end] : kernel.spans) spans.append(nb::make_tuple(start, end));
+    records.append(
+        record(text_of(kernel.name), nodes, kernel.calls, kernel.seconds, kernel.flops, kernel.bytes, spans));
+  }
+  return records;
 }
 
 Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
@@ -146,6 +160,10 @@ void bind_program(nb::module_& m) {
       .def(
           "explain", [](const Program& self) { return text_of(self.explain()); },
           "The kernels, what each fused, the arena's size, and what did not fuse and why.")
+      .def("profile", profile, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
+           "Runs it once to warm up and once more, and returns a record of each kernel of that run, in "
+           "order.\n\n"
+           "A record has `name`, `nodes`, `calls`, `seconds`, `flops`, `bytes` and `spans`.")
       .def("release_memory", &Program::release_memory, "Gives back the memory that is kept between runs.")
       .def("__repr__", repr)
       .attr("__module__") = "tensorkiln";

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorkiln._array_methods import ArrayMethods
+from tensorkiln._profile import KernelProfile
 
 # `bool` below is the dtype.
 _Bool: TypeAlias = builtins.bool
@@ -148,6 +149,9 @@ class Program:
     ) -> Future[dict[str, Tensor]]: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def explain(self) -> str: ...
+    def profile(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+    ) -> list[KernelProfile]: ...
     def release_memory(self) -> None: ...
 
 @final

@@ -10,6 +10,7 @@
 #include "api/program_state.h"
 #include "compiler/compiler.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "expr/compute.h"
 #include "graph/lower.h"
 #include "graph/order.h"
@@ -85,6 +86,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
     fail(ErrorKind::value, "compile: threads is {}, expected a count, or 0 for the whole pool",
          options.threads);
   }
+  const FloatMode mode;
   const graph::LowerOptions lowering = lower_options(options);
 
   if (progress) progress("reading", 0, 1);

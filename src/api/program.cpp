@@ -5,6 +5,7 @@
 #include "api/program_state.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "runtime/profile.h"
 
 namespace tensorkiln {
 namespace {
@@ -82,7 +83,21 @@ void Program::release_memory() const {
 }
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {
-  const std::vector<Input>& ports = state().executor.plan().inputs;
+  return detail::ProgramAccess::run(*this, inputs, options, nullptr);
+}
+
+std::vector<KernelProfile> Program::profile(const std::map<std::string, Tensor>& inputs,
+                                            const RunOptions& options) const {
+  run(inputs, options);
+  runtime::Profile profile;
+  detail::ProgramAccess::run(*this, inputs, options, &profile);
+  return std::move(profile).records();
+}
+
+Outputs detail::ProgramAccess::run(const Program& program, const std::map<std::string, Tensor>& inputs,
+                                   const RunOptions& options, runtime::Profile* profile) {
+  const ProgramState& state = program.state();
+  const std::vector<Input>& ports = state.executor.plan().inputs;
   detail::TensorList ordered(ports.size());
   std::size_t known = 0;
   for (std::size_t port = 0; port < ports.size(); ++port) {
@@ -93,13 +108,13 @@ Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptio
   }
   if (known < inputs.size()) {
     const auto unknown = std::ranges::find_if(inputs, [&](const auto& entry) {
-      return !state().unused_inputs.contains(entry.first) &&
+      return !state.unused_inputs.contains(entry.first) &&
              std::ranges::none_of(ports, [&](const Input& port) { return port.desc.name == entry.first; });
     });
     if (unknown != inputs.end())
-      fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state()));
+      fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state));
   }
-  return execute(ordered.span(), options);
+  return program.execute(ordered.span(), options, profile);
 }
 
 Outputs Program::operator()(std::span<const Tensor> inputs) const {
@@ -112,10 +127,11 @@ Outputs Program::operator()(std::span<const Tensor> inputs) const {
   for (std::size_t port = 0, next = 0; next < inputs.size(); ++port) {
     if (!ports[port].fallback.defined()) ordered.span()[port] = inputs[next++];
   }
-  return execute(ordered.span(), {});
+  return execute(ordered.span(), {}, nullptr);
 }
 
-Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& options) const {
+Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& options,
+                         runtime::Profile* profile) const {
   const std::vector<Input>& ports = state().executor.plan().inputs;
   for (std::size_t port = 0; port < ports.size(); ++port) {
     if (inputs[port].defined() || ports[port].fallback.defined()) continue;
@@ -123,7 +139,7 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
          list_inputs(state()));
   }
   if (const auto& untied = state().untied; untied && untied->applies_to(inputs))
-    return untied->run(inputs, options);
+    return untied->run(inputs, options, profile);
   Outputs results;
   results.ports_ = state().outputs;
   results.tensors_ = detail::TensorList(outputs().size());
@@ -131,9 +147,9 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
     results.tensors_.span()[find_output(outputs(), name)] = destination;
   }
   if (const auto& specialiser = state().specialiser; specialiser && specialiser->applies_to(inputs)) {
-    specialiser->run(inputs, results.tensors_.span());
+    specialiser->run(inputs, results.tensors_.span(), profile);
   } else {
-    state().executor.run(inputs, results.tensors_.span());
+    state().executor.run(inputs, results.tensors_.span(), profile);
   }
   return results;
 }

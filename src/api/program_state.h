@@ -33,6 +33,9 @@ struct ProgramState {
 
 struct ProgramAccess {
   static const ProgramState& state(const Program& program) { return program.state(); }
+  /// `Program::run`, which also fills in `profile` unless that is null.
+  static Outputs run(const Program& program, const std::map<std::string, Tensor>& inputs,
+                     const RunOptions& options, runtime::Profile* profile);
 };
 
 }  // namespace tensorkiln::detail

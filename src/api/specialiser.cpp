@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/tensor_impl.h"
 #include "graph/lower.h"
 #include "runtime/ports.h"
@@ -37,13 +38,14 @@ bool Specialiser::applies_to(std::span<const Tensor> inputs) const {
          std::ranges::any_of(defaults_taken_, [&](std::size_t port) { return inputs[port].defined(); });
 }
 
-void Specialiser::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+void Specialiser::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                      runtime::Profile* profile) const {
   Key key;
   for (const std::size_t port : unranked_) key.push_back(runtime::chosen_input(ports_, inputs, port).ndim());
   for (;;) {
     CasePtr next = find(key);
     if (!next) next = compile(key);
-    if (!next->is_question) return next->executor.run(inputs, outputs);
+    if (!next->is_question) return next->executor.run(inputs, outputs, profile);
     const Tensor answers = next->executor.run(inputs)[0];
     key.insert(key.end(), answers.data<std::int64_t>(), answers.data<std::int64_t>() + answers.numel());
   }
@@ -60,6 +62,7 @@ Specialiser::CasePtr Specialiser::find(const Key& key) const {
 Specialiser::CasePtr Specialiser::compile(const Key& key) const {
   const auto lock = getpid() == process_ ? std::unique_lock(compiling_) : std::unique_lock<std::mutex>();
   if (CasePtr meanwhile = find(key)) return meanwhile;
+  const FloatMode mode;
   graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()}};
   for (std::size_t k = 0; k < unranked_.size(); ++k)
     late.ranks[ports_.inputs[unranked_[k]].desc.name] = key[k];

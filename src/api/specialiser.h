@@ -21,7 +21,7 @@ class Specialiser {
 
   bool applies_to(std::span<const Tensor> inputs) const;
   /// As `Executor::run`.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, runtime::Profile* profile) const;
 
   /// What has been compiled so far, and the explanation of the case that ran last.
   std::string explain() const;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "api/compile.h"
+#include "api/program_state.h"
 #include "core/error.h"
 #include "runtime/ports.h"
 
@@ -67,7 +68,8 @@ Program Untied::compile() const {
   return api::compile(std::shared_ptr<const graph::Graph>(std::move(graph)), options_, {});
 }
 
-Outputs Untied::run(std::span<const Tensor> inputs, const RunOptions& options) const {
+Outputs Untied::run(std::span<const Tensor> inputs, const RunOptions& options,
+                    runtime::Profile* profile) const {
   std::map<std::string, Tensor> named;
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     if (inputs[port].defined()) named.emplace(plan_.inputs[port].desc.name, inputs[port]);
@@ -75,7 +77,7 @@ Outputs Untied::run(std::span<const Tensor> inputs, const RunOptions& options) c
   try {
     const std::optional<Program> known = kept();
     const Program program = known ? *known : compile();
-    Outputs outputs = program.run(named, options);
+    Outputs outputs = detail::ProgramAccess::run(program, named, options, profile);
     const std::scoped_lock lock(mutex_);
     program_ = program;
     return outputs;

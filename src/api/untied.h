@@ -17,7 +17,7 @@ class Untied {
 
   /// Whether the inputs, in port order, give two values for one name.
   bool applies_to(std::span<const Tensor> inputs) const { return find_conflict(inputs) != nullptr; }
-  Outputs run(std::span<const Tensor> inputs, const RunOptions& options) const;
+  Outputs run(std::span<const Tensor> inputs, const RunOptions& options, runtime::Profile* profile) const;
   void release_memory() const;
 
  private:

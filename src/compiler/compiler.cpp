@@ -6,6 +6,7 @@
 #include "compiler/folding.h"
 #include "compiler/literals.h"
 #include "compiler/pipeline.h"
+#include "core/float_mode.h"
 #include "runtime/executor.h"
 
 namespace tensorkiln::compiler {
@@ -20,6 +21,7 @@ std::vector<Tensor> evaluate(const expr::Function& function) {
 
 Compiled compile_for(const expr::Function& function, const schedule::Target& target,
                      const Settings& settings) {
+  const FloatMode mode;
   timed("verification", [&] { expr::verify(function); });
   Optimised code = optimise(function, target, settings.disable);
   Compiled compiled;

@@ -11,6 +11,8 @@
 #include "codegen/linker.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_cache.h"
+#include "compiler/kernel_traits.h"
+#include "compiler/pipeline.h"
 #include "core/thread_pool.h"
 #include "schedule/schedule.h"
 
@@ -30,6 +32,8 @@ KernelObject compile_kernel(const schedule::Group& group, const schedule::Target
           kernel.chunks,
           kernel.scratch_bytes,
           kernel.cost,
+          count_flops(group),
+          count_bytes(group),
           kernel.summary};
 }
 
@@ -46,7 +50,9 @@ Call make_call(const passes::Unit& unit, schedule::Signature signature, const Ke
            .scratch_bytes = substitute(kernel.scratch_bytes, symbols),
            .cost = substitute(kernel.cost, symbols),
            .checks = std::move(signature.checks),
-           .origins = unit.origins},
+           .origins = unit.origins,
+           .flops = substitute(kernel.flops, symbols),
+           .bytes = substitute(kernel.bytes, symbols)},
           kernel.summary};
 }
 
@@ -87,9 +93,11 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
   codegen::Image image = codegen::link(objects);
   KernelSet set{.code = {target.name, std::move(image.bytes), std::move(image.entries), {}}};
   for (const auto& [name, slot] : image.imports) set.code.imports.push_back({name, slot});
+  const bool may_flush = is_enabled("flushing", settings.disable);
   for (std::size_t i = 0; i < units.size(); ++i) {
     const int number = numbers.at(signatures[i].key);
     set.calls.push_back(make_call(units[i], std::move(signatures[i]), kernels[number], number));
+    set.calls.back().launch.flushes_subnormals = may_flush && may_flush_subnormals(units[i].group);
   }
   return set;
 }

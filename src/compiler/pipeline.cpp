@@ -20,7 +20,7 @@ namespace tensorkiln::compiler {
 namespace {
 
 constexpr auto pass_names = std::to_array<std::string_view>(
-    {"hoisting", "fusion", "layout", "packing", "sharing", "rows", "folding"});
+    {"hoisting", "fusion", "layout", "packing", "sharing", "rows", "folding", "flushing"});
 
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {

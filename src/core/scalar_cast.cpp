@@ -7,6 +7,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/narrow_float.h"
 #include "core/unaligned.h"
 
@@ -89,11 +90,13 @@ void cast_element(DType from, const void* source, DType to, void* target) {
   if (from == to) {
     std::memmove(target, source, itemsize(from));
   } else {
+    const FloatMode mode;
     write(read(from, source), is_integer(from), to, target);
   }
 }
 
 void cast_element_checked(DType from, const void* source, DType to, void* target) {
+  const FloatMode mode;
   const Number before = read(from, source);
   if (before.imaginary != 0 && !is_complex(to)) {
     fail(ErrorKind::type, "the complex value {} does not fit in {}", describe(from, before), dtype_name(to));

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/float_mode.h"
 #include "core/tensor_impl.h"
 #include "core/thread_pool.h"
 #include "core/tile_copy.h"
@@ -235,6 +236,7 @@ class Copy {
 
 void strided_copy(std::span<const std::int64_t> shape, const StridedArray& target,
                   const StridedArray& source) {
+  const FloatMode mode;
   if (std::find(shape.begin(), shape.end(), 0) == shape.end()) Copy(shape, target, source).run();
 }
 

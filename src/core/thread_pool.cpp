@@ -17,6 +17,7 @@
 
 #include "core/cpu_quota.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 
 namespace tensorkiln {
 namespace {
@@ -138,6 +139,7 @@ class Pool {
 
   [[noreturn]] void serve(int worker) {
     pthread_setname_np(pthread_self(), "tensorkiln");
+    const FloatMode mode;  // A thread starts with the mode of the one that made it.
     std::atomic<std::uint32_t>& invitation = invitations_[worker].count;
     for (std::uint32_t seen = 0;;) {
       if (!spin_until([&] { return invitation.load() != seen; })) invitation.wait(seen);
@@ -233,6 +235,7 @@ int ThreadLimit::current() { return threads_allowed; }
 
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function) {
   if (count <= 0) return;
+  const FloatMode mode;
   const auto threads =
       static_cast<int>(std::min<std::int64_t>(count, std::min(thread_limit, get_num_threads())));
   if (threads <= 1 || !pool().try_run(count, threads, function)) function(0, count, 0);

@@ -19,6 +19,7 @@ using ChunkFunction = FunctionRef<void(std::int64_t first, std::int64_t last, in
 /// Each thread starts on its own contiguous share, so neighbouring chunks meet in one cache, and then takes
 /// from the far end of the others' shares. A call made while the pool is busy, from a chunk or from another
 /// thread, runs on its caller. The first exception cancels the chunks not yet started and is rethrown.
+/// Every chunk starts in the default floating-point mode, whatever the caller's is.
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function);
 
 /// While one lives, `parallel_for` and copies on this thread use at most that many threads.

@@ -1,9 +1,6 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
-#include <optional>
 
 #include "core/error.h"
 #include "core/thread_pool.h"
@@ -17,20 +14,12 @@ struct Executor::State {
       : plan(std::move(source)),
         code(plan.code),
         prepared(prepared::prepare(plan, code)),
-        threads(thread_limit) {
-    const char* const setting = std::getenv("TENSORKILN_PROFILE");
-    if (setting != nullptr && std::string_view(setting) == "1") profile.emplace(prepared.launches);
-  }
-
-  ~State() {
-    if (profile) std::fputs(profile->table().c_str(), stderr);
-  }
+        threads(thread_limit) {}
 
   const Plan plan;
   const LoadedCode code;
   const prepared::Prepared prepared;
   const int threads;
-  std::optional<Profile> profile;
   WorkspacePool workspaces;
 };
 
@@ -51,14 +40,13 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) const {
   return outputs;
 }
 
-void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
   State& state = *state_;
   check_formats(state.plan, inputs);
   std::unique_ptr<Workspace> workspace = state.workspaces.take();
   if (!workspace) workspace = std::make_unique<Workspace>(state.plan, state.prepared);
   // An Error drops the workspace, and with it partial results and any size that could not be allocated.
-  Run(state.plan, state.prepared, *workspace, std::min(state.threads, get_num_threads()),
-      state.profile ? &*state.profile : nullptr)
+  Run(state.plan, state.prepared, *workspace, std::min(state.threads, get_num_threads()), profile)
       .execute(inputs, outputs);
   state.workspaces.give(std::move(workspace));
   apply_formats(state.plan, inputs, outputs);

@@ -9,9 +9,9 @@
 
 namespace tensorkiln::runtime {
 
+class Profile;
+
 /// Many threads may run one executor at once, each in an arena of its own.
-///
-/// With `TENSORKILN_PROFILE=1` it times every launch, and prints the table to stderr when it is destroyed.
 class Executor {
  public:
   /// `threads` caps the plan's share of the pool; 0 is all of it.
@@ -27,7 +27,7 @@ class Executor {
 
   /// The same, with an entry of `outputs` for each port. An undefined entry receives a new tensor. A defined
   /// one is a destination: it is written, and narrowed to the filled part if its size depends on data.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile = nullptr) const;
 
   /// Frees the arenas of the runs that have finished.
   void release_memory() const noexcept;

@@ -53,6 +53,8 @@ struct Launch {
   /// What each of the kernel's index checks is indexing, such as "axis 0 of 'table' (node 'embed')".
   std::vector<std::string> checks;
   std::vector<std::string> origins;  ///< The graph nodes that it computes.
+  Dim flops = 0, bytes = 0;          ///< Its arithmetic and its memory traffic, for a profile.
+  bool flushes_subnormals = false;
 };
 
 /// Calls a precompiled operator by name, on buffers that already have their sizes.

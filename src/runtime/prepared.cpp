@@ -173,16 +173,19 @@ class Preparer {
   void add(const runtime::Launch& step) {
     check_buffers(step.buffers, step.origins.empty() ? "" : step.origins.back());
     Launch result{.source = &step,
-                  .number = result_.launches.size(),
                   .kernel = code_.kernel(checked_index(step.kernel, plan_.code.entries.size(), "kernel")),
                   .dims = slots(step.dims),
                   .chunks = tape_.slot_of(step.chunks),
                   .scratch_bytes = tape_.slot_of(step.scratch_bytes),
                   .cost = tape_.slot_of(step.cost)};
     for (const int index : step.buffers) result.buffers.push_back(address(buffer(index)));
-    result_.launches.push_back(&step);
     make_room(step.buffers.size(), step.dims.size());
-    emit(std::move(result));
+    const Tape::Range values = tape_.take();
+    TapeWriter work = tape_.aside();
+    result.flops = work.slot_of(step.flops);
+    result.bytes = work.slot_of(step.bytes);
+    result.work = tape_.take();
+    block_->push_back({values, std::move(result)});
   }
 
   void add(const runtime::HostCall& step) {

@@ -58,11 +58,12 @@ struct CheckSize {
 
 struct Launch {
   const runtime::Launch* source;
-  std::size_t number;  ///< Into `Prepared::launches`.
   Kernel kernel;
   std::vector<Address> buffers;
   std::vector<Slot> dims;
   Slot chunks, scratch_bytes, cost;
+  Slot flops, bytes;  ///< Evaluated by `work`, only for a profile.
+  Tape::Range work;
 };
 
 struct HostCall {
@@ -139,7 +140,6 @@ struct Prepared {
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;
-  std::vector<const runtime::Launch*> launches;
   /// The most pointers or operands, and the most integers, that one step passes on.
   std::size_t max_buffers = 0, max_integers = 0;
 };

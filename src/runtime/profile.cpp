@@ -3,41 +3,37 @@
 #include <fmt/core.h>
 
 namespace tensorkiln::runtime {
+namespace {
 
-Profile::Profile(std::span<const Launch* const> launches) : records_(launches.size()) {
-  for (std::size_t i = 0; i < launches.size(); ++i) records_[i].launch = launches[i];
+constexpr std::size_t most_spans = 1000;
+
+}  // namespace
+
+KernelProfile& Profile::add_call(const void* step, Clock::time_point start, std::int64_t flops,
+                                 std::int64_t bytes) {
+  const std::chrono::duration<double> end = Clock::now() - origin_, begin = start - origin_;
+  const auto [position, is_new] = positions_.emplace(step, records_.size());
+  KernelProfile& record = is_new ? records_.emplace_back() : records_[position->second];
+  ++record.calls;
+  record.seconds += (end - begin).count();
+  record.flops += flops;
+  record.bytes += bytes;
+  if (record.spans.size() < most_spans) record.spans.emplace_back(begin.count(), end.count());
+  return record;
 }
 
-void Profile::record(std::size_t launch, std::chrono::nanoseconds time, std::int64_t cost) {
-  Record& record = records_[launch];
-  if (record.calls++ == 0 || time.count() < record.least_nanoseconds) record.least_nanoseconds = time.count();
-  record.total_nanoseconds += time.count();
-  record.cost = cost;
+void Profile::record(const Launch& step, Clock::time_point start, std::int64_t flops, std::int64_t bytes) {
+  KernelProfile& record = add_call(&step, start, flops, bytes);
+  if (record.calls > 1) return;
+  record.name = fmt::format("kernel {}", step.kernel);
+  record.nodes = step.origins;
 }
 
-std::string Profile::table() const {
-  const auto mean = [](const Record& record) {
-    return static_cast<double>(record.total_nanoseconds) / 1e3 / static_cast<double>(record.calls);
-  };
-  const auto least = [](const Record& record) { return static_cast<double>(record.least_nanoseconds) / 1e3; };
-  double all_means = 0, all_leasts = 0;
-  for (const Record& record : records_) {
-    if (record.calls == 0) continue;
-    all_means += mean(record);
-    all_leasts += least(record);
-  }
-
-  std::string text = "launch kernel    mean us   least us   share         cost   calls  origins\n";
-  for (std::size_t i = 0; i < records_.size(); ++i) {
-    const Record& record = records_[i];
-    if (record.calls == 0) continue;
-    text += fmt::format("{:6} {:6} {:10.1f} {:10.1f} {:6.1f}% {:12} {:7} ", i, record.launch->kernel,
-                        mean(record), least(record), 100 * mean(record) / all_means, record.cost.load(),
-                        record.calls.load());
-    for (const std::string& origin : record.launch->origins) text += " " + origin;
-    text += '\n';
-  }
-  return text + fmt::format("{:>13} {:10.1f} {:10.1f}\n", "total", all_means, all_leasts);
+void Profile::record(const HostCall& step, Clock::time_point start, std::int64_t bytes) {
+  KernelProfile& record = add_call(&step, start, 0, bytes);
+  if (record.calls > 1) return;
+  record.name = step.name;
+  if (!step.origin.empty()) record.nodes = {step.origin};
 }
 
 }  // namespace tensorkiln::runtime

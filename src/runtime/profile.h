@@ -1,33 +1,33 @@
-// The time spent in each launch of a plan.
+// The time that one run spends in each launch and host call.
 #pragma once
 
-#include <atomic>
 #include <chrono>
-#include <span>
-#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/plan.h"
+#include "tensorkiln/profile.h"
 
 namespace tensorkiln::runtime {
 
 class Profile {
  public:
-  explicit Profile(std::span<const Launch* const> launches);
+  using Clock = std::chrono::steady_clock;
 
-  /// Many runs may record at once.
-  void record(std::size_t launch, std::chrono::nanoseconds time, std::int64_t cost);
+  /// The step began at `start`, and has just ended.
+  void record(const Launch& step, Clock::time_point start, std::int64_t flops, std::int64_t bytes);
+  void record(const HostCall& step, Clock::time_point start, std::int64_t bytes);
 
-  /// A line for each launch that ran: mean and least microseconds, share, kernel, cost and origins.
-  std::string table() const;
+  /// In the order of their first calls.
+  std::vector<KernelProfile> records() && { return std::move(records_); }
 
  private:
-  struct Record {
-    const Launch* launch = nullptr;
-    std::atomic<std::int64_t> calls{0}, total_nanoseconds{0}, least_nanoseconds{0}, cost{0};
-  };
+  /// The record has no name yet if this was the step's first call.
+  KernelProfile& add_call(const void* step, Clock::time_point start, std::int64_t flops, std::int64_t bytes);
 
-  std::vector<Record> records_;
+  Clock::time_point origin_ = Clock::now();
+  std::unordered_map<const void*, std::size_t> positions_;
+  std::vector<KernelProfile> records_;
 };
 
 }  // namespace tensorkiln::runtime

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "core/dim_terms.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/scalar_cast.h"
 #include "core/strided_copy.h"
 #include "core/tensor_impl.h"
@@ -32,6 +34,7 @@ std::byte* bytes_of(const Tensor& tensor) {
 
 void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const ThreadLimit limit(threads_);
+  const FloatMode mode;
   bind_inputs(plan_, prepared_, inputs, workspace_.values.data());
   check_destinations(plan_, prepared_, inputs, outputs);
   inputs_ = inputs;
@@ -130,9 +133,10 @@ void Run::perform(const prepared::CheckSize& step) {
 void Run::perform(const prepared::Launch& step) {
   if (value(step.chunks) <= 0) return;
   if (profile_ == nullptr) return launch(step);
-  const auto start = std::chrono::steady_clock::now();
+  evaluate(step.work);
+  const auto start = Profile::Clock::now();
   launch(step);
-  profile_->record(step.number, std::chrono::steady_clock::now() - start, value(step.cost));
+  profile_->record(*step.source, start, value(step.flops), value(step.bytes));
 }
 
 void Run::launch(const prepared::Launch& step) {
@@ -152,6 +156,8 @@ void Run::launch(const prepared::Launch& step) {
       workspace_.scratch.reserve(detail::checked_multiply(stride, threads), "scratch space");
 
   const auto work = [&, kernel = step.kernel](std::int64_t first, std::int64_t last, int worker) {
+    std::optional<FloatMode> mode;
+    if (step.source->flushes_subnormals) mode.emplace(FloatMode::Subnormals::flushed);
     KernelContext context;
     const std::int32_t status = kernel(&context, buffers, dims, first, last, scratch + worker * stride);
     if (status == 0) return;
@@ -165,6 +171,19 @@ void Run::launch(const prepared::Launch& step) {
 }
 
 void Run::perform(const prepared::HostCall& step) {
+  if (profile_ == nullptr) return call(step);
+  const auto start = Profile::Clock::now();
+  call(step);
+  std::int64_t bytes = 0;
+  for (const auto& [address, dtype, shape] : step.operands) {
+    std::int64_t size = itemsize(dtype);
+    for (const Slot extent : shape) size *= value(extent);
+    bytes += size;
+  }
+  profile_->record(*step.source, start, bytes);
+}
+
+void Run::call(const prepared::HostCall& step) {
   const std::span arguments(workspace_.operands.data(), step.operands.size());
   std::int64_t* sizes = workspace_.integers.data();
   for (std::size_t i = 0; i < arguments.size(); ++i) {

@@ -36,6 +36,7 @@ class Run {
   void finish_output(std::size_t port);
   void poll();
   void launch(const prepared::Launch& step);
+  void call(const prepared::HostCall& step);
 
   void perform(const prepared::Block& block);
   void perform(const prepared::AllocateOutput& step);

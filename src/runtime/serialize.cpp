@@ -75,7 +75,8 @@ auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.of
 auto fields(Allocate& x) { return std::tie(x.home, x.index, x.keeps); }
 auto fields(Check& x) { return std::tie(x.guard); }
 auto fields(Launch& x) {
-  return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins);
+  return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins,
+                  x.flops, x.bytes, x.flushes_subnormals);
 }
 auto fields(HostCall& x) { return std::tie(x.name, x.inputs, x.outputs, x.origin, x.attributes); }
 auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
@@ -88,7 +89,7 @@ auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body);
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
 auto fields(CodeImage& x) { return std::tie(x.target, x.bytes, x.entries, x.imports); }
 auto fields(KernelObject& x) {
-  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.summary);
+  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
 // `code` is required and last, so bytes that were cut off never make a plan.

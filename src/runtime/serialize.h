@@ -17,8 +17,8 @@ Plan deserialize(std::string_view bytes);
 /// One kernel before it is linked, with what a launch needs to know of it.
 struct KernelObject {
   std::string code;
-  std::vector<Dim> symbols;  ///< Its integer arguments, which the next three are formulas of.
-  Dim chunks, scratch_bytes, cost;
+  std::vector<Dim> symbols;  ///< Its integer arguments, which the next five are formulas of.
+  Dim chunks, scratch_bytes, cost, flops, bytes;
   std::string summary;
 };
 

@@ -68,6 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=commands.run)
     bench = choices.add_parser("bench", parents=[inputs], help="time a model")
     bench.add_argument("--runs", type=_count, metavar="N", help="the default is two seconds' worth")
+    bench.add_argument(
+        "--profile",
+        type=Path,
+        nargs="?",
+        const=Path("tensorkiln-trace.json"),
+        metavar="TRACE.json",
+        help="also time each kernel, and save a trace for Perfetto (by default, %(const)s)",
+    )
     bench.set_defaults(command=commands.bench)
     inspect = choices.add_parser("inspect", parents=[model], help="show a model's ports and its kernels")
     inspect.set_defaults(command=commands.inspect)

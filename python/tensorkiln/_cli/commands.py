@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorkiln import _core, _errors
-from tensorkiln._cli import arrays
+from tensorkiln._cli import arrays, limits, profile
 from tensorkiln._cli.terminal import duration_text, progress_bar, say, type_text
 
 _T = TypeVar("_T")
@@ -89,6 +89,13 @@ def bench(options: Namespace) -> None:
     rows["90th percentile"] = slow
     heading = f"{len(times)} runs, threads: {_core.get_num_threads()}"
     _list(heading, {name: duration_text(seconds) for name, seconds in rows.items()})
+    if options.profile is not None:
+        runs = [program.profile(inputs) for _ in range(min((len(times) + 1) // 2, 50))]
+        kernels = min(runs, key=lambda run: sum(kernel.seconds for kernel in run))
+        say()
+        profile.show(kernels, limits.measure())
+        profile.save_trace(kernels, options.profile)
+        say(f"saved a trace to {options.profile}; ui.perfetto.dev opens it")
 
 
 def inspect(options: Namespace) -> None:

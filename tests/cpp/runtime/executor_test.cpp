@@ -1,5 +1,7 @@
 #include "runtime/executor.h"
 
+#include "runtime/profile.h"
+
 #include <atomic>
 #include <cstdlib>
 #include <thread>
@@ -213,12 +215,19 @@ TEST(Executor, RefusesAMalformedPlan) {
   EXPECT_THAT(with(Bind{Dim("m"), 0, 0}), Fails(ErrorKind::internal, "non-integer"));
 }
 
-TEST(Executor, PrintsAProfileOnRequest) {
-  setenv("TENSORKILN_PROFILE", "1", 1);
-  ::testing::internal::CaptureStderr();
-  Executor(add_twice()).run(std::vector(2, counting({7, 2})));
-  unsetenv("TENSORKILN_PROFILE");
-  EXPECT_THAT(::testing::internal::GetCapturedStderr(), ::testing::ContainsRegex("1 +0 .*% +700 +1  sum\n"));
+TEST(Executor, ProfilesEachLaunch) {
+  Profile profile;
+  std::vector<Tensor> outputs(1);
+  Plan plan = add_twice();
+  for (Step& step : plan.steps) {
+    if (auto* launch = std::get_if<Launch>(&step)) launch->flops = 3 * Dim("n");
+  }
+  Executor(std::move(plan)).run(std::vector(2, counting({7, 2})), outputs, &profile);
+  const std::vector<KernelProfile> records = std::move(profile).records();
+  ASSERT_EQ(records.size(), 2);
+  EXPECT_THAT(records[1].nodes, ::testing::ElementsAre("sum"));
+  EXPECT_EQ(records[1].flops, 21);
+  EXPECT_LE(records[0].spans.at(0).second, records[1].spans.at(0).first);
 }
 
 }  // namespace

@@ -1,0 +1,18 @@
+// What the runtime needs to know of a kernel, read from its formulas and not from its schedule.
+#pragma once
+
+#include "schedule/group.h"
+
+namespace tensorkiln::compiler {
+
+/// Operations on numbers: two for each term of a sum of products, and a math function's usual expansion.
+Dim count_flops(const schedule::Group& group);
+
+/// The bytes that must pass through memory: each element that is read or stored, once.
+Dim count_bytes(const schedule::Group& group);
+
+/// Whether it is a float32 matrix product or convolution in which subnormals may count as zero.
+/// docs/accuracy.md states the policy.
+bool may_flush_subnormals(const schedule::Group& group);
+
+}  // namespace tensorkiln::compiler
