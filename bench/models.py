@@ -14,6 +14,7 @@ import tensorkiln as tk
 from bench import corpus, roofline, timing
 from bench.peers import PEERS, Runner, load_tensorkiln
 from bench.table import Table
+from tensorkiln import _core
 
 US = "tensorkiln"
 Loader = Callable[[Path, int], Runner]
@@ -86,7 +87,7 @@ def main(argv: list[str]) -> None:
     loaders: dict[str, Loader] = {US: load_tensorkiln, **{name: PEERS[name] for name in peers}}
     tk.set_num_threads(options.threads)
     timing.wait_until_idle()
-    peak = roofline.fma_peak(options.threads)
+    peak = _core._measure_fma_peak()
 
     print(f"{timing.cpu_name()}, threads: {options.threads}, measured FMA peak: {peak / 1e9:.0f} GFLOP/s")
     print(f"Speed is the median of {options.rounds} alternated ratios; above 1, Tensorkiln is faster.")

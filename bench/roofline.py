@@ -1,25 +1,11 @@
-"""How much arithmetic a model needs, and how much the machine can do."""
+"""How much arithmetic a model needs."""
 
 import math
-import os
-import subprocess
-import tempfile
-from pathlib import Path
 
 import onnx
 
 from bench.corpus import Model
 from bench.peers import onnxruntime_session
-
-
-def fma_peak(threads: int) -> float:
-    """The float32 operations a second that a loop of nothing but FMAs reaches."""
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "fma_peak"
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-        source = Path(__file__).with_name("fma_peak.c")
-        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", program], check=True)
-        return 1e9 * float(subprocess.check_output([program, str(threads)]))
 
 
 def _terms_in_each_sum(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int:

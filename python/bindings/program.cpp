@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "array_bindings.h"
+#include "core/machine_limits.h"
 #include "core/text.h"
 #include "program_bindings.h"
 
@@ -167,6 +168,8 @@ void bind_program(nb::module_& m) {
       .def("release_memory", &Program::release_memory, "Gives back the memory that is kept between runs.")
       .def("__repr__", repr)
       .attr("__module__") = "tensorkiln";
+  m.def("_measure_fma_peak", [] { return without_gil(measure_fma_peak); });
+  m.def("_measure_read_bandwidth", [] { return without_gil(measure_read_bandwidth); });
   bind_compile(m);
 }
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorkiln import _core, _errors
-from tensorkiln._cli import arrays, limits, profile
+from tensorkiln._cli import arrays, profile
 from tensorkiln._cli.terminal import duration_text, progress_bar, say, type_text
 
 _T = TypeVar("_T")
@@ -93,7 +93,7 @@ def bench(options: Namespace) -> None:
         runs = [program.profile(inputs) for _ in range(min((len(times) + 1) // 2, 50))]
         kernels = min(runs, key=lambda run: sum(kernel.seconds for kernel in run))
         say()
-        profile.show(kernels, limits.measure())
+        profile.show(kernels, profile.Limits(_core._measure_fma_peak(), _core._measure_read_bandwidth()))
         profile.save_trace(kernels, options.profile)
         say(f"saved a trace to {options.profile}; ui.perfetto.dev opens it")
 

@@ -3,10 +3,15 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from tensorkiln._cli.limits import Limits
 from tensorkiln._cli.terminal import duration_text, say
 from tensorkiln._profile import KernelProfile
+
+
+class Limits(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float
 
 
 def _row(limits: Limits, whole: float, kernels: Sequence[KernelProfile]) -> str:
