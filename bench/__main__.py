@@ -5,6 +5,11 @@ import sys
 
 SUITES = {
     "models": "whole models, beside ONNX Runtime and OpenVINO (the default)",
+    "shapes": "symbolic shapes beside fixed ones",
+    "decode": "a token of distilgpt2 with a key-value cache, beside ONNX Runtime",
+    "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
+    "call": "the call of a one-node model from Python, beside ONNX Runtime",
+    "pool": "the thread pool beside competing processes, and when idle",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
     "scaling": "compile time at 5,000 and 50,000 nodes",
     "tensors": "casts, element access and extension builds, beside PyTorch",

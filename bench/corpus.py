@@ -24,6 +24,8 @@ EXPORTED = (
 )
 TRAINED_MINILM = "minilm_trained"
 NAMES = (TRAINED_MINILM, *EXPORTED)
+SYMBOLIC = (TRAINED_MINILM, "minilm", "bert_base")
+"""Those whose batch and length are named sizes."""
 
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TOLERANCE = 5e-4
@@ -50,6 +52,14 @@ def relative_error(actual: Array, expected: Array) -> float:
     return np.inf if np.isnan(error) else float(error)
 
 
+def check(runtime: str, actual: Array, expected: Array) -> float:
+    """Returns the error, or ends the benchmark if the result is wrong."""
+    error = relative_error(actual, expected)
+    if error > TOLERANCE:
+        sys.exit(f"{runtime} is wrong: relative L2 error {error:.1e} > {TOLERANCE}")
+    return error
+
+
 def default_folder() -> Path:
     if folder := os.environ.get("TENSORKILN_MODELS_DIR"):
         return Path(folder)
@@ -62,21 +72,40 @@ def fetch_minilm(file: str = "onnx/model.onnx") -> Path:
     return Path(hf_hub_download(MINILM_REPOSITORY, file))
 
 
-def trained_minilm(batch: int, length: int) -> Model:
-    """Random words, each row but the first with some padding. The result is ONNX Runtime's."""
+def _on_random_words(path: Path, batch: int, length: int, types: bool) -> Model:
+    """Each row but the first has some padding. The result is ONNX Runtime's."""
     ids = np.random.default_rng(0).integers(1000, 30000, (batch, length))
     mask = (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)
-    inputs = {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-    path = fetch_minilm()
+    inputs = {"input_ids": ids * mask, "attention_mask": mask}
+    if types:
+        inputs["token_type_ids"] = np.zeros_like(ids)
     return Model(path, inputs, load_onnxruntime(path, 0)(inputs))
 
 
-def load(name: str, folder: Path) -> Model:
-    """Downloads or exports the model if it is not there yet."""
-    if name == TRAINED_MINILM:
-        return trained_minilm(1, 128)
-    if not (folder / name).exists():
+def trained_minilm(batch: int, length: int) -> Model:
+    return _on_random_words(fetch_minilm(), batch, length, types=True)
+
+
+def _exported(folder: Path, module: str, *arguments: str) -> Path:
+    if not folder.exists():
         # In another process, so that PyTorch's threads and memory are gone before anything is timed.
-        command = [sys.executable, "-m", "bench.export", str(folder.resolve()), name]
+        command = [sys.executable, "-m", module, str(folder.resolve()), *arguments]
         subprocess.run(command, cwd=Path(__file__).parent.parent, check=True, stdout=sys.stderr)
-    return Model.from_folder(folder / name)
+    return folder
+
+
+def export_trained(name: str, exporter: str, folder: Path) -> Path:
+    """The folder that bench/export_trained.py fills, now if it is not there yet."""
+    return _exported(folder / f"{name}_{exporter}", "bench.export_trained", name, exporter)
+
+
+def load(name: str, folder: Path, batch: int = 1, length: int | None = None) -> Model:
+    """Downloads or exports the model if it is not there yet. Only the `SYMBOLIC` ones take a length."""
+    if name == TRAINED_MINILM:
+        return trained_minilm(batch, length or 128)
+    if batch > 1 and name not in SYMBOLIC:
+        return Model.from_folder(_exported(folder / f"{name}_batch{batch}", "bench.export", name, str(batch)))
+    model = Model.from_folder(_exported(folder / name, "bench.export", name, "1"))
+    if batch == 1 and length is None:
+        return model
+    return _on_random_words(model.path, batch, length or 128, types=False)

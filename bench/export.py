@@ -1,11 +1,12 @@
-"""Exports PyTorch architectures to ONNX, with seeded random weights: `python -m bench.export FOLDER NAME`.
+"""Exports an architecture to ONNX, with seeded random weights: `python -m bench.export FOLDER NAME BATCH`.
 
-FOLDER/NAME gets model.onnx, an input_<name>.npy for each input, and PyTorch's result in output_output.npy.
+FOLDER gets model.onnx, an input_<name>.npy for each input, and PyTorch's result in output_output.npy.
 """
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -131,19 +132,27 @@ def export(architecture: Architecture, folder: Path) -> None:
     )
 
 
-def main(folder: Path, name: str) -> None:
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes that name at the end, so that an interrupted export never looks finished."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        draft = Path(temporary) / folder.name
+        draft.mkdir()
+        yield draft
+        draft.rename(folder)
+
+
+def main(folder: Path, name: str, batch: int) -> None:
     print(f"Exporting {name} to {folder}")
     torch.manual_seed(0)
     architecture = _ARCHITECTURES[name]()
     randomize(architecture)
-    folder.mkdir(parents=True, exist_ok=True)
-    # An interrupted export must not look like a finished one.
-    with tempfile.TemporaryDirectory(dir=folder) as temporary:
-        staged = Path(temporary) / name
-        staged.mkdir()
-        export(architecture, staged)
-        staged.rename(folder / name)
+    for port, x in architecture.inputs.items():
+        architecture.inputs[port] = torch.cat([x.roll(row, -1) for row in range(batch)])
+    with staged(folder) as draft:
+        export(architecture, draft)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -1,4 +1,7 @@
-"""Each runtime behind one interface, in float32 and otherwise at its own defaults."""
+"""Each runtime behind one interface, in float32 and otherwise at its own defaults.
+
+Each is imported when it is first used, so that a process pays only for the one that it runs.
+"""
 
 import os
 import sys
@@ -8,8 +11,7 @@ from typing import Any
 
 import numpy.typing as npt
 
-import tensorkiln as tk
-
+US = "tensorkiln"
 Array = npt.NDArray[Any]
 Inputs = Mapping[str, Array]
 Runner = Callable[[Inputs], Array]
@@ -28,8 +30,12 @@ def onnxruntime_session(model: Path | bytes, threads: int = 0, optimize: bool = 
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load_tensorkiln(path: Path, threads: int) -> Runner:
-    program = tk.compile(path, threads=threads, cache=False)
+def load_tensorkiln(
+    path: Path, threads: int, cache: bool = False, shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> Runner:
+    import tensorkiln as tk
+
+    program = tk.compile(path, threads=threads, cache=cache, shapes=shapes)
     first = next(iter(program.outputs))
     return lambda inputs: program.run(inputs)[first].numpy()
 

@@ -1,11 +1,11 @@
 """How much arithmetic a model needs."""
 
 import math
+from pathlib import Path
 
 import onnx
 
-from bench.corpus import Model
-from bench.peers import onnxruntime_session
+from bench.peers import Inputs, onnxruntime_session
 
 
 def _terms_in_each_sum(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> int:
@@ -15,9 +15,9 @@ def _terms_in_each_sum(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> in
     return shapes[node.input[0]][0 if transposed else -1]
 
 
-def count_flops(model: Model) -> int:
+def count_flops(path: Path, inputs: Inputs) -> int:
     """Two for each multiply-add of the graph's Conv, Gemm and MatMul nodes, at its inputs' shapes."""
-    proto = onnx.load(model.path)
+    proto = onnx.load(path)
     nodes = [node for node in proto.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
     values = sorted({name for node in nodes for name in (*node.input[:2], node.output[0])})
     if not values:
@@ -27,6 +27,6 @@ def count_flops(model: Model) -> int:
     for name, probe in zip(values, probes, strict=True):
         proto.graph.node.append(onnx.helper.make_node("Shape", [name], [probe]))
         proto.graph.output.append(onnx.helper.make_tensor_value_info(probe, onnx.TensorProto.INT64, None))
-    results = onnxruntime_session(proto.SerializeToString(), optimize=False).run(probes, model.inputs)
+    results = onnxruntime_session(proto.SerializeToString(), optimize=False).run(probes, inputs)
     shapes = {name: result.tolist() for name, result in zip(values, results, strict=True)}
     return sum(2 * math.prod(shapes[node.output[0]]) * _terms_in_each_sum(node, shapes) for node in nodes)

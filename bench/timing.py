@@ -17,6 +17,8 @@ Contender = Callable[[], object]
 
 ROUNDS = 30
 BURST_SECONDS = 0.05
+_LONG_CALL_SECONDS = 0.25
+"""Beside this, waking threads and refilling caches is nothing."""
 
 
 @dataclass(frozen=True)
@@ -52,34 +54,38 @@ def wait_until_idle(cpu_seconds: float = 10.0) -> None:
     )
 
 
-def _burst(call: Contender, calls: int) -> float:
+def _burst(call: Contender, calls: int, warm_up: bool = True) -> float:
     wait_until_idle()
-    call()  # Wakes its threads and refills the caches.
+    if warm_up:
+        call()  # Wakes its threads and refills the caches.
     start = time.perf_counter()
     for _ in range(calls):
         call()
     return (time.perf_counter() - start) / calls
 
 
-def _calls_in(seconds: float, call: Contender) -> int:
+def _estimate(seconds: float, call: Contender) -> float:
+    """The time of a call, from a tenth of `seconds` or more."""
     calls = 1
     while (each := _burst(call, calls)) * calls < seconds / 10:
         calls *= 10
-    return math.ceil(seconds / each)
+    return each
 
 
 def compare(
     contenders: Mapping[str, Contender], rounds: int = ROUNDS, burst_seconds: float = BURST_SECONDS
 ) -> Timings:
     """Times every contender once in each round, reversing their order from one round to the next."""
-    calls = {name: _calls_in(burst_seconds, call) for name, call in contenders.items()}
+    estimates = {name: _estimate(burst_seconds, call) for name, call in contenders.items()}
+    calls = {name: math.ceil(burst_seconds / seconds) for name, seconds in estimates.items()}
+    warm_up = min(estimates.values()) < _LONG_CALL_SECONDS
     times: dict[str, list[float]] = {name: [] for name in contenders}
     order = list(contenders)
     gc.disable()
     try:
         for _ in range(rounds):
             for name in order:
-                times[name].append(_burst(contenders[name], calls[name]))
+                times[name].append(_burst(contenders[name], calls[name], warm_up))
             order.reverse()
     finally:
         gc.enable()

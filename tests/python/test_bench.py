@@ -10,7 +10,7 @@ import onnx
 import pytest
 from small_models import noise, parse
 
-from bench import corpus, models, peers, roofline, timing
+from bench import corpus, models, peers, roofline, startup, timing
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def model(tmp_path):
 
 
 def test_flops_follow_the_real_shapes(model):
-    assert roofline.count_flops(model) == 2 * (2 * 54 * 18 + 2 * 7 * 54 + 7 * 54 * 2)
+    assert roofline.count_flops(model.path, model.inputs) == 2 * (2 * 54 * 18 + 2 * 7 * 54 + 7 * 54 * 2)
 
 
 def test_a_speedup_is_the_median_of_each_rounds_ratio():
@@ -44,11 +44,18 @@ def test_no_wrong_result_passes_for_a_small_error():
 
 
 def test_outputs_are_checked_before_anything_is_timed(model):
-    loaders = {models.US: peers.load_tensorkiln, "peer": peers.load_onnxruntime}
+    loaders = {peers.US: peers.load_tensorkiln, "peer": peers.load_onnxruntime}
     assert len(models.measure(model, loaders, threads=1, rounds=2).timings.rounds["peer"]) == 2
     loaders["peer"] = lambda path, threads: lambda inputs: model.expected * 1.01
     with pytest.raises(SystemExit, match="peer is wrong"):
         models.measure(model, loaders, threads=1, rounds=2)
+
+
+def test_new_processes_are_checked_too(model):
+    timings, peaks = startup.measure(model, threads=1, rounds=1)
+    assert list(timings.rounds) == list(peaks) == ["onnxruntime", "cold", "cached"]
+    with pytest.raises(SystemExit, match="is wrong"):
+        startup.measure(corpus.Model(model.path, model.inputs, model.expected * 1.01), threads=1, rounds=1)
 
 
 def test_the_demo_runs_with_no_network(tmp_path):

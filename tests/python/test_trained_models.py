@@ -1,9 +1,5 @@
 """Trained models: exported from PyTorch with both of its exporters, or as they are published."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnxruntime_oracle import session_of
@@ -17,12 +13,7 @@ both_exporters = pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 
 def exported(name, exporter):
     """The model's path, and its cases: pairs of inputs and PyTorch's outputs."""
-    folder = corpus.default_folder() / f"{name}_{exporter}"
-    if not folder.exists():
-        subprocess.run(
-            [sys.executable, Path(__file__).with_name("export_trained.py"), folder, name, exporter],
-            check=True,
-        )
+    folder = corpus.export_trained(name, exporter, corpus.default_folder())
     cases = [
         (dict(np.load(folder / f"inputs{i}.npz")), dict(np.load(folder / f"outputs{i}.npz")))
         for i in range(len(list(folder.glob("inputs*.npz"))))

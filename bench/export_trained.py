@@ -1,16 +1,19 @@
-"""Exports a trained model: `python export_trained.py FOLDER NAME EXPORTER`.
+"""Exports a trained model: `python -m bench.export_trained FOLDER NAME EXPORTER`.
 
 FOLDER gets model.onnx, and for each of a few input shapes an inputs<i>.npz and PyTorch's outputs<i>.npz.
 """
 
 import sys
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
+
+from bench.export import staged
 
 DECODED_TOKENS = 32
 
@@ -18,50 +21,50 @@ DECODED_TOKENS = 32
 @dataclass
 class Recipe:
     module: torch.nn.Module
-    example: dict
+    example: dict[str, Any]
     """What the exporter traces. No named size is 0 or 1 in it, which would be taken for a constant."""
-    axes: list
-    outputs: list
-    cases: list
+    axes: list[dict[int, str]]
+    outputs: list[str]
+    cases: list[Any]
 
 
-class Wrapped(torch.nn.Module):
-    def __init__(self, model, function):
+class Wrapped(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any, function: Callable[..., Any]) -> None:
         super().__init__()
         self.model, self.function = model, function
         self.eval()
 
-    def forward(self, *inputs):
+    def forward(self, *inputs: Any) -> Any:
         return self.function(self.model, *inputs)
 
 
-def words(batch, length):
+def words(batch: int, length: int) -> Any:
     return torch.randint(100, 20000, (batch, length))
 
 
-def padded(batch, length):
+def padded(batch: int, length: int) -> Any:
     return (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
 
 
-def whisper():
-    def logits(model, features, ids):
+def whisper() -> Recipe:
+    def logits(model: Any, features: Any, ids: Any) -> Any:
         # With no mask, the model uses an operator that the older exporter lacks.
         mask = torch.ones_like(ids)
         return (model(features, decoder_input_ids=ids, decoder_attention_mask=mask, use_cache=False).logits,)
 
-    def inputs(length):
+    def inputs(length: int) -> dict[str, Any]:
         return {"features": torch.randn(1, 80, 3000) / 2, "ids": words(1, length)}
 
     model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
     return Recipe(Wrapped(model, logits), inputs(4), [{}, {1: "length"}], ["logits"], [inputs(4), inputs(9)])
 
 
-def detr():
-    def detections(model, image):
+def detr() -> Recipe:
+    def detections(model: Any, image: Any) -> Any:
         result = model(image)
         return result.logits, result.pred_boxes
 
-    def inputs(height, width):
+    def inputs(height: int, width: int) -> dict[str, Any]:
         return {
             "image": torch.nn.functional.interpolate(torch.randn(1, 3, 8, 8), (height, width), mode="bicubic")
         }
@@ -73,11 +76,11 @@ def detr():
     )
 
 
-def t5():
-    def logits(model, ids, mask, decoder_ids):
+def t5() -> Recipe:
+    def logits(model: Any, ids: Any, mask: Any, decoder_ids: Any) -> Any:
         return (model(ids, mask, decoder_input_ids=decoder_ids, use_cache=False).logits,)
 
-    def inputs(batch, source, target):
+    def inputs(batch: int, source: int, target: int) -> dict[str, Any]:
         return {
             "ids": words(batch, source),
             "mask": padded(batch, source),
@@ -90,10 +93,10 @@ def t5():
     return Recipe(Wrapped(model, logits), cases[0], axes, ["logits"], cases)
 
 
-def distilgpt2():
+def distilgpt2() -> Recipe:
     """Each case is one step of greedy decoding, with no cache: the test feeds back its own."""
 
-    def step(model, ids, mask, positions, *past):
+    def step(model: Any, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
         cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
         result = model(
             ids, past_key_values=cache, attention_mask=mask, position_ids=positions, use_cache=True
@@ -101,7 +104,7 @@ def distilgpt2():
         layers = result.past_key_values.layers
         return result.logits, *(part for layer in layers for part in (layer.keys, layer.values))
 
-    def inputs(ids, seen):
+    def inputs(ids: Any, seen: int) -> dict[str, Any]:
         total = seen + ids.shape[1]
         return {"ids": ids, "mask": torch.ones(1, total).long(), "positions": torch.arange(seen, total)[None]}
 
@@ -119,11 +122,12 @@ def distilgpt2():
     return Recipe(Wrapped(model, step), example, axes, outputs, list(zip(cases, expected, strict=False)))
 
 
-def export(recipe, folder, dynamo):
+def export(recipe: Recipe, folder: Path, dynamo: bool) -> None:
     for i, case in enumerate(recipe.cases):
         inputs, *outputs = case if isinstance(case, tuple) else (case, *recipe.module(*case.values()))
         np.savez(folder / f"inputs{i}.npz", **inputs)
         np.savez(folder / f"outputs{i}.npz", **dict(zip(recipe.outputs, outputs, strict=False)))
+    sizes: dict[str, Any]
     if dynamo:
         sizes = {"dynamic_shapes": (tuple(recipe.axes),)}
     else:
@@ -141,17 +145,12 @@ def export(recipe, folder, dynamo):
     )
 
 
-def main(folder, name, exporter):
+def main(folder: Path, name: str, exporter: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # An interrupted export must not look like a finished one.
-    with torch.no_grad(), tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-        staged = Path(temporary) / name
-        staged.mkdir()
+    with torch.no_grad(), staged(folder) as draft:
         recipe = {"whisper": whisper, "detr": detr, "t5": t5, "distilgpt2": distilgpt2}[name]()
-        export(recipe, staged, dynamo=exporter == "dynamo")
-        staged.rename(folder)
+        export(recipe, draft, dynamo=exporter == "dynamo")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,44 @@
+"""The options and the heading that the suites of models share."""
+
+import argparse
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import tensorkiln as tk
+from bench import corpus, timing
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive integer, got '{text}'")
+    return int(text)
+
+
+def parser(
+    suite: str, summary: str | None, rounds: int, names: Sequence[str] = ()
+) -> argparse.ArgumentParser:
+    """With `names`, it also takes models, and those are the default."""
+
+    def model(name: str) -> str:
+        if name not in corpus.NAMES:
+            raise argparse.ArgumentTypeError(f"unknown model '{name}': choose from {', '.join(corpus.NAMES)}")
+        return name
+
+    result = argparse.ArgumentParser(prog=f"./dev bench {suite}", description=summary)
+    if names:
+        result.add_argument(
+            "names", nargs="*", type=model, default=names, metavar="MODEL", help=" ".join(names)
+        )
+    result.add_argument("--threads", type=positive, default=tk.get_num_threads())
+    result.add_argument("--rounds", type=positive, default=rounds, help="turns that each contender takes")
+    result.add_argument("--models-dir", type=Path, default=corpus.default_folder(), help="%(default)s")
+    return result
+
+
+def start(options: argparse.Namespace) -> None:
+    """Sizes the pool, and says what the figures that follow were measured on."""
+    tk.set_num_threads(options.threads)
+    timing.wait_until_idle()
+    peer = f"onnxruntime {version('onnxruntime')}"
+    print(f"{timing.cpu_name()}, threads: {options.threads}, rounds: {options.rounds}, {peer}")
