@@ -17,7 +17,6 @@ target_compile_features(tensorkiln PUBLIC cxx_std_20)
 set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
-set_source_files_properties(core/machine_limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)

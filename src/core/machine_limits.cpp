@@ -1,4 +1,3 @@
-// This file alone is compiled with -ffp-contract=fast.
 #include "core/machine_limits.h"
 
 #include <algorithm>
@@ -11,44 +10,50 @@
 namespace tensorkiln {
 namespace {
 
-volatile float seed = 0.5F;
-thread_local volatile float sink;
+thread_local volatile std::uint32_t sink;
 
-/// The chains fill most of the registers, to hide a latency of 4 or 5 cycles on every port.
-template <typename Vector, int chains>
-[[gnu::always_inline]] inline double multiply_and_add() {
-  constexpr int steps = 200'000, lanes = sizeof(Vector) / sizeof(float);
-  const Vector scale = Vector{} + seed, shift = Vector{} + seed;
-  Vector sums[chains], total{};
-#pragma GCC unroll 24
-  for (int i = 0; i < chains; ++i) sums[i] = Vector{} + seed;
-  for (int step = 0; step < steps; ++step) {
-#pragma GCC unroll 24
-    for (int i = 0; i < chains; ++i) sums[i] = sums[i] * scale + shift;
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < chains; ++i) total += sums[i];
-  for (int lane = 0; lane < lanes; ++lane) sink = total[lane];
-  return 2.0 * lanes * chains * steps;
-}
+constexpr std::int64_t steps = 200'000;
 
-using Vector4 [[gnu::vector_size(16)]] = float;
-
+// The loops are assembly, so that they are the same in every build. Each has enough independent chains to
+// hide a latency of 4 or 5 cycles on every port. `do_arithmetic` returns the number of operations.
+// clang-format off
 #if defined(__x86_64__)
-using Vector8 [[gnu::vector_size(32)]] = float;
-using Vector16 [[gnu::vector_size(64)]] = float;
-[[gnu::target("avx2,fma")]] double with_avx2() { return multiply_and_add<Vector8, 12>(); }
-[[gnu::target("avx512f")]] double with_avx512() { return multiply_and_add<Vector16, 24>(); }
 
-/// Returns the number of operations.
+#define TK_REPEAT(chain, finish)                                                                         \
+  asm volatile(".irp i,0,1,2,3,4,5,6,7,8,9,10,11,12\n pxor %%xmm\\i, %%xmm\\i\n .endr\n"                 \
+               "1:\n .irp i,0,1,2,3,4,5,6,7,8,9,10,11\n" chain "\n .endr\n dec %0\n jnz 1b\n" finish     \
+               : "+r"(left) : : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",    \
+                 "xmm8", "xmm9", "xmm10", "xmm11", "xmm12")
+
 double do_arithmetic() {
-  if (__builtin_cpu_supports("avx512f")) return with_avx512();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return with_avx2();
-  return multiply_and_add<Vector4, 12>();
+  std::int64_t left = steps;
+  int lanes = 4;
+  if (__builtin_cpu_supports("avx512f")) {
+    lanes = 16;
+    TK_REPEAT("vfmadd231ps %%zmm12, %%zmm12, %%zmm\\i", "vzeroupper");
+  } else if (__builtin_cpu_supports("fma")) {
+    lanes = 8;
+    TK_REPEAT("vfmadd231ps %%ymm12, %%ymm12, %%ymm\\i", "vzeroupper");
+  } else {
+    TK_REPEAT("mulps %%xmm12, %%xmm\\i\n addps %%xmm12, %%xmm\\i", "");
+  }
+  return 2.0 * lanes * 12 * steps;
 }
+
 #else
-double do_arithmetic() { return multiply_and_add<Vector4, 24>(); }
+
+double do_arithmetic() {
+  std::int64_t left = steps;
+  asm volatile(".irp i,0,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n movi v\\i\\().4s, #0\n .endr\n"
+               "1:\n .irp i,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+               "fmla v\\i\\().4s, v0.4s, v0.4s\n .endr\n subs %0, %0, #1\n b.ne 1b"
+               : "+r"(left) : : "cc", "v0", "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24",
+                 "v25", "v26", "v27", "v28", "v29", "v30", "v31");
+  return 2.0 * 4 * 16 * steps;
+}
+
 #endif
+// clang-format on
 
 /// A value from each cache line. Several streams at once keep more lines in flight than one does.
 void read_lines(const float* data, std::int64_t count, int streams) {
@@ -62,7 +67,7 @@ void read_lines(const float* data, std::int64_t count, int streams) {
       total += bits;
     }
   }
-  sink = static_cast<float>(total);
+  sink = total;
 }
 
 double least_seconds(int trials, std::int64_t chunks, FunctionRef<void(std::int64_t)> action) {
