@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/program_state.h"
+#include "core/backend.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "runtime/profile.h"
@@ -80,6 +81,8 @@ void Program::release_memory() const {
   state().executor.release_memory();
   if (state().specialiser) state().specialiser->release_memory();
   if (state().untied) state().untied->release_memory();
+  if (const Device device = state().executor.plan().device; !device.is_cpu())
+    backend_of(device).empty_cache();
 }
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {

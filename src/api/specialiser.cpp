@@ -46,7 +46,7 @@ void Specialiser::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
     CasePtr next = find(key);
     if (!next) next = compile(key);
     if (!next->is_question) return next->executor.run(inputs, outputs, profile);
-    const Tensor answers = next->executor.run(inputs)[0];
+    const Tensor answers = next->executor.run(inputs)[0].to(Device());
     key.insert(key.end(), answers.data<std::int64_t>(), answers.data<std::int64_t>() + answers.numel());
   }
 }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/strided_copy.h"
-
 namespace tensorkiln::runtime {
 namespace {
 
@@ -36,7 +34,7 @@ std::optional<std::int64_t> spare_room(const Tensor& tensor, int axis) {
 }
 
 bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
-  if (whole.raw_data() != prefix.raw_data()) return false;
+  if (whole.device() != prefix.device() || impl_of(whole).data != impl_of(prefix).data) return false;
   for (int k = 0; k < whole.ndim(); ++k) {
     if (k != axis && whole.shape()[k] != prefix.shape()[k]) return false;
     if (prefix.shape()[k] > 1 && whole.strides()[k] != prefix.strides()[k]) return false;
@@ -44,7 +42,8 @@ bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
   return true;
 }
 
-void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, int axis, DType dtype) {
+void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, int axis, DType dtype,
+            FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
   AxisArray sizes, to, from;
   std::ranges::copy(whole.shape, sizes.begin());
   const std::span part = std::span(sizes).first(whole.shape.size());
@@ -52,10 +51,10 @@ void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, 
   strides_of(whole, axis, to);
   part[axis] = length;
   if (whole.data != prefix.data)
-    strided_copy(part, {whole.data, to.data(), dtype}, {prefix.data, strides_of(prefix, axis, from), dtype});
+    copy(part, {whole.data, to.data(), dtype}, {prefix.data, strides_of(prefix, axis, from), dtype});
   part[axis] = whole.shape[axis] - length;
-  strided_copy(part, {whole.data + length * to[axis] * itemsize(dtype), to.data(), dtype},
-               {tail, contiguous_strides(part, from).data(), dtype});
+  copy(part, {whole.data + length * to[axis] * itemsize(dtype), to.data(), dtype},
+       {tail, contiguous_strides(part, from).data(), dtype});
 }
 
 }  // namespace tensorkiln::runtime

@@ -3,7 +3,8 @@
 
 #include <optional>
 
-#include "core/tensor_impl.h"
+#include "core/function_ref.h"
+#include "core/strided_copy.h"
 
 namespace tensorkiln::runtime {
 
@@ -21,6 +22,7 @@ struct RoomyArray {
 };
 
 /// Fills `whole` with `prefix`, unless that is there already, and then with the contiguous `tail`.
-void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, int axis, DType dtype);
+void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, int axis, DType dtype,
+            FunctionRef<void(IntList shape, const StridedArray& target, const StridedArray& source)> copy);
 
 }  // namespace tensorkiln::runtime

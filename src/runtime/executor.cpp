@@ -4,8 +4,9 @@
 
 #include "core/error.h"
 #include "core/thread_pool.h"
+#include "runtime/cpu_run.h"
+#include "runtime/device_run.h"
 #include "runtime/formats.h"
-#include "runtime/run.h"
 
 namespace tensorkiln::runtime {
 
@@ -13,11 +14,13 @@ struct Executor::State {
   State(Plan source, int thread_limit)
       : plan(std::move(source)),
         code(plan.code),
+        on_device(plan.device.is_cpu() ? nullptr : std::make_unique<DeviceProgram>(plan, thread_limit)),
         prepared(prepared::prepare(plan, code)),
         threads(thread_limit) {}
 
-  const Plan plan;
+  Plan plan;
   const LoadedCode code;
+  const std::unique_ptr<const DeviceProgram> on_device;
   const prepared::Prepared prepared;
   const int threads;
   WorkspacePool workspaces;
@@ -46,8 +49,13 @@ void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pr
   std::unique_ptr<Workspace> workspace = state.workspaces.take();
   if (!workspace) workspace = std::make_unique<Workspace>(state.plan, state.prepared);
   // An Error drops the workspace, and with it partial results and any size that could not be allocated.
-  Run(state.plan, state.prepared, *workspace, std::min(state.threads, get_num_threads()), profile)
-      .execute(inputs, outputs);
+  const int threads = std::min(state.threads, get_num_threads());
+  if (state.on_device) {
+    DeviceRun(state.plan, state.prepared, *state.on_device, *workspace, threads, profile)
+        .execute(inputs, outputs);
+  } else {
+    CpuRun(state.plan, state.prepared, *workspace, threads, profile).execute(inputs, outputs);
+  }
   state.workspaces.give(std::move(workspace));
   apply_formats(state.plan, inputs, outputs);
 }

@@ -12,6 +12,9 @@ namespace tensorkiln::runtime {
 class Profile;
 
 /// Many threads may run one executor at once, each in an arena of its own.
+///
+/// A plan for a device also takes inputs and destinations that are on the CPU. Its new outputs are on the
+/// device, and may still be in its queue when `run` returns.
 class Executor {
  public:
   /// `threads` caps the plan's share of the pool; 0 is all of it.

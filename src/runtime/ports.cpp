@@ -12,9 +12,12 @@ namespace {
 
 using Role = prepared::Axis::Role;
 
-void check_type(std::string_view role, const TensorDesc& port, const Tensor& tensor) {
-  if (!tensor.device().is_cpu()) {
-    fail(ErrorKind::value, "{} '{}' is on {}, expected cpu", role, port.name, tensor.device().str());
+/// A program on any device takes tensors on the CPU too, and copies them.
+void check_type(std::string_view role, const TensorDesc& port, Device device, const Tensor& tensor) {
+  if (const Device given = tensor.device(); !given.is_cpu() && given != device) {
+    fail(ErrorKind::value,
+         "{0} '{1}' is on {2}, expected {3}: move it with .to(\"{3}\"), or compile with device=\"{2}\"", role,
+         port.name, given.str(), device.str());
   }
   if (tensor.dtype() != port.dtype) {
     fail(ErrorKind::type, "{} '{}' has dtype {}, expected {}", role, port.name, dtype_name(tensor.dtype()),
@@ -43,7 +46,7 @@ bool may_repeat_elements(const Tensor& tensor) {
 }
 
 std::vector<std::intptr_t> sorted_addresses(const Tensor& tensor) {
-  std::vector<std::intptr_t> addresses{reinterpret_cast<std::intptr_t>(tensor.raw_data())};
+  std::vector<std::intptr_t> addresses{reinterpret_cast<std::intptr_t>(impl_of(tensor).data)};
   for (int axis = 0; axis < tensor.ndim(); ++axis) {
     const std::int64_t step = tensor.stride(axis) * itemsize(tensor.dtype());
     const std::size_t count = addresses.size();
@@ -104,7 +107,7 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     const TensorDesc& desc = plan.inputs[port].desc;
     const Tensor& input = chosen_input(plan, inputs, port);
-    check_type("input", desc, input);
+    check_type("input", desc, plan.device, input);
     const auto shape = input.shape();
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const auto [slot, role] = prepared.inputs[port][axis];
@@ -122,7 +125,7 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
     const Tensor& destination = destinations[port];
     if (!destination.defined()) continue;
     const std::string& name = plan.outputs[port].name;
-    check_type("the buffer for output", plan.outputs[port], destination);
+    check_type("the buffer for output", plan.outputs[port], plan.device, destination);
     if (destination.is_read_only()) fail(ErrorKind::value, "the buffer for output '{}' is read-only", name);
     if (may_repeat_elements(destination)) {
       fail(ErrorKind::value, "the buffer for output '{}' may overlap itself: shape {}, strides {}", name,

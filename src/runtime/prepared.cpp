@@ -5,6 +5,8 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/storage.h"
+#include "core/tensor_impl.h"
 
 namespace tensorkiln::runtime::prepared {
 namespace {
@@ -31,9 +33,12 @@ class Preparer {
     result_.bases.resize(plan_.inputs.size() + plan_.outputs.size());
     for (const Tensor& constant : plan_.constants) {
       require(constant.defined() && constant.is_contiguous(), "a constant is missing or not contiguous");
-      result_.bases.push_back(static_cast<std::byte*>(const_cast<void*>(constant.raw_data())));
+      require(constant.device() == plan_.device, "a constant is on another device");
+      impl_of(constant).storage->wait_to_read();
+      result_.bases.push_back(impl_of(constant).data);
     }
     result_.bases.resize(result_.bases.size() + plan_.segments.size());
+    result_.is_used.resize(result_.bases.size());
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
     result_.rooms.resize(plan_.inputs.size() + plan_.outputs.size());
     for (const runtime::Step& step : plan_.steps) {
@@ -62,6 +67,7 @@ class Preparer {
     checked_index(step.axis, prefix.shape.size(), "axis");
     require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
             "an append mixes types");
+    result_.is_used[input] = true;
     result_.rooms[input] = {step.axis, tape_.bind(step.input_spare), input};
     result_.rooms[output] = {step.axis, tape_.bind(step.output_spare), input};
   }
@@ -109,7 +115,9 @@ class Preparer {
   }
 
   Address address(const Buffer& b, std::int64_t extra = 0) {
-    return {base(b.home, b.index), tape_.slot_of(b.offset + extra)};
+    const std::uint32_t position = base(b.home, b.index);
+    result_.is_used[position] = true;
+    return {position, tape_.slot_of(b.offset + extra)};
   }
 
   std::vector<Slot> slots(const std::vector<Dim>& dims) {
@@ -172,8 +180,11 @@ class Preparer {
 
   void add(const runtime::Launch& step) {
     check_buffers(step.buffers, step.origins.empty() ? "" : step.origins.back());
+    const bool is_on_cpu = plan_.device.is_cpu();
+    const std::size_t entry = checked_index(
+        step.kernel, is_on_cpu ? plan_.code.entries.size() : plan_.device_code.entries.size(), "kernel");
     Launch result{.source = &step,
-                  .kernel = code_.kernel(checked_index(step.kernel, plan_.code.entries.size(), "kernel")),
+                  .kernel = is_on_cpu ? code_.kernel(entry) : nullptr,
                   .dims = slots(step.dims),
                   .chunks = tape_.slot_of(step.chunks),
                   .scratch_bytes = tape_.slot_of(step.scratch_bytes),
@@ -184,6 +195,13 @@ class Preparer {
     TapeWriter work = tape_.aside();
     result.flops = work.slot_of(step.flops);
     result.bytes = work.slot_of(step.bytes);
+    if (!is_on_cpu) {
+      for (const int index : step.buffers)
+        result.buffer_bytes.push_back(work.slot_of(bytes_of(buffer(index))));
+      result.first_check = static_cast<std::int32_t>(result_.checks.size());
+      for (const std::string& check : step.checks) result_.checks.push_back(&check);
+      result.takes_scratch = step.scratch_bytes != Dim(0);
+    }
     result.work = tape_.take();
     block_->push_back({values, std::move(result)});
   }

@@ -58,12 +58,17 @@ struct CheckSize {
 
 struct Launch {
   const runtime::Launch* source;
-  Kernel kernel;
+  Kernel kernel;  ///< Null on a device.
   std::vector<Address> buffers;
   std::vector<Slot> dims;
   Slot chunks, scratch_bytes, cost;
   Slot flops, bytes;  ///< Evaluated by `work`, only for a profile.
   Tape::Range work;
+
+  // Only on a device.
+  std::vector<Slot> buffer_bytes;  ///< Evaluated by `work`.
+  std::int32_t first_check;        ///< Into `Prepared::checks`.
+  bool takes_scratch;
 };
 
 struct HostCall {
@@ -140,6 +145,10 @@ struct Prepared {
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;
+  /// For each of them, whether any step refers to it.
+  std::vector<bool> is_used;
+  /// On a device, the index checks of all the launches.
+  std::vector<const std::string*> checks;
   /// The most pointers or operands, and the most integers, that one step passes on.
   std::size_t max_buffers = 0, max_integers = 0;
 };

@@ -9,28 +9,30 @@ constexpr std::size_t most_spans = 1000;
 
 }  // namespace
 
-KernelProfile& Profile::add_call(const void* step, Clock::time_point start, std::int64_t flops,
-                                 std::int64_t bytes) {
-  const std::chrono::duration<double> end = Clock::now() - origin_, begin = start - origin_;
+KernelProfile& Profile::add_call(const void* step, Clock::time_point start, Clock::time_point end,
+                                 std::int64_t flops, std::int64_t bytes) {
+  const std::chrono::duration<double> until = end - origin_, begin = start - origin_;
   const auto [position, is_new] = positions_.emplace(step, records_.size());
   KernelProfile& record = is_new ? records_.emplace_back() : records_[position->second];
   ++record.calls;
-  record.seconds += (end - begin).count();
+  record.seconds += (until - begin).count();
   record.flops += flops;
   record.bytes += bytes;
-  if (record.spans.size() < most_spans) record.spans.emplace_back(begin.count(), end.count());
+  if (record.spans.size() < most_spans) record.spans.emplace_back(begin.count(), until.count());
   return record;
 }
 
-void Profile::record(const Launch& step, Clock::time_point start, std::int64_t flops, std::int64_t bytes) {
-  KernelProfile& record = add_call(&step, start, flops, bytes);
+void Profile::record(const Launch& step, Clock::time_point start, Clock::time_point end, std::int64_t flops,
+                     std::int64_t bytes) {
+  KernelProfile& record = add_call(&step, start, end, flops, bytes);
   if (record.calls > 1) return;
   record.name = fmt::format("kernel {}", step.kernel);
   record.nodes = step.origins;
 }
 
-void Profile::record(const HostCall& step, Clock::time_point start, std::int64_t bytes) {
-  KernelProfile& record = add_call(&step, start, 0, bytes);
+void Profile::record(const HostCall& step, Clock::time_point start, Clock::time_point end,
+                     std::int64_t bytes) {
+  KernelProfile& record = add_call(&step, start, end, 0, bytes);
   if (record.calls > 1) return;
   record.name = step.name;
   if (!step.origin.empty()) record.nodes = {step.origin};

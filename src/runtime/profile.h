@@ -14,16 +14,17 @@ class Profile {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// The step began at `start`, and has just ended.
-  void record(const Launch& step, Clock::time_point start, std::int64_t flops, std::int64_t bytes);
-  void record(const HostCall& step, Clock::time_point start, std::int64_t bytes);
+  void record(const Launch& step, Clock::time_point start, Clock::time_point end, std::int64_t flops,
+              std::int64_t bytes);
+  void record(const HostCall& step, Clock::time_point start, Clock::time_point end, std::int64_t bytes);
 
   /// In the order of their first calls.
   std::vector<KernelProfile> records() && { return std::move(records_); }
 
  private:
   /// The record has no name yet if this was the step's first call.
-  KernelProfile& add_call(const void* step, Clock::time_point start, std::int64_t flops, std::int64_t bytes);
+  KernelProfile& add_call(const void* step, Clock::time_point start, Clock::time_point end,
+                          std::int64_t flops, std::int64_t bytes);
 
   Clock::time_point origin_ = Clock::now();
   std::unordered_map<const void*, std::size_t> positions_;

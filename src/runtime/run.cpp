@@ -1,36 +1,15 @@
 #include "runtime/run.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 
-#include "core/dim_terms.h"
 #include "core/error.h"
 #include "core/float_mode.h"
-#include "core/scalar_cast.h"
-#include "core/strided_copy.h"
 #include "core/tensor_impl.h"
 #include "core/thread_pool.h"
-#include "runtime/append.h"
 #include "runtime/ports.h"
 
 namespace tensorkiln::runtime {
-namespace {
-
-// Handing work to a spinning thread and hearing back takes a few cache-line transfers, about a microsecond.
-// A thread is worth that only for a share of the work that is longer.
-constexpr std::int64_t cycles_for_each_thread = 5'000;
-
-// Two cache lines, since the adjacent-line prefetcher makes a pair act as one.
-constexpr std::int64_t scratch_alignment = 2 * buffer_alignment;
-
-constexpr std::int64_t copy_chunk_bytes = std::int64_t{128} << 10;
-
-std::byte* bytes_of(const Tensor& tensor) {
-  return static_cast<std::byte*>(const_cast<void*>(tensor.raw_data()));
-}
-
-}  // namespace
 
 void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const ThreadLimit limit(threads_);
@@ -40,42 +19,28 @@ void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   inputs_ = inputs;
   destinations_ = outputs;
   for (std::size_t port = 0; port < inputs.size(); ++port) {
-    workspace_.bases[port] = contiguous_input(port, chosen_input(plan_, inputs, port));
+    workspace_.bases[port] = place_input(port, chosen_input(plan_, inputs, port));
   }
   perform(prepared_.steps);
   for (std::size_t port = 0; port < outputs.size(); ++port) finish_output(port);
   std::ranges::move(workspace_.results, outputs.begin());
 }
 
-void Run::evaluate(Tape::Range range) const {
-  if (range.first != range.last) prepared_.tape.evaluate(range, workspace_.values.data());
-}
-
-bool Run::takes_in_place(std::size_t port, const Tensor& tensor) const {
+bool Run::takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable) const {
   const std::optional<prepared::Room>& room = prepared_.rooms[port];
-  if (!room) return tensor.is_contiguous();
-  const std::optional<std::int64_t> spare = spare_room(tensor, room->axis);
+  if (!room) return is_reachable && tensor.is_contiguous();
+  const std::optional<std::int64_t> spare = is_reachable ? spare_room(tensor, room->axis) : std::nullopt;
   value(room->spare) = spare.value_or(0);
   return spare.has_value();
-}
-
-std::byte* Run::contiguous_input(std::size_t port, const Tensor& input) {
-  if (takes_in_place(port, input)) return bytes_of(input);
-  std::byte* const copy = workspace_.staging[port].reserve(input.nbytes(), "a contiguous copy of an input");
-  AxisArray strides;
-  strided_copy(input.shape(), {copy, contiguous_strides(input.shape(), strides).data(), input.dtype()},
-               {bytes_of(input), input.strides().data(), input.dtype()});
-  return copy;
 }
 
 void Run::finish_output(std::size_t port) {
   const Tensor& result = workspace_.results[port];
   TK_ASSERT(result.defined());
-  if (workspace_.bases[plan_.inputs.size() + port] == bytes_of(result)) return;
+  std::byte* const written = workspace_.bases[plan_.inputs.size() + port];
+  if (written == impl_of(result).data) return;
   AxisArray strides;
-  strided_copy(result.shape(), {bytes_of(result), result.strides().data(), result.dtype()},
-               {workspace_.bases[plan_.inputs.size() + port],
-                contiguous_strides(result.shape(), strides).data(), result.dtype()});
+  deliver(result, {written, contiguous_strides(result.shape(), strides).data(), result.dtype()});
 }
 
 void Run::perform(const prepared::Block& block) {
@@ -94,22 +59,17 @@ void Run::perform(const prepared::AllocateOutput& step) {
     result = fit_destination(desc, step.axes, shape, destination);
   } else {
     try {
-      result = empty(shape, desc.dtype);
+      result = empty(shape, desc.dtype, plan_.device);
     } catch (const Error& error) {
       fail(error.kind(), "output '{}': {}", desc.name, error.what());
     }
   }
   const std::size_t port = plan_.inputs.size() + step.index;
-  auto* const data = static_cast<std::byte*>(result.mutable_raw_data());
-  workspace_.bases[port] = takes_in_place(port, result)
-                               ? data
-                               : workspace_.staging[port].reserve(result.nbytes(), "a strided output");
+  workspace_.bases[port] = place_output(port, result);
 }
 
 void Run::perform(const prepared::AllocateSegment& step) {
-  Region& region = workspace_.segments[step.index];
-  workspace_.bases[step.base] = step.keeps ? region.extend(value(step.bytes), "the outputs of a loop")
-                                           : region.reserve(value(step.bytes), "intermediate tensors");
+  workspace_.bases[step.base] = place_segment(step);
 }
 
 void Run::perform(const prepared::Check& step) {
@@ -131,59 +91,14 @@ void Run::perform(const prepared::CheckSize& step) {
 }
 
 void Run::perform(const prepared::Launch& step) {
-  if (value(step.chunks) <= 0) return;
-  if (profile_ == nullptr) return launch(step);
-  evaluate(step.work);
-  const auto start = Profile::Clock::now();
-  launch(step);
-  profile_->record(*step.source, start, value(step.flops), value(step.bytes));
+  if (value(step.chunks) > 0) launch(step);
 }
 
-void Run::launch(const prepared::Launch& step) {
-  void** const buffers = workspace_.pointers.data();
-  std::int64_t* const dims = workspace_.integers.data();
-  for (std::size_t i = 0; i < step.buffers.size(); ++i) buffers[i] = pointer(step.buffers[i]);
-  for (std::size_t i = 0; i < step.dims.size(); ++i) dims[i] = value(step.dims[i]);
-
-  const std::int64_t chunks = value(step.chunks);
-  const std::int64_t threads = std::clamp<std::int64_t>(value(step.cost) / cycles_for_each_thread, 1,
-                                                        std::min<std::int64_t>(threads_, chunks));
-  if (const std::int64_t bytes = value(step.scratch_bytes); bytes > workspace_.scratch_stride) {
-    workspace_.scratch_stride = detail::checked_add(bytes, scratch_alignment - 1) & -scratch_alignment;
-  }
-  const std::int64_t stride = workspace_.scratch_stride;
-  std::byte* const scratch =
-      workspace_.scratch.reserve(detail::checked_multiply(stride, threads), "scratch space");
-
-  const auto work = [&, kernel = step.kernel](std::int64_t first, std::int64_t last, int worker) {
-    std::optional<FloatMode> mode;
-    if (step.source->flushes_subnormals) mode.emplace(FloatMode::Subnormals::flushed);
-    KernelContext context;
-    const std::int32_t status = kernel(&context, buffers, dims, first, last, scratch + worker * stride);
-    if (status == 0) return;
-    const std::vector<std::string>& checks = step.source->checks;
-    TK_ASSERT(status > 0 && status <= std::ssize(checks));
-    fail(ErrorKind::index, "index {} is out of range for {}, which has size {}", context.bad_index,
-         checks[status - 1], context.extent);
-  };
-  if (threads == 1) return work(0, chunks, 0);
-  run_chunks(chunks, static_cast<int>(threads), work);
+void Run::fail_check(const std::string& check, std::int64_t index, std::int64_t extent) {
+  fail(ErrorKind::index, "index {} is out of range for {}, which has size {}", index, check, extent);
 }
 
 void Run::perform(const prepared::HostCall& step) {
-  if (profile_ == nullptr) return call(step);
-  const auto start = Profile::Clock::now();
-  call(step);
-  std::int64_t bytes = 0;
-  for (const auto& [address, dtype, shape] : step.operands) {
-    std::int64_t size = itemsize(dtype);
-    for (const Slot extent : shape) size *= value(extent);
-    bytes += size;
-  }
-  profile_->record(*step.source, start, bytes);
-}
-
-void Run::call(const prepared::HostCall& step) {
   const std::span arguments(workspace_.operands.data(), step.operands.size());
   std::int64_t* sizes = workspace_.integers.data();
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -191,6 +106,17 @@ void Run::call(const prepared::HostCall& step) {
     arguments[i] = {pointer(address), dtype, {sizes, shape.size()}};
     for (const Slot size : shape) *sizes++ = value(size);
   }
+  if (profile_ == nullptr) return call(step, arguments);
+  flush();
+  const auto start = Profile::Clock::now();
+  call(step, arguments);
+  std::int64_t bytes = 0;
+  for (const kernels::Argument& argument : arguments)
+    bytes += checked_numel(argument.shape, argument.dtype) * itemsize(argument.dtype);
+  profile_->record(*step.source, start, Profile::Clock::now(), bytes);
+}
+
+void Run::invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments) {
   const std::size_t inputs = step.source->inputs.size();
   try {
     step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
@@ -204,7 +130,7 @@ void Run::call(const prepared::HostCall& step) {
 void Run::perform(const prepared::Bind& step) {
   std::int64_t& symbol = value(step.symbol);
   const std::string& name = as_atom(step.source->symbol)->name;
-  cast_element(step.dtype, pointer(step.element), DType::int64, &symbol);
+  symbol = read_integer(pointer(step.element), step.dtype);
   if (symbol >= 0) return;
   if (step.dtype == DType::uint64) {
     fail(ErrorKind::overflow, "'{}' is {}, which overflows int64", name, static_cast<std::uint64_t>(symbol));
@@ -215,14 +141,10 @@ void Run::perform(const prepared::Bind& step) {
 }
 
 void Run::perform(const prepared::Copy& step) {
-  const std::byte* const from = pointer(step.from);
+  std::byte* const from = pointer(step.from);
   std::byte* const to = pointer(step.to);
   const std::int64_t bytes = value(step.bytes);
-  if (bytes == 0 || from == to) return;
-  run_chunks((bytes - 1) / copy_chunk_bytes + 1, threads_, [&](std::int64_t first, std::int64_t last, int) {
-    const std::int64_t start = first * copy_chunk_bytes, end = std::min(bytes, last * copy_chunk_bytes);
-    std::memcpy(to + start, from + start, static_cast<std::size_t>(end - start));
-  });
+  if (bytes != 0 && from != to) copy_bytes(to, from, bytes);
 }
 
 void Run::perform(const prepared::Assign& step) {
@@ -231,7 +153,7 @@ void Run::perform(const prepared::Assign& step) {
 }
 
 void Run::perform(const prepared::Swap& step) {
-  std::swap(workspace_.segments[step.first], workspace_.segments[step.second]);
+  swap_segments(step.first, step.second);
   std::swap(workspace_.bases[step.first_base], workspace_.bases[step.second_base]);
 }
 
@@ -243,7 +165,7 @@ void Run::perform(const prepared::Append& step) {
   };
   append(array(plan_.inputs.size() + source.output, result),
          array(source.input, chosen_input(plan_, inputs_, source.input)), pointer(step.tail), source.axis,
-         result.dtype());
+         result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
 }
 
 void Run::perform(const prepared::If& step) {
@@ -251,10 +173,12 @@ void Run::perform(const prepared::If& step) {
 }
 
 void Run::perform(const prepared::Loop& step) {
+  flush();
   for (value(step.counter) = 0;; ++value(step.counter)) {
     evaluate(step.test);
     if (value(step.counter) >= value(step.limit) || value(step.condition) == 0) return;
     perform(step.body);
+    flush();
     poll();
   }
 }

@@ -1,10 +1,11 @@
-// One run of a prepared plan.
+// One run of a prepared plan: all that is the same on every device.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <span>
 
+#include "runtime/append.h"
 #include "runtime/profile.h"
 #include "runtime/workspace.h"
 
@@ -13,6 +14,8 @@ namespace tensorkiln::runtime {
 /// If set, a loop that runs long calls it about ten times a second. It may throw, to stop the run.
 inline std::atomic<void (*)()> loop_poll = nullptr;
 
+/// Walks the steps, and leaves to a derived class whatever touches the elements of a buffer. Ports are
+/// numbered together, inputs first.
 class Run {
  public:
   /// `profile` may be null.
@@ -23,20 +26,50 @@ class Run {
   /// As `Executor::run`. After an Error, the workspace's `results` may still hold tensors.
   void execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
- private:
+ protected:
+  ~Run() = default;
+
   std::int64_t& value(Slot slot) const { return workspace_.values[slot]; }
   std::byte* pointer(prepared::Address address) const {
     return workspace_.bases[address.base] + value(address.offset);
   }
-  void evaluate(Tape::Range range) const;
+  void evaluate(Tape::Range range) const {
+    if (range.first != range.last) prepared_.tape.evaluate(range, workspace_.values.data());
+  }
+  /// Whether kernels can use the tensor at this port as it is, given that they can or cannot reach its
+  /// memory. If it has spare room, that is recorded.
+  bool takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable = true) const;
+  /// Calls the step's kernel, on arguments that are on the CPU.
+  static void invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments);
+  [[noreturn]] static void fail_check(const std::string& check, std::int64_t index, std::int64_t extent);
 
-  /// Whether kernels can use the tensor at this port as it is. If it has spare room, that is recorded.
-  bool takes_in_place(std::size_t port, const Tensor& tensor) const;
-  std::byte* contiguous_input(std::size_t port, const Tensor& input);
+  // These give the address at which the steps find a tensor or a segment.
+  virtual std::byte* place_input(std::size_t port, const Tensor& input) = 0;
+  virtual std::byte* place_output(std::size_t port, const Tensor& result) = 0;
+  virtual std::byte* place_segment(const prepared::AllocateSegment& step) = 0;
+  /// Fills a result that the steps wrote elsewhere.
+  virtual void deliver(const Tensor& result, const StridedArray& written) = 0;
+  virtual void swap_segments(std::size_t first, std::size_t second) = 0;
+
+  /// The step has at least one chunk.
+  virtual void launch(const prepared::Launch& step) = 0;
+  /// The arguments point to the step's buffers.
+  virtual void call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) = 0;
+  virtual std::int64_t read_integer(std::byte* element, DType dtype) = 0;
+  virtual void copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) = 0;
+  virtual void copy_array(IntList shape, const StridedArray& target, const StridedArray& source) = 0;
+  /// Starts the launches that have been held back.
+  virtual void flush() {}
+
+  const Plan& plan_;
+  const prepared::Prepared& prepared_;
+  Workspace& workspace_;
+  const int threads_;
+  Profile* const profile_;
+
+ private:
   void finish_output(std::size_t port);
   void poll();
-  void launch(const prepared::Launch& step);
-  void call(const prepared::HostCall& step);
 
   void perform(const prepared::Block& block);
   void perform(const prepared::AllocateOutput& step);
@@ -53,11 +86,6 @@ class Run {
   void perform(const prepared::If& step);
   void perform(const prepared::Loop& step);
 
-  const Plan& plan_;
-  const prepared::Prepared& prepared_;
-  Workspace& workspace_;
-  int threads_;
-  Profile* profile_;
   std::span<const Tensor> inputs_, destinations_;
   std::chrono::steady_clock::time_point next_poll_;
 };

@@ -23,6 +23,8 @@ class Region {
   Pages pages_;
 };
 
+struct DeviceWorkspace;
+
 struct Workspace {
   Workspace(const Plan& plan, const prepared::Prepared& prepared);
 
@@ -34,7 +36,8 @@ struct Workspace {
   std::int64_t scratch_stride = 0;
   /// By port, inputs first: a contiguous stand-in for a strided tensor of the caller's.
   std::vector<Region> staging;
-  std::vector<Tensor> results;  ///< By output; all undefined between runs.
+  std::vector<Tensor> results;                 ///< By output; all undefined between runs.
+  std::shared_ptr<DeviceWorkspace> on_device;  ///< Made by the first run, if the plan is not for the CPU.
 
   // The arguments of the step in progress.
   std::vector<void*> pointers;

@@ -174,7 +174,7 @@ def patched_capsule(array, offset, value):
 
 @pytest.mark.parametrize(
     ("offset", "value", "message"),
-    [(0, 2, "version 2"), (40, 2, "device type 2"), (48, -1, "axes"), (52, 0x01_04_11, "are packed")],
+    [(0, 2, "version 2"), (40, 10, "device type 10"), (48, -1, "axes"), (52, 0x01_04_11, "are packed")],
 )
 def test_a_refused_capsule_is_still_freed(offset, value, message):
     array = np.arange(3)

@@ -1,0 +1,119 @@
+#include "runtime/cpu_run.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "core/dim_terms.h"
+#include "core/error.h"
+#include "core/float_mode.h"
+#include "core/scalar_cast.h"
+#include "core/thread_pool.h"
+
+namespace tensorkiln::runtime {
+namespace {
+
+// Handing work to a spinning thread and hearing back takes a few cache-line transfers, about a microsecond.
+// A thread is worth that only for a share of the work that is longer.
+constexpr std::int64_t cycles_for_each_thread = 5'000;
+
+// Two cache lines, since the adjacent-line prefetcher makes a pair act as one.
+constexpr std::int64_t scratch_alignment = 2 * buffer_alignment;
+
+constexpr std::int64_t copy_chunk_bytes = std::int64_t{128} << 10;
+
+std::byte* bytes_of(const Tensor& tensor) {
+  return static_cast<std::byte*>(const_cast<void*>(tensor.raw_data()));
+}
+
+}  // namespace
+
+std::byte* CpuRun::place_input(std::size_t port, const Tensor& input) {
+  if (takes_in_place(port, input)) return bytes_of(input);
+  std::byte* const copy = workspace_.staging[port].reserve(input.nbytes(), "a contiguous copy of an input");
+  AxisArray strides;
+  strided_copy(input.shape(), {copy, contiguous_strides(input.shape(), strides).data(), input.dtype()},
+               {bytes_of(input), input.strides().data(), input.dtype()});
+  return copy;
+}
+
+std::byte* CpuRun::place_output(std::size_t port, const Tensor& result) {
+  auto* const data = static_cast<std::byte*>(result.mutable_raw_data());
+  return takes_in_place(port, result) ? data
+                                      : workspace_.staging[port].reserve(result.nbytes(), "a strided output");
+}
+
+std::byte* CpuRun::place_segment(const prepared::AllocateSegment& step) {
+  Region& region = workspace_.segments[step.index];
+  return step.keeps ? region.extend(value(step.bytes), "the outputs of a loop")
+                    : region.reserve(value(step.bytes), "intermediate tensors");
+}
+
+void CpuRun::deliver(const Tensor& result, const StridedArray& written) {
+  strided_copy(result.shape(), array_of(result), written);
+}
+
+void CpuRun::swap_segments(std::size_t first, std::size_t second) {
+  std::swap(workspace_.segments[first], workspace_.segments[second]);
+}
+
+void CpuRun::launch(const prepared::Launch& step) {
+  if (profile_ == nullptr) return run_kernel(step);
+  evaluate(step.work);
+  const auto start = Profile::Clock::now();
+  run_kernel(step);
+  profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes));
+}
+
+void CpuRun::run_kernel(const prepared::Launch& step) {
+  void** const buffers = workspace_.pointers.data();
+  std::int64_t* const dims = workspace_.integers.data();
+  for (std::size_t i = 0; i < step.buffers.size(); ++i) buffers[i] = pointer(step.buffers[i]);
+  for (std::size_t i = 0; i < step.dims.size(); ++i) dims[i] = value(step.dims[i]);
+
+  const std::int64_t chunks = value(step.chunks);
+  const std::int64_t threads = std::clamp<std::int64_t>(value(step.cost) / cycles_for_each_thread, 1,
+                                                        std::min<std::int64_t>(threads_, chunks));
+  if (const std::int64_t bytes = value(step.scratch_bytes); bytes > workspace_.scratch_stride) {
+    workspace_.scratch_stride = detail::checked_add(bytes, scratch_alignment - 1) & -scratch_alignment;
+  }
+  const std::int64_t stride = workspace_.scratch_stride;
+  std::byte* const scratch =
+      workspace_.scratch.reserve(detail::checked_multiply(stride, threads), "scratch space");
+
+  const auto work = [&, kernel = step.kernel](std::int64_t first, std::int64_t last, int worker) {
+    std::optional<FloatMode> mode;
+    if (step.source->flushes_subnormals) mode.emplace(FloatMode::Subnormals::flushed);
+    KernelContext context;
+    const std::int32_t status = kernel(&context, buffers, dims, first, last, scratch + worker * stride);
+    if (status == 0) return;
+    const std::vector<std::string>& checks = step.source->checks;
+    TK_ASSERT(status > 0 && status <= std::ssize(checks));
+    fail_check(checks[status - 1], context.bad_index, context.extent);
+  };
+  if (threads == 1) return work(0, chunks, 0);
+  run_chunks(chunks, static_cast<int>(threads), work);
+}
+
+void CpuRun::call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) {
+  invoke(step, arguments);
+}
+
+std::int64_t CpuRun::read_integer(std::byte* element, DType dtype) {
+  std::int64_t integer = 0;
+  cast_element(dtype, element, DType::int64, &integer);
+  return integer;
+}
+
+void CpuRun::copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) {
+  run_chunks((bytes - 1) / copy_chunk_bytes + 1, threads_, [&](std::int64_t first, std::int64_t last, int) {
+    const std::int64_t start = first * copy_chunk_bytes, end = std::min(bytes, last * copy_chunk_bytes);
+    std::memcpy(target + start, source + start, static_cast<std::size_t>(end - start));
+  });
+}
+
+void CpuRun::copy_array(IntList shape, const StridedArray& target, const StridedArray& source) {
+  strided_copy(shape, target, source);
+}
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,258 @@
+#include "runtime/device_run.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/dim_terms.h"
+#include "core/error.h"
+#include "core/scalar_cast.h"
+#include "core/storage.h"
+
+namespace tensorkiln::runtime {
+namespace {
+
+bool is_aligned(const std::byte* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % device_buffer_alignment == 0;
+}
+
+StridedArray bytes_at(void* data) {
+  static constexpr std::int64_t adjacent = 1;
+  return {static_cast<std::byte*>(data), &adjacent, DType::uint8};
+}
+
+std::byte* start_of(const Tensor& block) { return block.defined() ? impl_of(block).data : nullptr; }
+
+std::int64_t bytes_in(const kernels::Argument& argument) {
+  return checked_numel(argument.shape, argument.dtype) * itemsize(argument.dtype);
+}
+
+DeviceWorkspace& device_part(Workspace& workspace, const Plan& plan, const prepared::Prepared& prepared,
+                             drivers::Accelerator& accelerator) {
+  if (!workspace.on_device)
+    workspace.on_device = std::make_shared<DeviceWorkspace>(plan, prepared, accelerator);
+  return *workspace.on_device;
+}
+
+}  // namespace
+
+DeviceProgram::DeviceProgram(Plan& plan, int threads)
+    : accelerator(drivers::Accelerator::of(plan.device)),
+      kernels(accelerator.driver(), plan.device_code, threads) {
+  try {
+    for (Tensor& constant : plan.constants) {
+      if (constant.device() == plan.device) continue;
+      // Unlike `to`, this does not wait for each.
+      const Tensor uploaded = empty(constant.shape(), constant.dtype(), plan.device);
+      uploaded.copy_from(constant);
+      constant = uploaded;
+    }
+  } catch (const Error& error) {
+    fail(error.kind(), "the program's weights: {}", error.what());
+  }
+}
+
+DeviceWorkspace::DeviceWorkspace(const Plan& plan, const prepared::Prepared& prepared,
+                                 drivers::Accelerator& accelerator)
+    : segments(plan.segments.size()),
+      staging(plan.inputs.size() + plan.outputs.size()),
+      holds_fallback(plan.inputs.size()),
+      aligned(prepared.max_buffers),
+      status(prepared.checks.empty() ? Tensor() : zeros({sizeof(DeviceStatus)}, DType::uint8, plan.device)),
+      launcher(accelerator.driver()),
+      pointers(prepared.max_buffers + 1) {}
+
+DeviceRun::DeviceRun(const Plan& plan, const prepared::Prepared& prepared, const DeviceProgram& program,
+                     Workspace& workspace, int threads, Profile* profile)
+    : Run(plan, prepared, workspace, threads, profile),
+      program_(program),
+      transfers_(program.accelerator.transfers()),
+      memory_(device_part(workspace, plan, prepared, program.accelerator)) {}
+
+void DeviceRun::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  try {
+    Run::execute(inputs, outputs);
+  } catch (...) {
+    // On the CPU, a failed index check would have stopped the run before it came to this.
+    finish();
+    throw;
+  }
+  finish();
+}
+
+void DeviceRun::finish() {
+  settle();
+  if (has_shared_port_) program_.accelerator.synchronize();
+}
+
+void DeviceRun::settle() {
+  flush();
+  if (!std::exchange(has_unread_checks_, false)) return;
+  DeviceStatus status{};
+  transfers_.download(memory_.status.shape(), bytes_at(&status), array_of(memory_.status));
+  if (status.check == 0) return;
+  TK_ASSERT(status.check > 0 && status.check <= std::ssize(prepared_.checks));
+  fail_check(*prepared_.checks[status.check - 1], status.bad_index, status.extent);
+}
+
+void DeviceRun::flush() {
+  if (memory_.batch.empty()) return;
+  try {
+    profile_ == nullptr ? memory_.launcher.launch(memory_.batch) : time_batch();
+  } catch (...) {
+    memory_.batch.clear();
+    throw;
+  }
+  memory_.batch.clear();
+}
+
+void DeviceRun::time_batch() {
+  const std::vector<std::chrono::nanoseconds> times = program_.accelerator.driver().time(memory_.batch);
+  // The device's clock is not the host's, so the calls are shown end to end, up to now.
+  auto start = Profile::Clock::now() - std::reduce(times.begin(), times.end());
+  for (std::size_t i = 0; i < times.size(); start += times[i++])
+    profile_->record(*timed_[i].step, start, start + times[i], timed_[i].flops, timed_[i].bytes);
+  timed_.clear();
+}
+
+std::byte* DeviceRun::reserve(Tensor& block, std::int64_t bytes, std::string_view purpose, bool keeps) {
+  const std::int64_t held = block.defined() ? block.numel() : -1;
+  if (bytes <= held) return start_of(block);
+  // Once the old block is freed, another thread may queue work on it.
+  if (block.defined()) flush();
+  const Tensor old = keeps ? std::move(block) : Tensor();
+  block = {};
+  // The headroom is for sizes that creep up, as a sequence does while decoding.
+  for (const std::int64_t size : {std::max(bytes, held + (keeps ? held : held / 4)), bytes}) {
+    try {
+      block = empty({size}, DType::uint8, plan_.device);
+      break;
+    } catch (const Error& error) {
+      if (size == bytes) fail(error.kind(), "{}: {}", purpose, error.what());
+    }
+  }
+  if (old.defined()) transfers_.copy(old.shape(), array_of(block), array_of(old));
+  return start_of(block);
+}
+
+bool DeviceRun::is_reachable(const Tensor& tensor) {
+  has_shared_port_ = has_shared_port_ || is_shared_on_device(tensor);
+  return tensor.device() == plan_.device && is_aligned(start_of(tensor));
+}
+
+std::byte* DeviceRun::place_input(std::size_t port, const Tensor& input) {
+  impl_of(input).storage->wait_to_read();
+  if (takes_in_place(port, input, is_reachable(input))) return start_of(input);
+  if (!prepared_.is_used[port]) return nullptr;
+  std::byte* const copy = reserve(memory_.staging[port], input.nbytes(), "a copy of an input");
+  const bool is_fallback = input.is_same(plan_.inputs[port].fallback);
+  if (is_fallback && memory_.holds_fallback[port]) return copy;
+  AxisArray strides;
+  const StridedArray target{copy, contiguous_strides(input.shape(), strides).data(), input.dtype()};
+  if (input.device().is_cpu()) {
+    transfers_.upload(input.shape(), target, array_of(input));
+  } else {
+    transfers_.copy(input.shape(), target, array_of(input));
+  }
+  memory_.holds_fallback[port] = is_fallback;
+  return copy;
+}
+
+std::byte* DeviceRun::place_output(std::size_t port, const Tensor& result) {
+  impl_of(result).storage->wait_to_write();
+  if (takes_in_place(port, result, is_reachable(result))) return start_of(result);
+  return reserve(memory_.staging[port], result.nbytes(), "a copy of an output");
+}
+
+void DeviceRun::deliver(const Tensor& result, const StridedArray& written) {
+  if (!result.device().is_cpu()) return copy_array(result.shape(), array_of(result), written);
+  settle();
+  transfers_.download(result.shape(), array_of(result), written);
+}
+
+std::byte* DeviceRun::place_segment(const prepared::AllocateSegment& step) {
+  return reserve(memory_.segments[step.index], value(step.bytes),
+                 step.keeps ? "the outputs of a loop" : "intermediate tensors", step.keeps);
+}
+
+void DeviceRun::swap_segments(std::size_t first, std::size_t second) {
+  std::swap(memory_.segments[first], memory_.segments[second]);
+}
+
+void DeviceRun::launch(const prepared::Launch& step) {
+  const std::size_t count = step.buffers.size();
+  const std::span buffers(memory_.pointers.data(), count + (step.takes_scratch ? 1 : 0));
+  for (std::size_t i = 0; i < count; ++i) buffers[i] = pointer(step.buffers[i]);
+  if (step.takes_scratch)
+    buffers[count] = reserve(memory_.scratch, value(step.scratch_bytes), "scratch space");
+  if (std::ranges::all_of(buffers, is_aligned)) return add_to_batch(step, buffers);
+  launch_misaligned(step, buffers);
+}
+
+void DeviceRun::add_to_batch(const prepared::Launch& step, std::span<std::byte* const> buffers) {
+  const std::span sizes(workspace_.integers.data(), step.dims.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = value(step.dims[i]);
+  memory_.batch.add({program_.kernels[step.source->kernel], value(step.chunks), start_of(memory_.status),
+                     step.first_check, buffers, sizes});
+  has_unread_checks_ = has_unread_checks_ || !step.source->checks.empty();
+  if (profile_ == nullptr) return;
+  evaluate(step.work);
+  timed_.push_back({step.source, value(step.flops), value(step.bytes)});
+}
+
+/// One iteration's slice of a loop's output may start anywhere.
+void DeviceRun::launch_misaligned(const prepared::Launch& step, std::span<std::byte*> buffers) {
+  evaluate(step.work);
+  for (std::size_t i = 0; i < step.buffers.size(); ++i) {
+    if (is_aligned(buffers[i])) continue;
+    const std::int64_t bytes = value(step.buffer_bytes[i]);
+    buffers[i] = reserve(memory_.aligned[i], bytes, "a slice of a loop's output");
+    copy_bytes(buffers[i], pointer(step.buffers[i]), bytes);
+  }
+  add_to_batch(step, buffers);
+  // Only the last is written.
+  const std::size_t last = step.buffers.size() - 1;
+  if (std::byte* const home = pointer(step.buffers[last]); home != buffers[last])
+    copy_bytes(home, buffers[last], value(step.buffer_bytes[last]));
+}
+
+void DeviceRun::call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) {
+  settle();
+  const auto padded = [](std::int64_t bytes) {
+    return detail::checked_add(bytes, buffer_alignment - 1) & -buffer_alignment;
+  };
+  std::int64_t total = 0;
+  for (const kernels::Argument& argument : arguments)
+    total = detail::checked_add(total, padded(bytes_in(argument)));
+  std::byte* next = workspace_.scratch.reserve(total, "the operands of an operator that runs on the CPU");
+  const std::size_t inputs = step.source->inputs.size();
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::int64_t bytes = bytes_in(arguments[i]);
+    if (i < inputs) transfers_.download(std::span(&bytes, 1), bytes_at(next), bytes_at(arguments[i].data));
+    arguments[i].data = std::exchange(next, next + padded(bytes));
+  }
+  invoke(step, arguments);
+  for (std::size_t i = inputs; i < arguments.size(); ++i) {
+    const std::int64_t bytes = bytes_in(arguments[i]);
+    transfers_.upload(std::span(&bytes, 1), bytes_at(pointer(step.operands[i].address)),
+                      bytes_at(arguments[i].data));
+  }
+}
+
+std::int64_t DeviceRun::read_integer(std::byte* element, DType dtype) {
+  settle();
+  std::int64_t integer = 0;
+  transfers_.download({}, {reinterpret_cast<std::byte*>(&integer), nullptr, DType::int64},
+                      {element, nullptr, dtype});
+  return integer;
+}
+
+void DeviceRun::copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) {
+  copy_array({bytes}, bytes_at(target), bytes_at(source));
+}
+
+void DeviceRun::copy_array(IntList shape, const StridedArray& target, const StridedArray& source) {
+  flush();
+  transfers_.copy(shape, target, source);
+}
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,85 @@
+// A run on an OpenCL or CUDA device.
+#pragma once
+
+#include "devices/accelerator.h"
+#include "devices/launcher.h"
+#include "runtime/run.h"
+
+namespace tensorkiln::runtime {
+
+/// A plan's kernels and constants on its device.
+struct DeviceProgram {
+  /// Replaces the plan's constants with copies on the device.
+  DeviceProgram(Plan& plan, int threads);
+
+  drivers::Accelerator& accelerator;
+  drivers::LoadedKernels kernels;
+};
+
+/// What a Workspace has on the device. Its blocks are tensors of bytes, undefined until they are needed.
+struct DeviceWorkspace {
+  DeviceWorkspace(const Plan& plan, const prepared::Prepared& prepared, drivers::Accelerator& accelerator);
+
+  std::vector<Tensor> segments;
+  /// By port: a stand-in for a tensor that is strided, misaligned or on the CPU.
+  std::vector<Tensor> staging;
+  /// By input: whether its stand-in holds its fallback.
+  std::vector<bool> holds_fallback;
+  /// By position in a launch: a stand-in for a misaligned part of a buffer.
+  std::vector<Tensor> aligned;
+  Tensor scratch;
+  Tensor status;  ///< A DeviceStatus, if the plan has index checks. It is zero between runs.
+
+  drivers::Batch batch;  ///< Empty between runs.
+  drivers::Launcher launcher;
+  std::vector<std::byte*> pointers;
+};
+
+/// Launches are collected, and go to the device together when something else must follow them. The host
+/// waits for the device only where a step needs a value from it, and at the end if a kernel has checked an
+/// index or if another library can see one of the ports.
+class DeviceRun final : public Run {
+ public:
+  DeviceRun(const Plan& plan, const prepared::Prepared& prepared, const DeviceProgram& program,
+            Workspace& workspace, int threads, Profile* profile);
+
+  void execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+ private:
+  std::byte* place_input(std::size_t port, const Tensor& input) override;
+  std::byte* place_output(std::size_t port, const Tensor& result) override;
+  std::byte* place_segment(const prepared::AllocateSegment& step) override;
+  void deliver(const Tensor& result, const StridedArray& written) override;
+  void swap_segments(std::size_t first, std::size_t second) override;
+  void launch(const prepared::Launch& step) override;
+  void call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) override;
+  std::int64_t read_integer(std::byte* element, DType dtype) override;
+  void copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) override;
+  void copy_array(IntList shape, const StridedArray& target, const StridedArray& source) override;
+  void flush() override;
+
+  /// Whether the tensor is on the device, and aligned.
+  bool is_reachable(const Tensor& tensor);
+  /// Grows the block if need be.
+  std::byte* reserve(Tensor& block, std::int64_t bytes, std::string_view purpose, bool keeps = false);
+  void add_to_batch(const prepared::Launch& step, std::span<std::byte* const> buffers);
+  void launch_misaligned(const prepared::Launch& step, std::span<std::byte*> buffers);
+  void time_batch();
+  /// Flushes, and throws if an index check has failed. Whatever the host reads from the device comes after
+  /// it.
+  void settle();
+  void finish();
+
+  struct Timed {
+    const Launch* step;
+    std::int64_t flops, bytes;
+  };
+
+  const DeviceProgram& program_;
+  drivers::Transfers& transfers_;
+  DeviceWorkspace& memory_;
+  bool has_unread_checks_ = false, has_shared_port_ = false;
+  std::vector<Timed> timed_;  ///< For a profile: one for each call in the batch.
+};
+
+}  // namespace tensorkiln::runtime
