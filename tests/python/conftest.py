@@ -1,5 +1,7 @@
 import pytest
 
+import tensorkiln as tk
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_directory(tmp_path_factory):
@@ -7,3 +9,22 @@ def own_cache_directory(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def present(name):
+    try:
+        return tk.Device(name)
+    except ValueError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", params=["cpu", "opencl", "cuda"])
+def device(request):
+    """Each kind of device that is here. `-k cuda` picks one."""
+    return present(request.param)
+
+
+@pytest.fixture(scope="session", params=["opencl", "cuda"])
+def accelerator(request):
+    """The same, but for the CPU."""
+    return present(request.param)
