@@ -8,7 +8,8 @@
 #include "api/kiln.h"
 #include "api/port_descs.h"
 #include "api/program_state.h"
-#include "compiler/compiler.h"
+#include "compiler/device_kernels.h"
+#include "compiler/pipeline.h"
 #include "core/error.h"
 #include "core/float_mode.h"
 #include "expr/compute.h"
@@ -79,9 +80,6 @@ void narrow_to(const runtime::Plan& plan, const CompileOptions& options, graph::
 }  // namespace
 
 Program api::compile(const Source& source, const CompileOptions& options, const Progress& progress) {
-  if (!options.device.is_cpu()) {
-    fail(ErrorKind::unsupported, "compile: programs run on cpu only, not on {}", options.device.str());
-  }
   if (options.threads < 0) {
     fail(ErrorKind::value, "compile: threads is {}, expected a count, or 0 for the whole pool",
          options.threads);
@@ -91,8 +89,11 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
 
   if (progress) progress("reading", 0, 1);
   graph::Graph graph = read_model(source);
-  compiler::Settings settings{
-      .disable = options.disable, .threads = options.threads, .cache = options.cache, .progress = progress};
+  compiler::Settings settings{.disable = options.disable,
+                              .threads = options.threads,
+                              .cache = options.cache,
+                              .progress = progress,
+                              .device = options.device};
   graph::Specialisation late{.takes_defaults = true};
   const expr::Function function = graph::lower(graph, lowering, late);
   const bool is_late = !late.needs.empty();
@@ -128,6 +129,15 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
     state->untied = std::make_unique<const Untied>(state->executor.plan(), state->source, options);
   state->explanation = std::move(compiled.explanation);
   return Program(std::move(state));
+}
+
+std::string api::explain_for_cuda(const Source& source, const CompileOptions& options, int architecture) {
+  schedule::Target target = compiler::host_target();
+  target.device = compiler::reference_gpu(architecture);
+  const graph::Graph graph = read_model(source);
+  const compiler::Settings settings{
+      .disable = options.disable, .threads = options.threads, .cache = options.cache};
+  return compiler::compile_for(graph::lower(graph, lower_options(options)), target, settings).explanation;
 }
 
 void api::set_loop_poll(void (*poll)()) { runtime::loop_poll = poll; }

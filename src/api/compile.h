@@ -18,4 +18,9 @@ using Progress = std::function<void(std::string_view phase, std::int64_t done, s
 
 TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress);
 
+/// Compiles every kernel with NVRTC for an architecture such as 90, which needs no GPU, and gives the text of
+/// `Program::explain`.
+TENSORKILN_API std::string explain_for_cuda(const Source& source, const CompileOptions& options,
+                                            int architecture);
+
 }  // namespace tensorkiln::api

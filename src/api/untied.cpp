@@ -14,7 +14,10 @@ namespace tensorkiln::api {
 Untied::Untied(const runtime::Plan& plan, const KeptGraph& source, const CompileOptions& options)
     : plan_(plan),
       source_(source),
-      options_{.threads = options.threads, .cache = options.cache, .disable = options.disable} {
+      options_{.device = options.device,
+               .threads = options.threads,
+               .cache = options.cache,
+               .disable = options.disable} {
   std::unordered_map<Dim, Axis, DimHash> first_uses;
   for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
     const Shape& shape = plan.inputs[port].desc.shape;

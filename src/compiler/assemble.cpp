@@ -14,7 +14,7 @@ TensorDesc describe(const expr::Tensor& tensor, std::string name) {
 runtime::Plan assemble(const expr::Function& function, const Optimised& code, const KernelSet& kernels,
                        const ConstantValues& constants) {
   using Home = runtime::Buffer::Home;
-  runtime::Plan plan{.code = kernels.code};
+  runtime::Plan plan{.code = kernels.code, .device_code = kernels.device_code};
   Buffers buffers(plan, constants);
   for (const auto& [tensor, fallback] : function.inputs) {
     const int port = static_cast<int>(plan.inputs.size());

@@ -12,7 +12,9 @@
 namespace tensorkiln::compiler {
 
 Compiled compile(const expr::Function& function, const Settings& settings) {
-  return compile_for(function, choose_target(settings.target), settings);
+  schedule::Target target = choose_target(settings.target);
+  if (!settings.device.is_cpu()) target.device = device_info(settings.device);
+  return compile_for(function, target, settings);
 }
 
 std::vector<Tensor> evaluate(const expr::Function& function) {
@@ -32,7 +34,8 @@ Compiled compile_for(const expr::Function& function, const schedule::Target& tar
   KernelSet kernels;
   timed("kernels", [&] { kernels = build_kernels(code.units, target, settings, "compiling kernels"); });
   timed("plan", [&] { compiled.plan = assemble(function, code, kernels, constants); });
-  compiled.explanation = explain(code, kernels, compiled.plan);
+  compiled.plan.device = settings.device;
+  compiled.explanation = explain(code, kernels, compiled.plan, target);
   return compiled;
 }
 

@@ -23,6 +23,8 @@ struct Settings {
   /// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to
   /// cancel.
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;
+  /// Where the plan runs. Constants are folded on the CPU in any case.
+  Device device{};
 };
 
 /// For the address of a constant's first element, a tensor equal to it that is one of the plan's constants,

@@ -1,5 +1,5 @@
 // Showing what the compiler does. `TENSORKILN_DUMP` is a list of topics, each printed to stderr:
-// `stages` (after every pass that changes them), `loops`, `llvm`, `asm` and `time`.
+// `stages` (after every pass that changes them), `loops`, `llvm`, `asm`, a device's `source`, and `time`.
 #pragma once
 
 #include <string>

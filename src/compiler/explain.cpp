@@ -11,7 +11,8 @@ using passes::Outline;
 
 class Listing {
  public:
-  Listing(const Optimised& code, const KernelSet& kernels) : code_(code), kernels_(kernels) {}
+  Listing(const Optimised& code, const KernelSet& kernels, bool is_on_device)
+      : code_(code), kernels_(kernels), is_on_device_(is_on_device) {}
 
   std::string text;
 
@@ -46,6 +47,10 @@ class Listing {
     text += fmt::format("\n{}{}. {}{} -> {}\n", margin, count_++, step.bodies.empty() ? "host call " : "",
                         operation.name(), join(types));
     if (!operation.origin.empty()) text += fmt::format("{}   computes '{}'\n", margin, operation.origin);
+    if (is_on_device_ && step.bodies.empty())
+      text += fmt::format(
+          "{}   runs on the CPU, since it has no device kernel: its operands are copied there and back\n",
+          margin);
     for (const int body : step.bodies) {
       if (body != step.bodies.front()) text += fmt::format("\n{}   else\n", margin);
       add_block(body, margin + "     ");
@@ -54,21 +59,29 @@ class Listing {
 
   const Optimised& code_;
   const KernelSet& kernels_;
+  bool is_on_device_;
   int count_ = 0;
 };
 
 }  // namespace
 
-std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan) {
+std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan,
+                    const schedule::Target& target) {
   Dim arena = 0;
   for (const Dim& segment : plan.segments) arena = arena + segment;
   std::int64_t weights = 0;
   for (const Tensor& constant : plan.constants) weights += constant.nbytes();
+  std::size_t code_bytes = plan.code.bytes.size();
+  for (const std::string& module : plan.device_code.modules) code_bytes += module.size();
+  const std::string name = !target.device ? plan.code.target
+                           : plan.device.is_cpu()
+                               ? target.device->name
+                               : fmt::format("{} ({})", plan.device.str(), target.device->name);
   const std::string text = fmt::format(
       "target: {}\nlaunches: {} of {} kernels, in {} bytes of code\nweights: {} bytes\narena: {} bytes\n",
-      plan.code.target, code.units.size(), plan.code.entries.size(), plan.code.bytes.size(), weights,
-      arena.str());
-  Listing listing(code, kernels);
+      name, code.units.size(), plan.code.entries.size() + plan.device_code.entries.size(), code_bytes,
+      weights, arena.str());
+  Listing listing(code, kernels, target.device.has_value());
   listing.add_block(passes::main_block, "");
   return text + listing.text;
 }

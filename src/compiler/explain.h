@@ -7,6 +7,7 @@ namespace tensorkiln::compiler {
 
 /// The text of `Program::explain`: a summary, and then each launch with what it fused and why it fused no
 /// more.
-std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan);
+std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan,
+                    const schedule::Target& target);
 
 }  // namespace tensorkiln::compiler

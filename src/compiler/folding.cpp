@@ -69,7 +69,8 @@ void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNo
   });
   check_folding_limits(folded, weight_bytes);
 
-  const schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
+  schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
+  here.device.reset();
   KernelSet code;
   timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
   timed("weights", [&] {

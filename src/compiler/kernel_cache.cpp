@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "codegen/codegen.h"
+#include "compiler/device_kernels.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -45,6 +46,7 @@ KernelCache::KernelCache(const schedule::Target& target, bool is_wanted) {
   disk_.emplace(*folder, most_bytes);
   prefix_ = fmt::format("{} LLVM {} {} {} {}\n", build_notes(), codegen::llvm_version(), target.name,
                         target.l1_bytes, target.l2_bytes);
+  if (target.device) prefix_ += fingerprint(*target.device) + "\n";
 }
 
 runtime::KernelObject KernelCache::find_or_add(const schedule::Signature& signature,

@@ -9,6 +9,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/linker.h"
+#include "compiler/device_kernels.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/kernel_traits.h"
@@ -23,6 +24,7 @@ using runtime::KernelObject;
 
 KernelObject compile_kernel(const schedule::Group& group, const schedule::Target& target,
                             const std::string& heading) {
+  if (target.device) return compile_device_kernel(group, target, heading);
   const schedule::Kernel kernel = schedule::schedule(group, target);
   dump("loops", heading, [&] { return to_string(kernel); });
   dump("llvm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::llvm_ir); });
@@ -35,6 +37,16 @@ KernelObject compile_kernel(const schedule::Group& group, const schedule::Target
           count_flops(group),
           count_bytes(group),
           kernel.summary};
+}
+
+runtime::CodeImage link_kernels(std::span<KernelObject> kernels, const schedule::Target& target) {
+  std::vector<std::string> objects;
+  objects.reserve(kernels.size());
+  for (KernelObject& kernel : kernels) objects.push_back(std::move(kernel.code));
+  codegen::Image image = codegen::link(objects);
+  runtime::CodeImage code{target.name, std::move(image.bytes), std::move(image.entries), {}};
+  for (const auto& [name, slot] : image.imports) code.imports.push_back({name, slot});
+  return code;
 }
 
 Call make_call(const passes::Unit& unit, schedule::Signature signature, const KernelObject& kernel,
@@ -71,7 +83,8 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
 
   const auto total = std::ssize(distinct);
   const KernelCache cache(
-      target, settings.cache && std::ranges::none_of(std::array{"loops", "llvm", "asm"}, is_dumping));
+      target,
+      settings.cache && std::ranges::none_of(std::array{"loops", "llvm", "asm", "source"}, is_dumping));
   std::vector<KernelObject> kernels(total);
   std::atomic<std::int64_t> done = 0;
   run_chunks(total, settings.threads > 0 ? settings.threads : max_threads,
@@ -87,13 +100,13 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
              });
   if (settings.progress && total > 0) settings.progress(phase, total, total);
 
-  std::vector<std::string> objects;
-  objects.reserve(total);
-  for (KernelObject& kernel : kernels) objects.push_back(std::move(kernel.code));
-  codegen::Image image = codegen::link(objects);
-  KernelSet set{.code = {target.name, std::move(image.bytes), std::move(image.entries), {}}};
-  for (const auto& [name, slot] : image.imports) set.code.imports.push_back({name, slot});
-  const bool may_flush = is_enabled("flushing", settings.disable);
+  KernelSet set;
+  if (target.device) {
+    set.device_code = gather_device_code(kernels);
+  } else {
+    set.code = link_kernels(kernels, target);
+  }
+  const bool may_flush = !target.device && is_enabled("flushing", settings.disable);
   for (std::size_t i = 0; i < units.size(); ++i) {
     const int number = numbers.at(signatures[i].key);
     set.calls.push_back(make_call(units[i], std::move(signatures[i]), kernels[number], number));

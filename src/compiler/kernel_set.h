@@ -15,7 +15,8 @@ struct Call {
 
 struct KernelSet {
   std::vector<Call> calls;  ///< One for each unit.
-  runtime::CodeImage code;
+  runtime::CodeImage code;  ///< For the CPU,
+  DeviceCode device_code;   ///< or else for the target's device.
 };
 
 /// Units of the same structure, such as a model's repeated layers, share one kernel. Distinct kernels are

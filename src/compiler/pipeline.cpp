@@ -14,13 +14,14 @@
 #include "passes/layout.h"
 #include "passes/packing.h"
 #include "passes/sharing.h"
+#include "passes/split_reductions.h"
 #include "runtime/loader.h"
 
 namespace tensorkiln::compiler {
 namespace {
 
 constexpr auto pass_names = std::to_array<std::string_view>(
-    {"hoisting", "fusion", "layout", "packing", "sharing", "rows", "folding", "flushing"});
+    {"hoisting", "fusion", "layout", "packing", "splitting", "sharing", "rows", "folding", "flushing"});
 
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {
@@ -71,6 +72,7 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
   // After layout, which fixes the order of a contraction's columns and the strides of its rows.
   run("packing", [&] { passes::pack_operands(module, target); });
   run("fusion", [&] { passes::fuse_into_packing(module); });
+  if (target.device) run("splitting", [&] { passes::split_reductions(module, *target.device); });
   run("sharing", [&] { passes::share_equal_stages(module); });
   passes::verify(module, function);
 

@@ -9,6 +9,7 @@
 #include "passes/appends.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
+#include "schedule/gpu/contraction_tile.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -66,6 +67,16 @@ class Packer {
     const PrimExpr rows = contiguous_rows(form, width);
     const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
     const PrimExpr product = form.term(rows, panels(form, depth, width));
+    stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
+  }
+
+  /// A device's template stages its operands itself, so only weights are worth a copy.
+  void pack_weights(const Contraction& form) {
+    const std::vector<Dim> depth = depth_order(form.reduce->axes, form.row_operand);
+    const PrimExpr columns = expr::is_constant({}, form.column_operand)
+                                 ? panels(form, depth, schedule::gpu::panel_width(form))
+                                 : form.column_operand;
+    const PrimExpr product = form.term(form.row_operand, columns);
     stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
   }
 
@@ -188,6 +199,8 @@ void pack_operands(Module& module, const schedule::Target& target) {
     const auto form = schedule::match_contraction(stage.axes, stage.body);
     if (!form) {
       packer.pack_constants();
+    } else if (target.device && !stage.is_foldable()) {
+      packer.pack_weights(*form);
     } else if (const auto panels = schedule::as_panels(*form);
                !panels || !fits_register_tile(*form, *panels, target)) {
       packer.pack_contraction(*form, target);

@@ -9,6 +9,7 @@
 #include "expr/traverse.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
+#include "schedule/gpu/rows.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -71,6 +72,17 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
 }
 
+bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes,
+                  const schedule::Target& target) {
+  if (!target.device || (*stages.rbegin())->is_foldable()) {
+    return std::ranges::all_of(stages,
+                               [&](const Stage* stage) { return runs_by_rows(*stage, row_axes, target); });
+  }
+  schedule::Group group{.row_axes = row_axes};
+  for (const Stage* stage : stages) group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
+  return schedule::gpu::runs_by_rows(group, *target.device);
+}
+
 }  // namespace
 
 std::vector<Unit> separate_units(const Module& module) {
@@ -111,10 +123,11 @@ std::vector<Unit> group_rows(const Module& module, const schedule::Target& targe
       std::size_t shared = row_axes;
       for (const Stage* reader : its_readers)
         shared = std::min(shared, shared_axes(*reader, candidate->tensor));
-      const auto fits = [&](const Stage* stage) { return runs_by_rows(*stage, shared, target); };
-      if (!fits(candidate) || !std::ranges::all_of(members, fits)) continue;
+      std::set<const Stage*> joined = members;
+      joined.insert(candidate);
+      if (!run_together(joined, shared, target)) continue;
       row_axes = shared;
-      members.insert(candidate);
+      members = std::move(joined);
       absorbed.insert(candidate);
       candidates.insert(operands[candidate].begin(), operands[candidate].end());
     }

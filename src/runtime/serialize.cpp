@@ -89,7 +89,8 @@ auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body);
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
 auto fields(CodeImage& x) { return std::tie(x.target, x.bytes, x.entries, x.imports); }
 auto fields(KernelObject& x) {
-  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary);
+  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary,
+                  x.workgroup_size);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
 // `code` is required and last, so bytes that were cut off never make a plan.

@@ -20,6 +20,7 @@ struct KernelObject {
   std::vector<Dim> symbols;  ///< Its integer arguments, which the next five are formulas of.
   Dim chunks, scratch_bytes, cost, flops, bytes;
   std::string summary;
+  int workgroup_size = 1;  ///< On a device.
 };
 
 std::string serialize(const KernelObject& kernel);

@@ -1,0 +1,80 @@
+#include "compiler/device_kernels.h"
+
+#include <array>
+
+#include "codegen/source/source.h"
+#include "compiler/diagnostics.h"
+#include "compiler/kernel_traits.h"
+#include "core/error.h"
+#include "devices/nvrtc.h"
+#include "schedule/gpu/schedule.h"
+
+namespace tensorkiln::compiler {
+namespace {
+
+/// The number just before `unit` in the assembler's report, or "?".
+std::string_view reported(std::string_view log, std::string_view unit) {
+  const std::size_t end = log.find(unit);
+  if (end == std::string_view::npos) return "?";
+  const std::string_view before = log.substr(0, end);
+  return before.substr(before.find_last_not_of("0123456789") + 1);
+}
+
+}  // namespace
+
+runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
+                                            const std::string& heading) {
+  const DeviceInfo& device = target.device.value();
+  const schedule::Kernel kernel = schedule::gpu::schedule(group, target);
+  TK_ASSERT(kernel.scratch_bytes.value() <= device.shared_bytes);
+  dump("loops", heading, [&] { return to_string(kernel); });
+  runtime::KernelObject object{.code = codegen::print_source(kernel, device),
+                               .symbols = kernel.symbols,
+                               .chunks = kernel.chunks,
+                               .cost = kernel.cost,
+                               .flops = count_flops(group),
+                               .bytes = count_bytes(group),
+                               .summary = kernel.summary,
+                               .workgroup_size = kernel.workgroup_size};
+  dump("source", heading, [&] { return object.code; });
+  if (device.type != DeviceType::cuda) return object;
+
+  drivers::Cubin cubin = drivers::compile_cuda(object.code, device.cuda_architecture,
+                                               std::array<std::string, 1>{"--fmad=false"});
+  object.code = std::move(cubin.bytes);
+  object.summary +=
+      fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(cubin.log, " registers"),
+                  reported(cubin.log, " bytes spill stores"), reported(cubin.log, " bytes stack frame"));
+  return object;
+}
+
+DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels) {
+  DeviceCode code;
+  for (runtime::KernelObject& kernel : kernels) {
+    code.entries.push_back(
+        {static_cast<int>(code.modules.size()), codegen::source_entry_name, kernel.workgroup_size});
+    code.modules.push_back(std::move(kernel.code));
+  }
+  return code;
+}
+
+DeviceInfo reference_gpu(int architecture) {
+  return {.type = DeviceType::cuda,
+          .name = fmt::format("sm_{}", architecture),
+          .compute_units = architecture < 90 ? 108 : 132,
+          .max_workgroup_size = 1024,
+          .warp_width = 32,
+          .shared_bytes = 48 << 10,
+          .cuda_architecture = architecture};
+}
+
+std::string fingerprint(const DeviceInfo& device) {
+  const std::string tools =
+      device.type == DeviceType::cuda
+          ? fmt::format("NVRTC {} sm_{}", drivers::nvrtc_version(), device.cuda_architecture)
+          : "OpenCL";
+  return fmt::format("{} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
+                     device.max_workgroup_size, device.shared_bytes, device.has_float64);
+}
+
+}  // namespace tensorkiln::compiler

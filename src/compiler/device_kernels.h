@@ -1,0 +1,24 @@
+// Generating kernels for a device.
+#pragma once
+
+#include "core/device_code.h"
+#include "runtime/serialize.h"
+#include "schedule/group.h"
+#include "schedule/target.h"
+
+namespace tensorkiln::compiler {
+
+/// Its code is a cubin for CUDA, and source for OpenCL, whose driver compiles that when the plan is loaded.
+runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
+                                            const std::string& heading);
+
+/// Takes the kernels' code.
+DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels);
+
+/// A GPU to compile for where there is none: the A100 before sm_90, and from there on the H100.
+DeviceInfo reference_gpu(int architecture);
+
+/// Everything about a device, and the tools for it, that its kernels depend on.
+std::string fingerprint(const DeviceInfo& device);
+
+}  // namespace tensorkiln::compiler

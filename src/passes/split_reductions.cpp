@@ -1,0 +1,117 @@
+#include "passes/split_reductions.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/reduce.h"
+#include "expr/traverse.h"
+#include "schedule/accumulate.h"
+#include "schedule/estimate.h"
+#include "schedule/gpu/contraction_tile.h"
+#include "schedule/gpu/reduction.h"
+#include "schedule/gpu/threads.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+namespace gpu = schedule::gpu;
+using schedule::volume;
+
+/// A row group that has this few rows of a symbolic length could leave the device all but idle.
+constexpr std::int64_t few_outputs = 4;
+
+/// A reduction's terms, as parts of one length. The last may be short.
+class Parts {
+ public:
+  Parts(const std::vector<Dim>& axes, const Dim& count)
+      : part_(make_variable("part", count)),
+        // Each part starts at a whole vector.
+        term_(expr::reduce_axis(ceildiv(volume(axes), count * gpu::quad) * gpu::quad)),
+        position_(part_ * extent_of(term_) + term_),
+        terms_{axes} {}
+
+  /// `e` at a term of a part, or `beyond` past the last term.
+  PrimExpr term(const PrimExpr& e, const PrimExpr& beyond) const {
+    return expr::if_then_else(expr::lt(position_, terms_.count()), expr::substitute(e, terms_.at(position_, 0)),
+                              beyond);
+  }
+
+  /// Appends a stage for each member of the tuple, and gives the reduction of their totals.
+  Exprs reduce(const Stage& owner, const PrimExpr& original, const Exprs& sources,
+               std::vector<Stage>& stages) const {
+    std::vector<Dim> axes = owner.axes;
+    axes.insert(axes.begin(), part_);
+    std::vector<Dim> at = axes;
+    at[0] = expr::reduce_axis(extent_of(part_), "part");
+
+    Exprs members, totals;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      members.push_back(expr::intern(
+          {.op = Op::reduce, .dtype = sources[i].dtype(), .args = original->args, .bits = i, .axes = original->axes}));
+      Stage& stage = stages.emplace_back(derive_stage(owner, owner.tensor->name + ".parts", axes,
+                                                      expr::with_sources(members[i], sources, {term_})));
+      stage.why_stored = "several workgroups share each of its reductions";
+      totals.push_back(stage.tensor(at));
+    }
+    for (PrimExpr& member : members) member = expr::with_sources(member, totals, {at[0]});
+    return members;
+  }
+
+ private:
+  Dim part_, term_, position_;
+  gpu::Vectors terms_;
+};
+
+void split_contraction(Stage& stage, const schedule::Contraction& form, const DeviceInfo& device,
+                       std::vector<Stage>& stages) {
+  const std::int64_t count = gpu::parts_of_contraction(form, device);
+  if (count == 1) return;
+  const Parts parts(form.reduce->axes, count);
+  const expr::Reduction reduction(form.reduce);
+  // With the guards in its operands, a product keeps its form.
+  const auto factor = [&](std::size_t i) { return parts.term(reduction.sources[0].arg(i), 0); };
+  const PrimExpr term = gpu::is_plain_product(form) ? factor(0) * factor(1)
+                                                    : parts.term(reduction.sources[0], reduction.identities[0]);
+  stage.body = expr::replace(stage.body, form.reduce, parts.reduce(stage, form.reduce, {term}, stages)[0]);
+}
+
+Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& device) {
+  Dim count = gpu::parts_of_reduction(stage.axes, reduce, device);
+  if (count.is_constant()) return count;
+  // Sizes that may well be small are no reason to keep a stage out of a row group.
+  const bool may_be_long = !volume(reduce->axes).is_constant() || schedule::typical(volume(reduce->axes)) >= 32768;
+  return may_be_long && (stage.result >= 0 || provably_le(volume(stage.axes), few_outputs)) ? count : 1;
+}
+
+void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
+  if (const auto contraction = gpu::match_tiled(stage.axes, stage.body, device))
+    return split_contraction(stage, contraction->form, device, stages);
+  const auto is_split = [&](const PrimExpr& reduce) { return count_parts(stage, reduce, device) != 1; };
+  if (!std::ranges::all_of(expr::reductions_of(stage.body), is_split)) return;
+
+  stage.body = schedule::replace_reductions(stage.body, [&](const PrimExpr& original) {
+    const PrimExpr reduce = schedule::order_for_vectors(original, gpu::quad);
+    const Parts parts(reduce->axes, count_parts(stage, reduce, device));
+    const expr::Reduction reduction(reduce);
+    Exprs sources;
+    for (std::size_t i = 0; i < reduction.sources.size(); ++i)
+      sources.push_back(parts.term(reduction.sources[i], reduction.identities[i]));
+    return parts.reduce(stage, reduce, sources, stages);
+  });
+}
+
+}  // namespace
+
+void split_reductions(Module& module, const DeviceInfo& device) {
+  std::vector<Stage> stages;
+  for (Stage& stage : module.stages) {
+    if (stage.body->has_reduce && !stage.is_foldable() && stage.axes.size() < expr::max_rank &&
+        volume(stage.axes) != 0)
+      split_stage(stage, device, stages);
+    stages.push_back(std::move(stage));
+  }
+  module.stages = std::move(stages);
+}
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,156 @@
+#include "schedule/gpu/pointwise.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "expr/build.h"
+#include "expr/traverse.h"
+#include "schedule/estimate.h"
+#include "schedule/gpu/threads.h"
+
+namespace tensorkiln::schedule::gpu {
+namespace {
+
+/// A row of a transposed tile is one access by 32 threads.
+constexpr std::int64_t tile_side = 32;
+/// Along a shorter axis, the cache keeps what neighbouring threads skip.
+constexpr std::int64_t shortest_transposed_axis = 12;
+/// Each takes at most 8 KB of shared memory, and every device has 32.
+constexpr std::size_t most_transposed_reads = 3;
+/// Where elements cannot move in vectors, a thread takes this many, so that as many bytes are in flight.
+constexpr int scalars_in_flight = 4;
+
+void store_at(Builder& b, const Nest& nest, const Substitution& point, const Dim& lane) {
+  store_lanes(b, lane, expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+}
+
+void store_one(Builder& b, const Nest& nest, const Dim& index) {
+  const Dim lane = make_variable("lane", 1);
+  store_at(b, nest, Vectors{nest.axes}.locate(b, index, lane), lane);
+}
+
+/// Only a lone axis may have elements left over. The thread after the last vector takes those.
+void schedule_vectors(Builder& b, const Nest& nest, int width) {
+  const Vectors vectors{nest.axes, width};
+  const Dim count = vectors.count(), left = mod(volume(nest.axes), width);
+  const int size = workgroup_size(typical(count), device_of(b));
+  b.note(fmt::format("{} threads by vectors of {}", size, width));
+  b.workgroups(ceildiv(count + min(left, 1), size), size, [&](const Dim& group, const Dim& thread) {
+    const Dim vector = group * size + thread, lane = make_variable("lane", width);
+    b.branch(expr::lt(vector, count), [&] { store_at(b, nest, vectors.locate(b, vector, lane), lane); });
+    if (left == 0) return;
+    b.branch(expr::eq(vector, count),
+             [&] { b.loop("left", left, [&](const Dim& i) { store_one(b, nest, count * width + i); }); });
+  });
+}
+
+void schedule_scalars(Builder& b, const Nest& nest) {
+  const int size = most_threads(device_of(b)), span = size * scalars_in_flight;
+  const Dim count = volume(nest.axes);
+  b.note(fmt::format("{} threads by {} scalars", size, scalars_in_flight));
+  b.workgroups(ceildiv(count, span), size, [&](const Dim& group, const Dim& thread) {
+    const Dim first = group * span + thread;
+    const auto all = [&] {
+      const Dim lane = make_variable("lane", scalars_in_flight);
+      store_at(b, nest, Vectors{nest.axes}.at(first + lane * size, 0), lane);
+    };
+    const auto some = [&] {
+      b.loop("left", scalars_in_flight, [&](const Dim& i) {
+        b.branch(expr::lt(first + i * size, count), [&] { store_one(b, nest, first + i * size); });
+      });
+    };
+    b.branch(expr::le((group + 1) * span, count), all, some);
+  });
+}
+
+/// Reads that every element makes, and that run along an axis other than the innermost.
+struct Transposed {
+  std::size_t axis = 0;
+  Exprs reads;
+};
+
+Transposed find_transposed(const Nest& nest) {
+  const auto is_long = [](const Dim& axis) { return typical(extent_of(axis)) >= shortest_transposed_axis; };
+  if (nest.axes.size() < 2 || nest.value->has_reduce || !is_long(nest.axes.back())) return {};
+  Exprs scattered;
+  expr::visit(nest.value, [&](const PrimExpr& e) {
+    if (e.op() == Op::read && expr::are_plain(e->args) && step_along(e, nest.axes.back()) >= 4)
+      scattered.push_back(e);
+    return e.op() != Op::if_then_else;
+  });
+  Transposed best;
+  for (std::size_t axis = 0; axis + 1 < nest.axes.size(); ++axis) {
+    Exprs reads = scattered;
+    std::erase_if(reads, [&](const PrimExpr& read) { return stride_along(read, nest.axes[axis]) != 1; });
+    reads.resize(std::min(reads.size(), most_transposed_reads));
+    if (is_long(nest.axes[axis]) && reads.size() > best.reads.size()) best = {axis, std::move(reads)};
+  }
+  return best;
+}
+
+void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transposed) {
+  const int size = most_threads(device_of(b));
+  const std::int64_t rows_at_once = size / tile_side, turns = tile_side / rows_at_once;
+  const std::size_t down = transposed.axis, across = nest.axes.size() - 1;
+  const Shape extents = extents_of(nest.axes);
+  Shape tiles = extents;
+  for (const std::size_t axis : {down, across}) tiles[axis] = ceildiv(extents[axis], tile_side);
+  b.note(fmt::format("{} threads transpose {}x{} in shared memory", size, tile_side, tile_side));
+
+  b.workgroups(product(tiles), size, [&](const Dim& group, const Dim& thread) {
+    std::vector<Dim> tile = unflatten_index(group, tiles);
+    for (std::size_t i = 0; i < tile.size(); ++i) tile[i] = b.let("tile", tile[i], tiles[i]);
+    const auto index = [&](std::size_t axis, const Dim& offset) { return tile[axis] * tile_side + offset; };
+    const auto at = [&](const Dim& row, const Dim& column) {
+      Substitution point;
+      for (std::size_t i = 0; i < tile.size(); ++i)
+        point.emplace_back(nest.axes[i], i == down ? row : i == across ? column : tile[i]);
+      return point;
+    };
+    const Dim fast = mod(thread, tile_side), slow = floordiv(thread, tile_side);
+    const Dim turn = make_variable("turn", turns), lane = make_variable("lane", 1);
+    const Dim line = slow + turn * rows_at_once;
+
+    PrimExpr value = nest.value;
+    for (const PrimExpr& read : transposed.reads) {
+      // The extra column puts a column's elements in different banks. Past an edge, a thread repeats a read.
+      const expr::Tensor held = b.scratch("tile", read.dtype(), {tile_side, tile_side + 1});
+      const Substitution point =
+          at(min(index(down, fast), extents[down] - 1), min(index(across, line), extents[across] - 1));
+      store_lanes(b, turn, held(line, fast), expr::substitute(read, point));
+      value = expr::replace(value, read, held(fast, line));
+    }
+    b.barrier();
+    b.unrolled(turns, [&](const Dim& i) {
+      const Dim row = index(down, slow + i * rows_at_once), column = index(across, fast);
+      b.branch(expr::lt(row, extents[down]) & expr::lt(column, extents[across]), [&] {
+        store_at(b, {nest.axes, nest.element, value}, at(row, column) + Substitution{{turn, i}}, lane);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void schedule_pointwise(Builder& b, const Nest& nest) {
+  const DeviceInfo& device = device_of(b);
+  b.note(nest.value->has_reduce ? "reduction in each thread" : "pointwise");
+  if (const Transposed transposed = find_transposed(nest);
+      !transposed.reads.empty() && most_threads(device) >= tile_side)
+    return schedule_transposed(b, nest, transposed);
+  if (nest.axes.empty()) return schedule_vectors(b, nest, 1);
+
+  const Dim count = volume(nest.axes);
+  const bool is_large = !count.is_constant() || count.value() >= threads_to_fill(device);
+  const std::array parts = {nest.element, nest.value};
+  // A second body for the last few elements is worth compiling only where there are many.
+  const int width = nest.axes.size() == 1 && is_large ? widest_vector(parts, nest.axes[0])
+                                                      : vector_width(parts, nest.axes.back());
+  const bool is_light = !nest.value->has_reduce && typical(operation_count(nest.value)) <= 32;
+  if (width == 1 && is_large && is_light) return schedule_scalars(b, nest);
+  schedule_vectors(b, nest, width);
+}
+
+}  // namespace tensorkiln::schedule::gpu
