@@ -1,4 +1,6 @@
 // What tk.compile calls: its options from Python objects, and progress reports back.
+#include <nanobind/stl/string.h>
+
 #include <algorithm>
 #include <chrono>
 #include <climits>
