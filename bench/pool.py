@@ -59,6 +59,7 @@ def _seconds_beside(rivals: Sequence[subprocess.Popen[bytes]], call: timing.Cont
 
 def _idle_share(call: timing.Contender) -> float:
     """Of one core, in the second after a call."""
+    timing.wait_until_idle()
     call()
     before = time.process_time()
     time.sleep(1)

@@ -210,7 +210,7 @@ int default_thread_count() {
   return std::clamp(std::min(usable, cpu_quota()), 1, max_threads);
 }
 
-std::atomic<int> thread_count{0};
+std::atomic<int> chosen_count{0}, default_count{0};
 thread_local int threads_allowed = max_threads;
 
 }  // namespace
@@ -219,14 +219,15 @@ void set_num_threads(int count) {
   if (count < 1 || count > max_threads) {
     fail(ErrorKind::value, "set_num_threads: got {}, expected an integer from 1 to {}", count, max_threads);
   }
-  thread_count.store(count, std::memory_order_relaxed);
+  chosen_count.store(count, std::memory_order_relaxed);
 }
 
 int get_num_threads() {
-  if (int unset = 0; thread_count.load(std::memory_order_relaxed) == unset) {
-    thread_count.compare_exchange_strong(unset, default_thread_count(), std::memory_order_relaxed);
-  }
-  return thread_count.load(std::memory_order_relaxed);
+  if (const int chosen = chosen_count.load(std::memory_order_relaxed)) return chosen;
+  if (const int known = default_count.load(std::memory_order_relaxed)) return known;
+  // A forked worker often pins itself, or is put in a container of its own, before it runs anything.
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { default_count = 0; });
+  return default_count = default_thread_count();
 }
 
 ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(threads_allowed, threads)) {}
