@@ -2,6 +2,7 @@
 #include <exception>
 #include <memory>
 
+#include "core/cache_folder.h"
 #include "core/dtype.h"
 #include "core/extension_loader.h"
 #include "core/scalar_cast.h"
@@ -154,6 +155,11 @@ class PythonModule final : public Module {
 }  // namespace
 
 void bind_extension(nb::module_& m) {
+  m.def("_extension_cache", [] {
+    const auto folder = cache_folder("extensions");
+    if (!folder) fail(ErrorKind::io, "this user has no home folder to build in; set TENSORKILN_CACHE_DIR");
+    return nb::bytes(folder->c_str());
+  });
   m.def("_open_extension", [](const nb::bytes& path, nb::handle module) {
     PythonModule host(module);
     const nb::object name = module.attr("__name__");

@@ -9,6 +9,7 @@
 
 #include "codegen/statements.h"
 #include "core/error.h"
+#include "core/loaded_binary.h"
 
 namespace tensorkiln::codegen {
 namespace {
@@ -61,7 +62,12 @@ void verify(const Ir& ir) {
   if (broken) fail_in_llvm("verify a kernel", message);
 }
 
+/// Loading LLVM runs initialisers all over it, most of them for what is never used.
+[[gnu::constructor]] void release_after_loading() { release_memory(); }
+
 }  // namespace
+
+void release_memory() { release_library_pages(reinterpret_cast<const void*>(&LLVMGetVersion)); }
 
 std::string llvm_version() {
   unsigned major = 0, minor = 0, patch = 0;

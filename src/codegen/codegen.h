@@ -16,6 +16,9 @@ enum class Form {
 
 std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form);
 
+/// Gives back the resident pages of LLVM's code, some 50 MB. The next kernel takes a few milliseconds longer.
+void release_memory();
+
 /// That of the library in use, as in "19.1.7".
 std::string llvm_version();
 

@@ -27,12 +27,15 @@ Compiled compile_for(const expr::Function& function, const schedule::Target& tar
   timed("verification", [&] { expr::verify(function); });
   Optimised code = optimise(function, target, settings.disable);
   Compiled compiled;
-  ConstantValues constants = fold_constants(code, target, settings, compiled.weights);
+  Optimised constant_part = take_constant_part(code, settings);
+  ConstantValues constants;
   if (is_enabled("sharing", settings.disable)) tabulate_literals(code.units, constants);
   arrange(code);
 
   KernelSet kernels;
   timed("kernels", [&] { kernels = build_kernels(code.units, target, settings, "compiling kernels"); });
+  // After the kernels, so that LLVM and the weights are never in memory together.
+  compiled.weights = fold_constants(std::move(constant_part), code, target, settings, constants);
   timed("plan", [&] { compiled.plan = assemble(function, code, kernels, constants); });
   compiled.plan.device = settings.device;
   compiled.explanation = explain(code, kernels, compiled.plan, target);

@@ -6,7 +6,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <ctime>
 #include <tuple>
 #include <vector>
@@ -50,16 +49,6 @@ void trim(const fs::path& shard, std::int64_t limit) {
 }
 
 }  // namespace
-
-std::optional<fs::path> DiskCache::default_folder(std::string_view name) {
-  for (const auto& [variable, below] :
-       {std::pair("TENSORKILN_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "tensorkiln"),
-        std::pair("HOME", ".cache/tensorkiln")}) {
-    if (const char* value = std::getenv(variable); value != nullptr && *value != 0)
-      return fs::path(value) / below / name;
-  }
-  return std::nullopt;
-}
 
 fs::path DiskCache::path_of(std::string_view key) const {
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());

@@ -15,9 +15,6 @@ class DiskCache {
   /// Past `limit` bytes, the entries that were used longest ago are removed.
   DiskCache(std::filesystem::path folder, std::int64_t limit) : folder_(std::move(folder)), limit_(limit) {}
 
-  /// The folder of that name under `TENSORKILN_CACHE_DIR`, or else in the user's cache directory, if any.
-  static std::optional<std::filesystem::path> default_folder(std::string_view name);
-
   /// Only entries that this user or root wrote are believed, since they may hold code.
   std::optional<std::string> find(std::string_view key) const;
   void add(std::string_view key, std::string_view value) const;

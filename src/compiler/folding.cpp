@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "codegen/codegen.h"
 #include "compiler/diagnostics.h"
 #include "compiler/folding_limits.h"
 #include "compiler/pipeline.h"
@@ -17,6 +18,9 @@ namespace tensorkiln::compiler {
 namespace {
 
 using passes::Outline;
+
+/// Programs with fewer bytes of constants come in numbers, and each would have to bring LLVM's pages back.
+constexpr std::int64_t least_bytes_to_release_llvm = std::int64_t{1} << 20;
 
 void for_each_operand(const Optimised& code, FunctionRef<void(const expr::Tensor&)> visit) {
   for (const Outline::Block& block : code.outline.blocks) {
@@ -45,13 +49,15 @@ runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
   return plan;
 }
 
-/// Computes the tensors that are `needed`, and adds them to `values`.
-void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNode*>& needed,
-                const schedule::Target& target, const Settings& settings, ConstantValues& values) {
+/// The plan that computes the tensors that are `needed`. It adds those to `made`, in the order of its
+/// outputs.
+runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const expr::TensorNode*>& needed,
+                             const schedule::Target& target, const Settings& settings, expr::Tensors& made) {
   expr::Function function;
   const auto offer = [&](const expr::Tensor& tensor) {
     if (!needed.contains(tensor.get())) return;
     function.outputs.push_back({tensor->name, tensor});
+    made.push_back(tensor);
     folded.outline.blocks[passes::main_block].outputs.push_back(tensor);
   };
   for (const passes::Unit& unit : folded.units) offer(folded.stored_by(unit));
@@ -59,7 +65,7 @@ void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNo
     if (const auto* perform = std::get_if<Outline::Perform>(&step))
       std::ranges::for_each(perform->outputs, offer);
   }
-  if (function.outputs.empty()) return;
+  if (made.empty()) return {};
   arrange(folded);
   ConstantValues originals;
   std::int64_t weight_bytes = 0;
@@ -73,19 +79,12 @@ void run_folded(Optimised& folded, const std::unordered_set<const expr::TensorNo
   here.device.reset();
   KernelSet code;
   timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
-  timed("weights", [&] {
-    std::vector<Tensor> results =
-        runtime::Executor(releasing_as_it_goes(assemble(function, folded, code, originals)), settings.threads)
-            .run({});
-    for (std::size_t i = 0; i < results.size(); ++i)
-      values[function.outputs[i].tensor.get()] = std::move(results[i]);
-  });
+  return releasing_as_it_goes(assemble(function, folded, code, originals));
 }
 
 }  // namespace
 
-ConstantValues fold_constants(Optimised& code, const schedule::Target& target, const Settings& settings,
-                              HeldWeights& held) {
+Optimised take_constant_part(Optimised& code, const Settings& settings) {
   Optimised folded{.outline = {std::vector<Outline::Block>(passes::main_block + 1), code.outline.results}};
   if (is_enabled("folding", settings.disable)) {
     const auto tail = std::ranges::stable_partition(
@@ -94,18 +93,34 @@ ConstantValues fold_constants(Optimised& code, const schedule::Target& target, c
     code.units.erase(tail.begin(), tail.end());
     std::swap(folded.outline.blocks[passes::constant_block], code.outline.blocks[passes::constant_block]);
   }
+  return folded;
+}
 
-  ConstantValues values;
+HeldWeights fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
+                           const Settings& settings, ConstantValues& values) {
   std::unordered_set<const expr::TensorNode*> needed;
+  expr::Tensors copied, made;
   for_each_operand(code, [&](const expr::Tensor& tensor) {
-    const Tensor& data = tensor->data;
-    if (!needed.insert(tensor.get()).second || !data.defined()) return;
-    values[tensor.get()] = data.clone();
-    release_mapped_pages(data.raw_data(), data.nbytes());
+    if (needed.insert(tensor.get()).second && tensor->data.defined()) copied.push_back(tensor);
   });
-  run_folded(folded, needed, target, settings, values);
-  held = find_held_weights(folded.units, code.units, values);
-  return values;
+  runtime::Plan plan = compile_folded(part, needed, target, settings, made);
+
+  std::int64_t bytes = 0;
+  for (const Tensor& original : plan.constants) bytes += original.nbytes();
+  for (const expr::Tensor& tensor : copied) bytes += tensor->data.nbytes();
+  if (bytes >= least_bytes_to_release_llvm) codegen::release_memory();
+
+  for (const expr::Tensor& tensor : copied) {
+    values[tensor.get()] = tensor->data.clone();
+    release_mapped_pages(tensor->data.raw_data(), tensor->data.nbytes());
+  }
+  if (!made.empty()) {
+    timed("weights", [&] {
+      std::vector<Tensor> results = runtime::Executor(std::move(plan), settings.threads).run({});
+      for (std::size_t i = 0; i < made.size(); ++i) values[made[i].get()] = std::move(results[i]);
+    });
+  }
+  return find_held_weights(part.units, code.units, values);
 }
 
 }  // namespace tensorkiln::compiler

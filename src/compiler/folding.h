@@ -5,10 +5,12 @@
 
 namespace tensorkiln::compiler {
 
-/// Takes the constant block out of the code, compiles it as a program of their own for this CPU, and runs
-/// it. Returns every constant that the remaining units read, each in memory of its own, and says in `held`
-/// which of the originals those still hold.
-ConstantValues fold_constants(Optimised& code, const schedule::Target& target, const Settings& settings,
-                              HeldWeights& held);
+/// Takes the constant block out of the code, unless folding is switched off.
+Optimised take_constant_part(Optimised& code, const Settings& settings);
+
+/// Compiles that part as a program of its own for this CPU, and runs it. Adds to `values` every constant that
+/// `code` reads, in memory that is not the graph's, and returns the originals that those still hold.
+HeldWeights fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
+                           const Settings& settings, ConstantValues& values);
 
 }  // namespace tensorkiln::compiler

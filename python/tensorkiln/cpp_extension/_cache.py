@@ -14,13 +14,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tensorkiln import _errors
+from tensorkiln import _core, _errors
 from tensorkiln.cpp_extension import _compiler
 
 
 def cached_build(recipe: _compiler.Recipe, root: str | os.PathLike[str] | None, verbose: bool) -> Path:
     """The library for this recipe, built only if something that goes into it has changed."""
-    directory = Path(_default_root() if root is None else root).absolute() / f"{recipe.name}-{_key(recipe)}"
+    if root is None:
+        root = os.fsdecode(_core._extension_cache())
+    directory = Path(root).absolute() / f"{recipe.name}-{_key(recipe)}"
     try:
         return _recorded_library(directory) or _build_once(recipe, directory, verbose)
     except _errors.Error:
@@ -28,12 +30,6 @@ def cached_build(recipe: _compiler.Recipe, root: str | os.PathLike[str] | None, 
     except OSError as error:
         message = f"cannot build the extension '{recipe.name}' in {directory}: {error}"
         raise _errors.like(error, message) from error
-
-
-def _default_root() -> Path:
-    if chosen := os.environ.get("TENSORKILN_CACHE_DIR"):
-        return Path(chosen, "extensions")
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tensorkiln", "extensions")
 
 
 def _key(recipe: _compiler.Recipe) -> str:
