@@ -1,6 +1,7 @@
 #include "compiler/device_kernels.h"
 
 #include <array>
+#include <cstdlib>
 
 #include "codegen/source/source.h"
 #include "compiler/diagnostics.h"
@@ -11,6 +12,11 @@
 
 namespace tensorkiln::compiler {
 namespace {
+
+/// Setting up OpenCL's compiler takes longer than a small kernel does. Modules are built side by side.
+constexpr std::size_t opencl_kernels_in_module = 16;
+
+bool checks_accesses() { return std::getenv("TENSORKILN_CHECK_ACCESSES") != nullptr; }
 
 /// The number just before `unit` in the assembler's report, or "?".
 std::string_view reported(std::string_view log, std::string_view unit) {
@@ -28,7 +34,7 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
   const schedule::Kernel kernel = schedule::gpu::schedule(group, target);
   TK_ASSERT(kernel.scratch_bytes.value() <= device.shared_bytes);
   dump("loops", heading, [&] { return to_string(kernel); });
-  runtime::KernelObject object{.code = codegen::print_source(kernel, device),
+  runtime::KernelObject object{.code = codegen::print_source(kernel, device, checks_accesses()),
                                .symbols = kernel.symbols,
                                .chunks = kernel.chunks,
                                .cost = kernel.cost,
@@ -36,11 +42,12 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
                                .bytes = count_bytes(group),
                                .summary = kernel.summary,
                                .workgroup_size = kernel.workgroup_size};
-  dump("source", heading, [&] { return object.code; });
+  dump("source", heading, [&] { return codegen::source_header(device) + object.code; });
   if (device.type != DeviceType::cuda) return object;
 
-  drivers::Cubin cubin = drivers::compile_cuda(object.code, device.cuda_architecture,
-                                               std::array<std::string, 1>{"--fmad=false"});
+  drivers::Cubin cubin =
+      drivers::compile_cuda(codegen::source_header(device) + object.code, device.cuda_architecture,
+                            std::array<std::string, 1>{"--fmad=false"});
   object.code = std::move(cubin.bytes);
   object.summary +=
       fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(cubin.log, " registers"),
@@ -48,12 +55,21 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
   return object;
 }
 
-DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels) {
+DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels, const DeviceInfo& device) {
   DeviceCode code;
   for (runtime::KernelObject& kernel : kernels) {
+    std::string name = codegen::source_entry_name;
+    if (device.type == DeviceType::cuda) {
+      code.modules.push_back(std::move(kernel.code));
+    } else {
+      if (code.entries.size() % opencl_kernels_in_module == 0)
+        code.modules.push_back(codegen::source_header(device));
+      name += std::to_string(code.entries.size() % opencl_kernels_in_module);
+      code.modules.back() +=
+          fmt::format("#define {0} {1}\n{2}#undef {0}\n", codegen::source_entry_name, name, kernel.code);
+    }
     code.entries.push_back(
-        {static_cast<int>(code.modules.size()), codegen::source_entry_name, kernel.workgroup_size});
-    code.modules.push_back(std::move(kernel.code));
+        {static_cast<int>(code.modules.size()) - 1, std::move(name), kernel.workgroup_size});
   }
   return code;
 }
@@ -73,8 +89,8 @@ std::string fingerprint(const DeviceInfo& device) {
       device.type == DeviceType::cuda
           ? fmt::format("NVRTC {} sm_{}", drivers::nvrtc_version(), device.cuda_architecture)
           : "OpenCL";
-  return fmt::format("{} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
-                     device.max_workgroup_size, device.shared_bytes, device.has_float64);
+  return fmt::format("{} {} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
+                     device.max_workgroup_size, device.shared_bytes, device.has_float64, checks_accesses());
 }
 
 }  // namespace tensorkiln::compiler

@@ -13,7 +13,7 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
                                             const std::string& heading);
 
 /// Takes the kernels' code.
-DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels);
+DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels, const DeviceInfo& device);
 
 /// A GPU to compile for where there is none: the A100 before sm_90, and from there on the H100.
 DeviceInfo reference_gpu(int architecture);

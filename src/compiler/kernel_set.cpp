@@ -102,7 +102,7 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
 
   KernelSet set;
   if (target.device) {
-    set.device_code = gather_device_code(kernels);
+    set.device_code = gather_device_code(kernels, *target.device);
   } else {
     set.code = link_kernels(kernels, target);
   }

@@ -53,8 +53,8 @@ std::string float_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
     case Op::max: return fmt::format("{1} {2} {0} || {1} != {1} ? {1} : {0}", x[0], x[1], symbol_of(op));
     case Op::rem: return call("fmod");
     case Op::floormod:
-      return fmt::format("{0} != 0 && ({0} < 0) != ({1} < 0) ? {0} + {1} : {0}", w.define(dtype, call("fmod")),
-                         x[1]);
+      return fmt::format("{0} != 0 && ({0} < 0) != ({1} < 0) ? {0} + {1} : {0}",
+                         w.define(dtype, call("fmod")), x[1]);
     default: return call(op_name(op));
   }
 }
@@ -68,7 +68,8 @@ std::string negated(Writer& w, DType dtype, const std::string& x) {
 
 std::string integer_division(Writer& w, Op op, DType dtype, const std::string& a, const std::string& b) {
   const bool is_quotient = op == Op::div || op == Op::floordiv;
-  if (!is_signed_integer(dtype)) return fmt::format("{1} == 0 ? 0 : {0} {2} {1}", a, b, is_quotient ? "/" : "%");
+  if (!is_signed_integer(dtype))
+    return fmt::format("{1} == 0 ? 0 : {0} {2} {1}", a, b, is_quotient ? "/" : "%");
   // A CPU traps on x / 0 and on lowest / -1, so those divide by 1 and are put right afterwards.
   const std::string divisor = w.define(dtype, fmt::format("{0} == 0 || {0} == -1 ? 1 : {0}", b));
   std::string result = fmt::format("{} {} {}", a, is_quotient ? "/" : "%", divisor);
@@ -86,7 +87,8 @@ std::string integer_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
   switch (op) {
     case Op::neg: return negated(w, dtype, x[0]);
     case Op::abs:
-      return is_signed_integer(dtype) ? fmt::format("{0} < 0 ? {1} : {0}", x[0], negated(w, dtype, x[0])) : x[0];
+      return is_signed_integer(dtype) ? fmt::format("{0} < 0 ? {1} : {0}", x[0], negated(w, dtype, x[0]))
+                                      : x[0];
     case Op::bit_not: return (dtype == DType::bool_ ? "!" : "~") + x[0];
     case Op::add:
     case Op::sub:
@@ -101,7 +103,9 @@ std::string integer_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
     case Op::shift_right:
       if (!is_signed_integer(dtype)) return fmt::format("{1} < {2} ? {0} >> {1} : 0", x[0], x[1], width);
       return fmt::format("{1} >> (({0}){2} < {3} ? {2} : {4})", wide, x[0], x[1], width, width - 1);
-    default: TK_ASSERT(op >= Op::div && op <= Op::floormod); return integer_division(w, op, dtype, x[0], x[1]);
+    default:
+      TK_ASSERT(op >= Op::div && op <= Op::floormod);
+      return integer_division(w, op, dtype, x[0], x[1]);
   }
 }
 
@@ -112,8 +116,9 @@ std::string float_to_integer(Writer& w, DType from, DType to, const std::string&
   const auto number = [&](DType dtype, double value) {
     return spell_constant(w, Scalar::from_double(dtype, value));
   };
-  return fmt::format("{0} != {0} ? 0 : {0} >= {1} ? {2} : {0} <= {3} ? {4} : ({5}){0}", x, number(from, limit),
-                     number(to, limit), number(from, lowest), number(to, lowest), w.type(to));
+  return fmt::format("{0} != {0} ? 0 : {0} >= {1} ? {2} : {0} <= {3} ? {4} : ({5}){0}", x,
+                     number(from, limit), number(to, limit), number(from, lowest), number(to, lowest),
+                     w.type(to));
 }
 
 }  // namespace
@@ -151,7 +156,6 @@ bool converts_half(const Dialect& dialect, DType from, DType to) {
 
 std::string spell_cast(Writer& w, DType from, DType to, const std::string& x) {
   if (converts_half(w.dialect(), from, to)) {
-    w.require(w.dialect().half_conversions);
     return fmt::format("{}_half({})", to == DType::float16 ? "to" : "from", x);
   }
   TK_ASSERT(!is_narrow(from) && !is_narrow(to));

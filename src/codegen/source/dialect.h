@@ -10,7 +10,7 @@ namespace tensorkiln::codegen::source {
 
 /// A `{}` is where an operand goes.
 struct Dialect {
-  std::string_view header;    ///< Starts each kernel's source. It defines the integer types i8 to u64.
+  std::string_view header;    ///< It defines the integer types i8 to u64.
   std::string_view float64;   ///< Comes before any use of `double`.
   std::string_view kernel;    ///< Goes before a kernel's name. The operand is its workgroup's size.
   std::string_view function;  ///< Goes before any other function.

@@ -119,23 +119,14 @@ Values Expressions::compare_indices(const PrimExpr& e) {
 }
 
 std::string Expressions::check_index(const PrimExpr& e, const std::string& index, const std::string& extent) {
-  const Dialect& dialect = w_.dialect();
-  w_.require(fmt::format(R"({0} i64 out_of_range({1}Status* status, int check, i64 index, i64 extent) {{
-  if ({2}(&status->check, 0, check) == 0) {{
-    status->bad_index = index;
-    status->extent = extent;
-  }}
-  return 0;
-}})",
-                         dialect.function, dialect.global, dialect.compare_and_swap));
   const auto check = std::ranges::find(kernel_.checks, e->label);
   TK_ASSERT(check != kernel_.checks.end());
   const std::string position =
       e.op() == Op::checked_index
           ? index
           : w_.define(DType::int64, fmt::format("{0} < 0 ? {0} + {1} : {0}", index, extent));
-  return fmt::format("(u64){0} < (u64){1} ? {0} : out_of_range(status, first_check + {2}, {3}, {1})", position,
-                     extent, check - kernel_.checks.begin() + 1, index);
+  return fmt::format("(u64){0} < (u64){1} ? {0} : out_of_range(status, first_check + {2}, {3}, {1})",
+                     position, extent, check - kernel_.checks.begin() + 1, index);
 }
 
 Values Expressions::choose(const PrimExpr& e) {
@@ -199,11 +190,18 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
   const auto& [name, home] = buffers_.at(read->tensor.get());
   std::vector<std::pair<std::string, std::string>> places;
   for (const std::string& at : offsets) {
-    places.emplace_back(at, count == 1 ? fmt::format("{}[{}]", name, at)
-                                       : fmt::format("*({}{}{}*)({} + {})",
-                                                     home == Home::shared ? w_.dialect().shared : w_.dialect().global,
-                                                     home == Home::input ? "const " : "",
-                                                     w_.vector_type(read.dtype(), count), name, at));
+    if (checks_accesses_ && offset.op() == Op::index) {
+      // A trap would be a way out that passes no barrier, which PoCL cannot compile.
+      const std::string last = indices_.spell(read->tensor.shape()[0] - count);
+      w_.line(fmt::format("if ({0} < 0 || {0} > {1} || {0} % {2} != 0) *(volatile {3}int*)0 = 0;", at, last,
+                          count, w_.dialect().global));
+    }
+    places.emplace_back(
+        at, count == 1
+                ? fmt::format("{}[{}]", name, at)
+                : fmt::format(
+                      "*({}{}{}*)({} + {})", home == Home::shared ? w_.dialect().shared : w_.dialect().global,
+                      home == Home::input ? "const " : "", w_.vector_type(read.dtype(), count), name, at));
   }
   return places;
 }
@@ -242,7 +240,8 @@ void Expressions::store(const PrimExpr& element, const PrimExpr& value) {
     for (int i = 0; i < count; ++i) parts.push_back(in_lane(values, lane++));
     if (count > 1) {
       const std::string name = w_.fresh_name('v');
-      w_.line(fmt::format("const {} {} = {{{{{}}}}};", w_.vector_type(element.dtype(), count), name, join(parts)));
+      w_.line(fmt::format("const {} {} = {{{{{}}}}};", w_.vector_type(element.dtype(), count), name,
+                          join(parts)));
       parts = {name};
     }
     w_.line(fmt::format("{} = {};", place, parts[0]));

@@ -14,8 +14,8 @@ class Expressions {
  public:
   enum class Home { input, output, shared, registers };
 
-  Expressions(Writer& writer, Indices& indices, const schedule::Kernel& kernel)
-      : w_(writer), indices_(indices), kernel_(kernel), known_(writer) {}
+  Expressions(Writer& writer, Indices& indices, const schedule::Kernel& kernel, bool checks_accesses)
+      : w_(writer), indices_(indices), kernel_(kernel), checks_accesses_(checks_accesses), known_(writer) {}
 
   /// `name` is a C pointer or array.
   void bind(const expr::Tensor& buffer, std::string name, Home home);
@@ -59,6 +59,7 @@ class Expressions {
   Writer& w_;
   Indices& indices_;
   const schedule::Kernel& kernel_;
+  bool checks_accesses_;
   std::unordered_map<const expr::TensorNode*, Buffer> buffers_;
   Memo<const expr::ExprNode*, Known> known_;
   std::size_t statement_ = 0;

@@ -24,7 +24,8 @@ std::int64_t straight_operations(const s::Block& block) {
   std::int64_t count = 0;
   for (const s::Stmt& stmt : block) {
     if (std::holds_alternative<s::Loop>(stmt)) return most_operations_to_unroll + 1;
-    if (const auto* store = std::get_if<s::Store>(&stmt)) count += s::typical(s::operation_count(store->value));
+    if (const auto* store = std::get_if<s::Store>(&stmt))
+      count += s::typical(s::operation_count(store->value));
     if (const auto* lanes = std::get_if<s::Lanes>(&stmt)) count += straight_operations(lanes->body);
     if (const auto* branch = std::get_if<s::Branch>(&stmt))
       count += straight_operations(branch->if_true) + straight_operations(branch->if_false);
@@ -34,11 +35,16 @@ std::int64_t straight_operations(const s::Block& block) {
 
 class KernelPrinter {
  public:
-  KernelPrinter(const s::Kernel& kernel, const DeviceInfo& device)
-      : kernel_(kernel), w_(device), dialect_(w_.dialect()), indices_(w_), expressions_(w_, indices_, kernel) {}
+  KernelPrinter(const s::Kernel& kernel, const DeviceInfo& device, bool checks_accesses)
+      : kernel_(kernel),
+        w_(device),
+        dialect_(w_.dialect()),
+        indices_(w_),
+        expressions_(w_, indices_, kernel, checks_accesses) {}
 
   std::string print() {
-    std::vector<std::string> parameters = {fmt::format("{}Status* status", dialect_.global), "int first_check"};
+    std::vector<std::string> parameters = {fmt::format("{}Status* status", dialect_.global),
+                                           "int first_check"};
     for (const expr::Tensor& buffer : kernel_.buffers)
       parameters.push_back(buffer_parameter(buffer, &buffer == &kernel_.buffers.back()));
     for (const Dim& symbol : kernel_.symbols) {
@@ -51,13 +57,9 @@ class KernelPrinter {
                           device_buffer_alignment));
     }
     print(kernel_.body);
-
-    std::string text = fmt::format("{}\ntypedef struct {{ i32 check, unused; i64 bad_index, extent; }} Status;\n",
-                                   dialect_.header);
-    for (const std::string& definition : w_.definitions()) text += definition + "\n";
-    return text + fmt::format("\n{} {}(\n    {}) {{\n{}}}\n",
-                              fmt::format(fmt::runtime(dialect_.kernel), kernel_.workgroup_size),
-                              source_entry_name, join(parameters, ",\n    "), w_.text());
+    return fmt::format("{} {}(\n    {}) {{\n{}}}\n",
+                       fmt::format(fmt::runtime(dialect_.kernel), kernel_.workgroup_size), source_entry_name,
+                       join(parameters, ",\n    "), w_.text());
   }
 
   void operator()(const s::Loop& loop) {
@@ -89,7 +91,8 @@ class KernelPrinter {
   }
 
   void operator()(const s::Branch& branch) {
-    w_.block(fmt::format("if ({})", expressions_.uniform_value(branch.condition)), [&] { print(branch.if_true); });
+    w_.block(fmt::format("if ({})", expressions_.uniform_value(branch.condition)),
+             [&] { print(branch.if_true); });
     if (!branch.if_false.empty()) w_.block("else", [&] { print(branch.if_false); });
   }
 
@@ -143,8 +146,26 @@ class KernelPrinter {
 
 }  // namespace
 
-std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device) {
-  return KernelPrinter(kernel, device).print();
+std::string source_header(const DeviceInfo& device) {
+  const source::Dialect& dialect = source::dialect_of(device.type);
+  return fmt::format(R"({}
+{}
+typedef struct {{ i32 check, unused; i64 bad_index, extent; }} Status;
+{} i64 out_of_range({}Status* status, int check, i64 index, i64 extent) {{
+  if ({}(&status->check, 0, check) == 0) {{
+    status->bad_index = index;
+    status->extent = extent;
+  }}
+  return 0;
+}}
+{}
+)",
+                     device.has_float64 ? dialect.float64 : "", dialect.header, dialect.function,
+                     dialect.global, dialect.compare_and_swap, dialect.half_conversions);
+}
+
+std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device, bool checks_accesses) {
+  return KernelPrinter(kernel, device, checks_accesses).print();
 }
 
 }  // namespace tensorkiln::codegen

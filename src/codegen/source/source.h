@@ -8,10 +8,15 @@
 
 namespace tensorkiln::codegen {
 
+/// What a kernel's source is named, unless a macro renames it.
 inline constexpr const char* source_entry_name = "tensorkiln_kernel";
 
-/// Source that needs no header, with one kernel, whose interface is that of core/device_code.h. It must be
-/// compiled with no fast-math, and with no multiplication fused into an addition unless it calls `fma`.
-std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device);
+/// What must come first in a file of any number of kernels. It includes nothing.
+std::string source_header(const DeviceInfo& device);
+
+/// A function with the interface of core/device_code.h. It must be compiled with no fast-math, and with no
+/// multiplication fused into an addition unless it calls `fma`. If it `checks_accesses`, it crashes before
+/// any that would be misaligned or outside its buffer.
+std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device, bool checks_accesses);
 
 }  // namespace tensorkiln::codegen

@@ -5,6 +5,7 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace tensorkiln::codegen::source {
 
@@ -29,19 +30,15 @@ std::string Writer::define(DType dtype, std::string_view value, char letter) {
   return name;
 }
 
-void Writer::require(std::string_view definition) {
-  if (!definition.empty() && std::ranges::count(definitions_, definition) == 0)
-    definitions_.emplace_back(definition);
-}
+std::string Writer::text() const { return join(typedefs_, "") + text_; }
 
-std::string_view Writer::type(DType dtype) {
+std::string_view Writer::type(DType dtype) const {
   TK_ASSERT(!is_complex(dtype));
   if (dtype == DType::bool_) return "bool";
   if (dtype == DType::float32) return "float";
   if (dtype == DType::float64) {
     if (!device_.has_float64)
       fail(ErrorKind::unsupported, "the program computes in float64, which {} lacks", device_.name);
-    require(dialect_.float64);
     return "double";
   }
   constexpr std::string_view integers[2][4] = {{"u8", "u16", "u32", "u64"}, {"i8", "i16", "i32", "i64"}};
@@ -52,8 +49,8 @@ std::string_view Writer::type(DType dtype) {
 std::string Writer::vector_type(DType dtype, int count) {
   const std::string_view element = stored_type(dtype);
   std::string name = fmt::format("{}_x{}", element, count);
-  require(fmt::format("typedef struct __attribute__((aligned({}))) {{ {} e[{}]; }} {};",
-                      count * itemsize(dtype), element, count, name));
+  typedefs_.insert(fmt::format("  typedef struct __attribute__((aligned({}))) {{ {} e[{}]; }} {};\n",
+                               count * itemsize(dtype), element, count, name));
   return name;
 }
 

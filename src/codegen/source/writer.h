@@ -1,6 +1,7 @@
 // The text of one kernel as it is written: lines, blocks, names and types.
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -26,12 +27,10 @@ class Writer {
   std::string fresh_name(char letter);
   /// Names a value, for the rest of the current block.
   std::string define(DType dtype, std::string_view value, char letter = 'v');
-  /// Puts a definition ahead of the kernel, unless it is there.
-  void require(std::string_view definition);
 
   /// The type of a value. A narrow float or integer is its bits.
-  std::string_view type(DType dtype);
-  std::string_view stored_type(DType dtype) { return dtype == DType::bool_ ? "u8" : type(dtype); }
+  std::string_view type(DType dtype) const;
+  std::string_view stored_type(DType dtype) const { return dtype == DType::bool_ ? "u8" : type(dtype); }
   /// A struct of `count` elements, `e`, which is moved as one.
   std::string vector_type(DType dtype, int count);
 
@@ -39,13 +38,13 @@ class Writer {
   std::size_t current_block() const { return open_.back(); }
   bool is_open(std::size_t block) const;
 
-  const std::vector<std::string>& definitions() const { return definitions_; }
-  const std::string& text() const { return text_; }
+  /// The types that it has made, and then the lines.
+  std::string text() const;
 
  private:
   const DeviceInfo& device_;
   const Dialect& dialect_;
-  std::vector<std::string> definitions_;
+  std::set<std::string> typedefs_;
   std::string text_;
   std::vector<std::size_t> open_ = {0};
   std::size_t blocks_ = 1, names_ = 0;

@@ -71,10 +71,17 @@ std::array<Tensors, runs> reference(const RandomProgram& program) {
   return outputs;
 }
 
-void check(std::uint64_t seed) {
+/// A large GPU's schedules half of the time, and otherwise the device's own, with each pass off in turn.
+Variant device_variant_for(std::uint64_t seed, const char* device) {
+  constexpr const char* passes[] = {"", "hoisting", "", "fusion", "", "layout",
+                                    "", "packing",  "", "rows",   "", "all"};
+  return seed % 2 == 0 ? Variant{device, "", true} : Variant{device, passes[seed / 2 % std::size(passes)]};
+}
+
+void check(std::uint64_t seed, const std::vector<Variant>& variants) {
   const RandomProgram program = make_random_program(seed);
   std::optional<std::array<Tensors, runs>> expected;
-  for (const Variant& variant : variants_for(seed)) {
+  for (const Variant& variant : variants) {
     const std::string context =
         "seed " + std::to_string(seed) + " on " + variant.str() + "\n" + program.str();
     const LastWords last_words("died in " + context);
@@ -98,7 +105,19 @@ void check(std::uint64_t seed) {
 
 TEST(RandomPrograms, AgreeWithTheInterpreter) {
   const Seeds seeds(100);
-  for (std::uint64_t seed = seeds.first; seed < seeds.end; ++seed) check(seed);
+  for (std::uint64_t seed = seeds.first; seed < seeds.end; ++seed) check(seed, variants_for(seed));
+}
+
+class RandomProgramsOnADevice : public ::testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, RandomProgramsOnADevice, ::testing::Values("opencl", "cuda"),
+                         [](const auto& info) { return std::string(info.param); });
+
+TEST_P(RandomProgramsOnADevice, AgreeWithTheInterpreter) {
+  const auto is_wanted = [](Device device) { return device.str().starts_with(GetParam()); };
+  if (std::ranges::none_of(devices(), is_wanted)) GTEST_SKIP() << "there is no such device";
+  const Seeds seeds(24);
+  for (std::uint64_t seed = seeds.first; seed < seeds.end; ++seed)
+    check(seed, {device_variant_for(seed, GetParam())});
 }
 
 }  // namespace

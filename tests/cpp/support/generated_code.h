@@ -1,8 +1,11 @@
 // Compiling a function in each way that there is, and running the code under watch.
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
 #include <optional>
 
+#include "compiler/device_kernels.h"
 #include "compiler/pipeline.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"
@@ -15,27 +18,45 @@ using Tensors = std::vector<Tensor>;
 
 /// In each family, the better ones come later.
 inline constexpr const char* targets[] = {"x86-64", "avx2", "avx512", "neon"};
+inline constexpr std::string_view device_types[] = {"opencl", "cuda"};
 
 struct Variant {
-  const char* target;
+  const char* target;    ///< Or a type of device.
   std::string disabled;  ///< One pass, "all", or nothing.
   /// Whether to take only the target's vector width and tiles, and have LLVM express them in this CPU's
   /// instructions. That runs the schedules of machines that are not at hand.
+  /// On a device, whether to take the schedules of a large GPU.
   bool borrowed = false;
 
-  bool runs_here() const { return borrowed || runtime::host_runs(target); }
+  bool is_device() const { return std::ranges::count(device_types, std::string_view(target)) > 0; }
+  bool runs_here() const { return borrowed || is_device() || runtime::host_runs(target); }
   std::string str() const {
     return target + (disabled.empty() ? "" : " without " + disabled) + (borrowed ? ", borrowed" : "");
   }
   schedule::Target description() const {
+    if (is_device()) return device_description();
     schedule::Target result = schedule::describe_target(target);
     if (borrowed) result.name = compiler::host_target().name;
     return result;
   }
+  schedule::Target device_description() const {
+    schedule::Target result = compiler::host_target();
+    DeviceInfo& device = result.device.emplace(device_info(Device(target)));
+    if (!borrowed) return result;
+    const DeviceInfo large = compiler::reference_gpu(90);
+    device.is_gpu = true;
+    device.compute_units = large.compute_units;
+    device.shared_bytes = std::min(device.shared_bytes, large.shared_bytes);
+    return result;
+  }
 };
+
+/// `TENSORKILN_TEST_DEVICE=opencl` or `cuda` runs the tests of generated code there instead of on the CPU.
+inline const char* device_under_test() { return std::getenv("TENSORKILN_TEST_DEVICE"); }
 
 /// Each target optimised; those that run here also not, and the others also borrowed.
 inline std::vector<Variant> all_variants() {
+  if (const char* device = device_under_test()) return {{device, "", true}};
   std::vector<Variant> variants;
   for (const char* target : targets) {
     variants.push_back({target});
@@ -49,6 +70,11 @@ class GeneratedCode {
   GeneratedCode(const expr::Function& function, const Variant& variant) {
     compiler::Settings settings;
     if (!variant.disabled.empty()) settings.disable = {variant.disabled};
+    if (variant.is_device()) {
+      settings.device = variant.target;
+      // It stands in for guard pages.
+      setenv("TENSORKILN_CHECK_ACCESSES", "1", 1);
+    }
     auto [plan, text, weights] = compiler::compile_for(function, variant.description(), settings);
     explanation = std::move(text);
     if (!variant.runs_here()) return;
