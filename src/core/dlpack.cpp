@@ -98,7 +98,8 @@ Device device_for(DeviceId id) {
   } catch (const Error& error) {
     reason = fmt::format(": {}", error.what());
   }
-  fail(ErrorKind::buffer, "there is no DLPack device ({}, {}) here{}", id.type, id.index, reason);
+  fail(ErrorKind::buffer, "there is no DLPack device here with device type {} and index {}{}", id.type,
+       id.index, reason);
 }
 
 Tensor import_array(const Array& array, std::uint64_t flags, void (*release)(void*), void* context) {

@@ -16,7 +16,12 @@ function(tensorkiln_tests name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-tensorkiln_tests(base_tests FOLDERS core runtime LINK tensorkiln_base)
+tensorkiln_tests(base_tests FOLDERS core devices runtime LINK tensorkiln_base)
+# Where there is a CUDA toolkit, a test checks our declarations against its header.
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_INCLUDE_DIR)
+  set_source_files_properties(devices/declarations_test.cpp PROPERTIES COMPILE_OPTIONS -idirafter${CUDA_INCLUDE_DIR})
+endif()
 set_target_properties(base_tests PROPERTIES ENABLE_EXPORTS ON)
 add_library(tail_extension MODULE extensions/tail.cpp)
 target_include_directories(tail_extension PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -19,7 +19,8 @@ def model(text, opset=19, ir_version=9, **constants):
 def run(source, **inputs):
     """The outputs of a model or program, as a list of arrays."""
     program = source if hasattr(source, "run") else tk.compile(source)
-    return [value.numpy() for value in program.run({k: np.asarray(v) for k, v in inputs.items()}).values()]
+    outputs = program.run({k: np.asarray(v) for k, v in inputs.items()})
+    return [value.to("cpu").numpy() for value in outputs.values()]
 
 
 def f32(values):

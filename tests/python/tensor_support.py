@@ -25,7 +25,9 @@ def raises(builtin, match):
 
 def assert_same(tensor, array):
     assert (tensor.shape, str(tensor.dtype)) == (array.shape, array.dtype.name)
-    assert np.asarray(tensor).tobytes() == array.tobytes()
+    assert (
+        np.asarray(tensor.to("cpu") if isinstance(tensor, tk.Tensor) else tensor).tobytes() == array.tobytes()
+    )
 
 
 def run_python(code, *arguments, cwd=None):

@@ -125,6 +125,32 @@ def test_every_cast_gives_the_oracles_bits(source):
         check(inputs(source), target)
 
 
+def assert_same_bits(tensor, wanted):
+    actual, wanted = (t.to("cpu").contiguous().numpy().view("u1") for t in (tensor, wanted))
+    np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts_to_and_from_a_device_give_the_cpus_bits(accelerator, source):
+    values = tk.from_numpy(inputs(source)[:: len(inputs(source)) // 300 + 1])
+    for target in DTYPES:
+        assert_same_bits(values.to(accelerator, target), values.to(target))
+        assert_same_bits(values.to(accelerator)[::-1].to("cpu", target), values[::-1].to(target))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts_on_a_device_give_the_cpus_bits(accelerator, source):
+    """OpenCL is slow to compile, so there each dtype is the source of two kernels, and the target of two."""
+    position = DTYPES.index(source)
+    some = [DTYPES[(position + step) % len(DTYPES)] for step in (4, 15)]
+    values = tk.from_numpy(np.resize(inputs(source), max(len(inputs(source)), 20_000)))
+    for target in some if accelerator.type == "opencl" else DTYPES:
+        wanted = values.to(target)
+        assert_same_bits(values.to(accelerator).to(target), wanted)
+        assert_same_bits(values[::-1].to(accelerator, target)[::-1], wanted)
+        assert_same_bits(values.to(accelerator)[1::3].to("cpu", target), wanted[1::3])
+
+
 @pytest.mark.parametrize("source", WIDE_INTEGERS)
 @pytest.mark.parametrize("target", NARROW)
 def test_wide_integers_round_once(source, target):
@@ -145,14 +171,14 @@ def test_the_rules_that_are_not_numpys():
     assert tk.tensor([np.nan, 1e9, -1e9, -1.9]).to("int8").tolist() == [0, 127, -128, -1]
 
 
-def test_any_nonzero_byte_is_true():
-    flags = tk.from_numpy(np.array([0, 2, 255] * 20, "u1").view("bool"))
+def test_any_nonzero_byte_is_true(device):
+    flags = tk.from_numpy(np.array([0, 2, 255] * 20, "u1").view("bool")).to(device)
     assert flags.to("float16").tolist() == flags.to("int64").tolist() == [0, 1, 1] * 20
 
 
-def test_a_large_image_converts_to_planes_and_back():
+def test_a_large_image_converts_to_planes_and_back(device):
     image = np.random.default_rng(0).integers(0, 256, (1501, 1503, 3), "uint8")
-    planes = tk.from_numpy(image).permute(2, 0, 1).to("float32")
+    planes = tk.from_numpy(image).permute(2, 0, 1).to(device, "float32")
     assert planes.is_contiguous()
-    assert np.array_equal(planes, image.transpose(2, 0, 1))
-    assert np.array_equal(planes.permute(1, 2, 0).to("uint8"), image)
+    assert np.array_equal(planes.to("cpu"), image.transpose(2, 0, 1))
+    assert np.array_equal(planes.permute(1, 2, 0).to("cpu", "uint8"), image)

@@ -126,7 +126,7 @@ def test_copies_happen_only_as_the_protocols_say():
     with pytest.raises(ValueError, match="copy"):
         np.asarray(tensor, "float32", copy=False)
     with raises(BufferError, "no DLPack device"):
-        tensor.__dlpack__(dl_device=(2, 0))
+        tensor.__dlpack__(dl_device=(2, 99))
     with raises(BufferError, "stream"):
         tensor.__dlpack__(stream=1)
 

@@ -12,7 +12,7 @@ import tensorkiln as tk
 
 
 @pytest.mark.parametrize("name", DTYPES)
-def test_each_dtype(name):
+def test_each_dtype(device, name):
     dtype = getattr(tk, name)
     assert (str(dtype), np.dtype(dtype), dtype.itemsize) == (name, np.dtype(name), np.dtype(name).itemsize)
     assert dtype == name
@@ -20,8 +20,9 @@ def test_each_dtype(name):
     assert pickle.loads(pickle.dumps(dtype)) is dtype
     array = np.array([[0, 1, 1], [1, 0, 0]], name)
     for spelling in (dtype, name, array.dtype, array.dtype.type):
-        assert_same(tk.tensor([[0, 1, 1], [1, 0, 0]], spelling), array)
-    view = tk.from_numpy(array).T[::-1]
+        assert_same(tk.tensor([[0, 1, 1], [1, 0, 0]], spelling, device), array)
+    view = tk.from_numpy(array).to(device).T[::-1]
+    assert pickle.loads(pickle.dumps(view)).device == device
     assert_same(pickle.loads(pickle.dumps(view)), array.T[::-1])
     assert type(view[0, 0].item()) is type(array[0, 0].item())
 
@@ -29,8 +30,8 @@ def test_each_dtype(name):
 @pytest.mark.parametrize(
     "data", [True, 3, 2.5, 1j, [], [[], []], [1, 2.5], (1, 2), range(3), np.float32(2), 2**63]
 )
-def test_tensor_infers_what_numpy_does(data):
-    assert_same(tk.tensor(data), np.array(data))
+def test_tensor_infers_what_numpy_does(device, data):
+    assert_same(tk.tensor(data, device=device), np.array(data))
 
 
 def test_tensor_always_copies():
@@ -46,7 +47,7 @@ def test_large_integers_are_not_rounded_on_the_way():
     assert tk.tensor(2**100 + 2**76 + 1, "float32").item() == 2.0**100 + 2.0**77
 
 
-def test_creation_functions_follow_numpy():
+def test_creation_functions_follow_numpy(device):
     like = np.ones((2, 3), "int16")
     for name, arguments in [
         ("zeros", [3]),
@@ -60,7 +61,9 @@ def test_creation_functions_follow_numpy():
         ("arange", [1, 2, 0.25]),
         ("arange", [5, 0, -2, "int8"]),
     ]:
-        assert_same(getattr(tk, name)(*arguments), getattr(np, name)(*arguments))
+        made = getattr(tk, name)(*arguments, device=device)
+        assert_same(made, getattr(np, name)(*arguments))
+        assert made.device == tk.zeros_like(made).device == tk.tensor(made).device == device
     assert tk.empty_like(like).desc == tk.empty((2, 3), tk.int16).desc == tk.TensorDesc((2, 3), "int16")
 
 
@@ -96,8 +99,8 @@ def test_errors_are_ours_and_survive_pickling(call, error, message):
     assert (type(restored), str(restored)) == (caught.type, str(caught.value))
 
 
-def test_one_element_converts_at_any_rank():
-    t = tk.tensor([[[2.5]]])
+def test_one_element_converts_at_any_rank(device):
+    t = tk.tensor([[[2.5]]], device=device)
     assert (t.item(), float(t), int(t), bool(t), complex(t), f"{t:.2f}") == (2.5, 2.5, 2, True, 2.5, "2.50")
 
 
@@ -134,13 +137,13 @@ def test_repr():
     assert len(repr(tk.from_numpy(np.broadcast_to(1, (2,) * 40)))) < 100_000
 
 
-def test_to_gives_the_tensor_itself_when_nothing_changes():
-    t = tk.ones((2, 3), "float32").T
+def test_to_gives_the_tensor_itself_when_nothing_changes(device):
+    t = tk.ones((2, 3), "float32", device).T
     unchanged = [
         t.to(),
         t.to(None),
         t.to("float32"),
-        t.to("CPU"),
+        t.to(device.type.upper()),
         t.to(t.device, tk.float32, True),
         t.to(t[0]),
     ]
@@ -148,15 +151,16 @@ def test_to_gives_the_tensor_itself_when_nothing_changes():
     for result in (
         t.to(copy=True),
         t.to(None, False, True),
-        t.to("cpu", None, False, True),
+        t.to(device, None, False, True),
         t.to(t, True, True),
     ):
-        assert not np.shares_memory(result.numpy(), t.numpy())
-        assert_same(result, t.numpy())
+        assert_same(result, np.ones((3, 2), "float32"))
+        result[...] = 0
+        assert_same(t, np.ones((3, 2), "float32"))
 
 
-def test_every_signature_of_to():
-    t, other = tk.ones(2), tk.ones((), "int8")
+def test_every_signature_of_to(device):
+    t, other = tk.ones(2, device=device), tk.ones((), "int8", device)
     results = [
         t.to("int8"),
         t.to(tk.int8, True),
@@ -164,8 +168,11 @@ def test_every_signature_of_to():
         t.to(None, "int8"),
         t.to(other),
     ]
-    results += [t.to("cpu", "int8"), t.to("int8", device="cpu"), t.to(other=other), t.to(other.numpy())]
-    for result in results:
+    results += [tk.ones(2).to(str(device), "int8"), tk.ones(2).to(other=other)]
+    on_cpu = [t.to("cpu", "int8"), t.to("int8", device="cpu"), t.to(np.ones((), "int8"))]
+    assert {result.device for result in results} == {device}
+    assert {result.device for result in on_cpu} == {"cpu"}
+    for result in results + on_cpu:
         assert_same(result, np.ones(2, "int8"))
 
 
@@ -188,11 +195,14 @@ def test_to_refuses(arguments, keywords, error, message):
 
 
 @pytest.mark.parametrize("shared", ["no", "imported", "exported"])
-def test_non_blocking_reads_the_source_as_it_was(shared):
+def test_non_blocking_reads_the_source_as_it_was(device, shared):
     array = np.ones(1 << 21, "float32")
     source = tk.from_numpy(array) if shared == "imported" else tk.tensor(array)
     writer = {"no": lambda: source, "imported": lambda: array, "exported": source.numpy}[shared]()
-    results = [source.to("float16", non_blocking=True).to("int32", non_blocking=True)[::-1] for _ in range(4)]
+    results = [
+        source.to(device, "float16", non_blocking=True).to("cpu", "int32", non_blocking=True)[::-1]
+        for _ in range(4)
+    ]
     writer[-1] = 5
     assert results[0][0].item() == 1
     assert results[1].numpy().max() == 1
@@ -201,15 +211,15 @@ def test_non_blocking_reads_the_source_as_it_was(shared):
     assert results[3][:2].tolist() == [1, 1]
 
 
-def test_the_interpreter_exits_cleanly_with_work_under_way():
+def test_the_interpreter_exits_cleanly_with_work_under_way(device):
     code = """
 import threading, numpy as np, tensorkiln as tk
 assert not {"torch", "onnx", "setuptools"} & set(sys.modules)
 def spin():
     while True:
-        tk.from_numpy(np.ones(50_000)).to("int8")
+        tk.from_numpy(np.ones(50_000)).to(sys.argv[1], "int8")
 threading.Thread(target=spin, daemon=True).start()
-pending = [tk.ones(1 << 22).to("float16", non_blocking=True) for _ in range(4)]
+pending = [tk.ones(1 << 22).to(sys.argv[1], "float16", non_blocking=True) for _ in range(4)]
 print("done")
 """
-    assert run_python(code) == "done\n"
+    assert run_python(code, device) == "done\n"

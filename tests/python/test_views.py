@@ -25,14 +25,14 @@ def numpy_view(array, key):
 
 
 @st.composite
-def views(draw):
-    """Two equal arrays, and the same view of each: the first's as a tensor."""
+def views(draw, device):
+    """The same view of a tensor and of an equal array, and then those two."""
     shape = draw(
         arrays.array_shapes(min_dims=0, max_dims=4, min_side=draw(st.sampled_from([0, 2, 2])), max_side=6)
     )
-    ours = np.arange(math.prod(shape)).astype(draw(st.sampled_from(DTYPES))).reshape(shape)
-    theirs = ours.copy()
-    tensor, array = tk.from_numpy(ours), theirs
+    theirs = np.arange(math.prod(shape)).astype(draw(st.sampled_from(DTYPES))).reshape(shape)
+    ours = tk.from_numpy(theirs.copy()).to(device)
+    tensor, array = ours, theirs
     for _ in range(draw(st.integers(0, 3))):
         if draw(st.booleans()):
             key = draw(keys(array.shape))
@@ -43,22 +43,29 @@ def views(draw):
     return tensor, array, ours, theirs
 
 
+def is_view_of(tensor, base):
+    """It overwrites both."""
+    base[...] = 0
+    tensor[...] = 1
+    return bool(base.to("cpu").numpy().any())
+
+
 @seeded
-@given(views())
-def test_views_match(case):
-    tensor, array, base, _ = case
+@given(st.data())
+def test_views_match(device, data):
+    tensor, array, base, _ = data.draw(views(device))
     assert_same(tensor, array)
     assert_same(tensor.clone(), array)
     assert_same(tensor.T, array.T)
     assert tensor.tolist() == array.tolist()
     assert tensor.is_contiguous() == array.flags.c_contiguous == (tensor.contiguous() is tensor)
-    assert array.size == 0 or np.shares_memory(tensor.numpy(), base)
+    assert array.size == 0 or is_view_of(tensor, base)
 
 
 @seeded
-@given(views(), st.data())
-def test_reshape_is_a_view_exactly_when_numpys_is(case, data):
-    tensor, array, ours, theirs = case
+@given(st.data())
+def test_reshape_is_a_view_exactly_when_numpys_is(device, data):
+    tensor, array, ours, theirs = data.draw(views(device))
     shape, left = [], array.size
     for _ in range(data.draw(st.integers(0, 3))):
         shape.append(data.draw(st.sampled_from([d for d in range(1, max(left, 1) + 1) if left % d == 0])))
@@ -66,27 +73,32 @@ def test_reshape_is_a_view_exactly_when_numpys_is(case, data):
     shape.insert(data.draw(st.integers(0, len(shape))), data.draw(st.sampled_from([left, -1])))
     assert_same(tensor.reshape(shape), array.reshape(shape))
     is_view = np.shares_memory(array.reshape(shape), theirs)
-    assert np.shares_memory(tensor.reshape(*shape).numpy(), ours) == is_view
+    assert is_view_of(tensor.reshape(*shape), ours) == is_view
 
 
 @seeded
-@given(views(), st.data())
-def test_assignment_broadcasts_and_writes_through(case, data):
-    tensor, array, ours, theirs = case
+@given(st.data())
+def test_assignment_broadcasts_and_writes_through(device, data):
+    tensor, array, ours, theirs = data.draw(views(device))
     key = data.draw(keys(array.shape))
     target = numpy_view(array, key)
     shape = [data.draw(st.sampled_from([size, 1])) for size in target.shape][data.draw(st.integers(0, 4)) :]
     value = (np.arange(math.prod(shape)) % 7 + 1).reshape(shape).astype("float32")
-    forms = [value, tk.from_numpy(value), *([value.tolist()] if value.size else [])]
+    forms = [
+        value,
+        tk.from_numpy(value),
+        tk.tensor(value, tensor.dtype, device),
+        *([value.tolist()] if value.size else []),
+    ]
     tensor[key] = forms[data.draw(st.integers(0, len(forms) - 1))]
     target[...] = value
-    assert ours.tobytes() == theirs.tobytes()
+    assert_same(ours, theirs)
 
 
 @seeded
 @given(st.slices(40), st.slices(40))
-def test_overlapping_assignment_reads_the_old_values(to, source):
-    array, tensor = np.arange(40), tk.arange(40)
+def test_overlapping_assignment_reads_the_old_values(device, to, source):
+    array, tensor = np.arange(40), tk.arange(40, device=device)
     count = min(len(array[to]), len(array[source]))
     array[to][:count] = array[source][:count].copy()
     tensor[to][:count] = tensor[source][:count]
@@ -117,13 +129,13 @@ def test_slice_bounds_of_any_size_are_clamped():
         (slice(0.5), TypeError, "integers"),
     ],
 )
-def test_a_bad_index_changes_nothing(key, error, message):
-    t = tk.zeros((2, 3))
+def test_a_bad_index_changes_nothing(device, key, error, message):
+    t = tk.zeros((2, 3), device=device)
     with raises(error, message):
         t[key]
     with raises(error, message):
         t[key] = 1
-    assert not t.numpy().any()
+    assert_same(t, np.zeros((2, 3)))
 
 
 @pytest.mark.parametrize(
@@ -143,8 +155,8 @@ def test_a_bad_index_changes_nothing(key, error, message):
         ("float32", [1, 2, 3], ValueError, "cannot broadcast"),
     ],
 )
-def test_a_value_that_does_not_fit_changes_nothing(dtype, value, error, message):
-    t = tk.zeros(2, dtype)
+def test_a_value_that_does_not_fit_changes_nothing(device, dtype, value, error, message):
+    t = tk.zeros(2, dtype, device)
     with raises(error, message):
         t[:] = value
     assert t.tolist() == [0, 0]

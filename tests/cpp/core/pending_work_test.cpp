@@ -10,6 +10,7 @@
 #include "core/storage.h"
 #include "core/tensor_impl.h"
 #include "support/errors.h"
+#include "support/gate.h"
 #include "support/tensors.h"
 
 namespace tensorkiln {
@@ -17,34 +18,11 @@ namespace {
 
 using support::counting;
 using support::Fails;
+using support::Gate;
 using support::values;
 using ::testing::ElementsAre;
 
 constexpr ToOptions queued = {.non_blocking = true};
-
-class Gate final : public Event {
- public:
-  /// Stands for work that is still to fill `tensor`.
-  static std::shared_ptr<Gate> before(const Tensor& tensor) {
-    auto gate = std::make_shared<Gate>();
-    impl_of(tensor).storage->set_writer(gate);
-    return gate;
-  }
-
-  void open(bool failed = false) {
-    state_ = failed ? State::failed : State::done;
-    state_.notify_all();
-  }
-  bool is_done() const override { return state_ != State::shut; }
-  void wait() const override {
-    state_.wait(State::shut);
-    if (state_ == State::failed) throw Error(ErrorKind::runtime, "the device was lost");
-  }
-
- private:
-  enum class State { shut, done, failed };
-  std::atomic<State> state_{State::shut};
-};
 
 bool is_pending(const Tensor& tensor) { return !impl_of(tensor).is_direct(); }
 
