@@ -28,6 +28,13 @@ Operands as_operands(std::string_view function, std::span<const nb::handle> obje
         operands[i] = as_operand(objects[i], function, target);
     }
   }
+  // A list is on no device, so it goes to that of the tensors.
+  const auto remote = std::ranges::find_if(
+      operands, [](const Operand& x) { return x.tensor().defined() && !x.tensor().device().is_cpu(); });
+  for (std::size_t i = 0; remote != operands.end() && i < objects.size(); ++i) {
+    if (const Tensor list = operands[i].tensor(); is_list(objects[i]))
+      operands[i] = convert(list, remote->tensor().device(), list.dtype());
+  }
   return operands;
 }
 

@@ -1,6 +1,8 @@
 // What tk.jit calls.
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "api/array/programs.h"
 #include "api/te/handles.h"
 #include "array_bindings.h"
@@ -42,6 +44,23 @@ nb::object compile_trace(nb::handle function, const nb::dict& options) {
   return nb::cast(compile_source(graph, as_options(options)));
 }
 
+/// The name of the device that a call with these tensors runs on, or None for the CPU.
+nb::object device_of_arguments(const nb::list& tensors) {
+  const auto is_remote = [](nb::handle item) {
+    return held_tensor(item) != nullptr && !held_tensor(item)->device().is_cpu();
+  };
+  if (std::none_of(tensors.begin(), tensors.end(), is_remote)) return nb::none();
+  array::Operands operands;
+  for (const nb::handle item : tensors) {
+    if (const Tensor* tensor = held_tensor(item)) operands.emplace_back(*tensor);
+  }
+  try {
+    return text_of(array::device_of(operands).str());
+  } catch (const Error& error) {
+    fail(error.kind(), "jit: {}", error.what());
+  }
+}
+
 }  // namespace
 
 bool is_tracing() { return Trace::current != nullptr; }
@@ -76,6 +95,7 @@ void bind_tracing(nb::module_& m) {
   m.def("_compile_trace", compile_trace);
   m.def("_is_tracing", is_tracing);
   m.def("_belongs_to_trace", belongs_to_trace);
+  m.def("_device_of", device_of_arguments);
   m.def(
       "_find_tensor",
       [](nb::handle object) {

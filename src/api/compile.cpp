@@ -107,6 +107,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
     late.defaults_taken.clear();
   }
 
+  const std::vector<Tensor> constants = compiled.plan.constants;
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
   state->metadata = graph.metadata;
   for (const graph::Input& input : graph.inputs) state->unused_inputs.insert(input.desc.name);
@@ -120,6 +121,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
       compiled.weights.emplace(input.fallback.raw_data(), expr::constant(input.fallback, input.desc.name));
   }
   state->source = KeptGraph(std::move(graph), compiled.weights);
+  state->source.follow_uploads(constants, state->executor.plan().constants);
   if (is_late || !late.defaults_taken.empty()) {
     settings.progress = {};
     state->specialiser = std::make_unique<const Specialiser>(

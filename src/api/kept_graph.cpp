@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "core/mapped_files.h"
-#include "runtime/executor.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
 
 namespace tensorkiln::api {
 namespace {
@@ -35,6 +36,14 @@ bool is_same_type(const expr::Tensor& formula, const Tensor& tensor) {
                             [](const Dim& a, const Dim& b) { return a == b; });
 }
 
+/// The formula, with other tensors in the place of those that it reads.
+expr::Tensor reading(const expr::Tensor& formula, FunctionRef<expr::Tensor(const expr::Tensor&)> replace) {
+  const expr::PrimExpr body = expr::rewrite(formula->body, [&](const expr::PrimExpr& e) {
+    return e.op() == expr::Op::read ? replace(e->tensor)(e->args) : e;
+  });
+  return expr::compute_over(formula->axes, body, formula->name);
+}
+
 }  // namespace
 
 KeptGraph::KeptGraph(graph::Graph graph, const compiler::HeldWeights& held) : graph_(std::move(graph)) {
@@ -52,15 +61,60 @@ KeptGraph::KeptGraph(graph::Graph graph, const compiler::HeldWeights& held) : gr
   });
 }
 
+void KeptGraph::follow_uploads(std::span<const Tensor> on_host, std::span<const Tensor> on_device) {
+  // Fetching anything smaller would cost more than keeping it does.
+  constexpr std::int64_t least_bytes = std::int64_t{16} << 10;
+  std::unordered_map<const void*, Tensor> copies;
+  for (std::size_t i = 0; i < on_host.size(); ++i) {
+    if (on_host[i].device() != on_device[i].device() && on_host[i].nbytes() >= least_bytes)
+      copies.emplace(on_host[i].raw_data(), on_device[i]);
+  }
+  if (copies.empty()) return;
+  const auto copy_of = [&](const Tensor& tensor) {
+    const auto found = copies.find(tensor.raw_data());
+    const bool is_whole = found != copies.end() && tensor.is_contiguous() &&
+                          tensor.dtype() == found->second.dtype() && tensor.numel() == found->second.numel();
+    return is_whole ? found->second.reshape(tensor.shape()) : Tensor();
+  };
+  replace_tensors(graph_, [&](const Tensor& tensor) {
+    Tensor copy = copy_of(tensor);
+    if (!copy.defined()) return tensor;
+    Tensor stand_in = zeros({}, tensor.dtype());
+    uploaded_.emplace(stand_in.raw_data(), std::move(copy));
+    return stand_in;
+  });
+  for (auto& [stand_in, formula] : packed_) {
+    formula = reading(formula, [&](const expr::Tensor& panels) {
+      Tensor copy = copy_of(panels->data);
+      if (!copy.defined()) return panels;
+      expr::Tensor placeholder = expr::placeholder(panels.shape(), panels.dtype(), panels->name);
+      uploaded_panels_.emplace(placeholder.get(), std::move(copy));
+      return placeholder;
+    });
+  }
+}
+
 std::shared_ptr<const graph::Graph> KeptGraph::restore() const {
   graph::Graph graph = graph_;
+  if (!uploaded_.empty()) {
+    replace_tensors(graph, [&](const Tensor& tensor) {
+      const auto found = uploaded_.find(tensor.raw_data());
+      return found == uploaded_.end() ? tensor : found->second.to(Device());
+    });
+  }
   if (packed_.empty()) return std::make_shared<const graph::Graph>(std::move(graph));
 
+  const auto fetch = [&](const expr::Tensor& panels) {
+    const auto found = uploaded_panels_.find(panels.get());
+    return found == uploaded_panels_.end() ? panels
+                                           : expr::constant(found->second.to(Device()), panels->name);
+  };
   expr::Function unpacking;
   std::unordered_map<const void*, std::size_t> positions;
   for (const auto& [stand_in, formula] : packed_) {
     positions.emplace(stand_in, unpacking.outputs.size());
-    unpacking.outputs.push_back({formula->name, formula});
+    unpacking.outputs.push_back(
+        {formula->name, uploaded_panels_.empty() ? formula : reading(formula, fetch)});
   }
   const std::vector<Tensor> weights = compiler::evaluate(unpacking);
   replace_tensors(graph, [&](const Tensor& tensor) {

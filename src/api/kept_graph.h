@@ -1,6 +1,7 @@
 // The graph that a program was compiled from, kept without a second copy of its weights.
 #pragma once
 
+#include <span>
 #include <unordered_map>
 
 #include "compiler/compiler.h"
@@ -14,6 +15,9 @@ class KeptGraph {
   /// Copies the tensors that are not `held`, so that it depends on none of the graph's memory.
   KeptGraph(graph::Graph graph, const compiler::HeldWeights& held);
 
+  /// Lets go of the weights that are `on_host`, and from now on reads each from the device tensor beside it.
+  void follow_uploads(std::span<const Tensor> on_host, std::span<const Tensor> on_device);
+
   /// The whole graph. This unpacks the weights, into memory that the result owns.
   std::shared_ptr<const graph::Graph> restore() const;
 
@@ -22,6 +26,10 @@ class KeptGraph {
   graph::Graph graph_;
   /// By the address of the stand-in's element.
   std::unordered_map<const void*, expr::Tensor> packed_;
+  /// The same, for weights that are on a device as they are.
+  std::unordered_map<const void*, Tensor> uploaded_;
+  /// What the placeholders in `packed_` stand for, on a device.
+  std::unordered_map<const expr::TensorNode*, Tensor> uploaded_panels_;
 };
 
 }  // namespace tensorkiln::api

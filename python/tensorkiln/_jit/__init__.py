@@ -43,7 +43,8 @@ class _FloatRoles:
     fixed: set[int] = field(default_factory=set)  # The function looks at their values.
 
     def key(self, given: Flat) -> Hashable:
-        return given.tree, tuple(None if i in self.inputs else x.hex() for i, x in enumerate(given.floats))
+        floats = tuple(None if i in self.inputs else x.hex() for i, x in enumerate(given.floats))
+        return given.tree, given.device, floats
 
 
 def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
@@ -84,6 +85,7 @@ class Jitted:
             raise _errors.TypeError(
                 "jit: a TensorDesc has no data to run on; give it to the function's compile()"
             )
+        self._locate(given)
         specialisation = self._find(given) or self._specialise(given)
         self._latest = specialisation.program
         return specialisation.run(given)
@@ -96,6 +98,7 @@ class Jitted:
         if (bound := self._bind(args, kwargs)) is not None:
             args, kwargs = bound.args, bound.kwargs
         given = Flat((args, kwargs))
+        self._locate(given)
         key = _FloatRoles([]).key(given)
         with self._lock:
             found = None if given.has_descs else self._find(given)
@@ -116,6 +119,11 @@ class Jitted:
                 "jit: nothing has been compiled yet; call the function or its compile() first"
             )
         return self._latest.explain()
+
+    def _locate(self, given: Flat) -> None:
+        """With the option `device`, it is for the program to take the arrays or refuse them."""
+        if "device" not in self._options:
+            given.device = _core._device_of(given.tensors)
 
     def _find(self, given: Flat) -> _Specialisation | None:
         try:
@@ -187,7 +195,9 @@ class Jitted:
             return inputs + floats.placeholders, results[0].tensors
 
         dims = given.ranges | (self._options.get("dims") or {})
-        program = _core._compile_trace(ports, self._options | {"dims": dims})
+        program = _core._compile_trace(
+            ports, {"device": given.device or "cpu", **self._options, "dims": dims}
+        )
         return _Specialisation(program, floats.formulas, results[0].tree)
 
 
@@ -201,5 +211,6 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     The function runs once for each combination of its arrays' dtypes and shapes and its other arguments'
     values, with a `te.Tensor` for each array. Arrays may be inside tuples, lists and dicts, in the result
     too. Any other array that it uses is a constant, copied when it is traced. The options are `tk.compile`'s.
+    It runs on the device that its arrays are on, unless `device` names one.
     """
     return functools.partial(jit, **options) if function is None else Jitted(function, options)

@@ -46,6 +46,7 @@ class Flat:
         self.floats: list[float] = []
         self.ranges: dict[str, Any] = {}
         self.is_traced = self.has_descs = False
+        self.device: str | None = None  # Where its tensors are, if not on the CPU. The caller sets it.
         self._is_result = is_result
         self.tree = self._take(value, 0)
 

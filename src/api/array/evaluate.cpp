@@ -49,6 +49,7 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
     if (results.size() < outputs)
       fail(ErrorKind::value, "{}: it gives {} outputs, not {}", custom->type, results.size(), outputs);
     if (outputs != 0) results.resize(outputs);
+    for (Tensor& result : results) result = result.to(device_of(operands));
     return results;
   }
   bool misfits = false;

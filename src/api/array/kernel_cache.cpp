@@ -26,6 +26,14 @@ Fixed fixed_in(const KernelCall& call, std::size_t input) {
   return input < call.fixed.size() ? call.fixed[input] : Fixed::nothing;
 }
 
+/// Numbers and lists of parameters stay on the CPU, whatever they are used with.
+Device device_for(const KernelCall& call) {
+  for (const Tensor& input : call.inputs) {
+    if (input.defined() && !input.device().is_cpu()) return input.device();
+  }
+  return {};
+}
+
 /// Everything that a kernel depends on, as bytes.
 class Key {
  public:
@@ -33,6 +41,9 @@ class Key {
     bytes.reserve(128);
     add(call.op.definition.get());
     add(call.op.version);
+    const Device device = device_for(call);
+    add(device.type());
+    add(device.index());
     add(call.outputs);
     add(call.inputs.size());
     for (std::size_t i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], fixed_in(call, i));
@@ -65,7 +76,7 @@ class Key {
     add(fixed);
     if (fixed >= Fixed::shape) add(tensor.shape());
     if (fixed == Fixed::values && tensor.numel() > 0)
-      bytes.append(static_cast<const char*>(tensor.contiguous().raw_data()), tensor.nbytes());
+      bytes.append(static_cast<const char*>(tensor.to(Device()).contiguous().raw_data()), tensor.nbytes());
   }
 };
 
@@ -139,7 +150,7 @@ expr::Function lower(const KernelCall& call) {
     if (!given.defined()) continue;
     const std::string name = graph::port_label(call.op.definition->inputs, i);
     if (fixed_in(call, i) == Fixed::values) {
-      inputs[i] = expr::constant(given, name);
+      inputs[i] = expr::constant(given.to(Device()), name);
       continue;
     }
     Shape shape(given.shape().begin(), given.shape().end());
@@ -156,7 +167,9 @@ expr::Function lower(const KernelCall& call) {
 }
 
 Kernel compile(const KernelCall& call) {
-  return std::make_shared<const runtime::Executor>(compiler::compile(lower(call), {}).plan);
+  compiler::Settings settings;
+  settings.device = device_for(call);
+  return std::make_shared<const runtime::Executor>(compiler::compile(lower(call), settings).plan);
 }
 
 std::vector<Tensor> run(const Kernel& kernel, const KernelCall& call) {

@@ -206,7 +206,7 @@ Operands join_parts(const Request& request, Operands parts, int axis) {
     length = length + shape[axis];
   }
   shape[axis] = length.value();
-  const Tensor result = empty(shape, dtype, parts[0].tensor().device());
+  const Tensor result = empty(shape, dtype, device_of(request.operands));
   std::int64_t start = 0;
   for (const Operand& part : parts) {
     const std::int64_t first = std::exchange(start, start + part.tensor().size(axis));

@@ -158,6 +158,11 @@ Operands call_operator(graph::Operator op, Operands inputs, int outputs, bool tr
       value = ops::onnx_code_of(dtype_from_name(*text));
   }
   while (!inputs.empty() && !inputs.back().defined()) inputs.pop_back();
+  try {
+    if (!traced) device_of(inputs);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", definition.type, error.what());
+  }
 
   constexpr std::size_t most_outputs = 1 << 16;
   const std::size_t count = outputs != 0 ? outputs : default_output_count(op, inputs);

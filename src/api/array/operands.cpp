@@ -1,8 +1,10 @@
 #include "api/array/operands.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "api/te/handles.h"
+#include "core/error.h"
 #include "ops/common.h"
 
 namespace tensorkiln::array {
@@ -22,6 +24,21 @@ int rank_of(const Operand& operand) {
 
 bool any_traced(std::span<const Operand> operands) {
   return std::ranges::any_of(operands, &Operand::is_traced);
+}
+
+Device device_of(std::span<const Operand> operands) {
+  std::optional<Device> common;
+  for (const Operand& operand : operands) {
+    if (!operand.tensor().defined()) continue;
+    const Device device = operand.tensor().device();
+    if (device.is_cpu() && (operand.is_weak() || operand.tensor().ndim() == 0)) continue;
+    if (common.value_or(device) != device && !any_traced(operands)) {
+      fail(ErrorKind::value, "the operands are on different devices, {} and {}; move one with .to(\"{}\")",
+           common->str(), device.str(), (device.is_cpu() ? *common : device).str());
+    }
+    common = device;
+  }
+  return common.value_or(Device());
 }
 
 Operand cast(const Operand& operand, DType dtype) {

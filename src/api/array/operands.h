@@ -14,6 +14,10 @@ Shape shape_of(const Operand& operand);
 int rank_of(const Operand& operand);
 TENSORKILN_API bool any_traced(std::span<const Operand> operands);
 
+/// Where an operation on these operands runs. Numbers and scalars on the CPU go wherever the others are; for
+/// any other mixture, the ValueError says which to move.
+TENSORKILN_API Device device_of(std::span<const Operand> operands);
+
 /// As `Tensor::to` casts. The result is not weak.
 TENSORKILN_API Operand cast(const Operand& operand, DType dtype);
 

@@ -136,6 +136,7 @@ std::vector<Operand> call_function(std::string_view name, std::vector<Operand> o
   array::Request request(definition, std::move(operands), options, sizes);
   try {
     array::check_operands(*definition, request.operands);
+    array::device_of(request.operands);
     return body(request);
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(definition->type + ':')) throw;
