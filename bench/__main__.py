@@ -11,6 +11,7 @@ SUITES = {
     "call": "the call of a one-node model from Python, beside ONNX Runtime",
     "pool": "the thread pool beside competing processes, and when idle",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
+    "gpu": "models and single kernels on a CUDA GPU, beside PyTorch and torch.compile",
     "scaling": "compile time at 5,000 and 50,000 nodes",
     "tensors": "casts, element access and extension builds, beside PyTorch",
 }

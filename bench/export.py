@@ -143,11 +143,17 @@ def staged(folder: Path) -> Iterator[Path]:
         draft.rename(folder)
 
 
-def main(folder: Path, name: str, batch: int) -> None:
-    print(f"Exporting {name} to {folder}")
+def seeded(name: str) -> Architecture:
+    """The same weights and inputs every time."""
     torch.manual_seed(0)
     architecture = _ARCHITECTURES[name]()
     randomize(architecture)
+    return architecture
+
+
+def main(folder: Path, name: str, batch: int) -> None:
+    print(f"Exporting {name} to {folder}")
+    architecture = seeded(name)
     for port, x in architecture.inputs.items():
         architecture.inputs[port] = torch.cat([x.roll(row, -1) for row in range(batch)])
     with staged(folder) as draft:

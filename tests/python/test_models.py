@@ -9,7 +9,7 @@ from bench import corpus
 
 def error_of(program, model):
     [output] = program.run(model.inputs).values()
-    return corpus.relative_error(output.numpy(), model.expected)
+    return corpus.relative_error(output.to("cpu").numpy(), model.expected)
 
 
 def exported(architecture, folder):
@@ -63,6 +63,22 @@ def test_a_small_bert_matches_pytorch_at_any_shape(tmp_path):
         mask = (torch.arange(length) < length - torch.arange(batch)[:, None]).long()
         expected = architecture.module(ids, mask).detach().numpy()
         assert corpus.relative_error(program(ids, mask).numpy(), expected) <= corpus.TOLERANCE
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["minilm", "mobilenet_v2"])
+def test_a_full_size_model_matches_pytorch_on_a_device(name, accelerator, tmp_path):
+    is_there = (corpus.default_folder() / name).exists()
+    model = corpus.load(name, corpus.default_folder() if is_there else tmp_path)
+    assert error_of(tk.compile(model.path, device=accelerator), model) <= corpus.TOLERANCE
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("accelerator", ["cuda"], indirect=True)
+@pytest.mark.parametrize("name", corpus.EXPORTED)
+def test_every_full_size_model_matches_pytorch_on_a_gpu(name, accelerator):
+    model = corpus.load(name, corpus.default_folder())
+    assert error_of(tk.compile(model.path, device=accelerator), model) <= corpus.TOLERANCE
 
 
 @pytest.mark.models

@@ -1,6 +1,7 @@
 """ONNX's own test cases, from the installed package, run through the backend as its runner would."""
 
 import collections
+import os
 import re
 import warnings
 from pathlib import Path
@@ -90,8 +91,8 @@ def matches(pattern, case):
     return re.fullmatch(f"test_(?:{pattern})", case.name)
 
 
-def check(case):
-    prepared = onnx_backend.prepare(case.model)
+def check(case, device):
+    prepared = onnx_backend.prepare(case.model, device)
     assert case.data_sets
     for inputs, stored in case.data_sets:
         outputs = prepared.run(inputs)
@@ -102,13 +103,12 @@ def check(case):
             BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("group", sorted(CASES))
-def test_each_case_passes_or_is_refused_for_its_listed_reason(group):
+def check_all(cases, device):
     faults = []
-    for case in CASES[group]:
+    for case in cases:
         reason = next((reason for pattern, reason in REFUSED.items() if matches(pattern, case)), None)
         try:
-            check(case)
+            check(case, device)
         except tk.Error as error:
             if not reason or not re.search(reason, str(error)):
                 faults.append(f"{case.name} is refused: {error}")
@@ -117,6 +117,22 @@ def test_each_case_passes_or_is_refused_for_its_listed_reason(group):
         else:
             faults += [f"{case.name} is listed as refused, but passes"] if reason else []
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("group", sorted(CASES))
+def test_each_case_passes_or_is_refused_for_its_listed_reason(group):
+    check_all(CASES[group], "cpu")
+
+
+@pytest.mark.parametrize("group", sorted(CASES))
+def test_cases_pass_on_a_device(group, accelerator):
+    """PoCL takes half a second for a kernel, so it gets one case of each operator unless asked for all."""
+    cases = sorted(CASES[group], key=lambda case: case.name)
+    is_sampled = (
+        str(accelerator).startswith("opencl") and os.environ.get("TENSORKILN_TEST_DEVICE") != "opencl"
+    )
+    plain = [case for case in cases if "expanded" not in case.name] or cases
+    check_all([plain[len(plain) // 2]] if is_sampled else cases, str(accelerator))
 
 
 def test_the_packages_own_runner_takes_the_backend():

@@ -15,19 +15,31 @@ import tensorkiln as tk
 FIRST, COUNT = map(int, os.environ.get("TENSORKILN_TEST_SEEDS", "0:150").split(":"))
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_a_random_graph_agrees_with_the_reference(seed):
+def check(seed, device, pipelines):
     builder, outputs = random_graph(seed)
     model = builder.model(outputs)
     print(describe(model))
-    for disable in ([], ["all"]):
-        program = tk.compile(model, disable=disable)
+    for disable in pipelines:
+        program = tk.compile(model, device=device, disable=disable)
         for trial, sizes in enumerate(builder.bindings):
             print(f"seed {seed}, disable={disable}, trial {trial} with {sizes}")
             results = program.run({value.name: value.trials[trial] for value in builder.inputs})
             for value in outputs:
-                assert_matches(results[value.name].numpy(), value, trial)
+                assert_matches(results[value.name].to("cpu").numpy(), value, trial)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_a_random_graph_agrees_with_the_reference(seed):
+    check(seed, "cpu", [[], ["all"]])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "seed", range(FIRST, FIRST + (COUNT if "TENSORKILN_TEST_SEEDS" in os.environ else 10))
+)
+def test_a_random_graph_agrees_with_the_reference_on_a_device(seed, accelerator):
+    check(seed, accelerator, [[]])
 
 
 @pytest.mark.parametrize(
