@@ -89,7 +89,8 @@ class Table {
  private:
   struct Slot {
     std::uint64_t hash = 0;
-    const Interned* node = nullptr;
+    /// Not const: `weak_from_this` would then own the node for a moment, and might destroy it under the lock.
+    Interned* node = nullptr;
   };
 
   std::size_t wrap(std::uint64_t position) const { return position & (slots_.size() - 1); }

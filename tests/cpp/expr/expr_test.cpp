@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include <thread>
+
 #include "expr/printer.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
@@ -185,6 +187,17 @@ TEST(TryDim, AgreesWithTheInterpreter) {
     }
   }
   EXPECT_GT(found, 0);
+}
+
+TEST(Interning, ThreadsMakeAndDropOneNodeAtOnce) {
+  const auto churn = [] {
+    for (int i = 0; i < 300'000; ++i) {
+      const PrimExpr one = make_constant(DType::float32, 1234.5);
+      ASSERT_TRUE(one.same_as(make_constant(DType::float32, 1234.5)));
+    }
+  };
+  const std::jthread other(churn);
+  churn();
 }
 
 }  // namespace
