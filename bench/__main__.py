@@ -13,6 +13,7 @@ SUITES = {
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
     "gpu": "models and single kernels on a CUDA GPU, beside PyTorch and torch.compile",
     "scaling": "compile time at 5,000 and 50,000 nodes",
+    "transfers": "copies, casts and small calls on a CUDA GPU, beside PyTorch",
     "tensors": "casts, element access and extension builds, beside PyTorch",
 }
 

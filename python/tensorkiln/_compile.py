@@ -40,7 +40,8 @@ def compile(
 
     Args:
         source: A path, the bytes of a file, an `onnx.ModelProto` or a `Graph`.
-        device: Where the program runs. Only "cpu" is supported.
+        device: Where the program runs and its outputs are: "cpu", "opencl" or "cuda". It uploads inputs
+            that are on the CPU.
         threads: The program's share of the thread pool. The default is all of it; 1 runs on the caller.
         cache: Whether compiled kernels may be kept on disk, and taken from there.
         shapes: Fixed shapes for inputs, by name. Runs with other sizes are refused.

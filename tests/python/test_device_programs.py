@@ -1,4 +1,4 @@
-"""Running programs, eager operators and tk.jit on a device. Kernels are slow to compile there, so few serve."""
+"""Programs, eager operators and tk.jit on a device. Kernels are slow to compile there, so few serve."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -164,7 +164,8 @@ def test_an_operator_with_only_a_cpu_kernel_and_a_size_from_data(accelerator):
 
 def test_a_loop_with_a_branch_and_slices_that_are_not_aligned(accelerator):
     source = model("""g (int64 m, bool c, float[n] x, float limit) => (float[n] y, float[t, n] all) {
-        y, all = Loop(m, c, x) <body = b (int64 i, bool go, float[] v) => (bool more, float[] next, float[] seen) {
+        y, all = Loop(m, c, x) <body = b (int64 i, bool go, float[] v)
+                => (bool more, float[] next, float[] seen) {
             total = ReduceSum<keepdims = 0>(v)
             more = Less(total, limit)
             next = If(more) <then_branch = t () => (float[] a) { a = Add(v, v) },
@@ -222,7 +223,8 @@ from onnx_text import model
 def resident():
     tk.empty_cache()
     return int(open("/proc/self/statm").read().split()[1]) * 4096 / 2**20
-source = model("g (float[1] x) => (float[n] y) { y = Add(x, w) }", w=np.ones(1 << 25, "float32")).SerializeToString()
+w = np.ones(1 << 25, "float32")
+source = model("g (float[1] x) => (float[n] y) { y = Add(x, w) }", w=w).SerializeToString()
 first = tk.compile(source, device=sys.argv[1])
 before = resident()
 second = tk.compile(source, device=sys.argv[1])
