@@ -18,7 +18,7 @@ PEER = "onnxruntime"
 
 def _new_process(runtime: str, model: corpus.Model, threads: int, folder: Path) -> tuple[float, int]:
     """The seconds until its first result, and its peak bytes."""
-    command = [
+    command: list[str | Path] = [
         sys.executable,
         "-m",
         "bench.first_result",
