@@ -12,6 +12,7 @@
 #include "passes/fusion.h"
 #include "passes/isolate_reductions.h"
 #include "passes/layout.h"
+#include "passes/narrowing.h"
 #include "passes/packing.h"
 #include "passes/sharing.h"
 #include "passes/split_reductions.h"
@@ -20,8 +21,9 @@
 namespace tensorkiln::compiler {
 namespace {
 
-constexpr auto pass_names = std::to_array<std::string_view>(
-    {"hoisting", "fusion", "layout", "packing", "splitting", "sharing", "rows", "folding", "flushing"});
+constexpr auto pass_names =
+    std::to_array<std::string_view>({"hoisting", "narrowing", "fusion", "layout", "packing", "splitting",
+                                     "sharing", "rows", "folding", "flushing"});
 
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {
@@ -66,6 +68,7 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
 
   // First, so that fusion meets formulas and operators in the same form: one reduction to a stage.
   run("hoisting", [&] { passes::isolate_reductions(module); });
+  run("narrowing", [&] { passes::narrow_stages(module); });
   run("fusion", [&] { passes::fuse(module); });
   // After fusion, when transposes are only indices, and only tensors that will be stored are left.
   run("layout", [&] { passes::choose_layouts(module); });

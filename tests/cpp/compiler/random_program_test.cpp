@@ -55,7 +55,7 @@ const char* best_target() {
 std::vector<Variant> variants_for(std::uint64_t seed) {
   std::vector<Variant> others = all_variants();
   std::erase_if(others, [](const Variant& variant) { return variant.str() == best_target(); });
-  for (const char* pass : {"hoisting", "fusion", "layout", "packing", "rows", "folding"})
+  for (const char* pass : {"hoisting", "narrowing", "fusion", "layout", "packing", "rows", "folding"})
     others.push_back({best_target(), pass});
   return {{best_target()}, others[seed % others.size()]};
 }
