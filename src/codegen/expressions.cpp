@@ -35,8 +35,45 @@ Value Expressions::address(const PrimExpr& read) {
   return access.address;
 }
 
-void Expressions::store(const PrimExpr& element, const PrimExpr& stored) {
-  Value result = value(stored);
+Value Expressions::in_any_lane(const PrimExpr& condition) {
+  Value holds = value(condition);
+  return ir_.any(mask_ != nullptr && Ir::lanes_of(holds) != 0 ? LLVMBuildAnd(ir_, holds, mask_, "") : holds);
+}
+
+void Expressions::store(const PrimExpr& element, const PrimExpr& stored) { write(element, value(stored)); }
+
+void Expressions::store_together(const expr::Exprs& elements, const expr::Exprs& values) {
+  transient_.clear();
+  emit_in_step(values);
+  std::vector<Value> results;
+  for (const PrimExpr& e : values) results.push_back(emit(e));
+  for (std::size_t i = 0; i < elements.size(); ++i) write(elements[i], results[i]);
+}
+
+/// As far as the expressions have one shape, emits each operation for all of them before the next. A core
+/// overlaps long chains of dependent steps only if they are interleaved like this.
+void Expressions::emit_in_step(const expr::Exprs& values) {
+  const PrimExpr& first = values[0];
+  if (first->args.empty() || scopes_.recall(first) != nullptr || transient_.contains(first.get())) return;
+  const auto in_step = [&](FunctionRef<PrimExpr(const PrimExpr&)> part) {
+    expr::Exprs parts;
+    for (const PrimExpr& e : values) parts.push_back(part(e));
+    emit_in_step(parts);
+  };
+  const auto is_alike = [&](const PrimExpr& e) { return e.op() == first.op(); };
+  if ((expr::is_arithmetic(first.op()) || first.op() == Op::select) &&
+      std::ranges::all_of(values, is_alike)) {
+    if (first.op() != Op::cast && expr::expand(first)) {
+      in_step([](const PrimExpr& e) { return expr::expand(e).value_or(e); });
+    } else {
+      for (std::size_t i = 0; i < first->args.size(); ++i)
+        in_step([&](const PrimExpr& e) { return e.arg(i); });
+    }
+  }
+  for (const PrimExpr& e : values) emit(e);
+}
+
+void Expressions::write(const PrimExpr& element, Value result) {
   if (registers_.holds(element->tensor))
     return registers_.write(element->tensor, element.arg(0)->index, result, mask_);
   const Access access = locate(element);

@@ -18,9 +18,13 @@ class Expressions {
 
   /// The value of `e` as memory stands now.
   Value value(const expr::PrimExpr& e);
+  /// Whether the condition holds in some active lane.
+  Value in_any_lane(const expr::PrimExpr& condition);
   /// The address of the element that a read, the same in all lanes, names.
   Value address(const expr::PrimExpr& read);
   void store(const expr::PrimExpr& element, const expr::PrimExpr& value);
+  /// See `schedule::Stores`.
+  void store_together(const expr::Exprs& elements, const expr::Exprs& values);
 
   /// Runs `body` with the variable as the lane, and those below `active` on.
   void in_lanes(const Dim& lane, const Dim& active, FunctionRef<void()> body);
@@ -35,6 +39,8 @@ class Expressions {
 
  private:
   Value emit(const expr::PrimExpr& e);
+  void emit_in_step(const expr::Exprs& values);
+  void write(const expr::PrimExpr& element, Value value);
   Value compute(const expr::PrimExpr& e);
   Value compare_indices(const expr::PrimExpr& e);
   Value check_index(const expr::PrimExpr& e);

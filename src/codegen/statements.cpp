@@ -63,8 +63,7 @@ class Statements {
   }
 
   void operator()(const s::Branch& branch) {
-    Value condition = expressions_.value(branch.condition);
-    TK_ASSERT(Ir::lanes_of(condition) == 0);
+    Value condition = expressions_.in_any_lane(branch.condition);
     const auto arm = [&](const s::Block& block) -> Value {
       emit(block);
       return nullptr;
@@ -90,6 +89,8 @@ class Statements {
   }
 
   void operator()(const s::Store& store) { expressions_.store(store.element, store.value); }
+
+  void operator()(const s::Stores& stores) { expressions_.store_together(stores.elements, stores.values); }
 
   void operator()(const s::Prefetch& prefetch) {
     // A read, of data, to be kept in L2.

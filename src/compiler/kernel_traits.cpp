@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "expr/traverse.h"
 #include "schedule/estimate.h"
+#include "schedule/unrolled.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -59,7 +60,8 @@ bool must_see_subnormals(const PrimExpr& e) {
 
 Dim count_flops(const schedule::Group& group) {
   Dim count = 0;
-  for (const schedule::Stage& stage : group.stages) count = count + volume(stage.axes) * flops_of(stage.body);
+  for (const schedule::Stage& stage : group.stages)
+    count = count + evaluations(stage) * flops_of(usual_body(stage));
   return count;
 }
 
@@ -67,7 +69,7 @@ Dim count_bytes(const schedule::Group& group) {
   // A gather or a slice reads less than the whole tensor.
   std::unordered_map<const expr::TensorNode*, Dim> elements_read;
   for (const schedule::Stage& stage : group.stages) {
-    for (const PrimExpr& read : expr::reads_of(stage.body)) {
+    for (const PrimExpr& read : expr::reads_of(usual_body(stage))) {
       Dim& count = elements_read.try_emplace(read->tensor.get(), 0).first->second;
       count = count + volume(expr::free_variables(read));
     }

@@ -15,7 +15,9 @@
 #include "passes/narrowing.h"
 #include "passes/packing.h"
 #include "passes/sharing.h"
+#include "passes/single_rows.h"
 #include "passes/split_reductions.h"
+#include "passes/winograd.h"
 #include "runtime/loader.h"
 
 namespace tensorkiln::compiler {
@@ -23,7 +25,7 @@ namespace {
 
 constexpr auto pass_names =
     std::to_array<std::string_view>({"hoisting", "narrowing", "fusion", "layout", "packing", "splitting",
-                                     "sharing", "rows", "folding", "flushing"});
+                                     "winograd", "sharing", "rows", "shortcuts", "folding", "flushing"});
 
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {
@@ -76,6 +78,8 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
   run("packing", [&] { passes::pack_operands(module, target); });
   run("fusion", [&] { passes::fuse_into_packing(module); });
   if (target.device) run("splitting", [&] { passes::split_reductions(module, *target.device); });
+  // After packing, since it keeps the packed convolution to fall back on.
+  if (!target.device) run("winograd", [&] { passes::use_winograd(module, target); });
   run("sharing", [&] { passes::share_equal_stages(module); });
   passes::verify(module, function);
 
@@ -85,6 +89,7 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
     units = is_on("rows") && is_on("fusion") ? passes::group_rows(module, target)
                                              : passes::separate_units(module);
   });
+  if (is_on("shortcuts") && !target.device) passes::add_single_row_shortcuts(units);
   return {std::move(units), std::move(module.outline)};
 }
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/map_factors.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/simplify.h"
 #include "expr/traverse.h"
+#include "passes/packing.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -37,28 +37,11 @@ std::optional<Substitution> solve(const Dim& offset, std::int64_t count, const D
   return reached == count && constant_term(offset) == 0 ? std::optional(values) : std::nullopt;
 }
 
-/// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
-Dim rejoin(const Dim& x) {
-  Dim sum = map_factors(x, [](const AtomPtr& atom) {
-    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
-    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
-  });
-  for (const Term& term : terms(sum)) {
-    const Atom& atom = *term.factors[0];
-    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
-    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
-    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
-  }
-  return sum;
-}
-
 /// Adds the weight that `read`, of the stage's tensor, runs over exactly once, if there is one.
 void add_if_whole(const passes::Unit& unit, const PrimExpr& read, const Tensor& packed, HeldWeights& held) {
   const schedule::Stage& stage = unit.group.stages.back();
   if (!expr::is_provably_inside(read)) return;
-  PrimExpr source =
-      expr::rewrite(expr::substitute(stage.body, stage.axes, read->args),
-                    [](const PrimExpr& e) { return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e; });
+  PrimExpr source = passes::unpack(stage, read);
   if (source.op() == Op::cast && expr::is_lossless_cast(source.arg(0).dtype(), source.dtype()))
     source = PrimExpr(source.arg(0));
   if (source.op() != Op::read || !source->tensor->data.defined() || !expr::are_plain(source->args)) return;

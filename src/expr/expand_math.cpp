@@ -3,6 +3,7 @@
 #include "expr/expand_math.h"
 
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -138,6 +139,13 @@ PrimExpr expand_sinusoid(Op op, const PrimExpr& x) {
                       cast(DType::float32, near));
 }
 
+/// For a function that magnifies no error in its argument: a product in place of a division by a constant.
+PrimExpr without_division(const PrimExpr& x) {
+  const auto divisor = x.op() == Op::div ? as_constant(x.arg(1)) : std::nullopt;
+  if (!divisor || !std::isnormal(static_cast<float>(1 / divisor->to_double()))) return x;
+  return x.arg(0) * (1 / divisor->to_double());
+}
+
 }  // namespace
 
 std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x) {
@@ -151,7 +159,7 @@ std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x) {
     case Op::expm1: return expand_expm1(x);
     case Op::sigmoid: return expand_sigmoid(x);
     case Op::tanh: return expand_tanh(x);
-    case Op::erf: return expand_erf(x);
+    case Op::erf: return expand_erf(without_division(x));
     case Op::log: return expand_log(x);
     case Op::log1p: return expand_log1p(x);
     case Op::sin:

@@ -40,7 +40,7 @@ class Over {
 struct Softmax {
   Softmax(const expr::Tensor& x, const Axes& axes);
 
-  PrimExpr probability(const Indices& i) const { return exponentials(i) / over.read(total, i); }
+  PrimExpr probability(const Indices& i) const { return exponentials(i) * (1 / over.read(total, i)); }
 
   Over over;
   expr::Tensor largest, exponentials, total;

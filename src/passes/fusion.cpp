@@ -211,4 +211,9 @@ void fuse_into_packing(Module& module) {
   });
 }
 
+void fuse_views(Module& module, const std::unordered_set<const expr::TensorNode*>& views) {
+  inline_stages(module,
+                [&](const Stage& producer, const Stage&) { return views.contains(producer.tensor.get()); });
+}
+
 }  // namespace tensorkiln::passes

@@ -1,6 +1,8 @@
 // Fusion: substituting a stage's definition for the reads of it.
 #pragma once
 
+#include <unordered_set>
+
 #include "passes/module.h"
 
 namespace tensorkiln::passes {
@@ -12,5 +14,8 @@ void fuse(Module& module);
 
 /// After packing: inlines pointwise stages into the packing stages that alone read them.
 void fuse_into_packing(Module& module);
+
+/// Inlines just these views, which a later pass has made.
+void fuse_views(Module& module, const std::unordered_set<const expr::TensorNode*>& views);
 
 }  // namespace tensorkiln::passes

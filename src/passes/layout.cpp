@@ -39,6 +39,14 @@ std::vector<Dim> preferred_order(std::vector<Dim> axes, const PrimExpr& body) {
   }
   follow_largest_operand(form->rows, form->row_operand);
   follow_largest_operand(form->columns, form->column_operand);
+  // Weights are packed in any order, so with no consumer to suit, an axis that can fill a vector goes last:
+  // the channels of a transposed convolution, and not its taps.
+  const auto length = [](const Dim& axis) { return schedule::typical(extent_of(axis)); };
+  if (body.same_as(form->reduce) && expr::is_constant({}, form->column_operand) &&
+      length(form->columns.back()) < 8) {
+    const auto longest = std::ranges::max_element(form->columns, {}, length);
+    if (length(*longest) >= 8) std::rotate(longest, longest + 1, form->columns.end());
+  }
   std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) != 1; });
   // The groups of a convolution belong with its channels; the heads of attention are separate matrices.
   const bool has_weights = expr::is_constant({}, form->column_operand);

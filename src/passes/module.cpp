@@ -60,7 +60,7 @@ void verify(const Module& module, const expr::Function& function) {
     }
   }
   for (const Stage& stage : module.stages) {
-    TK_ASSERT(schedule::extents_of(stage.axes) == stage.tensor.shape() &&
+    TK_ASSERT(std::ranges::equal(schedule::extents_of(stage.axes), stage.tensor.shape(), provably_le) &&
               stage.body.dtype() == stage.tensor.dtype());
     for (const Dim& variable : expr::free_variables(stage.body))
       TK_ASSERT(std::ranges::count(stage.axes, variable) == 1);

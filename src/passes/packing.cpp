@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/map_factors.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
@@ -55,6 +56,21 @@ std::ptrdiff_t axis_to_move(const PrimExpr& read, const Dim& axis) {
 PrimExpr unless_empty(const PrimExpr& operand, std::span<const Dim> other) {
   if (can_stand_alone(operand, other)) return operand;
   return expr::if_then_else(expr::lt(0, volume(other)), operand, expr::make_constant(operand.dtype(), 0));
+}
+
+/// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
+Dim rejoin(const Dim& x) {
+  Dim sum = map_factors(x, [](const AtomPtr& atom) {
+    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
+    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
+  });
+  for (const Term& term : terms(sum)) {
+    const Atom& atom = *term.factors[0];
+    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
+    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
+    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
+  }
+  return sum;
 }
 
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
@@ -208,6 +224,12 @@ void pack_operands(Module& module, const schedule::Target& target) {
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);
+}
+
+PrimExpr unpack(const schedule::Stage& packing, const PrimExpr& read) {
+  return expr::rewrite(expr::substitute(packing.body, packing.axes, read->args), [](const PrimExpr& e) {
+    return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e;
+  });
 }
 
 }  // namespace tensorkiln::passes

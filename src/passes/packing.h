@@ -13,4 +13,7 @@ namespace tensorkiln::passes {
 /// Packing a weight is a stage with constant inputs, so folding does it once. Run it after `choose_layouts`.
 void pack_operands(Module& module, const schedule::Target& target);
 
+/// What a read of a packing stage's tensor stands for, with the column put together again from its panel.
+PrimExpr unpack(const schedule::Stage& packing, const PrimExpr& read);
+
 }  // namespace tensorkiln::passes

@@ -25,7 +25,8 @@ Unit make_unit(std::span<const Stage* const> stages, std::size_t row_axes) {
             {},
             root.result,
             root.is_foldable() ? constant_block : root.block,
-            root.why_stored};
+            root.why_stored,
+            root.is_packing};
   std::unordered_set<std::string_view> seen;
   for (const Stage* stage : stages) {
     unit.group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
@@ -48,19 +49,43 @@ std::size_t shared_axes(const Stage& reader, const expr::Tensor& tensor) {
   return shared;
 }
 
+/// Whether a product with weights has so many rows that it loses nothing by reading all the weights again for
+/// each tile of them. With fewer, the weights are better streamed once, by a kernel of their own.
+bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> rows,
+                        const schedule::Target& target) {
+  const auto is_row = [&](const Dim& axis) {
+    return extent_of(axis) == 1 || std::ranges::count(form.rows, axis) > 0;
+  };
+  if (rows.empty() || !std::ranges::all_of(rows, is_row) || !schedule::as_plain_operand(form.column_operand))
+    return false;
+  // An unknown first size is likely to be a batch, which may well be one.
+  const std::int64_t images =
+      extent_of(rows[0]).is_constant() ? 1 : std::max<std::int64_t>(1, typical(extent_of(rows[0])));
+  const std::int64_t all = typical(volume(form.rows)) / images, shared = typical(volume(rows)) / images;
+  const std::int64_t bytes = typical(volume(form.batch) * volume(form.columns) * volume(form.reduce->axes)) *
+                             itemsize(form.reduce.dtype());
+  constexpr std::int64_t enough_tiles = 12, least_tile = 12;
+  if (shared < enough_tiles || typical(extent_of(rows.back())) * (all / shared) < least_tile) return false;
+  // A batch of products has wide rows, which are worth keeping in cache even where the weights are not.
+  if (!form.batch.empty()) return all >= enough_tiles * least_tile && bytes <= 8 * target.l2_bytes;
+  return all >= enough_tiles * 4 * least_tile && bytes <= 2 * target.l2_bytes;
+}
+
 /// Whether the stage runs well a few rows at a time, where a row is one value of its first `row_axes` axes.
 bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = typical(volume(inner));
+  if (!stage.unrolled.empty())
+    return !rows.empty() && length * itemsize(stage.tensor.dtype()) <= 2 * target.l2_bytes;
   if (const auto form = schedule::match_contraction(stage.axes, stage.body)) {
-    // Every tile of rows reads all the panels. Weights are better streamed once, by a kernel of their own.
+    if (expr::is_constant({}, form->column_operand)) return can_reread_weights(*form, rows, target);
+    // Every tile of rows reads all the panels.
     const std::int64_t panel_bytes =
         typical(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
     const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
-    return !expr::is_constant({}, form->column_operand) && panel_bytes <= 2 * target.l2_bytes &&
-           !rows.empty() && !form->rows.empty() && form->rows.back() == rows.back() &&
-           std::ranges::none_of(rows, is_column) &&
+    return panel_bytes <= 2 * target.l2_bytes && !rows.empty() && !form->rows.empty() &&
+           form->rows.back() == rows.back() && std::ranges::none_of(rows, is_column) &&
            (typical(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
   }
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.

@@ -13,6 +13,7 @@ struct Unit {
   int result = -1;
   int block = main_block;
   std::string why_stored;
+  bool is_packing = false;
 
   const expr::Tensor& tensor() const { return group.stages.back().tensor; }
 };

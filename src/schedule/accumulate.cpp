@@ -1,6 +1,8 @@
 #include "schedule/accumulate.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "expr/build.h"
 #include "expr/reduce.h"
@@ -145,6 +147,81 @@ void fold_bundle(Builder& b, Accumulators& totals, const expr::Reduction& reduct
   }
 }
 
+/// The tests of the first padded read in `source` that come out the same for all the `varying` variables.
+Exprs uniform_tests(const PrimExpr& source, std::span<const Dim> varying) {
+  Exprs tests;
+  expr::visit(source, [&](const PrimExpr& e) {
+    if (!tests.empty() || e.op() != Op::if_then_else) return tests.empty();
+    expr::visit(e.arg(0), [&](const PrimExpr& test) {
+      if (test.op() != Op::bit_and && !test->has_read && axes_used(test, varying).empty())
+        tests.push_back(test);
+      return test.op() == Op::bit_and;
+    });
+    return false;
+  });
+  return tests;
+}
+
+/// Folds a whole short axis of terms into each accumulator. Under a sliding window, the steps go in the order
+/// of the elements that they read, so that each is loaded, used by every copy that needs it, and done with.
+void fold_unrolled(Accumulators& totals, const Exprs& sources, const Dim& axis, const Bundle& bundle) {
+  std::int64_t copy_stride = 0, tap_stride = 1;
+  for (const PrimExpr& read : expr::reads_of(sources[0])) {
+    const auto by_copy = stride_along(read, bundle.copy), by_tap = stride_along(read, axis);
+    if (by_copy && by_tap && by_copy != 0 && by_tap != 0)
+      std::tie(copy_stride, tap_stride) = std::pair(std::abs(typical(*by_copy)), std::abs(typical(*by_tap)));
+  }
+  std::vector<std::array<std::int64_t, 3>> steps;
+  for (std::int64_t k = 0; k < extent_of(axis).value(); ++k) {
+    for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
+      steps.push_back({copy * copy_stride + k * tap_stride, k, copy});
+  }
+  std::ranges::sort(steps);
+  for (const auto& [offset, k, copy] : steps) {
+    const Substitution step = {{bundle.copy, copy}, {axis, k}};
+    Exprs next;
+    for (const PrimExpr& source : sources) next.push_back(expr::substitute(source, step));
+    totals.fold(copy, bundle.lane, next, step);
+  }
+}
+
+/// The same, but a row of the window that lies in the padding is tested for once, and then costs little.
+void fold_row(Builder& b, Accumulators& totals, const PrimExpr& reduce, const Substitution& point,
+              const Bundle& bundle) {
+  const expr::Reduction reduction(reduce);
+  const Dim& axis = reduction.axes.back();
+  Exprs sources;
+  for (const PrimExpr& source : reduction.sources) sources.push_back(expr::substitute(source, point));
+  const Exprs tests = uniform_tests(sources[0], std::array{bundle.lane, bundle.copy, axis});
+  const auto assuming = [&](std::span<const PrimExpr> known, bool truth) {
+    return expr::replace(sources[0], [&](const PrimExpr& e) {
+      const bool is_known = std::ranges::count(known, e.get(), &PrimExpr::get) > 0;
+      return is_known ? expr::make_constant(DType::bool_, truth) : PrimExpr();
+    });
+  };
+  if (tests.empty() || sources.size() > 1 || expr::uses(reduction.combined[0], bundle.copy) ||
+      expr::uses(reduction.identities[0], bundle.copy)) {
+    return fold_unrolled(totals, sources, axis, bundle);
+  }
+  const PrimExpr padding = assuming(std::span(tests).first(1), false);
+  const auto gives_padding = [&](const PrimExpr& test) {
+    return assuming({&test, 1}, false).same_as(padding);
+  };
+  if (expr::uses(padding, bundle.copy) || !std::ranges::all_of(tests, gives_padding))
+    return fold_unrolled(totals, sources, axis, bundle);
+
+  b.branch(
+      std::reduce(tests.begin() + 1, tests.end(), tests[0], std::bit_and<>()),
+      [&] { fold_unrolled(totals, {assuming(tests, true)}, axis, bundle); },
+      [&] {
+        Accumulators row(b, reduce, 1, bundle.width());
+        row.reset(0, bundle.lane, {});
+        fold_unrolled(row, {padding}, axis, {bundle.lane, make_variable("copy", 1)});
+        for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
+          totals.fold(copy, bundle.lane, row.at(0, bundle.lane), {});
+      });
+}
+
 }  // namespace
 
 PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimExpr&)> compute) {
@@ -169,15 +246,16 @@ Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundl
   for (std::int64_t copy = 0; copy < bundle.size(); ++copy)
     totals.reset(copy, bundle.lane, {{bundle.copy, copy}});
   const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
-  const bool unrolls = extent.is_constant() && extent.value() <= longest_unrolled_axis &&
-                       typical(operation_count(reduction.sources[0])) <= 16;
+  const bool unrolls =
+      extent.is_constant() && extent.value() <= longest_unrolled_axis &&
+      typical(operation_count(reduction.sources[0])) <= 16 &&
+      std::ranges::none_of(reduction.sources, [](const PrimExpr& e) { return e->has_reduce; });
   const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
   loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
-    const auto step = [&](const Dim& k, Accumulators& into) {
+    if (unrolls) return fold_row(b, sums, reduce, point, bundle);
+    sums.loop(extent, in_lanes, [&](const Dim& k, Accumulators& into) {
       fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
-    };
-    if (!unrolls) return sums.loop(extent, in_lanes, step);
-    for (std::int64_t k = 0; k < extent.value(); ++k) step(k, sums);
+    });
   });
   return totals.at(bundle.copy, bundle.lane);
 }

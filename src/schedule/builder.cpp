@@ -133,6 +133,14 @@ void Builder::store(const PrimExpr& element, const PrimExpr& value) {
   block_->emplace_back(Store{flatten(element), flatten(value)});
 }
 
+void Builder::store_together(Exprs elements, Exprs values) {
+  TK_ASSERT(elements.size() == values.size());
+  for (Exprs* list : {&elements, &values}) {
+    for (PrimExpr& e : *list) e = flatten(e);
+  }
+  block_->emplace_back(Stores{std::move(elements), std::move(values)});
+}
+
 void Builder::prefetch(const PrimExpr& element) { block_->emplace_back(Prefetch{flatten(element)}); }
 
 }  // namespace tensorkiln::schedule

@@ -47,6 +47,7 @@ class Builder {
   /// Turns each read of an argument or a scratch tensor into a read of its one-dimensional buffer.
   PrimExpr flatten(const PrimExpr& e) const;
   void store(const PrimExpr& element, const PrimExpr& value);
+  void store_together(Exprs elements, Exprs values);
   void prefetch(const PrimExpr& element);
 
  private:

@@ -8,6 +8,8 @@
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "schedule/contraction_blocks.h"
+#include "schedule/contraction_lookahead.h"
+#include "schedule/contraction_results.h"
 #include "schedule/estimate.h"
 
 namespace tensorkiln::schedule {
@@ -18,6 +20,12 @@ constexpr std::int64_t unroll = 4;
 /// A sum of more than twice this many terms is added up in runs, or the terms would be lost against the
 /// total.
 constexpr std::int64_t terms_in_run = 2048;
+/// Up to this many terms, a tile would spend much of its time on the way through memory to its consumer.
+constexpr std::int64_t longest_short_sum = 256;
+/// Two Zen 3 cores read 33 GB/s if each reads one place in memory, and 44 GB/s if each reads four at once.
+constexpr std::int64_t most_streams = 4;
+/// A tile this short has registers to spare, and is usually alone, so it decodes its columns as it goes.
+constexpr std::int64_t decoding_height = 2;
 
 Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   const std::vector<Dim> indices = unflatten_index(index, extents_of(axes));
@@ -29,9 +37,11 @@ Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
 /// An element of the row operand, and whether its products count.
 struct Row {
   PrimExpr element, counts;
+  Dim position = 0;  ///< In its tile.
+  Dim shift = 0;     ///< How many elements further on in the panel its columns are.
 
   Row at(const Substitution& point) const {
-    return {expr::substitute(element, point), expr::substitute(counts, point)};
+    return {expr::substitute(element, point), expr::substitute(counts, point), position, shift};
   }
 };
 using Rows = std::vector<Row>;
@@ -43,6 +53,7 @@ class Product {
       : b_(b),
         form_(form),
         reduction_(form.reduce),
+        is_alone_(b.at_top()),
         tile_(tallest_register_tile(form, b.target(), panels.width)),
         dtype_(form.reduce.dtype()),
         batch_(form.batch),
@@ -50,8 +61,7 @@ class Product {
         m_(make_variable("m", volume(form.rows))),
         n_(make_variable("n", volume(form.columns))),
         panel_(make_variable("panel", ceildiv(extent_of(n_), panels.width))),
-        column_(make_variable("column", panels.width)),
-        total_(expr::placeholder({1}, dtype_, "total")(0)) {
+        column_(make_variable("column", panels.width)) {
     Substitution flat = unflatten(form.rows, m_) + unflatten(form.columns, n_);
     for (const Dim& axis : nest.axes) {
       if (extent_of(axis) == 1) flat.emplace_back(axis, 0);
@@ -69,10 +79,16 @@ class Product {
     merge_axes(depth_, operands);
     a_ = {operands[0], operands[2]};
     panels_ = operands[1];
-    element_ = prepare(nest.element);
-    epilogue_ = prepare(expr::replace(nest.value, form.reduce, total_));
+    const PrimExpr total = expr::placeholder({1}, dtype_, "total")(0);
+    consumer_ = {m_, n_, prepare(nest.element), prepare(expr::replace(nest.value, form.reduce, total)),
+                 total};
     depth_step_ = extent_of(depth_[0]);
-    if (b.at_top()) cut_into_blocks(form);
+    if (is_alone_) {
+      cut_into_blocks(form);
+    } else {
+      const Dim elements = volume(batch_) * volume(depth_) * extent_of(n_);
+      blocks_.prefetches = typical(elements) * itemsize(dtype_) > b.target().l2_bytes / 2;
+    }
   }
 
   void emit() {
@@ -81,8 +97,8 @@ class Product {
     std::vector<Dim> sizes(batch_.size(), 1);
     extents.insert(extents.end(), {row_tiles(), extent_of(panel_)});
     // Inside a row group, the group's own tile is the block.
-    sizes.push_back(b_.at_top() ? even_tile(row_tiles(), blocks_.tiles) : row_tiles());
-    sizes.push_back(b_.at_top() ? blocks_.panels : extent_of(panel_));
+    sizes.push_back(is_alone_ ? even_tile(row_tiles(), blocks_.tiles) : row_tiles());
+    sizes.push_back(is_alone_ ? blocks_.panels : extent_of(panel_));
     for_each_tile(b_, extents, sizes, [&](const std::vector<Span>& block) {
       origin_ = tile_origin(batch_, block);
       emit_block(block[batch_.size()], block.back());
@@ -124,22 +140,26 @@ class Product {
       b_.loop("panel", panels.count, [&](const Dim& p) {
         const PrimExpr panel = expr::substitute(panels_, origin_ + Substitution{{panel_, panels.start + p}});
         const PrimExpr decoded = is_plain() ? panel : decode(panel, span);
-        const Dim next = is_plain() ? distance_to_next(panels, p, start) : 0;
+        const std::optional<Lookahead> ahead = look_ahead(tiles, panels, p, span, panel);
         b_.loop("tile", tiles.count, [&](const Dim& t) {
           // Rows are dealt out evenly, so that no tile is much shorter, and slower, than the rest.
           const Dim index = tiles.start + t, least = floordiv(rows, row_tiles()),
                     longer = mod(rows, row_tiles());
-          const Tile tile{b_.let("first", index * least + min(index, longer), rows),
-                          b_.let("rows", least + is_less_equal(index + 1, longer), tile_.rows + 1),
-                          panels.start + p,
+          const Dim first = b_.let("first", index * least + min(index, longer), rows),
+                    count = b_.let("rows", least + is_less_equal(index + 1, longer), tile_.rows + 1);
+          const Tile tile{first,
+                          count,
                           panel,
                           decoded,
-                          next + mod(t, unroll) * tile_.columns(),
+                          ahead ? std::optional(ahead->for_tile(t)) : std::nullopt,
                           span,
                           sums,
-                          in_pieces ? p * blocks_.tiles + t : 0};
+                          in_pieces ? p * blocks_.tiles + t : 0,
+                          {b_, consumer_, tile_, origin_, first, count, panels.start + p}};
+          const PrimExpr is_last = expr::le(depth, start + depth_step_);
+          if (is_alone_) b_.branch(is_last, [&] { tile.results.prefetch(); });
           multiply_any_height(tile, heights());
-          b_.branch(expr::le(depth, start + depth_step_), [&] { finish(tile); });
+          b_.branch(is_last, [&] { finish(tile); });
         });
       });
     });
@@ -147,25 +167,30 @@ class Product {
 
   bool is_plain() const { return as_plain_operand(panels_).has_value(); }
 
-  /// After the last panel comes the first one's next piece, and after the last piece the next block.
-  Dim distance_to_next(const Span& panels, const Dim& p, const Dim& start) const {
+  std::optional<Lookahead> look_ahead(const Span& tiles, const Span& panels, const Dim& p, const Span& piece,
+                                      const PrimExpr& panel) {
+    if (!blocks_.prefetches || !is_plain()) return std::nullopt;
     const PrimExpr read = as_plain_operand(panels_)->read;
-    Dim panel_stride = *stride_along(read, panel_);
-    const Dim depth_stride = *stride_along(read, depth_[0]);
-    const Dim& depth = extent_of(depth_[0]);
-    if (depth_step_ == depth) return panel_stride;
-    const Dim restart = choose(is_less_equal(depth, start + depth_step_), panel_stride - start * depth_stride,
-                               depth_step_ * depth_stride - p * panel_stride);
-    return choose(is_less_equal(panels.count, p + 1), restart, panel_stride);
+    const Dim panel_stride = *stride_along(read, panel_), depth_stride = *stride_along(read, depth_[0]);
+    Substitution start = {{column_, 0}};
+    for (const Dim& axis : depth_) start.emplace_back(axis, axis == depth_[0] ? piece.start : 0);
+    const Dim current = substitute(as_plain_operand(panel)->read.arg(0)->index, start);
+    // After the last panel comes the first one's next piece, and after the last piece the next block.
+    const Dim restart =
+        choose(is_less_equal(piece.extent, piece.start + depth_step_),
+               panel_stride - piece.start * depth_stride, depth_step_ * depth_stride - p * panel_stride);
+    const Dim distance = depth_step_ == piece.extent
+                             ? panel_stride
+                             : choose(is_less_equal(panels.count, p + 1), restart, panel_stride);
+    return Lookahead(
+        b_, {read->tensor, current, depth_step_ * volume(std::span(depth_).subspan(1)), tile_.columns()},
+        distance, tiles.count, extent_of(m_).is_constant() ? typical(tiles.count) : 0);
   }
-
-  /// A tile this short has registers to spare, and is usually alone, so it decodes its columns as it goes.
-  std::int64_t decoding_height() const { return extent_of(m_).is_constant() ? 2 : heights().end()[-2]; }
 
   /// Computes a piece of a panel once, for all the taller tiles, and gives the element as they then read it.
   PrimExpr decode(const PrimExpr& panel, const Span& piece) {
-    const PrimExpr is_needed = expr::lt(decoding_height(), extent_of(m_));
-    if (provably_le(extent_of(m_), decoding_height())) return panel;
+    const PrimExpr is_needed = expr::lt(decoding_height, extent_of(m_));
+    if (provably_le(extent_of(m_), decoding_height)) return panel;
     Shape shape = extents_of(depth_);
     shape[0] = depth_step_;
     shape.push_back(tile_.columns());
@@ -197,12 +222,13 @@ class Product {
   }
 
   struct Tile {
-    Dim first_row, rows, panel;
+    Dim first_row, rows;
     PrimExpr columns, decoded;  ///< The panel's elements: as they are packed, and for a tall tile.
-    Dim ahead;                  ///< From each step of the panel to the elements that this tile prefetches.
-    Span depth;                 ///< Of the outermost axis of the reduction.
+    std::optional<Lookahead> ahead;
+    Span depth;  ///< Of the outermost axis of the reduction.
     expr::Tensor sums;
     Dim slot;  ///< In `sums`.
+    TileResults results;
   };
 
   /// The tile heights that get code of their own, tallest first, and then one below the shortest tile.
@@ -215,6 +241,7 @@ class Product {
     std::vector<std::int64_t> heights;
     for (std::int64_t h = tile_.rows; h > 1 || heights.empty(); h = heights.size() < 3 ? h - 1 : h / 2)
       heights.push_back(h);
+    if (heights.back() > 1 && count_streams(1, depth_step_) > 1) heights.push_back(1);
     heights.push_back(0);
     return heights;
   }
@@ -231,8 +258,9 @@ class Product {
   void multiply(const Tile& tile, std::int64_t height, std::int64_t certain) {
     Rows rows;
     for (std::int64_t r = 0; r < height; ++r) {
-      const Dim row = tile.first_row + (r < certain ? r : min(r, tile.rows - 1));
-      rows.push_back(a_.at(origin_ + Substitution{{m_, row}}));
+      const Dim row = r < certain ? r : min(r, tile.rows - 1);
+      rows.push_back(a_.at(origin_ + Substitution{{m_, tile.first_row + row}}));
+      rows.back().position = row;
     }
     const Span& piece = tile.depth;
     const std::int64_t inner = std::max<std::int64_t>(1, typical(volume(std::span(depth_).subspan(1))));
@@ -243,29 +271,67 @@ class Product {
     });
   }
 
+  /// A tile of one or two rows waits for memory. It reads several parts of its panel side by side, each into
+  /// registers of its own.
+  std::int64_t count_streams(std::int64_t height, const Dim& steps) const {
+    const auto rows = as_plain_operand(a_.element);
+    if (!blocks_.prefetches || !is_alone_ || !is_plain() || !steps.is_constant() || form_.guard.defined() ||
+        !rows || rows->guard.defined()) {
+      return 1;
+    }
+    const std::int64_t room = (b_.target().vector_registers - 4) / (height * tile_.vectors);
+    std::int64_t streams = most_streams;
+    while (streams > 1 && (streams > room || height > 2 || steps.value() % streams != 0)) streams /= 2;
+    return streams;
+  }
+
   void add_run(const Tile& tile, const Span& run, const Rows& rows) {
-    const std::int64_t count = std::ssize(rows) * tile_.vectors;
+    const std::int64_t count = std::ssize(rows) * tile_.vectors,
+                       streams = count_streams(std::ssize(rows), run.count);
+    const Dim part = floordiv(run.count, streams);
+    Rows streamed = rows;
+    for (std::int64_t stream = 1; stream < streams; ++stream) {
+      for (const Row& row : rows) {
+        streamed.push_back(row.at({{depth_[0], depth_[0] + stream * part}}));
+        streamed.back().shift =
+            stream * part * stride_along(as_plain_operand(panels_).value().read, depth_[0]).value();
+      }
+    }
     b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
-      const Accumulation at{tile, run, b_.registers("tile", dtype_, count, tile_.lanes), lane};
+      const Accumulation at{{run.start, part, run.extent},
+                            b_.registers("tile", dtype_, streams * count, tile_.lanes),
+                            lane,
+                            streams == 1 ? tile.ahead : std::nullopt,
+                            streams == 1 ? unroll : 1};
       const auto held = [&](std::int64_t i) { return at.registers(i * tile_.lanes + lane); };
-      for (std::int64_t i = 0; i < count; ++i) b_.store(held(i), reduction_.identities[0]);
-      loop_over_depth(at, 0, rows, std::ssize(rows) > decoding_height() ? tile.decoded : tile.columns);
+      for (std::int64_t i = 0; i < streams * count; ++i) b_.store(held(i), reduction_.identities[0]);
+      loop_over_depth(at, 0, streamed, std::ssize(rows) > decoding_height ? tile.decoded : tile.columns);
+      for (std::int64_t i = count; i < streams * count; ++i)
+        b_.store(held(i % count), fold(held(i % count), held(i)));
+
+      const auto column = [&](std::int64_t i) { return i % tile_.vectors * tile_.lanes + lane; };
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
-          const PrimExpr kept =
-              tile.sums(tile.slot, i / tile_.vectors, i % tile_.vectors * tile_.lanes + lane);
+          const PrimExpr kept = tile.sums(tile.slot, i / tile_.vectors, column(i));
           b_.store(kept, adds ? fold(kept, held(i)) : held(i));
         }
       };
-      b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
+      if (!finishes_in_registers())
+        return b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
+      const auto store = [&] {
+        for (std::int64_t i = 0; i < count; ++i)
+          tile.results.store_vector(rows[i / tile_.vectors].position, column(i), held(i));
+      };
+      b_.branch(tile.results.is_whole(), store, [&] { keep(false); });
     });
   }
 
   struct Accumulation {
-    const Tile& tile;
     Span run;  ///< Of the outermost axis of the reduction.
     expr::Tensor registers;
     Dim lane;
+    std::optional<Lookahead> ahead;
+    std::int64_t unroll;
   };
 
   void loop_over_depth(const Accumulation& at, std::size_t level, Rows rows, const PrimExpr& panel) {
@@ -299,13 +365,16 @@ class Product {
     const auto steps = [&](const Dim& first, std::int64_t count) {
       for (std::int64_t k = 0; k < count; ++k) step(at, {{axis, first + k}}, rows, panel);
     };
-    if (span.count.is_constant() && span.count.value() < 2 * unroll)
+    if (span.count.is_constant() && span.count.value() < 2 * at.unroll)
       return steps(span.start, span.count.value());
     for_each_step(
-        b_, span, unroll,
+        b_, span, at.unroll,
         [&](const Dim& first) {
-          if (blocks_.prefetches && is_plain()) prefetch_next_panel(at.tile, panel, first);
-          steps(first, unroll);
+          if (at.ahead) {
+            const Dim& offset = as_plain_operand(panel).value().read.arg(0)->index;
+            at.ahead->fetch(b_, substitute(offset, {{axis, first}, {column_, 0}}), at.unroll);
+          }
+          steps(first, at.unroll);
         },
         [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });
   }
@@ -327,12 +396,16 @@ class Product {
   /// One outer product. The code generator loads each vector and broadcasts each element once.
   void step(const Accumulation& at, const Substitution& k, const Rows& rows, const PrimExpr& panel) {
     Exprs vectors;
-    for (std::int64_t v = 0; v < tile_.vectors; ++v) {
-      vectors.push_back(expr::substitute(panel, k + Substitution{{column_, v * tile_.lanes + at.lane}}));
-    }
     std::int64_t next = 0;
-    for (const Row& row : rows) {
-      const auto [element, counts] = row.at(k);
+    for (std::size_t r = 0; r < rows.size(); ++r) {
+      const auto [element, counts, position, shift] = rows[r].at(k);
+      if (r == 0 || shift != rows[r - 1].shift) {
+        vectors.clear();
+        // A panel's rows are consecutive, so a column beyond its width is in a later step.
+        for (std::int64_t v = 0; v < tile_.vectors; ++v)
+          vectors.push_back(
+              expr::substitute(panel, k + Substitution{{column_, shift + v * tile_.lanes + at.lane}}));
+      }
       for (const PrimExpr& vector : vectors) {
         const PrimExpr sum = at.registers(next++ * tile_.lanes + at.lane);
         const PrimExpr term = form_.guard.defined() ? element * vector : form_.term(element, vector);
@@ -347,44 +420,33 @@ class Product {
     return reduction_.combine({&so_far, 1}, {&next, 1})[0];
   }
 
-  /// Weights come from memory. While the tiles of a block use one panel, they take turns to fetch the next.
-  void prefetch_next_panel(const Tile& tile, const PrimExpr& panel, const Dim& k) {
-    const PrimExpr read = as_plain_operand(panel)->read;
-    for (std::int64_t column = 0; column < tile_.columns();
-         column += cache_line_bytes / itemsize(read.dtype())) {
-      b_.prefetch(
-          read->tensor(substitute(read.arg(0)->index, {{depth_.back(), k}, {column_, column}}) + tile.ahead));
-    }
+  bool finishes_in_registers() const {
+    const Dim depth = volume(depth_);
+    return depth.is_constant() && depth.value() <= longest_short_sum && depth_step_ == extent_of(depth_[0]) &&
+           consumer_.is_small();
   }
 
   void finish(const Tile& tile) {
-    const Dim first = tile.panel * tile_.columns();
-    const auto store_columns = [&](const Dim& count) {
-      b_.loop("row", tile.rows, [&](const Dim& r) {
-        for_each_vector(b_, {0, count, extent_of(n_)}, tile_.lanes, [&](const Dim& c, const Dim&) {
-          const Substitution point = origin_ + Substitution{{m_, tile.first_row + r}, {n_, first + c}};
-          b_.store(expr::substitute(element_, point),
-                   expr::replace(expr::substitute(epilogue_, point), total_, tile.sums(tile.slot, r, c)));
-        });
-      });
-    };
-    const Dim left = mod(extent_of(n_), tile_.columns());
-    if (left == 0) return store_columns(tile_.columns());
+    const auto sum = [&](const Dim& row, const Dim& column) { return tile.sums(tile.slot, row, column); };
     b_.branch(
-        expr::le(first + tile_.columns(), extent_of(n_)), [&] { store_columns(tile_.columns()); },
-        [&] { store_columns(left); });
+        tile.results.is_whole(),
+        [&] {
+          if (!finishes_in_registers()) tile.results.store_whole(sum);
+        },
+        [&] { tile.results.store_partial(sum); });
   }
 
   Builder& b_;
   const Contraction& form_;
   expr::Reduction reduction_;
+  bool is_alone_;  ///< Whether it is a kernel of its own, and not in a row group.
   RegisterTile tile_;
   DType dtype_;
   std::vector<Dim> batch_, depth_;
   Dim m_, n_, panel_, column_;
-  PrimExpr total_;  ///< Stands for the sum in `epilogue_`.
   Row a_;
-  PrimExpr panels_, element_, epilogue_;
+  PrimExpr panels_;
+  Consumer consumer_;
 
   Blocks blocks_{};
   Dim depth_step_;       ///< Along the outermost axis of the depth, for each piece.

@@ -79,13 +79,17 @@ Dim operation_count(const expr::PrimExpr& e) {
   return count;
 }
 
-int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent) {
+int chains_side_by_side(const expr::PrimExpr& e) {
   bool has_chain = false;
   expr::visit(e, [&](const expr::PrimExpr& node) {
     has_chain = has_chain || (weight_of(node.op()) > 8 && node.dtype() == DType::float32);
     return true;
   });
-  return has_chain && !e->has_reduce && typical(extent) >= 64 && typical(operation_count(e)) <= 64 ? 4 : 1;
+  return has_chain && !e->has_reduce && typical(operation_count(e)) <= 64 ? 4 : 1;
+}
+
+int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent) {
+  return typical(extent) >= 64 && chains_side_by_side(e) > 1 ? 4 : 1;
 }
 
 std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis) {

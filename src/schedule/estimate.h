@@ -20,8 +20,10 @@ int weight_of(expr::Op op);
 /// Simple operations in computing `e` once, reductions included.
 Dim operation_count(const expr::PrimExpr& e);
 
-/// How many vectors of `e` to compute at once along an axis. A math function is one long chain of dependent
-/// steps, which a core overlaps with few others unless they are interleaved.
+/// How many vectors of `e` to compute at once. A math function is one long chain of dependent steps, which a
+/// core overlaps with few others unless they are interleaved.
+int chains_side_by_side(const expr::PrimExpr& e);
+/// The same, for neighbours along an axis.
 int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent);
 
 /// How far apart the elements of a `read` lie along a variable, if evenly.

@@ -19,9 +19,11 @@ Signature signature_of(const Group& group) {
     });
   };
   std::unordered_set<const expr::TensorNode*> known;
-  for (const Stage& stage : group.stages) {
+  const auto add_stage = [&](const Stage& stage) {
     known.insert(stage.tensor.get());
     signature.key += "\n" + printer.print(stage.tensor, stage.axes, stage.body);
+    signature.key += "\n" + printer.declare(stage.tensor);
+    for (const Dim& axis : stage.unrolled) signature.key += "\nunrolled " + printer.print(axis);
     std::ranges::for_each(stage.tensor.shape(), add_symbols);
     expr::for_each_dim(stage.body, add_symbols);
     expr::visit(stage.body, [&](const expr::PrimExpr& e) {
@@ -36,6 +38,12 @@ Signature signature_of(const Group& group) {
       }
       return true;
     });
+  };
+  std::ranges::for_each(group.stages, add_stage);
+  if (group.shortcut) {
+    signature.key += "\nwhere " + printer.print(group.shortcut->condition);
+    add_symbols(group.shortcut->condition);
+    std::ranges::for_each(group.shortcut->stages, add_stage);
   }
   signature.tensors.push_back(group.stages.back().tensor);
   return signature;

@@ -1,6 +1,7 @@
 // What one kernel computes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,11 +10,21 @@
 namespace tensorkiln::schedule {
 
 /// A tensor and its definition: one variable for each axis, and the element there. Passes change the
-/// definition and keep the tensor, so `tensor->body` means nothing here.
+/// definition and keep the tensor, so `tensor->body` means nothing here. The tensor may be larger than the
+/// axes, by a padding that nothing writes or reads.
 struct Stage {
   expr::Tensor tensor;
   std::vector<Dim> axes;
   expr::PrimExpr body;
+  /// Short axes, one or two, whose values the body tells apart with `select`: see schedule/unrolled.h.
+  std::vector<Dim> unrolled{};
+};
+
+/// Another way to a group's result, for the sizes at which the condition is 1. With no stages, the result is
+/// not needed then.
+struct Shortcut {
+  Dim condition;
+  std::vector<Stage> stages;
 };
 
 /// Stages in order, of which only the last is stored. The others are computed a few rows at a time, into
@@ -22,6 +33,7 @@ struct Group {
   std::vector<Stage> stages;
   /// With several stages: how many leading axes they share, and read each other at.
   std::size_t row_axes = 0;
+  std::optional<Shortcut> shortcut{};
 };
 
 /// A group's kernel arguments, in an order that depends only on its structure.

@@ -20,13 +20,11 @@ constexpr std::size_t most_tests = 64;
 
 class Interior {
  public:
-  Interior(const Dim& lane, std::vector<Dim> locals) : lane_(lane), locals_(std::move(locals)) {
-    locals_.push_back(lane);
-  }
+  explicit Interior(std::vector<Dim> vectors) : vectors_(std::move(vectors)), locals_(vectors_) {}
 
   /// Where this holds, for which it needs none of the local variables, `simplify` changes no value.
   PrimExpr condition = expr::make_constant(DType::bool_, true);
-  bool concerns_lanes = false;
+  bool concerns_vectors = false;
 
   PrimExpr simplify(const PrimExpr& value) {
     expr::visit(value, [&](const PrimExpr& e) {
@@ -59,7 +57,9 @@ class Interior {
     if (const auto known = expr::as_constant(holds); known && known->bits == 0) return false;
     if (std::ranges::count(parts_, holds.get(), &PrimExpr::get) == 0)
       condition = condition & parts_.emplace_back(holds);
-    concerns_lanes = concerns_lanes || depends_on(gap, lane_);
+    concerns_vectors = concerns_vectors || std::ranges::any_of(vectors_, [&](const Dim& variable) {
+                         return depends_on(gap, variable);
+                       });
     return true;
   }
 
@@ -93,8 +93,8 @@ class Interior {
     return is_inside ? index : to_dim(atom);
   }
 
-  Dim lane_;
-  std::vector<Dim> locals_;
+  std::vector<Dim> vectors_;  ///< The variables that tell lanes and vectors apart,
+  std::vector<Dim> locals_;   ///< and those with the axes of reductions.
   Exprs parts_;
 };
 
@@ -102,9 +102,10 @@ class Interior {
 
 void with_interior(Builder& b, const PrimExpr& value, const Dim& lane, std::vector<Dim> unrolled,
                    FunctionRef<void(const PrimExpr&)> body) {
-  Interior interior(lane, std::move(unrolled));
+  unrolled.push_back(lane);
+  Interior interior(std::move(unrolled));
   const PrimExpr simpler = interior.simplify(value);
-  if (!interior.concerns_lanes) return body(value);
+  if (!interior.concerns_vectors) return body(value);
   b.branch(interior.condition, [&] { body(simpler); }, [&] { body(value); });
 }
 

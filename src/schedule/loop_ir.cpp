@@ -42,6 +42,11 @@ class LoopPrinter {
                      printer_.print(s.condition)));
   }
   void operator()(const Store& s) { line(printer_.print(s.element) + " = " + printer_.print(s.value)); }
+  void operator()(const Stores& s) {
+    Block each;
+    for (std::size_t i = 0; i < s.values.size(); ++i) each.emplace_back(Store{s.elements[i], s.values[i]});
+    nested("together", each);
+  }
   void operator()(const Prefetch& s) { line("prefetch " + printer_.print(s.element)); }
   void operator()(const Barrier&) { line("barrier"); }
 

@@ -42,6 +42,7 @@ struct Lanes {
   Block body;
 };
 
+/// Inside `Lanes`, the condition counts as true if it holds in any active lane.
 struct Branch {
   PrimExpr condition;
   Block if_true;
@@ -80,6 +81,12 @@ struct Store {
   PrimExpr value;
 };
 
+/// Computes all the values, sharing what they have in common and interleaving like steps, and then stores
+/// them.
+struct Stores {
+  Exprs elements, values;
+};
+
 /// Asks for an element, which need not exist, to be brought into cache.
 struct Prefetch {
   PrimExpr element;
@@ -88,7 +95,8 @@ struct Prefetch {
 /// Waits for all the threads of a workgroup, each of which then sees what the others stored in scratch.
 struct Barrier {};
 
-struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Prefetch, Barrier> {
+struct Stmt
+    : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Stores, Prefetch, Barrier> {
   using variant::variant;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "expr/build.h"
 #include "expr/traverse.h"
 #include "schedule/accumulate.h"
 #include "schedule/estimate.h"
@@ -67,23 +68,59 @@ void store_bundle(Builder& b, const Nest& nest, const Substitution& point, const
   const PrimExpr element = expr::substitute(nest.element, point);
   const auto store = [&](const PrimExpr& formula) {
     const PrimExpr value = accumulate_across(b, formula, bundle);
-    for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
-      b.store(expr::substitute(element, {{bundle.copy, copy}}),
-              expr::substitute(value, {{bundle.copy, copy}}));
+    const std::int64_t together = chains_side_by_side(value);
+    for (std::int64_t first = 0; first < bundle.size(); first += together) {
+      Exprs elements, values;
+      for (std::int64_t copy = first; copy < std::min(first + together, bundle.size()); ++copy) {
+        elements.push_back(expr::substitute(element, {{bundle.copy, copy}}));
+        values.push_back(expr::substitute(value, {{bundle.copy, copy}}));
+      }
+      b.store_together(std::move(elements), std::move(values));
     }
   };
   with_interior(b, expr::substitute(nest.value, point), bundle.lane, {bundle.copy}, store);
+}
+
+/// Whether the padding in `value` depends on where it is along `axis`, but not along `other`.
+bool is_padded_only_along(const PrimExpr& value, const Dim& axis, const Dim& other) {
+  bool along = false, along_other = false;
+  expr::visit(value, [&](const PrimExpr& e) {
+    if (e.op() == Op::if_then_else) {
+      along = along || expr::uses(e.arg(0), axis);
+      along_other = along_other || expr::uses(e.arg(0), other);
+    }
+    return true;
+  });
+  return along && !along_other;
+}
+
+/// Runs the body on one of the `count` whole tiles of an axis. The first and the last get code of their own,
+/// which settles every test for padding when it is compiled.
+void with_ends_apart(Builder& b, const Dim& tile, std::int64_t count, Builder::IndexedBody body) {
+  const auto after_first = [&] {
+    b.branch(
+        expr::lt(tile, count - 1),
+        [&] {
+          if (count > 2) body(count == 3 ? 1 : b.let("inside", tile - 1, count - 2) + 1);
+        },
+        [&] { body(count - 1); });
+  };
+  if (count == 1) return body(0);
+  b.branch(expr::lt(tile, 1), [&] { body(0); }, after_first);
 }
 
 /// A register tile of several rows by one vector.
 void schedule_window(Builder& b, const Nest& nest) {
   const int width = b.target().lanes();
   const std::size_t inner = nest.axes.size() - 1, row = inner - 1;
-  const std::int64_t rows = rows_in_tile(b.target(), extent_of(nest.axes[row]));
+  const Dim& extent = extent_of(nest.axes[row]);
+  const std::int64_t rows = rows_in_tile(b.target(), extent);
   b.note(fmt::format("reduction in {}x{} window tiles", rows, width));
   std::vector<Dim> sizes(nest.axes.size(), 1);
   sizes[row] = rows;
   sizes[inner] = 32 * width;
+  const bool peels =
+      extent.is_constant() && is_padded_only_along(nest.value, nest.axes[row], nest.axes[inner]);
   for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
     const auto store_rows = [&](const Dim& first, std::int64_t count) {
       for_each_vector(b, tile[inner], width, [&](const Dim& index, const Dim& lane) {
@@ -95,9 +132,14 @@ void schedule_window(Builder& b, const Nest& nest) {
       });
     };
     for_each_step(
-        b, tile[row], rows, [&](const Dim& first) { store_rows(first, rows); },
+        b, tile[row], rows,
+        [&](const Dim& first) {
+          if (!peels) return store_rows(first, rows);
+          with_ends_apart(b, floordiv(first, rows), extent.value() / rows,
+                          [&](const Dim& position) { store_rows(position * rows, rows); });
+        },
         [&](const Span& rest) {
-          if (rest.count.is_constant()) return store_rows(rest.start, rest.count.value());
+          if (extent.is_constant()) return store_rows(extent - rest.count, rest.count.value());
           b.loop("row", rest.count, [&](const Dim& r) { store_rows(rest.start + r, 1); });
         });
   });

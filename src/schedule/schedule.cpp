@@ -4,12 +4,14 @@
 
 #include <algorithm>
 
+#include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "schedule/contraction.h"
 #include "schedule/estimate.h"
 #include "schedule/pointwise.h"
 #include "schedule/reduction.h"
+#include "schedule/unrolled.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -18,6 +20,7 @@ namespace {
 using Storage = std::unordered_map<const expr::TensorNode*, expr::Tensor>;
 
 void schedule_nest(Builder& b, const Nest& nest) {
+  if (!nest.unrolled.empty()) return schedule_unrolled(b, nest);
   if (!nest.value->has_reduce) return schedule_pointwise(b, nest);
   if (const auto form = match_contraction(nest.axes, nest.value)) {
     const auto panels = as_panels(*form);
@@ -35,25 +38,45 @@ Nest nest_of(const Stage& stage, const Storage& arguments) {
     });
   };
   const auto stored = arguments.find(stage.tensor.get());
-  return {stage.axes, stored == arguments.end() ? PrimExpr() : stored->second(stage.axes),
-          localise(stage.body)};
+  return {stage.axes,
+          stored == arguments.end() ? PrimExpr() : stored->second(stage.axes),
+          localise(stage.body),
+          {},
+          stage.unrolled};
+}
+
+/// Near `wanted`, and if possible a divisor of the extent, so that every tile has one known size.
+std::int64_t fitted_tile(const Dim& extent, std::int64_t wanted) {
+  if (!extent.is_constant()) return wanted;
+  for (std::int64_t size = wanted + wanted / 4; 2 * size > wanted; --size) {
+    if (extent.value() % size == 0) return size;
+  }
+  return even_tile(extent, wanted).value();
 }
 
 std::int64_t rows_in_tile(const Group& group, const Target& target) {
+  const Dim& extent = extent_of(group.stages.back().axes[group.row_axes - 1]);
   std::int64_t longest = 1, work = 1;
   for (const Stage& stage : group.stages) {
+    const std::span inner = std::span(stage.axes).subspan(group.row_axes);
     // A panel is read from L2 once and then used by a few register tiles.
-    if (const auto form = match_contraction(stage.axes, stage.body))
-      return 4 * choose_register_tile(*form, target).rows;
-    const Dim length = volume(std::span(stage.axes).subspan(group.row_axes));
-    longest = std::max(longest, typical(length));
-    work = std::max(work, typical(length * operation_count(stage.body)));
+    if (const auto form = match_contraction(stage.axes, stage.body)) {
+      std::int64_t each = 1;
+      for (const Dim& axis : form->rows)
+        each *= std::ranges::count(inner, axis) > 0 ? std::max<std::int64_t>(1, typical(extent_of(axis))) : 1;
+      const bool has_weights = expr::is_constant({}, form->column_operand);
+      const std::int64_t tiles = has_weights && form->batch.empty() ? 8 : 4;
+      const std::int64_t rows =
+          std::max<std::int64_t>(1, tiles * choose_register_tile(*form, target).rows / each);
+      return has_weights ? fitted_tile(extent, rows) : rows;
+    }
+    longest = std::max(longest, typical(volume(inner)));
+    work = std::max(work, typical(volume(inner) * operation_count(stage.body)));
   }
   // A row's results are used while they are still in L1. Eight rows hide each one's latency; more are for
   // rows so short that a tile would otherwise be no work at all.
   const std::int64_t rows =
       std::clamp<std::int64_t>(target.l1_bytes / 16 / longest, 1, std::max<std::int64_t>(8, 4096 / work));
-  const Dim& extent = extent_of(group.stages.back().axes[group.row_axes - 1]);
   return extent.is_constant() ? even_tile(extent, rows).value() : rows;
 }
 
@@ -107,7 +130,7 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
   if (shared > 0) sizes.back() = height;
 
   for_each_tile(
-      b, std::span(group.stages.back().tensor.shape()).first(shared), sizes,
+      b, extents_of(std::span(group.stages.back().axes).first(shared)), sizes,
       [&](const std::vector<Span>& tile) {
         Storage scratch;
         for (std::size_t i = 0; i < group.stages.size(); ++i) {
@@ -147,6 +170,24 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
       });
 }
 
+void schedule_stages(Builder& b, const Group& group, const Storage& arguments) {
+  if (group.stages.size() > 1) return schedule_rows(b, group, arguments);
+  schedule_nest(b, nest_of(group.stages[0], arguments));
+}
+
+void add_shortcut(Builder& b, Kernel& kernel, const Group& group, const Storage& arguments) {
+  const auto& [condition, stages] = group.shortcut.value();
+  const Dim chunks = std::exchange(kernel.chunks, stages.empty() ? 0 : 1);
+  if (!stages.empty()) {
+    Block usual = std::exchange(kernel.body, {});
+    b.note("and for one row");
+    schedule_stages(b, {stages, group.row_axes}, arguments);
+    Block shortcut = std::exchange(kernel.body, {});
+    kernel.body.emplace_back(Branch{expr::lt(0, condition), std::move(shortcut), std::move(usual)});
+  }
+  kernel.chunks = choose(condition, kernel.chunks, chunks);
+}
+
 }  // namespace
 
 Kernel schedule(const Group& group, const Target& target) {
@@ -156,13 +197,10 @@ Kernel schedule(const Group& group, const Target& target) {
   Storage arguments;
   for (const expr::Tensor& tensor : signature.tensors) arguments[tensor.get()] = b.argument(tensor);
 
-  if (group.stages.size() == 1) {
-    schedule_nest(b, nest_of(group.stages[0], arguments));
-  } else {
-    schedule_rows(b, group, arguments);
-  }
+  schedule_stages(b, group, arguments);
+  if (group.shortcut) add_shortcut(b, kernel, group, arguments);
   for (const Stage& stage : group.stages)
-    kernel.cost = kernel.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
+    kernel.cost = kernel.cost + evaluations(stage) * (operation_count(usual_body(stage)) + 2);
   kernel.cost = floordiv(kernel.cost, 2 * target.lanes());
   return kernel;
 }

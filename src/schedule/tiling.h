@@ -12,6 +12,7 @@ struct Nest {
   PrimExpr value;
   /// Elements, which need not exist, that a template with arithmetic to hide it behind may prefetch.
   Exprs wanted_next;
+  std::vector<Dim> unrolled{};  ///< See `Stage`.
 };
 
 /// Joins each run of neighbouring axes that the expressions only ever use as one row-major index.

@@ -3,8 +3,6 @@
 
 #include <thread>
 
-#include <thread>
-
 #include "expr/printer.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"

@@ -1,0 +1,293 @@
+#include "passes/winograd.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <ranges>
+#include <unordered_set>
+
+#include "expr/build.h"
+#include "expr/compute.h"
+#include "expr/reduce.h"
+#include "expr/traverse.h"
+#include "passes/fusion.h"
+#include "passes/winograd_transform.h"
+#include "schedule/contraction_form.h"
+#include "schedule/estimate.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+using schedule::Contraction;
+using schedule::typical;
+using schedule::volume;
+using Axes = std::vector<Dim>;
+
+/// An axis of the result along which the row operand is read at `place + tap`.
+struct Slide {
+  Dim place, tap;
+  Dim position;  ///< Stands for that sum.
+  WinogradTransform transform{2};
+
+  Dim tiles() const { return ceildiv(extent_of(place), transform.outputs()); }
+};
+
+struct Convolution {
+  Contraction form;
+  schedule::Panels::Read weights;
+  std::vector<Slide> slides;
+  PrimExpr image;  ///< The row operand, in terms of the positions.
+  Axes channels;   ///< The reduction's other axes.
+};
+
+std::optional<Convolution> match_convolution(const Stage& stage) {
+  if (stage.is_foldable() || stage.axes.size() + 2 > expr::max_rank) return std::nullopt;
+  const auto form = schedule::match_contraction(stage.axes, stage.body);
+  if (!form || form->reduce.dtype() != DType::float32) return std::nullopt;
+  const expr::Reduction reduction(form->reduce);
+  const PrimExpr &rows = form->row_operand, &columns = form->column_operand;
+  const auto panels = schedule::as_panels(*form);
+  const auto plain = schedule::as_plain_operand(rows);
+  const PrimExpr product = form->guard.defined() ? rows * columns : form->term(rows, columns);
+  if (!reduction.is_fold(Op::add) || expr::as_constant(reduction.identities[0])->bits != 0 ||
+      !(product.same_as(rows * columns) || product.same_as(columns * rows)) || !panels ||
+      columns.op() != Op::read || !columns->tensor->is_constant || !plain || !plain->guarded.same_as(rows) ||
+      stage.axes.back() != form->columns.back()) {
+    return std::nullopt;
+  }
+
+  Convolution convolution{*form, panels->reads[0], {}, rows, form->reduce->axes};
+  for (const Dim& place : form->rows) {
+    for (const Dim& tap : convolution.channels) {
+      if (extent_of(tap) != WinogradTransform::taps || !expr::uses(rows, tap) || !expr::uses(columns, tap))
+        continue;
+      const Dim position = make_variable("position", extent_of(place) + extent_of(tap) - 1);
+      const PrimExpr image = expr::substitute(convolution.image, {{place, position}, {tap, 0}});
+      if (!expr::substitute(image, {{position, place + tap}}).same_as(convolution.image)) continue;
+      convolution.slides.push_back({place, tap, position});
+      convolution.image = image;
+      std::erase(convolution.channels, convolution.slides.back().tap);
+      break;
+    }
+  }
+  // If the channels lie side by side, the transformed input is not much larger than the input.
+  Dim stride = 1;
+  for (const Dim& channel : std::views::reverse(convolution.channels)) {
+    if (schedule::stride_along(plain->read, channel) != stride) return std::nullopt;
+    stride = stride * extent_of(channel);
+  }
+  if (convolution.slides.empty() || convolution.slides.size() > 2 || convolution.channels.empty())
+    return std::nullopt;
+  return convolution;
+}
+
+/// Chooses the transforms that take least time, and says whether that beats the definition clearly.
+bool choose_transforms(Convolution& convolution, const schedule::Target& target) {
+  const auto size = [](const Dim& x) { return static_cast<double>(typical(x)); };
+  const double inputs = size(volume(convolution.channels)), outputs = size(volume(convolution.form.columns));
+  // Other rows whose number is unknown count as one: a batch of one must not wait for weights made for many.
+  double images = 1;
+  for (const Dim& axis : convolution.form.rows) {
+    if (std::ranges::count(convolution.slides, axis, &Slide::place) == 0 && extent_of(axis).is_constant())
+      images *= size(extent_of(axis));
+  }
+  // Cycles, fitted to ResNet's and U-Net's layers on Zen 3. Weights come from memory on every run.
+  const double lanes = target.lanes();
+  const auto cycles = [&](double rows, double points, double for_each_vector) {
+    constexpr double for_each_weight = 0.4;
+    const double vectors = std::ceil(inputs / lanes) + std::ceil(outputs / lanes);
+    return points *
+           (inputs * outputs * (rows / (2 * lanes) + for_each_weight) + rows * vectors * for_each_vector);
+  };
+  double rows = images, taps = 1;
+  for (const Slide& slide : convolution.slides) {
+    rows *= size(extent_of(slide.place));
+    taps *= WinogradTransform::taps;
+  }
+  constexpr double worthwhile = 0.8, least_cycles = 1e5;
+  double least = worthwhile * cycles(rows, taps, 0);
+  if (least < least_cycles) return false;
+  std::vector<Slide> best, slides = convolution.slides;
+  for (unsigned choice = 0; choice < 1U << slides.size(); ++choice) {
+    double tiles = images, points = 1;
+    for (std::size_t i = 0; i < slides.size(); ++i) {
+      slides[i].transform = WinogradTransform((choice >> i & 1U) != 0 ? 4 : 2);
+      tiles *= size(slides[i].tiles());
+      points *= slides[i].transform.points();
+    }
+    constexpr double for_each_vector = 5;
+    if (const double time = cycles(tiles, points, for_each_vector); time < least)
+      std::tie(least, best) = std::pair(time, slides);
+  }
+  convolution.slides = best;
+  return !best.empty();
+}
+
+/// Writes the stages that replace one convolution.
+class Rewriter {
+ public:
+  Rewriter(const Stage& stage, const Convolution& convolution, std::vector<Stage>& stages)
+      : stage_(stage), convolution_(convolution), slides_(convolution.slides), stages_(stages) {
+    for (const Slide& slide : slides_) {
+      tiles_.push_back(make_variable("tile", slide.tiles()));
+      points_.push_back(make_variable("point", slide.transform.points()));
+      offsets_.push_back(make_variable("offset", slide.transform.outputs()));
+    }
+  }
+
+  /// Returns the stage's element, as a read of the last.
+  PrimExpr rewrite() {
+    const Contraction& form = convolution_.form;
+    const PrimExpr weights = transformed_weights();
+    const PrimExpr inputs = add_padded("tiles", convolution_.channels, transformed_inputs(), points_);
+    const PrimExpr products =
+        add_padded("products", form.columns, expr::sum(inputs * weights, convolution_.channels), {});
+    const PrimExpr sum = along_each_slide(
+        [&](const std::vector<int>& at) { return expr::substitute(products, assign(points_, at)); },
+        [&](std::size_t i, WinogradTransform::Values values) {
+          return slides_[i].transform.of_products(values, offsets_[i]);
+        });
+    const PrimExpr is_not_finite = ~expr::le(expr::abs(sum), std::numeric_limits<float>::max());
+
+    // The tiles may overhang. There the consumer is applied as at the last place, to a result that nobody
+    // reads.
+    Axes axes = stage_.axes;
+    Substitution in_tiles, in_places;
+    for (std::size_t i = 0; i < slides_.size(); ++i) {
+      const Dim& place = slides_[i].place;
+      const int size = slides_[i].transform.outputs();
+      const auto position = std::ranges::find(axes, place);
+      *position = offsets_[i];
+      axes.insert(position, tiles_[i]);
+      in_tiles.emplace_back(place, min(tiles_[i] * size + offsets_[i], extent_of(place) - 1));
+      in_places.insert(in_places.end(),
+                       {{tiles_[i], floordiv(place, size)}, {offsets_[i], mod(place, size)}});
+    }
+    const PrimExpr body =
+        expr::replace(stage_.body, form.reduce, expr::select(is_not_finite, form.reduce, sum));
+    return expr::substitute(add("tiled", axes, expr::substitute(body, in_tiles), offsets_), in_places);
+  }
+
+ private:
+  static Substitution assign(const Axes& variables, const std::vector<int>& values) {
+    Substitution substitution;
+    for (std::size_t i = 0; i < values.size(); ++i) substitution.emplace_back(variables[i], values[i]);
+    return substitution;
+  }
+
+  /// Applies a transform along the last slide, and then along any before it.
+  PrimExpr along_each_slide(FunctionRef<PrimExpr(const std::vector<int>&)> element,
+                            FunctionRef<PrimExpr(std::size_t, WinogradTransform::Values)> transform,
+                            const std::vector<int>& fixed = {}) const {
+    if (fixed.size() == slides_.size()) return element(fixed);
+    return transform(fixed.size(), [&](int index) {
+      std::vector<int> longer = fixed;
+      longer.push_back(index);
+      return along_each_slide(element, transform, longer);
+    });
+  }
+
+  /// The points follow the first axis of tiles, so that a band of tiles is a row of all three stages.
+  Axes by_points(const Axes& innermost) const {
+    Axes axes = convolution_.form.rows;
+    for (std::size_t i = 0; i < slides_.size(); ++i) std::ranges::replace(axes, slides_[i].place, tiles_[i]);
+    axes.insert(std::ranges::find(axes, tiles_[0]) + 1, points_.begin(), points_.end());
+    for (const Axes* part : {&convolution_.form.batch, &innermost})
+      axes.insert(axes.end(), part->begin(), part->end());
+    return axes;
+  }
+
+  PrimExpr add(const std::string& suffix, const Axes& axes, const PrimExpr& body, Axes unrolled) {
+    Substitution units;
+    for (const Dim& axis : stage_.axes) {
+      if (extent_of(axis) == 1 && std::ranges::count(axes, axis) == 0) units.emplace_back(axis, 0);
+    }
+    Stage& stage = stages_.emplace_back(
+        derive_stage(stage_, stage_.tensor->name + "." + suffix, axes, expr::substitute(body, units)));
+    stage.unrolled = std::move(unrolled);
+    stage.why_stored = stage_.why_stored;
+    return stage.tensor(axes);
+  }
+
+  /// A transform touches all of a tile's points together. An odd number of cache lines from one to the next
+  /// keeps them from falling into the same few sets.
+  PrimExpr add_padded(const std::string& suffix, const Axes& innermost, const PrimExpr& body, Axes unrolled) {
+    const Axes axes = by_points(innermost);
+    expr::TensorNode padded = *add(suffix, axes, body, std::move(unrolled))->tensor.get();
+    const auto first = std::ranges::find(axes, points_.back()) + 1 - axes.begin();
+    // Several innermost axes are to be merged into one, so they stay as they are.
+    const auto count = std::ssize(axes) - first - (innermost.size() > 1 ? std::ssize(innermost) : 0);
+    for (Dim& extent : std::span(padded.shape).subspan(first, count)) {
+      const std::int64_t unit =
+          &extent == &padded.shape.back() ? schedule::cache_line_bytes / itemsize(padded.dtype) : 1;
+      if (extent.is_constant()) extent = (ceildiv(extent, unit).value() | 1) * unit;
+    }
+    stages_.back().tensor = expr::make_tensor(std::move(padded));
+    return stages_.back().tensor(axes);
+  }
+
+  PrimExpr transformed_inputs() const {
+    const auto element = [&](const std::vector<int>& at) {
+      Substitution positions;
+      PrimExpr exists = expr::make_constant(DType::bool_, true);
+      for (std::size_t i = 0; i < slides_.size(); ++i) {
+        positions.emplace_back(slides_[i].position, tiles_[i] * slides_[i].transform.outputs() + at[i]);
+        exists = exists & expr::lt(positions.back().second, extent_of(slides_[i].position));
+      }
+      const auto plain = schedule::as_plain_operand(convolution_.image).value();
+      if (plain.guard.defined()) exists = exists & expr::substitute(plain.guard, positions);
+      return expr::if_then_else(exists, expr::substitute(plain.read, positions), 0);
+    };
+    return along_each_slide(element, [&](std::size_t i, WinogradTransform::Values values) {
+      return slides_[i].transform.of_inputs(values, points_[i]);
+    });
+  }
+
+  /// Panels like the weights' own, with the points in front in place of the taps.
+  PrimExpr transformed_weights() {
+    const PrimExpr& read = convolution_.weights.read;
+    Axes axes = points_, taps;
+    Exprs indices(points_.begin(), points_.end()), source = read->args;
+    for (const Slide& slide : slides_) taps.push_back(slide.tap);
+    for (std::size_t i = 0; i < source.size(); ++i) {
+      if (std::ranges::count(taps, source[i]->index) > 0) continue;
+      indices.push_back(source[i]);
+      source[i] = axes.emplace_back(make_variable("i", read->tensor.shape()[i]));
+    }
+    const PrimExpr weight = expr::make_read(read->tensor, source);
+    const PrimExpr element = along_each_slide(
+        [&](const std::vector<int>& at) { return expr::substitute(weight, assign(taps, at)); },
+        [&](std::size_t i, WinogradTransform::Values values) {
+          return slides_[i].transform.of_taps(values, points_[i]);
+        });
+    const PrimExpr stored = add("weights", axes, element, {});
+    stages_.back().origins.clear();
+    stages_.back().is_packing = true;
+    return expr::make_read(stored->tensor, indices);
+  }
+
+  const Stage& stage_;
+  const Convolution& convolution_;
+  const std::vector<Slide>& slides_;
+  std::vector<Stage>& stages_;
+  Axes tiles_, points_, offsets_;
+};
+
+}  // namespace
+
+void use_winograd(Module& module, const schedule::Target& target) {
+  std::vector<Stage> stages;
+  std::unordered_set<const expr::TensorNode*> views;
+  for (Stage& stage : module.stages) {
+    if (auto convolution = match_convolution(stage); convolution && choose_transforms(*convolution, target)) {
+      stage.body = Rewriter(stage, *convolution, stages).rewrite();
+      stage.origins.clear();
+      views.insert(stage.tensor.get());
+    }
+    stages.push_back(std::move(stage));
+  }
+  module.stages = std::move(stages);
+  if (!views.empty()) fuse_views(module, views);
+}
+
+}  // namespace tensorkiln::passes

@@ -1,0 +1,70 @@
+"""Products and windows change their code with the number of rows, and never their results."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx_text import assert_close, assert_same, model, noise, run
+
+import tensorkiln as tk
+
+
+def whole_numbers(*shape, seed=0):
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(24, 40), (770, 200), (2048, 70)])
+@pytest.mark.parametrize("rows", ["n", 1, 2])
+def test_weights_meet_any_number_of_rows(rows, depth, columns):
+    weights, bias = whole_numbers(depth, columns, seed=1), whole_numbers(columns, seed=2)
+    text = f"g (float[{rows}, {depth}] x) => (y) {{ p = Gemm(x, w, b) y = Relu(p) }}"
+    program = tk.compile(model(text, w=weights, b=bias))
+    for count in [*range(15), 50] if rows == "n" else [rows]:
+        x = whole_numbers(count, depth)
+        assert_same(run(program, x=x)[0], np.maximum(x @ weights + bias, 0))
+
+
+def test_a_long_consumer_is_applied_to_odd_and_even_tiles():
+    weights = noise(20, 40, seed=1)
+    program = tk.compile(model("g (float[n, 20] x) => (y) { p = MatMul(x, w) y = Tanh(p) }", w=weights))
+    for count in range(14):
+        x = noise(count, 20)
+        assert_close(run(program, x=x)[0], np.tanh(x @ weights))
+
+
+def test_layers_with_many_rows_share_a_kernel():
+    first, second = whole_numbers(12, 48, seed=1), whole_numbers(48, 20, seed=2)
+    text = "g (float[1001, 12] x) => (y) { a = MatMul(x, v) r = Relu(a) y = MatMul(r, w) }"
+    program, x = tk.compile(model(text, v=first, w=second)), whole_numbers(1001, 12)
+    assert len(program.profile({"x": x})) == 1
+    assert_same(run(program, x=x)[0], np.maximum(x @ first, 0) @ second)
+
+
+def test_attention_for_one_token_packs_neither_keys_nor_values():
+    text = """g (float[3, n, 40] q, float[3, past, 40] k, float[3, past, 40] v) => (y) {
+        t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)
+    }"""
+    program = tk.compile(model(text))
+    for tokens, past in [(1, 1), (1, 33), (2, 33), (1, 200), (30, 17), (0, 5)]:
+        q, k, v = noise(3, tokens, 40), noise(3, past, 40, seed=1), noise(3, past, 40, seed=2)
+        scores = np.exp(q.astype(np.float64) @ k.mT)
+        assert_close(program(q, k, v).numpy(), scores / scores.sum(-1, keepdims=True) @ v, 1e-4)
+        if tokens > 0:
+            assert len(program.profile({"q": q, "k": k, "v": v})) == (1 if tokens == 1 else 3)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 2), (7, 1)])
+@pytest.mark.parametrize("width", [4, 14, 27, 40, "w"])
+def test_depthwise_windows_at_both_ends_and_between(width, taps, stride):
+    weights, pad = whole_numbers(12, 1, taps, taps, seed=1), taps // 2
+    text = f"""g (float[1, 9, {width}, 12] x) => (y) {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x)
+        c = Conv<group = 12, pads = {[pad] * 4}, strides = {[stride] * 2}>(t, filters)
+        y = Transpose<perm = [0, 2, 3, 1]>(c)
+    }}"""
+    program = tk.compile(model(text, filters=weights))
+    for columns in range(1, 30, 3) if width == "w" else [width]:
+        x = whole_numbers(1, 9, columns, 12)
+        windows = sliding_window_view(
+            np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)]), (taps, taps), (1, 2)
+        )
+        assert_same(run(program, x=x)[0], (windows[:, ::stride, ::stride] * weights[:, 0]).sum((4, 5)))

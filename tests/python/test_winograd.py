@@ -1,0 +1,109 @@
+"""Three-tap convolutions with fewer multiplications give the definition's results."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx_text import model, noise, run
+
+import tensorkiln as tk
+
+
+def convolution(shape, weights, pads, tail="y = Identity(c)", **attributes):
+    options = "".join(f", {name} = {value}" for name, value in attributes.items())
+    text = f"""g (float{list(shape)} x) => (y) {{
+        c = Conv<pads = {list(pads)}{options}>(x, w, b)
+        {tail}
+    }}"""
+    return model(text.replace("'", ""), w=weights, b=noise(len(weights), seed=2))
+
+
+def defined(x, weights, pads, group=1):
+    """In float64, one tap at a time, so that a NaN goes only where it should."""
+    rank = x.ndim - 2
+    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
+    windows = sliding_window_view(padded, weights.shape[2:], tuple(range(2, x.ndim)))
+    total = 0
+    with np.errstate(invalid="ignore"):
+        for tap in np.ndindex(weights.shape[2:]):
+            images = windows[(..., *tap)].reshape(len(x), group, -1, *windows.shape[2 : x.ndim])
+            filters = weights[(..., *tap)].reshape(group, -1, weights.shape[1])
+            total = total + np.einsum("ngc...,gfc->ngf...", images, filters)
+    return total.reshape(len(x), -1, *total.shape[3:]) + noise(len(weights), seed=2).reshape(-1, *[1] * rank)
+
+
+def compiled(source):
+    program = tk.compile(source)
+    assert "unrolled" in program.explain()
+    return program
+
+
+def assert_near(actual, expected):
+    """The documented bound is relative to the largest results nearby; here all are of one size."""
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    assert actual.shape == expected.shape
+    assert np.abs(actual[finite] - expected[finite]).max() < 1e-5 * np.abs(expected[finite]).max()
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "pads", "group"),
+    [
+        ((1, 32, 52, 52), (32, 32, 3, 3), (1, 1, 1, 1), 1),
+        ((2, 35, 17, 30), (29, 35, 3, 3), (0, 2, 1, 0), 1),
+        ((1, 192, 10, 10), (192, 192, 3, 3), (1, 1, 1, 1), 1),
+        ((1, 64, 22, 23), (96, 32, 3, 3), (1, 0, 0, 1), 2),
+        ((2, 96, 301), (80, 96, 3), (1, 1), 1),
+        ((1, 96, 19, 26), (96, 96, 3, 1), (1, 0, 1, 0), 1),
+    ],
+)
+def test_sizes_that_the_tiles_do_and_do_not_divide(shape, filters, pads, group):
+    x, weights = noise(*shape), noise(*filters, seed=1)
+    program = compiled(convolution(shape, weights, pads, group=group))
+    assert_near(run(program, x=x)[0], defined(x, weights, pads, group))
+
+
+def test_symbolic_sizes_with_a_residual_and_a_second_layer():
+    weights, pads = noise(24, 24, 3, 3, seed=1) / 15, (1, 1, 1, 1)
+    tail = "s = Add(c, x) r = Relu(s) y = Conv<pads = [1, 1, 1, 1]>(r, w, b)"
+    program = compiled(convolution(("n", 24, "h", "w_"), weights, pads, tail))
+    for batch, height, width in [(1, 1, 1), (2, 3, 9), (1, 8, 4), (3, 13, 6), (1, 34, 71)]:
+        x = noise(batch, 24, height, width)
+        expected = defined(np.maximum(defined(x, weights, pads) + x, 0), weights, pads)
+        assert_near(run(program, x=x)[0], expected)
+    assert run(program, x=noise(0, 24, 5, 5))[0].shape == (0, 24, 5, 5)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_reaches_exactly_the_outputs_that_depend_on_it(value):
+    x, weights, pads = noise(1, 32, 26, 26), noise(36, 32, 3, 3, seed=1), (1, 1, 1, 1)
+    program = compiled(convolution(x.shape, weights, pads))
+    for row, column in [(0, 0), (3, 4), (9, 14), (25, 25)]:
+        x[0, row, row, column] = value
+    [y] = run(program, x=x)
+    assert np.count_nonzero(~np.isfinite(y)) == 36 * (4 + 9 + 9 + 4)
+    assert_near(y, defined(x, weights, pads))
+
+
+def test_an_infinite_weight_stays_in_its_filter():
+    x, weights, pads = np.abs(noise(1, 32, 26, 26)), noise(32, 32, 3, 3, seed=1), (1, 1, 0, 0)
+    weights[5, 7, 1, 2] = np.inf
+    assert_near(run(compiled(convolution(x.shape, weights, pads)), x=x)[0], defined(x, weights, pads))
+
+
+def test_a_transform_that_overflows_does_not_spoil_a_result_that_fits():
+    x, weights, pads = noise(1, 32, 26, 26), noise(32, 32, 3, 3, seed=1) * 1e-4, (1, 1, 1, 1)
+    x = np.sign(x) * np.float32(3e38)
+    assert_near(run(compiled(convolution(x.shape, weights, pads)), x=x)[0], defined(x, weights, pads))
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [2, 2]}])
+def test_other_windows_are_left_alone(attributes):
+    source = convolution((1, 64, 40, 40), noise(64, 64, 3, 3), (1, 1, 1, 1), **attributes)
+    assert "unrolled" not in tk.compile(source).explain()
+
+
+def test_it_can_be_switched_off_and_whole_numbers_are_then_exact():
+    x, weights = np.round(noise(1, 32, 26, 26) * 4), np.round(noise(32, 32, 3, 3, seed=1) * 4)
+    source = convolution(x.shape, weights, (1, 1, 1, 1))
+    expected = defined(x, weights, (1, 1, 1, 1)).astype(np.float32)
+    np.testing.assert_array_equal(run(tk.compile(source, disable=["winograd"]), x=x)[0], expected)
