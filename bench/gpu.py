@@ -108,7 +108,7 @@ def _kernels() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
         "the same in float16": (lambda m, x, y, z: x * y + z, [x.half(), y.half(), z.half()]),
         "x * sigmoid(x) * y": (lambda m, x, y: x * m.sigmoid(x) * y, [x, y]),
         "bias and GELU": (bias_gelu, [x, row]),
-        "x + y.T": (lambda m, x, y: x + y.T, [x, y.view(shape[::-1])]),
+        "x + y.T": (lambda m, x, y: x + y.T, [x, y.view(y.shape[::-1])]),
         "softmax": (lambda m, x: m.softmax(x, -1), [x]),
         "layer norm": (lambda m, x: _layer_norm(x), [x]),
         "sum of columns": (lambda m, x: x.sum(0), [x]),
@@ -122,7 +122,7 @@ def _compare_kernel(
     ours = partial(tk.jit(partial(formula, tk)), *map(tk.from_dlpack, operands))
     eager = partial(formula, torch, *operands)
     _checked(name, ours(), eager().cpu().numpy(), max(corpus.TOLERANCE, torch.finfo(operands[0].dtype).eps))
-    calls = {US: ours, EAGER: eager, **others}
+    calls: dict[str, Callable[[], Any]] = {US: ours, EAGER: eager, **others}
     return timing.compare({who: partial(_finished, call, QUEUED) for who, call in calls.items()}, rounds)
 
 

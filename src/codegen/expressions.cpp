@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/expand.h"
+#include "schedule/vectors.h"
 
 namespace tensorkiln::codegen {
 
@@ -167,15 +168,9 @@ Value Expressions::compute(const PrimExpr& e) {
   return emit_arithmetic(ir_, e.op(), e.arg(0).dtype(), std::move(x));
 }
 
-/// An inequality whose boundary lies between vectors, such as 8*i + lane < 64, is one scalar comparison.
 Value Expressions::compare_indices(const PrimExpr& e) {
-  if ((e.op() != Op::lt && e.op() != Op::le) || e.arg(0).op() != Op::index || e.arg(1).op() != Op::index)
-    return nullptr;
-  const Dim &a = e.arg(0)->index, &b = e.arg(1)->index;
-  const auto is_moderate = [](const Dim& x) { return std::abs(constant_term(x) / 2) < (1LL << 40); };
-  if ((!varies(a) && !varies(b)) || !is_moderate(a) || !is_moderate(b)) return nullptr;
-  const Dim vectors_to_spare = floordiv(b - a - (e.op() == Op::lt ? 1 : 0), lanes_);
-  return varies(vectors_to_spare) ? nullptr : emit(expr::le(0, vectors_to_spare));
+  const PrimExpr uniform = lanes_ == 0 ? PrimExpr() : schedule::same_in_all_lanes(e, lane_);
+  return uniform.defined() ? emit(uniform) : nullptr;
 }
 
 Value Expressions::check_index(const PrimExpr& e) {
