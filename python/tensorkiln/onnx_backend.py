@@ -40,7 +40,7 @@ class BackendRep(base.BackendRep):
         """
         names = self._required if len(_listed(inputs)) <= len(self._required) else self._inputs
         results = self.program.run(_by_name(names, inputs))
-        return self._result(*(results[name].numpy() for name in self._outputs))
+        return self._result(*(results[name].to("cpu").numpy() for name in self._outputs))
 
 
 class Backend(base.Backend):
