@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "expr/traverse.h"
+#include "passes/halo.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
 #include "schedule/gpu/rows.h"
@@ -97,6 +98,12 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
 }
 
+/// A band is much more than a row, so only a product can object.
+bool runs_by_bands(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
+  return stage.unrolled.empty() &&
+         (!schedule::match_contraction(stage.axes, stage.body) || runs_by_rows(stage, row_axes, target));
+}
+
 bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes,
                   const schedule::Target& target) {
   if (!target.device || (*stages.rbegin())->is_foldable()) {
@@ -137,26 +144,47 @@ std::vector<Unit> group_rows(const Module& module, const schedule::Target& targe
     // Stages are in one array, so these sets are in program order.
     std::set<const Stage*> members = {&root}, candidates = operands[&root];
     std::size_t row_axes = root.axes.size();
+    const auto may_join = [&](const Stage* candidate) {
+      const std::set<const Stage*>& its_readers = readers[candidate];
+      return candidate->result < 0 && !candidate->is_packing && !candidate->is_foldable() &&
+             candidate->block == root.block && its_readers.size() <= members.size() &&
+             std::ranges::includes(members, its_readers);
+    };
+    std::vector<const Stage*> left_out;
     while (!candidates.empty() && members.size() < most_stages && !root.is_packing) {
       const Stage* candidate = candidates.extract(std::prev(candidates.end())).value();
-      const std::set<const Stage*>& its_readers = readers[candidate];
-      if (candidate->result >= 0 || candidate->is_packing || candidate->is_foldable() ||
-          candidate->block != root.block || its_readers.size() > members.size() ||
-          !std::ranges::includes(members, its_readers)) {
-        continue;
-      }
+      if (!may_join(candidate)) continue;
       std::size_t shared = row_axes;
-      for (const Stage* reader : its_readers)
+      for (const Stage* reader : readers[candidate])
         shared = std::min(shared, shared_axes(*reader, candidate->tensor));
       std::set<const Stage*> joined = members;
       joined.insert(candidate);
-      if (!run_together(joined, shared, target)) continue;
+      if (!run_together(joined, shared, target)) {
+        left_out.push_back(candidate);
+        continue;
+      }
       row_axes = shared;
       members = std::move(joined);
       absorbed.insert(candidate);
       candidates.insert(operands[candidate].begin(), operands[candidate].end());
     }
-    units.push_back(make_unit(std::vector(members.begin(), members.end()), row_axes));
+    std::vector stages(members.begin(), members.end());
+    std::optional<Banding> bands;
+    for (const Stage* producer : target.device ? std::vector<const Stage*>() : left_out) {
+      const std::vector its_readers(readers[producer].begin(), readers[producer].end());
+      bands = plan_bands(*producer, its_readers, row_axes, target);
+      const auto fits = [&](const Stage* stage) { return runs_by_bands(*stage, bands->row_axes, target); };
+      const auto is_member = [&](const Stage* operand) { return members.contains(operand); };
+      if (bands && std::ranges::all_of(members, fits) &&
+          std::ranges::none_of(operands[producer], is_member)) {
+        stages.insert(stages.begin(), producer);
+        absorbed.insert(producer);
+        break;
+      }
+      bands.reset();
+    }
+    units.push_back(make_unit(stages, bands ? bands->row_axes : row_axes));
+    if (bands) units.back().group.halo = bands->halo;
   }
   std::ranges::reverse(units);
   return units;

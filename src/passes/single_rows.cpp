@@ -85,7 +85,9 @@ void add_single_row_shortcuts(std::span<Unit> units) {
       packings.emplace(unit.tensor().get(), Packing{&unit});
   }
   if (packings.empty()) return;
-  for (Unit& unit : units) add_shortcut(unit, packings);
+  for (Unit& unit : units) {
+    if (!unit.group.halo) add_shortcut(unit, packings);
+  }
 }
 
 }  // namespace tensorkiln::passes

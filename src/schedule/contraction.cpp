@@ -96,8 +96,12 @@ class Product {
     Shape extents = extents_of(batch_);
     std::vector<Dim> sizes(batch_.size(), 1);
     extents.insert(extents.end(), {row_tiles(), extent_of(panel_)});
-    // Inside a row group, the group's own tile is the block.
-    sizes.push_back(is_alone_ ? even_tile(row_tiles(), blocks_.tiles) : row_tiles());
+    // Inside a row group, the group's own tile is the block, unless it is a whole band.
+    constexpr std::int64_t tiles_in_band_block = 8;
+    const bool is_band = typical(row_tiles()) > 2 * tiles_in_band_block;
+    sizes.push_back(is_alone_ ? even_tile(row_tiles(), blocks_.tiles)
+                    : is_band ? tiles_in_band_block
+                              : row_tiles());
     sizes.push_back(is_alone_ ? blocks_.panels : extent_of(panel_));
     for_each_tile(b_, extents, sizes, [&](const std::vector<Span>& block) {
       origin_ = tile_origin(batch_, block);

@@ -9,7 +9,7 @@
 namespace tensorkiln::schedule {
 
 Signature signature_of(const Group& group) {
-  Signature signature{.key = std::to_string(group.row_axes)};
+  Signature signature{.key = std::to_string(group.row_axes) + (group.halo ? " with a halo" : "")};
   expr::Printer printer(expr::Printer::Names::anonymous);
   const auto add_symbols = [&](const Dim& dim) {
     for_each_atom(dim, [&](const AtomPtr& atom) {

@@ -1,6 +1,7 @@
 // What one kernel computes.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,17 @@ struct Shortcut {
   std::vector<Stage> stages;
 };
 
+/// For its row r, a window needs another stage's rows from `stride * r + low` to `stride * r + high`.
+struct Halo {
+  std::int64_t stride, low, high;
+
+  bool operator==(const Halo&) const = default;
+  /// In a tile this tall, about an eighth of the other stage's rows are computed for the next tile too.
+  std::int64_t least_height() const {
+    return std::max<std::int64_t>(2, 8 * (high - low + 1 - stride) / stride);
+  }
+};
+
 /// Stages in order, of which only the last is stored. The others are computed a few rows at a time, into
 /// scratch.
 struct Group {
@@ -34,6 +46,8 @@ struct Group {
   /// With several stages: how many leading axes they share, and read each other at.
   std::size_t row_axes = 0;
   std::optional<Shortcut> shortcut{};
+  /// If the others read the first stage through a window on the last of those axes.
+  std::optional<Halo> halo{};
 };
 
 /// A group's kernel arguments, in an order that depends only on its structure.

@@ -56,6 +56,7 @@ std::int64_t fitted_tile(const Dim& extent, std::int64_t wanted) {
 
 std::int64_t rows_in_tile(const Group& group, const Target& target) {
   const Dim& extent = extent_of(group.stages.back().axes[group.row_axes - 1]);
+  if (group.halo) return fitted_tile(extent, group.halo->least_height());
   std::int64_t longest = 1, work = 1;
   for (const Stage& stage : group.stages) {
     const std::span inner = std::span(stage.axes).subspan(group.row_axes);
@@ -91,8 +92,8 @@ const Stage* stage_to_overwrite(const Group& group, std::size_t index) {
   };
   for (const Stage& earlier : std::span(group.stages).first(index)) {
     const expr::Tensor& tensor = earlier.tensor;
-    if (stage.body->has_reduce || tensor.dtype() != stage.tensor.dtype() ||
-        tensor.shape() != stage.tensor.shape())
+    if (stage.body->has_reduce || (group.halo && &earlier == group.stages.data()) ||
+        tensor.dtype() != stage.tensor.dtype() || tensor.shape() != stage.tensor.shape())
       continue;
     const Exprs uses = reads(stage, tensor);
     const auto reads_it = [&](const Stage& later) { return !reads(later, tensor).empty(); };
@@ -108,7 +109,7 @@ const Stage* stage_to_overwrite(const Group& group, std::size_t index) {
 /// and those that the next one will read.
 Exprs elements_wanted_next(const Group& group, const Stage& stage, std::int64_t height,
                            const Storage& arguments) {
-  if (group.row_axes == 0 || &stage == &group.stages.back()) return {};
+  if (group.row_axes == 0 || group.halo || &stage == &group.stages.back()) return {};
   Exprs elements;
   const auto add = [&](const expr::Tensor& tensor, std::int64_t rows_ahead) {
     if (!arguments.contains(tensor.get()) || tensor.shape() != stage.tensor.shape()) return;
@@ -119,6 +120,17 @@ Exprs elements_wanted_next(const Group& group, const Stage& stage, std::int64_t 
   for (const PrimExpr& read : expr::reads_of(group.stages.front().body)) add(read->tensor, height);
   add(group.stages.back().tensor, 0);
   return elements;
+}
+
+/// The rows of the first stage that a tile's windows cover, and the most that there can be.
+std::pair<Span, Dim> rows_under_windows(Builder& b, const Group& group, const Span& tile,
+                                        std::int64_t height) {
+  const auto& [stride, low, high] = group.halo.value();
+  const Dim &extent = extent_of(group.stages[0].axes[group.row_axes - 1]),
+            most = stride * (height - 1) + high - low + 1;
+  const Dim first = b.let("first", clamp(stride * tile.start + low, 0, extent), extent + 1);
+  const Dim end = min(stride * (tile.start + tile.count - 1) + high + 1, extent);
+  return {{first, b.let("count", max(end - first, 0), most + 1), extent}, most};
 }
 
 /// For each tile of rows, runs every stage's own template on those rows.
@@ -133,12 +145,18 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
       b, extents_of(std::span(group.stages.back().axes).first(shared)), sizes,
       [&](const std::vector<Span>& tile) {
         Storage scratch;
+        const Span own = shared == 0 ? Span{0, 1, 1} : tile.back();
+        const std::pair<Span, Dim> usual(own, height),
+            leading = group.halo ? rows_under_windows(b, group, own, height) : usual;
         for (std::size_t i = 0; i < group.stages.size(); ++i) {
           const Stage& stage = group.stages[i];
-          const Dim row = make_variable("row", shared == 0 ? 1 : tile.back().count);
+          const auto& [rows, most_rows] = i == 0 ? leading : usual;
+          const Dim row = make_variable("row", rows.count);
           const auto in_scratch = [&](const expr::Tensor& tensor, Exprs indices) {
+            const bool is_window = group.halo && i > 0 && tensor == group.stages[0].tensor;
+            const Dim position = is_window ? indices[shared - 1]->index - leading.first.start : row;
             indices.erase(indices.begin(), indices.begin() + static_cast<std::ptrdiff_t>(shared));
-            indices.insert(indices.begin(), row);
+            indices.insert(indices.begin(), position);
             return expr::make_read(scratch.at(tensor.get()), std::move(indices));
           };
 
@@ -148,7 +166,7 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
                                                                            : e;
           });
           if (!nest.element.defined()) {
-            Shape shape = {height};
+            Shape shape = {most_rows};
             shape.insert(shape.end(), stage.tensor.shape().begin() + static_cast<std::ptrdiff_t>(shared),
                          stage.tensor.shape().end());
             const Stage* dead = stage_to_overwrite(group, i);
@@ -158,7 +176,7 @@ void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
             nest.element = in_scratch(stage.tensor, Exprs(stage.axes.begin(), stage.axes.end()));
           }
           Substitution point = tile_origin(std::span(stage.axes).first(shared), tile);
-          if (shared > 0) point.back().second = tile.back().start + row;
+          if (shared > 0) point.back().second = rows.start + row;
           nest.axes.erase(nest.axes.begin(), nest.axes.begin() + static_cast<std::ptrdiff_t>(shared));
           nest.axes.insert(nest.axes.begin(), row);
           nest.element = expr::substitute(nest.element, point);

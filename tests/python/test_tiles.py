@@ -68,3 +68,20 @@ def test_depthwise_windows_at_both_ends_and_between(width, taps, stride):
             np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)]), (taps, taps), (1, 2)
         )
         assert_same(run(program, x=x)[0], (windows[:, ::stride, ::stride] * weights[:, 0]).sum((4, 5)))
+
+
+@pytest.mark.parametrize(
+    ("batch", "height", "taps", "stride"), [(4, 70, 3, 1), (4, 67, 3, 2), ("n", 211, 5, 2)]
+)
+def test_a_wide_layer_is_computed_in_bands_under_the_window_that_reads_it(batch, height, taps, stride):
+    widen, narrow = whole_numbers(256, 4, 1, 1, seed=1), whole_numbers(8, 256, 1, 1, seed=2)
+    filters, pad = whole_numbers(256, 1, taps, taps, seed=3), taps // 2
+    text = f"""g (float[{batch}, 4, {height}, 61] x) => (y) {{
+        wide = Conv(x, widen)
+        c = Conv<group = 256, pads = {[pad] * 4}, strides = {[stride] * 2}>(wide, filters)
+        y = Conv(c, narrow)
+    }}"""
+    source, x = model(text, widen=widen, filters=filters, narrow=narrow), whole_numbers(4, 4, height, 61)
+    program = tk.compile(source)
+    assert f"f32[{batch}, {height}, 61, 256]" not in program.explain()
+    assert_same(run(program, x=x)[0], run(tk.compile(source, disable=["rows"]), x=x)[0])
