@@ -93,9 +93,28 @@ void check_ranges(const PrimExpr& root, const Tensor& owner) {
 
 using TensorSet = std::unordered_set<const TensorNode*>;
 
-void check_body(const Function& function, Names symbols, const TensorSet& given);
+/// Adds symbols to those in scope, for as long as it lives. A copy of them for each body would be quadratic.
+class Bindings {
+ public:
+  explicit Bindings(Names& symbols) : symbols_(symbols) {}
+  Bindings(const Bindings&) = delete;
+  Bindings& operator=(const Bindings&) = delete;
+  ~Bindings() {
+    for (const std::string& name : added_) symbols_.erase(name);
+  }
 
-void check_operation(const Operation& operation, const Names& symbols) {
+  void add(const Dim& symbol) {
+    if (symbols_.insert(as_atom(symbol)->name).second) added_.push_back(as_atom(symbol)->name);
+  }
+
+ private:
+  Names& symbols_;
+  std::vector<std::string> added_;
+};
+
+void check_body(const Function& function, Names& symbols, const TensorSet& given);
+
+void check_operation(const Operation& operation, Names& symbols) {
   const std::string owner = operation.name();
   for (const TensorType& output : operation.outputs) {
     for (const Dim& extent : output.shape) check_leaves(extent, symbols, {}, owner);
@@ -108,24 +127,25 @@ void check_operation(const Operation& operation, const Names& symbols) {
     TensorSet given;
     for (const Tensor& operand : operation.operands) given.insert(operand.get());
     for (const Input& state : body->inputs) given.insert(state.tensor.get());
-    Names inner = symbols;
+    Bindings inner(symbols);
     if (const auto* loop = std::get_if<Loop>(&operation.action)) {
       check_leaves(loop->limit, symbols, {}, owner);
-      inner.insert(as_atom(loop->counter)->name);
+      inner.add(loop->counter);
     } else {
       check_leaves(std::get<Branch>(operation.action).condition, symbols, {}, owner);
     }
-    check_body(*body, std::move(inner), given);
+    check_body(*body, symbols, given);
   }
 }
 
-void check_body(const Function& function, Names symbols, const TensorSet& given) {
+void check_body(const Function& function, Names& symbols, const TensorSet& given) {
+  Bindings own(symbols);
   for (const SymbolSource& source : function.symbols) {
     TK_ASSERT(source.is_operations
                   ? source.tensor->operation && source.tensor->operation->binds(source.symbol)
                   : !is_float(source.tensor.dtype()) &&
                         source.element < product(source.tensor.shape()).value());
-    symbols.insert(as_atom(source.symbol)->name);
+    own.add(source.symbol);
   }
   for (const Guard& guard : function.guards) check_leaves(guard.condition, symbols, {}, "a guard");
 
@@ -166,7 +186,7 @@ void verify(const Function& function) {
     }
   }
 
-  check_body(function, std::move(symbols), inputs);
+  check_body(function, symbols, inputs);
 }
 
 }  // namespace tensorkiln::expr
