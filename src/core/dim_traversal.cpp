@@ -89,6 +89,20 @@ Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace) {
   return detail::make_polynomial(constant, std::move(sum));
 }
 
+Dim rejoin(const Dim& x) {
+  Dim sum = map_factors(x, [](const AtomPtr& atom) {
+    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
+    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
+  });
+  for (const Term& term : terms(sum)) {
+    const Atom& atom = *term.factors[0];
+    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
+    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
+    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
+  }
+  return sum;
+}
+
 const Atom* as_atom(const Dim& x) {
   const auto parts = terms(x);
   const bool single = constant_term(x) == 0 && parts.size() == 1 && parts[0].coefficient == 1;

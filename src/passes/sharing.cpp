@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/map_factors.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
 
@@ -26,7 +27,12 @@ void share_equal_stages(Module& module) {
       while (variables.size() <= standard.size()) variables.push_back(make_variable("i", extent_of(axis)));
       standard.emplace_back(axis, variables[standard.size()]);
     }
-    const PrimExpr definition = expr::substitute(stage.body, standard);
+    PrimExpr definition = expr::substitute(stage.body, standard);
+    if (stage.is_packing) {
+      // One product may have split the columns into heads where another did not, for the same panels.
+      definition = expr::rewrite(
+          definition, [](const PrimExpr& e) { return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e; });
+    }
     auto [twin, end] = definitions.equal_range(definition.get());
     const auto serves = [&](const Stage& other) {
       return other.tensor.shape() == stage.tensor.shape() &&
