@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "expr/build.h"
+#include "expr/conditional.h"
 #include "expr/elements.h"
 #include "expr/traverse.h"
 
@@ -67,7 +68,8 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
   TensorNode node = describe(std::move(shape), body.dtype(), std::move(name));
   node.axes = std::move(axes);
   node.body = substitute(body, unit_axes);
-  node.is_constant = is_constant(node.axes, node.body);
+  node.is_constant =
+      is_constant(node.axes, node.body) && !(ConditionalScope::is_open() && may_fail(node.body));
   node.elements = evaluate_elements(node);
   return make_tensor(std::move(node));
 }

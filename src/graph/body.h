@@ -1,6 +1,7 @@
 // The body of a branch or a loop, while it is built.
 #pragma once
 
+#include "expr/conditional.h"
 #include "expr/operation.h"
 #include "graph/carrier.h"
 
@@ -27,6 +28,7 @@ class Body {
 
  private:
   expr::BodyStart start_;
+  expr::ConditionalScope conditional_;
   std::uint64_t time_;
 };
 

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/conditional.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
@@ -199,6 +200,7 @@ class Inliner {
     // A body reads constants freely, but one may have become an argument. So those are copied outside it.
     for (const expr::Function* body : operation.bodies()) copy_constants(*body);
     const expr::BodyStart start;
+    const expr::ConditionalScope conditional;
     if (auto* branch = std::get_if<expr::Branch>(&result.action)) {
       *branch = {mapped(branch->condition, owner), copy_body(branch->if_true), copy_body(branch->if_false)};
     } else if (auto* loop = std::get_if<expr::Loop>(&result.action)) {

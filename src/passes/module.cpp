@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "expr/compute.h"
+#include "expr/conditional.h"
 #include "expr/printer.h"
 #include "expr/traverse.h"
 #include "schedule/estimate.h"
@@ -13,11 +14,13 @@
 namespace tensorkiln::passes {
 
 Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body, int result) {
+  const bool is_constant =
+      result < 0 && expr::is_constant(axes, body) && !(owner.block > main_block && expr::may_fail(body));
   expr::Tensor tensor = expr::make_tensor({.name = std::move(name),
                                            .origin = owner.tensor->origin,
                                            .dtype = body.dtype(),
                                            .shape = schedule::extents_of(axes),
-                                           .is_constant = result < 0 && expr::is_constant(axes, body)});
+                                           .is_constant = is_constant});
   return {
       {std::move(tensor), std::move(axes), std::move(body)}, owner.origins, result, false, {}, owner.block};
 }

@@ -1,5 +1,7 @@
 """If, with conditions that only a run decides."""
 
+import itertools
+
 import numpy as np
 import pytest
 from control_support import checker, weight_bytes
@@ -59,24 +61,51 @@ def test_a_branch_that_is_invalid_for_the_shapes_fails_only_when_taken():
         run(program, c=True, x=counting(2, 3))
 
 
-@pytest.mark.parametrize(
-    "lookup", ["Gather(x, far)", "Gather(table, far)", "Gather(table, many)", "GatherElements(x, many)"]
-)
-def test_a_constant_index_out_of_range_fails_only_when_taken(lookup):
-    source = model(
-        f"""
-        g (bool c, float[3] x) => (float[] y) {{
-            y = If(c) <then_branch = t () => (float[] a) {{ [lookup] a = {lookup} }},
-                       else_branch = f () => (float[] b) {{ b = Neg(x) }}>
-        }}""",
-        far=[500],
-        many=np.arange(400),
-        table=counting(100),
+BAD_LOOKUPS = [
+    "[lookup] a = Gather(table, many)",
+    "[lookup] a = GatherElements(x, many)",
+    "[lookup] a = ScatterElements(table, many, updates)",
+    "[lookup] g = Gather(table, many)  s = ReduceSum(g)  a = Add(x, s)",
+    "i = Add(many, many)  [lookup] g = Gather(table, i)  a = Softmax(g)",
+    "[lookup] g = Gather(matrix, many)  t = Transpose(g)  a = MatMul(x, t)",
+]
+BODIES = {
+    "branch": """y = If(c) <then_branch = t () => (float[] a) { NODES },
+                           else_branch = f () => (float[] b) { b = Neg(x) }>""",
+    "loop": """count = Cast<to = 7>(c)
+               y = Loop(count, "") <body = b (int64 k, bool go) => (bool go, float[] a) { NODES }>""",
+}
+
+
+def model_with_body(kind, nodes, **constants):
+    return model(
+        f"g (bool c, float[3] x) => (float[] y) {{ {BODIES[kind].replace('NODES', nodes)} }}", **constants
     )
-    program = tk.compile(source)
-    assert_same(run(program, c=False, x=counting(3))[0], -counting(3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes"),
+    [
+        *itertools.product(BODIES, BAD_LOOKUPS),
+        ("branch", "[lookup] a = Gather(x, far)"),
+        ("branch", "[lookup] a = Gather(table, far)"),
+    ],
+)
+def test_a_constant_index_out_of_range_fails_only_when_its_body_runs(kind, nodes):
+    tables = {"table": counting(100), "matrix": counting(100, 3), "updates": counting(400)}
+    program = tk.compile(model_with_body(kind, nodes, far=[500], many=np.arange(400), **tables))
+    skipped = run(program, c=False, x=counting(3))[0]
+    assert skipped.tolist() == ([0, -1, -2] if kind == "branch" else [])
     with pytest.raises(IndexError, match="'lookup'"):
         run(program, c=True, x=counting(3))
+
+
+def test_a_lookup_in_range_is_still_folded_in_a_branch():
+    nodes = "g = Gather(matrix, rows)  t = Transpose(g)  a = MatMul(x, t)"
+    rows = np.arange(-20, 20)
+    program = tk.compile(model_with_body("branch", nodes, rows=rows, matrix=counting(1000, 3)))
+    assert_same(run(program, c=True, x=counting(3))[0], counting(1000, 3)[rows] @ counting(3))
+    assert weight_bytes(program) < counting(1000, 3).nbytes / 4
 
 
 def test_branches_of_different_ranks_are_compiled_apart():
