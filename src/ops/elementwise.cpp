@@ -135,7 +135,6 @@ void define_unary(Table& table) {
                                      {"Cosh", 9, Op::cosh},
                                      {"Exp", 1, Op::exp},
                                      {"Expm1", 29, Op::expm1},
-                                     {"Log", 1, Op::log},
                                      {"Log1p", 29, Op::log1p},
                                      {"Sin", 7, Op::sin},
                                      {"Sinh", 9, Op::sinh},

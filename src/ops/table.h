@@ -62,5 +62,6 @@ void define_selections(Table& table);
 void define_signals(Table& table);
 void define_slices(Table& table);
 void define_softmaxes(Table& table);
+void define_logarithm(Table& table);
 
 }  // namespace tensorkiln::ops

@@ -217,3 +217,19 @@ def test_local_functions_take_attributes_and_optional_inputs():
     }"""
     a, b = run(model(text, top=f32(2)), x=f32([-8, 1, 3]))
     assert (a.tolist(), b.tolist()) == ([-2, 1, 3], [-4, 1, 2])
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+@pytest.mark.parametrize(("dtype", "name"), [(np.float16, "float16"), (np.float32, "float")])
+def test_the_log_of_a_sum_of_exponentials_keeps_its_small_terms(dtype, name, keepdims):
+    nodes = f"e = Exp(x)  s = ReduceSum<keepdims = {keepdims}>(e, one)  y = Log(s)"
+    rows = [[0, -8.5, -9], [0, 0, -1], [-3, -4, -5], [0, 2, 1], [-np.inf] * 3, [0, np.nan, 0], [0, 99, 0]]
+    x = np.array(rows, dtype)
+    y = run(model(f"g ({name}[n, 3] x) => ({name} y) {{ {nodes} }}", one=[1]), x=x)[0].ravel()
+    expected = [*np.log(np.exp(np.float64(rows[:4])).sum(1)), -np.inf, np.nan, np.inf]
+    np.testing.assert_allclose(y, expected, rtol=3 * np.finfo(dtype).eps)
+
+
+def test_a_cast_between_a_sum_and_its_log_still_rounds():
+    nodes = "e = Exp(x)  s = ReduceSum(e)  h = Cast<to = 10>(s)  y = Log(h)"
+    assert run(model(f"g (float[2] x) => (float16 y) {{ {nodes} }}"), x=np.float32([0, -9]))[0] == 0

@@ -6,7 +6,9 @@ import re
 import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test import BackendTest
@@ -31,19 +33,48 @@ REFUSED = {
     "flexattention(?!.*_expanded).*": r"ai\.onnx\.preview\.FlexAttention",
 }
 
-# Cases whose stored outputs do not follow from their graphs. Only their dtypes and shapes are compared.
-UNSOUND = [
+
+def check_draws(case, inputs, outputs):
+    """Each element is 1 as often as its probability says. A seed would give one draw again and again."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for node in model.graph.node:
+        for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:
+            node.attribute.remove(seed)
+    prepared = onnx_backend.prepare(model)
+    draws = np.array([outputs[0], *(prepared.run(inputs)[0] for _ in range(2000))])
+    assert set(draws.flat) == {0, 1}
+    # ONNX's own expansion gives 1 where the uniform draw is the greater, which is the other way round.
+    chance = 1 - inputs[0] if case.name.endswith("_expanded") else inputs[0]
+    np.testing.assert_allclose(draws.mean(0), chance, atol=0.08)
+
+
+def check_pooling(case, inputs, outputs):
+    expected = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, {"x": inputs[0]})
+    BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+
+
+def check_inverse_transform(case, inputs, outputs):
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    np.testing.assert_allclose(outputs[0], np.stack([exact.real, exact.imag], -1), case.rtol, case.atol)
+
+
+def check_causal_attention(case, inputs, outputs):
+    q, k, v = (x.astype(np.float64) for x in inputs)
+    weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])))
+    np.testing.assert_allclose(outputs[0], weights / weights.sum(-1, keepdims=True) @ v, case.rtol, case.atol)
+
+
+# Cases whose stored outputs are not the right ones, or not the only ones, and what checks them instead.
+UNSOUND = {
     # The output is one draw from a generator whose state is not in the case.
-    "bernoulli.*",
-    # It divides by the overhang of ceil_mode too. The other cases, ONNX Runtime and PyTorch do not.
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # The expansion takes log(1 + tiny), which is 0, as in onnx.reference. The output is the operator's.
-    "logsoftmax_small_log_probability_.*_expanded(_ver18)?",
+    "bernoulli.*": check_draws,
+    # It divides by the overhang of ceil_mode too, which is no pad. ONNX Runtime and PyTorch do not.
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": check_pooling,
     # Where the exact result is 0, the output has 1.9e-7 from NumPy's float32 FFT. The tolerance is 1e-7.
-    "dft_inverse(_opset19)?",
-    # The output comes from a Softmax that rounds every step to float16. Two elements are a little off.
-    "attention_4d_causal_fp16_expanded",
-]
+    "dft_inverse(_opset19)?": check_inverse_transform,
+    # The output comes from a Softmax that rounds every step to float16, and is further from the exact one.
+    "attention_4d_causal_fp16_expanded": check_causal_attention,
+}
 
 
 def read_value(file, port):
@@ -97,8 +128,9 @@ def check(case, device):
     for inputs, stored in case.data_sets:
         outputs = prepared.run(inputs)
         expected = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in stored]
-        if any(matches(pattern, case) for pattern in UNSOUND):
+        if instead := next((other for pattern, other in UNSOUND.items() if matches(pattern, case)), None):
             assert [(x.dtype, x.shape) for x in outputs] == [(x.dtype, x.shape) for x in expected]
+            instead(case, inputs, outputs)
         else:
             BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
 
