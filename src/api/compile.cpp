@@ -122,8 +122,12 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   }
   state->source = KeptGraph(std::move(graph), compiled.weights);
   state->source.follow_uploads(constants, state->executor.plan().constants);
+  settings.progress = {};
+  if (is_late || !late.defaults_taken.empty() || late.has_assumed) {
+    state->general = std::make_unique<const Specialiser>(state->source, state->executor.plan(), settings,
+                                                         unranked, std::span<const std::string>(), false);
+  }
   if (is_late || !late.defaults_taken.empty()) {
-    settings.progress = {};
     state->specialiser = std::make_unique<const Specialiser>(
         state->source, state->executor.plan(), std::move(settings), unranked, late.defaults_taken);
   }

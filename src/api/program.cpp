@@ -74,12 +74,16 @@ const std::vector<TensorDesc>& Program::inputs() const { return state().required
 const std::vector<TensorDesc>& Program::outputs() const { return *state().outputs; }
 const std::map<std::string, std::string>& Program::metadata() const { return state().metadata; }
 std::string Program::explain() const {
-  return state().explanation + (state().specialiser ? state().specialiser->explain() : "");
+  std::string text = state().explanation + (state().specialiser ? state().specialiser->explain() : "");
+  if (state().general && !state().general->is_unused())
+    text += "\nfor rare sizes, " + state().general->explain();
+  return text;
 }
 
 void Program::release_memory() const {
   state().executor.release_memory();
   if (state().specialiser) state().specialiser->release_memory();
+  if (state().general) state().general->release_memory();
   if (state().untied) state().untied->release_memory();
   if (const Device device = state().executor.plan().device; !device.is_cpu())
     backend_of(device).empty_cache();
@@ -145,14 +149,21 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
     return untied->run(inputs, options, profile);
   Outputs results;
   results.ports_ = state().outputs;
-  results.tensors_ = detail::TensorList(outputs().size());
-  for (const auto& [name, destination] : options.out) {
-    results.tensors_.span()[find_output(outputs(), name)] = destination;
-  }
-  if (const auto& specialiser = state().specialiser; specialiser && specialiser->applies_to(inputs)) {
-    specialiser->run(inputs, results.tensors_.span(), profile);
-  } else {
-    state().executor.run(inputs, results.tensors_.span(), profile);
+  const auto fresh_outputs = [&] {
+    results.tensors_ = detail::TensorList(outputs().size());
+    for (const auto& [name, destination] : options.out)
+      results.tensors_.span()[find_output(outputs(), name)] = destination;
+    return results.tensors_.span();
+  };
+  try {
+    if (const auto& specialiser = state().specialiser; specialiser && specialiser->applies_to(inputs)) {
+      specialiser->run(inputs, fresh_outputs(), profile);
+    } else {
+      state().executor.run(inputs, fresh_outputs(), profile);
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported || !state().general) throw;
+    state().general->run(inputs, fresh_outputs(), profile);
   }
   return results;
 }

@@ -20,6 +20,8 @@ struct ProgramState {
   api::KeptGraph source;
   /// Set if a run can change the structure. `executor` then has the ports, but perhaps no steps.
   std::unique_ptr<const api::Specialiser> specialiser;
+  /// Set if a run may meet a case that was assumed away. It compiles the graph with no such assumption.
+  std::unique_ptr<const api::Specialiser> general;
   /// Set for a model from a file, whose dimension names are only hints.
   std::unique_ptr<const api::Untied> untied;
   std::vector<TensorDesc> required_inputs;

@@ -26,12 +26,14 @@ std::vector<std::size_t> ports_named(const runtime::Plan& plan, std::span<const 
 }  // namespace
 
 Specialiser::Specialiser(const KeptGraph& source, const runtime::Plan& ports, compiler::Settings settings,
-                         std::span<const std::string> unranked, std::span<const std::string> defaults_taken)
+                         std::span<const std::string> unranked, std::span<const std::string> defaults_taken,
+                         bool assumes)
     : source_(source),
       ports_(ports),
       settings_(std::move(settings)),
       unranked_(ports_named(ports, unranked)),
-      defaults_taken_(ports_named(ports, defaults_taken)) {}
+      defaults_taken_(ports_named(ports, defaults_taken)),
+      assumes_(assumes) {}
 
 bool Specialiser::applies_to(std::span<const Tensor> inputs) const {
   return defaults_taken_.empty() ||
@@ -63,7 +65,8 @@ Specialiser::CasePtr Specialiser::compile(const Key& key) const {
   const auto lock = getpid() == process_ ? std::unique_lock(compiling_) : std::unique_lock<std::mutex>();
   if (CasePtr meanwhile = find(key)) return meanwhile;
   const FloatMode mode;
-  graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()}};
+  graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()},
+                             .assumes = assumes_};
   for (std::size_t k = 0; k < unranked_.size(); ++k)
     late.ranks[ports_.inputs[unranked_[k]].desc.name] = key[k];
   const std::shared_ptr<const graph::Graph> graph = source_.restore();
@@ -99,6 +102,11 @@ std::string Specialiser::explain() const {
     text += fmt::format("\nthe last one used, for the values {}:\n{}", list_text((*last)->key),
                         (*last)->explanation);
   return text;
+}
+
+bool Specialiser::is_unused() const {
+  const std::scoped_lock lock(mutex_);
+  return cases_.empty();
 }
 
 void Specialiser::release_memory() const {

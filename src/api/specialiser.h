@@ -15,9 +15,10 @@ namespace tensorkiln::api {
 class Specialiser {
  public:
   /// `ports` has the program's inputs, and like `source` outlives this. Only a run that feeds one of the
-  /// `defaults_taken` is special, or every run if there are none.
+  /// `defaults_taken` is special, or every run if there are none. For `assumes`, see `graph::Sizes::assume`.
   Specialiser(const KeptGraph& source, const runtime::Plan& ports, compiler::Settings settings,
-              std::span<const std::string> unranked, std::span<const std::string> defaults_taken);
+              std::span<const std::string> unranked, std::span<const std::string> defaults_taken,
+              bool assumes = true);
 
   bool applies_to(std::span<const Tensor> inputs) const;
   /// As `Executor::run`.
@@ -25,6 +26,7 @@ class Specialiser {
 
   /// What has been compiled so far, and the explanation of the case that ran last.
   std::string explain() const;
+  bool is_unused() const;
   void release_memory() const;
 
  private:
@@ -49,6 +51,7 @@ class Specialiser {
   const runtime::Plan& ports_;
   compiler::Settings settings_;
   std::vector<std::size_t> unranked_, defaults_taken_;  ///< Ports.
+  bool assumes_;
 
   /// One case is compiled at a time, so that none is compiled twice. Runs of the others go on meanwhile.
   /// A forked child does without, since it may have been locked at the fork.

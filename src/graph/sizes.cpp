@@ -49,8 +49,7 @@ Sizes::Sizes(expr::Function& body, Sizes& outer)
       non_negative_(
           outer.non_negative_.end() - std::min<std::ptrdiff_t>(std::ssize(outer.non_negative_), facts_tried),
           outer.non_negative_.end()),
-      equals_(outer.equals_),
-      broadcast_from_(outer.broadcast_from_),
+      outer_equalities_(outer.equalities()),
       shared_(outer.shared_),
       outer_(&outer),
       first_serial_(Shared::now()) {}
@@ -100,6 +99,16 @@ void Sizes::require_le(const Dim& a, const Dim& b, std::string_view what) {
   simplified_.clear();
 }
 
+bool Sizes::assume(const Dim& condition, std::string_view what) {
+  const Dim holds = simplify(condition);
+  if (range_of(holds).low > 0) return true;
+  Specialisation* late = shared_->specialisation;
+  if (holds == 0 || (late != nullptr && !late->assumes)) return false;
+  if (late != nullptr) late->has_assumed = true;
+  if (!guarded_.contains(holds)) require({holds, describe(what), ErrorKind::unsupported});
+  return true;
+}
+
 Dim Sizes::require_equal(const Dim& a, const Dim& b, std::string_view what) {
   if (a == b) return a;
   Dim simpler = simplify(a), other = simplify(b);
@@ -107,7 +116,7 @@ Dim Sizes::require_equal(const Dim& a, const Dim& b, std::string_view what) {
   const auto cost = [&](const Dim& x) { return std::pair(depends_on_data(x), complexity(x)); };
   if (cost(other) < cost(simpler)) std::swap(simpler, other);
   require(is_equal(simpler, other), what);
-  equals_.emplace(other, simpler);
+  if (find_equal(other) == nullptr) equals_.emplace(other, std::pair(simpler, equalities()));
   simplified_.clear();
   return simpler;
 }
@@ -122,14 +131,24 @@ bool Sizes::known_le(const Dim& a, const Dim& b) const {
   });
 }
 
+const Dim* Sizes::find_equal(const Dim& x) const {
+  std::size_t visible = equalities();
+  for (const Sizes* scope = this; scope != nullptr && visible > 0; scope = scope->outer_) {
+    const auto found = scope->equals_.find(x);
+    if (found != scope->equals_.end() && found->second.second < visible) return &found->second.first;
+    visible = scope->outer_equalities_;
+  }
+  return nullptr;
+}
+
 Dim Sizes::representative(Dim x) const {
-  for (auto next = equals_.find(x); next != equals_.end(); next = equals_.find(x)) x = next->second;
+  while (const Dim* simpler = find_equal(x)) x = *simpler;
   return x;
 }
 
 Dim Sizes::simplify_atom(const AtomPtr& atom) const {
   const Dim whole = to_dim(atom);
-  if (atom->is_leaf() || equals_.contains(whole)) return representative(whole);
+  if (atom->is_leaf() || find_equal(whole) != nullptr) return representative(whole);
   const Dim a = simplify(atom->a), b = simplify(atom->b);
   if (atom->kind == AtomKind::floordiv) return floordiv(a, b);
   if (atom->kind == AtomKind::mod) return mod(a, b);
@@ -140,10 +159,10 @@ Dim Sizes::simplify_atom(const AtomPtr& atom) const {
 }
 
 Dim Sizes::simplify(const Dim& x) const {
-  if (x.is_constant() || (equals_.empty() && non_negative_.empty())) return x;
+  if (x.is_constant() || (equalities() == 0 && non_negative_.empty())) return x;
   if (const auto known = simplified_.find(x); known != simplified_.end()) return known->second;
   const Dim sum = map_factors(x, [&](const AtomPtr& atom) { return simplify_atom(atom); });
-  return simplified_[x] = representative(equals_.contains(x) ? x : sum);
+  return simplified_[x] = representative(find_equal(x) != nullptr ? x : sum);
 }
 
 bool Sizes::depends_on_data(const Dim& x) const {

@@ -29,6 +29,9 @@ class Sizes {
   /// The same for a guard whose message is complete.
   void require(Guard guard);
   void require_le(const Dim& a, const Dim& b, std::string_view what);
+  /// Rules out a case that is valid, but rare and costly to allow for. A run that meets it fails with an
+  /// `unsupported` Error, and the program then lowers its graph again, with this giving false.
+  [[nodiscard]] bool assume(const Dim& condition, std::string_view what);
   /// Gives the simpler of the two.
   Dim require_equal(const Dim& a, const Dim& b, std::string_view what);
   /// The size that two axes broadcast to. Each is required to be that, or 1.
@@ -70,16 +73,20 @@ class Sizes {
 
   Dim new_symbol(AtomKind kind, std::string_view stem);
   bool is_made_here(const expr::PrimExpr& number) const;
+  const Dim* find_equal(const Dim& x) const;
   Dim representative(Dim x) const;
   Dim simplify_atom(const AtomPtr& atom) const;
+  std::size_t equalities() const { return outer_equalities_ + equals_.size(); }
   bool never_one(const Dim& x) const;
   bool is_one_only_with(const Dim& x, const Dim& other) const;
 
   expr::Function& function_;
   DimSet guarded_;
   std::vector<Dim> non_negative_;
-  /// From a size to an equal, simpler one.
-  DimMap equals_;
+  /// From a size to an equal, simpler one, and the number of equalities known before that. A body looks up
+  /// the first `outer_equalities_` in the sizes around it.
+  std::unordered_map<Dim, std::pair<Dim, std::size_t>, DimHash> equals_;
+  std::size_t outer_equalities_ = 0;
   mutable DimMap simplified_;
   /// For the result of a broadcast, the sizes that went into it.
   std::unordered_map<Dim, DimSet, DimHash> broadcast_from_;

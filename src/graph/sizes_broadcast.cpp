@@ -47,8 +47,11 @@ Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
   if (x == 1) return y;
 
   const auto absorbed = [&](const Dim& whole, const Dim& part) {
-    const auto parts = broadcast_from_.find(whole);
-    return parts != broadcast_from_.end() && parts->second.contains(part);
+    for (const Sizes* scope = this; scope != nullptr; scope = scope->outer_) {
+      const auto parts = scope->broadcast_from_.find(whole);
+      if (parts != scope->broadcast_from_.end() && parts->second.contains(part)) return true;
+    }
+    return false;
   };
   if (absorbed(x, y)) return x;
   if (absorbed(y, x)) return y;
@@ -56,13 +59,17 @@ Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
   const bool x_wins = is_one_only_with(x, y), y_wins = is_one_only_with(y, x);
   if (x_wins && y_wins) return require_equal(x, y, what);
 
-  // An axis that is never longer than the other is taken to be the one that stretches. That leaves out only
-  // 0 against 1, which the guard refuses.
+  // An axis that is never longer than the other is the one that stretches, but for 0 against 1.
+  const auto stretches = [&](const Dim& shorter, const Dim& longer) {
+    return known_le(shorter, longer) &&
+           (known_le(1, shorter) || assume(max(is_less_equal(1, shorter), 1 - is_equal(longer, 1)),
+                                           "a size of 0 broadcasts against a size of 1"));
+  };
   Dim result;
-  if (x_wins || (!y_wins && known_le(y, x))) {
+  if (x_wins || (!y_wins && stretches(y, x))) {
     result = x;
     require(max(is_equal(x, y), is_equal(y, 1)), what);
-  } else if (y_wins || known_le(x, y)) {
+  } else if (y_wins || stretches(x, y)) {
     result = y;
     require(max(is_equal(x, y), is_equal(x, 1)), what);
   } else {

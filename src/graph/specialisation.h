@@ -16,9 +16,12 @@ struct Specialisation {
   std::vector<std::int64_t> answers{};
   /// Whether an input's default serves as its value.
   bool takes_defaults = false;
+  /// Whether rare cases may be ruled out: see `Sizes::assume`.
+  bool assumes = true;
 
   // What lowering found.
   std::size_t answers_used = 0;
+  bool has_assumed = false;
   std::vector<std::string> defaults_taken{};  ///< The inputs.
   std::vector<Dim> question{};
   /// Empty unless it stopped: what it needs, as in "axes of node 'sum'".

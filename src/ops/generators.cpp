@@ -46,9 +46,14 @@ expr::Tensor shape_of(Call& call) {
   return expr::from_elements({sizes.size()}, sizes, DType::int64, "shape");
 }
 
-/// distance / delta, rounded up.
-Dim steps_within(Call& call, const PrimExpr& distance, const PrimExpr& delta) {
-  if (is_float(delta.dtype())) return call.sizes.value(ceil(distance / delta));
+/// (limit - start) / delta, rounded up.
+Dim steps_within(Call& call, const PrimExpr& start, const PrimExpr& limit, const PrimExpr& delta) {
+  if (is_float(delta.dtype())) {
+    // In float32, a quotient just above a whole number would be rounded down to it.
+    const auto precise = [](const PrimExpr& x) { return cast(DType::float64, x); };
+    return call.sizes.value(ceil((precise(limit) - precise(start)) / precise(delta)));
+  }
+  const PrimExpr distance = limit - start;
   const Dim *span = expr::as_index(distance), *step = expr::as_index(delta);
   if (span != nullptr && step != nullptr) {
     if (call.sizes.known_le(0, *step)) return ceildiv(*span, *step);
@@ -68,9 +73,9 @@ expr::Tensor range(Call& call) {
     const auto known = is_float(dtype) ? std::nullopt : call.sizes.try_value(value);
     return known ? PrimExpr(*known) : cast(wide, value);
   };
-  const PrimExpr start = operand(0), distance = operand(1) - start, delta = operand(2);
+  const PrimExpr start = operand(0), limit = operand(1), delta = operand(2);
   call.sizes.require(call.sizes.value(ne(delta, 0)), "delta is 0");
-  const Dim length = steps_within(call, distance, delta);
+  const Dim length = steps_within(call, start, limit, delta);
   const auto element = [&](const Indices& i) { return cast(dtype, start + expr::cast(wide, i[0]) * delta); };
   return expr::compute({call.sizes.simplify(max(length, 0))}, element, "range");
 }

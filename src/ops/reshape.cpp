@@ -8,6 +8,9 @@
 namespace tensorkiln::ops {
 namespace {
 
+/// In atoms.
+constexpr int longest_formula = 24;
+
 /// The size that -1 stands for. Equal sizes cancel first, which polynomial division might not see.
 Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
   Shape dividend, divisor;
@@ -25,7 +28,23 @@ Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
   return floordiv(product(dividend), product(divisor));
 }
 
-/// Resolves the 0s and the -1 in a target whose entries are all formulas of sizes.
+/// Whether the entries that are not constants can be taken as sizes, and not as a -1 or a 0 that copies.
+bool assume_plain(Call& call, const Shape& from, const Shape& target, bool zero_copies) {
+  for (std::size_t axis = 0; axis < target.size(); ++axis) {
+    const Dim& size = target[axis];
+    if (size.is_constant() || call.sizes.known_le(1, size)) continue;
+    if (!call.sizes.known_le(0, size) &&
+        !call.sizes.assume(1 - is_equal(size, -1), "a size computed for shape is -1"))
+      return false;
+    if (!zero_copies || axis >= from.size() || call.sizes.known_equal(size, from[axis])) continue;
+    if (!call.sizes.assume(max(1 - is_equal(size, 0), is_less_equal(from[axis], 0)),
+                           "a size computed for shape is 0, which would copy another from data"))
+      return false;
+  }
+  return true;
+}
+
+/// Resolves the constant 0s and -1 in a target whose entries are all formulas of sizes.
 Shape resolve_now(Call& call, const Shape& from, Shape target, bool zero_copies) {
   Shape known;
   std::optional<std::size_t> inferred;
@@ -43,18 +62,15 @@ Shape resolve_now(Call& call, const Shape& from, Shape target, bool zero_copies)
       size = from[axis];
     }
     size = as_size(call, size, "shape has a negative size");
-    if (zero_copies && !(has_source && call.sizes.known_equal(size, from[axis])) &&
-        !call.sizes.known_le(1, size)) {
-      call.sizes.require(max(is_less_equal(1, size), has_source ? is_less_equal(from[axis], 0) : 0),
-                         "a size computed for shape is 0, which would copy another from data");
-    }
+    if (zero_copies && !has_source)
+      call.sizes.require_le(1, size, "shape has a 0 where data has no size to copy");
     known.push_back(size);
   }
   if (inferred) target[*inferred] = remaining_size(call, from, known);
   return target;
 }
 
-/// The same where some entries are data. That arithmetic is then a tensor expression too.
+/// The same where any entry may turn out to be 0 or -1. That arithmetic is then a tensor expression too.
 Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_copies) {
   PrimExpr known = 1;
   for (std::size_t axis = 0; axis < target.size(); ++axis) {
@@ -65,7 +81,11 @@ Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_co
   Shape shape;
   for (const PrimExpr& size : target) {
     const PrimExpr resolved = select(eq(size, -1), PrimExpr(product(from)) / known, size);
-    shape.push_back(as_size(call, call.sizes.value(resolved), "shape has a negative size"));
+    // Formulas with these choices in them would multiply from one Reshape to the next.
+    const auto formula = call.sizes.try_value(resolved);
+    const bool is_short = formula && graph::complexity(*formula, longest_formula) <= longest_formula;
+    shape.push_back(
+        as_size(call, is_short ? *formula : call.sizes.read(resolved), "shape has a negative size"));
   }
   return shape;
 }
@@ -82,9 +102,10 @@ expr::Tensor reshape_operator(Call& call) {
   }
   if (entries.size() > expr::max_rank) fail(ErrorKind::value, "shape has more than {} sizes", expr::max_rank);
   const bool zero_copies = !call.flag("allowzero");
+  const bool is_plain = target.size() == entries.size() && assume_plain(call, x.shape(), target, zero_copies);
   return reshape(call, x,
-                 target.size() == entries.size() ? resolve_now(call, x.shape(), target, zero_copies)
-                                                 : resolve_when_run(call, x.shape(), entries, zero_copies));
+                 is_plain ? resolve_now(call, x.shape(), target, zero_copies)
+                          : resolve_when_run(call, x.shape(), entries, zero_copies));
 }
 
 expr::Tensor flatten(Call& call) {

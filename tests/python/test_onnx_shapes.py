@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_text import assert_close, assert_same, counting, model, noise, run
+from control_support import checker
+from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
 
 import tensorkiln as tk
 
@@ -111,6 +112,50 @@ def test_reshape_copies_zeros_and_infers_one_size():
 def test_allowzero_makes_a_zero_literal():
     text = "g (float[4,0] x) => (float y) { y = Reshape<allowzero = 1>(x, shape) }"
     assert_same(run(model(text, shape=[0, 9]), x=counting(4, 0))[0], counting(0, 9))
+
+
+def test_a_size_computed_for_reshape_may_be_zero_or_minus_one():
+    check = checker(
+        """
+        g (float[a, b] x, float[n] w) => (float[p, q] y) {
+            n = Shape(w)  first = Sub(n, two)  shape = Concat<axis = 0>(first, four)
+            r = Reshape(x, shape)  y = Softmax(r)
+        }""",
+        two=[2],
+        four=[4],
+    )
+    check(x=noise(2, 6), w=noise(5))
+    assert "specialis" not in check.program.explain()
+    check(x=noise(5, 4), w=noise(2))
+    check(x=noise(2, 6), w=noise(1))
+    check(x=noise(0, 6), w=noise(2))
+    assert "specialisations: 1 compiled" in check.program.explain()
+    for length in [0, 2, 3]:
+        with pytest.raises(ValueError, match="Reshape"):
+            run(check.program, x=noise(2, 6), w=noise(length))
+
+
+@pytest.mark.parametrize("operands", ["x, tail", "tail, x"])
+def test_a_size_of_zero_broadcasts_against_one(operands):
+    nodes = f"z = Neg(x)  tail = Slice(x, one, end)  y = Sub({operands})"
+    check = checker(f"g (float[n] x) => (float[m] z, float[k] y) {{ {nodes} }}", one=[1], end=[2**62])
+    for length in [2, 1, 0, 1]:
+        check(x=noise(length))
+    with pytest.raises(ValueError, match="broadcast"):
+        run(check.program, x=noise(3))
+
+    room = np.zeros(1, np.float32)
+    assert check.program.run({"x": f32([3])}, out={"z": room})["y"].shape == (0,)
+    assert room == -3
+
+
+@pytest.mark.parametrize(("bounds", "length"), [((0, 0.3, 0.1), 4), ((0.3, 0, -0.1), 4), ((0, 1, 0.1), 10)])
+def test_a_float_range_counts_from_the_exact_quotient(bounds, length):
+    values = dict(zip("abc", map(np.float32, bounds), strict=True))
+    fed = model("g (float a, float b, float c) => (float[n] y) { y = Range(a, b, c) }")
+    stored = model("g () => (float[n] y) { y = Range(a, b, c) }", **values)
+    for result in [run(fed, **values)[0], run(stored)[0]]:
+        assert_close(result, bounds[0] + bounds[2] * np.arange(length))
 
 
 def test_reshape_target_fed_at_run_time():
