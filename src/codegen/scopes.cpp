@@ -1,6 +1,7 @@
 #include "codegen/scopes.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "codegen/arithmetic.h"
 
@@ -82,7 +83,11 @@ Value Scopes::compute(const Dim& x) {
   if (terms(x).size() > 1) {
     const auto [outer, inner] = split_by_depth(x);
     if (outer != 0) return apply(Op::add, outer, inner);
-    const Dim last = to_dim(terms(x).back());
+    // A long sum is cut at a power of two, which keeps this recursion shallow and lets sums share their
+    // starts.
+    const std::size_t count = terms(x).size(), kept = count > 8 ? std::bit_floor(count - 1) : count - 1;
+    Dim last = 0;
+    for (const Term& term : terms(x).subspan(kept)) last = last + to_dim(term);
     return apply(Op::add, x - last, last);
   }
   // `freeze` hides the operation from loop strength reduction, which would redo a division inside the loop.

@@ -65,3 +65,14 @@ def test_layers_that_differ_only_in_numbers_share_their_code(dtype):
     assert kernel_count(shared) == kernel_count(apart) - 39
     x = noise(7, 8).astype(dtype)
     assert_same(run(shared, v0=x)[0], run(apart, v0=x)[0])
+
+
+def test_an_index_that_sums_hundreds_of_sizes_fits_a_small_stack():
+    builder = long_graphs.Builder()
+    joined = builder("Concat", builder.input(1), *(builder.input(f"n{i}") for i in range(500)), axis=0)
+    source = builder.model(
+        builder("Slice", builder("Shape", joined), builder.constant([0]), builder.constant([1]))
+    )
+    feeds = {port.name: noise(1 + i % 3, long_graphs.WIDTH) for i, port in enumerate(source.graph.input)}
+    result = on_a_small_stack(lambda: run(tk.compile(source, threads=1), **feeds))
+    assert result[0].tolist() == [sum(map(len, feeds.values()))]
