@@ -58,21 +58,6 @@ PrimExpr unless_empty(const PrimExpr& operand, std::span<const Dim> other) {
   return expr::if_then_else(expr::lt(0, volume(other)), operand, expr::make_constant(operand.dtype(), 0));
 }
 
-/// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
-Dim rejoin(const Dim& x) {
-  Dim sum = map_factors(x, [](const AtomPtr& atom) {
-    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
-    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
-  });
-  for (const Term& term : terms(sum)) {
-    const Atom& atom = *term.factors[0];
-    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
-    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
-    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
-  }
-  return sum;
-}
-
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
 class Packer {
  public:
