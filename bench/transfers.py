@@ -14,9 +14,9 @@ from bench.table import Table
 _SIDE = 8192
 
 
-def _centre_often(x: Any) -> Any:
+def _shift_often(x: Any) -> Any:
     for _ in range(50):
-        x = x - x.sum(axis=0)
+        x = x - (x.amax(0) if isinstance(x, torch.Tensor) else x.max(0))
     return x
 
 
@@ -27,8 +27,8 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
     our_octets, their_octets = tk.from_numpy(octets), torch.from_numpy(octets)
     our_remote, their_remote = ours.to("cuda"), theirs.to("cuda")
     our_row, their_row = our_remote[:1, :64].clone(), their_remote[:1, :64].clone()
-    chain = tk.jit(_centre_often).compile(our_remote[:2, :64])
-    our_rows, their_rows = our_remote[:2, :64].clone(), their_remote[:2, :64].clone()
+    chain = tk.jit(_shift_often).compile(our_remote[:64, :64])
+    our_rows, their_rows = our_remote[:64, :64].clone(), their_remote[:64, :64].clone()
     return {
         "to the GPU": (lambda: ours.to("cuda"), lambda: theirs.to("cuda")),
         "to the GPU, as float16": (
@@ -50,7 +50,7 @@ def _cases() -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
         ),
         "transpose on the GPU": (lambda: our_remote.T.contiguous(), lambda: their_remote.T.contiguous()),
         "eager add, 64 elements": (lambda: our_row + our_row, lambda: their_row + their_row),
-        "50 sums and differences": (lambda: chain(our_rows), lambda: _centre_often(their_rows)),
+        "50 maxima and differences": (lambda: chain(our_rows), lambda: _shift_often(their_rows)),
     }
 
 

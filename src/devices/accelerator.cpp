@@ -104,8 +104,8 @@ void Accelerator::wait_for_other_streams() noexcept {
 void Accelerator::finish_quietly() noexcept {
   try {
     if (Opened* const opened = if_open()) opened->driver->finish();
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the next use reports it, if there is one.
+  } catch (const std::exception&) {
+    return;  // The next use reports it, if there is one.
   }
 }
 

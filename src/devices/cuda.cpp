@@ -133,25 +133,34 @@ class Cubin final : public Module {
   Owned module_;
 };
 
-/// The result points into the call, and is valid until this thread asks for another.
-KernelNode node_for(const Call& call) {
-  if (call.workgroups > INT_MAX)
-    fail(ErrorKind::unsupported, "a kernel needs {} blocks, and CUDA allows {}", call.workgroups, INT_MAX);
-  thread_local std::vector<void*> arguments;
-  const auto pass = []<typename T>(const T& value) {
-    arguments.push_back(static_cast<void*>(const_cast<T*>(&value)));
-  };
-  arguments.clear();
-  pass(call.status);
-  pass(call.first_check);
-  for (std::byte* const& buffer : call.buffers) pass(buffer);
-  for (const std::int64_t& size : call.sizes) pass(size);
-  return {.function = call.kernel.handle,
-          .grid = {static_cast<unsigned>(call.workgroups), 1, 1},
-          .block = {static_cast<unsigned>(call.kernel.workgroup_size), 1, 1},
-          .shared_bytes = static_cast<unsigned>(call.kernel.dynamic_shared_bytes),
-          .arguments = arguments.data()};
-}
+/// A call as the driver takes it. It points into the call.
+class Node : public KernelNode {
+ public:
+  explicit Node(const Call& call)
+      : KernelNode{.function = call.kernel.handle,
+                   .grid = {static_cast<unsigned>(call.workgroups), 1, 1},
+                   .block = {static_cast<unsigned>(call.kernel.workgroup_size), 1, 1},
+                   .shared_bytes = static_cast<unsigned>(call.kernel.dynamic_shared_bytes)} {
+    if (call.workgroups > INT_MAX)
+      fail(ErrorKind::unsupported, "a kernel needs {} blocks, and CUDA allows {}", call.workgroups, INT_MAX);
+    addresses_.reserve(2 + call.buffers.size() + call.sizes.size());
+    pass(call.status);
+    pass(call.first_check);
+    for (std::byte* const& buffer : call.buffers) pass(buffer);
+    for (const std::int64_t& size : call.sizes) pass(size);
+    arguments = addresses_.data();
+  }
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
+ private:
+  template <typename T>
+  void pass(const T& value) {
+    addresses_.push_back(static_cast<void*>(const_cast<T*>(&value)));
+  }
+
+  std::vector<void*> addresses_;
+};
 
 /// A chain of kernels. It is built node by node, since the default stream cannot be captured.
 class Graph final : public Recording {
@@ -170,7 +179,7 @@ class Graph final : public Recording {
     for (std::size_t i = 0; i < batch.size(); ++i) {
       if (!events.empty()) add(api().cuGraphAddEventRecordNode, events[i].get());
       const Call call = batch[i];
-      const KernelNode node = node_for(call);
+      const Node node(call);
       nodes_.push_back(add(api().cuGraphAddKernelNode_v2, &node));
     }
     if (!events.empty()) add(api().cuGraphAddEventRecordNode, events.back().get());
@@ -179,7 +188,7 @@ class Graph final : public Recording {
   }
 
   void update(std::size_t position, const Call& call) override {
-    const KernelNode node = node_for(call);
+    const Node node(call);
     context_.call("update a graph", api().cuGraphExecKernelNodeSetParams_v2, executable_.get(),
                   nodes_[position], &node);
   }
@@ -233,7 +242,7 @@ class CudaDriver final : public Driver {
                   Size(bytes), default_stream);
   }
   void launch(const Call& call) override {
-    const KernelNode node = node_for(call);
+    const Node node(call);
     context_.call("launch a kernel", api().cuLaunchKernel, node.function, node.grid[0], 1U, 1U, node.block[0],
                   1U, 1U, node.shared_bytes, default_stream, node.arguments, nullptr);
   }

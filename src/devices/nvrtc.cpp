@@ -83,6 +83,12 @@ std::string fetch(Program* program, int (*get_size)(Program*, std::size_t*), int
   return bytes;
 }
 
+std::pair<int, int> version_numbers() {
+  int major = 0, minor = 0;
+  check(nvrtc().version(&major, &minor));
+  return {major, minor};
+}
+
 }  // namespace
 
 Cubin compile_cuda(const std::string& source, int architecture, std::span<const std::string> options) {
@@ -93,6 +99,8 @@ Cubin compile_cuda(const std::string& source, int architecture, std::span<const 
 
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
   std::vector<const char*> arguments = {target.c_str(), "--std=c++17", "--ptxas-options=-v"};
+  // From 12.9 it would start the driver, and take code from the driver's cache, which has no report.
+  if (version_numbers() >= std::pair(12, 9)) arguments.push_back("--no-cache");
   for (const std::string& option : options) arguments.push_back(option.c_str());
   const int result = api.compile(program, static_cast<int>(arguments.size()), arguments.data());
 
@@ -110,8 +118,7 @@ Cubin compile_cuda(const std::string& source, int architecture, std::span<const 
 }
 
 std::string nvrtc_version() {
-  int major = 0, minor = 0;
-  check(nvrtc().version(&major, &minor));
+  const auto [major, minor] = version_numbers();
   return fmt::format("{}.{}", major, minor);
 }
 

@@ -32,7 +32,7 @@ struct Piece {
 
 /// Cuts an array into pieces of at most `most` elements, and visits them in row-major order.
 void for_each_piece(std::span<const std::int64_t> shape, const StridedArray& array, std::int64_t most,
-                    FunctionRef<void(Piece)> visit) {
+                    FunctionRef<void(const Piece&)> visit) {
   const std::int64_t count = checked_numel(shape, array.dtype);
   if (count == 0) return;
   if (count <= most) return visit({{shape.begin(), shape.end()}, array, count});
@@ -46,7 +46,7 @@ void for_each_piece(std::span<const std::int64_t> shape, const StridedArray& arr
     Piece piece{{shape.begin(), shape.end()}, {data, array.strides, array.dtype}, 0};
     piece.shape[0] = std::min(rows, shape[0] - first);
     piece.count = piece.shape[0] * row;
-    visit(std::move(piece));
+    visit(piece);
   }
 }
 
@@ -130,9 +130,9 @@ void Staging::receive(std::span<const std::int64_t> shape, const StridedArray& t
   };
   std::array<Arriving, 2> in_flight{};
   std::size_t next = 0;
-  for_each_piece(shape, target, most_elements(dtype), [&](Piece piece) {
+  for_each_piece(shape, target, most_elements(dtype), [&](const Piece& piece) {
     const std::int64_t bytes = piece.count * itemsize(dtype);
-    in_flight[next].piece = std::move(piece);
+    in_flight[next].piece = piece;
     Lease& block = in_flight[next].block.emplace(*this, bytes);
     driver_.download(block.data(), source, bytes);
     block.mark();

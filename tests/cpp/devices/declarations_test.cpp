@@ -46,8 +46,9 @@ template <typename Result, typename... Ours, typename TheirResult, typename... T
 constexpr bool is_call_like<Result (*)(Ours...), TheirResult (*)(Theirs...)> =
     is_like<Result, TheirResult>() && (is_like<Ours, Theirs>() && ...);
 
-static_assert(!is_call_like<int (*)(int), int (*)(long)> && !is_call_like<int (*)(int*), int (*)(long*)> &&
-              !is_call_like<int (*)(int), int (*)(int, int)>);
+static_assert(!is_call_like<int (*)(int), int (*)(long)>);
+static_assert(!is_call_like<int (*)(int*), int (*)(long*)>);
+static_assert(!is_call_like<int (*)(int), int (*)(int, int)>);
 
 #define SAME_CONSTANT(ours, theirs, value) EXPECT_EQ(std::int64_t{ours}, std::int64_t{theirs});
 #define SAME_FUNCTION(name, ...) EXPECT_TRUE((is_call_like<decltype(Api::name), decltype(&::name)>)) << #name;
