@@ -15,8 +15,9 @@ _SIDE = 8192
 
 
 def _shift_often(x: Any) -> Any:
-    for _ in range(50):
-        x = x - (x.amax(0) if isinstance(x, torch.Tensor) else x.max(0))
+    """The axis alternates, so that the steps do not fuse."""
+    for axis in [0, 1] * 25:
+        x = x - (x.amax(axis, keepdim=True) if isinstance(x, torch.Tensor) else x.max(axis, keepdims=True))
     return x
 
 
