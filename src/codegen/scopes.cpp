@@ -83,12 +83,15 @@ Value Scopes::compute(const Dim& x) {
   if (terms(x).size() > 1) {
     const auto [outer, inner] = split_by_depth(x);
     if (outer != 0) return apply(Op::add, outer, inner);
-    // A long sum is cut at a power of two, which keeps this recursion shallow and lets sums share their
-    // starts.
-    const std::size_t count = terms(x).size(), kept = count > 8 ? std::bit_floor(count - 1) : count - 1;
+    // A long sum is cut at a power of two, which keeps this recursion shallow. It is frozen, or LLVM's scalar
+    // evolution would take it apart again at every use.
+    const std::size_t count = terms(x).size();
+    const bool is_long = count > 8;
     Dim last = 0;
-    for (const Term& term : terms(x).subspan(kept)) last = last + to_dim(term);
-    return apply(Op::add, x - last, last);
+    for (const Term& term : terms(x).subspan(is_long ? std::bit_floor(count - 1) : count - 1))
+      last = last + to_dim(term);
+    Value sum = apply(Op::add, x - last, last);
+    return is_long ? LLVMBuildFreeze(ir_, sum, "") : sum;
   }
   // `freeze` hides the operation from loop strength reduction, which would redo a division inside the loop.
   if (const Atom* atom = as_atom(x)) return LLVMBuildFreeze(ir_, compute(*atom), "");
