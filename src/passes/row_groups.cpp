@@ -77,8 +77,11 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = typical(volume(inner));
-  if (!stage.unrolled.empty())
-    return !rows.empty() && length * itemsize(stage.tensor.dtype()) <= 2 * target.l2_bytes;
+  if (!stage.unrolled.empty()) {
+    // Each row would repeat the arithmetic that an unrolled axis shares.
+    return !rows.empty() && std::ranges::find_first_of(rows, stage.unrolled) == rows.end() &&
+           length * itemsize(stage.tensor.dtype()) <= 2 * target.l2_bytes;
+  }
   if (const auto form = schedule::match_contraction(stage.axes, stage.body)) {
     if (expr::is_constant({}, form->column_operand)) return can_reread_weights(*form, rows, target);
     // Every tile of rows reads all the panels.

@@ -43,9 +43,11 @@ struct Convolution {
 std::optional<Convolution> match_convolution(const Stage& stage) {
   if (stage.is_foldable() || stage.axes.size() + 2 > expr::max_rank) return std::nullopt;
   const auto form = schedule::match_contraction(stage.axes, stage.body);
-  if (!form || form->reduce.dtype() != DType::float32) return std::nullopt;
-  const expr::Reduction reduction(form->reduce);
+  if (!form) return std::nullopt;
   const PrimExpr &rows = form->row_operand, &columns = form->column_operand;
+  const auto is_float32 = [](const PrimExpr& e) { return e.dtype() == DType::float32; };
+  if (!is_float32(form->reduce) || !is_float32(rows) || !is_float32(columns)) return std::nullopt;
+  const expr::Reduction reduction(form->reduce);
   const auto panels = schedule::as_panels(*form);
   const auto plain = schedule::as_plain_operand(rows);
   const PrimExpr product = form->guard.defined() ? rows * columns : form->term(rows, columns);

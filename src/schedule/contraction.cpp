@@ -245,6 +245,8 @@ class Product {
     std::vector<std::int64_t> heights;
     for (std::int64_t h = tile_.rows; h > 1 || heights.empty(); h = heights.size() < 3 ? h - 1 : h / 2)
       heights.push_back(h);
+    // A taller tile reads decoded columns, which are not there for so few rows.
+    if (heights.back() > decoding_height && !is_plain()) heights.push_back(decoding_height);
     if (heights.back() > 1 && count_streams(1, depth_step_) > 1) heights.push_back(1);
     heights.push_back(0);
     return heights;

@@ -22,7 +22,8 @@ Signature signature_of(const Group& group) {
   const auto add_stage = [&](const Stage& stage) {
     known.insert(stage.tensor.get());
     signature.key += "\n" + printer.print(stage.tensor, stage.axes, stage.body);
-    signature.key += "\n" + printer.declare(stage.tensor);
+    // A padded tensor's shape does not give the extents of its axes.
+    for (const Dim& axis : stage.axes) signature.key += "\nover " + printer.print(extent_of(axis));
     for (const Dim& axis : stage.unrolled) signature.key += "\nunrolled " + printer.print(axis);
     std::ranges::for_each(stage.tensor.shape(), add_symbols);
     expr::for_each_dim(stage.body, add_symbols);

@@ -85,3 +85,14 @@ def test_a_wide_layer_is_computed_in_bands_under_the_window_that_reads_it(batch,
     program = tk.compile(source)
     assert f"f32[{batch}, {height}, 61, 256]" not in program.explain()
     assert_same(run(program, x=x)[0], run(tk.compile(source, disable=["rows"]), x=x)[0])
+
+
+@pytest.mark.parametrize("columns", [6, 16, 24, 40])
+@pytest.mark.parametrize("rows", ["n", 1])
+def test_quantised_weights_meet_any_number_of_rows(rows, columns):
+    codes = whole_numbers(64, columns, seed=1).astype(np.int8)
+    text = f"g (float[{rows}, 64] x) => (y) {{ w = DequantizeLinear(codes, scale) y = MatMul(x, w) }}"
+    program = tk.compile(model(text, codes=codes, scale=np.float32(0.5)))
+    for count in range(12) if rows == "n" else [rows]:
+        x = whole_numbers(count, 64)
+        assert_same(run(program, x=x)[0], x @ codes / 2)

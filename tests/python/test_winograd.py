@@ -107,3 +107,12 @@ def test_it_can_be_switched_off_and_whole_numbers_are_then_exact():
     source = convolution(x.shape, weights, (1, 1, 1, 1))
     expected = defined(x, weights, (1, 1, 1, 1)).astype(np.float32)
     np.testing.assert_array_equal(run(tk.compile(source, disable=["winograd"]), x=x)[0], expected)
+
+
+@pytest.mark.parametrize(("widths", "filters"), [((16, 20), (64, 64)), ((16, 16), (76, 80))])
+def test_layers_whose_tiles_are_padded_to_one_size_do_not_share_code(widths, filters):
+    pads = (1, 1, 1, 1)
+    for width, count in zip(widths, filters, strict=True):
+        x, weights = noise(1, 64, 16, width), noise(count, 64, 3, 3, seed=1)
+        program = compiled(convolution(x.shape, weights, pads))
+        assert_near(run(program, x=x)[0], defined(x, weights, pads))
