@@ -40,7 +40,13 @@ void Run::finish_output(std::size_t port) {
   std::byte* const written = workspace_.bases[plan_.inputs.size() + port];
   if (written == impl_of(result).data) return;
   AxisArray strides;
-  deliver(result, {written, contiguous_strides(result.shape(), strides).data(), result.dtype()});
+  StridedArray source{written, contiguous_strides(result.shape(), strides).data(), result.dtype()};
+  const std::optional<prepared::Room>& room = prepared_.rooms[plan_.inputs.size() + port];
+  const Tensor prefix = room ? chosen_input(plan_, inputs_, room->input) : Tensor();
+  if (!room || !extends_in_place(result, prefix, room->axis)) return deliver(result, source);
+  const std::int64_t length = prefix.size(room->axis);
+  source.data += length * strides[room->axis] * itemsize(result.dtype());
+  deliver(result.slice(room->axis, length, INT64_MAX), source);
 }
 
 void Run::perform(const prepared::Block& block) {

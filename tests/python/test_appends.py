@@ -28,7 +28,7 @@ def check_step(program, past, x, out):
     present = np.concatenate([past, np.maximum(x, 0)], axis=2)
     results = program.run({"past": past, "x": x}, out=out)
     assert_same(results["present"].numpy(), present)
-    assert_close(results["y"].numpy(), x @ present.swapaxes(2, 3) @ present, 1e-3)
+    assert_close(results["y"].to("cpu").numpy(), x @ present.swapaxes(2, 3) @ present, 1e-3)
 
 
 @pytest.mark.parametrize("batch", [1, 2])
@@ -57,7 +57,7 @@ def test_either_side_may_be_elsewhere_or_have_other_room(program):
             check_step(program, past, x, out)
 
 
-def test_the_prefix_is_not_written_and_the_room_is_not_read():
+def test_the_prefix_is_not_written_and_the_room_is_not_read(device):
     """The first page of each head is read-only, and its last cannot be touched at all."""
     rows = mmap.PAGESIZE // 64
     cache = np.frombuffer(mmap.mmap(-1, 9 * mmap.PAGESIZE), np.float32).reshape(1, 3, 3 * rows, 16)
@@ -67,7 +67,7 @@ def test_the_prefix_is_not_written_and_the_room_is_not_read():
         assert protect(ctypes.c_void_p(head.ctypes.data), mmap.PAGESIZE, mmap.PROT_READ) == 0
         assert protect(ctypes.c_void_p(head[2 * rows :].ctypes.data), mmap.PAGESIZE, 0) == 0
     out = {"present": cache[:, :, : 2 * rows]}
-    check_step(tk.compile(model(ATTENTION)), cache[:, :, :rows], noise(1, 3, rows, 16), out)
+    check_step(tk.compile(model(ATTENTION), device=device), cache[:, :, :rows], noise(1, 3, rows, 16), out)
 
 
 def test_fixed_shapes_and_several_parts():
