@@ -137,7 +137,8 @@ std::pair<Span, Dim> rows_under_windows(Builder& b, const Group& group, const Sp
 void schedule_rows(Builder& b, const Group& group, const Storage& arguments) {
   const std::size_t shared = group.row_axes;
   const std::int64_t height = shared == 0 ? 1 : rows_in_tile(group, b.target());
-  b.note(fmt::format("{} stages by tiles of {} rows", group.stages.size(), height));
+  b.note(
+      fmt::format("{} stages by {} of {} rows", group.stages.size(), group.halo ? "bands" : "tiles", height));
   std::vector<Dim> sizes(shared, 1);
   if (shared > 0) sizes.back() = height;
 

@@ -116,3 +116,12 @@ def test_layers_whose_tiles_are_padded_to_one_size_do_not_share_code(widths, fil
         x, weights = noise(1, 64, 16, width), noise(count, 64, 3, 3, seed=1)
         program = compiled(convolution(x.shape, weights, pads))
         assert_near(run(program, x=x)[0], defined(x, weights, pads))
+
+
+def test_a_reader_of_single_rows_does_not_take_the_tiles_apart():
+    x, weights, pads = noise(1, 32, 32, 32), noise(32, 32, 3, 3, seed=1), (1, 1, 1, 1)
+    tail = """s = Constant<value_ints = [1, 32, 8, 4, 32]>() r = Reshape(c, s)
+        m = Constant<value_ints = [1]>() y = ReduceMax(r, m)"""
+    program = compiled(convolution(x.shape, weights, pads, tail))
+    assert "f32[8, 4, 8, 4, 32]" in program.explain()
+    assert_near(run(program, x=x)[0], defined(x, weights, pads).max(1).reshape(1, 1, 8, 4, 32))
