@@ -44,7 +44,7 @@ constexpr bool is_call_like = false;
 template <typename Result, typename... Ours, typename TheirResult, typename... Theirs>
   requires(sizeof...(Ours) == sizeof...(Theirs))
 constexpr bool is_call_like<Result (*)(Ours...), TheirResult (*)(Theirs...)> =
-    is_like<Result, TheirResult>() && (is_like<Ours, Theirs>() && ...);
+    (is_like<Result, TheirResult>() && ... && is_like<Ours, Theirs>());  // NOLINT(misc-redundant-expression)
 
 static_assert(!is_call_like<int (*)(int), int (*)(long)>);
 static_assert(!is_call_like<int (*)(int*), int (*)(long*)>);
