@@ -40,10 +40,21 @@ struct Convolution {
   Axes channels;   ///< The reduction's other axes.
 };
 
+/// The consumer is also applied where the tiles overhang, to sums that mean nothing, so it must not be able
+/// to fail.
+bool checks_indices(const PrimExpr& body) {
+  bool checks = false;
+  expr::visit(body, [&](const PrimExpr& e) {
+    checks = checks || expr::is_index_check(e.op());
+    return !checks;
+  });
+  return checks;
+}
+
 std::optional<Convolution> match_convolution(const Stage& stage) {
   if (stage.is_foldable() || stage.axes.size() + 2 > expr::max_rank) return std::nullopt;
   const auto form = schedule::match_contraction(stage.axes, stage.body);
-  if (!form) return std::nullopt;
+  if (!form || checks_indices(stage.body)) return std::nullopt;
   const PrimExpr &rows = form->row_operand, &columns = form->column_operand;
   const auto is_float32 = [](const PrimExpr& e) { return e.dtype() == DType::float32; };
   if (!is_float32(form->reduce) || !is_float32(rows) || !is_float32(columns)) return std::nullopt;

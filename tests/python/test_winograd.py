@@ -125,3 +125,14 @@ def test_a_reader_of_single_rows_does_not_take_the_tiles_apart():
     program = compiled(convolution(x.shape, weights, pads, tail))
     assert "f32[8, 4, 8, 4, 32]" in program.explain()
     assert_near(run(program, x=x)[0], defined(x, weights, pads).max(1).reshape(1, 1, 8, 4, 32))
+
+
+def test_a_lookup_by_the_result_sees_no_sums_from_beyond_the_edge():
+    # Every real sum is 288, and those of an overhanging tile would be smaller.
+    tail = "d = Sub(c, offset) r = Round(d) i = Cast<to = 7>(r) y = Gather(table, i)"
+    text = f"""g (float[1, 29, 29, 32] x) => (y) {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x) v = Conv(t, w) c = Transpose<perm = [0, 2, 3, 1]>(v) {tail}
+    }}"""
+    source = model(text, w=np.ones((32, 32, 3, 3), "f"), offset=np.float32(287), table=np.float32([5, 7]))
+    [y] = run(source, x=np.ones((1, 29, 29, 32), "f"))
+    np.testing.assert_array_equal(y, np.full((1, 27, 27, 32), 7))
