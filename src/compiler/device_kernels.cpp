@@ -26,6 +26,14 @@ std::string_view reported(std::string_view log, std::string_view unit) {
   return before.substr(before.find_last_not_of("0123456789") + 1);
 }
 
+/// Left to itself, the assembler may spill a few registers so that one more workgroup fits a compute unit.
+drivers::Cubin compile_without_spills(const std::string& source, const DeviceInfo& device) {
+  const std::array<std::string, 1> options = {"--fmad=false"};
+  drivers::Cubin cubin = drivers::compile_cuda(source, device.cuda_architecture, options);
+  if (reported(cubin.log, " bytes spill stores") == "0") return cubin;
+  return drivers::compile_cuda(codegen::source_for_all_registers + source, device.cuda_architecture, options);
+}
+
 }  // namespace
 
 runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
@@ -45,9 +53,7 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
   dump("source", heading, [&] { return codegen::source_header(device) + object.code; });
   if (device.type != DeviceType::cuda) return object;
 
-  drivers::Cubin cubin =
-      drivers::compile_cuda(codegen::source_header(device) + object.code, device.cuda_architecture,
-                            std::array<std::string, 1>{"--fmad=false"});
+  drivers::Cubin cubin = compile_without_spills(codegen::source_header(device) + object.code, device);
   object.code = std::move(cubin.bytes);
   object.summary +=
       fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(cubin.log, " registers"),

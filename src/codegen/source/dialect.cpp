@@ -27,9 +27,12 @@ typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;)",
 
 constexpr Dialect cuda{
     .header = R"(typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
-typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;)",
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
+#ifndef FEWEST_WORKGROUPS
+#define FEWEST_WORKGROUPS
+#endif)",
     .float64 = "",
-    .kernel = R"(extern "C" __global__ void __launch_bounds__({}))",
+    .kernel = R"(extern "C" __global__ void __launch_bounds__({} FEWEST_WORKGROUPS))",
     .function = "static __device__ __forceinline__",
     .global = "",
     .shared = "",

@@ -168,11 +168,17 @@ int Expressions::elements_per_access(const PrimExpr& read) const {
   // An offset is some terms that depend on data, and then a Dim.
   PrimExpr affine = read.arg(0);
   while (affine.op() == Op::add && !varies(affine.arg(0))) affine = PrimExpr(affine.arg(1));
-  if (affine.op() != Op::index || stride_of(affine->index, lane_) != 1) return 1;
-  const PrimExpr first = expr::substitute(read.arg(0), {{lane_, 0}});
-  auto count = static_cast<int>(device_buffer_alignment / itemsize(read.dtype()));
-  while (count > 1 && (lanes_ % count != 0 || !is_multiple(first, count))) count /= 2;
-  return count;
+  if (affine.op() != Op::index || !varies(affine)) return 1;
+  for (auto count = static_cast<int>(device_buffer_alignment / itemsize(read.dtype())); count > 1;
+       count /= 2) {
+    if (lanes_ % count != 0) continue;
+    const Dim first = make_variable("access", lanes_ / count) * count,
+              within = make_variable("within", count);
+    if (stride_of(substitute(affine->index, {{lane_, first + within}}), within) == 1 &&
+        is_multiple(expr::substitute(read.arg(0), {{lane_, first}}), count))
+      return count;
+  }
+  return 1;
 }
 
 std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimExpr& read, int count) {

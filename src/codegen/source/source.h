@@ -14,6 +14,9 @@ inline constexpr const char* source_entry_name = "tensorkiln_kernel";
 /// What must come first in a file of any number of kernels. It includes nothing.
 std::string source_header(const DeviceInfo& device);
 
+/// Put before the header, this lets a CUDA kernel have all the registers that it can use.
+inline constexpr const char* source_for_all_registers = "#define FEWEST_WORKGROUPS , 1\n";
+
 /// A function with the interface of core/device_code.h. It must be compiled with no fast-math, and with no
 /// multiplication fused into an addition unless it calls `fma`. If it `checks_accesses`, it crashes before
 /// any that would be misaligned or outside its buffer.

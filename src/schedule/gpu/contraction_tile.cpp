@@ -1,7 +1,6 @@
 #include "schedule/gpu/contraction_tile.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "schedule/estimate.h"
@@ -13,12 +12,15 @@ namespace {
 /// A thread that would add up more terms than this adds them in blocks.
 constexpr std::int64_t longest_plain_sum = 4096;
 constexpr std::int64_t most_parts = 256;
+constexpr double registers_in_unit = 65536, shared_bytes_in_unit = 228 << 10;
 
 /// A contraction's sizes, as far as the choice of a tile goes.
 struct Problem {
   std::int64_t batch, rows, columns, depth;
   std::int64_t row_bytes, column_bytes, total_bytes;  ///< For an element in shared memory.
   bool is_float_sum, has_symbolic_depth;
+  /// Smaller tiles would be far from the best if a symbolic side turned out large.
+  std::int64_t least_side;
 };
 
 /// Latency matters most at the smallest sizes, and tiles for those are not far from the best at large ones.
@@ -39,7 +41,8 @@ Problem describe(const Contraction& form) {
           itemsize(form.column_operand.dtype()),
           itemsize(form.reduce.dtype()),
           is_sum && is_float(form.reduce.dtype()),
-          !volume(form.reduce->axes).is_constant()};
+          !volume(form.reduce->axes).is_constant(),
+          (volume(form.rows) * volume(form.columns)).is_constant() ? 8 : 32};
 }
 
 std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
@@ -62,44 +65,56 @@ std::int64_t registers(const Problem& problem, const ContractionTile& tile) {
          24;
 }
 
-/// Cycles, on a compute unit like NVIDIA's: four schedulers that each issue an instruction for 32 threads.
+/// Cycles, on a compute unit like NVIDIA's, where four schedulers each issue an instruction for 32 threads.
+/// The constants are fitted to 1,831 timings of tiles on 25 products on an H200. Among those, the tile that
+/// this prefers took on average 6% longer than the best.
 double estimate_cycles(const Problem& problem, const ContractionTile& tile, const DeviceInfo& device) {
   const auto real = [](std::int64_t x) { return static_cast<double>(x); };
   const double workgroups = real(problem.batch) * real(divide_up(problem.rows, tile.rows)) *
                             real(divide_up(problem.columns, tile.columns));
   const double for_unit = std::ceil(workgroups / device.compute_units);
-  const double warps = real(divide_up(tile.threads(), 32));
-  const double fit = std::floor(std::min(2048 / (warps * real(registers(problem, tile))),
-                                         real(200 << 10) / real(operand_bytes(problem, tile))));
-  const double resident = std::clamp(fit, 1.0, for_unit), waves = std::ceil(for_unit / resident);
+  const double threads = tile.threads(), steps = real(divide_up(problem.depth, tile.depth));
+  const double resident =
+      std::floor(std::min(registers_in_unit / (threads * real(registers(problem, tile))),
+                          shared_bytes_in_unit / real(operand_bytes(problem, tile) + 1024)));
 
-  const double terms = real(tile.depth / tile.slices), staged = real((tile.rows + tile.columns) * tile.depth);
-  const double reads = terms * real(tile.thread_rows + tile.thread_columns) / quad;
-  const double instructions =
-      terms * real(tile.thread_rows * tile.thread_columns) + 4 * reads + 4 * staged / tile.threads() + 30;
-  const double busy = std::max(warps * instructions / 4, staged / 8);
-  const double steps = real(divide_up(problem.depth, tile.depth));
-  const double ending = real(tile.rows * tile.columns * (tile.slices + 2)) / 16;
-  const double alone = 1500 + ending + steps * std::max(900.0, 200 + 1.2 * std::max(busy, instructions));
-  return std::max(waves * alone, for_unit * (steps * busy + ending) + 1500);
+  // Of one thread in one step: products, reads of shared memory, loads with their addresses, and the loop.
+  const double terms = real(tile.depth / tile.slices), loaded = real((tile.rows + tile.columns) * tile.depth);
+  const double instructions = terms * real(tile.thread_rows * tile.thread_columns) +
+                              3 * terms * real(tile.thread_rows + tile.thread_columns) / quad +
+                              12.6 * loaded / threads + 14.5;
+  const double outputs = real(tile.rows * tile.columns);
+  // The unit's time if it is never idle, and that of its workgroups if each wave has only itself to wait for.
+  const double busy = for_unit * (steps * std::max(0.9 * instructions * threads / 128, loaded / 5) +
+                                  outputs * (0.14 * real(tile.slices) + 0.23));
+  const double waiting = std::ceil(for_unit / std::max(resident, 1.0)) *
+                         (330 + 96 * outputs / threads + steps * std::max(754.0, 0.85 * instructions));
+  return std::hypot(busy, waiting);
 }
 
 void for_each_candidate(const Problem& problem, const DeviceInfo& device,
                         FunctionRef<void(const ContractionTile&)> visit) {
   const auto consider = [&](ContractionTile tile) {
-    if (tile.threads() < 32 || tile.threads() > most_threads(device)) return;
+    if (tile.threads() < 64 || tile.threads() > most_threads(device)) return;
     tile.has_blocks = problem.is_float_sum &&
                       (problem.has_symbolic_depth || problem.depth > tile.slices * longest_plain_sum);
     if (totals_bytes(problem, tile) > device.shared_bytes) tile.passes = tile.thread_rows / quad;
     if (std::max(operand_bytes(problem, tile), totals_bytes(problem, tile)) <= device.shared_bytes &&
-        registers(problem, tile) <= 184 && (tile.rows + tile.columns) * tile.depth <= 32 * tile.threads())
+        registers(problem, tile) <= 184 &&
+        (tile.rows + tile.columns) * tile.depth <= std::int64_t{32} * tile.threads())
       visit(tile);
   };
   // On a CPU a large tile gains little, and takes several times as long to compile.
   const std::int64_t most_in_thread = device.is_gpu ? 2 * quad : quad;
-  for (std::int64_t rows = 8; rows <= 128 && (rows == 8 || rows < 2 * problem.rows); rows *= 2) {
-    for (std::int64_t columns = 8; columns <= 128 && (columns == 8 || columns < 2 * problem.columns);
-         columns *= 2) {
+  const auto sides_for = [&](std::int64_t size) {
+    std::vector<std::int64_t> sides;
+    for (std::int64_t side = 8; side <= 128 && (side == 8 || side < 2 * size); side *= 2) {
+      if (side >= std::min(problem.least_side, size)) sides.push_back(side);
+    }
+    return sides;
+  };
+  for (const std::int64_t rows : sides_for(problem.rows)) {
+    for (const std::int64_t columns : sides_for(problem.columns)) {
       for (const auto& [down, across] : {std::pair(quad, quad), {2 * quad, quad}, {2 * quad, 2 * quad}}) {
         if (down > most_in_thread || down == rows || across == columns) continue;
         for (std::int64_t slices = 1; slices <= 16; slices *= 2) {
@@ -152,8 +167,9 @@ std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& dev
     Problem part = whole;
     part.batch *= parts;
     part.depth = divide_up(whole.depth, parts);
-    const double second_kernel = 3500 + static_cast<double>(size.value()) * static_cast<double>(parts + 1) /
-                                            (6.0 * device.compute_units);
+    // Its launch, and the totals' way through the cache.
+    const double second_kernel = 2600 + static_cast<double>(size.value()) * static_cast<double>(parts + 1) /
+                                            (8.0 * device.compute_units);
     const double cycles = choose_tile(part, device).cycles * (is_even ? 1 : 1.1) + second_kernel;
     if (cycles < least) std::tie(best, least) = std::pair(parts, cycles);
   }

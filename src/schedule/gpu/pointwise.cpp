@@ -19,8 +19,6 @@ constexpr std::int64_t tile_side = 32;
 constexpr std::int64_t shortest_transposed_axis = 12;
 /// Each takes at most 8 KB of shared memory, and every device has 32.
 constexpr std::size_t most_transposed_reads = 3;
-/// Where elements cannot move in vectors, a thread takes this many, so that as many bytes are in flight.
-constexpr int scalars_in_flight = 4;
 
 void store_at(Builder& b, const Nest& nest, const Substitution& point, const Dim& lane) {
   store_lanes(b, lane, expr::substitute(nest.element, point), expr::substitute(nest.value, point));
@@ -31,38 +29,45 @@ void store_one(Builder& b, const Nest& nest, const Dim& index) {
   store_at(b, nest, Vectors{nest.axes}.locate(b, index, lane), lane);
 }
 
-/// Only a lone axis may have elements left over. The thread after the last vector takes those.
-void schedule_vectors(Builder& b, const Nest& nest, int width) {
+/// A thread takes `copies` vectors that are a workgroup's width apart, and starts all their loads at once.
+/// Only a lone axis may have elements left over, and the thread after the last vector takes those.
+void schedule_vectors(Builder& b, const Nest& nest, int width, int copies) {
   const Vectors vectors{nest.axes, width};
   const Dim count = vectors.count(), left = mod(volume(nest.axes), width);
-  const int size = workgroup_size(typical(count), device_of(b));
-  b.note(fmt::format("{} threads by vectors of {}", size, width));
-  b.workgroups(ceildiv(count + min(left, 1), size), size, [&](const Dim& group, const Dim& thread) {
-    const Dim vector = group * size + thread, lane = make_variable("lane", width);
-    b.branch(expr::lt(vector, count), [&] { store_at(b, nest, vectors.locate(b, vector, lane), lane); });
-    if (left == 0) return;
-    b.branch(expr::eq(vector, count),
-             [&] { b.loop("left", left, [&](const Dim& i) { store_one(b, nest, count * width + i); }); });
+  const int size = copies > 1 ? most_threads(device_of(b)) : workgroup_size(typical(count), device_of(b));
+  const int span = size * copies;
+  b.note(fmt::format("{} threads by vectors of {}{}", size, width,
+                     copies > 1 ? fmt::format(", {} at once", copies) : ""));
+  b.workgroups(ceildiv(count + min(left, 1), span), size, [&](const Dim& group, const Dim& thread) {
+    const Dim first = group * span + thread;
+    const auto all_at_once = [&] {
+      const Dim lane = make_variable("lane", copies * width);
+      store_at(b, nest, vectors.at(first + floordiv(lane, width) * size, mod(lane, width)), lane);
+    };
+    const auto in_turn = [&] {
+      b.loop("copy", copies, [&](const Dim& copy) {
+        const Dim vector = first + copy * size, lane = make_variable("lane", width);
+        b.branch(expr::lt(vector, count), [&] { store_at(b, nest, vectors.locate(b, vector, lane), lane); });
+        if (left == 0) return;
+        b.branch(expr::eq(vector, count),
+                 [&] { b.loop("left", left, [&](const Dim& i) { store_one(b, nest, count * width + i); }); });
+      });
+    };
+    copies == 1 ? in_turn() : b.branch(expr::le((group + 1) * span, count), all_at_once, in_turn);
   });
 }
 
-void schedule_scalars(Builder& b, const Nest& nest) {
-  const int size = most_threads(device_of(b)), span = size * scalars_in_flight;
+/// One load for each thread keeps too few bytes in flight to use all of a GPU's bandwidth.
+int vectors_for_thread(const Nest& nest, int width, const DeviceInfo& device) {
   const Dim count = volume(nest.axes);
-  b.note(fmt::format("{} threads by {} scalars", size, scalars_in_flight));
-  b.workgroups(ceildiv(count, span), size, [&](const Dim& group, const Dim& thread) {
-    const Dim first = group * span + thread;
-    const auto all = [&] {
-      const Dim lane = make_variable("lane", scalars_in_flight);
-      store_at(b, nest, Vectors{nest.axes}.at(first + lane * size, 0), lane);
-    };
-    const auto some = [&] {
-      b.loop("left", scalars_in_flight, [&](const Dim& i) {
-        b.branch(expr::lt(first + i * size, count), [&] { store_one(b, nest, first + i * size); });
-      });
-    };
-    b.branch(expr::le((group + 1) * span, count), all, some);
-  });
+  const std::int64_t operations = typical(operation_count(nest.value));
+  if (nest.value->has_reduce || operations > 48) return 1;
+  // A choice that differed from one vector to the next would be made, and its operands read, lane by lane.
+  bool has_choice = false;
+  expr::visit(nest.value, [&](const PrimExpr& e) { return !(has_choice |= e.op() == Op::if_then_else); });
+  if (has_choice && width > 1) return 1;
+  const int copies = width == 1 || (width <= 4 && operations <= 4) ? 4 : 2;
+  return !count.is_constant() || count.value() >= threads_to_fill(device) * width * copies ? copies : 1;
 }
 
 /// Reads that every element makes, and that run along an axis other than the innermost.
@@ -140,7 +145,7 @@ void schedule_pointwise(Builder& b, const Nest& nest) {
   if (const Transposed transposed = find_transposed(nest);
       !transposed.reads.empty() && most_threads(device) >= tile_side)
     return schedule_transposed(b, nest, transposed);
-  if (nest.axes.empty()) return schedule_vectors(b, nest, 1);
+  if (nest.axes.empty()) return schedule_vectors(b, nest, 1, 1);
 
   const Dim count = volume(nest.axes);
   const bool is_large = !count.is_constant() || count.value() >= threads_to_fill(device);
@@ -148,9 +153,7 @@ void schedule_pointwise(Builder& b, const Nest& nest) {
   // A second body for the last few elements is worth compiling only where there are many.
   const int width = nest.axes.size() == 1 && is_large ? widest_vector(parts, nest.axes[0])
                                                       : vector_width(parts, nest.axes.back());
-  const bool is_light = !nest.value->has_reduce && typical(operation_count(nest.value)) <= 32;
-  if (width == 1 && is_large && is_light) return schedule_scalars(b, nest);
-  schedule_vectors(b, nest, width);
+  schedule_vectors(b, nest, width, device.is_gpu ? vectors_for_thread(nest, width, device) : 1);
 }
 
 }  // namespace tensorkiln::schedule::gpu

@@ -25,7 +25,8 @@ constexpr std::int64_t shortest_shared_reduction = 16;
 /// The reduction with its axes merged and the most contiguous last, and those as vectors.
 std::pair<PrimExpr, Vectors> in_vectors(const PrimExpr& original, bool is_along) {
   PrimExpr reduce = order_for_vectors(original, 4);
-  Vectors terms{reduce->axes, is_along ? vector_width(expr::Reduction(reduce).sources, reduce->axes.back()) : 1};
+  Vectors terms{reduce->axes,
+                is_along ? vector_width(expr::Reduction(reduce).sources, reduce->axes.back()) : 1};
   return {std::move(reduce), std::move(terms)};
 }
 
@@ -51,7 +52,7 @@ class TeamReduction {
   }
 
   Exprs run() {
-    const Exprs own = own_share();
+    Exprs own = own_share();
     if (team_.size == 1) return own;
     const PrimExpr always = expr::make_constant(DType::bool_, true);
     const PrimExpr needs_result = team_.is_along ? always : expr::eq(team_.member, 0);
@@ -90,7 +91,8 @@ class TeamReduction {
     for (const PrimExpr& member : tuple)
       buffers.push_back(b_.scratch("totals", member.dtype(), {team_.threads, extent_of(lane_)}));
     b_.branch(condition, [&] {
-      for (std::size_t i = 0; i < tuple.size(); ++i) store_lanes(b_, lane_, buffers[i](team_.thread, lane_), tuple[i]);
+      for (std::size_t i = 0; i < tuple.size(); ++i)
+        store_lanes(b_, lane_, buffers[i](team_.thread, lane_), tuple[i]);
     });
     b_.barrier();
     return buffers;
@@ -135,7 +137,8 @@ class TeamReduction {
       const PrimExpr reduce = expr::substitute(expr::with_sources(reduce_, sources, {axis}), {{lane, own}});
       const Exprs results = accumulate_tuple(b_, reduce, bundle);
       for (std::size_t i = 0; i < totals.size(); ++i)
-        b_.store(expr::substitute(totals[i], {{lane, own}}), expr::substitute(results[i], {{bundle.copy, 0}}));
+        b_.store(expr::substitute(totals[i], {{lane, own}}),
+                 expr::substitute(results[i], {{bundle.copy, 0}}));
     });
   }
 
@@ -149,7 +152,8 @@ class TeamReduction {
 }  // namespace
 
 std::string TeamShape::str() const {
-  return fmt::format("{} threads in teams of {} {}", threads, size.is_constant() ? size.str() : "a size to suit",
+  return fmt::format("{} threads in teams of {} {}", threads,
+                     size.is_constant() ? size.str() : "a size to suit",
                      is_along ? "along the terms" : "across the outputs");
 }
 
@@ -214,8 +218,8 @@ std::int64_t team_bytes(const PrimExpr& value, int width, const DeviceInfo& devi
 }
 
 PrimExpr reduce_in_team(Builder& b, const PrimExpr& value, const Team& team, const Dim& lane) {
-  return replace_reductions(value,
-                            [&](const PrimExpr& reduce) { return TeamReduction(b, team, reduce, lane).run(); });
+  return replace_reductions(
+      value, [&](const PrimExpr& reduce) { return TeamReduction(b, team, reduce, lane).run(); });
 }
 
 }  // namespace tensorkiln::schedule::gpu

@@ -47,7 +47,9 @@ expr::Tensor transposed(const expr::Tensor& x) {
 
 void expect_as_interpreted(const expr::Function& function, const std::vector<Tensors>& runs) {
   for_each_variant(function, [&](const GeneratedCode& code) {
-    const runtime::Executor loaded(runtime::deserialize(serialize(code.executor().plan())));
+    // Only a plan for the CPU can be serialised.
+    const runtime::Plan& plan = code.executor().plan();
+    const runtime::Executor loaded(plan.device.is_cpu() ? runtime::deserialize(serialize(plan)) : plan);
     for (const Tensors& inputs : runs) {
       const Tensors expected = expr::interpret(function, inputs, kernels::find);
       for (const Tensors& actual : {code.run(inputs, expected), loaded.run(inputs)}) {
