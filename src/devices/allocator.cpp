@@ -37,11 +37,14 @@ std::byte* Allocator::allocate(std::int64_t bytes) {
     empty_cache();
     if (std::byte* const block = take_new(size)) return block;
   }
-  fail(
-      ErrorKind::memory,
-      "out of memory on {}: cannot allocate {} bytes ({:.1f} MiB); it has {:.0f} MiB, of which Tensorkiln is "
-      "using {:.1f}",
-      device_, bytes, in_mebibytes(bytes), in_mebibytes(capacity_), in_mebibytes(usage().used));
+  const std::int64_t largest = driver_.largest_block();
+  fail(ErrorKind::memory,
+       "out of memory on {}: cannot allocate {} bytes ({:.1f} MiB); it has {:.0f} MiB, of which Tensorkiln "
+       "is using {:.1f}{}",
+       device_, bytes, in_mebibytes(bytes), in_mebibytes(capacity_), in_mebibytes(usage().used),
+       bytes > largest
+           ? fmt::format(", and its driver allows {:.0f} MiB in one buffer", in_mebibytes(largest))
+           : "");
 }
 
 std::byte* Allocator::take_idle(std::int64_t size) {

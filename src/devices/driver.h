@@ -41,6 +41,8 @@ class Driver {
 
   /// Aligned to 128 bytes, or null if the device has no room.
   virtual std::byte* allocate(std::int64_t bytes) = 0;
+  /// In bytes, however much room there is.
+  virtual std::int64_t largest_block() const { return INT64_MAX; }
   /// Queued work may still be using the block.
   virtual void free(std::byte* block) noexcept = 0;
   virtual PinnedMemory allocate_pinned(std::int64_t bytes) = 0;

@@ -54,6 +54,13 @@ std::string text_from(Get get) {
   return text;
 }
 
+/// 0 if the device does not know it.
+template <typename T>
+T property(Handle device, UInt name) {
+  T value = 0;
+  return api().clGetDeviceInfo(device, name, sizeof value, &value, nullptr) == 0 ? value : 0;
+}
+
 class Marker final : public Event {
  public:
   explicit Marker(Owned event) : event_(std::move(event)) {}
@@ -134,6 +141,8 @@ class OpenClDriver final : public Driver {
     buffers_[number] = buffer;
     return reinterpret_cast<std::byte*>(number << offset_bits);  // NOLINT(performance-no-int-to-ptr)
   }
+
+  std::int64_t largest_block() const override { return property<std::int64_t>(device_, largest_buffer); }
 
   void free(std::byte* block) noexcept override {
     const std::lock_guard lock(mutex_);
@@ -290,13 +299,6 @@ class OpenClDriver final : public Driver {
   std::int64_t commands_ = 0;
   std::unique_ptr<Event> last_stretch_;
 };
-
-/// 0 if the device does not know it.
-template <typename T>
-T property(Handle device, UInt name) {
-  T value = 0;
-  return api().clGetDeviceInfo(device, name, sizeof value, &value, nullptr) == 0 ? value : 0;
-}
 
 std::string text_property(Handle device, UInt name) {
   return text_from([&](auto... rest) { return api().clGetDeviceInfo(device, name, rest...); });

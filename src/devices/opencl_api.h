@@ -28,6 +28,7 @@ using Handle = void*;
   X(compute_units, CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002) \
   X(max_workgroup_size, CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004) \
   X(float32_features, CL_DEVICE_SINGLE_FP_CONFIG, 0x101B) \
+  X(largest_buffer, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010) \
   X(global_memory, CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F) \
   X(local_memory, CL_DEVICE_LOCAL_MEM_SIZE, 0x1023) \
   X(is_little_endian, CL_DEVICE_ENDIAN_LITTLE, 0x1026) \

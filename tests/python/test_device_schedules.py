@@ -152,6 +152,36 @@ def test_hundreds_of_inputs_are_joined(accelerator):
     np.testing.assert_array_equal(run(program, *whole(300, 2)), whole(300, 2).ravel())
 
 
+def test_hundreds_of_choices_nest_in_either_branch(accelerator):
+    x = te.placeholder((9,), "int32")
+
+    def clipped(i):
+        value = x[i]
+        for k in range(300):
+            value = te.if_then_else(x[i] != k, value, -k) if k % 20 else te.if_then_else(x[i] == k, -k, value)
+        return value
+
+    values = np.array([-1, 0, 1, 20, 150, 280, 299, 300, 999], np.int32)
+    program = te.build([x], [te.compute(x.shape, clipped)], device=accelerator)
+    np.testing.assert_array_equal(
+        run(program, values), np.where((values >= 0) & (values < 300), -values, values)
+    )
+
+
+@pytest.mark.parametrize("accelerator", ["opencl"], indirect=True)
+def test_nesting_that_opencl_cannot_compile_is_refused(accelerator):
+    x = te.placeholder((9,))
+
+    def nested(i):
+        value = x[i]
+        for k in range(300):
+            value = te.if_then_else(x[i] > k, value * 3, 0)
+        return value
+
+    with pytest.raises(tk.Error, match="nested more than 250 deep"):
+        te.build([x], [te.compute(x.shape, nested)], device=accelerator)
+
+
 def test_integers_wrap_and_never_trap(accelerator):
     a, b = te.placeholder((te.var("n"),), "int32"), te.placeholder((te.var("n"),), "int32")
     y = te.compute(

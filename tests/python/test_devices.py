@@ -131,9 +131,14 @@ for size in (100 << 20, 150 << 20):
     except MemoryError:
         print(len(held))
 del held
+try:
+    tk.empty(900 << 20, "uint8", "opencl")
+except MemoryError as error:
+    print(str(error).split(", and ")[-1])
 print(tk.ones(3, device="opencl").tolist())
 """
-    assert run_python(code).splitlines() == ["10", "6", "[1.0, 1.0, 1.0]"]
+    too_large = "its driver allows 256 MiB in one buffer"
+    assert run_python(code).splitlines() == ["10", "6", too_large, "[1.0, 1.0, 1.0]"]
 
 
 def test_many_threads_at_once(accelerator):

@@ -141,7 +141,7 @@ Values Expressions::choose(const PrimExpr& e) {
     for (std::size_t lane = 0; lane < results.size(); ++lane)
       w_.line(fmt::format("{} = {};", results[lane], in_lane(values, lane)));
   };
-  if (e.arg(2).op() != Op::if_then_else) {
+  if (e.arg(1).op() != Op::if_then_else && e.arg(2).op() != Op::if_then_else) {
     w_.block(fmt::format("if ({})", condition[0]), [&] { assign(e.arg(1)); });
     w_.block("else", [&] { assign(e.arg(2)); });
     return results;
@@ -149,13 +149,17 @@ Values Expressions::choose(const PrimExpr& e) {
   // Compilers limit the nesting of blocks, so a chain of choices, as in a concatenation, stays flat.
   const auto chain = [&] {
     PrimExpr rest = e;
-    for (; rest.op() == Op::if_then_else; rest = PrimExpr(rest.arg(2))) {
+    while (rest.op() == Op::if_then_else) {
       const Values taken = emit(rest.arg(0));
       if (taken.size() > 1) break;
-      w_.block(fmt::format("if ({})", taken[0]), [&] {
-        assign(rest.arg(1));
+      const bool goes_on_if_true =
+          rest.arg(1).op() == Op::if_then_else &&
+          (rest.arg(2).op() != Op::if_then_else || rest.arg(1)->depth > rest.arg(2)->depth);
+      w_.block(fmt::format("if ({}{})", goes_on_if_true ? "!" : "", taken[0]), [&] {
+        assign(rest.arg(goes_on_if_true ? 2 : 1));
         w_.line("break;");
       });
+      rest = PrimExpr(rest.arg(goes_on_if_true ? 1 : 2));
     }
     assign(rest);
   };

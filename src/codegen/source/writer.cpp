@@ -12,6 +12,13 @@ namespace tensorkiln::codegen::source {
 void Writer::line(std::string_view text) { text_.append(2 * open_.size(), ' ').append(text).append("\n"); }
 
 void Writer::block(std::string_view head, FunctionRef<void()> body, std::string_view tail) {
+  // Clang, on which OpenCL's compilers are built, stops at 256 braces.
+  constexpr std::size_t deepest_in_opencl = 250;
+  if (device_.type == DeviceType::opencl && open_.size() > deepest_in_opencl) {
+    fail(ErrorKind::unsupported,
+         "a formula has choices and loops nested more than {} deep, which OpenCL cannot compile",
+         deepest_in_opencl);
+  }
   line(fmt::format("{} {{", head));
   open_.push_back(blocks_++);
   body();
