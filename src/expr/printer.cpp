@@ -7,7 +7,6 @@
 #include "expr/traverse.h"
 
 namespace tensorkiln::expr {
-namespace {
 
 const char* infix_spelling(Op op) {
   switch (op) {
@@ -27,8 +26,6 @@ const char* infix_spelling(Op op) {
     default: return nullptr;
   }
 }
-
-}  // namespace
 
 struct Printer::Sharing {
   std::unordered_map<const ExprNode*, int> users;

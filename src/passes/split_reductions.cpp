@@ -33,8 +33,8 @@ class Parts {
 
   /// `e` at a term of a part, or `beyond` past the last term.
   PrimExpr term(const PrimExpr& e, const PrimExpr& beyond) const {
-    return expr::if_then_else(expr::lt(position_, terms_.count()), expr::substitute(e, terms_.at(position_, 0)),
-                              beyond);
+    return expr::if_then_else(expr::lt(position_, terms_.count()),
+                              expr::substitute(e, terms_.at(position_, 0)), beyond);
   }
 
   /// Appends a stage for each member of the tuple, and gives the reduction of their totals.
@@ -47,8 +47,11 @@ class Parts {
 
     Exprs members, totals;
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      members.push_back(expr::intern(
-          {.op = Op::reduce, .dtype = sources[i].dtype(), .args = original->args, .bits = i, .axes = original->axes}));
+      members.push_back(expr::intern({.op = Op::reduce,
+                                      .dtype = sources[i].dtype(),
+                                      .args = original->args,
+                                      .bits = i,
+                                      .axes = original->axes}));
       Stage& stage = stages.emplace_back(derive_stage(owner, owner.tensor->name + ".parts", axes,
                                                       expr::with_sources(members[i], sources, {term_})));
       stage.why_stored = "several workgroups share each of its reductions";
@@ -71,8 +74,9 @@ void split_contraction(Stage& stage, const schedule::Contraction& form, const De
   const expr::Reduction reduction(form.reduce);
   // With the guards in its operands, a product keeps its form.
   const auto factor = [&](std::size_t i) { return parts.term(reduction.sources[0].arg(i), 0); };
-  const PrimExpr term = gpu::is_plain_product(form) ? factor(0) * factor(1)
-                                                    : parts.term(reduction.sources[0], reduction.identities[0]);
+  const PrimExpr term = gpu::is_plain_product(form)
+                            ? factor(0) * factor(1)
+                            : parts.term(reduction.sources[0], reduction.identities[0]);
   stage.body = expr::replace(stage.body, form.reduce, parts.reduce(stage, form.reduce, {term}, stages)[0]);
 }
 
@@ -80,7 +84,8 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
   Dim count = gpu::parts_of_reduction(stage.axes, reduce, device);
   if (count.is_constant()) return count;
   // Sizes that may well be small are no reason to keep a stage out of a row group.
-  const bool may_be_long = !volume(reduce->axes).is_constant() || schedule::typical(volume(reduce->axes)) >= 32768;
+  const bool may_be_long =
+      !volume(reduce->axes).is_constant() || schedule::typical(volume(reduce->axes)) >= 32768;
   return may_be_long && (stage.result >= 0 || provably_le(volume(stage.axes), few_outputs)) ? count : 1;
 }
 

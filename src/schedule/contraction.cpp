@@ -8,6 +8,7 @@
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "schedule/contraction_blocks.h"
+#include "schedule/contraction_decoding.h"
 #include "schedule/contraction_lookahead.h"
 #include "schedule/contraction_results.h"
 #include "schedule/estimate.h"
@@ -143,7 +144,7 @@ class Product {
                       depth};
       b_.loop("panel", panels.count, [&](const Dim& p) {
         const PrimExpr panel = expr::substitute(panels_, origin_ + Substitution{{panel_, panels.start + p}});
-        const PrimExpr decoded = is_plain() ? panel : decode(panel, span);
+        const PrimExpr decoded = decode(panel, span);
         const std::optional<Lookahead> ahead = look_ahead(tiles, panels, p, span, panel);
         b_.loop("tile", tiles.count, [&](const Dim& t) {
           // Rows are dealt out evenly, so that no tile is much shorter, and slower, than the rest.
@@ -191,38 +192,11 @@ class Product {
         distance, tiles.count, extent_of(m_).is_constant() ? typical(tiles.count) : 0);
   }
 
-  /// Computes a piece of a panel once, for all the taller tiles, and gives the element as they then read it.
+  /// The panel's element as the taller tiles read it.
   PrimExpr decode(const PrimExpr& panel, const Span& piece) {
-    const PrimExpr is_needed = expr::lt(decoding_height, extent_of(m_));
-    if (provably_le(extent_of(m_), decoding_height)) return panel;
-    Shape shape = extents_of(depth_);
-    shape[0] = depth_step_;
-    shape.push_back(tile_.columns());
-    std::vector<Dim> at = depth_;
-    at[0] = at[0] - piece.start;
-    at.push_back(column_);
-    const PrimExpr element = b_.flatten(b_.scratch("decoded", dtype_, shape)(at));
-    b_.branch(is_needed, [&] { decode_from(0, piece, element, panel); });
-    return element;
-  }
-
-  void decode_from(std::size_t level, const Span& piece, const PrimExpr& element, const PrimExpr& value) {
-    if (level == depth_.size()) {
-      return b_.lanes(tile_.lanes, tile_.lanes, [&](const Dim& lane) {
-        for (std::int64_t v = 0; v < tile_.vectors; ++v) {
-          const Substitution column = {{column_, v * tile_.lanes + lane}};
-          b_.store(expr::substitute(element, column), expr::substitute(value, column));
-        }
-      });
-    }
-    const auto at = [&](const Dim& k) {
-      const Substitution step = {{depth_[level], level == 0 ? piece.start + k : k}};
-      decode_from(level + 1, piece, expr::substitute(element, step), expr::substitute(value, step));
-    };
-    const Dim count = level == 0 ? piece.count : extent_of(depth_[level]);
-    if (level + 1 < depth_.size() || !count.is_constant() || count.value() > unroll)
-      return b_.loop("k", count, at);
-    for (std::int64_t k = 0; k < count.value(); ++k) at(k);
+    if (is_plain() || provably_le(extent_of(m_), decoding_height)) return panel;
+    return decode_piece(b_, {depth_, column_, piece, depth_step_}, tile_, panel,
+                        expr::lt(decoding_height, extent_of(m_)));
   }
 
   struct Tile {

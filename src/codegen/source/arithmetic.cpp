@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "expr/printer.h"
 
 namespace tensorkiln::codegen::source {
 namespace {
@@ -13,24 +14,8 @@ using Operands = std::span<const std::string>;
 
 bool is_hardware_float(DType dtype) { return dtype == DType::float32 || dtype == DType::float64; }
 
-/// C's spelling, for an operation that has one.
-const char* symbol_of(Op op) {
-  switch (op) {
-    case Op::add: return "+";
-    case Op::sub: return "-";
-    case Op::mul: return "*";
-    case Op::div: return "/";
-    case Op::bit_and: return "&";
-    case Op::bit_or: return "|";
-    case Op::bit_xor: return "^";
-    case Op::eq: return "==";
-    case Op::ne: return "!=";
-    case Op::lt:
-    case Op::min: return "<";
-    case Op::le: return "<=";
-    default: TK_ASSERT(op == Op::max); return ">";
-  }
-}
+/// For a minimum or a maximum, the comparison that picks its first operand.
+const char* symbol_of(Op op) { return op == Op::min ? "<" : op == Op::max ? ">" : expr::infix_spelling(op); }
 
 std::string infix(Op op, Operands x) { return fmt::format("{} {} {}", x[0], symbol_of(op), x[1]); }
 

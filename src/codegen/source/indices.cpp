@@ -13,7 +13,8 @@ namespace {
 constexpr double int32_limit = 0x1p31 - 1;
 
 double magnitude(Interval range) {
-  return std::max({std::fabs(static_cast<double>(range.low)), std::fabs(static_cast<double>(range.high)), 1.0});
+  return std::max(
+      {std::fabs(static_cast<double>(range.low)), std::fabs(static_cast<double>(range.high)), 1.0});
 }
 
 // These bound every partial product and partial sum too, in whatever order they are taken.
@@ -85,12 +86,14 @@ std::string Indices::division(const Atom& atom, const std::string& a, const std:
   const DType dtype = is_wide(atom.a) || is_wide(atom.b) ? DType::int64 : DType::int32;
   const std::int64_t least_divisor = range_of(atom.b).low;
   if (least_divisor < 0) {
-    return spell_arithmetic(w_, is_quotient ? expr::Op::floordiv : expr::Op::floormod, dtype, std::array{a, b});
+    return spell_arithmetic(w_, is_quotient ? expr::Op::floordiv : expr::Op::floormod, dtype,
+                            std::array{a, b});
   }
-  const std::string divisor = least_divisor > 0 ? b : w_.define(dtype, fmt::format("{0} > 0 ? {0} : 1", b), 'i');
+  const std::string divisor =
+      least_divisor > 0 ? b : w_.define(dtype, fmt::format("{0} > 0 ? {0} : 1", b), 'i');
   if (range_of(atom.a).low >= 0) {
-    return fmt::format("({0}){1} {2} ({0}){3}", dtype == DType::int64 ? "u64" : "u32", a, is_quotient ? "/" : "%",
-                       divisor);
+    return fmt::format("({0}){1} {2} ({0}){3}", dtype == DType::int64 ? "u64" : "u32", a,
+                       is_quotient ? "/" : "%", divisor);
   }
   return is_quotient ? fmt::format("{0} / {1} - ({0} % {1} < 0)", a, divisor)
                      : fmt::format("{0} % {1} + ({0} % {1} < 0 ? {1} : 0)", a, divisor);

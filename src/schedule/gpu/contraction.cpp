@@ -19,7 +19,8 @@ constexpr std::int64_t terms_in_block = 512;
 /// What the threads of one workgroup do.
 class Workgroup {
  public:
-  Workgroup(Builder& b, const Nest& nest, const TiledContraction& contraction, const Dim& group, const Dim& thread)
+  Workgroup(Builder& b, const Nest& nest, const TiledContraction& contraction, const Dim& group,
+            const Dim& thread)
       : b_(b),
         nest_(nest),
         form_(contraction.form),
@@ -34,7 +35,8 @@ class Workgroup {
 
   static Shape tiles(const TiledContraction& contraction) {
     const auto& [form, tile] = contraction;
-    return {volume(form.batch), ceildiv(volume(form.rows), tile.rows), ceildiv(volume(form.columns), tile.columns)};
+    return {volume(form.batch), ceildiv(volume(form.rows), tile.rows),
+            ceildiv(volume(form.columns), tile.columns)};
   }
 
   void run() {
@@ -45,7 +47,8 @@ class Workgroup {
     });
     // The totals then take the operands' place in shared memory.
     b_.scope([&] { multiply(); });
-    if (tile_.has_blocks) for_each_total([&](const Dim& i) { b_.store(totals_(i), blocks_(i) + totals_(i)); });
+    if (tile_.has_blocks)
+      for_each_total([&](const Dim& i) { b_.store(totals_(i), blocks_(i) + totals_(i)); });
     finish();
   }
 
@@ -75,7 +78,9 @@ class Workgroup {
 
   PrimExpr localised(const PrimExpr& e) const { return b_.flatten(expr::substitute(e, in_batch_)); }
 
-  void for_each_total(Builder::IndexedBody body) { b_.unrolled(tile_.thread_rows * tile_.thread_columns, body); }
+  void for_each_total(Builder::IndexedBody body) {
+    b_.unrolled(tile_.thread_rows * tile_.thread_columns, body);
+  }
 
   void multiply() {
     Exprs row_values = {localised(form_.row_operand)};
@@ -88,8 +93,12 @@ class Workgroup {
     rows_.emplace(b_, Side{form_.rows, row_values, tile_.rows, tile_.thread_rows, row_tile_, row_place_},
                   form_.reduce->axes, tile_, stages, thread_);
     columns_.emplace(b_,
-                     Side{form_.columns, {localised(form_.column_operand)}, tile_.columns, tile_.thread_columns,
-                          column_tile_, column_place_},
+                     Side{form_.columns,
+                          {localised(form_.column_operand)},
+                          tile_.columns,
+                          tile_.thread_columns,
+                          column_tile_,
+                          column_place_},
                      form_.reduce->axes, tile_, stages, thread_);
 
     // Each turn loads one step and multiplies the step before it.
@@ -128,7 +137,8 @@ class Workgroup {
 
   void add_term(const Dim& row, const Dim& column, const Dim& k) {
     const Exprs a = rows_.value().at(row, k);
-    const PrimExpr b = columns_.value().at(column, k)[0], total = totals_(row * tile_.thread_columns + column);
+    const PrimExpr b = columns_.value().at(column, k)[0],
+                   total = totals_(row * tile_.thread_columns + column);
     const PrimExpr term = form_.guard.defined() ? a[0] * b : form_.term(a[0], b);
     const expr::Reduction reduction(form_.reduce);
     const PrimExpr next = reduction.is_fold(Op::add) && term.op() == Op::mul
@@ -140,7 +150,8 @@ class Workgroup {
   /// Through shared memory, the slices' totals meet, and neighbouring threads get neighbouring outputs.
   void finish() {
     const std::int64_t rows = tile_.rows / tile_.passes, own_rows = tile_.thread_rows / tile_.passes;
-    const expr::Tensor held = b_.scratch("totals", totals_.dtype(), {tile_.slices, rows, tile_.columns + quad});
+    const expr::Tensor held =
+        b_.scratch("totals", totals_.dtype(), {tile_.slices, rows, tile_.columns + quad});
     for (std::int64_t pass = 0; pass < tile_.passes; ++pass) {
       if (pass > 0) b_.barrier();
       b_.unrolled(own_rows, [&](const Dim& row) {
@@ -156,10 +167,12 @@ class Workgroup {
   }
 
   void store_outputs(const expr::Tensor& held, const Dim& first_row) {
-    const Dim slice = expr::reduce_axis(tile_.slices), offset = make_variable("offset", held.shape()[1] * held.shape()[2]);
+    const Dim slice = expr::reduce_axis(tile_.slices),
+              offset = make_variable("offset", held.shape()[1] * held.shape()[2]);
     const PrimExpr total = b_.flatten(held(slice, 0, offset));
     Exprs parts = {localised(nest_.element),
-                   localised(expr::replace(nest_.value, form_.reduce, expr::with_sources(form_.reduce, {total}, {slice})))};
+                   localised(expr::replace(nest_.value, form_.reduce,
+                                           expr::with_sources(form_.reduce, {total}, {slice})))};
     Vectors rows{form_.rows}, columns{form_.columns};
     merge_axes(rows.axes, parts);
     merge_axes(columns.axes, parts);
@@ -170,12 +183,13 @@ class Workgroup {
       const Dim vector = turn * tile_.threads() + thread_, lane = make_variable("lane", columns.width);
       const Dim down = floordiv(vector, in_row), across = mod(vector, in_row);
       const Dim row = first_row + down, column = column_tile_ * in_row + across;
-      b_.branch(expr::lt(vector, count) & expr::lt(row, rows.count()) & expr::lt(column, columns.count()), [&] {
-        Substitution point = rows.locate(b_, row, lane);
-        point = point + columns.locate(b_, column, lane);
-        point.emplace_back(offset, down * held.shape()[2] + across * columns.width + lane);
-        store_lanes(b_, lane, expr::substitute(parts[0], point), expr::substitute(parts[1], point));
-      });
+      b_.branch(expr::lt(vector, count) & expr::lt(row, rows.count()) & expr::lt(column, columns.count()),
+                [&] {
+                  Substitution point = rows.locate(b_, row, lane);
+                  point = point + columns.locate(b_, column, lane);
+                  point.emplace_back(offset, down * held.shape()[2] + across * columns.width + lane);
+                  store_lanes(b_, lane, expr::substitute(parts[0], point), expr::substitute(parts[1], point));
+                });
     });
   }
 
@@ -195,9 +209,11 @@ class Workgroup {
 void schedule_contraction(Builder& b, const Nest& nest, const TiledContraction& contraction) {
   const ContractionTile& tile = contraction.tile;
   b.note(fmt::format("contraction, {} threads on {}x{}x{}, each on {}x{}x{}", tile.threads(), tile.rows,
-                     tile.columns, tile.depth, tile.thread_rows, tile.thread_columns, tile.depth / tile.slices));
-  b.workgroups(product(Workgroup::tiles(contraction)), tile.threads(),
-               [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, contraction, group, thread).run(); });
+                     tile.columns, tile.depth, tile.thread_rows, tile.thread_columns,
+                     tile.depth / tile.slices));
+  b.workgroups(
+      product(Workgroup::tiles(contraction)), tile.threads(),
+      [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, contraction, group, thread).run(); });
 }
 
 }  // namespace tensorkiln::schedule::gpu

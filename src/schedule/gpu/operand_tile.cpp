@@ -35,9 +35,9 @@ OperandTile::OperandTile(Builder& b, Side side, std::vector<Dim> depth, const Co
     in_flight_.push_back(b.registers("loaded", loaded_.back().dtype(), loads, width_));
     fragments_.push_back(b.registers("fragment", value.dtype(), side_.in_thread, quad));
     // With one quad to spare, neighbouring rows start in neighbouring banks.
-    shared_.push_back(b.scratch("operand", value.dtype(),
-                                is_along_depth_ ? Shape{stages, side_.size, depth_ + quad}
-                                                : Shape{stages, depth_, side_.size}));
+    shared_.push_back(b.scratch(
+        "operand", value.dtype(),
+        is_along_depth_ ? Shape{stages, side_.size, depth_ + quad} : Shape{stages, depth_, side_.size}));
   }
 }
 
@@ -56,7 +56,8 @@ void OperandTile::for_each_load(FunctionRef<void(const Dim&, const Dim&, const D
   const std::int64_t in_line = (is_along_depth_ ? depth_ : side_.size) / width_;
   const std::int64_t count = side_.size * depth_ / width_;
   b_.unrolled(ceildiv(count, threads_).value(), [&](const Dim& load) {
-    const Dim vector = load * threads_ + thread_, line = floordiv(vector, in_line), within = mod(vector, in_line);
+    const Dim vector = load * threads_ + thread_, line = floordiv(vector, in_line),
+              within = mod(vector, in_line);
     b_.branch(expr::lt(vector, count),
               [&] { is_along_depth_ ? body(load, line, within) : body(load, within, line); });
   });
@@ -76,7 +77,9 @@ void OperandTile::fetch(const Dim& step) {
       const Substitution point = place + terms_.locate(b_, inner, lane);
       keep([&](const PrimExpr& value) { return expr::substitute(value, point); });
     };
-    const auto outside = [&] { keep([](const PrimExpr& value) { return expr::make_constant(value.dtype(), 0); }); };
+    const auto outside = [&] {
+      keep([](const PrimExpr& value) { return expr::make_constant(value.dtype(), 0); });
+    };
     b_.branch(expr::lt(inner, terms_.count()), inside, outside);
   });
 }

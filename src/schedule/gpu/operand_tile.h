@@ -24,8 +24,8 @@ class OperandTile {
   OperandTile(Builder& b, Side side, std::vector<Dim> depth, const ContractionTile& tile, std::int64_t stages,
               const Dim& thread);
 
-  /// Starts this thread's loads for a step. Past the end of the depth the values are zero; past the end of the
-  /// side they repeat the last, whose results are not stored.
+  /// Starts this thread's loads for a step. Past the end of the depth the values are zero; past the end of
+  /// the side they repeat the last, whose results are not stored.
   void fetch(const Dim& step);
   /// Puts them in shared memory.
   void put(const Dim& stage);

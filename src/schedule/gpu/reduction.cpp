@@ -28,7 +28,8 @@ void schedule_reduction(Builder& b, const Nest& nest) {
   const PrimExpr& longest =
       *std::ranges::max_element(reductions, {}, [](const PrimExpr& e) { return typical(volume(e->axes)); });
   const bool is_along = reduces_along(longest, nest.axes);
-  Vectors outputs{nest.axes, is_along ? 1 : vector_width(std::array{nest.element, nest.value}, nest.axes.back())};
+  Vectors outputs{nest.axes,
+                  is_along ? 1 : vector_width(std::array{nest.element, nest.value}, nest.axes.back())};
   while (outputs.width > 1 && team_bytes(nest.value, outputs.width, device) > device.shared_bytes)
     outputs.width /= 2;
   const TeamShape shape = is_along ? teams_along(outputs.count(), vectors_of_terms(longest), device)
@@ -37,14 +38,15 @@ void schedule_reduction(Builder& b, const Nest& nest) {
     return schedule_pointwise(b, nest);
 
   b.note("reduction, " + shape.str());
-  b.workgroups(ceildiv(outputs.count(), shape.count()), shape.threads, [&](const Dim& group, const Dim& thread) {
-    const Team team(b, shape, outputs.count(), group, thread);
-    const Dim lane = make_variable("lane", outputs.width);
-    const Substitution point = outputs.locate(b, team.position, lane);
-    const PrimExpr value = reduce_in_team(b, expr::substitute(nest.value, point), team, lane);
-    b.branch(team.has_work & expr::eq(team.member, 0),
-             [&] { store_lanes(b, lane, expr::substitute(nest.element, point), value); });
-  });
+  b.workgroups(ceildiv(outputs.count(), shape.count()), shape.threads,
+               [&](const Dim& group, const Dim& thread) {
+                 const Team team(b, shape, outputs.count(), group, thread);
+                 const Dim lane = make_variable("lane", outputs.width);
+                 const Substitution point = outputs.locate(b, team.position, lane);
+                 const PrimExpr value = reduce_in_team(b, expr::substitute(nest.value, point), team, lane);
+                 b.branch(team.has_work & expr::eq(team.member, 0),
+                          [&] { store_lanes(b, lane, expr::substitute(nest.element, point), value); });
+               });
 }
 
 Dim parts_of_reduction(std::span<const Dim> axes, const PrimExpr& reduce, const DeviceInfo& device) {

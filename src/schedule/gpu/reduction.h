@@ -5,8 +5,8 @@
 
 namespace tensorkiln::schedule::gpu {
 
-/// Implements a collapsed nest with any reductions in it. Where the outputs are too few to fill the device, or
-/// it is the terms that lie side by side, a team of threads shares each output.
+/// Implements a collapsed nest with any reductions in it. Where the outputs are too few to fill the device,
+/// or it is the terms that lie side by side, a team of threads shares each output.
 void schedule_reduction(Builder& b, const Nest& nest);
 
 /// Into how many parts to cut the terms of a reduction that has too few outputs for even teams to fill the

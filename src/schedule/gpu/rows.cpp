@@ -23,7 +23,9 @@ constexpr std::int64_t most_work_in_few_rows = 16384;
 /// These bound the growth of the formulas that recomputed stages are put into.
 constexpr std::size_t most_recomputed_stages = 2, most_recomputed_reads = 4;
 
-Dim row_length(const Stage& stage, std::size_t row_axes) { return volume(std::span(stage.axes).subspan(row_axes)); }
+Dim row_length(const Stage& stage, std::size_t row_axes) {
+  return volume(std::span(stage.axes).subspan(row_axes));
+}
 
 /// Where the stages before the last keep their rows.
 struct Storage {
@@ -42,7 +44,8 @@ Storage plan_storage(const Group& group, const DeviceInfo& device) {
     const Dim length = row_length(group.stages[i], group.row_axes);
     if (length == 1) continue;
     const std::int64_t bytes = typical(length) * itemsize(group.stages[i].tensor.dtype());
-    storage.is_recomputed[i] = !length.is_constant() || storage.bytes_for_row + bytes > storage.bytes_to_spare;
+    storage.is_recomputed[i] =
+        !length.is_constant() || storage.bytes_for_row + bytes > storage.bytes_to_spare;
     if (!storage.is_recomputed[i]) storage.bytes_for_row += bytes;
   }
   return storage;
@@ -71,7 +74,8 @@ bool suits_a_team(const Stage& stage, std::size_t row_axes, const DeviceInfo& de
     if (!is_shared && typical(volume(reduce->axes)) > (length == 1 ? 8 : most_terms_in_thread)) return false;
   }
   if (rows.is_constant() && rows.value() <= 4 && !(length * terms).is_constant()) return false;
-  return typical(rows) >= std::int64_t{2} * device.compute_units || typical(length * terms) <= most_work_in_few_rows;
+  return typical(rows) >= std::int64_t{2} * device.compute_units ||
+         typical(length * terms) <= most_work_in_few_rows;
 }
 
 class RowKernel {
@@ -83,12 +87,13 @@ class RowKernel {
     const Shape rows = extents_of(std::span(group_.stages.back().axes).first(group_.row_axes));
     const TeamShape shape = choose_teams(product(rows));
     b_.note(fmt::format("{} stages by rows, {}", group_.stages.size(), shape.str()));
-    b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads, [&](const Dim& group, const Dim& thread) {
-      const Team team(b_, shape, product(rows), group, thread);
-      std::vector<Dim> row = unflatten_index(team.position, rows);
-      for (std::size_t i = 0; i < row.size(); ++i) row[i] = b_.let("row", row[i], rows[i]);
-      for (std::size_t i = 0; i < group_.stages.size(); ++i) add_stage(i, team, row);
-    });
+    b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads,
+                  [&](const Dim& group, const Dim& thread) {
+                    const Team team(b_, shape, product(rows), group, thread);
+                    std::vector<Dim> row = unflatten_index(team.position, rows);
+                    for (std::size_t i = 0; i < row.size(); ++i) row[i] = b_.let("row", row[i], rows[i]);
+                    for (std::size_t i = 0; i < group_.stages.size(); ++i) add_stage(i, team, row);
+                  });
   }
 
  private:
@@ -114,7 +119,8 @@ class RowKernel {
     }
     if (storage_.bytes_for_row == 0) return teams_along(rows, longest, device_of(b_));
     TeamShape shape = teams_along(rows, typical(longest), device_of(b_));
-    while (shape.count().value() * storage_.bytes_for_row > storage_.bytes_to_spare) shape.size = shape.size * 2;
+    while (shape.count().value() * storage_.bytes_for_row > storage_.bytes_to_spare)
+      shape.size = shape.size * 2;
     return shape;
   }
 
@@ -197,12 +203,15 @@ bool runs_by_rows(const Group& group, const DeviceInfo& device) {
   const Storage storage = plan_storage(group, device);
   std::size_t recomputed = 0;
   for (std::size_t i = 0; i < group.stages.size(); ++i) {
-    if (storage.is_recomputed[i] && (++recomputed > most_recomputed_stages || !can_recompute(group, group.stages[i])))
+    if (storage.is_recomputed[i] &&
+        (++recomputed > most_recomputed_stages || !can_recompute(group, group.stages[i])))
       return false;
   }
   return storage.bytes_to_spare >= 0;
 }
 
-void schedule_rows(Builder& b, const Group& group, const PrimExpr& element) { RowKernel(b, group, element).write(); }
+void schedule_rows(Builder& b, const Group& group, const PrimExpr& element) {
+  RowKernel(b, group, element).write();
+}
 
 }  // namespace tensorkiln::schedule::gpu

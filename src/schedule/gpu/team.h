@@ -46,9 +46,9 @@ struct Team {
 /// The most shared memory that `reduce_in_team` takes for `value`, with that many lanes.
 std::int64_t team_bytes(const PrimExpr& value, int width, const DeviceInfo& device);
 
-/// Computes the reductions in `value` for every value of the variable `lane`, and returns it with registers in
-/// their place. The members take the terms in turn, and their totals are folded in a fixed order. In a team of
-/// neighbours every member has the result; in any other, the first.
+/// Computes the reductions in `value` for every value of the variable `lane`, and returns it with registers
+/// in their place. The members take the terms in turn, and their totals are folded in a fixed order. In a
+/// team of neighbours every member has the result; in any other, the first.
 PrimExpr reduce_in_team(Builder& b, const PrimExpr& value, const Team& team, const Dim& lane);
 
 }  // namespace tensorkiln::schedule::gpu

@@ -65,7 +65,8 @@ std::int64_t step_along(const PrimExpr& read, const Dim& axis) {
 std::int64_t traffic_along(const PrimExpr& e, const Dim& axis) {
   std::int64_t traffic = 0;
   for (const PrimExpr& read : expr::reads_of(e)) {
-    if (expr::uses(read, axis)) traffic += std::clamp<std::int64_t>(step_along(read, axis), 1, elements_in_sector);
+    if (expr::uses(read, axis))
+      traffic += std::clamp<std::int64_t>(step_along(read, axis), 1, elements_in_sector);
   }
   return traffic;
 }
