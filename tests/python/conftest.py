@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import tensorkiln as tk
+
+# ONNX Runtime's official builds report to their maker unless this is set before they load.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
