@@ -5,5 +5,6 @@
 namespace tensorkiln::python {
 
 void bind_graph(nb::module_& m);
+void bind_command_line(nb::module_& m);
 
 }  // namespace tensorkiln::python

@@ -18,4 +18,5 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_te(m);
   bind_array_functions(m);
   bind_extension(m);
+  bind_command_line(m);
 }

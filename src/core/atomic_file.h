@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <string_view>
 
+#include "tensorkiln/export.h"
+
 namespace tensorkiln {
 
 /// Until `commit`, whatever is at the path is untouched. Where the file system allows it the new file has no
 /// name until then, so a process that is killed leaves nothing behind.
-class AtomicFile {
+class TENSORKILN_API AtomicFile {
  public:
   /// A symbolic link is followed, and a file that is replaced passes on its permissions.
   explicit AtomicFile(std::filesystem::path path);

@@ -51,4 +51,11 @@ const Bytes& WeightFiles::open(const std::string& location) {
   return opened_[location] = map_file(file.string(), "a file of the model's weights");
 }
 
+std::vector<std::string> WeightFiles::paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(opened_.size());
+  for (const auto& file : opened_) paths.push_back(fs::path(model_path_).parent_path() / file.first);
+  return paths;
+}
+
 }  // namespace tensorkiln::onnx

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "core/mapped_files.h"
 
@@ -16,6 +17,8 @@ class WeightFiles {
   /// The file at a location that the model names, which must not lead out of its folder. A symbolic link may
   /// lead only there, or among the blobs that the model itself is a link into, as in a Hugging Face cache.
   const Bytes& open(const std::string& location);
+  /// The paths of the files that have been opened.
+  std::vector<std::string> paths() const;
 
  private:
   std::string model_path_;

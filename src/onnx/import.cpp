@@ -56,7 +56,7 @@ bool starts_like_a_model(std::string_view bytes) {
        what.empty() ? "" : ": it is ", what);
 }
 
-graph::Graph read_model(const Bytes& bytes, const std::string& path, const std::string& subject) {
+graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::string& subject) {
   Model model{.owner = bytes.owner};
   std::map<std::string, std::string> metadata;
   for (Fields fields(bytes.view); fields.next();) {
@@ -76,7 +76,6 @@ graph::Graph read_model(const Bytes& bytes, const std::string& path, const std::
     model.opsets[""] = 1;
   }
   try {
-    WeightFiles files(path);
     graph::Graph graph = read_graph(model, files);
     for (const auto& [key, value] : metadata) graph.metadata.emplace(valid_utf8(key), valid_utf8(value));
     return graph;
@@ -85,14 +84,18 @@ graph::Graph read_model(const Bytes& bytes, const std::string& path, const std::
   }
 }
 
-graph::Graph import_model(const Bytes& bytes, const std::string& path) {
+graph::Graph import_model(const Bytes& bytes, const std::string& path,
+                          std::vector<std::string>* weight_files = nullptr) {
   const std::string subject = path.empty() ? "the model's data" : fmt::format("'{}'", path);
   if (bytes.view.empty()) fail(ErrorKind::value, "{} is empty; expected an ONNX model", subject);
   if (bytes.view.size() > largest_model) {
     refuse(subject, bytes.view, "it is larger than a protobuf message can be, so weights must be external");
   }
   try {
-    return read_model(bytes, path, subject);
+    WeightFiles files(path);
+    graph::Graph graph = read_model(bytes, files, subject);
+    if (weight_files != nullptr) *weight_files = files.paths();
+    return graph;
   } catch (const protozero::end_of_buffer_exception&) {
     refuse(subject, bytes.view, fmt::format("a field runs past the end of its {} bytes", bytes.view.size()));
   } catch (const protozero::exception&) {
@@ -102,8 +105,8 @@ graph::Graph import_model(const Bytes& bytes, const std::string& path) {
 
 }  // namespace
 
-graph::Graph import_file(const std::string& path) {
-  return import_model(map_file(path, "an ONNX model file"), path);
+graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files) {
+  return import_model(map_file(path, "an ONNX model file"), path, weight_files);
 }
 
 graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {

@@ -11,8 +11,8 @@
 namespace tensorkiln::onnx {
 
 /// Maps the file, and any external weight files in its folder. The graph's constants point into the mappings
-/// and keep them open.
-graph::Graph import_file(const std::string& path);
+/// and keep them open. `weight_files` is given the paths of those.
+graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files = nullptr);
 
 /// The graph's constants point into `bytes` and keep `owner` alive. With no folder to look in, a model with
 /// external weights is refused.

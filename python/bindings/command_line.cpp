@@ -1,0 +1,102 @@
+// The private calls behind the `tensorkiln` command. A path is bytes.
+#include "api/model_file.h"
+#include "core/atomic_file.h"
+#include "graph_bindings.h"
+#include "program_bindings.h"
+
+namespace tensorkiln::python {
+namespace {
+
+using api::ModelFile;
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+template <typename Range, typename F>
+nb::list to_list(const Range& items, F convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+nb::object copy_of(const TensorDesc* desc) {
+  return desc == nullptr ? nb::none() : nb::cast(*desc, nb::rv_policy::copy);
+}
+
+nb::list inputs(const ModelFile& model) {
+  return to_list(model.graph().inputs, [](const graph::Input& input) {
+    return nb::make_tuple(copy_of(&input.desc), input.has_shape, input.fallback.defined());
+  });
+}
+
+nb::list outputs(const ModelFile& model) {
+  return to_list(model.outputs(), [](const auto& output) {
+    const auto& [name, desc] = output;
+    return nb::make_tuple(text_of(name), copy_of(desc ? &*desc : nullptr));
+  });
+}
+
+nb::list metadata(const ModelFile& model) {
+  return to_list(model.graph().metadata, [](const auto& entry) {
+    return nb::make_tuple(text_of(entry.first), text_of(entry.second));
+  });
+}
+
+nb::list operators(const ModelFile& model) {
+  return to_list(model.operators(), [](const ModelFile::OperatorCount& count) {
+    return nb::make_tuple(text_of(count.domain), text_of(count.type), count.version, count.nodes,
+                          count.is_defined);
+  });
+}
+
+nb::list weights(const ModelFile& model) {
+  return to_list(model.weights(), [](const ModelFile::Weight& weight) {
+    return nb::make_tuple(copy_of(&weight.desc), weight.bytes);
+  });
+}
+
+nb::list values(const ModelFile& model) {
+  return to_list(model.values(), [](const ModelFile::Value& value) {
+    return nb::make_tuple(text_of(value.name), text_of(value.node), text_of(value.type), value.needed_until);
+  });
+}
+
+void bind_model_file(nb::module_& m) {
+  nb::class_<ModelFile>(m, "_ModelFile")
+      .def("__init__",
+           [](ModelFile* self, const nb::bytes& path, const nb::kwargs& options) {
+             new (self) ModelFile(view_of(path), as_options(options).shapes);
+           })
+      .def("is_kiln", &ModelFile::is_kiln)
+      .def("files", [](const ModelFile& self) { return to_list(self.files(), to_bytes); })
+      .def("inputs", inputs)
+      .def("outputs", outputs)
+      .def("metadata", metadata)
+      .def("operators", operators)
+      .def("weights", weights)
+      .def("values", values)
+      .def("problem", [](const ModelFile& self) { return text_of(self.problem()); })
+      .def("draw_operators", [](const ModelFile& self) { return text_of(self.draw_operators()); })
+      .def("draw_kernels", [](const ModelFile& self, nb::handle device) {
+        return text_of(self.draw_kernels(as_device(device)));
+      });
+}
+
+}  // namespace
+
+void bind_command_line(nb::module_& m) {
+  bind_model_file(m);
+  m.def("_read_onnx_tensor", [](const nb::bytes& path) {
+    auto [name, tensor] = api::read_onnx_tensor(view_of(path));
+    return nb::make_tuple(text_of(name), to_python(std::move(tensor)));
+  });
+  m.def("_expose_onnx_values",
+        [](const nb::bytes& path) { return to_bytes(api::expose_onnx_values(view_of(path))); });
+  nb::class_<AtomicFile>(m, "_AtomicFile")
+      .def("__init__", [](AtomicFile* self, const nb::bytes& path) { new (self) AtomicFile(view_of(path)); })
+      .def("write_at", [](AtomicFile& self, std::uint64_t offset,
+                          const nb::bytes& bytes) { self.write_at(offset, view_of(bytes)); })
+      .def("commit", &AtomicFile::commit);
+}
+
+}  // namespace tensorkiln::python

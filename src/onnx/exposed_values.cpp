@@ -1,0 +1,52 @@
+#include "onnx/exposed_values.h"
+
+#include <protozero/pbf_writer.hpp>
+#include <set>
+
+#include "core/error.h"
+#include "core/protobuf.h"
+#include "onnx/tensor_proto.h"
+
+namespace tensorkiln::onnx {
+namespace {
+
+constexpr std::uint32_t model_graph = 7, graph_node = 1, graph_output = 12, node_output = 2, value_name = 1;
+
+std::vector<std::string_view> fields_of(std::string_view message, std::uint32_t tag) {
+  std::vector<std::string_view> found;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == tag) found.push_back(fields.bytes());
+  }
+  return found;
+}
+
+std::set<std::string_view> hidden_values(std::string_view model) {
+  std::set<std::string_view> names;
+  for (const std::string_view graph : fields_of(model, model_graph)) {
+    for (const std::string_view node : fields_of(graph, graph_node)) {
+      for (const std::string_view name : fields_of(node, node_output)) names.insert(name);
+    }
+    for (const std::string_view output : fields_of(graph, graph_output)) names.erase(read_value_name(output));
+  }
+  names.erase("");
+  return names;
+}
+
+}  // namespace
+
+std::string with_every_value_exposed(const std::string& path) {
+  const Bytes file = map_file(path, "an ONNX model file");
+  std::string model(file.view);
+  try {
+    // Protobuf merges a message that occurs twice, so a second graph with only outputs adds to the first.
+    protozero::pbf_writer root(model);
+    protozero::pbf_writer graph(root, model_graph);
+    for (const std::string_view name : hidden_values(file.view))
+      protozero::pbf_writer(graph, graph_output).add_string(value_name, name.data(), name.size());
+  } catch (const protozero::exception&) {
+    fail(ErrorKind::value, "'{}' is damaged; expected an ONNX model", path);
+  }
+  return model;
+}
+
+}  // namespace tensorkiln::onnx
