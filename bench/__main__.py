@@ -8,6 +8,7 @@ SUITES = {
     "shapes": "symbolic shapes beside fixed ones",
     "decode": "a token of distilgpt2 with a key-value cache, beside ONNX Runtime",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
+    "imports": "the time of `import tensorkiln`, beside NumPy's",
     "call": "the call of a one-node model from Python, beside ONNX Runtime",
     "pool": "the thread pool beside competing processes, and when idle",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",

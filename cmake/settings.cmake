@@ -24,17 +24,12 @@ if(TENSORKILN_SANITIZE)
   add_link_options(-fsanitize=${TENSORKILN_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_library(XXHASH_LIBRARY xxhash REQUIRED)
+include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)
 
 # What the project's own sources are compiled with. Contraction is off so that the interpreter and the
 # precompiled casts round the same way on every host.
 add_library(tensorkiln_settings INTERFACE)
 target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_include_directories(tensorkiln_settings SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_options(tensorkiln_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
-target_link_libraries(tensorkiln_settings INTERFACE fmt::fmt ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tensorkiln_settings INTERFACE tensorkiln_bundled Threads::Threads ${CMAKE_DL_LIBS})

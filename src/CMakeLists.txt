@@ -1,32 +1,41 @@
-# Each part is compiled once. The shared library exports the public interface; the tests link the same
+# Each part is compiled once. The shared libraries export the public interface; the tests link the same
 # objects directly, to reach the internals.
 function(tensorkiln_part name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PUBLIC tensorkiln_settings)
-  target_link_libraries(tensorkiln PRIVATE ${name})
 endfunction()
 
-add_library(tensorkiln SHARED)
-add_library(tensorkiln::tensorkiln ALIAS tensorkiln)
-target_include_directories(tensorkiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-# The cache of compiled kernels tells builds apart by this hash.
-target_link_options(tensorkiln PRIVATE LINKER:--build-id)
-target_compile_features(tensorkiln PUBLIC cxx_std_20)
-set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# A shared library of some parts, which other projects know as tensorkiln::${public_name}.
+function(tensorkiln_library name public_name)
+  add_library(${name} SHARED)
+  add_library(tensorkiln::${public_name} ALIAS ${name})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${public_name} LINK_DEPENDS ${exports})
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${exports},--gc-sections,--as-needed
+    # Both libraries define the runtime's functions, and each must call its own.
+    LINKER:-Bsymbolic-functions
+    # The cache of compiled kernels tells builds apart by this hash.
+    LINKER:--build-id
+    # Clang leaves a sanitizer's functions to the executable.
+    $<$<NOT:$<BOOL:${TENSORKILN_SANITIZE}>>:LINKER:--no-undefined>)
+endfunction()
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
+tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)
 
 if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
   tensorkiln_part(tensorkiln_compiler expr graph ops onnx schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
   tensorkiln_part(tensorkiln_api api)
-endif()
-
-if(NOT SKBUILD)
-  include(GNUInstallDirs)
-  install(TARGETS tensorkiln)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tensorkiln TYPE INCLUDE)
+  tensorkiln_library(tensorkiln tensorkiln tensorkiln_base tensorkiln_compiler tensorkiln_api)
+  if(NOT TENSORKILN_STATIC_LLVM)
+    set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
 endif()

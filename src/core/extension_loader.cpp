@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "core/error.h"
+#include "core/loaded_binary.h"
 #include "core/mapped_files.h"
 
 namespace tensorkiln {
@@ -64,6 +65,8 @@ void open_extension(const std::string& path, std::string_view name, Module& modu
   // Given a relative path, dlopen could find some other file.
   const std::string file = std::filesystem::absolute(path);
   check_unchanged(file, bytes.view, name);
+  // An extension names no library of ours, so that one binary serves the full library and the small runtime.
+  share_own_symbols();
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* define = library == nullptr ? nullptr : dlsym(library, "tensorkiln_extension_define");
   if (define == nullptr) fail(ErrorKind::runtime, "cannot load the extension '{}': {}", name, dlerror());

@@ -1,5 +1,6 @@
 #include "core/loaded_binary.h"
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <link.h>
 #include <sys/mman.h>
@@ -63,11 +64,16 @@ const std::string& build_notes() {
   return notes;
 }
 
+void share_own_symbols() {
+  Dl_info info{};
+  if (!binary_of(here()).is_executable && dladdr(here(), &info) != 0)
+    dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+}
+
 void release_library_pages(const void* address) {
-  // Those two are where a debugger's breakpoints are, or code that was moved to huge pages, which would be
-  // lost.
   const Binary library = binary_of(address);
-  if (library.is_executable || library.holds(here())) return;
+  // That is where a debugger's breakpoints are, or code that was moved to huge pages, which would be lost.
+  if (library.is_executable) return;
   const auto page = static_cast<std::size_t>(getpagesize());
   for (const Segment& segment : library.segments) {
     if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;

@@ -17,7 +17,7 @@ MOST_ERROR_LINES = 40
 
 
 def library_paths() -> list[str]:
-    """The directories that hold libtensorkiln."""
+    """The directories that hold libtensorkiln, libtensorkiln_runtime and their CMake package."""
     return [str(Path(_core.__file__).parent)]
 
 
@@ -92,9 +92,12 @@ def build(recipe: Recipe, scratch: Path, verbose: bool) -> tuple[Path, set[Path]
         objects = list(pool.map(compile_source, range(len(sources))))
     library = scratch / "library.so"
     search = [f"-L{path}" for path in library_paths()]
-    # A missing function is an error here, where the linker names it readably.
-    link = ["-shared", "-Wl,--no-undefined", *map(str, objects), *search, "-ltensorkiln", *recipe.ldflags]
-    run(*recipe.cflags, *link, "-o", library)  # Flags such as -fopenmp matter to the link too.
+    # Flags such as -fopenmp matter to the link too.
+    link = [*recipe.cflags, "-shared", *map(str, objects), *search, *recipe.ldflags, "-o", str(library)]
+    # The first link finds any missing function, and names it readably. The second leaves our functions to
+    # whichever library loads the extension, which may be the small runtime.
+    run(*link, "-ltensorkiln", "-Wl,--no-undefined")
+    run(*link)
 
     inputs = {file for target in objects for file in _prerequisites(target.with_suffix(".d"))}
     inputs.update(Path(flag).absolute() for flag in recipe.ldflags if Path(flag).is_file())

@@ -13,7 +13,7 @@ from setuptools import Extension
 from setuptools.command.build_ext import build_ext
 
 from tensorkiln import _errors
-from tensorkiln.cpp_extension._compiler import COMPILE_FLAGS, include_paths, library_paths
+from tensorkiln.cpp_extension._compiler import COMPILE_FLAGS, include_paths
 
 SUFFIX = ".tk.so"
 LOADER_HEADING = "# Written by tensorkiln.cpp_extension.BuildExtension.\n"
@@ -35,13 +35,7 @@ class CppExtension(Extension):  # type: ignore[misc]
             *(flags.get("cxx", []) if isinstance(flags, Mapping) else flags),
         ]
         headers = [str(header) for path in include_paths() for header in Path(path).rglob("*.h")]
-        needs = {
-            "include_dirs": include_paths(),
-            "library_dirs": library_paths(),
-            "libraries": ["tensorkiln"],
-            "depends": headers,
-        }
-        for option, values in needs.items():
+        for option, values in {"include_dirs": include_paths(), "depends": headers}.items():
             options[option] = [*(options.get(option) or []), *values]
         super().__init__(name, [os.fspath(source) for source in sources], **{"language": "c++", **options})
 

@@ -1,0 +1,36 @@
+"""What `import tensorkiln` adds to a process that has NumPy, beside NumPy's own import."""
+
+import argparse
+import subprocess
+import sys
+
+from bench import options, timing
+from bench.peers import US
+
+SCRIPT = """
+from time import perf_counter
+start = perf_counter()
+import numpy
+middle = perf_counter()
+import tensorkiln
+print(middle - start, perf_counter() - middle)
+"""
+
+
+def measure(python: str, rounds: int) -> timing.Timings:
+    """Each round is a new process. One more comes first, to compile the modules and fill the page cache."""
+    runs = [subprocess.check_output([python, "-c", SCRIPT]).split() for _ in range(rounds + 1)][1:]
+    return timing.Timings({name: [float(run[i]) for run in runs] for i, name in enumerate(["numpy", US])})
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench imports", description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="of an environment that has the wheel, say")
+    parser.add_argument("--rounds", type=options.positive, default=timing.ROUNDS)
+    given = parser.parse_args(argv)
+    timings = measure(given.python, given.rounds)
+    print(f"{timing.cpu_name()}, rounds: {given.rounds}")
+    print(
+        f"numpy takes {timings.seconds('numpy') * 1e3:.1f} ms, and {US} adds {timings.seconds(US) * 1e3:.1f} ms: "
+        f"{timings.speedup('numpy', over=US):.2f} of NumPy's time"
+    )
