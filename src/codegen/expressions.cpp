@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "codegen/arithmetic.h"
+#include "codegen/lanes.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/expand.h"
-#include "schedule/vectors.h"
 
 namespace tensorkiln::codegen {
 
@@ -169,7 +169,7 @@ Value Expressions::compute(const PrimExpr& e) {
 }
 
 Value Expressions::compare_indices(const PrimExpr& e) {
-  const PrimExpr uniform = lanes_ == 0 ? PrimExpr() : schedule::same_in_all_lanes(e, lane_);
+  const PrimExpr uniform = lanes_ == 0 ? PrimExpr() : same_in_all_lanes(e, lane_);
   return uniform.defined() ? emit(uniform) : nullptr;
 }
 

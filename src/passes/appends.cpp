@@ -1,11 +1,11 @@
 #include "passes/appends.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "core/dtype.h"
 #include "expr/compute.h"
+#include "expr/redirect.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::passes {
@@ -67,12 +67,7 @@ class Appends {
 
   void redirect_reads() {
     if (roomy_.empty()) return;
-    for (Stage& stage : module_.stages) {
-      stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
-        const auto found = e.op() == Op::read ? roomy_.find(e->tensor.get()) : roomy_.end();
-        return found == roomy_.end() ? e : expr::make_read(found->second, e->args);
-      });
-    }
+    for (Stage& stage : module_.stages) stage.body = expr::redirect_reads(stage.body, roomy_);
   }
 
  private:
@@ -119,9 +114,9 @@ class Appends {
   Module& module_;
   const expr::Function& function_;
   TensorSet fixed_;
-  std::unordered_map<const expr::TensorNode*, int> ports_;
+  expr::TensorMap<int> ports_;
   std::unordered_set<std::string> names_;
-  std::unordered_map<const expr::TensorNode*, expr::Tensor> roomy_;
+  expr::TensorMap<expr::Tensor> roomy_;
 };
 
 }  // namespace

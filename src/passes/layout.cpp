@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "expr/compute.h"
+#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "passes/split_axes.h"
 #include "schedule/contraction_form.h"
@@ -69,17 +70,12 @@ class Layouts {
 
   /// Appends the stage as it is to be stored, and after it any copy that a result needs.
   void place(const Stage& stage, std::vector<Stage>& stages) {
-    SplitDefinition split = split_axes(stage.axes, with_placed_reads(stage.body));
-    std::vector<Dim> axes;
-    Substitution in_old_axes, units;
-    for (std::size_t i = 0; i < split.axes.size(); ++i) {
-      const Dim& axis = split.axes[i];
-      in_old_axes.emplace_back(axis, split.indices[i]);
-      // An index that depends on data carries its range check, so it must not be dropped with its axis.
-      if (extent_of(axis) != 1 || gathered_.contains(stage.tensor.get())) axes.push_back(axis);
-      if (extent_of(axis) == 1) units.emplace_back(axis, 0);
-    }
-    const PrimExpr body = expr::substitute(split.body, units);
+    const SplitDefinition split = split_axes(stage.axes, with_placed_reads(stage.body));
+    std::vector<Dim> axes = split.axes;
+    // An index that depends on data carries its range check, so it must not be dropped with its axis.
+    if (!gathered_.contains(stage.tensor.get()))
+      std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
+    const PrimExpr body = expr::substitute(split.body, schedule::units_at_zero(split.axes));
 
     const std::vector<Dim> preferred = preferred_order(axes, body);
     const bool is_copied =
@@ -88,7 +84,8 @@ class Layouts {
                                 body, is_copied ? -1 : stage.result);
     placed.why_stored = is_copied ? "the result has another layout" : stage.why_stored;
     const PrimExpr element = placed.tensor(placed.axes);
-    views_[stage.tensor.get()] = {stage.axes, expr::substitute(element, in_old_axes)};
+    views_[stage.tensor.get()] = {stage.axes,
+                                  expr::substitute(element, schedule::assign(split.axes, split.indices))};
     stages.push_back(std::move(placed));
 
     if (is_copied) stages.push_back(derive_stage(stage, stage.tensor->name, axes, element, stage.result));
@@ -102,14 +99,13 @@ class Layouts {
   };
 
   PrimExpr with_placed_reads(const PrimExpr& body) const {
-    return expr::rewrite(body, [&](const PrimExpr& e) {
-      const auto view = e.op() == Op::read ? views_.find(e->tensor.get()) : views_.end();
-      return view == views_.end() ? e : expr::substitute(view->second.element, view->second.axes, e->args);
+    return expr::redirect_reads(body, views_, [](const View& view, const PrimExpr& read) {
+      return expr::substitute(view.element, view.axes, read->args);
     });
   }
 
   std::unordered_set<const expr::TensorNode*> gathered_;
-  std::unordered_map<const expr::TensorNode*, View> views_;
+  expr::TensorMap<View> views_;
 };
 
 }  // namespace

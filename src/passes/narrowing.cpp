@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "expr/compute.h"
+#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "schedule/estimate.h"
 
@@ -55,12 +56,10 @@ class Narrower {
   /// Points the stage's reads at the tensors that have shrunk.
   void redirect(Stage& stage) const {
     if (shrunk_.empty()) return;
-    stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
-      const auto found = e.op() == Op::read ? shrunk_.find(e->tensor.get()) : shrunk_.end();
-      if (found == shrunk_.end()) return e;
-      Exprs indices = e->args;
-      for (const std::size_t axis : found->second.axes) indices[axis] = counter_of(indices[axis]).value();
-      return expr::make_read(found->second.tensor, std::move(indices));
+    stage.body = expr::redirect_reads(stage.body, shrunk_, [&](const Shrunk& shrunk, const PrimExpr& read) {
+      Exprs indices = read->args;
+      for (const std::size_t axis : shrunk.axes) indices[axis] = counter_of(indices[axis]).value();
+      return expr::make_read(shrunk.tensor, std::move(indices));
     });
   }
 
@@ -141,8 +140,8 @@ class Narrower {
     std::vector<std::size_t> axes;
   };
 
-  std::unordered_map<const expr::TensorNode*, std::vector<Demand>> demands_;
-  std::unordered_map<const expr::TensorNode*, Shrunk> shrunk_;
+  expr::TensorMap<std::vector<Demand>> demands_;
+  expr::TensorMap<Shrunk> shrunk_;
   std::unordered_map<Dim, Dim, DimHash> counts_;
 };
 

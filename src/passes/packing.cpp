@@ -211,10 +211,13 @@ void pack_operands(Module& module, const schedule::Target& target) {
   module.stages = std::move(stages);
 }
 
+PrimExpr rejoin_indices(const PrimExpr& e) {
+  return expr::rewrite(
+      e, [](const PrimExpr& node) { return node.op() == Op::index ? PrimExpr(rejoin(node->index)) : node; });
+}
+
 PrimExpr unpack(const schedule::Stage& packing, const PrimExpr& read) {
-  return expr::rewrite(expr::substitute(packing.body, packing.axes, read->args), [](const PrimExpr& e) {
-    return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e;
-  });
+  return rejoin_indices(expr::substitute(packing.body, packing.axes, read->args));
 }
 
 }  // namespace tensorkiln::passes

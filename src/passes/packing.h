@@ -13,6 +13,9 @@ namespace tensorkiln::passes {
 /// Packing a weight is a stage with constant inputs, so folding does it once. Run it after `choose_layouts`.
 void pack_operands(Module& module, const schedule::Target& target);
 
+/// `e` with each index that is in panels, as `width*(n // width) + n % width` is, put together again.
+PrimExpr rejoin_indices(const PrimExpr& e);
+
 /// What a read of a packing stage's tensor stands for, with the column put together again from its panel.
 PrimExpr unpack(const schedule::Stage& packing, const PrimExpr& read);
 

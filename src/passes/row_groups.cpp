@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "expr/traverse.h"
-#include "passes/halo.h"
+#include "passes/bands.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
 #include "schedule/gpu/rows.h"

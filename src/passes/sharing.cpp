@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "core/map_factors.h"
-#include "expr/compute.h"
+#include "expr/redirect.h"
 #include "expr/traverse.h"
+#include "passes/packing.h"
 
 namespace tensorkiln::passes {
 
@@ -12,13 +12,10 @@ void share_equal_stages(Module& module) {
   // Expressions are interned, so once they are over the same variables, equal definitions are the same node.
   std::unordered_map<Dim, std::vector<Dim>, DimHash> variables_by_extent;
   std::unordered_multimap<const expr::ExprNode*, std::pair<PrimExpr, const Stage*>> definitions;
-  std::unordered_map<const expr::TensorNode*, expr::Tensor> replacements;
+  expr::TensorMap<expr::Tensor> replacements;
 
   for (Stage& stage : module.stages) {
-    stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
-      const auto found = e.op() == Op::read ? replacements.find(e->tensor.get()) : replacements.end();
-      return found == replacements.end() ? e : expr::make_read(found->second, e->args);
-    });
+    stage.body = expr::redirect_reads(stage.body, replacements);
     if (stage.result >= 0 || stage.body->has_reduce) continue;
 
     Substitution standard;
@@ -28,11 +25,8 @@ void share_equal_stages(Module& module) {
       standard.emplace_back(axis, variables[standard.size()]);
     }
     PrimExpr definition = expr::substitute(stage.body, standard);
-    if (stage.is_packing) {
-      // One product may have split the columns into heads where another did not, for the same panels.
-      definition = expr::rewrite(
-          definition, [](const PrimExpr& e) { return e.op() == Op::index ? PrimExpr(rejoin(e->index)) : e; });
-    }
+    // One product may have split the columns into heads where another did not, for the same panels.
+    if (stage.is_packing) definition = rejoin_indices(definition);
     auto [twin, end] = definitions.equal_range(definition.get());
     const auto serves = [&](const Stage& other) {
       return other.tensor.shape() == stage.tensor.shape() &&

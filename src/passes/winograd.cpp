@@ -18,10 +18,13 @@
 namespace tensorkiln::passes {
 namespace {
 
+using schedule::assign;
 using schedule::Contraction;
 using schedule::typical;
 using schedule::volume;
 using Axes = std::vector<Dim>;
+/// A constant index for each slide.
+using Point = std::vector<Dim>;
 
 /// An axis of the result along which the row operand is read at `place + tap`.
 struct Slide {
@@ -61,7 +64,7 @@ std::optional<Convolution> match_convolution(const Stage& stage) {
   const expr::Reduction reduction(form->reduce);
   const auto panels = schedule::as_panels(*form);
   const auto plain = schedule::as_plain_operand(rows);
-  const PrimExpr product = form->guard.defined() ? rows * columns : form->term(rows, columns);
+  const PrimExpr product = form->unguarded_term(rows, columns);
   if (!reduction.is_fold(Op::add) || expr::as_constant(reduction.identities[0])->bits != 0 ||
       !(product.same_as(rows * columns) || product.same_as(columns * rows)) || !panels ||
       columns.op() != Op::read || !columns->tensor->is_constant || !plain || !plain->guarded.same_as(rows) ||
@@ -155,11 +158,11 @@ class Rewriter {
     const PrimExpr inputs = add_padded("tiles", convolution_.channels, transformed_inputs(), points_);
     const PrimExpr products =
         add_padded("products", form.columns, expr::sum(inputs * weights, convolution_.channels), {});
-    const PrimExpr sum = along_each_slide(
-        [&](const std::vector<int>& at) { return expr::substitute(products, assign(points_, at)); },
-        [&](std::size_t i, WinogradTransform::Values values) {
-          return slides_[i].transform.of_products(values, offsets_[i]);
-        });
+    const PrimExpr sum =
+        along_each_slide([&](const Point& at) { return expr::substitute(products, assign(points_, at)); },
+                         [&](std::size_t i, WinogradTransform::Values values) {
+                           return slides_[i].transform.of_products(values, offsets_[i]);
+                         });
     const PrimExpr is_not_finite = ~expr::le(expr::abs(sum), std::numeric_limits<float>::max());
 
     // The tiles may overhang. There the consumer is applied as at the last place, to a result that nobody
@@ -182,20 +185,14 @@ class Rewriter {
   }
 
  private:
-  static Substitution assign(const Axes& variables, const std::vector<int>& values) {
-    Substitution substitution;
-    for (std::size_t i = 0; i < values.size(); ++i) substitution.emplace_back(variables[i], values[i]);
-    return substitution;
-  }
-
   /// Applies a transform along the last slide, and then along any before it.
-  PrimExpr along_each_slide(FunctionRef<PrimExpr(const std::vector<int>&)> element,
+  PrimExpr along_each_slide(FunctionRef<PrimExpr(const Point&)> element,
                             FunctionRef<PrimExpr(std::size_t, WinogradTransform::Values)> transform,
-                            const std::vector<int>& fixed = {}) const {
+                            const Point& fixed = {}) const {
     if (fixed.size() == slides_.size()) return element(fixed);
     return transform(fixed.size(), [&](int index) {
-      std::vector<int> longer = fixed;
-      longer.push_back(index);
+      Point longer = fixed;
+      longer.emplace_back(index);
       return along_each_slide(element, transform, longer);
     });
   }
@@ -240,7 +237,7 @@ class Rewriter {
   }
 
   PrimExpr transformed_inputs() const {
-    const auto element = [&](const std::vector<int>& at) {
+    const auto element = [&](const Point& at) {
       Substitution positions;
       PrimExpr exists = expr::make_constant(DType::bool_, true);
       for (std::size_t i = 0; i < slides_.size(); ++i) {
@@ -268,11 +265,11 @@ class Rewriter {
       source[i] = axes.emplace_back(make_variable("i", read->tensor.shape()[i]));
     }
     const PrimExpr weight = expr::make_read(read->tensor, source);
-    const PrimExpr element = along_each_slide(
-        [&](const std::vector<int>& at) { return expr::substitute(weight, assign(taps, at)); },
-        [&](std::size_t i, WinogradTransform::Values values) {
-          return slides_[i].transform.of_taps(values, points_[i]);
-        });
+    const PrimExpr element =
+        along_each_slide([&](const Point& at) { return expr::substitute(weight, assign(taps, at)); },
+                         [&](std::size_t i, WinogradTransform::Values values) {
+                           return slides_[i].transform.of_taps(values, points_[i]);
+                         });
     const PrimExpr stored = add("weights", axes, element, {});
     stages_.back().origins.clear();
     stages_.back().is_packing = true;

@@ -265,6 +265,11 @@ PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bund
                             [&](const PrimExpr& reduce) { return accumulate_tuple(b, reduce, bundle); });
 }
 
+PrimExpr accumulate_vector(Builder& b, const PrimExpr& value, const Dim& lane) {
+  const Bundle one{lane, make_variable("copy", 1)};
+  return expr::substitute(accumulate_across(b, value, one), {{one.copy, 0}});
+}
+
 PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
   return replace_reductions(value, [&](const PrimExpr& original) {
     const PrimExpr reduce = order_for_vectors(original, b.target().lanes());

@@ -18,7 +18,9 @@ struct Bundle {
 /// Inside `Lanes`: computes the reductions in `value` with one accumulator for each lane and copy, and
 /// returns `value` with reads of the accumulators in their place.
 PrimExpr accumulate_across(Builder& b, const PrimExpr& value, const Bundle& bundle);
-/// The same for one `reduce` node, giving every member of its tuple.
+/// The same for a single vector.
+PrimExpr accumulate_vector(Builder& b, const PrimExpr& value, const Dim& lane);
+/// As `accumulate_across`, for one `reduce` node, giving every member of its tuple.
 Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundle);
 
 /// Outside `Lanes`: the same for one value, with vectors laid along an axis of each reduction.

@@ -83,6 +83,13 @@ Dim Builder::let(std::string_view name, const Dim& value, const Dim& extent) {
   return variable;
 }
 
+std::vector<Dim> Builder::let_indices(std::string_view name, const Dim& offset,
+                                      std::span<const Dim> extents) {
+  std::vector<Dim> indices = unflatten_index(offset, extents);
+  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = let(name, indices[i], extents[i]);
+  return indices;
+}
+
 expr::Tensor Builder::add_buffer(const expr::Tensor& shaped) {
   if (shaped.rank() == 1) return shaped;
   expr::Tensor buffer = expr::placeholder({product(shaped.shape())}, shaped.dtype(), shaped->name);
@@ -90,13 +97,19 @@ expr::Tensor Builder::add_buffer(const expr::Tensor& shaped) {
   return buffer;
 }
 
-expr::Tensor Builder::argument(const expr::Tensor& tensor) {
-  expr::Tensor shaped = expr::make_tensor({.name = tensor->name,
-                                           .dtype = tensor.dtype(),
-                                           .shape = tensor.shape(),
-                                           .is_constant = tensor->is_constant});
-  kernel_.buffers.push_back(add_buffer(shaped));
-  return shaped;
+Storage Builder::declare(Signature signature) {
+  kernel_.symbols = std::move(signature.symbols);
+  kernel_.checks = std::move(signature.checks);
+  Storage arguments;
+  for (const expr::Tensor& tensor : signature.tensors) {
+    const expr::Tensor shaped = expr::make_tensor({.name = tensor->name,
+                                                   .dtype = tensor.dtype(),
+                                                   .shape = tensor.shape(),
+                                                   .is_constant = tensor->is_constant});
+    kernel_.buffers.push_back(add_buffer(shaped));
+    arguments[tensor.get()] = shaped;
+  }
+  return arguments;
 }
 
 expr::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {

@@ -1,12 +1,15 @@
 // Writing loop nests from the outside in.
 #pragma once
 
-#include <unordered_map>
-
+#include "expr/redirect.h"
+#include "schedule/group.h"
 #include "schedule/loop_ir.h"
 #include "schedule/target.h"
 
 namespace tensorkiln::schedule {
+
+/// The kernel's own tensors, by those of the group that they stand for.
+using Storage = expr::TensorMap<expr::Tensor>;
 
 /// Appends statements to a kernel. Each template is a function of one of these, and so nests in any other.
 class Builder {
@@ -36,9 +39,11 @@ class Builder {
   void branch(const PrimExpr& condition, Body if_true, Body if_false);
   /// Names a value that lies in [0, extent), so that it is computed once and its uses stay simple.
   Dim let(std::string_view name, const Dim& value, const Dim& extent);
+  /// The same for each index of the element at a row-major offset.
+  std::vector<Dim> let_indices(std::string_view name, const Dim& offset, std::span<const Dim> extents);
 
-  /// Makes a kernel argument for a tensor, and returns the tensor that stands for it.
-  expr::Tensor argument(const expr::Tensor& tensor);
+  /// Gives the kernel its parameters, and returns the tensor that stands for each of the signature's.
+  Storage declare(Signature signature);
   /// Its shape has no variables. The space is free again after the current block.
   expr::Tensor scratch(std::string name, DType dtype, Shape shape);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
@@ -60,7 +65,7 @@ class Builder {
   Block* block_;
   Dim scratch_top_ = 0;
   /// Tensors that are not one-dimensional, kept alive, and their buffers.
-  std::unordered_map<const expr::TensorNode*, std::pair<expr::Tensor, expr::Tensor>> buffers_;
+  expr::TensorMap<std::pair<expr::Tensor, expr::Tensor>> buffers_;
 };
 
 }  // namespace tensorkiln::schedule

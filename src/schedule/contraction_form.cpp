@@ -37,16 +37,13 @@ bool is_guarded(const PrimExpr& value) {
 
 /// The two parts that a term joins, of which neither uses all the output's axes that it does.
 std::optional<std::pair<PrimExpr, PrimExpr>> find_operands(std::span<const Dim> axes, const PrimExpr& term) {
-  const auto axes_of = [&](const PrimExpr& e) {
-    return std::ranges::count_if(axes, [&](const Dim& axis) { return expr::uses(e, axis); });
-  };
-  const auto all = axes_of(term);
+  const std::size_t all = axes_used(term, axes).size();
   expr::Exprs operands;
   int work = 0;
   bool is_plain = true;
   expr::visit(term, [&](const PrimExpr& e) {
     if (e.op() == Op::constant) return false;
-    if (axes_of(e) < all || e.op() == Op::read || e.op() == Op::index) {
+    if (axes_used(e, axes).size() < all || e.op() == Op::read || e.op() == Op::index) {
       operands.push_back(e);
       return false;
     }
@@ -95,11 +92,9 @@ std::tuple<bool, bool, bool, bool> suitability(const Contraction& form, std::spa
   const bool constant = expr::is_constant({}, form.column_operand);
   // Packing at run time costs about as much as a few rows do.
   const bool pays = typical(volume(form.columns)) >= 4 && (constant || typical(volume(form.rows)) >= 4);
-  const auto last =
-      std::find_if(axes.rbegin(), axes.rend(), [](const Dim& axis) { return extent_of(axis) != 1; });
   return {
       pays && (!expands(form.column_operand, packed_axes) || is_decoding(form.column_operand, packed_axes)),
-      false, constant, form.columns.back() == *last};
+      false, constant, form.columns.back() == *innermost_axis(axes)};
 }
 
 /// The axis of a read that counts panels, if the read is of a packed tensor.
@@ -131,6 +126,16 @@ PrimExpr Contraction::term(const PrimExpr& row, const PrimExpr& column) const {
   return expr::replace(expr::Reduction(reduce).sources[0], [&](const PrimExpr& e) {
     return e.same_as(row_operand) ? row : e.same_as(column_operand) ? column : PrimExpr();
   });
+}
+
+PrimExpr Contraction::unguarded_term(const PrimExpr& row, const PrimExpr& column) const {
+  return guard.defined() ? row * column : term(row, column);
+}
+
+PrimExpr Contraction::fold(const PrimExpr& so_far, const PrimExpr& next) const {
+  const expr::Reduction reduction(reduce);
+  if (reduction.is_fold(Op::add) && next.op() == Op::mul) return expr::fma(next.arg(0), next.arg(1), so_far);
+  return reduction.combine({&so_far, 1}, {&next, 1})[0];
 }
 
 std::optional<Contraction> match_contraction(std::span<const Dim> axes, const PrimExpr& value) {

@@ -20,6 +20,10 @@ struct Contraction {
 
   /// What is reduced, with these in the place of the operands.
   expr::PrimExpr term(const expr::PrimExpr& row, const expr::PrimExpr& column) const;
+  /// The same where the guard, if there is one, holds.
+  expr::PrimExpr unguarded_term(const expr::PrimExpr& row, const expr::PrimExpr& column) const;
+  /// One step of the reduction. A product is added with one rounding.
+  expr::PrimExpr fold(const expr::PrimExpr& so_far, const expr::PrimExpr& next) const;
 };
 
 /// The contraction in `value`, if it is one whose columns are worth packing or are packed already.

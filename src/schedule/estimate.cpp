@@ -48,22 +48,6 @@ std::int64_t typical(const Dim& x) {
   return std::isnan(value) ? 1LL << 50 : static_cast<std::int64_t>(std::clamp(value, -0x1p50, 0x1p50));
 }
 
-std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes) {
-  std::vector<Dim> used;
-  for (const Dim& axis : axes) {
-    if (expr::uses(e, axis)) used.push_back(axis);
-  }
-  return used;
-}
-
-Shape extents_of(std::span<const Dim> axes) {
-  Shape extents;
-  for (const Dim& axis : axes) extents.push_back(extent_of(axis));
-  return extents;
-}
-
-Dim volume(std::span<const Dim> axes) { return product(extents_of(axes)); }
-
 Dim operation_count(const expr::PrimExpr& e) {
   Dim count = 0;
   expr::visit(e, [&](const expr::PrimExpr& node) {
@@ -90,19 +74,6 @@ int chains_side_by_side(const expr::PrimExpr& e) {
 
 int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent) {
   return typical(extent) >= 64 && chains_side_by_side(e) > 1 ? 4 : 1;
-}
-
-std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis) {
-  std::vector<Dim> affine;
-  for (const expr::PrimExpr& index : read->args) {
-    // A flattened offset that depends on data is a sum with its Dim part last.
-    expr::PrimExpr part = index;
-    for (; part.op() == expr::Op::add && !expr::uses(part.arg(0), axis); part = part.arg(1)) {
-    }
-    if (part.op() != expr::Op::index && expr::uses(part, axis)) return std::nullopt;
-    affine.push_back(part->index);
-  }
-  return stride_of(flatten_index(affine, read->tensor.shape()), axis);
 }
 
 }  // namespace tensorkiln::schedule

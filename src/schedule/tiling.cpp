@@ -37,15 +37,9 @@ void merge_axes(std::vector<Dim>& axes, Exprs& expressions) {
 }
 
 Nest collapse(const Builder& b, const Nest& nest) {
-  std::vector<Dim> axes;
-  Substitution units;
-  for (const Dim& axis : nest.axes) {
-    if (extent_of(axis) == 1) {
-      units.emplace_back(axis, 0);
-    } else {
-      axes.push_back(axis);
-    }
-  }
+  const Substitution units = units_at_zero(nest.axes);
+  std::vector<Dim> axes = nest.axes;
+  std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
   Exprs parts = nest.wanted_next;
   parts.insert(parts.begin(), {nest.element, nest.value});
   for (PrimExpr& part : parts) part = b.flatten(expr::substitute(part, units));
@@ -81,8 +75,7 @@ void for_each_tile(Builder& b, std::span<const Dim> extents, std::span<const Dim
   };
   if (!b.at_top()) return nest_tile_loops(b, counts, positions, run_tile);
   b.parallel(product(counts), [&](const Dim& chunk) {
-    positions = unflatten_index(chunk, counts);
-    for (std::size_t i = 0; i < positions.size(); ++i) positions[i] = b.let("tile", positions[i], counts[i]);
+    positions = b.let_indices("tile", chunk, counts);
     run_tile();
   });
 }

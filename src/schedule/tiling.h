@@ -1,6 +1,7 @@
 // The steps that the templates share: merging axes, cutting them into tiles, and tiles into vectors.
 #pragma once
 
+#include "schedule/axes.h"
 #include "schedule/builder.h"
 
 namespace tensorkiln::schedule {
@@ -11,7 +12,7 @@ struct Nest {
   PrimExpr element;
   PrimExpr value;
   /// Elements, which need not exist, that a template with arithmetic to hide it behind may prefetch.
-  Exprs wanted_next;
+  Exprs wanted_next{};
   std::vector<Dim> unrolled{};  ///< See `Stage`.
 };
 
@@ -45,10 +46,5 @@ void for_each_vector(Builder& b, const Span& span, int width,
 
 /// Pairs each axis with the start of its tile.
 Substitution tile_origin(std::span<const Dim> axes, std::span<const Span> tile);
-
-inline Substitution operator+(Substitution a, const Substitution& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
 
 }  // namespace tensorkiln::schedule

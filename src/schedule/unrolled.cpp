@@ -58,10 +58,8 @@ class Results {
       b_.loop("i", extent_of(outer), [&](const Dim& i) {
         b_.loop("j", extent_of(inner), [&](const Dim& j) {
           const Substitution point = {{outer, i}, {inner, j}};
-          const Bundle one{lane_, make_variable("copy", 1)};
-          b_.store(
-              expr::substitute(element, point),
-              expr::substitute(accumulate_across(b_, expr::substitute(value, point), one), {{one.copy, 0}}));
+          b_.store(expr::substitute(element, point),
+                   accumulate_vector(b_, expr::substitute(value, point), lane_));
         });
       });
     });

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "expr/printer.h"
 
 namespace tensorkiln::codegen::source {
@@ -21,10 +22,8 @@ std::string infix(Op op, Operands x) { return fmt::format("{} {} {}", x[0], symb
 
 std::string float_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
   const auto call = [&](std::string_view function) {
-    std::string text =
-        fmt::format("{}{}({}", function, dtype == DType::float32 ? w.dialect().float32_suffix : "", x[0]);
-    for (const std::string& operand : x.subspan(1)) text.append(", ").append(operand);
-    return text + ")";
+    return fmt::format("{}{}({})", function, dtype == DType::float32 ? w.dialect().float32_suffix : "",
+                       join(x));
   };
   switch (op) {
     case Op::neg: return "-" + x[0];

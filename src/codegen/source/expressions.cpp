@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/lanes.h"
 #include "codegen/source/arithmetic.h"
 #include "core/device_code.h"
 #include "core/error.h"
@@ -10,7 +11,6 @@
 #include "expr/build.h"
 #include "expr/expand.h"
 #include "expr/traverse.h"
-#include "schedule/vectors.h"
 
 namespace tensorkiln::codegen::source {
 namespace {
@@ -111,7 +111,7 @@ Values Expressions::compute(const PrimExpr& e) {
 
 Values Expressions::compare_indices(const PrimExpr& e) {
   if (varies(e)) {
-    const PrimExpr uniform = schedule::same_in_all_lanes(e, lane_);
+    const PrimExpr uniform = same_in_all_lanes(e, lane_);
     return uniform.defined() ? emit(uniform) : lane_by_lane(e);
   }
   const Values x = {indices_.spell(e.arg(0)->index), indices_.spell(e.arg(1)->index)};

@@ -6,6 +6,7 @@
 
 #include "codegen/source/arithmetic.h"
 #include "core/error.h"
+#include "core/text.h"
 
 namespace tensorkiln::codegen::source {
 namespace {
@@ -58,8 +59,7 @@ std::string Indices::sum_of_terms(const Dim& x) {
   std::string text = constant_term(x) == 0 ? "" : number(constant_term(x));
   for (const Term& term : terms(x)) {
     std::string part = wide ? "(i64)" : "";
-    for (const AtomPtr& factor : term.factors)
-      part += (&factor == term.factors.data() ? "" : " * ") + atom(factor);
+    part += join(term.factors, " * ", [&](const AtomPtr& factor) { return atom(factor); });
     if (term.coefficient != 1) part += " * " + number(term.coefficient);
     text += (text.empty() ? "" : " + ") + part;
   }

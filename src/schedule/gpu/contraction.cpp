@@ -58,15 +58,11 @@ class Workgroup {
     Shape counts = tiles({form_, tile_});
     const bool rows_vary_faster = typical(counts[1]) < typical(counts[2]);
     if (rows_vary_faster) std::swap(counts[1], counts[2]);
-    std::vector<Dim> at = unflatten_index(group, counts);
-    for (std::size_t i = 0; i < at.size(); ++i) at[i] = b_.let("tile", at[i], counts[i]);
+    std::vector<Dim> at = b_.let_indices("tile", group, counts);
     if (rows_vary_faster) std::swap(at[1], at[2]);
     row_tile_ = at[1];
     column_tile_ = at[2];
-    in_batch_ = Vectors{form_.batch}.locate(b_, at[0], 0);
-    for (const Dim& axis : nest_.axes) {
-      if (extent_of(axis) == 1) in_batch_.emplace_back(axis, 0);
-    }
+    in_batch_ = Vectors{form_.batch}.locate(b_, at[0], 0) + units_at_zero(nest_.axes);
 
     // Threads 0 and 1 have the same columns, and 0 and 2 the same rows. Shared memory serves such pairs at
     // once, which halves the time that a read of 16 bytes takes.
@@ -139,11 +135,7 @@ class Workgroup {
     const Exprs a = rows_.value().at(row, k);
     const PrimExpr b = columns_.value().at(column, k)[0],
                    total = totals_(row * tile_.thread_columns + column);
-    const PrimExpr term = form_.guard.defined() ? a[0] * b : form_.term(a[0], b);
-    const expr::Reduction reduction(form_.reduce);
-    const PrimExpr next = reduction.is_fold(Op::add) && term.op() == Op::mul
-                              ? expr::fma(term.arg(0), term.arg(1), total)
-                              : reduction.combine({&total, 1}, {&term, 1})[0];
+    const PrimExpr next = form_.fold(total, form_.unguarded_term(a[0], b));
     b_.store(total, a.size() > 1 ? expr::select(a[1], next, total) : next);
   }
 

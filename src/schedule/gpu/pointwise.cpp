@@ -105,13 +105,12 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
   b.note(fmt::format("{} threads transpose {}x{} in shared memory", size, tile_side, tile_side));
 
   b.workgroups(product(tiles), size, [&](const Dim& group, const Dim& thread) {
-    std::vector<Dim> tile = unflatten_index(group, tiles);
-    for (std::size_t i = 0; i < tile.size(); ++i) tile[i] = b.let("tile", tile[i], tiles[i]);
+    const std::vector<Dim> tile = b.let_indices("tile", group, tiles);
     const auto index = [&](std::size_t axis, const Dim& offset) { return tile[axis] * tile_side + offset; };
     const auto at = [&](const Dim& row, const Dim& column) {
-      Substitution point;
-      for (std::size_t i = 0; i < tile.size(); ++i)
-        point.emplace_back(nest.axes[i], i == down ? row : i == across ? column : tile[i]);
+      Substitution point = assign(nest.axes, tile);
+      point[down].second = row;
+      point[across].second = column;
       return point;
     };
     const Dim fast = mod(thread, tile_side), slow = floordiv(thread, tile_side);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -28,14 +27,14 @@ Dim row_length(const Stage& stage, std::size_t row_axes) {
 }
 
 /// Where the stages before the last keep their rows.
-struct Storage {
+struct RowStorage {
   std::vector<bool> is_recomputed;
   std::int64_t bytes_for_row = 0;  ///< Of shared memory,
   std::int64_t bytes_to_spare;     ///< and what the rows may take in all.
 };
 
-Storage plan_storage(const Group& group, const DeviceInfo& device) {
-  Storage storage{std::vector<bool>(group.stages.size()), 0, device.shared_bytes};
+RowStorage plan_storage(const Group& group, const DeviceInfo& device) {
+  RowStorage storage{std::vector<bool>(group.stages.size()), 0, device.shared_bytes};
   for (const Stage& stage : group.stages) {
     const bool is_single = row_length(stage, group.row_axes) == 1;
     storage.bytes_to_spare -= is_single ? team_bytes(stage.body, 1, device) : cache_line_bytes;
@@ -90,8 +89,7 @@ class RowKernel {
     b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads,
                   [&](const Dim& group, const Dim& thread) {
                     const Team team(b_, shape, product(rows), group, thread);
-                    std::vector<Dim> row = unflatten_index(team.position, rows);
-                    for (std::size_t i = 0; i < row.size(); ++i) row[i] = b_.let("row", row[i], rows[i]);
+                    const std::vector<Dim> row = b_.let_indices("row", team.position, rows);
                     for (std::size_t i = 0; i < group_.stages.size(); ++i) add_stage(i, team, row);
                   });
   }
@@ -127,14 +125,12 @@ class RowKernel {
   void add_stage(std::size_t number, const Team& team, const std::vector<Dim>& row) {
     const Stage& stage = group_.stages[number];
     const auto first_inner = static_cast<std::ptrdiff_t>(group_.row_axes);
-    Substitution in_row;
-    for (std::size_t i = 0; i < row.size(); ++i) in_row.emplace_back(stage.axes[i], row[i]);
+    const Substitution in_row = assign(std::span(stage.axes).first(row.size()), row);
     const std::vector<Dim> inner(stage.axes.begin() + first_inner, stage.axes.end());
-    const PrimExpr value = expr::rewrite(expr::substitute(stage.body, in_row), [&](const PrimExpr& e) {
-      const auto held = e.op() == Op::read ? held_.find(e->tensor.get()) : held_.end();
-      if (held == held_.end()) return e;
-      return read_held(held->second, std::span(e->args).subspan(group_.row_axes));
-    });
+    const PrimExpr value = expr::redirect_reads(
+        expr::substitute(stage.body, in_row), held_, [&](const Held& held, const PrimExpr& read) {
+          return read_held(held, std::span(read->args).subspan(group_.row_axes));
+        });
     if (storage_.is_recomputed[number]) {
       held_[stage.tensor.get()] = {inner, value};
       return;
@@ -191,8 +187,8 @@ class RowKernel {
   Builder& b_;
   const Group& group_;
   const PrimExpr& element_;
-  Storage storage_;
-  std::unordered_map<const expr::TensorNode*, Held> held_;
+  RowStorage storage_;
+  expr::TensorMap<Held> held_;
 };
 
 }  // namespace
@@ -200,7 +196,7 @@ class RowKernel {
 bool runs_by_rows(const Group& group, const DeviceInfo& device) {
   const auto suits = [&](const Stage& stage) { return suits_a_team(stage, group.row_axes, device); };
   if (!std::ranges::all_of(group.stages, suits)) return false;
-  const Storage storage = plan_storage(group, device);
+  const RowStorage storage = plan_storage(group, device);
   std::size_t recomputed = 0;
   for (std::size_t i = 0; i < group.stages.size(); ++i) {
     if (storage.is_recomputed[i] &&

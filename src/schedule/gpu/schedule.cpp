@@ -1,9 +1,5 @@
 #include "schedule/gpu/schedule.h"
 
-#include <unordered_map>
-
-#include "expr/compute.h"
-#include "expr/traverse.h"
 #include "schedule/estimate.h"
 #include "schedule/gpu/contraction.h"
 #include "schedule/gpu/pointwise.h"
@@ -24,18 +20,13 @@ void schedule_nest(Builder& b, const Nest& nest) {
 }  // namespace
 
 Kernel schedule(const Group& group, const Target& target) {
-  Signature signature = signature_of(group);
-  Kernel kernel{.symbols = std::move(signature.symbols), .checks = std::move(signature.checks)};
+  Kernel kernel;
   Builder b(target, kernel);
-  std::unordered_map<const expr::TensorNode*, expr::Tensor> arguments;
-  for (const expr::Tensor& tensor : signature.tensors) arguments[tensor.get()] = b.argument(tensor);
+  const Storage arguments = b.declare(signature_of(group));
 
   Group local = group;
   for (Stage& stage : local.stages) {
-    stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
-      const auto found = e.op() == Op::read ? arguments.find(e->tensor.get()) : arguments.end();
-      return found == arguments.end() ? e : expr::make_read(found->second, e->args);
-    });
+    stage.body = expr::redirect_reads(stage.body, arguments);
     kernel.cost = kernel.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
   }
   const Stage& last = local.stages.back();

@@ -158,9 +158,8 @@ std::string TeamShape::str() const {
 }
 
 bool reduces_along(const PrimExpr& reduce, std::span<const Dim> output_axes) {
-  const auto last = std::find_if(output_axes.rbegin(), output_axes.rend(),
-                                 [](const Dim& axis) { return extent_of(axis) != 1; });
-  if (last == output_axes.rend()) return true;
+  const Dim* last = innermost_axis(output_axes);
+  if (last == nullptr) return true;
   const PrimExpr ordered = order_for_vectors(reduce, 4);
   const Dim& inner = ordered->axes.back();
   // The short rows of a window are no run of terms.

@@ -22,9 +22,7 @@ Shape extents_in_vectors(const Vectors& vectors) {
 
 Substitution place(const Vectors& vectors, std::vector<Dim> indices, const Dim& lane) {
   if (!indices.empty()) indices.back() = indices.back() * vectors.width + (vectors.width == 1 ? 0 : lane);
-  Substitution point;
-  for (std::size_t i = 0; i < indices.size(); ++i) point.emplace_back(vectors.axes[i], indices[i]);
-  return point;
+  return assign(vectors.axes, indices);
 }
 
 }  // namespace
@@ -43,21 +41,15 @@ int workgroup_size(std::int64_t threads, const DeviceInfo& device) {
 }
 
 std::int64_t step_along(const PrimExpr& read, const Dim& axis) {
-  std::vector<Dim> plain;
-  for (const PrimExpr& index : read->args) {
-    PrimExpr part = index;
-    while (part.op() == Op::add && !expr::uses(part.arg(0), axis)) part = PrimExpr(part.arg(1));
-    if (part.op() != Op::index && expr::uses(part, axis)) return elements_in_sector;
-    plain.push_back(part->index);
-  }
-  const Dim offset = flatten_index(plain, read->tensor.shape());
+  const auto offset = offset_along(read, axis);
+  if (!offset) return elements_in_sector;
   // The very first step may be lost in a clamp.
   const std::int64_t first = typical(extent_of(axis)) > 2 ? 1 : 0;
   const auto offset_at = [&](std::int64_t position) {
     Substitution point;
-    for (const Dim& variable : expr::free_variables(offset))
+    for (const Dim& variable : expr::free_variables(*offset))
       point.emplace_back(variable, variable == axis ? position : 0);
-    return substitute(offset, point);
+    return substitute(*offset, point);
   };
   return std::abs(typical(offset_at(first + 1) - offset_at(first)));
 }
@@ -97,18 +89,14 @@ Substitution Vectors::at(const Dim& vector, const Dim& lane) const {
 }
 
 Substitution Vectors::locate(Builder& b, const Dim& vector, const Dim& lane) const {
-  const Shape extents = extents_in_vectors(*this);
-  std::vector<Dim> indices = unflatten_index(vector, extents);
-  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = b.let("i", indices[i], extents[i]);
-  return place(*this, std::move(indices), lane);
+  return place(*this, b.let_indices("i", vector, extents_in_vectors(*this)), lane);
 }
 
 void store_lanes(Builder& b, const Dim& lane, const PrimExpr& element, const PrimExpr& value) {
   const auto width = static_cast<int>(extent_of(lane).value());
   b.lanes(width, width, [&](const Dim& own) {
-    const Bundle bundle{own, make_variable("copy", 1)};
-    const PrimExpr result = accumulate_across(b, expr::substitute(value, {{lane, own}}), bundle);
-    b.store(expr::substitute(element, {{lane, own}}), expr::substitute(result, {{bundle.copy, 0}}));
+    b.store(expr::substitute(element, {{lane, own}}),
+            accumulate_vector(b, expr::substitute(value, {{lane, own}}), own));
   });
 }
 

@@ -1,4 +1,4 @@
-#include "passes/halo.h"
+#include "passes/bands.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "schedule/vectors.h"
+#include "codegen/lanes.h"
 
 #include <cstdlib>
 
 #include "expr/build.h"
 
-namespace tensorkiln::schedule {
+namespace tensorkiln::codegen {
 
 using expr::Op;
 
@@ -18,4 +18,4 @@ expr::PrimExpr same_in_all_lanes(const expr::PrimExpr& e, const Dim& lane) {
   return depends_on(vectors_to_spare, lane) ? expr::PrimExpr() : expr::le(0, vectors_to_spare);
 }
 
-}  // namespace tensorkiln::schedule
+}  // namespace tensorkiln::codegen
