@@ -15,7 +15,7 @@ _MODEL = """
 
 
 def main(argv: list[str]) -> None:
-    given = options.parser("call", __doc__, timing.ROUNDS).parse_args(argv)
+    given = options.basic_parser("call", __doc__, timing.ROUNDS).parse_args(argv)
     model = onnx.parser.parse_model(_MODEL).SerializeToString()
     a, b = np.random.default_rng(0).standard_normal((2, 1, 4), np.float32)
     inputs, out = {"a": a, "b": b}, {"y": np.empty_like(a)}

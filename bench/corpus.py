@@ -52,11 +52,11 @@ def relative_error(actual: Array, expected: Array) -> float:
     return np.inf if np.isnan(error) else float(error)
 
 
-def check(runtime: str, actual: Array, expected: Array) -> float:
+def check(runtime: str, actual: Array, expected: Array, tolerance: float = TOLERANCE) -> float:
     """Returns the error, or ends the benchmark if the result is wrong."""
     error = relative_error(actual, expected)
-    if error > TOLERANCE:
-        sys.exit(f"{runtime} is wrong: relative L2 error {error:.1e} > {TOLERANCE}")
+    if error > tolerance:
+        sys.exit(f"{runtime} is wrong: relative L2 error {error:.1e} > {tolerance}")
     return error
 
 

@@ -1,9 +1,7 @@
 """Plain `te` formulas with no schedule, beside PyTorch, NumPy, torch.compile and ONNX Runtime."""
 
-import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,7 +16,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import tensorkiln as tk
-from bench import corpus, timing
+from bench import corpus, options, timing
 from bench.formula_cases import FUSIONS, PRODUCTS, Case
 from bench.peers import Array, onnxruntime_session
 from bench.table import Table
@@ -87,8 +85,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
         contenders[COMPILED] = compiled
     expected = case.pytorch(*(tensor.double() for tensor in tensors)).numpy()
     for name, call in contenders.items():
-        if (error := corpus.relative_error(np.asarray(call()), expected)) > TOLERANCE:
-            sys.exit(f"{name} is wrong on {case.name}: relative L2 error {error:.1e} > {TOLERANCE}")
+        corpus.check(f"{name} on {case.name}", np.asarray(call()), expected, TOLERANCE)
     if case in FUSIONS:
         half = (sum(array.size for array in arrays) + expected.size) // 2
         contenders["copy"] = partial(torch.zeros(half).copy_, torch.ones(half))
@@ -133,21 +130,19 @@ def _report_fusions(cases: list[Case], run: Callable[[Case], Result]) -> None:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench formulas", description=__doc__)
+    parser = options.basic_parser("formulas", __doc__, timing.ROUNDS)
     parser.add_argument("words", nargs="*", metavar="WORD", help="run only the cases with one in their name")
-    parser.add_argument("--threads", type=int, default=tk.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=timing.ROUNDS, help="turns that each contender takes")
-    options = parser.parse_args(argv)
-    tk.set_num_threads(options.threads)
-    torch.set_num_threads(options.threads)
+    given = parser.parse_args(argv)
+    tk.set_num_threads(given.threads)
+    torch.set_num_threads(given.threads)
     peers = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", RUNTIME))
-    print(f"{timing.cpu_name()}, threads: {options.threads}; {peers}")
-    print(f"Speed is the median of {options.rounds} alternated ratios; above 1, the formula is faster.")
+    print(f"{timing.cpu_name()}, threads: {given.threads}; {peers}")
+    print(f"Speed is the median of {given.rounds} alternated ratios; above 1, the formula is faster.")
 
-    with tempfile.TemporaryDirectory() as cache, threadpool_limits(options.threads):
+    with tempfile.TemporaryDirectory() as cache, threadpool_limits(given.threads):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         # What torch.compile does once in a process, such as probing the compiler, is not counted.
         _torch_compile(lambda x: x + 1, [torch.ones(64)])
         for report, cases in ((_report_products, PRODUCTS), (_report_fusions, FUSIONS)):
-            if chosen := [case for case in cases if any(word in case.name for word in options.words or [""])]:
-                report(chosen, partial(measure, threads=options.threads, rounds=options.rounds))
+            if chosen := [case for case in cases if any(word in case.name for word in given.words or [""])]:
+                report(chosen, partial(measure, threads=given.threads, rounds=given.rounds))

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 
 import tensorkiln as tk
-from bench import corpus, export, timing
+from bench import corpus, export, options, timing
+from bench.peers import US
 from bench.table import Table
 
-US = "tensorkiln"
 EAGER, TF32, COMPILED, GRAPHS = "eager", "eager, TF32", "torch.compile", "with CUDA graphs"
 TF32_TOLERANCE = 0.1
 """It only shows that the same function was computed."""
@@ -45,10 +45,7 @@ def _finished(call: Callable[[], Any], calls: int = 1) -> None:
 
 
 def _checked(name: str, actual: Any, expected: Any, tolerance: float = corpus.TOLERANCE) -> float:
-    error = corpus.relative_error(torch.from_dlpack(actual).cpu().numpy(), expected)
-    if error > tolerance:
-        sys.exit(f"{name} is wrong: relative L2 error {error:.1e} > {tolerance}")
-    return error
+    return corpus.check(name, torch.from_dlpack(actual).cpu().numpy(), expected, tolerance)
 
 
 def measure_model(name: str, folder: Path, peers: list[str], rounds: int) -> list[str]:
@@ -112,7 +109,7 @@ def _kernels() -> dict[str, tuple[Callable[..., Any], list[Any]]]:
         "softmax": (lambda m, x: m.softmax(x, -1), [x]),
         "layer norm": (lambda m, x: _layer_norm(x), [x]),
         "sum of columns": (lambda m, x: x.sum(0), [x]),
-        "sum of all": (lambda m, x: (x * x).sum(), [x]),
+        "sum of squares": (lambda m, x: (x * x).sum(), [x]),
     }
 
 
@@ -153,35 +150,32 @@ def measure_products(rounds: int) -> None:
 
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev bench gpu", description=__doc__)
+    parser = options.basic_parser("gpu", __doc__, 10, threads=False)
     choices = [*corpus.EXPORTED, "kernels"]
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(choices)}")
     parser.add_argument(
         "--eager-only", action="store_true", help="leave out torch.compile, which takes minutes"
     )
-    parser.add_argument("--rounds", type=int, default=10, help="turns that each contender takes")
-    parser.add_argument("--models-dir", type=Path, default=corpus.default_folder(), help="%(default)s")
-    options = parser.parse_args(argv)
-    options.names = options.names or ["resnet50", "bert_base", "kernels"]
-    if unknown := [name for name in options.names if name not in choices]:
+    options.add_models_dir(parser)
+    given = parser.parse_args(argv)
+    given.names = given.names or ["resnet50", "bert_base", "kernels"]
+    if unknown := [name for name in given.names if name not in choices]:
         parser.error(f"unknown name '{unknown[0]}': the names are {', '.join(choices)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    return options
+    return given
 
 
 def main(argv: list[str]) -> None:
-    options = _arguments(argv)
+    given = _arguments(argv)
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a CUDA GPU, and a PyTorch that was built for one")
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     _allow_tf32(False)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {timing.cpu_name()}")
-    print(f"Speed is the median of {options.rounds} alternated ratios; above 1, Tensorkiln is faster.\n")
+    print(f"Speed is the median of {given.rounds} alternated ratios; above 1, Tensorkiln is faster.\n")
 
-    if models := [name for name in options.names if name != "kernels"]:
-        peers = [EAGER, TF32] if options.eager_only else [EAGER, TF32, COMPILED, GRAPHS]
+    if models := [name for name in given.names if name != "kernels"]:
+        peers = [EAGER, TF32] if given.eager_only else [EAGER, TF32, COMPILED, GRAPHS]
         headings = [
             "model".ljust(20),
             "time, ms",
@@ -191,8 +185,8 @@ def main(argv: list[str]) -> None:
         ]
         table = Table(headings)
         for name in models:
-            table.add(measure_model(name, options.models_dir, peers, options.rounds))
-    if "kernels" in options.names:
+            table.add(measure_model(name, given.models_dir, peers, given.rounds))
+    if "kernels" in given.names:
         for measure in (measure_kernels, measure_products):
             print()
-            measure(options.rounds)
+            measure(given.rounds)

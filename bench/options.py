@@ -1,4 +1,4 @@
-"""The options and the heading that the suites of models share."""
+"""The options and the heading that the suites share."""
 
 import argparse
 from collections.abc import Sequence
@@ -15,24 +15,36 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def basic_parser(
+    suite: str, summary: str | None, rounds: int, threads: bool = True
+) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(prog=f"./dev bench {suite}", description=summary)
+    result.add_argument("--rounds", type=positive, default=rounds, help="turns that each contender takes")
+    if threads:
+        result.add_argument("--threads", type=positive, default=tk.get_num_threads())
+    return result
+
+
+def add_models_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--models-dir", type=Path, default=corpus.default_folder(), help="%(default)s")
+
+
 def parser(
     suite: str, summary: str | None, rounds: int, names: Sequence[str] = ()
 ) -> argparse.ArgumentParser:
-    """With `names`, it also takes models, and those are the default."""
+    """For a suite of models. With `names`, it also takes which to run, and those are the default."""
 
     def model(name: str) -> str:
         if name not in corpus.NAMES:
             raise argparse.ArgumentTypeError(f"unknown model '{name}': choose from {', '.join(corpus.NAMES)}")
         return name
 
-    result = argparse.ArgumentParser(prog=f"./dev bench {suite}", description=summary)
+    result = basic_parser(suite, summary, rounds)
     if names:
         result.add_argument(
             "names", nargs="*", type=model, default=names, metavar="MODEL", help=" ".join(names)
         )
-    result.add_argument("--threads", type=positive, default=tk.get_num_threads())
-    result.add_argument("--rounds", type=positive, default=rounds, help="turns that each contender takes")
-    result.add_argument("--models-dir", type=Path, default=corpus.default_folder(), help="%(default)s")
+    add_models_dir(result)
     return result
 
 

@@ -10,7 +10,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import tensorkiln as tk
+from bench import options
 from bench.long_graphs import FAMILIES, build
+from bench.table import Table
 from bench.timing import cpu_name
 
 STACK_BYTES = 256 << 10
@@ -26,16 +28,16 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="./dev bench scaling", description=__doc__)
     parser.add_argument("--only", choices=FAMILIES, action="append", help="run this graph; may be repeated")
     parser.add_argument(
-        "--nodes", type=int, default=5000, help="in the smaller graph; the larger has 10 times"
+        "--nodes", type=options.positive, default=5000, help="in the smaller graph; the larger has 10 times"
     )
-    options = parser.parse_args(argv)
-    sizes = options.nodes, 10 * options.nodes
+    given = parser.parse_args(argv)
+    sizes = given.nodes, 10 * given.nodes
 
     print(f"{cpu_name()}, one thread, CPU seconds\n")
-    print(f"| Graph | {sizes[0]:,} nodes | {sizes[1]:,} nodes | Ratio |\n| --- | --- | --- | --- |")
+    table = Table(["graph".ljust(12), *(f"{nodes:,} nodes" for nodes in sizes), "ratio"])
     threading.stack_size(STACK_BYTES)
     with ThreadPoolExecutor(1) as thread:
         compile_seconds(build("layers", 20).SerializeToString())  # Pays for LLVM's start.
-        for name in options.only or FAMILIES:
+        for name in given.only or FAMILIES:
             small, large = thread.map(compile_seconds, [build(name, n).SerializeToString() for n in sizes])
-            print(f"| `{name}` | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+            table.add([name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"])

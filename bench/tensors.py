@@ -1,6 +1,5 @@
 """Casts, element access and extension builds, beside PyTorch."""
 
-import argparse
 import statistics
 import tempfile
 import time
@@ -14,6 +13,8 @@ import torch.utils.cpp_extension
 
 import tensorkiln as tk
 import tensorkiln.cpp_extension
+from bench import options
+from bench.table import Table
 from bench.timing import compare, cpu_name
 
 ELEMENTS = 1 << 24
@@ -84,8 +85,8 @@ def cast_cases() -> dict[str, tuple[Any, str]]:
 
 
 def casts(rounds: int) -> None:
-    print(
-        "| Cast | Tensorkiln `to` | PyTorch `to` | Ratio | PyTorch `copy_` | Ratio |\n" + "| --- " * 6 + "|"
+    table = Table(
+        ["cast".ljust(18), "Tensorkiln `to`", "PyTorch `to`", "speed-up", "PyTorch `copy_`", "speed-up"]
     )
     ratios = []
     for name, (array, dtype) in cast_cases().items():
@@ -99,19 +100,19 @@ def casts(rounds: int) -> None:
         )
         ratios.append([times.speedup("ours", over) for over in ("to", "copy")])
         mine, to, copy = (f"{times.seconds(contender) * 1e3:.1f} ms" for contender in times.rounds)
-        print(f"| {name} | {mine} | {to} | {ratios[-1][0]:.2f}x | {copy} | {ratios[-1][1]:.2f}x |")
+        table.add([name, mine, to, f"{ratios[-1][0]:.2f}x", copy, f"{ratios[-1][1]:.2f}x"])
     means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
-    print(f"| Geometric mean | | | {means[0]:.2f}x | | {means[1]:.2f}x |")
+    table.add(["geometric mean", "", "", f"{means[0]:.2f}x", "", f"{means[1]:.2f}x"])
 
 
-def report(
+def row(
     title: str, peer: str, ours: Callable[[], Any], theirs: Callable[[], Any], count: int, rounds: int
-) -> None:
+) -> list[str]:
     if ours() != theirs():
         raise AssertionError(f"{title}: the two disagree")
     times = compare({"ours": ours, "theirs": theirs}, rounds)
     mine, other = (f"{times.seconds(name) / count * 1e9:,.2f} ns" for name in ("ours", "theirs"))
-    print(f"| {title} | {mine} | {peer} | {other} | {times.speedup('ours', 'theirs'):,.2f}x |")
+    return [title, mine, peer, other, f"{times.speedup('ours', 'theirs'):,.2f}x"]
 
 
 def python_total(t: Any) -> float:
@@ -134,15 +135,17 @@ def access(rounds: int) -> None:
     )
     array = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
     ours, theirs = tk.from_numpy(array), torch.from_numpy(array)
-    print("| Element access | Tensorkiln | Beside | Its time | Ratio |\n" + "| --- " * 5 + "|")
+    table = Table(
+        ["element access".ljust(28), "Tensorkiln", "beside".rjust(13), "its time".rjust(11), "speed-up"]
+    )
     by_index = partial(our_module.by_index, ours, READS), partial(their_module.by_index, theirs, READS)
-    report("C++ `a[i][j].item<float>()`", "PyTorch", *by_index, READS, rounds)
+    table.add(row("C++ `a[i][j].item<float>()`", "PyTorch", *by_index, READS, rounds))
     kernels = [
         partial(f, ours, tk.zeros_like(ours), 1000) for f in (our_module.by_accessor, our_module.by_pointer)
     ]
-    report("C++ accessor", "a raw pointer", kernels[0], kernels[1], 1000 * SIDE * SIDE, rounds)
+    table.add(row("C++ accessor", "a raw pointer", kernels[0], kernels[1], 1000 * SIDE * SIDE, rounds))
     in_python = partial(python_total, ours), partial(python_total, theirs)
-    report("Python `t[i][j].item()`", "PyTorch", *in_python, SIDE * SIDE, rounds)
+    table.add(row("Python `t[i][j].item()`", "PyTorch", *in_python, SIDE * SIDE, rounds))
 
 
 def cold_build(load_inline: Callable[..., Any], namespace: str) -> float:
@@ -163,20 +166,20 @@ def build(_rounds: int) -> None:
     theirs = cold_build(torch.utils.cpp_extension.load_inline, "torch")
     ours += [cold_build(tensorkiln.cpp_extension.load_inline, "tk") for _ in range(2)]
     median = statistics.median(ours)
-    print("| Extension | Tensorkiln | PyTorch | Ratio |\n" + "| --- " * 4 + "|")
-    print(f"| Cold `load_inline` of `get` | {median:.2f} s | {theirs:.1f} s | {theirs / median:.1f}x |")
+    table = Table(["extension".ljust(28), "Tensorkiln", "PyTorch", "speed-up"])
+    table.add(
+        ["cold `load_inline` of `get`", f"{median:.2f} s", f"{theirs:.1f} s", f"{theirs / median:.1f}x"]
+    )
 
 
 def main(argv: list[str]) -> None:
     parts = {part.__name__: part for part in (casts, access, build)}
-    parser = argparse.ArgumentParser(prog="./dev bench tensors", description=__doc__)
+    parser = options.basic_parser("tensors", __doc__, 15)
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args(argv)
-    tk.set_num_threads(options.threads)
-    torch.set_num_threads(options.threads)
-    print(f"{cpu_name()}, {options.threads} threads, PyTorch {torch.__version__}")
-    for name in options.only or parts:
+    given = parser.parse_args(argv)
+    tk.set_num_threads(given.threads)
+    torch.set_num_threads(given.threads)
+    print(f"{cpu_name()}, {given.threads} threads, PyTorch {torch.__version__}")
+    for name in given.only or parts:
         print()
-        parts[name](options.rounds)
+        parts[name](given.rounds)

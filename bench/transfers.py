@@ -1,6 +1,5 @@
 """Copies, casts and small calls on a CUDA GPU, beside PyTorch. Each call waits for the GPU."""
 
-import argparse
 from collections.abc import Callable
 from typing import Any
 
@@ -60,13 +59,11 @@ def _waiting(call: Callable[[], Any]) -> timing.Contender:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench transfers", description=__doc__)
-    parser.add_argument("--rounds", type=options.positive, default=7)
-    rounds = parser.parse_args(argv).rounds
+    rounds = options.basic_parser("transfers", __doc__, 7, threads=False).parse_args(argv).rounds
     print(
         f"{tk.Device('cuda').name}, {timing.cpu_name()}; float32[{_SIDE}, {_SIDE}] unless it says otherwise\n"
     )
-    table = Table(["call" + " " * 24, "Tensorkiln, us", "PyTorch, us", "speed-up"])
+    table = Table(["call".ljust(28), "Tensorkiln, us", "PyTorch, us", "speed-up"])
     for name, (ours, theirs) in _cases().items():
         if not torch.equal(torch.from_dlpack(ours()), theirs()):
             raise AssertionError(f"{name}: the results differ")
