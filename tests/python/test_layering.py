@@ -1,25 +1,22 @@
-"""Each folder of src/ includes only the folders below it."""
+"""Each folder of src/ includes only what the table in docs/architecture.md allows."""
 
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 
-MAY_INCLUDE = {
-    "core": set(),
-    "devices": set(),
-    "kernels": set(),
-    "runtime": {"devices", "kernels"},
-    "expr": set(),
-    "graph": {"expr"},
-    "ops": {"graph", "expr"},
-    "onnx": {"ops", "graph", "expr"},
-    "schedule": {"expr"},
-    "passes": {"schedule", "ops", "graph", "expr"},
-    "codegen": {"schedule", "expr"},
-}
-MAY_INCLUDE["compiler"] = set(MAY_INCLUDE)
-MAY_INCLUDE["api"] = set(MAY_INCLUDE)
+
+def read_table():
+    section = (
+        (ROOT / "docs/architecture.md").read_text("utf-8").partition("## Folders")[2].partition("\n## ")[0]
+    )
+    table = {}
+    for folder, allowed in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.MULTILINE):
+        table[folder] = set(table) if "all of the above" in allowed else set(re.findall(r"`(\w+)`", allowed))
+    return table
+
+
+MAY_INCLUDE = read_table()
 
 
 def includes(folder):
@@ -31,8 +28,13 @@ def includes(folder):
             yield file.relative_to(ROOT), bracket, path
 
 
-def test_every_folder_is_in_the_table():
-    assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} <= set(MAY_INCLUDE)
+def test_the_table_has_every_folder_and_no_other():
+    assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} == set(MAY_INCLUDE)
+
+
+def test_the_table_has_no_cycle():
+    folders = list(MAY_INCLUDE)
+    assert [name for i, name in enumerate(folders) if not MAY_INCLUDE[name] <= set(folders[:i])] == []
 
 
 def test_folders_include_only_what_the_table_allows():
