@@ -1,8 +1,10 @@
 """tk.jit, tk.op, and programs called under tk.jit."""
 
 import collections
+import copy
 import math
 import os
+import pickle
 import re
 import signal
 import threading
@@ -11,16 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx.parser
 import pytest
+from onnx_text import assert_close
 
 import tensorkiln as tk
 from tensorkiln import te
 
 X = np.random.default_rng(0).normal(size=(4, 6)).astype("float32")
-
-
-def assert_close(got, expected):
-    assert got.shape == np.shape(expected)
-    np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
 
 
 def counted(function):
@@ -360,3 +358,16 @@ def test_an_inlined_program_checks_its_inputs(model):
     for call, message in [(lambda x: model(x), "image"), (lambda x: model(picture=x), "no input 'picture'")]:
         with pytest.raises(tk.Error, match=message):
             tk.jit(call)(X)
+
+
+@tk.jit
+def doubled(x):
+    return x * 2
+
+
+def test_a_jitted_function_pickles_after_it_has_run():
+    by_value = tk.jit(tk.negative, threads=1)
+    for function, expected in ((doubled, X * 2), (by_value, -X)):
+        function(X)
+        assert_close(pickle.loads(pickle.dumps(function))(X), expected)
+    assert copy.deepcopy(doubled) is doubled

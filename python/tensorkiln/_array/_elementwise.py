@@ -2,29 +2,23 @@
 
 from collections.abc import Callable
 
+from tensorkiln._array._naming import named
 from tensorkiln._array._types import Operand, Result
 from tensorkiln._core import _call
-
-
-def _name(function: Callable[..., Result], name: str, doc: str) -> None:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
 
 
 def _unary(name: str, doc: str) -> Callable[[Operand], Result]:
     def function(x: Operand, /) -> Result:
         return _call(name, x)
 
-    _name(function, name, doc)
-    return function
+    return named(function, name, doc)
 
 
 def _binary(name: str, doc: str) -> Callable[[Operand, Operand], Result]:
     def function(x1: Operand, x2: Operand, /) -> Result:
         return _call(name, x1, x2)
 
-    _name(function, name, doc)
-    return function
+    return named(function, name, doc)
 
 
 abs = _unary("abs", "The magnitude, which is real for a complex `x`.")

@@ -123,8 +123,8 @@ def install() -> None:
         "__array_ufunc__": _array_ufunc,
         **{name: getattr(module, name) for module, names in _METHODS.items() for name in names.split()},
     }
-    as_number = _refusal("a Python number", "return it from the function, or compute with tk's functions")
-    as_array = _refusal("a NumPy array", "return it from the function, or compute with tk's functions")
+    advice = "return it from the function, or compute with tk's functions"
+    as_number, as_array = _refusal("a Python number", advice), _refusal("a NumPy array", advice)
     traced: dict[str, object] = {
         "reshape": reshape,
         "permute": transpose,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Protocol, SupportsIndex
 
-from tensorkiln._array._elementwise import _name
+from tensorkiln._array._naming import named
 from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call
 
@@ -32,8 +32,7 @@ def _reduction(name: str, doc: str) -> _Reduction:
     def function(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> Result:
         return _call(name, x, axis=axis, keepdims=keepdims)
 
-    _name(function, name, doc)
-    return function
+    return named(function, name, doc)
 
 
 def _accumulation(name: str, doc: str) -> _Accumulation:
@@ -42,8 +41,7 @@ def _accumulation(name: str, doc: str) -> _Accumulation:
     ) -> Result:
         return _call(name, x, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    _name(function, name, doc)
-    return function
+    return named(function, name, doc)
 
 
 all = _reduction("all", "Whether no element is zero.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterator
@@ -74,6 +75,13 @@ class Jitted:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it can be imported, and otherwise as its function. Nothing compiled goes with it."""
+        name = getattr(self, "__qualname__", "")
+        if self.__module__ != "__main__" and getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Jitted, (self._function, self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = Flat((args, kwargs))

@@ -1,6 +1,6 @@
 """Tensor expressions: a tensor is a formula for its elements. The names and meanings are TVM's."""
 
-import tensorkiln._core  # noqa: F401 (it defines the module below)
+from tensorkiln import _core  # noqa: F401 (it defines the module below)
 from tensorkiln._te import (
     PrimExpr,
     Select,
