@@ -30,7 +30,6 @@ def main(argv: list[str]) -> None:
     given = parser.parse_args(argv)
     timings = measure(given.python, given.rounds)
     print(f"{timing.cpu_name()}, rounds: {given.rounds}")
-    print(
-        f"numpy takes {timings.seconds('numpy') * 1e3:.1f} ms, and {US} adds {timings.seconds(US) * 1e3:.1f} ms: "
-        f"{timings.speedup('numpy', over=US):.2f} of NumPy's time"
-    )
+    for name in timings.rounds:
+        print(f"{name}: {timings.seconds(name) * 1e3:.1f} ms")
+    print(f"{US} adds {timings.speedup('numpy', over=US):.2f} of NumPy's time")

@@ -21,7 +21,7 @@ class Environment:
         (self.site,) = folder.glob("venv/lib/python*/site-packages")
 
     def run(self, *command, peers=False):
-        """With `peers`, the packages of the environment that runs the tests are there too, but for its .pth."""
+        """With `peers`, it can also import what pip installed in the environment that runs the tests."""
         variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         variables["PATH"] = f"{self.python.parent}:{variables['PATH']}"
         variables["TENSORKILN_CACHE_DIR"] = str(self.folder / "cache")

@@ -70,8 +70,8 @@ def test_the_pages_of_llvm_are_given_back(installed):
     script = """
 import re, numpy as np, tensorkiln as tk
 def resident():
-    found = re.findall(r" r-.p .*/libtensorkiln.so\\n(?:.*\\n)*?Rss: *(\\d+) kB", open("/proc/self/smaps").read())
-    return sum(map(int, found))
+    code = r" r-xp .*/libtensorkiln.so\\n(?:.*\\n)*?Rss: *(\\d+) kB"
+    return int(re.search(code, open("/proc/self/smaps").read())[1])
 def compile_with_weights(rows):
     weights = tk.ones((rows, 1024))
     tk.jit(lambda x: x @ weights)(np.ones((4, rows), np.float32))
