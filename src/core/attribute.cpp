@@ -55,4 +55,10 @@ std::string Attribute::str() const {
   return std::visit([](const auto& value) { return text_of(value); }, value_);
 }
 
+const Attribute& find_attribute(const Attributes& attributes, std::string_view name) {
+  const auto found = attributes.find(name);
+  if (found == attributes.end()) fail(ErrorKind::value, "the attribute '{}' is missing", name);
+  return found->second;
+}
+
 }  // namespace tensorkiln

@@ -20,4 +20,12 @@ T attribute_as(const Attribute& attribute, std::string_view name) {
   return *detail::AttributeAccess::converted(attribute, Attribute(T()), name).template get_if<T>();
 }
 
+/// Throws if there is none of that name.
+const Attribute& find_attribute(const Attributes& attributes, std::string_view name);
+
+template <typename T>
+T required_attribute(const Attributes& attributes, std::string_view name) {
+  return attribute_as<T>(find_attribute(attributes, name), name);
+}
+
 }  // namespace tensorkiln

@@ -1,6 +1,7 @@
 // Interval arithmetic on Dims, and proofs of inequalities between them.
 #include <algorithm>
 
+#include "core/dim_factors.h"
 #include "core/dim_terms.h"
 #include "core/overflow.h"
 
@@ -81,12 +82,8 @@ std::optional<Dim> bound(const Dim& x, bool upper) {
   return sum;
 }
 
-/// Spares the common large numbers, such as the open end of a slice, the cost of that exception.
-bool is_small(const Dim& x) {
-  const auto small = [](std::int64_t value) { return value > -(1LL << 40) && value < (1LL << 40); };
-  return small(constant_term(x)) &&
-         std::ranges::all_of(terms(x), [&](const Term& term) { return small(term.coefficient); });
-}
+/// A proof about a large number, such as the open end of a slice, would overflow, and an exception is slow.
+bool is_small(const Dim& x) { return has_coefficients_below(x, 1LL << 40); }
 
 /// Removes one min, max or division from `x` at each level of `depth`.
 bool prove_non_negative(const Dim& x, int depth) {

@@ -1,10 +1,9 @@
-// Walking a Dim: queries, substitution, evaluation, row-major indexing and printing.
+// Walking a Dim: queries, substitution and evaluation.
 #include <algorithm>
 
+#include "core/dim_factors.h"
 #include "core/dim_terms.h"
 #include "core/error.h"
-#include "core/map_factors.h"
-#include "core/text.h"
 
 namespace tensorkiln {
 namespace {
@@ -39,42 +38,6 @@ Dim substitute_filtered(const Dim& x, const Substitution& substitution, std::uin
   return map_factors(x, replace);
 }
 
-/// Writes each a % b as a - b * (a / b), so that it can cancel against a quotient beside it.
-Dim expand_remainders(const Dim& x) {
-  return map_factors(x, [](const AtomPtr& atom) {
-    if (atom->kind != AtomKind::mod) return to_dim(atom);
-    return expand_remainders(atom->a) - atom->b * floordiv(atom->a, atom->b);
-  });
-}
-
-/// Joins one pair k*b*(a / b) + k*(a % b) into k*a, if there is one.
-std::optional<Dim> join_one_pair(const Dim& x) {
-  for (const Term& term : terms(x)) {
-    for (std::size_t i = 0; i < term.factors.size(); ++i) {
-      const Atom& atom = *term.factors[i];
-      if (atom.kind != AtomKind::mod) continue;
-      Term scale = term;
-      scale.factors.erase(scale.factors.begin() + static_cast<std::ptrdiff_t>(i));
-      Dim joined = x - to_dim(term) + to_dim(scale) * (atom.a - atom.b * floordiv(atom.a, atom.b));
-      if (count_divisions(joined) < count_divisions(x)) return joined;
-    }
-  }
-  return std::nullopt;
-}
-
-std::string atom_to_string(const Atom& atom, FunctionRef<std::string(const Atom&)> leaf_name) {
-  if (atom.is_leaf()) return leaf_name(atom);
-  const std::string a = to_string(atom.a, leaf_name), b = to_string(atom.b, leaf_name);
-  if (atom.kind == AtomKind::min || atom.kind == AtomKind::max) {
-    return fmt::format("{}({}, {})", atom.kind == AtomKind::min ? "min" : "max", a, b);
-  }
-  const auto enclose = [](const Dim& operand, const std::string& text) {
-    return operand.is_constant() || as_atom(operand) != nullptr ? text : "(" + text + ")";
-  };
-  return fmt::format("({} {} {})", enclose(atom.a, a), atom.kind == AtomKind::mod ? "%" : "//",
-                     enclose(atom.b, b));
-}
-
 }  // namespace
 
 Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace) {
@@ -87,20 +50,6 @@ Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace) {
     sum.insert(sum.end(), terms(part).begin(), terms(part).end());
   }
   return detail::make_polynomial(constant, std::move(sum));
-}
-
-Dim rejoin(const Dim& x) {
-  Dim sum = map_factors(x, [](const AtomPtr& atom) {
-    if (atom->kind == AtomKind::floordiv) return floordiv(rejoin(atom->a), atom->b);
-    return atom->kind == AtomKind::mod ? mod(rejoin(atom->a), atom->b) : to_dim(atom);
-  });
-  for (const Term& term : terms(sum)) {
-    const Atom& atom = *term.factors[0];
-    if (term.factors.size() > 1 || atom.kind != AtomKind::mod || range_of(atom.b).low <= 0) continue;
-    const Dim joined = sum - to_dim(term) + (atom.a - floordiv(atom.a, atom.b) * atom.b) * term.coefficient;
-    if (count_divisions(joined) < count_divisions(sum)) return rejoin(joined);
-  }
-  return sum;
 }
 
 const Atom* as_atom(const Dim& x) {
@@ -134,6 +83,17 @@ void for_each_atom(const Dim& x, FunctionRef<void(const AtomPtr&)> visit) {
       visit(factor);
     }
   }
+}
+
+bool any_atom(const Dim& x, FunctionRef<bool(const Atom&)> holds) {
+  bool found = false;
+  for_each_atom(x, [&](const AtomPtr& atom) { found = found || holds(*atom); });
+  return found;
+}
+
+bool has_coefficients_below(const Dim& x, std::int64_t limit) {
+  const auto is_below = [&](std::int64_t value) { return value > -limit && value < limit; };
+  return is_below(constant_term(x)) && std::ranges::all_of(terms(x), is_below, &Term::coefficient);
 }
 
 std::optional<Dim> stride_of(const Dim& x, const Dim& variable) {
@@ -184,54 +144,5 @@ std::int64_t evaluate(const Dim& x, FunctionRef<std::int64_t(const Atom&)> leaf_
   }
   return sum;
 }
-
-std::vector<Dim> row_major_strides(std::span<const Dim> shape) {
-  std::vector<Dim> strides(shape.size(), 1);
-  for (std::size_t i = shape.size(); i > 1; --i) strides[i - 2] = strides[i - 1] * shape[i - 1];
-  return strides;
-}
-
-Dim flatten_index(std::span<const Dim> indices, std::span<const Dim> shape) {
-  TK_ASSERT(indices.size() == shape.size());
-  Dim offset = 0;
-  for (std::size_t i = 0; i < shape.size(); ++i) offset = offset * shape[i] + indices[i];
-  if (count_divisions(offset) == 0) return offset;
-  if (Dim expanded = expand_remainders(offset); count_divisions(expanded) == 0) return expanded;
-  while (auto joined = join_one_pair(offset)) offset = *joined;
-  return offset;
-}
-
-std::vector<Dim> unflatten_index(const Dim& offset, std::span<const Dim> shape) {
-  std::vector<Dim> indices(shape.size(), 0);
-  const auto first = static_cast<std::size_t>(
-      std::ranges::find_if(shape, [](const Dim& extent) { return extent != 1; }) - shape.begin());
-  Dim rest = offset;
-  for (std::size_t i = shape.size(); i > first; --i) {
-    indices[i - 1] = i - 1 == first ? rest : mod(rest, shape[i - 1]);
-    if (i - 1 > first) rest = floordiv(rest, shape[i - 1]);
-  }
-  return indices;
-}
-
-std::string to_string(const Dim& x, FunctionRef<std::string(const Atom&)> leaf_name) {
-  std::string text;
-  const auto append = [&](std::int64_t coefficient, const std::string& factors) {
-    const std::string digits = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
-    text += text.empty() ? (coefficient < 0 ? "-" : "") : (coefficient < 0 ? " - " : " + ");
-    text += factors.empty() ? digits : digits == "1" ? factors : digits + "*" + factors;
-  };
-  for (const Term& term : terms(x)) {
-    append(term.coefficient, join(term.factors, "*",
-                                  [&](const AtomPtr& factor) { return atom_to_string(*factor, leaf_name); }));
-  }
-  if (x.is_constant() || constant_term(x) != 0) append(constant_term(x), "");
-  return text;
-}
-
-std::string Dim::str() const {
-  return to_string(*this, [](const Atom& leaf) { return leaf.name; });
-}
-
-std::string to_string(std::span<const Dim> shape) { return "[" + join(shape, ", ", &Dim::str) + "]"; }
 
 }  // namespace tensorkiln

@@ -234,6 +234,16 @@ class Copy {
 
 }  // namespace
 
+Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array) {
+  const std::int64_t size = itemsize(array.dtype);
+  Extent extent{0, size};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t reach = (shape[axis] - 1) * array.strides[axis] * size;
+    (reach < 0 ? extent.first : extent.last) += reach;
+  }
+  return extent;
+}
+
 void strided_copy(std::span<const std::int64_t> shape, const StridedArray& target,
                   const StridedArray& source) {
   const FloatMode mode;

@@ -39,16 +39,6 @@ Tensor broadcast_for_assignment(const Tensor& source, IntList shape) {
 
 }  // namespace
 
-Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array) {
-  const std::int64_t size = itemsize(array.dtype);
-  Extent extent{0, size};
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const std::int64_t reach = (shape[axis] - 1) * array.strides[axis] * size;
-    (reach < 0 ? extent.first : extent.last) += reach;
-  }
-  return extent;
-}
-
 Extent extent_of(const Tensor& tensor) {
   return tensor.numel() == 0 ? Extent{0, 0} : extent_of(tensor.shape(), array_of(tensor));
 }

@@ -57,8 +57,7 @@ Accelerator::Opened& Accelerator::open() {
   if (lifetime_.is_forked()) {
     fail(ErrorKind::runtime,
          "{} cannot be used in this process, which was forked after the driver was loaded: start processes "
-         "with "
-         "'spawn', or fork before anything asks for the device or lists the devices",
+         "with 'spawn', or fork before anything asks for the device or lists the devices",
          device().str());
   }
   if (opened_.load(std::memory_order_acquire) == nullptr) {

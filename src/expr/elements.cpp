@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/overflow.h"
 #include "expr/build.h"
 #include "expr/complex.h"
 #include "expr/compute.h"
@@ -169,13 +170,9 @@ std::optional<Exprs> known_elements(const Tensor& tensor, std::int64_t limit) {
 }
 
 std::optional<Dim> try_dim(const PrimExpr& e) {
-  try {
-    int budget = 64;
-    return try_dim_within(e, budget);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::overflow) throw;
-    return std::nullopt;  // It wraps at run time, which no Dim does.
-  }
+  // What overflows here wraps at run time, which no Dim does.
+  int budget = 64;
+  return unless_it_overflows([&] { return try_dim_within(e, budget); });
 }
 
 }  // namespace tensorkiln::expr

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/dim_factors.h"
 #include "core/overflow.h"
 
 namespace tensorkiln::expr {
@@ -12,11 +13,7 @@ namespace {
 constexpr int most_facts_in_a_proof = 3;
 constexpr int most_steps = 200;
 
-bool is_small(const Dim& x) {
-  const auto small = [](std::int64_t value) { return value > -(1LL << 31) && value < (1LL << 31); };
-  return small(constant_term(x)) &&
-         std::ranges::all_of(terms(x), [&](const Term& term) { return small(term.coefficient); });
-}
+bool is_small(const Dim& x) { return has_coefficients_below(x, 1LL << 31); }
 
 /// x = rest + coefficient * atom.
 struct Split {

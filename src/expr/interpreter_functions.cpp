@@ -1,6 +1,7 @@
 // Interpreting whole functions: their inputs, symbols, guards and operations.
 #include <algorithm>
 
+#include "core/dim_factors.h"
 #include "core/error.h"
 #include "expr/interpreter.h"
 #include "expr/operation.h"
@@ -72,11 +73,8 @@ class Frame {
   /// Checks the guards whose symbols are all bound, and leaves the others.
   void check_ready(std::vector<Guard>& guards) const {
     const auto is_ready = [&](const Dim& dim) {
-      bool ready = true;
-      for_each_atom(dim, [&](const AtomPtr& atom) {
-        ready = ready && (!atom->is_leaf() || environment_.symbols.contains(atom->name));
-      });
-      return ready;
+      return !any_atom(
+          dim, [&](const Atom& atom) { return atom.is_leaf() && !environment_.symbols.contains(atom.name); });
     };
     std::erase_if(guards, [&](Guard guard) {
       if (!is_ready(guard.condition)) return false;

@@ -9,6 +9,7 @@
 #include "expr/compute.h"
 #include "expr/facts.h"
 #include "expr/index_extremes.h"
+#include "expr/message.h"
 #include "expr/simplify.h"
 #include "expr/traverse.h"
 
@@ -221,13 +222,10 @@ class Checker {
         fmt::format("'{}' reads '{}' out of range: the index on axis {} ", owner_, tensor->name, axis)};
     message.emplace_back(index.is_constant() ? "is " : fmt::format("is {}, which reaches ", index.str()));
     message.emplace_back(extreme);
-    message.emplace_back(fmt::format(", but '{}' is {}[", tensor->name, short_name(tensor.dtype())));
-    for (const Dim& size : tensor.shape()) {
-      if (&size != tensor.shape().data()) message.emplace_back(std::string(", "));
-      message.emplace_back(size);
-    }
+    message.emplace_back(fmt::format(", but '{}' is ", tensor->name));
+    append_type(message, tensor);
     const std::string& origin = OriginScope::current();
-    message.emplace_back(origin.empty() || origin == owner_ ? "]" : fmt::format("] (node '{}')", origin));
+    if (!origin.empty() && origin != owner_) message.emplace_back(fmt::format(" (node '{}')", origin));
     return message;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/dim_factors.h"
 #include "core/narrow_float.h"
 #include "expr/build.h"
 
@@ -18,11 +19,8 @@ bool is_number(const PrimExpr& e, int number) {
 
 /// A Dim's arithmetic is exact where int64's wraps, so only Dims far from the ends take part.
 bool is_moderate(const Dim& x) {
-  const auto moderate = [](std::int64_t value) { return value > -(1LL << 31) && value < (1LL << 31); };
-  return moderate(constant_term(x)) && terms(x).size() <= 16 &&
-         std::ranges::all_of(terms(x), [&](const Term& term) {
-           return moderate(term.coefficient) && term.factors.size() <= 8;
-         });
+  return has_coefficients_below(x, 1LL << 31) && terms(x).size() <= 16 &&
+         std::ranges::all_of(terms(x), [](const Term& term) { return term.factors.size() <= 8; });
 }
 
 PrimExpr simplify_indices(Op op, const Dim& a, const Dim& b) {

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "core/dim_factors.h"
 #include "expr/build.h"
 #include "expr/node_map.h"
 #include "expr/operation.h"
@@ -172,11 +173,8 @@ bool is_constant(std::span<const Dim> axes, const PrimExpr& body) {
   bool constant = std::ranges::all_of(axes, [](const Dim& axis) { return extent_of(axis).is_constant(); });
   for (const PrimExpr& read : reads_of(body)) constant = constant && read->tensor->is_constant;
   if (!constant) return false;
-  for_each_dim(body, [&](const Dim& dim) {
-    for_each_atom(dim, [&](const AtomPtr& atom) {
-      constant = constant && (!atom->is_leaf() || atom->kind == AtomKind::variable);
-    });
-  });
+  const auto is_symbol = [](const Atom& atom) { return atom.is_leaf() && atom.kind != AtomKind::variable; };
+  for_each_dim(body, [&](const Dim& dim) { constant = constant && !any_atom(dim, is_symbol); });
   return constant;
 }
 

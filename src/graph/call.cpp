@@ -34,51 +34,51 @@ const expr::Tensor& Call::input(std::size_t i) const {
   return inputs_[i];
 }
 
-const Attribute& Call::find(std::string_view name) const {
-  const auto found = op_.attributes.find(name);
-  if (found == op_.attributes.end()) fail(ErrorKind::value, "the attribute '{}' is missing", name);
-  return found->second;
+Tensors Call::inputs_from(std::size_t first) const {
+  Tensors rest;
+  for (std::size_t i = first; i < inputs_.size(); ++i) rest.push_back(input(i));
+  return rest;
 }
 
-template <typename T>
-T Call::attribute(std::string_view name) const {
-  return attribute_as<T>(find(name), name);
-}
+void Call::require_attribute(std::string_view name) const { find_attribute(attributes(), name); }
 
 std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
-  return otherwise && !has(name) ? *otherwise : attribute<std::int64_t>(name);
+  return otherwise && !has(name) ? *otherwise : required_attribute<std::int64_t>(attributes(), name);
 }
 
 double Call::real(std::string_view name, std::optional<double> otherwise) const {
-  return otherwise && !has(name) ? *otherwise : attribute<double>(name);
+  return otherwise && !has(name) ? *otherwise : required_attribute<double>(attributes(), name);
 }
 
-std::string Call::text(std::string_view name) const { return attribute<std::string>(name); }
+std::string Call::text(std::string_view name) const {
+  return required_attribute<std::string>(attributes(), name);
+}
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
   if (!has(name)) return *options.begin();
   const auto* found = std::ranges::find(options, text(name));
   if (found != options.end()) return *found;
-  fail(ErrorKind::value, "the attribute '{}' is '{}', expected one of {}", name, text(name),
-       join(std::vector<std::string>(options.begin(), options.end())));
+  fail(ErrorKind::value, "the attribute '{}' is '{}', expected one of {}", name, text(name), join(options));
 }
 
 std::vector<std::int64_t> Call::integers(std::string_view name) const {
-  return has(name) ? attribute<std::vector<std::int64_t>>(name) : std::vector<std::int64_t>();
+  return has(name) ? required_attribute<std::vector<std::int64_t>>(attributes(), name)
+                   : std::vector<std::int64_t>();
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
-  return has(name) ? attribute<std::vector<double>>(name) : std::vector<double>();
+  return has(name) ? required_attribute<std::vector<double>>(attributes(), name) : std::vector<double>();
 }
 
 std::vector<std::string> Call::texts(std::string_view name) const {
-  return has(name) ? attribute<std::vector<std::string>>(name) : std::vector<std::string>();
+  return has(name) ? required_attribute<std::vector<std::string>>(attributes(), name)
+                   : std::vector<std::string>();
 }
 
-Tensor Call::tensor(std::string_view name) const { return attribute<Tensor>(name); }
+Tensor Call::tensor(std::string_view name) const { return required_attribute<Tensor>(attributes(), name); }
 
 const Graph& Call::graph(std::string_view name) const {
-  return *attribute<std::shared_ptr<const Graph>>(name);
+  return *required_attribute<std::shared_ptr<const Graph>>(attributes(), name);
 }
 
 expr::Exprs Call::elements(std::size_t i) const {

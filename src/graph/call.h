@@ -28,6 +28,10 @@ class Call {
   const Tensors& inputs() const { return inputs_; }
   bool has_input(std::size_t i) const { return i < inputs_.size() && inputs_[i].defined(); }
   const expr::Tensor& input(std::size_t i) const;
+  /// Undefined if it is left out.
+  expr::Tensor optional_input(std::size_t i) const { return has_input(i) ? inputs_[i] : expr::Tensor(); }
+  /// The values of a dynamic port that starts at `first`. None may be left out.
+  Tensors inputs_from(std::size_t first) const;
   /// The name of the input's port, for errors.
   std::string label(std::size_t i) const { return port_label(op_.definition->inputs, i); }
   std::size_t output_count() const { return op_.outputs.size(); }
@@ -37,6 +41,8 @@ class Call {
 
   const Attributes& attributes() const { return op_.attributes; }
   bool has(std::string_view name) const { return op_.attributes.contains(name); }
+  /// Throws unless there is one of that name.
+  void require_attribute(std::string_view name) const;
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
   double real(std::string_view name, std::optional<double> otherwise = {}) const;
@@ -67,10 +73,6 @@ class Call {
   std::vector<std::int64_t> constants(std::size_t input, std::string_view attribute) const;
 
  private:
-  const Attribute& find(std::string_view name) const;
-  template <typename T>
-  T attribute(std::string_view name) const;
-
   const Operator& op_;
   Tensors inputs_;
 };

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "graph/rows.h"
 #include "graph/sequence.h"
 
 namespace tensorkiln::graph {
@@ -34,7 +35,7 @@ Carrier::Carrier(const expr::Tensor& value) : is_optional(form_if<Optional>(valu
     for (const expr::Tensor& item : list->items) shapes.push_back(item.shape());
   } else if (const auto* stack = form_if<Stack>(content)) {
     kind = Kind::stack;
-    shapes.emplace_back(stack->whole.shape().begin() + 1, stack->whole.shape().end());
+    shapes.push_back(row_shape(stack->whole));
   } else {
     const auto* chunks = form_if<Chunks>(content);
     kind = Kind::ragged;

@@ -52,11 +52,9 @@ void check_supported(std::span<const Operator* const> operators) {
 
   std::vector<std::string> entries;
   for (const auto& [fault, nodes] : faults) {
-    std::vector<std::string> names;
-    for (const Operator* op : std::span(nodes).first(std::min(nodes.size(), nodes_named))) {
-      names.push_back(fmt::format("'{}'", op->name));
-    }
-    entries.push_back(fmt::format("{} at node{} {}", fault, nodes.size() > 1 ? "s" : "", join(names)));
+    const auto named = std::span(nodes).first(std::min(nodes.size(), nodes_named));
+    entries.push_back(fmt::format("{} at node{} {}", fault, nodes.size() > 1 ? "s" : "",
+                                  quoted_list(named, &Operator::name)));
     if (nodes.size() > nodes_named) entries.back() += fmt::format(" and {} more", nodes.size() - nodes_named);
   }
   fail(ErrorKind::unsupported, "unsupported operator{}: {}", entries.size() > 1 ? "s" : "",

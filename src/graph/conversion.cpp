@@ -8,16 +8,6 @@
 #include "graph/definition.h"
 
 namespace tensorkiln::graph {
-namespace {
-
-template <typename T>
-T required(const Attributes& attributes, std::string_view name) {
-  const auto found = attributes.find(name);
-  if (found == attributes.end()) fail(ErrorKind::value, "the attribute '{}' is missing", name);
-  return attribute_as<T>(found->second, name);
-}
-
-}  // namespace
 
 bool is_conversion(const Operator& op) {
   return op.definition->domain == ge_domain && op.definition->type == "TransData";
@@ -26,9 +16,9 @@ bool is_conversion(const Operator& op) {
 TensorDesc conversion_source(const Attributes& attributes, TensorDesc source) {
   source = {.shape = std::move(source.shape),
             .dtype = source.dtype,
-            .format = format_from_name(required<std::string>(attributes, "src_format"))};
+            .format = format_from_name(required_attribute<std::string>(attributes, "src_format"))};
   if (is_blocked(source.format)) {
-    const auto sizes = required<std::vector<std::int64_t>>(attributes, "origin_shape");
+    const auto sizes = required_attribute<std::vector<std::int64_t>>(attributes, "origin_shape");
     source.origin_shape.assign(sizes.begin(), sizes.end());
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       if (sizes[axis] >= 0) continue;
@@ -49,7 +39,7 @@ TensorDesc conversion_source(const Attributes& attributes, TensorDesc source) {
 
 TensorDesc conversion_result(const Attributes& attributes, const TensorDesc& source) {
   return in_format(conversion_source(attributes, source),
-                   format_from_name(required<std::string>(attributes, "dst_format")));
+                   format_from_name(required_attribute<std::string>(attributes, "dst_format")));
 }
 
 void complete_conversion(Attributes& attributes, const TensorDesc& source) {

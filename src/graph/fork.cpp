@@ -16,7 +16,6 @@ constexpr std::size_t most_questions = 4;
 /// Nothing, if it stopped at a question.
 std::optional<Iteration> attempt(Sizes& sizes, Fork& fork, Builder build) {
   auto& forks = sizes.shared().forks;
-  auto describe = sizes.describe;
   forks[&sizes] = &fork;
   std::optional<Iteration> result;
   try {
@@ -26,7 +25,6 @@ std::optional<Iteration> attempt(Sizes& sizes, Fork& fork, Builder build) {
     if (!fork.question) throw;
   }
   forks.erase(&sizes);
-  sizes.describe = std::move(describe);
   return result;
 }
 

@@ -70,14 +70,11 @@ const Inference::Failure* Inference::add(const Operator& op) {
     if (const auto found = stopped_by_.find(name); found != stopped_by_.end()) failure = found->second;
   }
   if (failure == nullptr) {
-    // A definition that throws leaves its own description in place.
-    const auto plain = sizes_.describe;
     try {
       run(op);
     } catch (const Error& error) {
       failure = &failures_.emplace_back(Failure{error, &op});
     }
-    sizes_.describe = plain;
   }
   for (const TensorDesc& output : op.outputs) {
     if (failure != nullptr && !output.name.empty()) stopped_by_[output.name] = failure;

@@ -141,20 +141,18 @@ Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, Sizes& si
 }
 
 void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, Sizes& sizes) {
-  const auto plain = sizes.describe;
   for (const expr::Input& input : inputs) {
     for (const Dim& size : input.tensor.shape()) {
       const auto entry = size.is_constant() ? ranges.end() : ranges.find(as_atom(size)->name);
       if (entry == ranges.end()) continue;
-      sizes.describe = [&](std::string_view range) {
+      const Sizes::Place place(sizes, [&](std::string_view range) {
         return Message{fmt::format("input '{}': the dimension '{}' is ", input.tensor->name, entry->first),
                        size, fmt::format(", but the program was compiled for {}", range)};
-      };
+      });
       sizes.require_le(entry->second.low, size, range_text(entry->second));
       sizes.require_le(size, entry->second.high, range_text(entry->second));
     }
   }
-  sizes.describe = plain;
 }
 
 }  // namespace tensorkiln::graph

@@ -9,6 +9,7 @@
 #include "graph/body.h"
 #include "graph/control.h"
 #include "graph/fork.h"
+#include "graph/rows.h"
 #include "graph/sequence.h"
 #include "graph/sizes_shared.h"
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "expr/compute.h"
+#include "expr/message.h"
 #include "graph/call.h"
 #include "graph/check.h"
 #include "graph/composite.h"
@@ -24,13 +25,9 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
   const char* separator = ": ";
   for (std::size_t i = 0; i < std::min(inputs.size(), inputs_described); ++i) {
     if (!inputs[i].defined() || inputs[i]->composite) continue;
-    message.emplace_back(fmt::format("{}{} is {}[", std::exchange(separator, ", "),
-                                     port_label(op.definition->inputs, i), short_name(inputs[i].dtype())));
-    for (const Dim& size : inputs[i].shape()) {
-      if (&size != inputs[i].shape().data()) message.emplace_back(std::string(", "));
-      message.emplace_back(size);
-    }
-    message.emplace_back(std::string("]"));
+    message.emplace_back(
+        fmt::format("{}{} is ", std::exchange(separator, ", "), port_label(op.definition->inputs, i)));
+    expr::append_type(message, inputs[i]);
   }
   if (inputs.size() > inputs_described) message.emplace_back(std::string(", ..."));
   // An operator that is called on its own is named after its type.
@@ -88,8 +85,7 @@ Tensors Scope::run_body(const Graph& body, const Tensors& arguments, Sizes& size
 void Scope::run(const Operator& op, Sizes& sizes) {
   Tensors inputs;
   const expr::OriginScope origin(op.name);
-  auto outer =
-      std::exchange(sizes.describe, [&](std::string_view what) { return describe(op, inputs, what); });
+  const Sizes::Place place(sizes, [&](std::string_view what) { return describe(op, inputs, what); });
   try {
     for (const TensorDesc& port : op.inputs) {
       inputs.push_back(port.name.empty() ? expr::Tensor() : find(port.name));
@@ -112,7 +108,6 @@ void Scope::run(const Operator& op, Sizes& sizes) {
   } catch (const Error& error) {
     throw LocatedError(error.kind(), to_text(describe(op, inputs, error.what())));
   }
-  sizes.describe = std::move(outer);
 }
 
 void Scope::define_outputs(const Operator& op, const Tensors& outputs) {

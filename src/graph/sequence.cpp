@@ -7,6 +7,7 @@
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "graph/control.h"
+#include "graph/rows.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -17,62 +18,11 @@ using expr::PrimExpr;
 /// A longer sequence is not taken apart, so that the code does not grow with it.
 constexpr std::int64_t most_items = 256;
 
-Shape prepended(const Dim& first, std::span<const Dim> rest) {
-  Shape shape = {first};
-  shape.insert(shape.end(), rest.begin(), rest.end());
-  return shape;
-}
-
-Shape item_shape(const expr::Tensor& stack) { return {stack.shape().begin() + 1, stack.shape().end()}; }
-
-expr::Tensor as_row(const expr::Tensor& x) {
-  return expr::compute(
-      prepended(1, x.shape()), [&](const Indices& i) { return x(std::span(i).subspan(1)); }, x->name);
-}
-
 expr::Tensor flattened(const expr::Tensor& x) {
   const Dim count = product(x.shape());
   if (count == 0) return zeros_of({x.dtype(), {0}});
   return expr::compute(
       {count}, [&](const Indices& i) { return x(unflatten_index(i[0], x.shape())); }, x->name);
-}
-
-/// `count` rows of a tensor, from `first`.
-struct Rows {
-  expr::Tensor source;
-  Dim first, count;
-
-  Rows(const expr::Tensor& whole) : Rows(whole, 0, whole.shape()[0]) {}
-  Rows(expr::Tensor source, Dim first, Dim count)
-      : source(std::move(source)), first(std::move(first)), count(std::move(count)) {}
-};
-
-PrimExpr read_among(std::span<const Rows> pieces, std::span<const Dim> starts, Indices i) {
-  if (pieces.size() == 1) {
-    i[0] = i[0] - starts[0] + pieces[0].first;
-    return pieces[0].source(i);
-  }
-  const std::size_t half = pieces.size() / 2;
-  return expr::if_then_else(expr::lt(i[0], starts[half]), read_among(pieces.first(half), starts, i),
-                            read_among(pieces.subspan(half), starts.subspan(half), i));
-}
-
-/// There is at least one piece.
-expr::Tensor concatenated(std::vector<Rows> pieces) {
-  const expr::Tensor like = pieces[0].source;
-  std::erase_if(pieces, [](const Rows& piece) { return piece.count == 0; });
-  std::vector<Dim> starts = {0};
-  for (const Rows& piece : pieces) starts.push_back(starts.back() + piece.count);
-  const Shape shape = prepended(max(starts.back(), 0), item_shape(like));
-  if (product(shape) == 0) return zeros_of({like.dtype(), shape});
-  return expr::compute(shape, [&](const Indices& i) { return read_among(pieces, starts, i); }, "sequence");
-}
-
-/// `x` with `count` rows from `first` replaced by those of `rows`, which may be undefined.
-expr::Tensor spliced(const expr::Tensor& x, const Dim& first, const Dim& count, const expr::Tensor& rows) {
-  std::vector<Rows> pieces = {{x, 0, first}, {x, first + count, x.shape()[0] - first - count}};
-  if (rows.defined()) pieces.emplace(pieces.begin() + 1, rows);
-  return concatenated(std::move(pieces));
 }
 
 expr::Tensor shape_row(const expr::Tensor& item) {
@@ -141,15 +91,6 @@ bool is_short(const expr::Tensor& sequence) {
 
 }  // namespace
 
-expr::Tensor zeros_of(const expr::TensorType& type) {
-  return expr::compute(
-      type.shape, [&](const Indices&) { return expr::make_constant(type.dtype, 0); }, "zeros");
-}
-
-expr::Tensor join_rows(const expr::Tensor& first, const expr::Tensor& second) {
-  return first.shape()[0] == 0 ? second : concatenated({first, second});
-}
-
 Dim length_of(const expr::Tensor& sequence) {
   if (const auto* list = form_if<List>(sequence)) return list->items.size();
   if (const auto* stack = form_if<Stack>(sequence)) return stack->whole.shape()[0];
@@ -176,7 +117,7 @@ expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& exam
 Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, Sizes& sizes) {
   if (const auto* ragged = form_if<Ragged>(sequence)) return *ragged;
   if (const auto* stack = form_if<Stack>(sequence)) {
-    const Shape item = item_shape(stack->whole);
+    const Shape item = row_shape(stack->whole);
     const expr::Tensor row =
         expr::from_elements({item.size()}, expr::Exprs(item.begin(), item.end()), DType::int64);
     return {flattened(stack->whole),
@@ -209,7 +150,7 @@ expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, Sizes& s
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
     return expr::compute(
-        item_shape(stack), [&](const Indices& i) { return stack(prepended(position, i)); }, "item");
+        row_shape(stack), [&](const Indices& i) { return stack(prepended(position, i)); }, "item");
   }
   if (const auto* chunks = form_if<Chunks>(sequence)) {
     const Dim start = position * chunks->size;
@@ -243,7 +184,7 @@ expr::Tensor with_item(const expr::Tensor& sequence, const Dim& position, const 
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
     const auto equal = [&](const Dim& a, const Dim& b) { return sizes.known_equal(a, b); };
-    if (std::ranges::equal(item_shape(stack), item.shape(), equal)) {
+    if (std::ranges::equal(row_shape(stack), item.shape(), equal)) {
       const expr::Tensor whole = spliced(stack, position, 0, as_row(item));
       return as_value({position == stack.shape()[0] ? Stack{whole, stack, item} : Stack{whole}});
     }

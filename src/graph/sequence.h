@@ -25,8 +25,4 @@ expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& exam
 /// For one whose items have one rank.
 Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, Sizes& sizes);
 
-/// The rows of one tensor, and then of the other.
-expr::Tensor join_rows(const expr::Tensor& first, const expr::Tensor& second);
-expr::Tensor zeros_of(const expr::TensorType& type);
-
 }  // namespace tensorkiln::graph

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/dim_factors.h"
 #include "core/error.h"
-#include "core/map_factors.h"
 #include "expr/operation.h"
 #include "graph/sizes_shared.h"
 
@@ -31,7 +31,7 @@ int complexity(const Dim& x, int limit) {
 }
 
 Sizes::Sizes(expr::Function& function)
-    : describe([](std::string_view what) { return Message{std::string(what)}; }),
+    : describe_([](std::string_view what) { return Message{std::string(what)}; }),
       function_(function),
       shared_(std::make_shared<Shared>()) {
   for (const expr::Input& input : function.inputs) {
@@ -43,8 +43,8 @@ Sizes::Sizes(expr::Function& function)
 }
 
 Sizes::Sizes(expr::Function& body, Sizes& outer)
-    : describe(outer.describe),
-      makes_unique_symbols(outer.makes_unique_symbols),
+    : makes_unique_symbols(outer.makes_unique_symbols),
+      describe_(outer.describe_),
       function_(body),
       non_negative_(
           outer.non_negative_.end() - std::min<std::ptrdiff_t>(std::ssize(outer.non_negative_), facts_tried),
@@ -74,7 +74,7 @@ void Sizes::add_symbols_of(const expr::Tensor& output) {
 void Sizes::require(const Dim& condition, std::string_view what) {
   const Dim holds = simplify(condition);
   if (holds == 0) fail(ErrorKind::value, "{}", what);
-  if (range_of(holds).low <= 0 && !guarded_.contains(holds)) require({holds, describe(what)});
+  if (range_of(holds).low <= 0 && !guarded_.contains(holds)) require({holds, describe_(what)});
 }
 
 void Sizes::require(Guard guard) {
@@ -105,7 +105,7 @@ bool Sizes::assume(const Dim& condition, std::string_view what) {
   Specialisation* late = shared_->specialisation;
   if (holds == 0 || (late != nullptr && !late->assumes)) return false;
   if (late != nullptr) late->has_assumed = true;
-  if (!guarded_.contains(holds)) require({holds, describe(what), ErrorKind::unsupported});
+  if (!guarded_.contains(holds)) require({holds, describe_(what), ErrorKind::unsupported});
   return true;
 }
 
@@ -167,11 +167,9 @@ Dim Sizes::simplify(const Dim& x) const {
 
 bool Sizes::depends_on_data(const Dim& x) const {
   if (shared_->run_time_symbols.empty() && !makes_unique_symbols) return false;
-  bool found = false;
-  for_each_atom(x, [&](const AtomPtr& atom) {
-    found = found || atom->kind == AtomKind::integer || shared_->run_time_symbols.contains(atom->name);
+  return any_atom(x, [&](const Atom& atom) {
+    return atom.kind == AtomKind::integer || shared_->run_time_symbols.contains(atom.name);
   });
-  return found;
 }
 
 }  // namespace tensorkiln::graph

@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "expr/function.h"
 
@@ -21,7 +22,21 @@ class Sizes {
   Sizes(expr::Function& body, Sizes& outer);
 
   /// Adds to a guard's message the place where it arose.
-  std::function<Message(std::string_view what)> describe;
+  using Describe = std::function<Message(std::string_view what)>;
+
+  /// While one lives, it describes the guards of these sizes.
+  class Place {
+   public:
+    Place(Sizes& sizes, Describe describe)
+        : sizes_(sizes), outer_(std::exchange(sizes.describe_, std::move(describe))) {}
+    ~Place() { sizes_.describe_ = std::move(outer_); }
+    Place(const Place&) = delete;
+    Place& operator=(const Place&) = delete;
+
+   private:
+    Sizes& sizes_;
+    Describe outer_;
+  };
   /// For expressions that will join others: `read` then gives symbols that equal no other function's.
   bool makes_unique_symbols = false;
 
@@ -80,6 +95,7 @@ class Sizes {
   bool never_one(const Dim& x) const;
   bool is_one_only_with(const Dim& x, const Dim& other) const;
 
+  Describe describe_;
   expr::Function& function_;
   DimSet guarded_;
   std::vector<Dim> non_negative_;

@@ -1,6 +1,7 @@
 // Values that decide the structure of a function.
 #include <algorithm>
 
+#include "core/dim_factors.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "expr/operation.h"
@@ -25,12 +26,10 @@ std::optional<Dim> default_of(const expr::PrimExpr& number, Sizes::Shared& share
 }  // namespace
 
 bool Sizes::Shared::has_symbol_since(const Dim& x, std::uint64_t time) const {
-  bool found = false;
-  for_each_atom(x, [&](const AtomPtr& atom) {
-    const auto symbol = run_time_symbols.find(atom->name);
-    found = found || (symbol != run_time_symbols.end() && symbol->second >= time);
+  return any_atom(x, [&](const Atom& atom) {
+    const auto symbol = run_time_symbols.find(atom.name);
+    return symbol != run_time_symbols.end() && symbol->second >= time;
   });
-  return found;
 }
 
 bool Sizes::is_made_here(const expr::PrimExpr& number) const {
@@ -142,9 +141,7 @@ void ask(expr::Function& function, std::span<const Dim> question) {
     dropped.insert(as_atom(last.symbol)->name);
   }
   const auto is_dropped = [&](const Dim& x) {
-    bool found = false;
-    for_each_atom(x, [&](const AtomPtr& atom) { found = found || dropped.contains(atom->name); });
-    return found;
+    return any_atom(x, [&](const Atom& atom) { return dropped.contains(atom.name); });
   };
   std::erase_if(function.guards, [&](const Guard& guard) { return is_dropped(guard.condition); });
   for (Guard& guard : function.guards) {

@@ -30,8 +30,8 @@ inline std::int64_t count_of(std::span<const std::int64_t> shape) {
   return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
-inline std::int64_t integer(const Attributes& attributes, const std::string& name) {
-  return attribute_as<std::int64_t>(attributes.at(name), name);
+inline std::int64_t integer(const Attributes& attributes, std::string_view name) {
+  return required_attribute<std::int64_t>(attributes, name);
 }
 
 /// A grain for `parallel_for` that gives each range some tens of microseconds of work.

@@ -6,6 +6,7 @@
 #include "core/custom_operator.h"
 #include "core/error.h"
 #include "core/mapped_files.h"
+#include "core/text.h"
 #include "kernels/built_in.h"
 
 namespace tensorkiln::kernels {
@@ -54,12 +55,10 @@ HostKernel find(const std::string& name) {
   const std::scoped_lock lock(registry().mutex);
   const auto& kernels = registry().kernels;
   if (const auto found = kernels.find(name); found != kernels.end()) return found->second;
-  std::string known;
-  for (const auto& entry : kernels) known += (known.empty() ? "'" : ", '") + entry.first + "'";
   fail(ErrorKind::unsupported,
        "no precompiled operator is named '{}'; if an extension defines it, call load_extension first. Those "
        "defined are: {}",
-       name, known);
+       name, quoted_list(kernels, [](const auto& entry) { return entry.first; }));
 }
 
 }  // namespace tensorkiln::kernels

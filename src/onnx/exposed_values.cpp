@@ -4,8 +4,9 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/mapped_files.h"
 #include "core/protobuf.h"
-#include "onnx/tensor_proto.h"
+#include "onnx/value_info.h"
 
 namespace tensorkiln::onnx {
 namespace {

@@ -1,4 +1,4 @@
-// The files of a model: its own, and those beside it that hold weights.
+// The files beside a model that hold its weights.
 #pragma once
 
 #include <map>

@@ -1,15 +1,16 @@
 #include "onnx/graph_proto.h"
 
 #include <algorithm>
-#include <cstring>
 #include <unordered_map>
 
 #include "core/error.h"
 #include "core/protobuf.h"
+#include "core/unaligned.h"
 #include "core/utf8.h"
 #include "graph/inputs.h"
 #include "onnx/sparse_tensor.h"
 #include "onnx/tensor_proto.h"
+#include "onnx/value_info.h"
 #include "ops/registry.h"
 
 namespace tensorkiln::onnx {
@@ -221,11 +222,8 @@ class Reader {
   }
 
   static void append_floats(std::string_view bytes, std::vector<double>& values) {
-    for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
-      float value = 0;
-      std::memcpy(&value, bytes.data() + offset, sizeof value);
-      values.push_back(value);
-    }
+    for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(float))
+      values.push_back(load_element<float>(bytes.data() + offset));
   }
 
   void add_node(std::string_view message, const Scope& scope, int depth, Graph& graph) {

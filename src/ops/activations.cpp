@@ -1,4 +1,6 @@
 // Activation functions. Each keeps a NaN unless its specification compares it away.
+#include "ops/activations.h"
+
 #include <cfloat>
 #include <cmath>
 #include <numbers>
@@ -12,17 +14,8 @@ namespace {
 using Activation = PrimExpr (*)(const Call& call, const PrimExpr& x);
 
 PrimExpr expm1(const PrimExpr& x) { return apply(Op::expm1, {x}); }
-PrimExpr unit_clamp(const PrimExpr& x) { return minimum(maximum(x, 0), 1); }
-PrimExpr leaky(const PrimExpr& x, const PrimExpr& slope) { return select(lt(x, 0), x * slope, x); }
 
-PrimExpr relu(const Call&, const PrimExpr& x) { return maximum(x, 0); }
-PrimExpr leaky_relu(const Call& call, const PrimExpr& x) { return leaky(x, call.real("alpha", 0.01F)); }
-PrimExpr elu(const Call& call, const PrimExpr& x) {
-  return select(lt(x, 0), expm1(x) * call.real("alpha", 1), x);
-}
-PrimExpr softsign(const Call&, const PrimExpr& x) { return x / (abs(x) + 1); }
 PrimExpr swish(const Call& call, const PrimExpr& x) { return x * sigmoid(x * call.real("alpha", 1)); }
-PrimExpr hard_swish(const Call&, const PrimExpr& x) { return x * unit_clamp(x * (1.0 / 6) + 0.5); }
 
 PrimExpr selu(const Call& call, const PrimExpr& x) {
   return select(gt(x, 0), x, expm1(x) * call.real("alpha", 1.67326319F)) * call.real("gamma", 1.05070102F);
@@ -31,18 +24,6 @@ PrimExpr selu(const Call& call, const PrimExpr& x) {
 PrimExpr celu(const Call& call, const PrimExpr& x) {
   const double alpha = call.real("alpha", 1);
   return maximum(x, 0) + minimum(expm1(x / alpha) * alpha, 0);
-}
-
-/// log(1 + exp(x)), in a form that neither overflows nor loses small results.
-PrimExpr softplus(const Call&, const PrimExpr& x) { return maximum(x, 0) + apply(Op::log1p, {exp(-abs(x))}); }
-PrimExpr mish(const Call& call, const PrimExpr& x) { return x * tanh(softplus(call, x)); }
-
-PrimExpr hard_sigmoid(const Call& call, const PrimExpr& x) {
-  return unit_clamp(x * call.real("alpha", 0.2F) + call.real("beta", 0.5));
-}
-
-PrimExpr thresholded_relu(const Call& call, const PrimExpr& x) {
-  return select(gt(x, call.real("alpha", 1)), x, 0);
 }
 
 PrimExpr shrink(const Call& call, const PrimExpr& given) {
@@ -71,7 +52,8 @@ expr::Tensor prelu(Call& call) {
     slope = reshape(call, slope, joined(slope.shape(), Shape(x.rank() - 2, 1)));
   }
   return zip(
-      call, {x, slope}, [&](const Exprs& v) { return cast(dtype, leaky(widen(v[0]), widen(v[1]))); }, "y");
+      call, {x, slope}, [&](const Exprs& v) { return cast(dtype, leaky_relu(widen(v[0]), widen(v[1]))); },
+      "y");
 }
 
 expr::Tensor clip(Call& call) {
@@ -104,20 +86,25 @@ void define_activations(Table& table) {
           call.input(0), [&](const PrimExpr& x) { return cast(x.dtype(), activation(call, widen(x))); }, "y");
     });
   };
+  using X = const PrimExpr&;
   add({"Celu", 12, "X -> Y", "alpha"}, celu);
-  add({"Elu", 1, "X -> Y", "alpha"}, elu);
+  add({"Elu", 1, "X -> Y", "alpha"}, [](const Call& call, X x) { return elu(x, call.real("alpha", 1)); });
   add({"Gelu", 20, "X -> Y", "approximate"}, gelu);
-  add({"HardSigmoid", 1, "X -> Y", "alpha beta"}, hard_sigmoid);
-  add({"HardSwish", 14, "X -> Y"}, hard_swish);
-  add({"LeakyRelu", 1, "X -> Y", "alpha"}, leaky_relu);
-  add({"Mish", 18, "X -> Y"}, mish);
-  add({"Relu", 1, "X -> Y"}, relu);
+  add({"HardSigmoid", 1, "X -> Y", "alpha beta"}, [](const Call& call, X x) {
+    return hard_sigmoid(x, call.real("alpha", 0.2F), call.real("beta", 0.5));
+  });
+  add({"HardSwish", 14, "X -> Y"}, [](const Call&, X x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); });
+  add({"LeakyRelu", 1, "X -> Y", "alpha"},
+      [](const Call& call, X x) { return leaky_relu(x, call.real("alpha", 0.01F)); });
+  add({"Mish", 18, "X -> Y"}, [](const Call&, X x) { return x * tanh(softplus(x)); });
+  add({"Relu", 1, "X -> Y"}, [](const Call&, X x) { return maximum(x, 0); });
   add({"Selu", 6, "X -> Y", "alpha gamma"}, selu);
   add({"Shrink", 9, "input -> output", "bias lambd"}, shrink);
-  add({"Softplus", 1, "X -> Y"}, softplus);
-  add({"Softsign", 1, "input -> output"}, softsign);
+  add({"Softplus", 1, "X -> Y"}, [](const Call&, X x) { return softplus(x); });
+  add({"Softsign", 1, "input -> output"}, [](const Call&, X x) { return softsign(x); });
   add({"Swish", 24, "X -> Y", "alpha"}, swish);
-  add({"ThresholdedRelu", 10, "X -> Y", "alpha"}, thresholded_relu);
+  add({"ThresholdedRelu", 10, "X -> Y", "alpha"},
+      [](const Call& call, X x) { return thresholded_relu(x, call.real("alpha", 1)); });
   table.add({"PRelu", 1, "X slope -> Y"}, prelu);
   table.add({"Clip", 1, "input -> output", "max min"}, clip);
   table.add({"Clip", 11, "input min? max? -> output"}, clip);

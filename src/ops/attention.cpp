@@ -1,27 +1,11 @@
-// Scaled dot-product attention, and rotary position embeddings.
+// Scaled dot-product attention.
 #include "ops/broadcast.h"
 #include "ops/contraction.h"
-#include "ops/reduction.h"
-#include "ops/views.h"
+#include "ops/heads.h"
+#include "ops/softmax.h"
 
 namespace tensorkiln::ops {
 namespace {
-
-/// An input as [batch, heads, length, head size]. One of rank 3 has its heads side by side in its last axis.
-expr::Tensor by_heads(Call& call, std::size_t input, std::string_view heads_attribute) {
-  if (call.input(input).rank() == 4) return call.input(input);
-  const expr::Tensor& x = input_of_rank(call, input, 3);
-  const Dim heads = positive_attribute(call, heads_attribute);
-  const Dim size =
-      divide_evenly(call, x.shape()[2], heads, call.label(input) + " does not divide into heads");
-  return transpose(reshape(call, x, {x.shape()[0], x.shape()[1], heads, size}), {0, 2, 1, 3});
-}
-
-/// Undoes `by_heads`, if input 0 needed it.
-expr::Tensor like_first_input(Call& call, const expr::Tensor& y) {
-  const Shape& s = y.shape();
-  return call.input(0).rank() == 4 ? y : reshape(call, transpose(y, {0, 2, 1, 3}), {s[0], s[2], s[1] * s[3]});
-}
 
 enum Input : std::size_t { query, key, value, mask, past_key, past_value, valid_lengths };
 
@@ -95,10 +79,10 @@ Tensors attention(Call& call) {
     fail(ErrorKind::value, "past_key and past_value must be given together, and without nonpad_kv_seqlen");
   }
   const auto with_past = [&](std::size_t now, std::size_t past) {
-    const expr::Tensor current = by_heads(call, now, "kv_num_heads");
+    const expr::Tensor current = input_by_heads(call, now, "kv_num_heads");
     return call.has_input(past) ? concat(call, {input_of_rank(call, past, 4), current}, 2) : current;
   };
-  const expr::Tensor q = by_heads(call, query, "q_num_heads"), k = with_past(key, past_key),
+  const expr::Tensor q = input_by_heads(call, query, "q_num_heads"), k = with_past(key, past_key),
                      v = with_past(value, past_value);
   const auto agreed = [&](const expr::Tensor& a, const expr::Tensor& b, int axis, std::string_view what) {
     return call.sizes.require_equal(a.shape()[axis], b.shape()[axis], what);
@@ -141,47 +125,6 @@ Tensors attention(Call& call) {
   return {like_first_input(call, y), k, v, cast_to(dtype, stages[stage])};
 }
 
-expr::Tensor rotary_embedding(Call& call) {
-  const DType dtype = shared_dtype(call, 0, 3);
-  const expr::Tensor x = by_heads(call, 0, "num_heads");
-  const Shape& s = x.shape();
-  const std::int64_t given = call.integer("rotary_embedding_dim", 0);
-  const Dim rotated = given == 0 ? s[3] : as_size(call, given, "rotary_embedding_dim is negative");
-  call.sizes.require_le(rotated, s[3], "rotary_embedding_dim is larger than a head");
-  const Dim half = divide_evenly(call, rotated, 2, "an odd number of elements cannot be rotated in pairs");
-  const Shape tokens = {s[0], s[2]}, angles = {s[0], s[2], half};
-
-  const auto table = [&](std::size_t input) {
-    const expr::Tensor& cache = input_of_rank(call, input, call.has_input(3) ? 2 : 3);
-    call.sizes.require_equal(cache.shape().back(), half,
-                             call.label(input) + " must have one angle for each pair");
-    const auto element = [&](const Indices& i) {
-      if (!call.has_input(3)) return read_broadcast(call, input_broadcast_to(call, input, angles), angles, i);
-      const PrimExpr position =
-          read_broadcast(call, input_broadcast_to(call, 3, tokens), tokens, Dims(i).first(2));
-      return cache(checked_index(position, cache.shape()[0], "axis 0 of " + call.label(input)), i[2]);
-    };
-    return expr::compute(angles, element, "angles");
-  };
-  const expr::Tensor cosines = table(1), sines = table(2);
-  const bool interleaved = call.flag("interleaved");
-  // The first or the second member of each pair, rotated.
-  const auto member = [&](bool second) {
-    const auto element = [&](const Indices& i) {
-      const Dim first = interleaved ? i[3] * 2 : i[3];
-      const PrimExpr a = widen(x(with(i, 3, first))),
-                     b = widen(x(with(i, 3, first + (interleaved ? 1 : half))));
-      const PrimExpr cosine = widen(cosines(i[0], i[2], i[3])), sine = widen(sines(i[0], i[2], i[3]));
-      return cast(dtype, second ? a * sine + b * cosine : a * cosine - b * sine);
-    };
-    const expr::Tensor result = expr::compute(with(s, 3, half), element, "rotated");
-    return interleaved ? reshape(call, result, joined(result.shape(), Shape{1})) : result;
-  };
-  const expr::Tensor pairs =
-      reshape(call, concat(call, {member(false), member(true)}, interleaved ? 4 : 3), with(s, 3, rotated));
-  return like_first_input(call, concat(call, {pairs, slice_axis(x, 3, rotated, s[3] - rotated)}, 3));
-}
-
 }  // namespace
 
 void define_attention(Table& table) {
@@ -189,12 +132,8 @@ void define_attention(Table& table) {
              "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen? -> Y present_key? present_value? "
              "qk_matmul_output?",
              "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size "
-             "scale softcap "
-             "softmax_precision"},
+             "scale softcap softmax_precision"},
             attention);
-  table.add({"RotaryEmbedding", 23, "X cos_cache sin_cache position_ids? -> Y",
-             "interleaved num_heads rotary_embedding_dim"},
-            rotary_embedding);
 }
 
 }  // namespace tensorkiln::ops

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/narrow_float.h"
+#include "expr/derived.h"
 #include "ops/onnx_dtype.h"
 
 namespace tensorkiln::ops {
@@ -60,7 +61,7 @@ PrimExpr onnx_cast(const Call& call, DType dtype, const PrimExpr& x) {
   PrimExpr saturated = cast(dtype, minimum(maximum(wide, -largest), largest));
   // Until opset 24, an infinity became NaN in the fnuz types.
   if (call.version() >= 24 || narrow_encoding(dtype).has_negative_zero()) return saturated;
-  return select(is_infinite(wide), cast(dtype, wide), saturated);
+  return select(expr::is_inf(wide), cast(dtype, wide), saturated);
 }
 
 void define_casts(Table& table) {

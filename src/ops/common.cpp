@@ -94,6 +94,10 @@ DType shared_dtype(const Call& call, std::size_t first, std::size_t end) {
   return dtype;
 }
 
+bool has_elements(const Call& call, std::size_t i) {
+  return call.has_input(i) && product(call.input(i).shape()) != 0;
+}
+
 DType dtype_attribute(const Call& call, std::string_view name, DType otherwise) {
   const std::int64_t code = call.integer(name, 0);
   return code == 0 ? otherwise : dtype_from_onnx(code);
@@ -111,10 +115,14 @@ Dim as_size(Call& call, const Dim& value, std::string_view what) {
   return call.sizes.depends_on_data(value) ? max(value, 0) : value;
 }
 
+Shape as_shape(Call& call, Shape values, std::string_view what) {
+  for (Dim& value : values) value = as_size(call, value, what);
+  return values;
+}
+
 DType widen(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
 PrimExpr widen(const PrimExpr& x) { return expr::cast(widen(x.dtype()), x); }
 PrimExpr zero_like(const PrimExpr& x) { return expr::make_constant(x.dtype(), 0); }
-PrimExpr is_infinite(const PrimExpr& x) { return eq(abs(widen(x)), expr::highest_value(widen(x.dtype()))); }
 PrimExpr truth(bool value) { return expr::make_constant(DType::bool_, value); }
 
 PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside) {

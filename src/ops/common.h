@@ -50,6 +50,9 @@ const expr::Tensor& float_input(const Call& call, std::size_t i, int least_rank 
 const expr::Tensor& integer_input(const Call& call, std::size_t i, int least_rank = 0);
 /// The dtype that the inputs from `first` to `end` - 1 must share, those that are there.
 DType shared_dtype(const Call& call, std::size_t first = 0, std::size_t end = -1);
+
+/// Whether an input is there and not empty. Some exporters write an empty tensor for one that is left out.
+bool has_elements(const Call& call, std::size_t i);
 /// The dtype that an attribute names. Absent or 0 gives `otherwise`.
 DType dtype_attribute(const Call& call, std::string_view name, DType otherwise);
 /// An attribute that must be at least 1.
@@ -57,6 +60,7 @@ std::int64_t positive_attribute(const Call& call, std::string_view name,
                                 std::optional<std::int64_t> otherwise = {});
 /// A value that must not be negative, to use as an extent.
 Dim as_size(Call& call, const Dim& value, std::string_view what);
+Shape as_shape(Call& call, Shape values, std::string_view what);
 
 // Elements
 
@@ -64,7 +68,6 @@ Dim as_size(Call& call, const Dim& value, std::string_view what);
 DType widen(DType dtype);
 PrimExpr widen(const PrimExpr& x);
 PrimExpr zero_like(const PrimExpr& x);
-PrimExpr is_infinite(const PrimExpr& x);
 /// `inside()` where the condition holds, which may then guard its reads, and elsewhere `outside`.
 PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside);
 PrimExpr truth(bool value);

@@ -15,4 +15,7 @@ expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b);
 /// The convolution that the call's attributes describe, with no bias.
 expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w);
 
+/// The sums plus the input `bias`, if it is there, along an axis, and then narrowed to `dtype`.
+expr::Tensor add_bias(Call& call, const expr::Tensor& sums, std::size_t bias, int axis, DType dtype);
+
 }  // namespace tensorkiln::ops

@@ -15,12 +15,7 @@ void check_ranks(const expr::Tensor& x, const expr::Tensor& w) {
 
 /// Adds any bias, input 2, and narrows to the input's dtype.
 expr::Tensor finish(Call& call, const expr::Tensor& sums) {
-  const DType dtype = call.input(0).dtype();
-  if (!call.has_input(2)) return cast_to(dtype, sums);
-  const expr::Tensor& bias = input_of_shape(call, 2, Shape{sums.shape()[1]});
-  return expr::compute(
-      sums.shape(), [&](const Indices& i) { return cast(dtype, sums(i) + cast(sums.dtype(), bias(i[1]))); },
-      "y");
+  return add_bias(call, sums, 2, 1, call.input(0).dtype());
 }
 
 /// The sum over the channels of a group and the taps of `w`, which is [outputs, channels of a group,
@@ -134,10 +129,9 @@ Tensors causal_conv(Call& call) {
 
 expr::Tensor col2im(Call& call) {
   const expr::Tensor& x = input_of_rank(call, 0, 3);
-  Shape image = call.values(1);
+  const Shape image = as_shape(call, call.values(1), "image_shape has a negative size");
   const Shape kernel = call.values(2);
   if (image.size() != kernel.size()) fail(ErrorKind::value, "image_shape and block_shape differ in length");
-  for (Dim& size : image) size = as_size(call, size, "image_shape has a negative size");
   const Window window(call, image, kernel);
   const Dim channels =
       divide_evenly(call, x.shape()[1], product(kernel), "axis 1 does not divide into blocks");

@@ -79,10 +79,9 @@ Tensors call_kernel(const CustomOperator& op, Call& call) {
   check_names(inputs, outputs);
   if (is_from_samples) read_sizes(op, call, outputs);
   std::vector<expr::TensorType> types;
-  for (TensorDesc& output : outputs) {
-    for (Dim& size : output.shape) size = as_size(call, size, "the shape function gives a negative size");
-    types.push_back({output.dtype, output.shape});
-  }
+  types.reserve(outputs.size());
+  for (const TensorDesc& output : outputs)
+    types.push_back({output.dtype, as_shape(call, output.shape, "the shape function gives a negative size")});
   return expr::host_call({op.kernel_name(), call.attributes(), op.kernel()}, call.inputs(), types);
 }
 

@@ -19,7 +19,7 @@ Tensors delegate_all(Call& call, const std::string& type, Tensors inputs, Attrib
 
 Tensors inputs_at(const Call& call, std::initializer_list<std::size_t> positions) {
   Tensors inputs;
-  for (const std::size_t i : positions) inputs.push_back(call.has_input(i) ? call.input(i) : expr::Tensor());
+  for (const std::size_t i : positions) inputs.push_back(call.optional_input(i));
   return inputs;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "expr/complex.h"
+#include "expr/derived.h"
 #include "ops/broadcast.h"
 #include "ops/views.h"
 
@@ -75,8 +76,7 @@ PrimExpr fold(Op op, std::span<const PrimExpr> x) {
 
 expr::Tensor fold_inputs(Call& call, Op op, bool averaged) {
   const DType dtype = shared_dtype(call);
-  Tensors inputs;
-  for (std::size_t i = 0; i < call.inputs().size(); ++i) inputs.push_back(call.input(i));
+  Tensors inputs = call.inputs_from(0);
   constexpr std::size_t most_operands = 32;
   const std::size_t count = inputs.size();
   while (inputs.size() > most_operands) {
@@ -96,8 +96,8 @@ expr::Tensor where(Call& call) {
 
 expr::Tensor is_inf(Call& call) {
   const auto test = [&](const PrimExpr& x) {
-    return is_infinite(x) & select(lt(x, 0), truth(call.flag("detect_negative", true)),
-                                   truth(call.flag("detect_positive", true)));
+    return expr::is_inf(x) & select(lt(x, 0), truth(call.flag("detect_negative", true)),
+                                    truth(call.flag("detect_positive", true)));
   };
   return map(float_input(call, 0), test, "y");
 }
@@ -173,7 +173,7 @@ void define_binary(Table& table) {
   table.add({"Mod", 10, "A B -> C", "fmod"},
             [](Call& call) { return combine_alike(call, call.flag("fmod") ? Op::rem : Op::floormod); });
   table.add({"BitShift", 11, "X Y -> Z", "direction"}, [](Call& call) {
-    if (!call.has("direction")) fail(ErrorKind::value, "the attribute 'direction' is missing");
+    call.require_attribute("direction");
     const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
     return combine_alike(call, left ? Op::shift_left : Op::shift_right);
   });

@@ -24,8 +24,7 @@ expr::Tensor constant(Call& call) {
 }
 
 expr::Tensor constant_of_shape(Call& call) {
-  Shape shape = call.values(0);
-  for (Dim& size : shape) size = as_size(call, size, "the shape has a negative size");
+  const Shape shape = as_shape(call, call.values(0), "the shape has a negative size");
   if (!call.has("value")) return filled(shape, expr::make_constant(DType::float32, 0));
   const expr::Tensor value = expr::constant(call.tensor("value"), "value");
   if (product(value.shape()) != 1)

@@ -1,14 +1,12 @@
 // The operators of the domain "ge": Graph Engine's ports and attributes, mostly over ONNX's definitions.
-#include "ops/graph_engine.h"
-
 #include <algorithm>
 
 #include "core/format.h"
 #include "graph/conversion.h"
 #include "ops/contraction.h"
 #include "ops/ge_dtype.h"
-#include "ops/reduction.h"
 #include "ops/registry.h"
+#include "ops/softmax.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -36,7 +34,7 @@ Tensors onnx(Call& call, const std::string& type, Tensors inputs, Attributes att
 }
 
 Integers required_list(const Call& call, std::string_view name) {
-  if (!call.has(name)) fail(ErrorKind::value, "the attribute '{}' is missing", name);
+  call.require_attribute(name);
   return call.integers(name);
 }
 
@@ -46,23 +44,17 @@ expr::Tensor finish(Call& call, const expr::Tensor& sums, int axis) {
     fail(ErrorKind::unsupported, "offset_w and offset_x are not supported");
   }
   const DType dtype = is_float(sums.dtype()) ? call.input(0).dtype() : sums.dtype();
-  if (!call.has_input(2)) return cast_to(dtype, sums);
-  const expr::Tensor& bias = input_of_shape(call, 2, Shape{sums.shape()[axis]});
-  if (bias.dtype() != dtype && bias.dtype() != sums.dtype()) {
+  if (call.has_input(2) && call.input(2).dtype() != dtype && call.input(2).dtype() != sums.dtype()) {
     fail(ErrorKind::type, "bias must have the result's dtype, {}", dtype_name(dtype));
   }
-  return expr::compute(
-      sums.shape(),
-      [&](const Indices& i) { return cast(dtype, sums(i) + cast(sums.dtype(), bias(i[axis]))); }, "y");
+  return add_bias(call, sums, 2, axis, dtype);
 }
 
 expr::Tensor product_of(Call& call, std::string_view first_flag, std::string_view second_flag) {
   shared_dtype(call, 0, 2);
   const auto operand = [&](std::size_t input, std::string_view flag) {
     const expr::Tensor& x = input_of_least_rank(call, input, 2);
-    Axes order = axis_range(0, x.rank());
-    std::swap(order[x.rank() - 2], order[x.rank() - 1]);
-    return call.flag(flag) ? transpose(x, order) : x;
+    return call.flag(flag) ? transpose_matrices(x) : x;
   };
   const expr::Tensor sums = matmul(call, operand(0, first_flag), operand(1, second_flag));
   return finish(call, sums, sums.rank() - 1);

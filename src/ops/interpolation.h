@@ -1,9 +1,11 @@
-// Weights for interpolating between samples, at a distance measured in samples.
+// Interpolating between the samples of an image.
 #pragma once
 
 #include "ops/common.h"
 
 namespace tensorkiln::ops {
+
+// Weights, at a distance measured in samples.
 
 inline PrimExpr linear_weight(const PrimExpr& distance) { return maximum(1 - abs(distance), 0); }
 
@@ -12,6 +14,37 @@ inline PrimExpr cubic_weight(const PrimExpr& distance, double a) {
   const PrimExpr d = abs(distance);
   return select(le(d, 1), (d * (a + 2) - (a + 3)) * d * d + 1,
                 select(lt(d, 2), (((d - 5) * d + 8) * d - 4) * a, 0));
+}
+
+/// The sample at `at`, or the nearest one that there is.
+inline PrimExpr clamped_index(const PrimExpr& at, const Dim& size) {
+  return minimum(maximum(cast(DType::int64, at), 0), size - 1);
+}
+
+/// One sample along one axis. Its index is inside the axis even where it does not count.
+struct Tap {
+  PrimExpr index, weight, counts;
+};
+using Taps = std::vector<Tap>;
+
+/// Folds the weighted samples of `x[leading..., one tap of each axis]`.
+inline PrimExpr blend(const expr::Tensor& x, Exprs leading, std::span<const Taps> axes, Op op = Op::add) {
+  if (axes.empty()) return widen(x(leading));
+  PrimExpr total;
+  leading.emplace_back();
+  for (const Tap& tap : axes[0]) {
+    leading.back() = tap.index;
+    const PrimExpr inner = blend(x, leading, axes.subspan(1), op);
+    const PrimExpr term = select(tap.counts, inner * cast(inner.dtype(), tap.weight), 0);
+    total = total.defined() ? apply(op, {total, term}) : term;
+  }
+  return total;
+}
+
+/// Requires spatial sizes that `blend` can sample. Its formula doubles with each axis.
+inline void check_image(Call& call, Dims image) {
+  if (image.size() > 4) fail(ErrorKind::unsupported, "more than 4 spatial axes are not supported");
+  for (const Dim& size : image) call.sizes.require_le(1, size, "the image is empty");
 }
 
 }  // namespace tensorkiln::ops

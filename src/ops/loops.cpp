@@ -32,14 +32,8 @@ const graph::Graph& body_of(const Call& call, std::size_t inputs, std::size_t le
   return body;
 }
 
-Tensors inputs_from(const Call& call, std::size_t first) {
-  Tensors inputs;
-  for (std::size_t i = first; i < call.inputs().size(); ++i) inputs.push_back(call.input(i));
-  return inputs;
-}
-
 Tensors loop(Call& call) {
-  const Tensors initial = inputs_from(call, 2);
+  const Tensors initial = call.inputs_from(2);
   const graph::Graph& body = body_of(call, 2 + initial.size(), 1 + initial.size());
   const bool has_limit = call.has_input(0), has_condition = call.has_input(1);
   const Dim limit = has_limit ? only_value(call.input(0), DType::int64, "M", call.sizes)
@@ -79,7 +73,7 @@ expr::Tensor row_of(const expr::Tensor& x, int axis, const Dim& position) {
 /// What both versions of Scan have.
 struct Scan {
   Scan(Call& call, std::size_t first_input) : call(call) {
-    const Tensors inputs = inputs_from(call, first_input);
+    const Tensors inputs = call.inputs_from(first_input);
     const auto scanned_count = static_cast<std::size_t>(positive_attribute(call, "num_scan_inputs"));
     if (scanned_count > inputs.size())
       fail(ErrorKind::value, "num_scan_inputs is {}, but there are {} inputs", scanned_count, inputs.size());
@@ -128,13 +122,8 @@ Tensors scan(Call& call) {
                                   backward = entries(call, "scan_output_directions", stacks.size());
   for (std::size_t k = 0; k < stacks.size(); ++k) {
     expr::Tensor& stack = stacks[k];
-    if (backward[k] != 0)
-      stack = view(
-          stack, stack.shape(), [&](const Indices& i) { return with(i, 0, length - 1 - i[0]); }, "reversed");
-    const int axis = to_axis(output_axes[k], stack.rank());
-    Axes order = axis_range(1, stack.rank());
-    order.insert(order.begin() + axis, 0);
-    if (axis != 0) stack = transpose(stack, order);
+    if (backward[k] != 0) stack = reversed(stack, 0);
+    stack = move_axis(stack, 0, to_axis(output_axes[k], stack.rank()));
   }
   return outputs;
 }

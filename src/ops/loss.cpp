@@ -1,5 +1,5 @@
 // Classification losses.
-#include "ops/reduction.h"
+#include "ops/softmax.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {

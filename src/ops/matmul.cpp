@@ -14,6 +14,15 @@ PrimExpr sum_of_products(const PrimExpr& a, const PrimExpr& b, const std::vector
   return sum(wide(a) * wide(b), axes);
 }
 
+expr::Tensor add_bias(Call& call, const expr::Tensor& sums, std::size_t bias, int axis, DType dtype) {
+  if (!call.has_input(bias)) return cast_to(dtype, sums);
+  const expr::Tensor& terms = input_of_shape(call, bias, Shape{sums.shape()[axis]});
+  const auto element = [&](const Indices& i) {
+    return cast(dtype, sums(i) + cast(sums.dtype(), terms(i[axis])));
+  };
+  return expr::compute(sums.shape(), element, "y");
+}
+
 expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b) {
   if (a.rank() == 0 || b.rank() == 0) fail(ErrorKind::value, "an operand is a scalar");
   // A vector has no axis of rows or of columns, and so gives the result none.
@@ -39,10 +48,7 @@ namespace {
 expr::Tensor gemm(Call& call) {
   const DType dtype = shared_dtype(call);
   const auto oriented = [&](const expr::Tensor& x, std::string_view attribute) {
-    if (!call.flag(attribute) || x.rank() < 2) return x;
-    Axes order = axis_range(0, x.rank());
-    std::swap(order[x.rank() - 2], order[x.rank() - 1]);
-    return transpose(x, order);
+    return call.flag(attribute) && x.rank() >= 2 ? transpose_matrices(x) : x;
   };
   const expr::Tensor& a = call.version() < 29 ? input_of_rank(call, 0, 2) : call.input(0);
   const expr::Tensor product =
@@ -68,7 +74,7 @@ expr::Tensor grouped_matmul(Call& call) {
   const DType dtype = shared_dtype(call, 0, 2);
   const expr::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
                      &groups = input_of_rank(call, 2, 2);
-  const expr::Tensor w = call.flag("transB") ? transpose(given, {0, 2, 1}) : given;
+  const expr::Tensor w = call.flag("transB") ? transpose_matrices(given) : given;
   const Dim depth = call.sizes.require_equal(x.shape()[1], w.shape()[1], "inner dimensions differ");
   const Dim tokens =
       call.sizes.require_equal(x.shape()[0], groups.shape()[0], "the numbers of tokens differ");

@@ -108,7 +108,7 @@ expr::Tensor group_normalization(Call& call) {
 
 Tensors batch_normalization(Call& call) {
   const expr::Tensor& given = float_input(call, 0, 1);
-  const expr::Tensor x = given.rank() == 1 ? reshape(call, given, {given.shape()[0], 1}) : given;
+  const expr::Tensor x = given.rank() == 1 ? unsqueeze(call, given, 1) : given;
   const Shape features =
       joined(Dims(x.shape()).subspan(1, call.flag("spatial", true) ? 1 : x.rank() - 1), {});
   const DType wide = widen(x.dtype());

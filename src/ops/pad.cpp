@@ -32,8 +32,7 @@ expr::Tensor pad(Call& call) {
 
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
-    const bool given = call.has_input(2) && product(call.input(2).shape()) != 0;
-    return embed(x, shape, before, given ? call.scalar(2) : PrimExpr(call.real("value", 0)));
+    return embed(x, shape, before, has_elements(call, 2) ? call.scalar(2) : PrimExpr(call.real("value", 0)));
   }
   // Negative pads crop first, and what is left is repeated.
   const auto source = [&](Indices i) {

@@ -120,12 +120,10 @@ expr::Tensor requantize(Call& call, const expr::Tensor& sums, int first_trailing
 
 expr::Tensor qlinear_conv(Call& call) {
   const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
-  expr::Tensor sums = convolve(call, centred(call, 0, 2, spatial), centred(call, 3, 5, spatial + 1));
-  if (call.has_input(8)) {
-    const expr::Tensor& bias = input_of_shape(call, 8, Shape{sums.shape()[1]});
-    sums = expr::compute(sums.shape(), [&](const Indices& i) { return sums(i) + bias(i[1]); }, "biased");
-  }
-  return requantize(call, sums, spatial, spatial);
+  const expr::Tensor sums = convolve(call, centred(call, 0, 2, spatial), centred(call, 3, 5, spatial + 1));
+  if (call.has_input(8) && call.input(8).dtype() != sums.dtype())
+    fail(ErrorKind::type, "B must be {}", dtype_name(sums.dtype()));
+  return requantize(call, add_bias(call, sums, 8, 1, sums.dtype()), spatial, spatial);
 }
 
 }  // namespace

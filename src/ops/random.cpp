@@ -1,7 +1,7 @@
 // Random numbers. A precompiled kernel draws standard ones, and expressions shape them.
 #include "core/scalar_cast.h"
 #include "expr/operation.h"
-#include "ops/reduction.h"
+#include "ops/softmax.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -26,7 +26,7 @@ expr::TensorType result_type(Call& call) {
   if (call.has_input(0)) {
     type = {call.input(0).dtype(), call.input(0).shape()};
   } else {
-    if (!call.has("shape")) fail(ErrorKind::value, "the attribute 'shape' is missing");
+    call.require_attribute("shape");
     for (const std::int64_t size : call.integers("shape"))
       type.shape.push_back(as_size(call, size, "shape has a negative size"));
   }

@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "expr/operation.h"
+#include "ops/activations.h"
 #include "ops/contraction.h"
 #include "ops/views.h"
 
@@ -37,14 +38,14 @@ Activation activation_named(const std::string& name) {
       {"Sigmoid", [](X x, double, double) { return sigmoid(x); }},
       {"Tanh", [](X x, double, double) { return tanh(x); }},
       {"Relu", [](X x, double, double) { return maximum(x, 0); }},
-      {"Softsign", [](X x, double, double) { return x / (1 + abs(x)); }},
-      {"Softplus", [](X x, double, double) { return maximum(x, 0) + apply(Op::log1p, {exp(-abs(x))}); }},
-      {"LeakyRelu", [](X x, double a, double) { return select(lt(x, 0), x * a, x); }, 0.01F},
-      {"ThresholdedRelu", [](X x, double a, double) { return select(gt(x, a), x, 0); }, 1},
-      {"Elu", [](X x, double a, double) { return select(lt(x, 0), apply(Op::expm1, {x}) * a, x); }, 1},
+      {"Softsign", [](X x, double, double) { return softsign(x); }},
+      {"Softplus", [](X x, double, double) { return softplus(x); }},
+      {"LeakyRelu", [](X x, double a, double) { return leaky_relu(x, a); }, 0.01F},
+      {"ThresholdedRelu", [](X x, double a, double) { return thresholded_relu(x, a); }, 1},
+      {"Elu", [](X x, double a, double) { return elu(x, a); }, 1},
       {"Affine", [](X x, double a, double b) { return x * a + b; }, 1, 0},
       {"ScaledTanh", [](X x, double a, double b) { return tanh(x * b) * a; }, 1, 1},
-      {"HardSigmoid", [](X x, double a, double b) { return minimum(maximum(x * a + b, 0), 1); }, 0.2F, 0.5},
+      {"HardSigmoid", hard_sigmoid, 0.2F, 0.5},
   });
   const auto lower = [](unsigned char c) { return std::tolower(c); };
   for (const Activation& activation : known) {
@@ -168,14 +169,6 @@ std::vector<Activation> activations_of(const Call& call, const Kind& kind, std::
   return result;
 }
 
-expr::Tensor stack(Call& call, Tensors parts, int axis) {
-  for (expr::Tensor& part : parts) {
-    part = reshape(call, part,
-                   joined(Dims(part.shape()).first(axis), Shape{1}, Dims(part.shape()).subspan(axis)));
-  }
-  return concat(call, parts, axis);
-}
-
 /// The output at every time, and then each last state.
 Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, const Tensors& first) {
   Call& call = cell.call;
@@ -197,7 +190,7 @@ Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, const T
   };
   Tensors results = steps == 1 ? step(0, first) : expr::counted_loop(steps, first, step);
   expr::Tensor& y = results.back();
-  if (steps == 1) y = stack(call, {y}, 0);
+  if (steps == 1) y = unsqueeze(call, y, 0);
   y = view(
       y, with(y.shape(), 0, steps), [&](const Indices& i) { return with(i, 0, time_of(i[0])); }, "outputs");
   std::ranges::rotate(results, results.end() - 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "expr/derived.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -98,7 +99,7 @@ expr::Tensor log_sum(const Over& over, const expr::Tensor& x) {
 
 expr::Tensor log_sum_exp(const Over& over, const expr::Tensor& x) {
   const auto finite_or_zero = [](const PrimExpr& v) {
-    return select(is_infinite(as_real(v)), 0, as_real(v));
+    return select(expr::is_inf(as_real(v)), 0, as_real(v));
   };
   const expr::Tensor shift = map(over.reduce(expr::reduce_max, x, "max"), finite_or_zero, "shift");
   const expr::Tensor sum = over.reduce(

@@ -36,17 +36,4 @@ class Over {
   Axes axes_;
 };
 
-/// The parts of a softmax: `x` less its largest element, the exponentials of that, and their sum.
-struct Softmax {
-  Softmax(const expr::Tensor& x, const Axes& axes);
-
-  PrimExpr probability(const Indices& i) const { return exponentials(i) * (1 / over.read(total, i)); }
-
-  Over over;
-  expr::Tensor largest, exponentials, total;
-};
-
-/// The logarithm of a softmax, widened.
-expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes);
-
 }  // namespace tensorkiln::ops

@@ -134,7 +134,7 @@ expr::Tensor squeeze(Call& call) {
   return reshape(call, x, shape);
 }
 
-expr::Tensor unsqueeze(Call& call) {
+expr::Tensor unsqueeze_operator(Call& call) {
   const expr::Tensor& x = call.input(0);
   const std::vector<std::int64_t> given = call.constants(1, "axes");
   if (!call.has_input(1) && !call.has("axes")) fail(ErrorKind::value, "axes is missing");
@@ -161,8 +161,7 @@ expr::Tensor transpose_operator(Call& call) {
 
 expr::Tensor expand(Call& call) {
   const expr::Tensor& x = call.input(0);
-  Shape target = call.values(1);
-  for (Dim& size : target) size = as_size(call, size, "shape has a negative size");
+  const Shape target = as_shape(call, call.values(1), "shape has a negative size");
   const Shape shape =
       broadcast_shapes(call, x.shape(), target, "input does not broadcast with " + to_string(target));
   if (shape == x.shape()) return x;
@@ -225,7 +224,7 @@ void define_reshapes(Table& table) {
   table.add({"Reshape", 5, "data shape -> reshaped", "allowzero"}, reshape_operator);
   table.add({"Flatten", 1, "input -> output", "axis"}, flatten);
   table.add({"Squeeze", 1, "data axes? -> squeezed", "axes"}, squeeze);
-  table.add({"Unsqueeze", 1, "data axes? -> expanded", "axes"}, unsqueeze);
+  table.add({"Unsqueeze", 1, "data axes? -> expanded", "axes"}, unsqueeze_operator);
   table.add({"Transpose", 1, "data -> transposed", "perm"}, transpose_operator);
   table.add({"Expand", 8, "input shape -> output"}, expand);
   table.add({"Tile", 6, "input repeats -> output"}, tile);

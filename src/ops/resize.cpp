@@ -112,10 +112,6 @@ class Resizer {
     return rounding_ == "round_prefer_floor" ? ceil(at - 0.5) : floor(at + 0.5);
   }
 
-  static PrimExpr clamped(const Stretch& s, const PrimExpr& at) {
-    return minimum(maximum(cast(DType::int64, at), 0), s.from - 1);
-  }
-
   expr::Tensor nearest(const expr::Tensor& x, const Stretch& s) const {
     const Shape shape = with(x.shape(), s.axis, s.to);
     const bool from_corner = transform_ == "asymmetric" || transform_ == "tf_half_pixel_for_nn";
@@ -128,7 +124,8 @@ class Resizer {
           "repeated");
     }
     const expr::Tensor source = expr::compute(
-        {s.to}, [&](const Indices& i) { return clamped(s, rounded(s, position(s, i[0]))); }, "source");
+        {s.to}, [&](const Indices& i) { return clamped_index(rounded(s, position(s, i[0])), s.from); },
+        "source");
     return expr::compute(
         shape, [&](const Indices& i) { return x(with_index(i, s.axis, source(i[s.axis]))); }, "nearest");
   }
@@ -162,8 +159,8 @@ class Resizer {
                         : itemsize(x.dtype()) > 2             ? DType::float64
                                                               : DType::float32;
     weights = cast_to(dtype, weights);
-    const expr::Tensor sources =
-        expr::compute(table, [&](const Indices& i) { return clamped(s, tap_position(i)); }, "source");
+    const expr::Tensor sources = expr::compute(
+        table, [&](const Indices& i) { return clamped_index(tap_position(i), s.from); }, "source");
 
     const auto element = [&](const Indices& i) {
       const auto term = [&](const Dim& tap) {
@@ -223,12 +220,11 @@ expr::Tensor resize(Call& call) {
   const expr::Tensor& x = call.input(0);
   const Resizer resizer(call);
   const Axes axes = call.has("axes") ? to_axes(call.integers("axes"), x.rank()) : axis_range(0, x.rank());
-  // An empty tensor stands for an input that is left out.
-  const auto given = [&](std::size_t i) { return call.has_input(i) && product(call.input(i).shape()) != 0; };
-  if (given(2) == given(3)) fail(ErrorKind::value, "exactly one of scales and sizes must be given");
+  if (has_elements(call, 2) == has_elements(call, 3))
+    fail(ErrorKind::value, "exactly one of scales and sizes must be given");
   std::vector<Stretch> stretches =
-      given(2) ? by_scales(call, axes, call.elements(2)) : by_sizes(call, axes, call.values(3));
-  if (resizer.crops() && given(1)) {
+      has_elements(call, 2) ? by_scales(call, axes, call.elements(2)) : by_sizes(call, axes, call.values(3));
+  if (resizer.crops() && has_elements(call, 1)) {
     const Exprs roi = call.elements(1);
     check_count("roi", roi.size(), 2 * axes.size());
     for (std::size_t k = 0; k < axes.size(); ++k) {

@@ -1,5 +1,6 @@
 // Running sums and products. Each element folds those before it, in blocks, so that the work is about
 // n × 64 for each level rather than n².
+#include "expr/derived.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -50,21 +51,11 @@ expr::Tensor cumulate(Call& call, std::int64_t given_axis, double identity,
                       decltype(Monoid::combine) combine) {
   const expr::Tensor& x = call.input(0);
   const int axis = to_axis(given_axis, x.rank());
-  const auto in_order = [&](const expr::Tensor& t) {
-    if (!call.flag("reverse")) return t;
-    return view(
-        t, t.shape(), [&](const Indices& i) { return with(i, axis, t.shape()[axis] - 1 - i[axis]); },
-        "reversed");
-  };
+  const auto in_order = [&](const expr::Tensor& t) { return call.flag("reverse") ? reversed(t, axis) : t; };
   const DType wide = widen(x.dtype());
   const Monoid monoid{expr::make_constant(wide, identity), combine};
   return cast_to(x.dtype(), in_order(prefixes(in_order(cast_to(wide, x)), axis, call.flag("exclusive"),
                                               monoid, most_levels)));
-}
-
-PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
-  const PrimExpr larger = maximum(a, b);
-  return select(is_infinite(larger), larger, larger + apply(Op::log1p, {exp(minimum(a, b) - larger)}));
 }
 
 }  // namespace
@@ -76,7 +67,8 @@ void define_scans(Table& table) {
             [](Call& call) { return cumulate(call, call.constant(1), 1, expr::operator*); });
   table.add({"LogCumSumExp", 29, "X -> Y", "axis"}, [](Call& call) {
     float_input(call, 0);
-    return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(), log_add_exp);
+    return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(),
+                    expr::log_add_exp);
   });
 }
 

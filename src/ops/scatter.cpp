@@ -124,7 +124,7 @@ expr::Tensor max_unpool(Call& call) {
     ++axis;
   }
   if (call.has_input(2)) shape = call.values(2);
-  for (Dim& size : shape) size = as_size(call, size, "the output would have a negative size");
+  shape = as_shape(call, shape, "the output would have a negative size");
   const expr::Tensor places = map(
       offsets, [&](const PrimExpr& at) { return checked_index(at, product(shape), "the output"); }, "places");
   return combine(filled(shape, expr::make_constant(x.dtype(), 0)), {places, static_cast<int>(shape.size())},

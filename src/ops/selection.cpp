@@ -63,9 +63,7 @@ Tensors top_k(Call& call) {
 
 /// A matrix with a row for each slice of `x` along `axis`, in a type that kernels compare.
 expr::Tensor slices_as_rows(Call& call, const expr::Tensor& x, int axis) {
-  Axes order = axis_range(0, x.rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  expr::Tensor rows = transpose(x, order);
+  expr::Tensor rows = move_axis(x, axis, 0);
   if (is_complex(x.dtype())) {
     const auto part = [&](const Indices& i) {
       const PrimExpr z = rows(Dims(i).first(x.rank()));
@@ -98,15 +96,13 @@ Tensors non_max_suppression(Call& call) {
     return call.flag("center_point_box") ? select(is_low, a - b / 2, a + b / 2)
                                          : select(is_low, minimum(a, b), maximum(a, b));
   };
-  // An empty tensor stands for an input that is left out.
-  const auto has = [&](std::size_t i) { return call.has_input(i) && product(call.input(i).shape()) != 0; };
   const auto setting = [&](std::size_t i, DType dtype) {
-    return has(i) ? cast(dtype, call.scalar(i)) : expr::make_constant(dtype, 0);
+    return has_elements(call, i) ? cast(dtype, call.scalar(i)) : expr::make_constant(dtype, 0);
   };
   const Dim most = max(call.sizes.value(minimum(maximum(setting(2, DType::int64), 0), s[2])), 0);
   Tensors operands = {expr::compute(given.shape(), corner, "corners"), scores, filled({}, most),
                       filled({}, setting(3, DType::float32))};
-  if (has(4)) operands.push_back(filled({}, setting(4, DType::float32)));
+  if (has_elements(call, 4)) operands.push_back(filled({}, setting(4, DType::float32)));
   const Tensors kept =
       host_call({"suppress"}, operands, {{DType::int64, {}}, {DType::int64, {s[0] * s[1] * most, 3}}});
   return {slice_axis(kept[1], 0, 0, counted(call, kept[0]))};

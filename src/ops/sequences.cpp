@@ -151,18 +151,16 @@ expr::Tensor concat_sequence(Call& call) {
   };
 
   if (const auto* list = form_if<graph::List>(sequence)) {
-    Tensors items = list->items;
+    const Tensors& items = list->items;
     const int axis = axis_in(items[0].rank());
-    for (expr::Tensor& x : items) {
-      if (x.rank() != list->items[0].rank()) fail(ErrorKind::value, "the items differ in rank");
-      if (adds_axis)
-        x = reshape(call, x, joined(Dims(x.shape()).first(axis), Shape{1}, Dims(x.shape()).subspan(axis)));
+    for (const expr::Tensor& x : items) {
+      if (x.rank() != items[0].rank()) fail(ErrorKind::value, "the items differ in rank");
     }
-    return concat(call, items, axis);
+    return adds_axis ? stack(call, items, axis) : concat(call, items, axis);
   }
-  expr::Tensor stack;
+  expr::Tensor rows;
   if (graph::is_uniform(sequence)) {
-    stack = graph::as_stack(sequence, {});
+    rows = graph::as_stack(sequence, {});
   } else {
     const auto* chunks = form_if<graph::Chunks>(sequence);
     if (chunks != nullptr && !adds_axis && axis_in(chunks->whole.rank()) == chunks->axis)
@@ -171,13 +169,11 @@ expr::Tensor concat_sequence(Call& call) {
         sequence, {sequence.dtype(), chunks != nullptr ? chunks->whole.shape() : Shape()}, call.sizes);
     if (!adds_axis) return concat_ragged(call, ragged, axis_in(ragged.shapes.shape()[1].value()));
     const Shape shape = joined({&length, 1}, common_shape(call, ragged, -1));
-    stack = view(
+    rows = view(
         ragged.elements, shape, [&](const Indices& i) { return Indices{flatten_index(i, shape)}; }, "stack");
   }
-  const int axis = axis_in(stack.rank() - 1);
-  Axes order = axis_range(1, stack.rank());
-  order.insert(order.begin() + axis, 0);
-  expr::Tensor moved = transpose(stack, order);
+  const int axis = axis_in(rows.rank() - 1);
+  expr::Tensor moved = move_axis(rows, 0, axis);
   if (adds_axis) return moved;
   const Dims shape = moved.shape();
   return reshape(call, moved,

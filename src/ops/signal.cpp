@@ -53,8 +53,7 @@ expr::Tensor dft(Call& call) {
 expr::Tensor stft(Call& call) {
   const expr::Tensor& given = float_input(call, 0, 2);
   // PyTorch's exporter leaves out the axis of parts for a real signal.
-  const expr::Tensor x =
-      given.rank() == 2 ? reshape(call, given, joined(given.shape(), Shape{1})) : input_of_rank(call, 0, 3);
+  const expr::Tensor x = given.rank() == 2 ? unsqueeze(call, given, 2) : input_of_rank(call, 0, 3);
   const Dim step = call.value(1), samples = x.shape()[1];
   call.sizes.require_le(1, step, "frame_step must be at least 1");
   Dim length = call.has_input(3) ? max(call.value(3), 0) : samples;

@@ -114,8 +114,7 @@ Tensors split(Call& call) {
 
 expr::Tensor concat_operator(Call& call) {
   shared_dtype(call);
-  Tensors parts;
-  for (std::size_t i = 0; i < call.inputs().size(); ++i) parts.push_back(call.input(i));
+  const Tensors parts = call.inputs_from(0);
   return concat(call, parts, to_axis(call.integer("axis"), parts[0].rank()));
 }
 

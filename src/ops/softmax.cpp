@@ -1,5 +1,5 @@
 // Softmax and its relatives.
-#include "ops/reduction.h"
+#include "ops/softmax.h"
 
 namespace tensorkiln::ops {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "expr/pieces.h"
+
 namespace tensorkiln::ops {
 namespace {
 
@@ -40,13 +42,6 @@ std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
     result.second.push_back(static_cast<int>(axis));
   }
   return result;
-}
-
-PrimExpr read_part(std::span<const expr::Tensor> parts, Dims starts, int axis, const Indices& i) {
-  if (parts.size() == 1) return parts[0](with(i, axis, i[axis] - starts[0]));
-  const std::size_t half = parts.size() / 2;
-  return if_then_else(expr::lt(i[axis], starts[half]), read_part(parts.first(half), starts, axis, i),
-                      read_part(parts.subspan(half), starts.subspan(half), axis, i));
 }
 
 }  // namespace
@@ -91,6 +86,10 @@ expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape) {
   return view(x, shape, source, "reshaped");
 }
 
+expr::Tensor unsqueeze(Call& call, const expr::Tensor& x, int axis) {
+  return reshape(call, x, joined(Dims(x.shape()).first(axis), Shape{1}, Dims(x.shape()).subspan(axis)));
+}
+
 expr::Tensor transpose(const expr::Tensor& x, const Axes& order) {
   if (std::ranges::is_sorted(order)) return x;
   Shape shape;
@@ -101,6 +100,20 @@ expr::Tensor transpose(const expr::Tensor& x, const Axes& order) {
     return result;
   };
   return view(x, shape, source, "transposed");
+}
+
+expr::Tensor move_axis(const expr::Tensor& x, int from, int to) {
+  Axes order = axis_range(0, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+expr::Tensor transpose_matrices(const expr::Tensor& x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
+
+expr::Tensor reversed(const expr::Tensor& x, int axis) {
+  const auto source = [&](const Indices& i) { return with(i, axis, x.shape()[axis] - 1 - i[axis]); };
+  return view(x, x.shape(), source, "reversed");
 }
 
 expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length) {
@@ -143,8 +156,16 @@ expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
     const auto join = [&](const Tensors& run) { return concat(call, run, axis); };
     return join(combine_runs(filled_parts, most_parts, join));
   }
-  return expr::compute(
-      shape, [&](const Indices& i) { return read_part(filled_parts, starts, axis, i); }, "joined");
+  const auto element = [&](const Indices& i) {
+    return expr::by_piece(i[axis], starts,
+                          [&](std::size_t k) { return filled_parts[k](with(i, axis, i[axis] - starts[k])); });
+  };
+  return expr::compute(shape, element, "joined");
+}
+
+expr::Tensor stack(Call& call, Tensors parts, int axis) {
+  for (expr::Tensor& part : parts) part = unsqueeze(call, part, axis);
+  return concat(call, parts, axis);
 }
 
 expr::Tensor embed(const expr::Tensor& x, const Shape& shape, Dims offsets, const PrimExpr& fill) {

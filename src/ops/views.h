@@ -11,12 +11,22 @@ expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const 
 
 /// Requires that the number of elements stays the same.
 expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape);
+/// With a new axis of size 1.
+expr::Tensor unsqueeze(Call& call, const expr::Tensor& x, int axis);
 /// Axis `i` of the result is axis `order[i]` of `x`.
 expr::Tensor transpose(const expr::Tensor& x, const Axes& order);
+/// The other axes keep their order.
+expr::Tensor move_axis(const expr::Tensor& x, int from, int to);
+/// Swaps the last two axes.
+expr::Tensor transpose_matrices(const expr::Tensor& x);
+
+expr::Tensor reversed(const expr::Tensor& x, int axis);
 /// The caller keeps the range inside the axis.
 expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length);
 /// Requires that the other axes agree.
 expr::Tensor concat(Call& call, const Tensors& parts, int axis);
+/// The same along a new axis.
+expr::Tensor stack(Call& call, Tensors parts, int axis);
 /// One tensor for each run of neighbours. It makes a tree of small kernels of an operator with many inputs.
 Tensors combine_runs(const Tensors& tensors, std::size_t longest,
                      FunctionRef<expr::Tensor(const Tensors&)> combine);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/map_factors.h"
+#include "core/dim_factors.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"

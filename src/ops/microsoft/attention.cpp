@@ -2,7 +2,8 @@
 #include <cfloat>
 
 #include "ops/contraction.h"
-#include "ops/microsoft/heads.h"
+#include "ops/heads.h"
+#include "ops/microsoft/microsoft.h"
 
 namespace tensorkiln::ops::microsoft {
 namespace {
@@ -79,8 +80,7 @@ Tensors self_attention(Call& call, const expr::Tensor& projected, std::size_t ma
       qkv[k + 1] = concat(call, {reshape(call, slice_axis(both, 0, k, 1), half), qkv[k + 1]}, 2);
   }
   Tensors results = {attend_masked(call, qkv, past, mask, bias).first};
-  const auto stackable = [&](const expr::Tensor& x) { return reshape(call, x, joined(Shape{1}, x.shape())); };
-  if (call.wants_output(1)) results.push_back(concat(call, {stackable(qkv[1]), stackable(qkv[2])}, 0));
+  if (call.wants_output(1)) results.push_back(stack(call, {qkv[1], qkv[2]}, 0));
   return results;
 }
 
@@ -88,9 +88,9 @@ Tensors attention(Call& call) {
   const DType dtype = shared_dtype(call, 0, 3);
   float_input(call, 0);
   const expr::Tensor product = matmul(call, input_of_rank(call, 0, 3), input_of_rank(call, 1, 2));
-  const Tensors biases = inputs_at(call, {2, 5});
   if (call.has_input(2)) input_of_rank(call, 2, 1);
-  return self_attention(call, cast_to(dtype, wide_sum(call, {product, biases[0]})), 3, 4, biases[1]);
+  return self_attention(call, cast_to(dtype, wide_sum(call, {product, call.optional_input(2)})), 3, 4,
+                        call.optional_input(5));
 }
 
 Tensors quantized_attention(Call& call) {
@@ -149,7 +149,7 @@ Tensors multi_head_attention(Call& call) {
   for (std::size_t k = 0; k < 2 && call.has_input(past_key); ++k)
     qkv[k + 1] = delegate(call, "Concat", {input_of_rank(call, past_key + k, 4), qkv[k + 1]}, {{"axis", 2}});
   const Dim past = call.has_input(past_key) ? call.input(past_key).shape()[2] : 0;
-  const auto [y, logits] = attend_masked(call, qkv, past, mask, inputs_at(call, {attention_bias})[0]);
+  const auto [y, logits] = attend_masked(call, qkv, past, mask, call.optional_input(attention_bias));
   return {y, qkv[1], qkv[2], logits};
 }
 
@@ -175,6 +175,13 @@ expr::Tensor rotary_embedding(Call& call) {
 
 }  // namespace
 
+std::pair<expr::Tensor, expr::Tensor> attend(Call& call, const Tensors& inputs) {
+  Attributes attributes = {{"softcap", call.real("softcap", 0)}, {"qk_matmul_output_mode", 2}};
+  if (call.real("scale", 0) != 0) attributes.emplace("scale", call.real("scale"));
+  const Tensors results = delegate_all(call, "Attention", inputs, attributes);
+  return {join_heads(call, results[0]), results[3]};
+}
+
 void define_attention(Table& table) {
   constexpr std::string_view limits = "No do_rotary or past_present_share_buffer";
   table.add(
@@ -193,8 +200,7 @@ void define_attention(Table& table) {
   table.add(
       row("MultiHeadAttention",
           "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
-          "past_sequence_length? "
-          "cache_indirection? -> output present_key? present_value? qk?",
+          "past_sequence_length? cache_indirection? -> output present_key? present_value? qk?",
           "mask_filter_value num_heads scale unidirectional", "No past_sequence_length or cache_indirection"),
       multi_head_attention);
   table.add(row("RotaryEmbedding", "input position_ids cos_cache sin_cache -> output",

@@ -2,7 +2,8 @@
 // which may have room for more.
 #include <array>
 
-#include "ops/microsoft/heads.h"
+#include "ops/heads.h"
+#include "ops/microsoft/microsoft.h"
 
 namespace tensorkiln::ops::microsoft {
 namespace {
@@ -174,14 +175,11 @@ Tensors group_query_attention(Call& call) {
 void define_group_query_attention(Table& table) {
   table.add(row("GroupQueryAttention",
                 "query key? value? past_key? past_value? seqlens_k total_sequence_length cos_cache? "
-                "sin_cache? position_ids? "
-                "attention_bias? head_sink? k_scale? v_scale? q_norm_weight? k_norm_weight? query_seqlens? "
-                "-> output "
-                "present_key? present_value?",
+                "sin_cache? position_ids? attention_bias? head_sink? k_scale? v_scale? q_norm_weight? "
+                "k_norm_weight? query_seqlens? -> output present_key? present_value?",
                 "causal do_rotary k_norm_epsilon k_quant_type kv_num_heads local_window_size num_heads "
-                "q_norm_epsilon "
-                "qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax "
-                "softcap v_quant_type",
+                "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache "
+                "smooth_softmax softcap v_quant_type",
                 "No quantised cache, sliding_window_cache or qk_output"),
             group_query_attention);
 }

@@ -20,6 +20,10 @@ expr::Tensor wide_sum(Call& call, Tensors terms);
 expr::Tensor scaled_product(Call& call, const expr::Tensor& a, const expr::Tensor& b,
                             const Tensors& parameters);
 
+/// ONNX's Attention on Q, K, V and any bias, with the call's `scale` and `softcap`. Gives its result with the
+/// heads joined, and the logits.
+std::pair<expr::Tensor, expr::Tensor> attend(Call& call, const Tensors& inputs);
+
 void define_attention(Table& table);
 void define_block_quantized(Table& table);
 void define_fused(Table& table);

@@ -17,7 +17,7 @@ Tensors skip_normalization(Call& call, bool simplified) {
     // Nothing is subtracted.
     results.insert(results.begin() + 1, filled(results[1].shape(), expr::make_constant(DType::float32, 0)));
   } else {
-    results = delegate_all(call, "LayerNormalization", {sum, call.input(2), inputs_at(call, {3})[0]},
+    results = delegate_all(call, "LayerNormalization", {sum, call.input(2), call.optional_input(3)},
                            epsilon_of(call));
   }
   return {cast_to(dtype, results[0]), results[1], results[2], cast_to(dtype, sum)};
@@ -99,16 +99,14 @@ void define_normalizations(Table& table) {
         return embed_and_normalize(call, inputs_at(call, {word_ids, segment_ids, words, positions, segments,
                                                           gamma, beta, mask, position_ids}));
       });
-  table.add(
-      row("QEmbedLayerNormalization",
-          "input_ids segment_ids? word_embedding_quant position_embedding_quant segment_embedding? "
-          "gamma_quant "
-          "beta_quant mask? word_embedding_scale position_embedding_scale segment_embedding_scale? "
-          "gamma_scale "
-          "beta_scale word_embedding_zero_point position_embedding_zero_point segment_embedding_zero_point? "
-          "gamma_zero_point beta_zero_point -> layernorm_out mask_index_out?",
-          "epsilon mask_index_type"),
-      quantized_embed_and_normalize);
+  table.add(row("QEmbedLayerNormalization",
+                "input_ids segment_ids? word_embedding_quant position_embedding_quant segment_embedding? "
+                "gamma_quant beta_quant mask? word_embedding_scale position_embedding_scale "
+                "segment_embedding_scale? gamma_scale beta_scale word_embedding_zero_point "
+                "position_embedding_zero_point segment_embedding_zero_point? gamma_zero_point "
+                "beta_zero_point -> layernorm_out mask_index_out?",
+                "epsilon mask_index_type"),
+            quantized_embed_and_normalize);
 }
 
 }  // namespace tensorkiln::ops::microsoft

@@ -9,7 +9,7 @@ namespace {
 
 /// The input, whose scale and zero point are the next two.
 expr::Tensor real_input(Call& call, std::size_t i) {
-  return delegate(call, "DequantizeLinear", {call.input(i), call.input(i + 1), inputs_at(call, {i + 2})[0]});
+  return delegate(call, "DequantizeLinear", {call.input(i), call.input(i + 1), call.optional_input(i + 2)});
 }
 
 /// By the input `scale` and the zero point after it. With none, the result has the dtype of input 0.
@@ -21,14 +21,11 @@ expr::Tensor quantized(Call& call, const expr::Tensor& y, std::size_t scale) {
 }
 
 expr::Tensor pool(Call& call, const std::string& type) {
-  const int rank = input_of_least_rank(call, 0, 3).rank();
-  Axes to_planes = axis_range(0, rank), to_pixels = to_planes;
-  if (call.flag("channels_last")) {
-    std::rotate(to_planes.begin() + 1, to_planes.end() - 1, to_planes.end());
-    std::rotate(to_pixels.begin() + 1, to_pixels.begin() + 2, to_pixels.end());
-  }
-  const expr::Tensor y = delegate(call, type, {transpose(real_input(call, 0), to_planes)}, call.attributes());
-  return quantized(call, transpose(y, to_pixels), 3);
+  const int last = input_of_least_rank(call, 0, 3).rank() - 1,
+            channels = call.flag("channels_last") ? last : 1;
+  const expr::Tensor y =
+      delegate(call, type, {move_axis(real_input(call, 0), channels, 1)}, call.attributes());
+  return quantized(call, move_axis(y, 1, channels), 3);
 }
 
 expr::Tensor softmax(Call& call) {
@@ -73,17 +70,16 @@ expr::Tensor gemm(Call& call) {
 }
 
 expr::Tensor dynamic_quantize_matmul(Call& call) {
-  const Tensors a = delegate_all(call, "DynamicQuantizeLinear", {call.input(0)}),
-                given = inputs_at(call, {3, 4});
+  const Tensors a = delegate_all(call, "DynamicQuantizeLinear", {call.input(0)});
   const expr::Tensor product =
-      scaled_product(call, a[0], call.input(1), {a[1], call.input(2), a[2], given[0]});
-  return cast_to(call.input(0).dtype(), wide_sum(call, {product, given[1]}));
+      scaled_product(call, a[0], call.input(1), {a[1], call.input(2), a[2], call.optional_input(3)});
+  return cast_to(call.input(0).dtype(), wide_sum(call, {product, call.optional_input(4)}));
 }
 
 expr::Tensor matmul_integer_to_float(Call& call) {
   const expr::Tensor product =
       scaled_product(call, call.input(0), call.input(1), inputs_at(call, {2, 3, 4, 5}));
-  return cast_to(float_input(call, 2).dtype(), wide_sum(call, {product, inputs_at(call, {6})[0]}));
+  return cast_to(float_input(call, 2).dtype(), wide_sum(call, {product, call.optional_input(6)}));
 }
 
 /// Weights of [directions, inputs, gates × hidden], with a scale for each direction or for each of its

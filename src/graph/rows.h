@@ -1,0 +1,33 @@
+// Cutting and joining tensors along their first axis.
+#pragma once
+
+#include "expr/operation.h"
+
+namespace tensorkiln::graph {
+
+Shape prepended(const Dim& first, std::span<const Dim> rest);
+/// The shape without its first axis.
+Shape row_shape(const expr::Tensor& x);
+
+expr::Tensor zeros_of(const expr::TensorType& type);
+/// A tensor whose only row is `x`.
+expr::Tensor as_row(const expr::Tensor& x);
+
+/// `count` rows of a tensor, from `first`.
+struct Rows {
+  expr::Tensor source;
+  Dim first, count;
+
+  Rows(const expr::Tensor& whole) : Rows(whole, 0, whole.shape()[0]) {}
+  Rows(expr::Tensor source, Dim first, Dim count)
+      : source(std::move(source)), first(std::move(first)), count(std::move(count)) {}
+};
+
+/// There is at least one piece.
+expr::Tensor concatenated(std::vector<Rows> pieces);
+/// The rows of one tensor, and then of the other.
+expr::Tensor join_rows(const expr::Tensor& first, const expr::Tensor& second);
+/// `x` with `count` rows from `first` replaced by those of `rows`, which may be undefined.
+expr::Tensor spliced(const expr::Tensor& x, const Dim& first, const Dim& count, const expr::Tensor& rows);
+
+}  // namespace tensorkiln::graph

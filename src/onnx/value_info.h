@@ -1,0 +1,19 @@
+// ONNX's ValueInfoProto: the name and the type of a value.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace tensorkiln::onnx {
+
+/// The name in a ValueInfoProto.
+std::string_view read_value_name(std::string_view message);
+
+/// The inputs that these ValueInfoProtos describe. Each size that has no name is given one of its own.
+std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages);
+
+/// What a ValueInfoProto says of a value whose type is only a hint. Empty unless it is a tensor's.
+std::optional<TensorDesc> read_hint(std::string_view message);
+
+}  // namespace tensorkiln::onnx
