@@ -31,6 +31,10 @@ struct State {
   enum class Collecting { untried, yes, no } collecting = Collecting::untried;
 };
 
+void check_slice(const expr::Tensor& slice) {
+  if (slice->composite) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
+}
+
 class Attempt {
  public:
   Attempt(Sizes& sizes, const Dim& limit, std::vector<State>& states, Builder build)
@@ -65,7 +69,7 @@ class Attempt {
     if (!settled) return false;
     for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_sizes(k) && settled;
     for (const expr::Tensor& slice : next_.slices) {
-      if (slice->composite) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
+      check_slice(slice);
       body_.add_output(slice);
     }
     return settled && collects_rightly();
@@ -195,7 +199,8 @@ Tensors without_iterations(Sizes& sizes, Tensors states, Builder body) {
   {
     Body unused(sizes);
     for (const expr::Tensor& slice : body(0, states, unused.sizes).slices) {
-      stacks.push_back({slice.dtype(), unused.carrier_of(slice).shapes.at(0)});
+      check_slice(slice);
+      stacks.push_back({slice.dtype(), unused.carrier_of(slice).shapes[0]});
       stacks.back().shape.emplace(stacks.back().shape.begin(), 0);
     }
   }

@@ -9,6 +9,16 @@ namespace {
 
 enum Input : std::size_t { query, key, value, mask, past_key, past_value, valid_lengths };
 
+/// Whether a mask that is shorter than the keys bars the rest of them. Before opset 24 one of length 1
+/// broadcasts instead.
+bool is_padded_to(Call& call, const Dim& length, const Dim& keys) {
+  if (call.version() >= 24) return true;
+  if (length == 1) return false;
+  return call.sizes.known_equal(length, keys) ||
+         call.sizes.assume(max(1 - is_equal(length, 1), is_equal(keys, 1)),
+                           "attn_mask broadcasts along the keys");
+}
+
 /// What is added to the scores, [batch, heads, queries, keys], with 1 for an axis that it does not vary
 /// along. Undefined if nothing is.
 expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
@@ -26,10 +36,8 @@ expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
       return m.dtype() == DType::bool_ ? select(m, allowed, barred) : cast(dtype, m);
     };
     given = map(input_of_least_rank(call, mask, 1), additive, "mask");
-    // A mask that is too short bars the remaining keys. Before opset 24 only one of length 1 could be, to
-    // broadcast.
     const int last = given.rank() - 1;
-    if (call.version() >= 24 || given.shape()[last] != 1) {
+    if (is_padded_to(call, given.shape()[last], scores[3])) {
       call.sizes.require_le(given.shape()[last], scores[3], "attn_mask is longer than the keys");
       given = embed(given, with(given.shape(), last, scores[3]), Shape(given.rank()), barred);
     }

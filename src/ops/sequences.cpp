@@ -43,7 +43,9 @@ Dim position_input(Call& call, std::size_t i, const Dim& length, const Dim& last
   return call.has_input(i) ? given + length * is_less_equal(given, -1) : given;
 }
 
-expr::Tensor construct(Call& call) { return as_value({graph::List{shared_dtype(call), call.inputs()}}); }
+expr::Tensor construct(Call& call) {
+  return as_value({graph::List{shared_dtype(call), call.inputs_from(0)}});
+}
 
 expr::Tensor insert(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);

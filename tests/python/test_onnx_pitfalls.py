@@ -244,3 +244,11 @@ def test_nearest_resize_is_not_misled_by_a_rounded_scale(scale, tenths):
 def test_an_imaginary_part_is_not_dropped(node, message):
     with pytest.raises(TypeError, match=message):
         one(node, np.complex64([1 + 2j]), scale=f32(1))
+
+
+def test_an_attention_mask_whose_length_turns_out_to_be_1_broadcasts_in_opset_23():
+    text = "g (float[1,1,3,4] x, float[3,n] mask) => (float y) { y = Attention(x, x, x, mask) }"
+    program, x = tk.compile(model(text, 23)), noise(1, 1, 3, 4)
+    for mask in noise(3, 3, seed=1), noise(3, 1, seed=2):
+        weights = np.exp(x[0, 0] @ x[0, 0].T / 2 + mask)
+        assert_close(run(program, x=x, mask=mask)[0], weights / weights.sum(1, keepdims=True) @ x)

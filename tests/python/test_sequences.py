@@ -182,3 +182,24 @@ def test_an_optional_that_a_branch_may_fill():
 def test_a_sequence_in_the_wrong_place_is_refused(graph, message):
     with pytest.raises(tk.Error, match=message):
         tk.compile(model("g " + graph))
+
+
+def test_an_item_cannot_be_left_out():
+    text = """g (float[2] x) => (float[] y) {
+        s = SequenceConstruct(x, , x)
+        y = ConcatFromSequence<axis = 0>(s)
+    }"""
+    with pytest.raises(ValueError, match=r"the input inputs\[1\] is missing"):
+        tk.compile(model(text))
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_scan_output_cannot_be_a_sequence(count):
+    text = """g (float[2] x) => (float[] y) {
+        y = Loop(count, "") <body = b (int64 i, bool go) => (bool more, items) {
+            more = Identity(go)
+            items = SequenceEmpty()
+        }>
+    }"""
+    with pytest.raises(TypeError, match="a scan output is a sequence, expected a tensor"):
+        tk.compile(model(text, count=count))
