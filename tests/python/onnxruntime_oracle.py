@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx_text import model, run
 
 import tensorkiln as tk
 
@@ -48,22 +49,22 @@ def declared_shape(name, value):
     return [size if axis == value.ndim - 1 else f"{name}_{axis}" for axis, size in enumerate(value.shape)]
 
 
-def session_of(model):
+def session_of(source):
     """With no rewrites, which may quantise what the model does not."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Without this, its products of uint8 and int8 saturate on processors that lack VNNI.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    source = model.SerializeToString() if hasattr(model, "SerializeToString") else str(model)
-    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    data = source.SerializeToString() if hasattr(source, "SerializeToString") else str(source)
+    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
 
-def assert_agrees(model, feed, tolerance=2e-5):
+def assert_agrees(source, feed, tolerance=2e-5):
     """Relative to the largest value of each output, or for an integer output in its own units."""
-    program = tk.compile(model)
-    for actual, wanted in zip(program.run(feed).values(), session_of(model).run(None, feed), strict=True):
+    program = tk.compile(source)
+    for actual, wanted in zip(program.run(feed).values(), session_of(source).run(None, feed), strict=True):
         assert (actual.shape, str(actual.dtype)) == (wanted.shape, wanted.dtype.name)
         scale = np.abs(wanted).max(initial=0, where=np.abs(wanted) < 1e3) if wanted.dtype.kind == "f" else 1
         np.testing.assert_allclose(
@@ -74,6 +75,22 @@ def assert_agrees(model, feed, tolerance=2e-5):
 
 def check(operator, *inputs, tolerance=2e-5, **attributes):
     return assert_agrees(*one_node(operator, inputs, **attributes), tolerance)
+
+
+def checker(source, **constants):
+    """A function that runs the model optimised and not, and compares both with ONNX Runtime."""
+    source = model(source, **constants) if isinstance(source, str) else source
+    peer = session_of(source)
+    programs = [tk.compile(source), tk.compile(source, disable=["all"])]
+
+    def check(**inputs):
+        expected = peer.run(None, {name: np.asarray(value) for name, value in inputs.items()})
+        for program in programs:
+            for actual, wanted in zip(run(program, **inputs), expected, strict=True):
+                np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5, strict=True)
+
+    check.program = programs[0]
+    return check
 
 
 def weight_bytes(program):

@@ -1,8 +1,8 @@
 """ONNX models written as text, for the tests of programs and the command line."""
 
-import numpy as np
 import onnx
 import onnx.parser
+from onnx_text import noise
 
 
 def parse(graph, **weights):
@@ -10,10 +10,6 @@ def parse(graph, **weights):
     for name, weight in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     return model
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 W = noise(64, 48, seed=1)

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from control_support import checker, weight_bytes
 from onnx_text import assert_same, counting, model, noise, run
+from onnxruntime_oracle import checker, weight_bytes
 
 import tensorkiln as tk
 

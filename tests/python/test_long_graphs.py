@@ -5,9 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx_text import assert_close, assert_same, model, noise, run
+from onnxruntime_oracle import session_of
 
 import tensorkiln as tk
 from bench import long_graphs, scaling
@@ -35,9 +35,7 @@ def test_a_long_graph_is_right(family):
         port.name: noise(port.type.tensor_type.shape.dim[0].dim_value or 3 - i % 4, long_graphs.WIDTH, seed=i)
         for i, port in enumerate(source.graph.input)
     }
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    expected = onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, feeds)
+    expected = session_of(source).run(None, feeds)
     results = on_a_small_stack(lambda: run(tk.compile(source, threads=1), **feeds))
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, 1e-4)

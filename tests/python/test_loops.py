@@ -4,9 +4,9 @@ import signal
 
 import numpy as np
 import pytest
-from control_support import checker, weight_bytes
 from onnx import TensorProto, helper
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
+from onnxruntime_oracle import checker, weight_bytes
 
 import tensorkiln as tk
 

@@ -1,10 +1,9 @@
 """A merged decoder, as Hugging Face Optimum writes them: one `If` tells the first step from the rest."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from control_support import weight_bytes
 from onnx_text import assert_close, model, noise, run
+from onnxruntime_oracle import session_of, weight_bytes
 
 import tensorkiln as tk
 
@@ -92,9 +91,7 @@ def decoder():
 def test_a_merged_decoder_generates_as_onnx_runtime_does(unread):
     source = decoder()
     program = tk.compile(source)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    peer = onnxruntime.InferenceSession(source.SerializeToString(), options)
+    peer = session_of(source)
     feeds = {
         "input_ids": np.int64([[1, 2, 3], [4, 5, 6]]),
         "encoded": noise(2, 5, WIDTH),

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
+from onnxruntime_oracle import session_of
 
 import tensorkiln as tk
 from tensorkiln import onnx_backend
@@ -49,7 +49,7 @@ def check_draws(case, inputs, outputs):
 
 
 def check_pooling(case, inputs, outputs):
-    expected = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, {"x": inputs[0]})
+    expected = session_of(case.model).run(None, {"x": inputs[0]})
     BackendTest.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
 
 

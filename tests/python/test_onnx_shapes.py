@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from control_support import checker
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
+from onnxruntime_oracle import checker
 
 import tensorkiln as tk
 

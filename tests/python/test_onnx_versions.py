@@ -9,11 +9,11 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_recipes import RECIPES, Choices, Data
+from onnxruntime_oracle import session_of
 
 import tensorkiln as tk
 
@@ -151,13 +151,7 @@ class Use:
             n: v.astype(np.float32) if v.dtype == dtype and dtype.kind != "c" else v
             for n, v in self.values.items()
         }
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        peers = [
-            lambda model: onnxruntime.InferenceSession(model.SerializeToString(), options),
-            ReferenceEvaluator,
-        ]
-        for peer in peers:
+        for peer in session_of, ReferenceEvaluator:
             for values in (self.values, single):
                 try:
                     results = peer(self.model(values)).run(None, values)

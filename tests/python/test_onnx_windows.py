@@ -3,11 +3,11 @@
 import random
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_text import assert_close, noise, run
+from onnxruntime_oracle import session_of
 
 import tensorkiln as tk
 
@@ -15,10 +15,7 @@ SEEDS = range(8)
 
 
 def onnx_runtime(source, x):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, {"x": x})
+    return session_of(source).run(None, {"x": x})
 
 
 def reference(source, x):

@@ -9,7 +9,7 @@ import random
 
 import numpy as np
 import pytest
-from control_support import checker
+from onnxruntime_oracle import checker
 
 CONSTANTS = {"zero": [0], "one": [1], "flat": [-1], "cap": [12], "prime": [31], "two": 2, "three": 3}
 TYPES = {"vector": "int64[]", "sequence": "seq(int64[])"}

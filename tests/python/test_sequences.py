@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from control_support import checker
 from onnx_text import assert_same, counting, model, noise, run
+from onnxruntime_oracle import checker
 
 import tensorkiln as tk
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 from onnx_text import model, run
+from onnxruntime_oracle import one_node
 from tensor_support import DTYPES, INTEGERS, assert_same, raises
 
 import tensorkiln as tk
@@ -54,14 +55,9 @@ def onnx_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def one_node(operator, x, opset=25, **attributes):
-    graph = helper.make_graph(
-        [helper.make_node(operator, ["x"], ["y"], **attributes)],
-        "g",
-        [helper.make_tensor_value_info("x", onnx_type(x.dtype), x.shape)],
-        [helper.make_empty_tensor_value_info("y")],
-    )
-    return run(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), x=x)[0]
+def apply(operator, x, opset=25, **attributes):
+    source, feed = one_node(operator, [x], domain="", version=opset, **attributes)
+    return run(source, **feed)[0]
 
 
 @pytest.mark.parametrize("dtype", SMALL)
@@ -149,33 +145,31 @@ def test_a_short_packed_initializer_is_refused():
 
 @pytest.mark.parametrize("dtype", SMALL_FLOATS[:-1])
 def test_generated_casts_give_the_bits_of_ml_dtypes(dtype):
-    assert_same_bits(one_node("Cast", singles(), to=onnx_type(dtype), saturate=0), singles().astype(dtype))
-    assert_same_bits(one_node("Cast", every_byte(dtype), to=1), every_byte(dtype).astype("float32"))
+    assert_same_bits(apply("Cast", singles(), to=onnx_type(dtype), saturate=0), singles().astype(dtype))
+    assert_same_bits(apply("Cast", every_byte(dtype), to=1), every_byte(dtype).astype("float32"))
 
 
 @pytest.mark.parametrize(("opset", "infinity"), [(23, np.nan), (24, 240)])
 def test_saturation_of_infinity_follows_the_opset(opset, infinity):
-    y = one_node("Cast", np.float32([1e9, np.inf]), opset, to=onnx_type("float8_e4m3fnuz"))
+    y = apply("Cast", np.float32([1e9, np.inf]), opset, to=onnx_type("float8_e4m3fnuz"))
     np.testing.assert_array_equal(y.astype("float32"), [240, infinity])
 
 
 @pytest.mark.parametrize("mode", ["up", "down", "nearest"])
 def test_cast_to_an_exponent_rounds_as_told(mode):
     x = singles()[np.isfinite(singles())]
-    y = one_node("Cast", x, to=onnx_type("float8_e8m0fnu"), round_mode=mode)
+    y = apply("Cast", x, to=onnx_type("float8_e8m0fnu"), round_mode=mode)
     assert_same_bits(y, numpy_helper.to_float8e8m0(x, True, mode))
 
 
 @pytest.mark.parametrize(("saturate", "codes"), [(1, [0, 0, 254, 254, 255]), (0, [255] * 5)])
 def test_cast_to_an_exponent_outside_its_range(saturate, codes):
     x = np.array([0, 1e-50, 1e50, np.inf, np.nan])
-    assert (
-        one_node("Cast", x, to=onnx_type("float8_e8m0fnu"), saturate=saturate).view("uint8").tolist() == codes
-    )
+    assert apply("Cast", x, to=onnx_type("float8_e8m0fnu"), saturate=saturate).view("uint8").tolist() == codes
 
 
 def test_bitcast_needs_equal_widths():
     x = every_value("int4")
-    assert_same_bits(one_node("BitCast", x, 26, to=onnx_type("float4_e2m1fn")), x.view("float4_e2m1fn"))
+    assert_same_bits(apply("BitCast", x, 26, to=onnx_type("float4_e2m1fn")), x.view("float4_e2m1fn"))
     with raises(TypeError, "int4 has 4 bits, but uint8 has 8"):
-        one_node("BitCast", x, 26, to=onnx_type("uint8"))
+        apply("BitCast", x, 26, to=onnx_type("uint8"))

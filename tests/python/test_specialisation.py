@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from control_support import checker
 from onnx_text import assert_close, assert_same, counting, model, noise, run
+from onnxruntime_oracle import checker
 
 import tensorkiln as tk
 
