@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "tensorkiln/attribute.h"
 
@@ -76,15 +77,17 @@ nb::object to_python(const Error& error);
 /// Sets Python's error from the exception being handled.
 void set_python_error() noexcept;
 
-/// Releases the GIL for a scope. Unlike nanobind's, it does not abort a daemon thread at interpreter exit.
+/// Releases the GIL for a scope, in which long work runs Python's signal handlers and is cancelled if one
+/// raises. Unlike nanobind's, it does not abort a daemon thread at interpreter exit.
 class ReleaseGil {
  public:
-  explicit ReleaseGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
+  explicit ReleaseGil(bool release = true);
   ReleaseGil(const ReleaseGil&) = delete;
   ReleaseGil& operator=(const ReleaseGil&) = delete;
   ~ReleaseGil();
 
  private:
+  CancellationScope cancellation_;
   PyThreadState* state_;
 };
 

@@ -41,6 +41,12 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     set_error(error);
+  } catch (const Cancelled& cancelled) {
+    try {
+      std::rethrow_exception(cancelled.cause());
+    } catch (nb::python_error& raised) {
+      raised.restore();
+    }
   } catch (const std::bad_alloc&) {
     set_error(Error(ErrorKind::memory, "out of memory"));
   }
@@ -56,7 +62,7 @@ nb::object to_python(const Error& error) {
 }
 
 void rethrow_as_ours(nb::python_error& error, std::string_view context) {
-  if (!error.matches(PyExc_Exception)) throw std::move(error);
+  if (!error.matches(PyExc_Exception)) throw Cancelled(std::make_exception_ptr(std::move(error)));
   const nb::object message = nb::str("{}: {}").format(nb::str(context.data(), context.size()), error.value());
   const nb::object ours = errors_module.attr("like")(error.value(), message);
   PyException_SetCause(ours.ptr(), error.value().inc_ref().ptr());

@@ -16,7 +16,23 @@ void sleep_if_unwound(F take_gil) noexcept {
   }
 }
 
+void run_signal_handlers() {
+  if (gettid() != getpid()) return;  // Only the main thread runs them.
+  std::exception_ptr raised;
+  call_with_gil(
+      [](void* result) {
+        if (PyErr_CheckSignals() != 0)
+          *static_cast<std::exception_ptr*>(result) = std::make_exception_ptr(nb::python_error());
+      },
+      static_cast<void*>(&raised));
+  if (raised) std::rethrow_exception(raised);
+}
+
 }  // namespace
+
+ReleaseGil::ReleaseGil(bool release)
+    : cancellation_(release ? run_signal_handlers : nullptr),
+      state_(release ? PyEval_SaveThread() : nullptr) {}
 
 ReleaseGil::~ReleaseGil() {
   if (state_ != nullptr) sleep_if_unwound([&] { PyEval_RestoreThread(state_); });
@@ -28,6 +44,7 @@ void call_with_gil(void (*function)(void*), void* context) noexcept {
     const PyGILState_STATE state = PyGILState_Ensure();
     {
       const nb::error_scope keep_current_error;
+      const CancellationScope python_polls_for_itself;
       function(context);
     }
     PyGILState_Release(state);

@@ -1,5 +1,8 @@
 #include "codegen/statements.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "codegen/expressions.h"
 #include "core/error.h"
 
@@ -9,6 +12,9 @@ namespace {
 namespace s = schedule;
 
 enum Parameter { context, buffers, dims, first_chunk, last_chunk, scratch };
+
+/// Innermost iterations that may pass before a kernel looks whether it has been cancelled.
+constexpr double most_unwatched_steps = 1 << 22;
 
 class Statements {
  public:
@@ -44,12 +50,21 @@ class Statements {
 
     ir_.continue_in(body);
     Value variable = LLVMBuildPhi(ir_, LLVMTypeOf(begin), "");
+    const double steps_before = std::exchange(unwatched_steps_, 0);
     scopes_.nested(
         [&] {
           scopes_.bind(loop.variable, variable);
           emit(loop.body);
         },
         preheader);
+    // The runtime polls between chunks, and an innermost loop is too hot for a test.
+    const bool is_innermost = unwatched_steps_ == 0;
+    const auto iterations = static_cast<double>(range_of(extent_of(loop.variable)).high);
+    const double steps = std::max(unwatched_steps_, 1.0) * iterations;
+    const bool watches = !chunks && !is_innermost && steps > most_unwatched_steps;
+    if (watches) return_if_cancelled();
+    unwatched_steps_ = steps_before + (watches ? 1 : steps);
+
     Value values[2] = {begin, LLVMBuildNSWAdd(ir_, variable, ir_.integer(1), "")};
     LLVMBasicBlockRef sources[2] = {preheader, ir_.current_block()};
     LLVMAddIncoming(variable, values, sources, 2);
@@ -105,10 +120,24 @@ class Statements {
  private:
   Value parameter(Parameter which) const { return LLVMGetParam(function_, which); }
 
+  void return_if_cancelled() {
+    // The third field of runtime::KernelContext. It is fetched each time, so that it takes up no register.
+    Value field = ir_.element_address(ir_.pointer_type(), parameter(context), ir_.integer(2));
+    Value address = LLVMBuildLoad2(ir_, ir_.pointer_type(), field, "");
+    Value flag = LLVMBuildLoad2(ir_, ir_.integer_type(8), address, "");
+    for (Value load : {address, flag}) LLVMSetVolatile(load, 1);
+    LLVMBasicBlockRef cancelled = ir_.new_block("cancelled"), goes_on = ir_.new_block("goes_on");
+    LLVMBuildCondBr(ir_, LLVMBuildIsNotNull(ir_, flag, ""), cancelled, goes_on);
+    ir_.continue_in(cancelled);
+    LLVMBuildRet(ir_, ir_.integer(-1, 32));
+    ir_.continue_in(goes_on);
+  }
+
   Ir& ir_;
   Value function_;
   Scopes scopes_;
   Expressions expressions_;
+  double unwatched_steps_ = 0;  ///< At most, in the loops so far of the body that is being emitted.
 };
 
 }  // namespace

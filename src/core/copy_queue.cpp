@@ -11,6 +11,7 @@
 #include <mutex>
 #include <thread>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/host_memory.h"
 
@@ -51,6 +52,7 @@ class QueuedCopy final : public Event {
           ErrorKind::runtime,
           "a copy from a device was still filling this tensor when the process forked: synchronize it first");
     }
+    if (&backend_ != &cpu_backend()) poll_until([&] { return is_done(); });
     done_.wait(false, std::memory_order_acquire);
     if (error_) std::rethrow_exception(error_);
   }

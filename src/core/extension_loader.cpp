@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/loaded_binary.h"
 #include "core/mapped_files.h"
@@ -82,6 +83,8 @@ void translating_exceptions(FunctionRef<void()> body) {
   try {
     body();
   } catch (const Error&) {
+    throw;
+  } catch (const Cancelled&) {
     throw;
   } catch (const std::bad_alloc& error) {
     throw Error(ErrorKind::memory, error.what());

@@ -22,9 +22,11 @@ void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain, Rang
   }
   grain = std::max<std::int64_t>(grain, 1);
   const std::int64_t chunks = (length - 1) / grain + 1;
-  run_chunks(chunks, ThreadLimit::current(), [&](std::int64_t first, std::int64_t last, int /*worker*/) {
+  const auto cover = [&](std::int64_t first, std::int64_t last, int /*worker*/) {
     function(context, begin + first * grain, last == chunks ? end : begin + last * grain);
-  });
+  };
+  // What a chunk costs is unknown, so cancellation is polled after a fixed share of them.
+  run_chunks(chunks, ThreadLimit::current(), cover, chunks / 256 + 1);
 }
 
 void throw_unhandled_dtype(DType dtype, const DType* handled, int count) {

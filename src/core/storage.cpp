@@ -1,5 +1,6 @@
 #include "core/storage.h"
 
+#include "core/cancellation.h"
 #include "core/loan.h"
 #include "core/tensor_impl.h"
 
@@ -56,6 +57,8 @@ void Storage::wait(bool for_readers) {
   for (const auto& reader : readers) {
     try {
       reader->wait();
+    } catch (const Cancelled&) {
+      throw;
     } catch (const std::exception&) {
       continue;  // That failure belongs to the tensor it was filling.
     }

@@ -26,6 +26,7 @@ constexpr std::int64_t cache_line = 64;
 constexpr std::int64_t long_row = 32;
 // Waking a worker takes as long as moving about this much.
 constexpr std::int64_t bytes_per_thread = 256 << 10;
+constexpr std::int64_t tiles_between_polls = 1024;
 // For copies that come from main memory. Measured on Zen 3 with the casts of `bench tensors`: prefetching
 // gains a fifth, and larger pieces lose that again.
 constexpr std::int64_t piece_bytes = 1024, prefetch_bytes = 4096;
@@ -82,9 +83,10 @@ class Copy {
     streaming_ = elements >= streaming_bytes / element_bytes;
     const std::int64_t threads =
         std::min<std::int64_t>(elements / (bytes_per_thread / element_bytes), ThreadLimit::current());
-    if (threads <= 1) return copy_tiles(0, tiles);
-    run_chunks(tiles, static_cast<int>(threads),
-               [&](std::int64_t first, std::int64_t last, int) { copy_tiles(first, last); });
+    if (threads <= 1 && tiles <= tiles_between_polls) return copy_tiles(0, tiles);
+    run_chunks(
+        tiles, static_cast<int>(threads),
+        [&](std::int64_t first, std::int64_t last, int) { copy_tiles(first, last); }, tiles_between_polls);
   }
 
  private:

@@ -8,13 +8,16 @@
 #include <atomic>
 #include <charconv>
 #include <chrono>
+#include <condition_variable>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <string_view>
 #include <system_error>
 #include <thread>
 #include <utility>
 
+#include "core/cancellation.h"
 #include "core/cpu_quota.h"
 #include "core/error.h"
 #include "core/float_mode.h"
@@ -93,6 +96,7 @@ class Pool {
     threads = std::min(threads, started_ + 1);
 
     function_ = &function;
+    leader_ = CancellationScope::current();
     count_ = count;
     unit_ = (count >> 31) + 1;
     threads_ = threads;
@@ -113,13 +117,12 @@ class Pool {
 
     // Only workers that came in are waited for: one that is asleep or descheduled delays nobody.
     inside_.fetch_and(~open);
-    if (!spin_until([&] { return inside_.load() == 0; })) {
-      for (std::uint32_t seen = inside_.load(); seen != 0; seen = inside_.load()) inside_.wait(seen);
-    }
+    if (!spin_until([&] { return inside_.load() == 0; })) sleep_until_workers_leave();
     const std::exception_ptr error = std::exchange(error_, nullptr);
     busy_.store(false, std::memory_order_release);
-    if (error) std::rethrow_exception(error);
-    return true;
+    if (!error) return true;
+    poll_cancellation();  // It outranks a chunk's own error.
+    std::rethrow_exception(error);
   }
 
  private:
@@ -145,8 +148,29 @@ class Pool {
       if (!spin_until([&] { return invitation.load() != seen; })) invitation.wait(seen);
       if (const int cpu = sched_getcpu(); cpu == caller_cpu_.load(std::memory_order_relaxed)) leave_cpu(cpu);
       seen = invitation.load();
-      if ((inside_.fetch_add(1) & open) != 0 && worker < threads_) work(worker);
-      if (inside_.fetch_sub(1) == 1) inside_.notify_one();
+      if ((inside_.fetch_add(1) & open) != 0 && worker < threads_) {
+        const CancellationScope scope(leader_);
+        work(worker);
+      }
+      if (inside_.fetch_sub(1) == 1) {
+        const std::lock_guard lock(leaving_);
+        all_left_.notify_one();
+      }
+    }
+  }
+
+  /// The caller goes on polling, since the workers only hear of a cancellation from it.
+  void sleep_until_workers_leave() noexcept {
+    const auto sleep_unless_left = [&] {
+      std::unique_lock lock(leaving_);
+      return all_left_.wait_for(lock, std::chrono::milliseconds(20), [&] { return inside_.load() == 0; });
+    };
+    while (!sleep_unless_left()) {
+      try {
+        poll_cancellation();
+      } catch (const Cancelled&) {
+        keep_error();
+      }
     }
   }
 
@@ -161,8 +185,12 @@ class Pool {
         }
       }
     } catch (...) {
-      if (!failed_.exchange(true)) error_ = std::current_exception();
+      keep_error();
     }
+  }
+
+  void keep_error() noexcept {
+    if (!failed_.exchange(true)) error_ = std::current_exception();
   }
 
   std::atomic<bool> busy_{false};
@@ -170,6 +198,7 @@ class Pool {
 
   // The current call. Written before `open` is set, and read only by threads counted in `inside_`.
   alignas(64) const ChunkFunction* function_ = nullptr;
+  const CancellationScope* leader_ = nullptr;
   std::int64_t count_ = 0;
   std::int64_t unit_ = 1;  ///< Chunks in a work unit: more than one only when 32 bits cannot count them.
   int threads_ = 0;
@@ -178,6 +207,8 @@ class Pool {
   std::exception_ptr error_;
 
   alignas(64) std::atomic<std::uint32_t> inside_{0};  ///< Workers in the call, and the `open` bit.
+  alignas(64) std::mutex leaving_;
+  std::condition_variable all_left_;
   std::array<Share, max_threads> shares_;
   std::array<Invitation, max_threads> invitations_;
 };
@@ -234,8 +265,17 @@ ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(threads_allowed, th
 ThreadLimit::~ThreadLimit() { threads_allowed = outer_; }
 int ThreadLimit::current() { return threads_allowed; }
 
-void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function) {
+void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function, std::int64_t most_at_once) {
   if (count <= 0) return;
+  if (most_at_once < count && CancellationScope::current() != nullptr) {
+    return run_chunks(count, thread_limit, [&](std::int64_t first, std::int64_t last, int worker) {
+      while (first < last) {
+        poll_cancellation();
+        const std::int64_t end = first + std::min(most_at_once, last - first);
+        function(std::exchange(first, end), end, worker);
+      }
+    });
+  }
   const FloatMode mode;
   const auto threads =
       static_cast<int>(std::min<std::int64_t>(count, std::min(thread_limit, get_num_threads())));

@@ -20,7 +20,11 @@ using ChunkFunction = FunctionRef<void(std::int64_t first, std::int64_t last, in
 /// from the far end of the others' shares. A call made while the pool is busy, from a chunk or from another
 /// thread, runs on its caller. The first exception cancels the chunks not yet started and is rethrown.
 /// Every chunk starts in the default floating-point mode, whatever the caller's is.
-void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function);
+///
+/// `function` gets at most `most_at_once` chunks, and if that is not all of them, cancellation is polled in
+/// between. It may also poll for itself, on any thread.
+void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function,
+                std::int64_t most_at_once = INT64_MAX);
 
 /// While one lives, `parallel_for` and copies on this thread use at most that many threads.
 class ThreadLimit {

@@ -1,5 +1,8 @@
 #include "devices/accelerator.h"
 
+#include <optional>
+
+#include "core/cancellation.h"
 #include "core/copy_queue.h"
 #include "core/error.h"
 #include "core/storage.h"
@@ -85,13 +88,17 @@ void Accelerator::empty_cache() {
 
 void Accelerator::copy(const Tensor& target, const Tensor& source) {
   const StridedArray to = array_of(target), from = array_of(source);
+  // Once this returns, even by an exception, another library may free the memory that it shares.
+  const bool is_shared = is_shared_on_device(target) || is_shared_on_device(source);
+  std::optional<CancellationScope> cannot_be_cancelled;
+  if (is_shared) cannot_be_cancelled.emplace();
   if (target.device().is_cpu()) return transfers().download(target.shape(), to, from);
   if (source.device().is_cpu()) {
     transfers().upload(target.shape(), to, from);
   } else {
     transfers().copy(target.shape(), to, from);
   }
-  if (is_shared_on_device(target) || is_shared_on_device(source)) synchronize();
+  if (is_shared) synchronize();
 }
 
 void Accelerator::synchronize() { driver().finish(); }
@@ -110,9 +117,10 @@ void Accelerator::finish_quietly() noexcept {
 
 LoadedKernels::LoadedKernels(Driver& driver, const DeviceCode& code, int threads)
     : modules_(code.modules.size()) {
-  run_chunks(std::ssize(modules_), threads, [&](std::int64_t first, std::int64_t last, int) {
+  const auto load = [&](std::int64_t first, std::int64_t last, int) {
     for (std::int64_t i = first; i < last; ++i) modules_[i] = driver.load(code.modules[i]);
-  });
+  };
+  run_chunks(std::ssize(modules_), threads, load, 1);
   for (const DeviceCode::Entry& entry : code.entries) {
     TK_ASSERT(entry.module >= 0 && entry.module < std::ssize(modules_) && entry.workgroup_size > 0);
     kernels_.push_back(

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "devices/cuda_api.h"
 #include "devices/driver.h"
@@ -100,7 +101,10 @@ class Marker final : public Event {
 
   Handle handle() const { return event_.get(); }
   bool is_done() const override { return context_.attempt(api().cuEventQuery, handle()) != not_ready; }
-  void wait() const override { context_.call("finish its queued work", api().cuEventSynchronize, handle()); }
+  void wait() const override {
+    poll_until([&] { return is_done(); });
+    context_.call("finish its queued work", api().cuEventSynchronize, handle());
+  }
 
  private:
   Context context_;
@@ -249,6 +253,7 @@ class CudaDriver final : public Driver {
 
   std::unique_ptr<Event> mark() override { return std::make_unique<Marker>(context_); }
   void finish() override {
+    if (CancellationScope::current() != nullptr) return mark()->wait();
     context_.call("finish its queued work", api().cuStreamSynchronize, default_stream);
   }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <mutex>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "devices/driver.h"
 #include "devices/opencl_api.h"
@@ -71,6 +72,7 @@ class Marker final : public Event {
     return status <= complete;
   }
   void wait() const override {
+    poll_until([&] { return is_done(); });
     Handle const event = event_.get();
     check(api().clWaitForEvents(1, &event), "finish its queued work");
   }
@@ -254,14 +256,16 @@ class OpenClDriver final : public Driver {
 
   template <typename Command>
   void enqueue(const char* what, Command command) {
-    std::unique_ptr<Event> earlier;
-    {
-      const std::lock_guard lock(mutex_);
-      check(command(), what);
-      check(api().clFlush(queue_.get()), what);
-      if (++commands_ % commands_in_stretch == 0) earlier = std::exchange(last_stretch_, mark());
+    std::unique_lock lock(mutex_);
+    // This comes first, so that if the wait is cancelled, nothing has been queued.
+    if (++commands_ % commands_in_stretch == 0) {
+      const std::unique_ptr<Event> earlier = std::exchange(last_stretch_, mark());
+      lock.unlock();
+      if (earlier) earlier->wait();
+      lock.lock();
     }
-    if (earlier) earlier->wait();
+    check(command(), what);
+    check(api().clFlush(queue_.get()), what);
   }
 
   /// A kernel object holds its arguments, so setting them and queueing it is one step under the mutex.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/cancellation.h"
 #include "core/function_ref.h"
 #include "core/tensor_impl.h"
 
@@ -57,7 +58,9 @@ std::int64_t most_elements(DType dtype) { return pools.back().block_bytes / item
 /// A block that goes back to its pool, after an error too.
 class Staging::Lease {
  public:
-  Lease(Staging& owner, std::int64_t bytes) : owner_(owner), block_(owner.take(bytes)) {}
+  Lease(Staging& owner, std::int64_t bytes) : Lease(owner, owner.take(bytes)) {
+    if (block_.in_use) wait();
+  }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() { owner_.give(std::move(block_)); }
@@ -65,9 +68,15 @@ class Staging::Lease {
   std::byte* data() const { return block_.memory.get(); }
   /// Says that all that is now queued may use the block.
   void mark() { block_.in_use = owner_.driver_.mark(); }
-  void wait() { std::exchange(block_.in_use, nullptr)->wait(); }
+  /// If it is cancelled, the block stays marked.
+  void wait() {
+    poll_until([&] { return block_.in_use->is_done(); });
+    std::exchange(block_.in_use, nullptr)->wait();
+  }
 
  private:
+  Lease(Staging& owner, Block block) : owner_(owner), block_(std::move(block)) {}
+
   Staging& owner_;
   Block block_;
 };
@@ -83,8 +92,6 @@ Staging::Block Staging::take(std::int64_t bytes) {
   }
   Block block = std::move(idle.front());
   idle.pop_front();
-  lock.unlock();
-  if (block.in_use) std::exchange(block.in_use, nullptr)->wait();
   return block;
 }
 
@@ -98,6 +105,7 @@ void Staging::empty_cache() {
   std::unique_lock lock(mutex_);
   const auto dropped = std::exchange(idle_, {});
   lock.unlock();
+  const CancellationScope cannot_be_cancelled;  // The device may be using the blocks.
   if (!dropped[0].empty() || !dropped[1].empty()) driver_.finish();
 }
 

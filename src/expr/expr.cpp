@@ -8,6 +8,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "expr/build.h"
 
@@ -117,6 +118,9 @@ Interned::~Interned() {
 }  // namespace
 
 PrimExpr intern(ExprNode node) {
+  // Lowering, the passes and the templates all build expressions as they go, so this one poll serves them
+  // all.
+  poll_cancellation();
   const auto add_to_hash = [&](std::uint64_t value) {
     node.hash = (node.hash ^ value) * 0x9e3779b97f4a7c15ULL;
     node.hash ^= node.hash >> 32;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "expr/message.h"
@@ -84,6 +85,7 @@ Tensors Scope::run_body(const Graph& body, const Tensors& arguments, Sizes& size
 
 void Scope::run(const Operator& op, Sizes& sizes) {
   Tensors inputs;
+  poll_cancellation();
   const expr::OriginScope origin(op.name);
   const Sizes::Place place(sizes, [&](std::string_view what) { return describe(op, inputs, what); });
   try {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/attribute.h"
+#include "core/cancellation.h"
 #include "core/function_ref.h"
 #include "core/unaligned.h"
 #include "kernels/registry.h"

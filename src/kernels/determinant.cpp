@@ -13,7 +13,9 @@ double eliminate(std::span<double> matrix, std::int64_t n) {
   // The exponent is kept apart, so that a product in range is not lost to an overflow on the way.
   double fraction = 1;
   int exponent = 0;
+  Pacer pacer;
   for (std::int64_t k = 0; k < n; ++k) {
+    pacer.step((n - k) * (n - k));
     std::int64_t best = k;
     for (std::int64_t i = k + 1; i < n; ++i) {
       if (std::abs(row(i)[k]) > std::abs(row(best)[k])) best = i;

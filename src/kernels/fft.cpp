@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/cancellation.h"
+
 namespace tensorkiln::kernels {
 namespace {
 
@@ -61,7 +63,9 @@ Points<Radix> butterfly(const Points<Radix>& x, const Points<Radix>& roots) {
 template <std::size_t Radix>
 void split_by(std::span<const Complex> roots, std::int64_t& stride, Complex*& from, Complex*& to) {
   const std::int64_t part = std::ssize(roots) / Radix;
+  Pacer pacer;
   for (; std::ssize(roots) / stride % Radix == 0; stride *= Radix, std::swap(from, to)) {
+    pacer.step(part);
     Points<Radix> unit, x, twiddles;
     for (std::size_t k = 0; k < Radix; ++k) unit[k] = roots[k * part];
     for (std::int64_t start = 0; start < part; start += stride) {
@@ -83,12 +87,14 @@ Fft::Fft(std::int64_t length) : length_(length) {
   std::int64_t size = is_smooth(length) ? length : 2 * length - 1;
   while (!is_smooth(size)) ++size;
   roots_.resize(size);
-  for (std::int64_t k = 0; k < size; ++k)
+  Pacer pacer;
+  for (std::int64_t k = 0; k < size; ++k, pacer.step())
     roots_[k] = 2 * k <= size ? root(k, size) : roots_[size - k].conjugate();
   if (size == length) return;
 
   filter_.resize(room());
   for (std::int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
+    pacer.step();
     chirp_.push_back(root(square, 2 * length));
     filter_[k] = filter_[(size - k) % size] = chirp_[k].conjugate() * (1 / static_cast<double>(size));
   }

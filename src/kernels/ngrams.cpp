@@ -50,8 +50,10 @@ void count_ngrams(Arguments in, Arguments out, const Attributes& attributes) {
     std::memset(counts, 0, counters * sizeof(std::int64_t));
     for (const Argument& table : in.subspan(1)) {
       const Vocabulary vocabulary(table);
+      Pacer pacer;
       for (std::int64_t step = 1; step <= (vocabulary.length() == 1 ? 1 : skips + 1); ++step) {
         for (std::int64_t start = 0; start + (vocabulary.length() - 1) * step < length; ++start) {
+          pacer.step();
           const std::int64_t counter = vocabulary.find(in[0].data, row * length + start, step);
           if (counter >= 0) store_element(counts, load_element<std::int64_t>(counts, counter) + 1, counter);
         }

@@ -16,6 +16,7 @@ class Stream {
 
   /// 53 bits, in [0, 1).
   double uniform() {
+    pacer_.step();
     const std::uint64_t high = engine_() >> 5, low = engine_() >> 6;
     return static_cast<double>(high << 26 | low) * 0x1p-53;
   }
@@ -40,6 +41,7 @@ class Stream {
   }
 
   std::mt19937 engine_;
+  Pacer pacer_;
 };
 
 void random_uniform(Arguments, Arguments out, const Attributes& attributes) {

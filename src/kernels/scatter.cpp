@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "core/thread_pool.h"
 #include "kernels/built_in.h"
 
 namespace tensorkiln::kernels {
@@ -20,10 +21,14 @@ void scatter(Arguments in, Arguments out, Combine combine) {
   const void *const places = in[1].data, *const updates = in[2].data;
   void* const result = out[0].data;
   const std::int64_t grain = std::max(size / get_num_threads() + 1, 2 * grain_for(1));
-  parallel_for(0, size, grain, [=](auto first, auto last) {
+  // Each range reads all the updates, so unlike `parallel_for`, a thread that works alone takes a single one.
+  run_chunks((size + grain - 1) / grain, ThreadLimit::current(), [=](auto first_chunk, auto last_chunk, int) {
+    const std::int64_t first = first_chunk * grain, last = std::min(last_chunk * grain, size);
     std::memcpy(static_cast<char*>(result) + first * sizeof(T),
                 static_cast<const char*>(in[0].data) + first * sizeof(T), (last - first) * sizeof(T));
+    Pacer pacer;
     for (std::int64_t u = 0; u < count; ++u) {
+      pacer.step(width);
       const std::int64_t start = load_element<std::int64_t>(places, u) * width, shift = u * width - start;
       const std::int64_t end = std::min(start + width, last);
       for (std::int64_t i = std::max(start, first); i < end; ++i)

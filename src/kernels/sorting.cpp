@@ -34,11 +34,27 @@ void load_keys(const Argument& x, std::int64_t start, std::int64_t stride, std::
 /// A key and its position, which breaks ties.
 using Entry = std::pair<Key, std::int64_t>;
 
+/// Calls `sort(less)` to order that many things. If they are many, it is given a `less` that also polls.
+template <typename Less, typename Sort>
+void sorting(std::size_t count, Less less, Sort sort) {
+  if (count < 1 << 20) return sort(less);
+  Pacer pacer;
+  sort([&](const auto& a, const auto& b) {
+    pacer.step();
+    return less(a, b);
+  });
+}
+
+void sort_entries(std::vector<Entry>& entries) {
+  sorting(entries.size(), std::ranges::less(), [&](auto less) { std::ranges::sort(entries, less); });
+}
+
 /// Leaves the `k` least entries, sorted. Candidates gather until there are twice that many, and each cull
 /// lowers the bar for the rest, so the time is linear whatever the order of the keys.
 void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vector<Entry>& chosen) {
   const auto cull = [&] {
-    std::ranges::nth_element(chosen, chosen.begin() + k - 1);
+    sorting(chosen.size(), std::ranges::less(),
+            [&](auto less) { std::ranges::nth_element(chosen, chosen.begin() + k - 1, less); });
     chosen.resize(k);
     return chosen.back().first;
   };
@@ -52,7 +68,7 @@ void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vect
     if (std::ssize(chosen) == room) bar = cull();
   }
   if (std::ssize(chosen) > k) cull();
-  std::ranges::sort(chosen);
+  sort_entries(chosen);
 }
 
 /// x -> values, positions. The outputs' size on `axis` says how many.
@@ -89,10 +105,12 @@ std::vector<Entry> rank_rows(const Argument& x) {
   std::vector<Entry> order(count);
   for (std::int64_t i = 0; i < count; ++i) order[i] = {width == 0 ? 0 : keys[i * width], i};
   if (width <= 1) {
-    std::ranges::sort(order);
+    sort_entries(order);
     return order;
   }
+  Pacer pacer;
   const auto less = [&](const Entry& a, const Entry& b) {
+    pacer.step();
     const auto row = [&](const Entry& entry) { return std::span(keys).subspan(entry.second * width, width); };
     return std::ranges::lexicographical_compare(row(a), row(b));
   };
@@ -112,10 +130,16 @@ void unique_rows(Arguments in, Arguments out, const Attributes& attributes) {
         std::find_if(first, order.end(), [&](const Entry& e) { return e.first != first->first; });
     groups.emplace_back(std::exchange(first, last), last);
   }
-  if (integer(attributes, "sorted") == 0)
-    std::ranges::sort(groups, {}, [](std::span<const Entry> group) { return group[0].second; });
+  if (integer(attributes, "sorted") == 0) {
+    const auto occurs_first = [](std::span<const Entry> a, std::span<const Entry> b) {
+      return a[0].second < b[0].second;
+    };
+    sorting(groups.size(), occurs_first, [&](auto less) { std::ranges::sort(groups, less); });
+  }
+  Pacer pacer;
   store_element<std::int64_t>(out[0].data, std::ssize(groups));
   for (std::int64_t i = 0; i < std::ssize(groups); ++i) {
+    pacer.step(std::ssize(groups[i]));
     store_element(out[1].data, groups[i][0].second, i);
     for (const Entry& member : groups[i]) store_element(out[2].data, i, member.second);
     store_element<std::int64_t>(out[3].data, std::ssize(groups[i]), i);

@@ -43,7 +43,9 @@ std::vector<std::int64_t> survivors(const void* boxes, const void* scores, std::
   std::ranges::make_heap(heap);
   std::vector<Box> kept;
   std::vector<std::int64_t> positions;
+  Pacer pacer;
   for (; !heap.empty() && std::ssize(kept) < rule.most; heap.pop_back()) {
+    pacer.step(1 + std::ssize(kept));
     std::ranges::pop_heap(heap);
     const auto box = load_element<Box>(boxes, -heap.back().second);
     if (std::ranges::any_of(kept, [&](const Box& other) { return overlaps(box, other, rule.overlap); }))

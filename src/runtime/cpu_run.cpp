@@ -1,9 +1,11 @@
 #include "runtime/cpu_run.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <optional>
 
+#include "core/cancellation.h"
 #include "core/dim_terms.h"
 #include "core/error.h"
 #include "core/float_mode.h"
@@ -20,7 +22,13 @@ constexpr std::int64_t cycles_for_each_thread = 5'000;
 // Two cache lines, since the adjacent-line prefetcher makes a pair act as one.
 constexpr std::int64_t scratch_alignment = 2 * buffer_alignment;
 
+// A launch's cost is a guess. It is 250 times too low for a loop of 64-bit divisions, and even then these
+// take only a tenth and a third of a second.
+constexpr std::int64_t cycles_between_polls = 1 << 20, cycles_in_a_short_chunk = 1 << 22;
+constexpr std::chrono::duration<double> longest_short_chunk = std::chrono::milliseconds(200);
+
 constexpr std::int64_t copy_chunk_bytes = std::int64_t{128} << 10;
+constexpr std::int64_t copy_chunks_between_polls = 256;
 
 std::byte* bytes_of(const Tensor& tensor) {
   return static_cast<std::byte*>(const_cast<void*>(tensor.raw_data()));
@@ -71,9 +79,9 @@ void CpuRun::run_kernel(const prepared::Launch& step) {
   for (std::size_t i = 0; i < step.buffers.size(); ++i) buffers[i] = pointer(step.buffers[i]);
   for (std::size_t i = 0; i < step.dims.size(); ++i) dims[i] = value(step.dims[i]);
 
-  const std::int64_t chunks = value(step.chunks);
-  const std::int64_t threads = std::clamp<std::int64_t>(value(step.cost) / cycles_for_each_thread, 1,
-                                                        std::min<std::int64_t>(threads_, chunks));
+  const std::int64_t chunks = value(step.chunks), cost = value(step.cost);
+  const std::int64_t threads =
+      std::clamp<std::int64_t>(cost / cycles_for_each_thread, 1, std::min<std::int64_t>(threads_, chunks));
   if (const std::int64_t bytes = value(step.scratch_bytes); bytes > workspace_.scratch_stride) {
     workspace_.scratch_stride = detail::checked_add(bytes, scratch_alignment - 1) & -scratch_alignment;
   }
@@ -81,18 +89,38 @@ void CpuRun::run_kernel(const prepared::Launch& step) {
   std::byte* const scratch =
       workspace_.scratch.reserve(detail::checked_multiply(stride, threads), "scratch space");
 
+  const std::atomic<bool>* is_cancelled = &never_cancelled;
   const auto work = [&, kernel = step.kernel](std::int64_t first, std::int64_t last, int worker) {
     std::optional<FloatMode> mode;
     if (step.source->flushes_subnormals) mode.emplace(FloatMode::Subnormals::flushed);
-    KernelContext context;
+    KernelContext context{.is_cancelled = is_cancelled};
     const std::int32_t status = kernel(&context, buffers, dims, first, last, scratch + worker * stride);
     if (status == 0) return;
+    if (status < 0) poll_cancellation();
     const std::vector<std::string>& checks = step.source->checks;
     TK_ASSERT(status > 0 && status <= std::ssize(checks));
     fail_check(checks[status - 1], context.bad_index, context.extent);
   };
-  if (threads == 1) return work(0, chunks, 0);
-  run_chunks(chunks, static_cast<int>(threads), work);
+  if (cost < 2 * cycles_for_each_thread) return work(0, chunks, 0);
+
+  poll_cancellation();
+  const std::int64_t chunk_cost = cost / chunks + 1;
+  const auto share_out = [&] {
+    run_chunks(chunks, static_cast<int>(threads), work, cycles_between_polls / chunk_cost + 1);
+  };
+  const CancellationScope* const scope = CancellationScope::current();
+  double& known_to_be_short = workspace_.short_chunk_costs[step.source->kernel];
+  if (scope == nullptr || chunk_cost < cycles_in_a_short_chunk ||
+      static_cast<double>(chunk_cost) < known_to_be_short)
+    return share_out();
+
+  // A single chunk may be too long to wait for. This costs a thread, so it is timed to learn when it is
+  // needless.
+  is_cancelled = &scope->flag();
+  const auto start = std::chrono::steady_clock::now();
+  run_while_polling(share_out);
+  const auto busy = (std::chrono::steady_clock::now() - start) * threads;
+  known_to_be_short = static_cast<double>(cost) * (longest_short_chunk / busy);
 }
 
 void CpuRun::call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) {
@@ -106,10 +134,11 @@ std::int64_t CpuRun::read_integer(std::byte* element, DType dtype) {
 }
 
 void CpuRun::copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) {
-  run_chunks((bytes - 1) / copy_chunk_bytes + 1, threads_, [&](std::int64_t first, std::int64_t last, int) {
+  const auto copy = [&](std::int64_t first, std::int64_t last, int) {
     const std::int64_t start = first * copy_chunk_bytes, end = std::min(bytes, last * copy_chunk_bytes);
     std::memcpy(target + start, source + start, static_cast<std::size_t>(end - start));
-  });
+  };
+  run_chunks((bytes - 1) / copy_chunk_bytes + 1, threads_, copy, copy_chunks_between_polls);
 }
 
 void CpuRun::copy_array(IntList shape, const StridedArray& target, const StridedArray& source) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
+#include "core/cancellation.h"
 #include "core/dim_terms.h"
 #include "core/error.h"
 #include "core/scalar_cast.h"
@@ -80,6 +82,9 @@ void DeviceRun::execute(std::span<const Tensor> inputs, std::span<Tensor> output
 }
 
 void DeviceRun::finish() {
+  // Once the run ends, even by an exception, another library may free the memory that it shares.
+  std::optional<CancellationScope> cannot_be_cancelled;
+  if (has_shared_port_) cannot_be_cancelled.emplace();
   settle();
   if (has_shared_port_) program_.accelerator.synchronize();
 }

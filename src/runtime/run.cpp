@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/float_mode.h"
 #include "core/tensor_impl.h"
@@ -123,6 +124,7 @@ void Run::perform(const prepared::HostCall& step) {
 }
 
 void Run::invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments) {
+  poll_cancellation();
   const std::size_t inputs = step.source->inputs.size();
   try {
     step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
@@ -185,18 +187,8 @@ void Run::perform(const prepared::Loop& step) {
     if (value(step.counter) >= value(step.limit) || value(step.condition) == 0) return;
     perform(step.body);
     flush();
-    poll();
+    poll_cancellation();
   }
-}
-
-void Run::poll() {
-  const auto hook = loop_poll.load(std::memory_order_relaxed);
-  if (hook == nullptr) return;
-  const auto now = std::chrono::steady_clock::now();
-  if (now < next_poll_) return;
-  const bool is_first = next_poll_.time_since_epoch().count() == 0;
-  next_poll_ = now + std::chrono::milliseconds(100);
-  if (!is_first) hook();
 }
 
 }  // namespace tensorkiln::runtime

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <span>
 
 #include "runtime/append.h"
@@ -69,7 +68,6 @@ class Run {
 
  private:
   void finish_output(std::size_t port);
-  void poll();
 
   void perform(const prepared::Block& block);
   void perform(const prepared::AllocateOutput& step);
@@ -87,7 +85,6 @@ class Run {
   void perform(const prepared::Loop& step);
 
   std::span<const Tensor> inputs_, destinations_;
-  std::chrono::steady_clock::time_point next_poll_;
 };
 
 }  // namespace tensorkiln::runtime

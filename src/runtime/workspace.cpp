@@ -29,6 +29,7 @@ Workspace::Workspace(const Plan& plan, const prepared::Prepared& prepared)
     : values(prepared.tape.initial_values()),
       bases(prepared.bases),
       segments(plan.segments.size()),
+      short_chunk_costs(plan.code.entries.size()),
       staging(plan.inputs.size() + plan.outputs.size()),
       results(plan.outputs.size()),
       pointers(prepared.max_buffers),

@@ -34,6 +34,8 @@ struct Workspace {
   Region scratch;
   /// Each thread's share of `scratch`. It only grows, so that a share stays in one core's cache.
   std::int64_t scratch_stride = 0;
+  /// By kernel: up to which estimated cost a chunk has proved to be short.
+  std::vector<double> short_chunk_costs;
   /// By port, inputs first: a contiguous stand-in for a strided tensor of the caller's.
   std::vector<Region> staging;
   std::vector<Tensor> results;                 ///< By output; all undefined between runs.

@@ -18,6 +18,8 @@ constexpr int vectors_in_flight = 4;
 constexpr std::int64_t longest_unrolled_axis = 7;
 /// A longer float sum is added up in blocks, or its small terms would be lost against the running total.
 constexpr std::int64_t terms_in_block = 512;
+/// Only a loop around another looks whether the run has been cancelled, so a longer one is cut in two levels.
+constexpr std::int64_t longest_innermost_loop = 1 << 22;
 
 /// Reductions are computed ahead of the expression that they are in, so each takes its guards with it.
 PrimExpr move_guards_inside(const PrimExpr& value) {
@@ -89,7 +91,7 @@ class Accumulators {
   /// Loops `step` over `steps` terms, each to be folded into the accumulators that it is given.
   void loop(const Dim& steps, InLanes in_lanes, FunctionRef<void(const Dim&, Accumulators&)> step) {
     if (!is_float_sum() || range_of(steps).high <= 2 * terms_in_block) {
-      return b_.loop("k", steps, [&](const Dim& k) { step(k, *this); });
+      return long_loop(steps, [&](const Dim& k) { step(k, *this); });
     }
     b_.loop("block", ceildiv(steps, terms_in_block), [&](const Dim& block) {
       const Dim first = block * terms_in_block;
@@ -107,6 +109,15 @@ class Accumulators {
 
  private:
   bool is_float_sum() const { return reduction_.is_fold(Op::add) && is_float(reduce_.dtype()); }
+
+  void long_loop(const Dim& steps, Builder::IndexedBody step) {
+    if (b_.target().device || range_of(steps).high <= longest_innermost_loop)
+      return b_.loop("k", steps, step);
+    b_.loop("stretch", ceildiv(steps, longest_innermost_loop), [&](const Dim& stretch) {
+      const Dim first = stretch * longest_innermost_loop;
+      b_.loop("k", min(longest_innermost_loop, steps - first), [&](const Dim& k) { step(first + k); });
+    });
+  }
 
   Builder& b_;
   PrimExpr reduce_;

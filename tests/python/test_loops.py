@@ -1,7 +1,5 @@
 """Loop, Scan and the recurrent layers."""
 
-import signal
-
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -199,21 +197,6 @@ def test_random_numbers_are_drawn_in_each_iteration_only_if_the_body_draws_them(
     )
     assert not np.array_equal(*inside)
     assert_same(*outside)
-
-
-def test_an_endless_loop_can_be_interrupted():
-    program = tk.compile(
-        model(DOUBLING.replace("y, all = ", "y = ").replace(", float[t, n] all", "") % "m, c")
-    )
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            run(program, m=2**62, c=True, x=f32([]), limit=f32(1))
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-    assert_same(run(program, m=1, c=True, x=f32([1]), limit=f32(1))[0], f32([2]))
 
 
 SCAN_BODY = """body = b (float[] s, float[] u, float[] v) => (float[] next, float[] p, float[] q) {

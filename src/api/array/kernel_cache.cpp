@@ -11,6 +11,7 @@
 #include "api/te/handles.h"
 #include "compiler/compiler.h"
 #include "core/attribute.h"
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/lower.h"
@@ -203,6 +204,8 @@ std::optional<std::vector<Tensor>> try_kernel(const KernelCall& call) {
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::internal || error.kind() == ErrorKind::memory) throw;
       kernel = nullptr;
+    } catch (const Cancelled&) {
+      throw;
     } catch (const std::exception&) {
       kernel = nullptr;  // From a user's definition, which may be written in another language.
     }

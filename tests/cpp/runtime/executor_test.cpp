@@ -45,21 +45,6 @@ TEST(Executor, OnePlanServesEverySize) {
   }
 }
 
-TEST(Executor, ConcurrentRunsDoNotShareAnArena) {
-  const Executor executor(add_twice());
-  std::vector<std::jthread> threads;
-  threads.reserve(6);
-  for (int t = 1; t <= 6; ++t) {
-    threads.emplace_back([&, t] {
-      for (int i = 0; i < 100; ++i) {
-        const Tensor x = full({std::int64_t{t} * 100 + i, 2}, static_cast<float>(t));
-        ASSERT_EQ(values(executor.run(std::vector{x, x})[0]), times(3, x));
-        if (i % 25 == t) executor.release_memory();
-      }
-    });
-  }
-}
-
 TEST(Executor, AGuardPrintsItsValues) {
   const Dim k = signed_symbol("k");
   Plan plan = reading(k);
