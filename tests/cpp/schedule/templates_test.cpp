@@ -31,8 +31,12 @@ schedule::Kernel main_kernel(const expr::Function& function, const schedule::Tar
   return heaviest;
 }
 
-std::string summary_of(const expr::Function& function, const char* target = "avx2") {
-  return main_kernel(function, schedule::describe_target(target)).summary;
+/// With caches of fixed sizes, since a target otherwise takes this machine's.
+std::string summary_of(const expr::Function& function, const char* name = "avx2") {
+  schedule::Target target = schedule::describe_target(name);
+  target.l1_bytes = 32 << 10;
+  target.l2_bytes = 512 << 10;
+  return main_kernel(function, target).summary;
 }
 
 void expect_exact(const expr::Function& function, const Tensors& inputs) {
