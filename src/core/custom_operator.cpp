@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/domain.h"
 #include "core/error.h"
 #include "core/extension_loader.h"
 #include "core/unaligned.h"
@@ -147,8 +148,7 @@ void watch_custom_operators(std::function<void(const CustomOperator&)> watcher) 
 
 void detail::define_operator(const std::string& domain, const std::string& name, int version,
                              OperatorCode* code) {
-  const CustomOperator op{domain == "ai.onnx" ? "" : domain, name, version,
-                          std::shared_ptr<OperatorCode>(code)};
+  const CustomOperator op{canonical_domain(domain), name, version, std::shared_ptr<OperatorCode>(code)};
   if (name.empty()) fail(ErrorKind::value, "def_op: the name is empty");
   if (version < 1)
     fail(ErrorKind::value, "def_op: the version of '{}' is {}, expected at least 1", name, version);

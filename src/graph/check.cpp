@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "graph/definition.h"
+#include "graph/ports.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -17,7 +18,7 @@ std::string full_name(const Operator& op) {
 }
 
 void check_side(const char* word, std::span<const Port> ports, std::span<const TensorDesc> values) {
-  const bool dynamic = !ports.empty() && ports.back().kind == Port::Kind::dynamic;
+  const bool dynamic = has_dynamic_port(ports);
   for (std::size_t i = 0; i < std::max(ports.size(), values.size()); ++i) {
     const bool given = i < values.size() && !values[i].name.empty();
     if (i >= ports.size() && !dynamic) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "graph/ports.h"
 
 namespace tensorkiln::graph {
 
@@ -19,7 +20,7 @@ std::vector<Port> parse_ports(std::string_view text) {
 }
 
 std::string port_label(std::span<const Port> ports, std::size_t position) {
-  if (!ports.empty() && ports.back().kind == Port::Kind::dynamic && position + 1 >= ports.size()) {
+  if (has_dynamic_port(ports) && position + 1 >= ports.size()) {
     return fmt::format("{}[{}]", ports.back().name, position + 1 - ports.size());
   }
   return position < ports.size() ? ports[position].name : std::to_string(position);

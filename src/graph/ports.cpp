@@ -33,7 +33,7 @@ std::size_t Side::position(std::size_t index) const {
 }
 
 std::size_t Side::position(std::string_view port, std::size_t index) const {
-  if (ports_.empty() || ports_.back().kind != Port::Kind::dynamic || ports_.back().name != port) {
+  if (!has_dynamic_port(ports_) || ports_.back().name != port) {
     refuse(ErrorKind::value, fmt::format("has no dynamic {} '{}'", word_, port));
   }
   const std::size_t first = ports_.size() - 1;

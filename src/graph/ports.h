@@ -9,6 +9,11 @@
 
 namespace tensorkiln::graph {
 
+/// Only the last port can be dynamic.
+inline bool has_dynamic_port(std::span<const Port> ports) {
+  return !ports.empty() && ports.back().kind == Port::Kind::dynamic;
+}
+
 /// The inputs or the outputs of one operator. A position counts each value of a dynamic port. The error for
 /// a port that the operator lacks lists those that it has.
 class Side {

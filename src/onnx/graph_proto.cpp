@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/domain.h"
 #include "core/error.h"
 #include "core/protobuf.h"
 #include "core/unaligned.h"
@@ -24,7 +25,7 @@ constexpr int deepest_nesting = 64;
 /// A few bytes of functions that call each other can stand for any number of nodes.
 constexpr std::int64_t most_inlined_nodes = 500'000, most_inlined_bytes = 1 << 28;
 
-std::string domain_name(std::string_view domain) { return valid_utf8(domain == "ai.onnx" ? "" : domain); }
+std::string domain_name(std::string_view domain) { return valid_utf8(canonical_domain(domain)); }
 
 struct Function {
   std::vector<std::string_view> inputs, outputs, nodes, defaults;

@@ -8,10 +8,12 @@
 
 #include "api/array/evaluate.h"
 #include "api/array/promotion.h"
+#include "core/domain.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/check.h"
 #include "graph/conversion.h"
+#include "graph/ports.h"
 #include "ops/onnx_dtype.h"
 #include "ops/registry.h"
 
@@ -56,7 +58,7 @@ Operand constant_from(const Attribute& attribute, std::string_view port) {
 std::size_t default_output_count(const graph::Operator& op, const Operands& inputs) {
   const std::vector<Port>& ports = op.definition->outputs;
   const std::size_t required = std::ranges::count(ports, Port::Kind::required, &Port::kind);
-  if (ports.empty() || ports.back().kind != Port::Kind::dynamic) return std::max<std::size_t>(required, 1);
+  if (!graph::has_dynamic_port(ports)) return std::max<std::size_t>(required, 1);
   // Only the user's function knows, so `graph::apply_operator` is asked for all that it gives.
   if (op.definition->source != graph::Definition::Source::built_in) return 0;
   // A split says in one of three ways how many parts it has.
@@ -99,7 +101,7 @@ Operands typed_literals(const graph::Operator& op, Operands inputs, int adopting
 
 graph::Operator find_operator(std::string_view name, const OpOptions& options) {
   auto [domain, type] = options.domain ? std::pair(*options.domain, std::string(name)) : resolve(name);
-  if (domain == "ai.onnx") domain.clear();
+  domain = canonical_domain(domain);
   if (options.version < 0) fail(ErrorKind::value, "op: version is {}, expected at least 1", options.version);
   auto definition = ops::registry().find(
       domain, type, options.version > 0 ? options.version : std::numeric_limits<int>::max());

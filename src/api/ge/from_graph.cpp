@@ -11,6 +11,7 @@
 #include "graph/check.h"
 #include "graph/conversion.h"
 #include "graph/order.h"
+#include "graph/ports.h"
 #include "ops/ge_dtype.h"
 
 namespace tensorkiln::ge::detail {
@@ -46,8 +47,7 @@ bool read_ports(const std::string& record, Node& node) {
 /// The definition's ports, or numbered ones for an operator that has none.
 void declare_ports(Ports& side, std::vector<graph::Port> ports, std::size_t values, const char* stem) {
   using Kind = graph::Port::Kind;
-  if (ports.size() < values && (ports.empty() || ports.back().kind != Kind::dynamic))
-    ports.push_back({stem, Kind::dynamic});
+  if (ports.size() < values && !graph::has_dynamic_port(ports)) ports.push_back({stem, Kind::dynamic});
   side.list.clear();
   for (const auto& [name, kind] : ports) {
     const std::size_t left = values - std::min(values, side.list.size());

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "api/graph/state.h"
+#include "core/domain.h"
 #include "core/error.h"
 #include "core/format.h"
 #include "core/tensor_desc.h"
@@ -43,7 +44,7 @@ graph::Input checked_input(TensorDesc desc) {
 }
 
 graph::Operator new_operator(GraphState& state, const std::string& type, const OperatorOptions& options) {
-  const std::string domain = options.domain == "ai.onnx" ? "" : options.domain;
+  const std::string domain = canonical_domain(options.domain);
   graph::Operator op{.name = options.name, .version = options.version};
   if (op.version < 0 || (domain.empty() && op.version > ops::newest_opset)) {
     fail(ErrorKind::value, "{}: there is no version {}; the newest ONNX opset is {}", type, op.version,
@@ -78,7 +79,7 @@ void connect_inputs(const GraphState& state, graph::Operator& op, const std::vec
                     const std::map<std::string, std::string>& named) {
   for (const std::string& name : positional) op.inputs.push_back({.name = name});
   const std::vector<graph::Port>& ports = op.definition->inputs;
-  const bool dynamic = !ports.empty() && ports.back().kind == graph::Port::Kind::dynamic;
+  const bool dynamic = graph::has_dynamic_port(ports);
   op.inputs.resize(std::max(op.inputs.size(), ports.size()) + (dynamic ? named.size() : 0));
   for (const auto& [port, name] : named) {
     TensorDesc& input = op.inputs[graph::Side::inputs_of(op).position(port)];

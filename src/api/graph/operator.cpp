@@ -61,7 +61,7 @@ void connect(const StatePtr& graph, const NodePtr& node, Where where, const std:
     }
   }
   const std::vector<graph::Port>& ports = op.definition->inputs;
-  const bool dynamic = !ports.empty() && ports.back().kind == graph::Port::Kind::dynamic;
+  const bool dynamic = graph::has_dynamic_port(ports);
   if (dynamic) op.inputs.resize(std::max(op.inputs.size() + 1, ports.size()));
   const std::size_t position = Side::inputs_of(op).position(where);
   op.inputs.resize(std::max(op.inputs.size(), position + 1));

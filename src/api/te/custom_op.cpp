@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/te/state.h"
+#include "core/domain.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/call.h"
@@ -53,7 +54,7 @@ void custom_op(const std::string& domain, const std::string& name, OpFormula for
     fail(ErrorKind::value, "custom_op: an operator needs a name, a formula and an output");
   if (options.version < 1)
     fail(ErrorKind::value, "custom_op: the version of {} is {}, expected at least 1", name, options.version);
-  const std::string own_domain = domain == "ai.onnx" ? "" : domain;
+  const std::string own_domain = canonical_domain(domain);
   // The definition that this replaces must not die under the registry's lock: that may run Python code.
   const auto replaced = ops::registry().find(own_domain, name, options.version);
   ops::registry().add({.domain = own_domain,
