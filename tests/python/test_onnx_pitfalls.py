@@ -252,3 +252,18 @@ def test_an_attention_mask_whose_length_turns_out_to_be_1_broadcasts_in_opset_23
     for mask in noise(3, 3, seed=1), noise(3, 1, seed=2):
         weights = np.exp(x[0, 0] @ x[0, 0].T / 2 + mask)
         assert_close(run(program, x=x, mask=mask)[0], weights / weights.sum(1, keepdims=True) @ x)
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ('AveragePool<kernel_shape = [1], strides = [3], auto_pad = "SAME_UPPER">(x)', [[[0]]]),
+        ('MaxPool<kernel_shape = [2], strides = [2], auto_pad = "VALID", ceil_mode = 1>(x)', [[[1]]]),
+        ('Resize<mode = "linear">(x, , scales)', [[[0, 0.7, 1.5]]]),
+        ("Slice(x, last, end, last, last)", [[[]]]),
+        ("Squeeze(x, none)", [[[0, 1, 2]]]),
+    ],
+)
+def test_the_specification_is_followed_where_onnx_runtime_departs_from_it(node, expected):
+    constants = {"scales": f32([1, 1, 1.25]), "last": [-1], "end": [2**63 - 1], "none": np.int64([])}
+    assert_close(one(node, counting(1, 1, 3), **constants), expected)

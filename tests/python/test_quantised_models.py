@@ -214,6 +214,42 @@ def test_a_dynamically_quantised_model(tmp_path):
     assert_agrees(path, {"x": Random(9).reals(4, 3, 12, 12)}, 1e-3)
 
 
+def test_a_dynamically_quantised_model_departs_from_onnx_runtime_only_at_a_tie(tmp_path):
+    r = Random()
+    layers = "".join(
+        f"""a{k} = MatMul(x{k}, w{k})  b{k} = Tanh(a{k})  c{k} = Add(b{k}, x{k})
+            x{k + 1} = LayerNormalization(c{k}, gain)
+        """
+        for k in range(6)
+    )
+    weights = {f"w{k}": r.reals(32, 32) / 5 for k in range(6)}
+    source = model(
+        f"g (float[n, 32] x0) => (float[n, 32] x6) {{ {layers} }}", gain=r.scales(32) * 30, **weights
+    )
+    del source.opset_import[1]
+    quantization.quantize_dynamic(source, path := tmp_path / "model.onnx")
+    source = onnx.load(path)
+    steps = [
+        (node.input[0], *node.output[:2])
+        for node in source.graph.node
+        if node.op_type == "DynamicQuantizeLinear"
+    ]
+    names = ["x6", *(name for step in steps for name in step)]
+    source.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names[1:]))
+    program, peer = tk.compile(source), session_of(source)
+    for seed in range(40):
+        feed = {"x0": Random(seed).reals(300, 32)}
+        ours, theirs = (
+            dict(zip(names, y, strict=True)) for y in (run(program, **feed), peer.run(None, feed))
+        )
+        for value, codes, scale in steps:
+            if (differs := ours[codes] != theirs[codes]).any():
+                np.testing.assert_allclose(theirs[value][differs] / theirs[scale] % 1, 0.5, atol=1e-3)
+                break
+        else:
+            assert_close(ours["x6"], theirs["x6"])
+
+
 def test_a_float16_model():
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
