@@ -59,8 +59,7 @@ void open_extension(const std::string& path, std::string_view name, Module& modu
   if (version != TENSORKILN_EXTENSION_VERSION) {
     fail(ErrorKind::runtime,
          "the extension '{}' ({}) was built for version {} of the extension interface, but this Tensorkiln "
-         "has "
-         "version {}: build it again",
+         "has version {}: build it again",
          name, path, version, TENSORKILN_EXTENSION_VERSION);
   }
   // Given a relative path, dlopen could find some other file.
