@@ -6,6 +6,7 @@ Their sizes lie on both sides of each rule's threshold, and their windows are of
 from dataclasses import dataclass
 
 import numpy as np
+from host_cpu import L2_BYTES
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -143,9 +144,10 @@ def pool(net, x):
 
 
 def bottleneck(net, x):
-    """The wide layer is about as large as one must be to be computed in bands."""
+    """The wide layer is about as large as one must be to be computed in bands, which depends on the cache."""
     ones = [1] * (len(x.shape) - 2)
     width = min(net.between(500_000, 900_000) // (x.shape[0] * int(np.prod(x.shape[2:]))), 300)
+    width = width * L2_BYTES // (512 << 10)
     wide = net.activation(convolve(net, x, max(width, 8), ones))
     taps = [net.pick(3, 3, 5, 2, 7, 1) for _ in ones]
     kind = net.pick("depthwise", "depthwise", "depthwise", "pool", "dense")

@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+from host_cpu import target_for
 from random_graph_builder import Builder, assert_matches, describe
 from random_graphs import random_graph
 
@@ -30,7 +31,8 @@ def check(seed, device, pipelines):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_a_random_graph_agrees_with_the_reference(seed):
+def test_a_random_graph_agrees_with_the_reference(seed, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_TARGET", target_for(seed))
     check(seed, "cpu", [[], ["all"]])
 
 

@@ -8,6 +8,7 @@ import os
 import numpy as np
 import onnx.printer
 import pytest
+from host_cpu import target_for
 from onnx import helper
 from onnxruntime_oracle import session_of
 from random_networks import random_network
@@ -27,7 +28,8 @@ def on_one_thread(program, feed):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_a_random_network_agrees_with_onnx_runtime(seed):
+def test_a_random_network_agrees_with_onnx_runtime(seed, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_TARGET", target_for(seed))
     network = random_network(seed)
     model = network.model()
     print(onnx.printer.to_text(helper.make_graph(network.nodes, "g", network.inputs, [])))

@@ -137,8 +137,9 @@ def test_math_functions():
 def test_base_two_is_exact_at_powers_and_right_at_the_edges(dtype):
     info = np.finfo(dtype)
     exponents = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)
-    assert_array_equal(elementwise(te.exp2, exponents), np.exp2(exponents))
-    assert_array_equal(elementwise(te.log2, np.exp2(exponents)), exponents)
+    powers = np.ldexp(dtype(1), exponents.astype(int))  # With AVX-512, NumPy's own exp2 is not exact.
+    assert_array_equal(elementwise(te.exp2, exponents), powers)
+    assert_array_equal(elementwise(te.log2, powers), exponents)
     edges = dtype([0, -0.0, -1, np.inf, -np.inf, np.nan, 1e30, -1e30, 3 * info.smallest_subnormal])
     with np.errstate(all="ignore"):
         assert_allclose(elementwise(te.exp2, edges), np.exp2(edges), rtol=4 * info.eps)
