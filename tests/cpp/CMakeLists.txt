@@ -16,7 +16,16 @@ function(tensorkiln_tests name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-tensorkiln_tests(base_tests FOLDERS core devices runtime LINK tensorkiln_base)
+if(TENSORKILN_SANITIZE STREQUAL thread)
+  # The other tests of core start no threads, and the threads of a device's driver are opaque to the sanitizer.
+  tensorkiln_tests(base_tests FOLDERS runtime LINK tensorkiln_base)
+  target_sources(base_tests PRIVATE core/cancellation_test.cpp core/pending_work_test.cpp core/thread_pool_test.cpp)
+  # Unoptimised, most of the build would go in parsing these.
+  target_precompile_headers(tensorkiln_base PRIVATE <algorithm> <chrono> <functional> <map> <memory> <mutex> <variant> <fmt/core.h>)
+  target_precompile_headers(base_tests PRIVATE <gmock/gmock.h> <thread>)
+else()
+  tensorkiln_tests(base_tests FOLDERS core devices runtime LINK tensorkiln_base)
+endif()
 # Where there is a CUDA toolkit, a test checks our declarations against its header.
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_INCLUDE_DIR)
