@@ -219,7 +219,7 @@ def test_the_folding_of_constants():
 
 def test_a_compile_in_the_middle_of_a_run_is_started_afresh():
     builder = long_graphs.Builder()
-    (y,) = long_graphs.chain(builder, 4000)
+    (y,) = long_graphs.chain(builder, 5000)
     builder.inputs.append(model("g (int64[1] axes) => () {}").graph.input[0])
     source = builder.model(builder("ReduceSum", y, "axes"), y)
     program = tk.compile(source, cache=False)
