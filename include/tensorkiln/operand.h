@@ -27,7 +27,7 @@ class Operand {
   /// A number is weak: it has a kind, such as integer, but takes its width from the tensors beside it.
   template <typename T>
     requires std::is_arithmetic_v<T>
-  Operand(T number) : tensor_(full({}, static_cast<Widest<T>>(number))), weak_(true) {}
+  Operand(T number) : tensor_(full({}, static_cast<te::detail::Widest<T>>(number))), weak_(true) {}
   template <typename T>
   Operand(std::complex<T> number) : tensor_(full({}, std::complex<double>(number))), weak_(true) {}
 
@@ -45,12 +45,6 @@ class Operand {
   const te::Tensor& traced() const { return traced_; }
 
  private:
-  template <typename T>
-  using Widest = std::conditional_t<
-      std::is_same_v<T, bool>, bool,
-      std::conditional_t<std::is_floating_point_v<T>, double,
-                         std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>>;
-
   Tensor tensor_;
   te::Tensor traced_;
   bool weak_ = false;

@@ -81,7 +81,6 @@ TENSORKILN_FUNCTION_1(signbit)      TENSORKILN_FUNCTION_1(silu)        TENSORKIL
 TENSORKILN_FUNCTION_1(sinh)         TENSORKILN_FUNCTION_1(softplus)    TENSORKILN_FUNCTION_1(sqrt)
 TENSORKILN_FUNCTION_1(square)       TENSORKILN_FUNCTION_1(tan)         TENSORKILN_FUNCTION_1(tanh)
 TENSORKILN_FUNCTION_1(trunc)
-// clang-format on
 
 #undef TENSORKILN_ARITHMETIC
 #undef TENSORKILN_OPERATOR
@@ -90,16 +89,17 @@ TENSORKILN_FUNCTION_1(trunc)
 #undef TENSORKILN_BINARY
 #undef TENSORKILN_UNARY
 
-    // Argument-dependent lookup on a te::Tensor sees only its own namespace.
-    namespace te {
-  // NOLINTBEGIN(misc-unused-using-decls)
-  using tensorkiln::operator+, tensorkiln::operator-, tensorkiln::operator*, tensorkiln::operator/,
-      tensorkiln::operator%, tensorkiln::operator&, tensorkiln::operator|, tensorkiln::operator^,
-      tensorkiln::operator~, tensorkiln::operator<<, tensorkiln::operator>>, tensorkiln::operator==,
-      tensorkiln::operator!=, tensorkiln::operator<, tensorkiln::operator<=, tensorkiln::operator>,
-      tensorkiln::operator>=;
-  // NOLINTEND(misc-unused-using-decls)
+// Argument-dependent lookup on a te::Tensor sees only its own namespace.
+namespace te {
+// NOLINTBEGIN(misc-unused-using-decls)
+using tensorkiln::operator+, tensorkiln::operator-, tensorkiln::operator*, tensorkiln::operator/,
+    tensorkiln::operator%, tensorkiln::operator&, tensorkiln::operator|, tensorkiln::operator^,
+    tensorkiln::operator~, tensorkiln::operator<<, tensorkiln::operator>>, tensorkiln::operator==,
+    tensorkiln::operator!=, tensorkiln::operator<, tensorkiln::operator<=, tensorkiln::operator>,
+    tensorkiln::operator>=;
+// NOLINTEND(misc-unused-using-decls)
 }  // namespace te
+// clang-format on
 
 /// `approximate` is "none" or "tanh".
 template <detail::Array X>

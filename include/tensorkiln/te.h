@@ -29,6 +29,13 @@ namespace detail {
 struct Access;
 struct ExprState;
 struct TensorState;
+
+/// The widest type of the same kind of number.
+template <typename T>
+using Widest = std::conditional_t<
+    std::is_same_v<T, bool>, bool,
+    std::conditional_t<std::is_floating_point_v<T>, double,
+                       std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>>;
 }  // namespace detail
 
 class Tensor;
@@ -40,7 +47,7 @@ class TENSORKILN_API PrimExpr {
   /// A number takes the dtype of the other operand. On its own it is an int32 or a float32.
   template <typename T>
     requires std::is_arithmetic_v<T>
-  PrimExpr(T value) : PrimExpr(number(static_cast<Widest<T>>(value))) {}
+  PrimExpr(T value) : PrimExpr(number(static_cast<detail::Widest<T>>(value))) {}
   PrimExpr(std::complex<double> value);
   /// The only element. Throws unless the tensor provably has just one.
   PrimExpr(const Tensor& tensor);
@@ -61,11 +68,6 @@ class TENSORKILN_API PrimExpr {
  private:
   friend struct detail::Access;
 
-  template <typename T>
-  using Widest = std::conditional_t<
-      std::is_same_v<T, bool>, bool,
-      std::conditional_t<std::is_floating_point_v<T>, double,
-                         std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>>>;
   static PrimExpr number(bool value);
   static PrimExpr number(std::int64_t value);
   static PrimExpr number(std::uint64_t value);

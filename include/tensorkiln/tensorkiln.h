@@ -2,8 +2,10 @@
 #pragma once
 
 #include "tensorkiln/custom_op.h"
+#include "tensorkiln/dispatch.h"
 #include "tensorkiln/graph.h"
 #include "tensorkiln/ops.h"
+#include "tensorkiln/parallel.h"
 #include "tensorkiln/program.h"
 #include "tensorkiln/te.h"
 #include "tensorkiln/tensor.h"

@@ -204,6 +204,10 @@ def test_powers(exponent):
     check(lambda xp, x: x**exponent, np.abs(sample(20)))
 
 
+def test_the_quick_inverse_root_is_a_power_at_zeros_and_infinities():
+    check(lambda xp, x: x**-0.5, np.float32(SPECIAL))
+
+
 def test_logarithms_of_powers_are_exact():
     assert tk.log2(2.0 ** np.arange(-60, 60)).tolist() == list(range(-60, 60))
     assert tk.log10(10.0 ** np.arange(23)).tolist() == list(range(23))

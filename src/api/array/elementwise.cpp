@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "api/array/request.h"
 #include "expr/complex.h"
@@ -17,7 +18,6 @@ using Rule = DType (*)(DType promoted);
 /// The function of operands that have that dtype.
 using Alike = std::function<expr::Tensor(Call&, const Tensors&)>;
 
-DType unchanged(DType dtype) { return dtype; }
 DType as_numbers(DType dtype) { return dtype == DType::bool_ ? DType::int8 : dtype; }
 
 // One kernel for every shape
@@ -176,6 +176,10 @@ expr::Tensor power(Call& call, const Tensors& x) {
   const double n = call.real("exponent");
   const auto element = [&](const PrimExpr& given) {
     const PrimExpr base = ops::widen(given);
+    // The root of -0 is -0 and that of -infinity is NaN, but their powers are those of +0 and +infinity.
+    if (n == -0.5 && is_float(base.dtype()))
+      return cast(given.dtype(),
+                  select(eq(base, -std::numeric_limits<double>::infinity()), 0, 1 / abs(sqrt(base))));
     const PrimExpr positive = std::abs(n) < 1 ? sqrt(base)
                               : n < 2         ? base
                               : n < 3         ? square(base)

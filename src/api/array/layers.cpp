@@ -7,8 +7,6 @@
 namespace tensorkiln::array {
 namespace {
 
-using Sizes = std::vector<std::int64_t>;
-
 void settle_all(Request& request) { settle(request.operands, promote(request.operands)); }
 
 Operands call_product(Request& request) {
@@ -53,7 +51,7 @@ Operands call_layer_norm(Request& request) {
     if (auto result = request.try_rearranged(
             {{x.reshape({rows, columns}), flat(request.operands[1]), flat(request.operands[2])},
              attributes,
-             Sizes(x.shape().begin(), x.shape().end())}))
+             Ints(x.shape().begin(), x.shape().end())}))
       return {std::move(*result)};
   }
   attributes["axis"] = -std::ssize(row);
@@ -74,8 +72,8 @@ expr::Tensor layer_norm(Call& call) {
 // Windows
 
 /// An option with one value for both of height and width, or one for each.
-Sizes pair_of(const Request& request, std::string_view option, std::int64_t least, const Sizes& otherwise) {
-  Sizes values = request.integers(option);
+Ints pair_of(const Request& request, std::string_view option, std::int64_t least, const Ints& otherwise) {
+  Ints values = request.integers(option);
   if (values.empty()) values = otherwise;
   if (values.size() == 1) values.push_back(values[0]);
   if (values.size() != 2 || std::ranges::min(values) < least) {
@@ -85,8 +83,8 @@ Sizes pair_of(const Request& request, std::string_view option, std::int64_t leas
   return values;
 }
 
-Sizes pads_of(const Request& request) {
-  const Sizes padding = pair_of(request, "padding", 0, {0});
+Ints pads_of(const Request& request) {
+  const Ints padding = pair_of(request, "padding", 0, {0});
   return {padding[0], padding[1], padding[0], padding[1]};
 }
 
@@ -116,7 +114,7 @@ Operands call_conv(Request& request) {
 }
 
 Attributes window_of(const Request& request) {
-  const Sizes kernel = pair_of(request, "kernel_size", 1, {}), pads = pads_of(request);
+  const Ints kernel = pair_of(request, "kernel_size", 1, {}), pads = pads_of(request);
   if (pads[0] > kernel[0] / 2 || pads[1] > kernel[1] / 2)
     fail(ErrorKind::value, "padding may be at most half of kernel_size");
   return {{"kernel_shape", kernel},
@@ -153,7 +151,6 @@ Formula on_images(const char* type, DType (*rule)(DType)) {
 void define_layers(FunctionTable& table) {
   constexpr std::string_view window =
       "auto_pad ceil_mode count_include_pad dilations group kernel_shape pads strides";
-  const auto unchanged = [](DType dtype) { return dtype; };
   table.add("matmul", "x1 x2", call_product, "", product_by("MatMul"));
   table.add("einsum", "operands*", call_product, "equation", product_by("Einsum"));
   table.add("layer_norm", "input weight? bias?", call_layer_norm, "axis epsilon", layer_norm);

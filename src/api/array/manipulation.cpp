@@ -9,11 +9,10 @@
 namespace tensorkiln::array {
 namespace {
 
-using Sizes = std::vector<std::int64_t>;
 using Kind = Subscript::Kind;
 
-Sizes integers_of(std::span<const Dim> sizes) {
-  Sizes integers;
+Ints integers_of(std::span<const Dim> sizes) {
+  Ints integers;
   for (const Dim& size : sizes) integers.push_back(size.value());
   return integers;
 }
@@ -61,7 +60,7 @@ Operands broadcast_to(Request& request) {
 Operands permuted(const Request& request, const ops::Axes& order) {
   if (std::ssize(order) != request.rank())
     fail(ErrorKind::value, "axes must name each of the {} axes", request.rank());
-  if (!request.is_traced()) return {request.tensor().permute(Sizes(order.begin(), order.end()))};
+  if (!request.is_traced()) return {request.tensor().permute(Ints(order.begin(), order.end()))};
   return {request.trace([&](Call& call) { return ops::transpose(call.input(0), order); })};
 }
 
@@ -107,7 +106,7 @@ Operand select_at(const Operand& x, int count, const ops::Axes& positions, const
 }
 
 Operands expand_dims(Request& request) {
-  const Sizes axes = request.integers("axis", {0});
+  const Ints axes = request.integers("axis", {0});
   const int rank = request.rank() + static_cast<int>(axes.size());
   return {select_at(request.operands[0], rank, ops::to_axes(axes, rank), {Kind::new_axis})};
 }
@@ -126,7 +125,7 @@ Operands squeeze(Request& request) {
   }
   if (request.is_traced() && !axes.empty()) {
     return {request.trace([&](Call& call) {
-      return use_operator(call, "Squeeze", call.inputs(), {{"axes", Sizes(axes.begin(), axes.end())}});
+      return use_operator(call, "Squeeze", call.inputs(), {{"axes", Ints(axes.begin(), axes.end())}});
     })};
   }
   for (const int axis : axes) {
@@ -196,7 +195,7 @@ Operands join_parts(const Request& request, Operands parts, int axis) {
     joining.operands = std::move(parts);
     return {joining.trace([&](Call& call) { return ops::concat(call, inputs_as(call, dtype), axis); })};
   }
-  Sizes shape(parts[0].tensor().shape().begin(), parts[0].tensor().shape().end());
+  Ints shape(parts[0].tensor().shape().begin(), parts[0].tensor().shape().end());
   Dim length = 0;
   for (const Operand& part : parts) {
     if (rank_of(part) != std::ssize(shape)) fail(ErrorKind::value, "the parts differ in rank");

@@ -13,6 +13,7 @@ constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dt
 TENSORKILN_API DType promote(std::span<const Operand> operands);
 DType promote(const graph::Tensors& tensors);
 
+constexpr DType unchanged(DType dtype) { return dtype; }
 /// For `exp` and the like: the narrowest float that holds an integer dtype.
 DType for_functions(DType dtype);
 /// For quotients and means: float64 for every integer dtype.

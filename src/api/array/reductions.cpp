@@ -9,12 +9,10 @@
 namespace tensorkiln::array {
 namespace {
 
-using Sizes = std::vector<std::int64_t>;
-
 /// Merges neighbouring axes that are both chosen or both not, so that the rank and the position of the axes
 /// hardly matter to the kernel. The result starts with an axis that is not chosen, and has one that is.
-Rearranged merge_around(const Tensor& x, const ops::Axes& axes, Attributes attributes, Sizes result_shape) {
-  Sizes shape = {1}, chosen;
+Rearranged merge_around(const Tensor& x, const ops::Axes& axes, Attributes attributes, Ints result_shape) {
+  Ints shape = {1}, chosen;
   for (int axis = 0; axis < x.ndim(); ++axis) {
     if (ops::contains(axes, axis) != (shape.size() % 2 == 0)) shape.push_back(1);
     shape.back() = (Dim(shape.back()) * x.size(axis)).value();
@@ -49,7 +47,7 @@ Operands call_reduction(Request& request) {
   const bool keeps = request.flag("keepdims");
   Attributes attributes = passed_on(request);
   if (!request.is_traced()) {
-    Sizes shape;
+    Ints shape;
     for (int axis = 0; axis < request.rank(); ++axis) {
       if (!ops::contains(axes, axis)) shape.push_back(request.tensor().size(axis));
       if (ops::contains(axes, axis) && keeps) shape.push_back(1);
@@ -58,7 +56,7 @@ Operands call_reduction(Request& request) {
             request.try_rearranged(merge_around(request.tensor(), axes, attributes, std::move(shape))))
       return {std::move(*result)};
   }
-  attributes["axes"] = Sizes(axes.begin(), axes.end());
+  attributes["axes"] = Ints(axes.begin(), axes.end());
   attributes["keepdims"] = keeps;
   return {request.compute(std::move(attributes))};
 }
@@ -96,13 +94,13 @@ expr::Tensor variance(Call& call, const ops::Over& over, bool root) {
 Operands call_along(Request& request, int axis) {
   Attributes attributes = passed_on(request);
   if (!request.is_traced()) {
-    Sizes shape(request.tensor().shape().begin(), request.tensor().shape().end());
+    Ints shape(request.tensor().shape().begin(), request.tensor().shape().end());
     if (request.flag("include_initial")) ++shape[axis];
     if (auto result =
             request.try_rearranged(merge_around(request.tensor(), {axis}, attributes, std::move(shape))))
       return {std::move(*result)};
   }
-  attributes["axes"] = Sizes{axis};
+  attributes["axes"] = Ints{axis};
   return {request.compute(std::move(attributes))};
 }
 

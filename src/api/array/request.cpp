@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/registry.h"
-#include "tensorkiln/ops.h"
 
 namespace tensorkiln::array {
 namespace {
@@ -54,12 +53,11 @@ void check_operands(const graph::Definition& function, Operands& operands) {
 
 }  // namespace
 
-std::vector<std::int64_t> Request::integers(std::string_view option,
-                                            std::vector<std::int64_t> otherwise) const {
+Ints Request::integers(std::string_view option, Ints otherwise) const {
   const auto found = options.find(option);
   if (found == options.end()) return otherwise;
   if (const auto* one = found->second.get_if<std::int64_t>()) return {*one};
-  return attribute_as<std::vector<std::int64_t>>(found->second, option);
+  return attribute_as<Ints>(found->second, option);
 }
 
 ops::Axes Request::axes() const {
@@ -146,26 +144,6 @@ std::vector<Operand> call_function(std::string_view name, std::vector<Operand> o
 
 void throw_traced_result() {
   fail(ErrorKind::type, "an optional operand is a te::Tensor, so the first must be one too");
-}
-
-Attributes to_attributes(const ReduceOptions& options) {
-  Attributes attributes = {{"keepdims", options.keepdims}, {"correction", options.correction}};
-  if (options.axis) attributes["axis"] = *options.axis;
-  if (options.dtype) attributes["dtype"] = std::string(dtype_name(*options.dtype));
-  return attributes;
-}
-
-Attributes to_attributes(const ConvOptions& options) {
-  return {{"stride", options.stride},
-          {"padding", options.padding},
-          {"dilation", options.dilation},
-          {"groups", options.groups}};
-}
-
-Attributes to_attributes(const Integers& kernel_size, const PoolOptions& options) {
-  return {{"kernel_size", kernel_size},     {"stride", options.stride},
-          {"padding", options.padding},     {"dilation", options.dilation},
-          {"ceil_mode", options.ceil_mode}, {"count_include_pad", options.count_include_pad}};
 }
 
 }  // namespace tensorkiln::detail

@@ -19,13 +19,14 @@ using expr::PrimExpr;
 using graph::Call;
 using graph::Tensors;
 
+using Ints = std::vector<std::int64_t>;
 using Formula = std::function<expr::Tensor(Call&)>;
 
 /// The same computation on other views of the operands, chosen so that one kernel serves many calls.
 struct Rearranged {
   std::vector<Tensor> inputs;
   Attributes attributes;
-  std::optional<std::vector<std::int64_t>> result_shape{};  ///< If it is not the kernel's own.
+  std::optional<Ints> result_shape{};  ///< If it is not the kernel's own.
   std::vector<Fixed> fixed{};
 };
 
@@ -55,7 +56,7 @@ class Request {
     return get<std::int64_t>(option, otherwise) != 0;
   }
   /// From one integer or a list.
-  std::vector<std::int64_t> integers(std::string_view option, std::vector<std::int64_t> otherwise = {}) const;
+  Ints integers(std::string_view option, Ints otherwise = {}) const;
   /// The option "axis" of the first operand: one axis, or any number, which by default are all.
   int axis(std::int64_t otherwise) const { return ops::to_axis(get("axis", otherwise), rank()); }
   ops::Axes axes() const;

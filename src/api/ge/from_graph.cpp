@@ -49,12 +49,12 @@ void declare_ports(Ports& side, std::vector<graph::Port> ports, std::size_t valu
   using Kind = graph::Port::Kind;
   if (ports.size() < values && !graph::has_dynamic_port(ports)) ports.push_back({stem, Kind::dynamic});
   side.list.clear();
-  for (const auto& [name, kind] : ports) {
+  for (const graph::Port& port : ports) {
     const std::size_t left = values - std::min(values, side.list.size());
-    if (kind == Kind::dynamic) {
-      side.list.push_back({name, PortKind::dynamic, std::vector<Slot>(left)});
+    if (port.kind == Kind::dynamic) {
+      side.list.push_back({port.name, PortKind::dynamic, std::vector<Slot>(left)});
     } else if (left > 0 || &side == &side.node.inputs) {
-      side.list.push_back({name, kind == Kind::optional ? PortKind::optional : PortKind::required, {Slot()}});
+      side.list.push_back({port.name, tk::detail::kind_of(port), {Slot()}});
     }
   }
 }
@@ -71,11 +71,7 @@ class Loader {
     for (const graph::Input& input : whole_->inputs) {
       input.fallback.defined() ? add_const(input.desc.name, input.fallback) : add_data(input);
     }
-    std::vector<std::string> computed;
-    for (const graph::Operator& op : whole_->operators) {
-      for (const tk::TensorDesc& output : op.outputs) computed.push_back(output.name);
-    }
-    for (const graph::Operator* op : graph::operators_for(*whole_, computed)) add_operator(*op);
+    for (const graph::Operator* op : tk::detail::in_running_order(*whole_)) add_operator(*op);
     add_outputs();
   }
 

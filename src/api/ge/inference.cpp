@@ -5,6 +5,7 @@
 #include "api/ge/convert.h"
 #include "api/ge/meaning.h"
 #include "api/ge/status.h"
+#include "api/graph/state.h"
 #include "core/error.h"
 
 namespace tensorkiln::ge {
@@ -35,9 +36,8 @@ std::string add_input(const Node& node, Place place, const std::optional<TensorD
     if (!source && node.inputs.list[place.port].kind == PortKind::optional) return "";
     fail(ErrorKind::value, "{}: the input '{}' has no description", node.title(), name);
   }
-  if (source && source->is_const() && source->attributes.contains("value") &&
-      std::holds_alternative<Tensor>(source->attributes.at("value"))) {
-    graph.constants.emplace(name, to_ours(std::get<Tensor>(source->attributes.at("value"))));
+  if (const Tensor* value = source ? source->const_value() : nullptr) {
+    graph.constants.emplace(name, to_ours(*value));
   } else {
     graph.inputs.push_back({to_ours(*desc, name), has_rank(*desc)});
   }
@@ -54,7 +54,7 @@ void infer(Node& node) {
     inputs.push_back({.name = add_input(node, place, desc, alone)});
     arriving.push_back(desc ? desc->GetFormat() : FORMAT_ND);
   }
-  while (!inputs.empty() && inputs.back().name.empty()) inputs.pop_back();
+  tk::detail::drop_trailing_gaps(inputs);
   auto [op, format] = meaning_of(node, arriving);
   op.inputs = std::move(inputs);
   const std::vector<Place> places = node.outputs.places();

@@ -113,6 +113,11 @@ const Value* Node::find_attribute(const std::string& attribute) const {
   return nullptr;
 }
 
+const Tensor* Node::const_value() const {
+  const auto found = attributes.find("value");
+  return is_const() && found != attributes.end() ? std::get_if<Tensor>(&found->second) : nullptr;
+}
+
 std::vector<NodePtr> Node::sources() const {
   std::vector<NodePtr> result = captured;
   for (const Place place : inputs.places()) {
@@ -127,8 +132,8 @@ std::optional<TensorDesc> known_output(const Node& node, Place place) {
     const std::optional<TensorDesc> fed = if_known(node.inputs[{}]);
     return fed && (!own || own->GetShape().GetDims().empty()) ? fed : own;
   }
-  const Tensor* value = node.is_const() ? std::get_if<Tensor>(node.find_attribute("value")) : nullptr;
-  if (value == nullptr || !node.attributes.contains("value")) return own;
+  const Tensor* value = node.const_value();
+  if (value == nullptr) return own;
   TensorDesc desc = value->GetTensorDesc();
   if (own && own->GetFormat() != FORMAT_ND) desc.SetFormat(own->GetFormat());
   return desc;

@@ -89,6 +89,8 @@ struct Node {
 
   bool is_data() const { return type == "Data" && !loaded && inputs.list.size() == 1; }
   bool is_const() const { return type == "Const" && !loaded && inputs.list.empty(); }
+  /// The tensor that a Const was given, or null.
+  const Tensor* const_value() const;
   /// The attribute that was set, or its default, or null.
   const Value* find_attribute(const std::string& attribute) const;
   /// "Add 'sum'".

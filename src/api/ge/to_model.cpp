@@ -6,6 +6,7 @@
 #include "api/ge/convert.h"
 #include "api/ge/meaning.h"
 #include "api/ge/model.h"
+#include "api/graph/state.h"
 #include "core/error.h"
 #include "core/text.h"
 
@@ -90,8 +91,7 @@ class Translator {
   }
 
   void add_const(const Node& node) {
-    const auto found = node.attributes.find("value");
-    const Tensor* value = found != node.attributes.end() ? std::get_if<Tensor>(&found->second) : nullptr;
+    const Tensor* value = node.const_value();
     if (value == nullptr)
       fail(ErrorKind::value, "{}: the attribute 'value' is not set to a tensor", node.title());
     try {
@@ -131,7 +131,7 @@ class Translator {
       inputs.push_back({.name = name});
       arriving.push_back(format);
     }
-    while (!inputs.empty() && inputs.back().name.empty()) inputs.pop_back();
+    tk::detail::drop_trailing_gaps(inputs);
     auto [op, format] = meaning_of(node, arriving);
     op.inputs = std::move(inputs);
     const std::vector<Place> places = node.outputs.places();

@@ -89,7 +89,7 @@ void connect_inputs(const GraphState& state, graph::Operator& op, const std::vec
     }
     input.name = name;
   }
-  while (!op.inputs.empty() && op.inputs.back().name.empty()) op.inputs.pop_back();
+  detail::drop_trailing_gaps(op.inputs);
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     if (op.inputs[i].name.empty() || state.producers.contains(op.inputs[i].name)) continue;
     fail(ErrorKind::value, "{}: the input {} is '{}', which is not a value of the graph (node '{}')",

@@ -24,14 +24,9 @@ const graph::Operator& current(const Lock& state, const NodePtr& node) {
 }
 
 std::vector<PortInfo> describe(const std::vector<graph::Port>& ports) {
-  using Kind = graph::Port::Kind;
   std::vector<PortInfo> result;
   result.reserve(ports.size());
-  for (const auto& [name, kind] : ports) {
-    result.push_back({name, kind == Kind::required   ? PortKind::required
-                            : kind == Kind::optional ? PortKind::optional
-                                                     : PortKind::dynamic});
-  }
+  for (const graph::Port& port : ports) result.push_back({port.name, detail::kind_of(port)});
   return result;
 }
 
@@ -69,7 +64,7 @@ void connect(const StatePtr& graph, const NodePtr& node, Where where, const std:
   if (dynamic && value.empty() && position + 1 >= ports.size()) {
     op.inputs.erase(op.inputs.begin() + static_cast<std::ptrdiff_t>(position));
   }
-  while (!op.inputs.empty() && op.inputs.back().name.empty()) op.inputs.pop_back();
+  detail::drop_trailing_gaps(op.inputs);
   try {
     if (op.definition->compute && value.empty()) graph::check_ports(op);
   } catch (const Error& error) {

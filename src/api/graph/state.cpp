@@ -27,11 +27,7 @@ GraphState::Lock::Lock(const std::shared_ptr<GraphState>& state)
 }
 
 GraphState::GraphState(graph::Graph graph, Definitions own) : own_definitions(std::move(own)) {
-  std::vector<std::string> computed;
-  for (const graph::Operator& op : graph.operators) {
-    for (const TensorDesc& output : op.outputs) computed.push_back(output.name);
-  }
-  graph::operators_for(graph, computed);
+  in_running_order(graph);
 
   const std::unordered_set<std::string_view> results(graph.outputs.begin(), graph.outputs.end());
   for (graph::Operator& op : std::exchange(graph.operators, {})) {
@@ -163,6 +159,25 @@ std::unordered_set<const GraphNode*> GraphState::sources_of(const std::string& v
 const graph::Operator& live_operator(const GraphNode& node) {
   if (node.removed) fail(ErrorKind::value, "the node '{}' was removed from its graph", node.op.name);
   return node.op;
+}
+
+std::vector<const graph::Operator*> in_running_order(const graph::Graph& graph) {
+  std::vector<std::string> computed;
+  for (const graph::Operator& op : graph.operators) {
+    for (const TensorDesc& output : op.outputs) computed.push_back(output.name);
+  }
+  return graph::operators_for(graph, computed);
+}
+
+void drop_trailing_gaps(std::vector<TensorDesc>& inputs) {
+  while (!inputs.empty() && inputs.back().name.empty()) inputs.pop_back();
+}
+
+PortKind kind_of(const graph::Port& port) {
+  using Kind = graph::Port::Kind;
+  return port.kind == Kind::required   ? PortKind::required
+         : port.kind == Kind::optional ? PortKind::optional
+                                       : PortKind::dynamic;
 }
 
 Tensor read_only_view(const Tensor& tensor) {

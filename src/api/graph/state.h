@@ -97,6 +97,14 @@ struct GraphAccess {
 
 /// The operator of a node that has not been removed.
 const graph::Operator& live_operator(const GraphNode& node);
+/// All the operators, each after those that it reads. Throws for a cycle, or a value that is defined twice.
+std::vector<const graph::Operator*> in_running_order(const graph::Graph& graph);
+
+/// Drops the optional inputs that are left out after the last one given.
+void drop_trailing_gaps(std::vector<TensorDesc>& inputs);
+
+PortKind kind_of(const graph::Port& port);
+
 /// A copy that no caller can write, of a tensor or of an attribute that is one.
 Tensor frozen_copy(const Tensor& tensor);
 Attribute frozen_copy(const Attribute& attribute);

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "api/te/state.h"
+#include "api/te/requirements.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
-#include "expr/read_checks.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::te::detail {
@@ -57,55 +56,6 @@ expr::PrimExpr settled(const PrimExpr& e) {
   return expr::cast(DType::int64, narrow).same_as(state.value) ? narrow : state.value;
 }
 
-Requirements::Requirements() : sizes_(function_) { sizes_.makes_unique_symbols = true; }
-
-Dim Requirements::value_of(const PrimExpr& e, const std::string& what) {
-  const ExprState& state = state_of(e);
-  if (!is_integer(state.value.dtype())) {
-    fail(ErrorKind::type, "{} must be an integer, but {} is {}; cast it with astype", what, e.str(),
-         dtype_name(e.dtype()));
-  }
-  if (api::uses_index(e)) fail(ErrorKind::value, "{} cannot depend on an index, but is {}", what, e.str());
-  add(state.needs);
-  return sizes_.value(checked({}, state.value, what));
-}
-
-Shape Requirements::shape_of(const Exprs& sizes, const std::string& owner) {
-  Shape shape;
-  for (const PrimExpr& given : sizes) {
-    const std::string what = fmt::format("the size of axis {} of '{}'", shape.size(), owner);
-    const Dim& size = shape.emplace_back(value_of(given, what));
-    sizes_.require({is_less_equal(0, size), {what + " is ", size, std::string(", which is negative")}});
-  }
-  return shape;
-}
-
-expr::Tensor Requirements::checked_tensor(std::vector<Dim> axes, const expr::PrimExpr& body,
-                                          const std::string& name) {
-  std::vector<Guard> guards;
-  const expr::PrimExpr safe = expr::check_reads(axes, body, name, guards);
-  expr::Tensor tensor = expr::compute_over(std::move(axes), safe, name);
-  // A negative size is reported before the reads that it would upset.
-  add(api::Needs(std::exchange(function_, {})));
-  add(api::Needs(std::move(guards), tensor));
-  return tensor;
-}
-
-expr::PrimExpr Requirements::checked(std::span<const Dim> axes, const expr::PrimExpr& body,
-                                     const std::string& owner) {
-  return expr::check_reads(axes, body, owner, function_.guards);
-}
-
-api::Needs Requirements::finish() { return inherited_ |= api::Needs(std::move(function_)); }
-
-Tensors Requirements::finish(const graph::Tensors& tensors, const std::string& made_from) {
-  const api::Needs needs = finish();
-  Tensors handles;
-  for (const expr::Tensor& tensor : tensors)
-    handles.push_back(Access::make(TensorState{tensor, needs, made_from}));
-  return handles;
-}
-
 std::string origin_for(const std::string& name) {
   return expr::OriginScope::current().empty() ? name : expr::OriginScope::current();
 }
@@ -137,10 +87,6 @@ const expr::Tensor& unwrap(const te::Tensor& tensor) { return state_of(tensor).v
 const expr::PrimExpr& unwrap(const te::PrimExpr& e) { return state_of(e).value; }
 
 te::Tensor wrap(expr::Tensor tensor) { return Access::make(TensorState{.value = std::move(tensor)}); }
-
-te::Tensor shared_constant(const Tensor& data, const std::string& name) {
-  return wrap(expr::constant(data.to(Device(), data.dtype()), name));
-}
 
 te::Tensor as_tensor(const te::PrimExpr& e) {
   if (uses_index(e)) {

@@ -16,8 +16,6 @@ TENSORKILN_API const expr::PrimExpr& unwrap(const te::PrimExpr& e);
 /// A handle for a tensor that relies on no guard and on no symbol read from data: a placeholder or a
 /// constant.
 te::Tensor wrap(expr::Tensor tensor);
-/// Like `te::constant`, but shares the data if it is contiguous and on the CPU.
-TENSORKILN_API te::Tensor shared_constant(const Tensor& data, const std::string& name = "constant");
 /// The tensor of no axes that holds `e`, which must use no index.
 TENSORKILN_API te::Tensor as_tensor(const te::PrimExpr& e);
 

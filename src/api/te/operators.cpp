@@ -99,8 +99,7 @@ PrimExpr operator/(const PrimExpr& a, const PrimExpr& b) {
     if (is_integer(x[0].dtype())) {
       fail(ErrorKind::type,
            "`/` is ambiguous for the integers {} and {}; write // or te.floordiv to round down, te.truncdiv "
-           "to "
-           "round toward zero, or cast one with .astype(\"float32\")",
+           "to round toward zero, or cast one with .astype(\"float32\")",
            a.str(), b.str());
     }
     return x[0] / x[1];

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "api/te/promotion.h"
+#include "api/te/requirements.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "api/te/state.h"
+#include "api/te/requirements.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -89,8 +89,7 @@ class Scan {
       fail(ErrorKind::value, "scan: the state '{}' must be a placeholder, listed once", placeholder->name);
     const std::string what = fmt::format(
         "scan: the state '{}' is {}, its update is {} and its init is {}; they must agree, but for the "
-        "length of init, "
-        "with time as the first axis and the same lengths for every state",
+        "length of init, with time as the first axis and the same lengths for every state",
         placeholder->name, placeholder.type_str(), update.type_str(), init.type_str());
     const bool is_number = init->is_computed() && expr::as_constant(init->body);
     if (update.dtype() != placeholder.dtype() || (init.dtype() != update.dtype() && !is_number))

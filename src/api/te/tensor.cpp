@@ -1,7 +1,7 @@
 // Making tensors, and reading them.
 #include <algorithm>
 
-#include "api/te/state.h"
+#include "api/te/requirements.h"
 #include "core/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -119,7 +119,7 @@ Tensor placeholder(const Exprs& shape, DType dtype, const std::string& name) {
 }
 
 Tensor constant(const tensorkiln::Tensor& data, const std::string& name) {
-  return api::shared_constant(data.clone(), name);
+  return api::wrap(expr::constant(data.to(Device(), {.copy = true}), name));
 }
 
 Exprs as_exprs(const Tensor& tensor) {
