@@ -1,6 +1,8 @@
 import os
+import signal
 
 import pytest
+from cli_support import CommandLine
 
 import tensorkiln as tk
 
@@ -33,3 +35,13 @@ def device(request):
 def accelerator(request):
     """The same, but for the CPU."""
     return present(request.param)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The command line, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    handler, threads = signal.getsignal(signal.SIGPIPE), tk.get_num_threads()
+    yield CommandLine(capsys)
+    signal.signal(signal.SIGPIPE, handler)
+    tk.set_num_threads(threads)

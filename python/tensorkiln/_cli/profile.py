@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from tensorkiln._cli.terminal import duration_text, say
+from tensorkiln import _core
+from tensorkiln._cli.output_file import OutputFile
+from tensorkiln._cli.terminal import Report, duration_text
 from tensorkiln._profile import KernelProfile
 
 
@@ -14,31 +15,44 @@ class Limits(NamedTuple):
     bytes_per_second: float
 
 
-def _row(limits: Limits, whole: float, kernels: Sequence[KernelProfile]) -> str:
+def measure_limits() -> Limits:
+    return Limits(_core._measure_fma_peak(), _core._measure_read_bandwidth())
+
+
+def _row(limits: Limits | None, whole: float, kernels: Sequence[KernelProfile], name: str) -> list[str]:
     seconds = max(sum(kernel.seconds for kernel in kernels), 1e-9)
-    bounds = [(k.flops / limits.flops_per_second, k.bytes / limits.bytes_per_second) for k in kernels]
-    arithmetic = sum(a for a, b in bounds if a > b)
-    memory = sum(b for a, b in bounds if a <= b)
-    return (
-        f"{duration_text(seconds):>10} {seconds / whole:6.1%}"
-        f" {sum(kernel.flops for kernel in kernels) / seconds / 1e9:8.1f}"
-        f" {sum(kernel.bytes for kernel in kernels) / seconds / 1e9:7.1f}"
-        f" {(arithmetic + memory) / seconds:6.0%} {'FMA' if arithmetic > memory else 'memory':6}"
-    )
+    share = ""
+    if limits:
+        bounds = [(k.flops / limits.flops_per_second, k.bytes / limits.bytes_per_second) for k in kernels]
+        arithmetic = sum(a for a, b in bounds if a > b)
+        memory = sum(b for a, b in bounds if a <= b)
+        share = f"{(arithmetic + memory) / seconds:5.0%} {'FMA' if arithmetic > memory else 'memory'}"
+    return [
+        duration_text(seconds),
+        f"{seconds / whole:.1%}",
+        f"{sum(kernel.flops for kernel in kernels) / seconds / 1e9:.1f}",
+        f"{sum(kernel.bytes for kernel in kernels) / seconds / 1e9:.1f}",
+        share,
+        name,
+    ]
 
 
-def show(kernels: Sequence[KernelProfile], limits: Limits) -> None:
+def show(kernels: Sequence[KernelProfile], limits: Limits | None, report: Report) -> None:
+    """The limits are a CPU's, so there are none for a device."""
     whole = max(sum(kernel.seconds for kernel in kernels), 1e-9)
-    peaks = f"{limits.flops_per_second / 1e9:.1f} GFLOP/s, {limits.bytes_per_second / 1e9:.1f} GB/s"
-    say(f"limits of this machine: {peaks}")
-    say(f"{'time':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7} {'of the limit':^13} kernel: nodes")
+    if limits:
+        peaks = f"{limits.flops_per_second / 1e9:.1f} GFLOP/s, {limits.bytes_per_second / 1e9:.1f} GB/s"
+        report.say(f"limits of this machine: {peaks}")
+    rows = [["time", "share", "GFLOP/s", "GB/s", "of the limit" if limits else "", "kernel: nodes"]]
     for kernel in kernels:
         calls = f" ({kernel.calls} calls)" * (kernel.calls > 1)
-        say(f"{_row(limits, whole, [kernel])} {kernel.name}{calls}: {', '.join(kernel.nodes)}")
-    say(f"{_row(limits, whole, kernels)} total")
+        rows.append(_row(limits, whole, [kernel], f"{kernel.name}{calls}: {', '.join(kernel.nodes)}"))
+    report.table([*rows, _row(limits, whole, kernels, "total")], ">>>><<")
+    report.fields["limits"] = limits and limits._asdict()
+    report.fields["kernels"] = [{k: v for k, v in vars(kernel).items() if k != "spans"} for kernel in kernels]
 
 
-def save_trace(kernels: Sequence[KernelProfile], path: Path) -> None:
+def save_trace(kernels: Sequence[KernelProfile], file: OutputFile) -> None:
     """In Chrome's trace event format, whose times are in microseconds."""
     events = [
         {
@@ -57,4 +71,5 @@ def save_trace(kernels: Sequence[KernelProfile], path: Path) -> None:
         for kernel in kernels
         for start, end in kernel.spans
     ]
-    path.write_text(json.dumps({"traceEvents": events}), encoding="ascii")
+    file.write(json.dumps({"traceEvents": events}).encode())
+    file.commit()

@@ -1,0 +1,42 @@
+"""`tensorkiln run`."""
+
+from argparse import Namespace
+
+from tensorkiln._cli import inputs, made_up, tensor_files
+from tensorkiln._cli.compare import Comparison
+from tensorkiln._cli.model import Model
+from tensorkiln._cli.output_file import OutputFile
+from tensorkiln._cli.terminal import Report, type_fields, type_text
+
+_VALUES_SHOWN = 6
+
+
+def execute(options: Namespace, report: Report) -> None:
+    # Whatever can be wrong with the command comes first, so that it does not wait for the compiler.
+    model = Model(options)
+    given, sources = inputs.read(options.input, model.inputs, report)
+    comparison = None
+    if options.compare or options.reference or options.tolerance is not None:
+        comparison = Comparison(model, options.reference or model.path, options.tolerance)
+    read = [*model.file.files(), *sources, *(comparison.files if comparison else [])]
+    file = options.output and OutputFile(options.output, read)
+
+    program = model.program()
+    arrays = made_up.complete(given, model.inputs, report)
+    outputs = {name: tensor.to("cpu") for name, tensor in program.run(arrays).items()}
+    if file:
+        tensor_files.save(outputs, file)
+
+    described = report.fields["outputs"] = {}
+    for name, tensor in outputs.items():
+        values = tensor.reshape(tensor.size)[:_VALUES_SHOWN].tolist()
+        words = [f"{value:.6g}" if isinstance(value, float | complex) else str(value) for value in values]
+        report.say(
+            f"{name}: {type_text(tensor.desc)} = [{', '.join(words)}{', ...' * (tensor.size > len(words))}]"
+        )
+        described[name] = {**type_fields(tensor.desc), "first_values": values}
+    if file:
+        report.say(f"saved to {file.path}")
+        report.fields["saved"] = str(file.path)
+    if comparison:
+        comparison.check(arrays, outputs, report)
