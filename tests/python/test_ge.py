@@ -137,7 +137,7 @@ def test_errors_are_in_graph_engines_terms():
         ge("SplitD", x, outputs=2, split_dim=2, num_split=4)
 
 
-def test_the_example_agrees_with_numpy(tmp_path):
+def test_the_example_agrees_with_numpy(tmp_path, build_cpp):
     def made_up(seed, *shape):
         return (np.sin(seed + np.arange(np.prod(shape)) ** 2 / 7) / 2).reshape(shape)
 
@@ -146,11 +146,8 @@ def test_the_example_agrees_with_numpy(tmp_path):
     pooled = windows(features.clip(0), (2, 2), (2, 2)).max((4, 5))
     expected = softmax(pooled.reshape(2, 64) @ made_up(3, 5, 64).T + made_up(4, 5), 1)
 
-    source = Path(__file__).parents[2] / "examples" / "ge_cnn.cpp"
-    (include,), (library,) = cpp_extension.include_paths(), cpp_extension.library_paths()
-    flags = ["-std=c++20", f"-I{include}", f"-L{library}", f"-Wl,-rpath,{library}", "-ltensorkiln"]
-    subprocess.run(["c++", source, *flags, "-o", tmp_path / "ge_cnn"], check=True)
-    printed = subprocess.check_output([tmp_path / "ge_cnn", tmp_path / "cnn.kiln"], text=True)
+    program = build_cpp(Path(__file__).parents[2] / "examples" / "ge_cnn.cpp")
+    printed = subprocess.check_output([program, tmp_path / "cnn.kiln"], text=True)
     assert_close(np.loadtxt(printed.splitlines()), expected)
 
     graph = tk.Graph.load(tmp_path / "cnn.kiln")
