@@ -1,7 +1,7 @@
 """Runs the examples in the Markdown pages.
 
-A page's blocks run in order, in one folder. That starts with `proto/` and with `model.onnx`, a small model that
-has BERT's inputs and output.
+A page's blocks run in order, in one folder. That starts with `proto/` and with `model.onnx`, a small
+model that has BERT's inputs and output.
 
 - `python` blocks share a namespace.
 - A `cpp` block is the body of a function, after the public headers, unless it opens a namespace.
