@@ -1,5 +1,7 @@
 """Defines an operator that an ONNX model uses. It fuses with the product before it."""
 
+from typing import Any
+
 import numpy as np
 import onnx.parser
 
@@ -8,7 +10,7 @@ from tensorkiln import te
 
 
 @tk.custom_op("my.domain", "SoftCap")
-def soft_cap(x: te.Tensor, *, limit: float = 1.0) -> te.Tensor:
+def soft_cap(x: te.Tensor, *, limit: float = 1.0) -> Any:
     return te.compute(x.shape, lambda *i: limit * te.tanh(x[i] / limit))
 
 

@@ -1,5 +1,7 @@
 """Root-mean-square normalisation in two ways: as a formula, and as array functions under jit."""
 
+from typing import Any
+
 import numpy as np
 
 import tensorkiln as tk
@@ -14,7 +16,7 @@ from_formula = te.build([x], [y])  # There is no schedule to write.
 
 
 @tk.jit
-def from_functions(x: tk.Tensor) -> tk.Tensor:
+def from_functions(x: Any) -> Any:
     return x / tk.sqrt(tk.mean(x * x, axis=-1, keepdims=True) + EPSILON)
 
 

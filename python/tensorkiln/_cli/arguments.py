@@ -35,7 +35,7 @@ def tolerance(text: str) -> float:
     return float(text)
 
 
-def _model_options() -> argparse.ArgumentParser:
+def _model_options() -> _Parser:
     options = _Parser(add_help=False)
     options.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .kiln file")
     options.add_argument(

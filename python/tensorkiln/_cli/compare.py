@@ -13,6 +13,7 @@ from tensorkiln._cli.reference import Reference
 from tensorkiln._cli.tensor_files import Array
 from tensorkiln._cli.terminal import Report
 from tensorkiln._core import Tensor
+from tensorkiln._errors import Error
 
 _LEAST_SCALE = 1e-3
 """ONNX Runtime's sigmoid and tanh are accurate to about 1e-7, however small the result."""
@@ -90,7 +91,12 @@ class Comparison:
         if agrees:
             return
         report.failure = "the outputs differ from ONNX Runtime's"
-        if first := self._first_difference(inputs):
+        try:
+            first = self._first_difference(inputs)
+        except Error as error:
+            report.failure += f", but looking at each node failed: {error}"
+            return
+        if first:
             value, result = first
             report.say(f"first at node '{value.node}' ({value.type}), in '{value.name}': {result.detail}")
             report.failure += f", first at node '{value.node}' ({value.type})"

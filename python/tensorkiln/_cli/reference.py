@@ -32,7 +32,7 @@ class Reference:
         self.version: str = onnxruntime.__version__
 
     def outputs(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        with self._session(self._path.read_bytes()) as session:
+        with self._session(self._path) as session:
             return dict(zip(names, session.run(names, inputs), strict=True))
 
     def every_value(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -42,14 +42,17 @@ class Reference:
             return dict(zip(names, session.run(names, inputs), strict=True))
 
     @contextmanager
-    def _session(self, model: bytes) -> Iterator[Any]:
+    def _session(self, model: Path | bytes) -> Iterator[Any]:
         options = self._onnxruntime.SessionOptions()
         options.graph_optimization_level = self._onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = _core.get_num_threads()
         options.log_severity_level = 4
         folder = str(self._path.absolute().parent)
         try:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            if isinstance(model, bytes):
+                options.add_session_config_entry(
+                    "session.model_external_initializers_file_folder_path", folder
+                )
             providers = ["CPUExecutionProvider"]
             yield self._onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=0)
         except Exception as error:  # Its errors have no other base in common.
