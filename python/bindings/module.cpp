@@ -1,3 +1,4 @@
+#include "adapters.h"
 #include "bindings.h"
 #include "graph_bindings.h"
 
@@ -18,5 +19,6 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_te(m);
   bind_array_functions(m);
   bind_extension(m);
+  bind_adapters(m);
   bind_command_line(m);
 }

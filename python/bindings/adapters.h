@@ -1,0 +1,9 @@
+#pragma once
+
+#include "bindings.h"
+
+namespace tensorkiln::python {
+
+void bind_adapters(nb::module_& m);
+
+}  // namespace tensorkiln::python

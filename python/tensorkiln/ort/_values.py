@@ -1,0 +1,156 @@
+"""Tensors that stay where they are from one run to the next."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorkiln import _core, _errors
+from tensorkiln.ort._metadata import type_name
+
+
+class OrtValue:
+    """Holds a `tk.Tensor`. On the CPU it shares memory with the array that it was made from."""
+
+    def __init__(self, tensor: _core.Tensor) -> None:
+        self._tensor = tensor
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, array: npt.NDArray[Any], /, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        return cls(_core.from_numpy(array).contiguous().to(_device(device_type, device_id)))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        return cls(_core.empty(shape, element_type, _device(device_type, device_id)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> Self:
+        return cls(_core.from_dlpack(data))
+
+    def numpy(self) -> npt.NDArray[Any]:
+        return self._tensor.to("cpu").numpy()
+
+    def shape(self) -> list[int]:
+        return list(self._tensor.shape)
+
+    def data_type(self) -> str:
+        return type_name(self._tensor.dtype)
+
+    def device_name(self) -> str:
+        return self._tensor.device.type
+
+    def data_ptr(self) -> int:
+        return self._tensor.numpy().ctypes.data
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._tensor.nbytes
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def update_inplace(self, data: Any) -> None:
+        source = data._tensor if isinstance(data, OrtValue) else _core.from_numpy(data)
+        if source.dtype != self._tensor.dtype or source.size != self._tensor.size:
+            raise _errors.ValueError(f"update_inplace: got {source.desc}, expected {self._tensor.desc}")
+        self._tensor[...] = source.reshape(self._tensor.shape)
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._tensor.__dlpack_device__()
+
+
+class IOBinding:
+    """The inputs and outputs of `run_with_iobinding`."""
+
+    def __init__(self, session: object) -> None:
+        self._inputs: dict[str, Any] = {}
+        # The caller's memory, or else the device that is to have the result.
+        self._outputs: dict[str, OrtValue | str] = {}
+        self._results: list[OrtValue] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: npt.NDArray[Any]) -> None:
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._inputs[name] = ortvalue
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        self._inputs[name] = _at_address(device_type, element_type, shape, buffer_ptr)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        if buffer_ptr is None:
+            self._outputs[name] = _device(device_type, device_id)
+        elif element_type is None or shape is None:
+            raise _errors.ValueError(
+                f"bind_output: the buffer for {name!r} needs an element_type and a shape"
+            )
+        else:
+            self._outputs[name] = _at_address(device_type, element_type, shape, buffer_ptr)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._outputs[name] = ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        return list(self._results)
+
+    def copy_outputs_to_cpu(self) -> list[npt.NDArray[Any]]:
+        return [result._tensor.to("cpu", copy=True).numpy() for result in self._results]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._outputs.clear()
+        self._results = []
+
+    def synchronize_inputs(self) -> None:
+        """Has no effect, since a run waits for its inputs."""
+
+    def synchronize_outputs(self) -> None:
+        for result in self._results:
+            result._tensor.synchronize()
+
+
+def _device(device_type: str, device_id: int) -> str:
+    return "cpu" if device_type == "cpu" else f"{device_type}:{device_id}"
+
+
+def _at_address(device_type: str, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
+    if device_type != "cpu":
+        raise _errors.NotImplementedError(
+            f"an address on {device_type!r} cannot be bound; bind OrtValue.from_dlpack(tensor) instead"
+        )
+    dtype = _core.empty(0, element_type).dtype
+    size = math.prod(shape) * dtype.itemsize
+    if size and not address:
+        raise _errors.ValueError("buffer_ptr is null")
+    memory = (ctypes.c_byte * size).from_address(address)
+    return OrtValue(_core.from_numpy(np.frombuffer(memoryview(memory), dtype.dtype).reshape(shape)))
