@@ -1,14 +1,19 @@
 """`tk.compile`."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from tensorkiln import _core, _errors
 
 
 class _ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
+
+
+class _TorchModule(Protocol):
+    training: bool
 
 
 _Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | _ModelProto
@@ -26,12 +31,13 @@ def path_or_bytes(source: _Model, caller: str) -> str | bytes:
 
 
 def compile(
-    source: _Model | _core.Graph,
+    source: _Model | _core.Graph | _TorchModule,
+    example_inputs: Any = None,
     *,
     device: _core.Device | str = "cpu",
     threads: int | None = None,
     cache: bool = True,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
     dims: Mapping[str, int | tuple[int, int]] | None = None,
     outputs: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
@@ -39,17 +45,19 @@ def compile(
     """Compiles a model to machine code. Once this returns, the source is no longer needed.
 
     Args:
-        source: A path, the bytes of a file, an `onnx.ModelProto` or a `Graph`.
+        source: A path, the bytes of a file, an `onnx.ModelProto`, a `Graph` or a `torch.nn.Module`.
+        example_inputs: For a PyTorch module: its one argument, a tuple of them, or a dict by keyword.
         device: Where the program runs and its outputs are: "cpu", "opencl" or "cuda". It uploads inputs
             that are on the CPU.
         threads: The program's share of the thread pool. The default is all of it; 1 runs on the caller.
         cache: Whether compiled kernels may be kept on disk, and taken from there.
-        shapes: Fixed shapes for inputs, by name. Runs with other sizes are refused.
+        shapes: Fixed shapes for inputs, by name. Runs with other sizes are refused. A PyTorch module's
+            are those of the examples, but for the sizes that are given a name here.
         dims: One value, or an inclusive range, for named dimensions. Runs outside it are refused.
         outputs: Any values of the graph, by name, to compute instead of its own outputs.
         disable: Optimisation passes to switch off, or "all".
     """
-    options = {
+    options: dict[str, Any] = {
         "device": device,
         "threads": threads,
         "cache": cache,
@@ -58,7 +66,15 @@ def compile(
         "outputs": outputs,
         "disable": disable,
     }
+    if (torch := sys.modules.get("torch")) and isinstance(source, torch.nn.Module):
+        from tensorkiln._torch.module import compile_module
+
+        return compile_module(source, example_inputs, **options)
+    if example_inputs is not None:
+        raise _errors.TypeError(
+            f"compile: example_inputs go with a PyTorch module, not a {type(source).__name__}"
+        )
     if isinstance(source, _core.Graph):
         return _core._compile_graph(source, **options)
-    model = path_or_bytes(source, "compile")
+    model = path_or_bytes(cast(_Model, source), "compile")
     return _core._compile(os.fsencode(model), is_path=isinstance(model, str), progress=None, **options)
