@@ -69,7 +69,7 @@ def check(plugin: Path, entry: dict[str, str]) -> str:
 
 def main() -> int:
     paths = [Path(name).resolve() for name in sys.argv[1:]]
-    paths = paths or [ROOT / name for name in ("examples", "python", "src", "tests")]
+    paths = paths or [ROOT / name for name in ("cmake", "examples", "python", "src", "tests")]
     database = json.loads((BUILD / "compile_commands.json").read_text())
     entries = [entry for entry in database if any(map(Path(entry["file"]).resolve().is_relative_to, paths))]
     if not entries:

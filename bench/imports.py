@@ -1,6 +1,5 @@
 """What `import tensorkiln` adds to a process that has NumPy, beside NumPy's own import."""
 
-import argparse
 import subprocess
 import sys
 
@@ -24,9 +23,8 @@ def measure(python: str, rounds: int) -> timing.Timings:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench imports", description=__doc__)
+    parser = options.basic_parser("imports", __doc__, timing.ROUNDS, threads=False)
     parser.add_argument("--python", default=sys.executable, help="of an environment that has the wheel, say")
-    parser.add_argument("--rounds", type=options.positive, default=timing.ROUNDS)
     given = parser.parse_args(argv)
     timings = measure(given.python, given.rounds)
     print(f"{timing.cpu_name()}, rounds: {given.rounds}")

@@ -14,27 +14,6 @@ namespace {
 
 enum : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, opencl = 4, rocm_host = 11, cuda_managed = 13 };
 
-DataType data_type(DType dtype) {
-  const auto with_code = [&](std::uint8_t code) {
-    return DataType{code, static_cast<std::uint8_t>(bit_width(dtype)), 1};
-  };
-  if (is_integer(dtype)) return with_code(is_signed_integer(dtype) ? 0 : 1);
-  if (is_complex(dtype)) return with_code(5);
-  switch (dtype) {
-    case DType::bfloat16: return with_code(4);
-    case DType::bool_: return with_code(6);
-    case DType::float8_e4m3fn: return with_code(10);
-    case DType::float8_e4m3fnuz: return with_code(11);
-    case DType::float8_e5m2: return with_code(12);
-    case DType::float8_e5m2fnuz: return with_code(13);
-    case DType::float8_e8m0fnu: return with_code(14);
-    case DType::float6_e2m3fn: return with_code(15);
-    case DType::float6_e3m2fn: return with_code(16);
-    case DType::float4_e2m1fn: return with_code(17);
-    default: return with_code(2);
-  }
-}
-
 DType dtype_for(DataType type) {
   for (int i = 0; i < dtype_count; ++i) {
     if (data_type(static_cast<DType>(i)) == type) return static_cast<DType>(i);
@@ -84,6 +63,27 @@ Managed* export_as(const Tensor& tensor, Stream stream) {
 }
 
 }  // namespace
+
+DataType data_type(DType dtype) {
+  const auto with_code = [&](std::uint8_t code) {
+    return DataType{code, static_cast<std::uint8_t>(bit_width(dtype)), 1};
+  };
+  if (is_integer(dtype)) return with_code(is_signed_integer(dtype) ? 0 : 1);
+  if (is_complex(dtype)) return with_code(5);
+  switch (dtype) {
+    case DType::bfloat16: return with_code(4);
+    case DType::bool_: return with_code(6);
+    case DType::float8_e4m3fn: return with_code(10);
+    case DType::float8_e4m3fnuz: return with_code(11);
+    case DType::float8_e5m2: return with_code(12);
+    case DType::float8_e5m2fnuz: return with_code(13);
+    case DType::float8_e8m0fnu: return with_code(14);
+    case DType::float6_e2m3fn: return with_code(15);
+    case DType::float6_e3m2fn: return with_code(16);
+    case DType::float4_e2m1fn: return with_code(17);
+    default: return with_code(2);
+  }
+}
 
 DeviceId device_id(Device device) {
   return {device.is_cpu() ? cpu : device.type() == DeviceType::cuda ? cuda : opencl, device.index()};

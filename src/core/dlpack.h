@@ -54,6 +54,7 @@ inline constexpr std::uint64_t read_only_flag = 1, copied_flag = 2;
 /// Elements of less than a byte have one each. Without it they are packed.
 inline constexpr std::uint64_t padded_flag = 4;
 
+DataType data_type(DType dtype);
 TENSORKILN_API DeviceId device_id(Device device);
 /// Throws a BufferError unless the device is here.
 TENSORKILN_API Device device_for(DeviceId id);
