@@ -15,8 +15,10 @@ RUN_BY = {
     "demo.py": "python/test_bench.py",
     "deploy": "python/test_deploy.py",
     "ge_cnn.cpp": "python/test_ge.py",
+    "ray_batch.py": "python/test_ray.py",
     "run_model.cpp": "cpp/CMakeLists.txt",
     "small_encoder.py": "python/conftest.py",
+    "torch_model.py": "python/test_torch_module.py",
 }
 
 
