@@ -209,6 +209,16 @@ X permute_dims(const X& x, const Integers& axes) {
 }
 
 template <detail::Array X>
+X swapaxes(const X& x, std::int64_t axis1, std::int64_t axis2) {
+  return detail::call_on("swapaxes", {{"axis1", axis1}, {"axis2", axis2}}, x);
+}
+
+template <detail::Array X>
+X moveaxis(const X& x, const Integers& source, const Integers& destination) {
+  return detail::call_on("moveaxis", {{"source", source}, {"destination", destination}}, x);
+}
+
+template <detail::Array X>
 X squeeze(const X& x, const Integers& axis) {
   return detail::call_on("squeeze", {{"axis", axis}}, x);
 }
@@ -216,6 +226,11 @@ X squeeze(const X& x, const Integers& axis) {
 template <detail::Array X>
 X flip(const X& x, const Integers& axis) {
   return detail::call_on("flip", {{"axis", axis}}, x);
+}
+
+template <detail::Array X>
+std::vector<X> unstack(const X& x, std::int64_t axis = 0) {
+  return detail::take_results<X>(detail::call_function("unstack", {x}, {{"axis", axis}}));
 }
 
 /// Into that many equal parts.

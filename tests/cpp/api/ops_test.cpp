@@ -41,6 +41,8 @@ TEST(Ops, ReductionsShapesAndLayers) {
   EXPECT_EQ(values_of(tk::stddev(x, {.axis = 1, .correction = 1})), (Floats{1, 1}));
   EXPECT_EQ(values_of(tk::concat({tk::split(x, 3, 1)[2], tk::split(x, {1}, 1)[0]})), (Floats{3, 6, 1, 4}));
   EXPECT_EQ(values_of(tk::einsum("ij,kj->ik", x, x)), values_of(tk::matmul(x, tk::permute_dims(x, {1, 0}))));
+  EXPECT_EQ(values_of(tk::unstack(tk::swapaxes(x, 0, 1))[2]), (Floats{3, 6}));
+  EXPECT_EQ(values_of(tk::unstack(tk::moveaxis(x, 0, -1), 1)[1]), (Floats{4, 5, 6}));
   const tk::Tensor image = tk::reshape(x, {1, 1, 2, -1});
   EXPECT_EQ(values_of(tk::conv2d(image, tk::ones({1, 1, 2, 2}), {}, {.padding = {0, 0}})), (Floats{12, 16}));
   EXPECT_EQ(values_of(tk::max_pool2d(image, 2, {.stride = 1})), (Floats{5, 6}));
