@@ -1,5 +1,9 @@
 // Plain arguments, with errors that name them.
+#include <algorithm>
+#include <climits>
+
 #include "bindings.h"
+#include "core/symbolic.h"
 
 namespace tensorkiln::python {
 
@@ -17,6 +21,10 @@ std::int64_t as_integer(nb::handle object, const char* what) {
   } catch (nb::python_error& error) {
     rethrow_as_ours(error, what);
   }
+}
+
+int as_clamped_int(nb::handle object, const char* what) {
+  return static_cast<int>(std::clamp<std::int64_t>(as_integer(object, what), INT_MIN, INT_MAX));
 }
 
 std::vector<std::int64_t> as_integers(nb::handle object, const char* what) {
@@ -47,6 +55,24 @@ std::string_view as_text(nb::handle object, const char* what) {
     rethrow_as_ours(error, what);
   }
   return {text, static_cast<std::size_t>(size)};
+}
+
+nb::dict as_dict(nb::handle object, const char* what) {
+  if (PyDict_Check(object.ptr())) return nb::borrow<nb::dict>(object);
+  if (!nb::hasattr(object, "keys")) {
+    fail(ErrorKind::type, "{}: expected a dict whose keys are names, got {}", what, class_of(object));
+  }
+  return nb::borrow<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(object));
+}
+
+DimRange as_range(nb::handle object, const char* what) {
+  const bool is_pair = is_list(object) && nb::len(object) == 2;
+  if (is_pair && nb::object(object[1]).is_none()) return {as_integer(object[0], what), Interval().high};
+  const std::vector<std::int64_t> ends = as_integers(object, what);
+  if (ends.empty() || ends.size() > 2) {
+    fail(ErrorKind::value, "{}: expected one size or (low, high), got {} values", what, ends.size());
+  }
+  return {ends.front(), ends.back()};
 }
 
 }  // namespace tensorkiln::python

@@ -13,12 +13,22 @@ namespace tensorkiln::python {
 std::optional<Operand> find_operand(nb::handle object, DType target = DType::int64);
 /// The same, where None is an operand that is left out. `what` names the function in an error.
 Operand as_operand(nb::handle object, std::string_view what, DType target = DType::int64);
+/// Whether the operators of a tensor take it. Other objects get their own turn, and a formula in te.compute
+/// is te's business.
+bool is_array_operand(nb::handle other);
+
 /// A tk.Tensor or a te.Tensor.
 nb::object to_python(const Operand& operand);
 /// One result as itself, and any other number of them as a tuple.
 nb::object to_python_results(const array::Operands& results);
 /// From an integer, or a formula of sizes such as `x.shape[0] // 2`.
 Dim as_dim(nb::handle object, const char* what);
+
+/// `detail::call_function` on Python's objects, without the GIL.
+array::Operands call_array_function(std::string_view function, std::span<const nb::handle> arguments,
+                                    const Attributes& options = {}, std::span<const Dim> sizes = {});
+/// `self[key]` for a te.Tensor, where that is no read of one element in a formula.
+nb::object traced_subscript(nb::handle self, nb::handle key);
 
 /// Whether this thread is running a function for tk.jit.
 bool is_tracing();
@@ -27,7 +37,5 @@ void belongs_to_trace(nb::handle tensor);
 /// The outputs of `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
 std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,
                                               const nb::dict& kwargs);
-
-void bind_tracing(nb::module_& m);
 
 }  // namespace tensorkiln::python

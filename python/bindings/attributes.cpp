@@ -3,12 +3,10 @@
 
 #include <algorithm>
 
-#include "program_bindings.h"
+#include "bindings.h"
 
 namespace tensorkiln::python {
 namespace {
-
-bool is_sequence(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 
 /// NumPy's scalars count as numbers, and its arrays, even of no axes, do not.
 bool is_a(nb::handle object, const char* kind) {
@@ -18,7 +16,7 @@ bool is_a(nb::handle object, const char* kind) {
 Attribute as_list(nb::handle object, const char* what) {
   std::vector<Attribute> items;
   for (const nb::handle item : object) {
-    if (is_sequence(item)) fail(ErrorKind::type, "{}: expected a flat list, got a nested one", what);
+    if (is_list(item)) fail(ErrorKind::type, "{}: expected a flat list, got a nested one", what);
     items.push_back(as_attribute(item, what));
   }
   const auto any_is = [&]<typename T>(const T&) {
@@ -39,9 +37,7 @@ nb::object value_to_python(const T& value) {
   } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, Tensor>) {
     return nb::cast(value);
   } else if constexpr (requires { value.size(); }) {
-    nb::list items;
-    for (const auto& item : value) items.append(value_to_python(item));
-    return nb::tuple(items);
+    return nb::tuple(to_list(value, value_to_python<typename T::value_type>));
   } else {
     return nb::ellipsis();
   }
@@ -50,11 +46,11 @@ nb::object value_to_python(const T& value) {
 }  // namespace
 
 Attribute as_attribute(nb::handle object, const char* what) {
-  if (nb::isinstance<nb::str>(object)) return std::string(as_text(object, what));
+  if (nb::isinstance<nb::str>(object)) return as_string(object, what);
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (is_a(object, "Integral")) return as_integer(object, what);
   if (is_a(object, "Real")) return static_cast<double>(nb::float_(object));
-  if (is_sequence(object)) return as_list(object, what);
+  if (is_list(object)) return as_list(object, what);
   if (is_array(object)) return as_tensor(object).clone();
   fail(ErrorKind::type, "{}: expected a number, a str, a list of those or an array, got {}", what,
        class_of(object));

@@ -6,11 +6,13 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/function_ref.h"
 #include "tensorkiln/attribute.h"
 
 namespace nb = nanobind;
@@ -26,8 +28,14 @@ void bind_numpy(nb::module_& m);
 void bind_dlpack(nb::module_& m);
 void bind_creation(nb::module_& m);
 void bind_program(nb::module_& m);
+void bind_graph_operator(nb::module_& m);
+void bind_graph(nb::module_& m);
+void bind_command_line(nb::module_& m);
 void bind_te(nb::module_& m);
 void bind_array_functions(nb::module_& m);
+void bind_operators();
+void bind_named_operator(nb::module_& m);
+void bind_tracing(nb::module_& m);
 void bind_extension(nb::module_& m);
 
 /// Shares the memory of a tk.Tensor, a NumPy array or scalar, or anything with `__dlpack__`. A NumPy array
@@ -47,11 +55,22 @@ nb::object to_python(DType dtype);
 Device as_device(nb::handle object);
 /// From anything with `__index__`. `what` names the argument in an error.
 std::int64_t as_integer(nb::handle object, const char* what);
+/// The same, where a value beyond the range of an int is as bad as its nearer end.
+int as_clamped_int(nb::handle object, const char* what);
 /// From one integer or a sequence of them.
 std::vector<std::int64_t> as_integers(nb::handle object, const char* what);
 nb::tuple to_tuple(IntList values);
 /// The UTF-8 of a str.
 std::string_view as_text(nb::handle object, const char* what);
+inline std::string as_string(nb::handle object, const char* what) {
+  return std::string(as_text(object, what));
+}
+/// From any mapping, such as a tokenizer's result or an open .npz file.
+nb::dict as_dict(nb::handle object, const char* what);
+/// From one size or (low, high), where high may be None.
+DimRange as_range(nb::handle object, const char* what);
+/// Whether it is a list or a tuple.
+inline bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
 /// From a number, a str, a sequence of one of those, or an array.
 Attribute as_attribute(nb::handle object, const char* what);
 /// From a mapping from names, such as keyword arguments. An entry that is None is left out.
@@ -66,8 +85,23 @@ inline nb::object checked(PyObject* object) {
   return nb::steal(object);
 }
 /// Names come from files, in any encoding.
-inline nb::object text_of(const std::string& name) {
+inline nb::object text_of(std::string_view name) {
   return checked(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
+}
+
+template <typename Range, typename Convert>
+nb::list to_list(const Range& items, Convert convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return list;
+}
+
+/// From a map whose keys are names.
+template <typename Map, typename Convert>
+nb::dict to_dict(const Map& map, Convert convert) {
+  nb::dict dict;
+  for (const auto& [name, value] : map) dict[text_of(name)] = convert(value);
+  return dict;
 }
 
 /// The Python exception for an error.
@@ -91,8 +125,19 @@ class ReleaseGil {
   PyThreadState* state_;
 };
 
+/// `std::invoke` in such a scope.
+template <typename F, typename... Args>
+auto without_gil(F&& function, Args&&... args) {
+  const ReleaseGil released;
+  return std::invoke(std::forward<F>(function), std::forward<Args>(args)...);
+}
+
 /// Calls `function(context)` holding the GIL, from any thread; or not at all once Python has begun to exit.
 void call_with_gil(void (*function)(void*), void* context) noexcept;
+/// The same for a function that may throw.
+void with_gil(FunctionRef<void()> function);
+/// Gives up a reference to a PyObject, from any thread.
+void drop_reference(void* object) noexcept;
 
 }  // namespace tensorkiln::python
 

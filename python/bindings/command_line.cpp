@@ -1,7 +1,6 @@
 // The private calls behind the `tensorkiln` command. A path is bytes.
 #include "api/model_file.h"
 #include "core/atomic_file.h"
-#include "graph_bindings.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -11,13 +10,6 @@ using api::ModelFile;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-template <typename Range, typename F>
-nb::list to_list(const Range& items, F convert) {
-  nb::list list;
-  for (const auto& item : items) list.append(convert(item));
-  return list;
-}
 
 nb::object copy_of(const TensorDesc* desc) {
   return desc == nullptr ? nb::none() : nb::cast(*desc, nb::rv_policy::copy);

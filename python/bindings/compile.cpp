@@ -1,9 +1,7 @@
 // What tk.compile calls: its options from Python objects, and progress reports back.
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <chrono>
-#include <climits>
 
 #include "api/interruption.h"
 #include "program_bindings.h"
@@ -14,7 +12,7 @@ namespace {
 /// From one name or a sequence of them.
 std::vector<std::string> as_names(nb::handle object, const char* what) {
   if (nb::isinstance<nb::str>(object) || !nb::hasattr(object, "__iter__")) {
-    return {std::string(as_text(object, what))};
+    return {as_string(object, what)};
   }
   std::vector<std::string> names;
   for (const nb::handle item : object) names.emplace_back(as_text(item, what));
@@ -35,17 +33,10 @@ auto as_map(nb::handle object, const char* option, F convert) {
 /// Takes the GIL, to let Ctrl-C through and then to call `action`.
 template <typename F>
 void check_signals_and(F action) {
-  std::exception_ptr failure;
-  auto guarded = [&] {
-    try {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      action();
-    } catch (const std::exception&) {
-      failure = std::current_exception();
-    }
-  };
-  call_with_gil([](void* function) { (*static_cast<decltype(guarded)*>(function))(); }, &guarded);
-  if (failure) std::rethrow_exception(failure);
+  with_gil([&] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    action();
+  });
 }
 
 /// Does that now and then, with `callback`, which may be None.
@@ -90,8 +81,7 @@ CompileOptions as_options(const nb::dict& given) {
     if (name == "device") {
       options.device = as_device(value);
     } else if (name == "threads") {
-      options.threads =
-          static_cast<int>(std::clamp<std::int64_t>(as_integer(value, "threads"), INT_MIN, INT_MAX));
+      options.threads = as_clamped_int(value, "threads");
     } else if (name == "cache") {
       options.cache = static_cast<bool>(nb::bool_(value));
     } else if (name == "shapes") {

@@ -1,5 +1,4 @@
 // C++ errors as the Python exceptions of tensorkiln/_errors.py.
-#include <cstring>
 #include <new>
 
 #include "bindings.h"
@@ -55,10 +54,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace
 
 nb::object to_python(const Error& error) {
-  // A message may quote a name from a file, in any encoding.
-  const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const nb::object message = checked(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
-  return errors_module.attr(class_name(error.kind()))(message);
+  return errors_module.attr(class_name(error.kind()))(text_of(error.what()));
 }
 
 void rethrow_as_ours(nb::python_error& error, std::string_view context) {

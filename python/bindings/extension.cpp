@@ -84,8 +84,7 @@ class PythonCall final : public detail::Call {
   void write_dtype(DType value) override { results_.push_back(to_python(value)); }
   void write_number(DType dtype, const void* value) override { results_.push_back(number_at(dtype, value)); }
   void write_text(std::string_view value) override {
-    const std::string text(value);
-    results_.push_back(checked(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "surrogateescape")));
+    results_.push_back(checked(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "surrogateescape")));
   }
   void pack(std::int64_t length, bool as_tuple) override {
     nb::list items;

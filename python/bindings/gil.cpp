@@ -51,4 +51,21 @@ void call_with_gil(void (*function)(void*), void* context) noexcept {
   });
 }
 
+void with_gil(FunctionRef<void()> function) {
+  std::exception_ptr failure;
+  auto guarded = [&] {
+    try {
+      function();
+    } catch (const std::exception&) {  // Not the unwinding of a thread at exit.
+      failure = std::current_exception();
+    }
+  };
+  call_with_gil([](void* call) { (*static_cast<decltype(guarded)*>(call))(); }, &guarded);
+  if (failure) std::rethrow_exception(failure);
+}
+
+void drop_reference(void* object) noexcept {
+  call_with_gil([](void* dead) { Py_DECREF(static_cast<PyObject*>(dead)); }, object);
+}
+
 }  // namespace tensorkiln::python

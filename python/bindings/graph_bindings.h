@@ -1,10 +1,17 @@
+// What the files that bind tk.Graph and tk.Operator share.
+//
+// Every call into a graph gives up the GIL first: the thread that has the graph may be inferring a custom
+// operator, which needs it.
 #pragma once
 
 #include "bindings.h"
+#include "tensorkiln/graph.h"
 
 namespace tensorkiln::python {
 
-void bind_graph(nb::module_& m);
-void bind_command_line(nb::module_& m);
+/// A value is its name, or an operator that has one output. None leaves a port out.
+std::string as_value(nb::handle object);
+/// The same for a value of `graph`, where another graph's operator could pass by its name.
+std::string as_value_in(const std::shared_ptr<detail::GraphState>& graph, nb::handle object);
 
 }  // namespace tensorkiln::python

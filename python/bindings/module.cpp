@@ -1,6 +1,5 @@
 #include "adapters.h"
 #include "bindings.h"
-#include "graph_bindings.h"
 
 NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   using namespace tensorkiln::python;
@@ -15,9 +14,13 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_dlpack(m);
   bind_creation(m);
   bind_program(m);
+  bind_graph_operator(m);
   bind_graph(m);
   bind_te(m);
   bind_array_functions(m);
+  bind_operators();
+  bind_named_operator(m);
+  bind_tracing(m);
   bind_extension(m);
   bind_adapters(m);
   bind_command_line(m);

@@ -116,10 +116,10 @@ nb::object item(const Tensor& tensor) {
          tensor.desc().str(), tensor.numel());
   }
   const TensorImpl& impl = impl_of(tensor);
-  return impl.is_direct() ? number_at(impl.dtype, impl.data) : to_list(tensor.reshape({}));
+  return impl.is_direct() ? number_at(impl.dtype, impl.data) : to_nested(tensor.reshape({}));
 }
 
-nb::object to_list(const Tensor& tensor) {
+nb::object to_nested(const Tensor& tensor) {
   const Tensor host = convert(tensor, Device(), tensor.dtype());
   const void* data = [&] {
     const ReleaseGil release(!impl_of(host).is_direct());

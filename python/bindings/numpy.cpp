@@ -30,10 +30,8 @@ Tensor share(nb::handle array, DType dtype) {
   }
   detail::Blob data(view.buf);
   data.read_only = view.readonly != 0;
-  Tensor tensor =
-      from_blob(data, std::span(shape).first(rank), std::span(strides).first(rank), dtype, [array](void*) {
-        call_with_gil([](void* owner) { Py_DECREF(static_cast<PyObject*>(owner)); }, array.ptr());
-      });
+  Tensor tensor = from_blob(data, std::span(shape).first(rank), std::span(strides).first(rank), dtype,
+                            [array](void*) { drop_reference(array.ptr()); });
   array.inc_ref();
   return tensor;
 }

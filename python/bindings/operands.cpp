@@ -34,12 +34,20 @@ std::optional<Operand> find_operand(nb::handle object, DType target) {
     return traced;
   }
   if (nb::isinstance<te::PrimExpr>(object)) return from_formula(nb::cast<const te::PrimExpr&>(object));
-  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) return from_nested(object, std::nullopt);
+  if (is_list(object)) return from_nested(object, std::nullopt);
   if (is_array(object)) return as_tensor(object);
   // A float argument of a function under tk.jit.
   if (nb::hasattr(object.type(), "_as_input"))
     return Operand(nb::cast<te::Tensor>(object.attr("_as_input")())).weak();
   return std::nullopt;
+}
+
+bool is_array_operand(nb::handle other) {
+  if (held_tensor(other) != nullptr || PyFloat_Check(other.ptr()) || PyLong_Check(other.ptr())) return true;
+  if (nb::isinstance<te::PrimExpr>(other))
+    return !api::is_in_formula() && !api::uses_index(nb::cast<const te::PrimExpr&>(other));
+  return is_array(other) || PyComplex_Check(other.ptr()) || is_list(other) || is_symbolic(other) ||
+         nb::hasattr(other.type(), "_as_input");
 }
 
 Operand as_operand(nb::handle object, std::string_view what, DType target) {
@@ -61,9 +69,7 @@ nb::object to_python(const Operand& operand) {
 
 nb::object to_python_results(const array::Operands& results) {
   if (results.size() == 1) return to_python(results[0]);
-  nb::list items;
-  for (const Operand& result : results) items.append(to_python(result));
-  return nb::tuple(items);
+  return nb::tuple(to_list(results, [](const Operand& result) { return to_python(result); }));
 }
 
 Dim as_dim(nb::handle object, const char* what) {

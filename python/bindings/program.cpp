@@ -30,12 +30,6 @@ NamedTensors as_named_tensors(nb::handle mapping, const char* what, const char* 
   return tensors;
 }
 
-template <typename F>
-auto without_gil(F run) {
-  const ReleaseGil released;
-  return run();
-}
-
 /// A run whose arguments have been converted, and are held.
 struct BoundRun {
   BoundRun(Program self, nb::handle given, nb::handle out)
@@ -120,11 +114,7 @@ nb::dict by_name(const std::vector<TensorDesc>& ports) {
   return result;
 }
 
-nb::dict metadata(const Program& self) {
-  nb::dict result;
-  for (const auto& [key, value] : self.metadata()) result[text_of(key)] = text_of(value);
-  return result;
-}
+nb::dict metadata(const Program& self) { return to_dict(self.metadata(), text_of); }
 
 nb::object repr(const Program& self) {
   const auto list = [](const std::vector<TensorDesc>& ports) {
@@ -134,14 +124,6 @@ nb::object repr(const Program& self) {
 }
 
 }  // namespace
-
-nb::dict as_dict(nb::handle object, const char* what) {
-  if (PyDict_Check(object.ptr())) return nb::borrow<nb::dict>(object);
-  if (!nb::hasattr(object, "keys")) {
-    fail(ErrorKind::type, "{}: expected a dict whose keys are names, got {}", what, class_of(object));
-  }
-  return nb::borrow<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(object));
-}
 
 void bind_program(nb::module_& m) {
   nb::class_<Program>(m, "Program", "A compiled model, from tk.compile. Many threads may run it at once.",

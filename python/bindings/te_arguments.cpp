@@ -8,9 +8,8 @@
 namespace tensorkiln::python {
 namespace {
 
-bool is_list(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
-         PyIter_Check(object.ptr()) != 0;
+bool is_many(nb::handle object) {
+  return is_list(object) || PyRange_Check(object.ptr()) || PyIter_Check(object.ptr()) != 0;
 }
 
 template <typename T>
@@ -50,7 +49,7 @@ te::PrimExpr as_expr(nb::handle object) {
 te::Exprs as_exprs(nb::handle object) {
   if (nb::isinstance<te::Tensor>(object) || (is_array(object) && !is_numpy_scalar(object)))
     return te::as_exprs(as_te_tensor(object, "a list of numbers"));
-  if (!is_list(object)) return {as_expr(object)};
+  if (!is_many(object)) return {as_expr(object)};
   te::Exprs items;
   for (const nb::handle item : object) items.push_back(as_expr(item));
   return items;
@@ -68,7 +67,7 @@ te::Tensor as_te_tensor(nb::handle object, const char* what) {
 }
 
 te::Tensors as_te_tensors(nb::handle object, const char* what) {
-  if (!is_list(object)) return {as_te_tensor(object, what)};
+  if (!is_many(object)) return {as_te_tensor(object, what)};
   te::Tensors tensors;
   for (const nb::handle item : object) tensors.push_back(as_te_tensor(item, what));
   return tensors;

@@ -2,9 +2,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <climits>
-
 #include "api/array/named_operator.h"
 #include "api/te/custom_op.h"
 #include "te_bindings.h"
@@ -16,24 +13,11 @@ namespace {
 class PythonFormula {
  public:
   PythonFormula(nb::handle function, std::string name)
-      : function_(function.inc_ref().ptr(),
-                  [](PyObject* object) {
-                    call_with_gil([](void* dead) { Py_DECREF(static_cast<PyObject*>(dead)); }, object);
-                  }),
-        name_(std::move(name)) {}
+      : function_(function.inc_ref().ptr(), drop_reference), name_(std::move(name)) {}
 
   te::Tensors operator()(const te::Tensors& inputs, const Attributes& attributes) const {
     std::optional<te::Tensors> outputs;
-    std::exception_ptr failure;
-    auto attempt = [&] {
-      try {
-        outputs = call(inputs, attributes);
-      } catch (const std::exception&) {
-        failure = std::current_exception();
-      }
-    };
-    call_with_gil([](void* function) { (*static_cast<decltype(attempt)*>(function))(); }, &attempt);
-    if (failure) std::rethrow_exception(failure);
+    with_gil([&] { outputs = call(inputs, attributes); });
     if (!outputs) fail(ErrorKind::runtime, "it is defined in Python, which is exiting");
     return std::move(*outputs);
   }
@@ -62,12 +46,11 @@ class PythonFormula {
 graph::Operator define(nb::handle domain, nb::handle name, nb::handle version, nb::handle function,
                        std::vector<std::string> inputs, std::vector<std::string> attributes) {
   const std::string type(as_text(name, "custom_op: name"));
-  const auto since = std::clamp<std::int64_t>(as_integer(version, "custom_op: version"), INT_MIN, INT_MAX);
+  const int since = as_clamped_int(version, "custom_op: version");
   const std::string own_domain(as_text(domain, "custom_op: domain"));
-  custom_op(
-      own_domain, type, PythonFormula(function, type),
-      {.version = static_cast<int>(since), .inputs = std::move(inputs), .attributes = std::move(attributes)});
-  return array::find_operator(type, {.domain = own_domain, .version = static_cast<int>(since)});
+  custom_op(own_domain, type, PythonFormula(function, type),
+            {.version = since, .inputs = std::move(inputs), .attributes = std::move(attributes)});
+  return array::find_operator(type, {.domain = own_domain, .version = since});
 }
 
 }  // namespace

@@ -46,8 +46,7 @@ bool refuse_truth(const PrimExpr& self) {
       ErrorKind::type,
       "the expression {} has no value until a program runs, so Python's `and`, `or`, `not`, `if` and chained "
       "comparisons cannot test it; write te.all(a, b), te.any(a, b), ~a or te.if_then_else(condition, a, b), "
-      "and "
-      "te.min or te.max for Python's min and max",
+      "and te.min or te.max for Python's min and max",
       self.str());
 }
 
@@ -55,8 +54,7 @@ std::int64_t known_integer(const PrimExpr& self) {
   if (const auto value = self.as_integer()) return *value;
   fail(ErrorKind::type,
        "the expression {} is not a Python number: it has no value until a program runs. Use te's functions "
-       "on it, "
-       "te.reduce_axis to loop over it, and te.const(array) for an array that it is to index",
+       "on it, te.reduce_axis to loop over it, and te.const(array) for an array that it is to index",
        self.str());
 }
 
@@ -99,18 +97,22 @@ void bind_te_expr(nb::module_& te) {
            [](const PrimExpr& self) { return std::hash<const void*>()(api::unwrap(self).get()) >> 4; })
       .def("__repr__", [](const PrimExpr& self) { return text_of(self.str()); });
 
-  using Row = std::pair<const char*, Binary>;
-  for (const auto& [name, function] :
-       {Row{"add", te::operator+}, Row{"sub", te::operator-}, Row{"mul", te::operator*}, Row{"truediv", te::operator/},
-        Row{"floordiv", te::floordiv}, Row{"mod", te::floormod}, Row{"pow", te::power}, Row{"and", te::operator&},
-        Row{"or", te::operator|}, Row{"xor", te::operator^}, Row{"lshift", te::operator<<}, Row{"rshift", te::operator>>}}) {
+  using Rows = std::initializer_list<std::pair<const char*, Binary>>;
+  // clang-format off
+  const Rows arithmetic = {
+      {"add", te::operator+},     {"sub", te::operator-},     {"mul", te::operator*},
+      {"truediv", te::operator/}, {"floordiv", te::floordiv}, {"mod", te::floormod},
+      {"and", te::operator&},     {"or", te::operator|},      {"xor", te::operator^},
+      {"lshift", te::operator<<}, {"rshift", te::operator>>}, {"pow", te::power}};
+  const Rows comparisons = {
+      {"eq", te::operator==}, {"ne", te::operator!=}, {"lt", te::operator<},
+      {"le", te::operator<=}, {"gt", te::operator>},  {"ge", te::operator>=}};
+  // clang-format on
+  for (const auto& [name, function] : arithmetic) {
     def_operator(type, name, function, false);
     def_operator(type, name, function, true);
   }
-  for (const auto& [name, function] : {Row{"eq", te::operator==}, Row{"ne", te::operator!=}, Row{"lt", te::operator<},
-                                       Row{"le", te::operator<=}, Row{"gt", te::operator>}, Row{"ge", te::operator>=}}) {
-    def_operator(type, name, function, false);
-  }
+  for (const auto& [name, function] : comparisons) def_operator(type, name, function, false);
   type.attr("__module__") = "tensorkiln.te";
   type.attr("__array_ufunc__") = nb::none();
   type.attr("__iter__") = nb::none();

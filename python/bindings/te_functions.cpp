@@ -16,8 +16,7 @@ using Table = std::initializer_list<std::pair<const char*, PrimExpr (*)(const Op
 
 /// A list or a tuple is its items, and anything else is one value.
 te::Exprs as_tuple(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ? as_exprs(object)
-                                                                   : te::Exprs{as_expr(object)};
+  return is_list(object) ? as_exprs(object) : te::Exprs{as_expr(object)};
 }
 
 /// As separate arguments, or as one list.
@@ -64,17 +63,15 @@ void bind_math(nb::module_& te) {
         row.first, [function = row.second](nb::handle x) { return function(as_expr(x)); },
         nb::arg("x").none());
   }
-  for (const auto& row : Table<PrimExpr, PrimExpr>{{"floordiv", te::floordiv},
-                                                   {"floormod", te::floormod},
-                                                   {"truncdiv", te::truncdiv},
-                                                   {"truncmod", te::truncmod},
-                                                   {"div", te::div},
-                                                   {"power", te::power},
-                                                   {"atan2", te::atan2},
-                                                   {"hypot", te::hypot}, {"logaddexp", te::logaddexp}, {"add", te::operator+}, {"subtract", te::operator-}, {"multiply", te::operator*},
-                                                   {"copysign", te::copysign},
-                                                   {"minimum", te::min},
-                                                   {"maximum", te::max}}) {
+  // clang-format off
+  const Table<PrimExpr, PrimExpr> binary = {
+      {"add", te::operator+},     {"subtract", te::operator-}, {"multiply", te::operator*},
+      {"floordiv", te::floordiv}, {"floormod", te::floormod},  {"div", te::div},
+      {"truncdiv", te::truncdiv}, {"truncmod", te::truncmod},  {"power", te::power},
+      {"atan2", te::atan2},       {"hypot", te::hypot},        {"logaddexp", te::logaddexp},
+      {"copysign", te::copysign}, {"minimum", te::min},        {"maximum", te::max}};
+  // clang-format on
+  for (const auto& row : binary) {
     te.def(
         row.first,
         [function = row.second](nb::handle a, nb::handle b) { return function(as_expr(a), as_expr(b)); },
@@ -102,7 +99,7 @@ void bind_reductions(nb::module_& te) {
   te.def(
       "reduce_axis",
       [](nb::handle low, nb::handle high, nb::handle name) {
-        return te::reduce_axis(as_expr(low), as_expr(high), std::string(as_text(name, "name")));
+        return te::reduce_axis(as_expr(low), as_expr(high), as_string(name, "name"));
       },
       any, any, any);
   for (const auto& row :

@@ -53,7 +53,7 @@ nb::object subscript(nb::handle self, nb::handle key) {
   // In a formula a list is of indices, as in a[list(i)].
   const bool is_many = PyTuple_Check(key.ptr()) || (PyList_Check(key.ptr()) && api::is_in_formula());
   const nb::tuple items = is_many ? nb::tuple(key) : nb::make_tuple(key);
-  if (!is_read(items, tensor.ndim())) return self.attr("_subscript")(key);
+  if (!is_read(items, tensor.ndim())) return traced_subscript(self, key);
 
   if (std::any_of(items.begin(), items.end(), [](nb::handle item) { return PySlice_Check(item.ptr()); })) {
     fail(ErrorKind::type,
@@ -79,10 +79,9 @@ te::Tensors compute(nb::handle shape, nb::handle element, nb::handle name,
     const nb::object result = element(*nb::cast(indices));
     if (result.is_none())
       fail(ErrorKind::type, "compute: the function of '{}' returned None", as_text(name, "name"));
-    return PyList_Check(result.ptr()) || PyTuple_Check(result.ptr()) ? as_exprs(result)
-                                                                     : te::Exprs{as_expr(result)};
+    return is_list(result) ? as_exprs(result) : te::Exprs{as_expr(result)};
   };
-  return te::detail::compute(as_exprs(shape), call, std::string(as_text(name, "name")), names);
+  return te::detail::compute(as_exprs(shape), call, as_string(name, "name"), names);
 }
 
 Program build(nb::handle inputs, nb::handle outputs, const nb::dict& options) {
@@ -114,23 +113,22 @@ void bind_te_tensor(nb::module_& te) {
            [](const te::Tensor& self) {
              fail(ErrorKind::type,
                   "'{}' has no value until a program runs, so Python's `if`, `and`, `or` and `not` cannot "
-                  "test it; "
-                  "write te.if_then_else(condition, a, b) in a formula, or tk.where(condition, a, b) on "
-                  "tensors",
+                  "test it; write te.if_then_else(condition, a, b) in a formula, or tk.where(condition, a, "
+                  "b) on tensors",
                   self.name());
            })
+      .def("to", call_to, "A cast. `device`, `non_blocking` and `copy` have no effect.")
       .def("__repr__", text);
   tensor.attr("__module__") = "tensorkiln.te";
   tensor.attr("__array_ufunc__") = nb::none();
   // Python would otherwise iterate by indexing, without end.
   tensor.attr("__iter__") = nb::none();
 
-  te.def(
-      "var", [](nb::handle name) { return te::var(std::string(as_text(name, "name"))); }, nb::arg().none());
+  te.def("var", [](nb::handle name) { return te::var(as_string(name, "name")); }, nb::arg().none());
   te.def(
       "placeholder",
       [](nb::handle shape, nb::handle dtype, nb::handle name) {
-        return te::placeholder(as_exprs(shape), as_dtype(dtype), std::string(as_text(name, "name")));
+        return te::placeholder(as_exprs(shape), as_dtype(dtype), as_string(name, "name"));
       },
       nb::arg().none(), nb::arg().none(), nb::arg().none());
   te.def("compute", compute, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
@@ -138,7 +136,7 @@ void bind_te_tensor(nb::module_& te) {
       "scan",
       [](nb::handle init, nb::handle update, nb::handle state, nb::handle name) {
         return te::scan(as_te_tensors(init, "scan: init"), as_te_tensors(update, "scan: update"),
-                        as_te_tensors(state, "scan: state_placeholder"), std::string(as_text(name, "name")));
+                        as_te_tensors(state, "scan: state_placeholder"), as_string(name, "name"));
       },
       nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
   te.def("as_exprs", as_exprs, nb::arg().none());

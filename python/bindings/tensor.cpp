@@ -53,6 +53,16 @@ nb::object format(const Tensor& self, const nb::str& specification) {
   return checked(PyObject_Format(item(self).ptr(), specification.ptr()));
 }
 
+nb::object to_format(nb::handle self, nb::handle name) {
+  const Tensor source = as_tensor(self);
+  const Format format = format_from_name(as_text(name, "format"));
+  const Tensor result = [&] {
+    const ReleaseGil release(is_slow_to_copy(source));
+    return source.to_format(format);
+  }();
+  return result.is_same(source) ? nb::borrow(self) : to_python(result);
+}
+
 void def_properties() {
   def_property("shape", [](const Tensor& t) { return to_tuple(t.shape()); }, "The size of each axis.");
   def_property("strides", [](const Tensor& t) { return to_tuple(t.strides()); }, "In elements, not bytes.");
@@ -100,6 +110,10 @@ void def_layout_changes() {
              "to(other, non_blocking=False, copy=False)\n\n"
              "This tensor if there is nothing to change and `copy` is false, otherwise a contiguous copy.");
   def_method(
+      "to_format", to_format, nb::arg("format").none(),
+      "The elements rearranged into ND, NCHW, NHWC, NC1HWC0, FRACTAL_Z or FRACTAL_NZ.\n\n"
+      "The result remembers its format and origin, so it converts back. Four axes in ND count as NCHW.");
+  def_method(
       "synchronize",
       [](const Tensor& self) {
         const ReleaseGil release(!impl_of(self).is_direct());
@@ -109,7 +123,7 @@ void def_layout_changes() {
 }
 
 void def_conversions() {
-  def_method("tolist", to_list, "The elements, as Python numbers in nested lists.");
+  def_method("tolist", to_nested, "The elements, as Python numbers in nested lists.");
   def_method("__bool__", [](const Tensor& self) { return nb::bool_(item(self)); });
   def_method("__int__", real_number<PyNumber_Long>);
   def_method("__float__", real_number<PyNumber_Float>);
@@ -138,7 +152,6 @@ void bind_tensor(nb::module_& m) {
   def_properties();
   def_layout_changes();
   def_conversions();
-  def_formats();
 }
 
 }  // namespace tensorkiln::python

@@ -46,12 +46,11 @@ Tensor from_nested(nb::handle data, std::optional<DType> dtype);
 
 nb::object number_at(DType dtype, const void* element);
 nb::object item(const Tensor& tensor);
-nb::object to_list(const Tensor& tensor);
+nb::object to_nested(const Tensor& tensor);
 Tensor get_item(const Tensor& tensor, nb::handle key);
 void set_item(const Tensor& tensor, nb::handle key, nb::handle value);
 
 nb::handle create_tensor_type();
-void def_formats();
 nb::object call_to(nb::handle self, const nb::args& args, const nb::kwargs& kwargs);
 
 }  // namespace tensorkiln::python

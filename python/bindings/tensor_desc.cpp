@@ -1,12 +1,11 @@
-// tk.TensorDesc, and the formats of a tk.Tensor.
+// tk.TensorDesc.
 #include "core/tensor_desc.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "bindings.h"
 #include "core/format.h"
-#include "program_bindings.h"
-#include "tensor_bindings.h"
 
 namespace tensorkiln::python {
 namespace {
@@ -31,7 +30,7 @@ void construct(TensorDesc* self, nb::handle shape, nb::handle dtype, nb::handle 
   TensorDesc desc{.shape = as_shape(shape, "shape"),
                   .dtype = as_dtype(dtype),
                   .format = as_format(format),
-                  .name = std::string(as_text(name, "name"))};
+                  .name = as_string(name, "name")};
   if (!ranges.is_none()) {
     for (const auto [key, range] : as_dict(ranges, "ranges")) {
       desc.ranges.emplace_back(as_text(key, "ranges"), as_range(range, "ranges"));
@@ -85,27 +84,7 @@ bool equals(const TensorDesc& desc, nb::handle other) {
   return nb::isinstance<TensorDesc>(other) && fields(desc).equal(fields(nb::cast<const TensorDesc&>(other)));
 }
 
-nb::object to_format(nb::handle self, nb::handle name) {
-  const Tensor source = as_tensor(self);
-  const Format format = as_format(name);
-  const Tensor result = [&] {
-    const ReleaseGil release(is_slow_to_copy(source));
-    return source.to_format(format);
-  }();
-  return result.is_same(source) ? nb::borrow(self) : to_python(result);
-}
-
 }  // namespace
-
-DimRange as_range(nb::handle object, const char* what) {
-  const bool is_pair = (PyTuple_Check(object.ptr()) || PyList_Check(object.ptr())) && nb::len(object) == 2;
-  if (is_pair && nb::object(object[1]).is_none()) return {as_integer(object[0], what), Interval().high};
-  const std::vector<std::int64_t> ends = as_integers(object, what);
-  if (ends.empty() || ends.size() > 2) {
-    fail(ErrorKind::value, "{}: expected one size or (low, high), got {} values", what, ends.size());
-  }
-  return {ends.front(), ends.back()};
-}
 
 void bind_tensor_desc(nb::module_& m) {
   using namespace nb::literals;
@@ -132,13 +111,6 @@ void bind_tensor_desc(nb::module_& m) {
            })
       .def("__eq__", equals, nb::arg().none())
       .attr("__module__") = "tensorkiln";
-}
-
-void def_formats() {
-  def_method(
-      "to_format", to_format, nb::arg("format").none(),
-      "The elements rearranged into ND, NCHW, NHWC, NC1HWC0, FRACTAL_Z or FRACTAL_NZ.\n\n"
-      "The result remembers its format and origin, so it converts back. Four axes in ND count as NCHW.");
 }
 
 }  // namespace tensorkiln::python
