@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "codegen/statements.h"
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/loaded_binary.h"
 
@@ -20,6 +21,9 @@ using Message = Owned<char*>;
 // put the accumulators in registers, share equal values, and lift broadcasts and invariant loads out of
 // loops.
 constexpr const char* pass_list = "function(mem2reg,early-cse,loop-mssa(licm))";
+
+// LLVM cannot be stopped, and takes a few tenths of a second over this many.
+constexpr std::int64_t many_instructions = 10'000;
 
 void initialise_llvm() {
   static std::once_flag once;
@@ -62,6 +66,36 @@ void verify(const Ir& ir) {
   if (broken) fail_in_llvm("verify a kernel", message);
 }
 
+std::int64_t count_instructions(Value function) {
+  std::int64_t count = 0;
+  for (auto* block = LLVMGetFirstBasicBlock(function); block != nullptr;
+       block = LLVMGetNextBasicBlock(block)) {
+    for (Value next = LLVMGetFirstInstruction(block); next != nullptr; next = LLVMGetNextInstruction(next))
+      ++count;
+  }
+  return count;
+}
+
+/// All of LLVM's part: its passes, and the code in that form.
+std::string finish(const Ir& ir, LLVMTargetMachineRef machine, Form form) {
+  const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(),
+                                                 LLVMDisposePassBuilderOptions);
+  if (LLVMErrorRef error = LLVMRunPasses(ir.module(), pass_list, machine, options.get())) {
+    fail_in_llvm("optimise a kernel", Message(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage));
+  }
+  if (form == Form::llvm_ir) return Message(LLVMPrintModuleToString(ir.module()), LLVMDisposeMessage).get();
+
+  char* error = nullptr;
+  LLVMMemoryBufferRef bytes = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine, ir.module(),
+                                          form == Form::object ? LLVMObjectFile : LLVMAssemblyFile, &error,
+                                          &bytes) != 0) {
+    fail_in_llvm("emit a kernel", Message(error, LLVMDisposeMessage));
+  }
+  const Owned<LLVMMemoryBufferRef> owner(bytes, LLVMDisposeMemoryBuffer);
+  return {LLVMGetBufferStart(bytes), LLVMGetBufferSize(bytes)};
+}
+
 /// Loading LLVM runs initialisers all over it, most of them for what is never used.
 [[gnu::constructor]] void release_after_loading() { release_memory(); }
 
@@ -76,8 +110,9 @@ std::string llvm_version() {
 }
 
 std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form) {
-  const auto machine = make_machine(target);
-  Ir ir;
+  const std::shared_ptr machine = make_machine(target);
+  const auto shared_ir = std::make_shared<Ir>();
+  Ir& ir = *shared_ir;
   LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
   LLVMSetModuleDataLayout(
       ir.module(),
@@ -89,22 +124,10 @@ std::string generate(const schedule::Kernel& kernel, const schedule::Target& tar
   // LLVM aborts on bad IR, so it is checked in every build.
   verify(ir);
 
-  const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(),
-                                                 LLVMDisposePassBuilderOptions);
-  if (LLVMErrorRef error = LLVMRunPasses(ir.module(), pass_list, machine.get(), options.get())) {
-    fail_in_llvm("optimise a kernel", Message(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage));
-  }
-  if (form == Form::llvm_ir) return Message(LLVMPrintModuleToString(ir.module()), LLVMDisposeMessage).get();
-
-  char* error = nullptr;
-  LLVMMemoryBufferRef bytes = nullptr;
-  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), ir.module(),
-                                          form == Form::object ? LLVMObjectFile : LLVMAssemblyFile, &error,
-                                          &bytes) != 0) {
-    fail_in_llvm("emit a kernel", Message(error, LLVMDisposeMessage));
-  }
-  const Owned<LLVMMemoryBufferRef> owner(bytes, LLVMDisposeMemoryBuffer);
-  return {LLVMGetBufferStart(bytes), LLVMGetBufferSize(bytes)};
+  if (count_instructions(function) < many_instructions) return finish(ir, machine.get(), form);
+  const auto code = std::make_shared<std::string>();
+  run_or_abandon([code, shared_ir, machine, form] { *code = finish(*shared_ir, machine.get(), form); });
+  return std::move(*code);
 }
 
 }  // namespace tensorkiln::codegen

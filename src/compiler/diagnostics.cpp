@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "core/cancellation.h"
+
 namespace tensorkiln::compiler {
 
 bool is_dumping(std::string_view topic) {
@@ -17,6 +19,7 @@ void dump(std::string_view topic, std::string_view heading, FunctionRef<std::str
 }
 
 void timed(std::string_view phase, FunctionRef<void()> run) {
+  poll_cancellation();
   const auto start = std::chrono::steady_clock::now();
   run();
   const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;

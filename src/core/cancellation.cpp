@@ -1,8 +1,11 @@
 #include "core/cancellation.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <ctime>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -25,6 +28,69 @@ std::chrono::nanoseconds coarse_time() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+std::atomic<int> abandoned_jobs{0};
+
+/// An exiting thread's own objects are destroyed before any static one, which such a job might still be
+/// using.
+struct AwaitAbandonedJobs {
+  ~AwaitAbandonedJobs() {
+    while (abandoned_jobs > 0) std::this_thread::sleep_for(longest_sleep);
+  }
+};
+
+/// Work that one thread does and another waits for.
+class Job {
+ public:
+  explicit Job(std::function<void()> work) : work_(std::move(work)) {}
+
+  void run() noexcept {
+    try {
+      std::exchange(work_, nullptr)();
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    is_done_ = true;
+    if (is_abandoned_) --abandoned_jobs;
+    finished_.notify_one();
+  }
+
+  void poll_until_done() {
+    while (!sleep_unless_done()) poll_cancellation();
+    if (error_) std::rethrow_exception(error_);
+  }
+
+  /// False if it is done already.
+  bool abandon() {
+    [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { abandoned_jobs = 0; });
+    const std::lock_guard lock(mutex_);
+    is_abandoned_ = !is_done_;
+    if (is_abandoned_) ++abandoned_jobs;
+    return is_abandoned_;
+  }
+
+ private:
+  bool sleep_unless_done() {
+    std::unique_lock lock(mutex_);
+    return finished_.wait_for(lock, longest_sleep, [&] { return is_done_; });
+  }
+
+  std::function<void()> work_;
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  bool is_done_ = false, is_abandoned_ = false;
+};
+
+/// Gives no thread if the system has no more.
+std::jthread try_to_start(std::function<void()> body) {
+  try {
+    return std::jthread(std::move(body));
+  } catch (const std::system_error&) {
+    return {};
+  }
 }
 
 }  // namespace
@@ -54,6 +120,7 @@ void CancellationScope::call_hook_if_due() {
     const CancellationScope apart_from_this_work;
     hook_();
   } catch (const std::exception&) {
+    thread_local const AwaitAbandonedJobs at_exit;
     cause_ = std::current_exception();
     is_cancelled_.store(true, std::memory_order_release);
   }
@@ -85,34 +152,25 @@ void poll_until(FunctionRef<bool()> is_ready) {
 void run_while_polling(FunctionRef<void()> work) {
   const CancellationScope* const leader = CancellationScope::current();
   if (leader == nullptr) return work();
-  std::mutex mutex;
-  std::condition_variable finished;
-  bool is_done = false;
-  std::exception_ptr error;
-  const auto help = [&] {
-    try {
-      const CancellationScope scope(leader);
-      work();
-    } catch (...) {
-      error = std::current_exception();
-    }
-    const std::lock_guard lock(mutex);
-    is_done = true;
-    finished.notify_one();
-  };
-  const auto sleep_unless_done = [&] {
-    std::unique_lock lock(mutex);
-    return finished.wait_for(lock, longest_sleep, [&] { return is_done; });
-  };
+  Job job([&] {
+    const CancellationScope scope(leader);
+    work();
+  });
+  const std::jthread helper = try_to_start([&] { job.run(); });
+  helper.joinable() ? job.poll_until_done() : work();
+}
 
-  std::jthread helper;
+void run_or_abandon(std::function<void()> work) {
+  if (CancellationScope::current() == nullptr) return work();
+  const auto job = std::make_shared<Job>(std::move(work));
+  std::jthread helper = try_to_start([job] { job->run(); });
+  if (!helper.joinable()) job->run();
   try {
-    helper = std::jthread(help);
-  } catch (const std::system_error&) {
-    return work();  // The system has no more threads to give.
+    job->poll_until_done();
+  } catch (const Cancelled&) {
+    if (job->abandon()) helper.detach();
+    throw;
   }
-  while (!sleep_unless_done()) poll_cancellation();
-  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace tensorkiln

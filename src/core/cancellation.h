@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <utility>
 
 #include "core/function_ref.h"
@@ -86,5 +87,9 @@ void poll_until(FunctionRef<bool()> is_ready);
 
 /// Does `work`, which is long and can only watch the `flag`, on a thread of its own while this one polls.
 void run_while_polling(FunctionRef<void()> work);
+
+/// The same, for work that nothing can stop. If it is cancelled, it is left to finish alone, so it must own
+/// all that it uses. The process waits for it before it exits.
+void run_or_abandon(std::function<void()> work);
 
 }  // namespace tensorkiln

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 
+#include "core/cancellation.h"
 #include "core/dim_terms.h"
 #include "core/error.h"
 
@@ -72,6 +73,7 @@ int compare(const Atom& a, const Atom& b) {
 }
 
 Dim make_polynomial(std::int64_t constant, std::vector<Term> terms) {
+  poll_cancellation();  // For the late phases of a compile, which build sizes but no expressions.
   std::ranges::sort(terms, [](const Term& a, const Term& b) { return compare_factors(a, b) < 0; });
   DimTerms merged{.range = {0, 0}};
   merged.terms.reserve(terms.size());

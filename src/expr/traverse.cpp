@@ -4,6 +4,7 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "core/cancellation.h"
 #include "core/dim_factors.h"
 #include "expr/build.h"
 #include "expr/node_map.h"
@@ -240,6 +241,7 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
   stack.reserve(roots.size());
   for (const Tensor& root : std::views::reverse(roots)) stack.push_back({root, false});
   while (!stack.empty()) {
+    poll_cancellation();
     const Visit next = std::move(stack.back());
     stack.pop_back();
     if (next.operands_done) {

@@ -81,12 +81,14 @@ void top_k(Arguments in, Arguments out, const Attributes& attributes) {
   parallel_for(0, from.count, grain_for(from.length + 16 * to.length), [&](auto first, auto last) {
     std::vector<Key> keys(from.length);
     std::vector<Entry> chosen;
+    Pacer pacer;
     for (std::int64_t line = first; line < last; ++line) {
       const std::int64_t start = from.start(line);
       load_keys(in[0], start, from.stride, keys);
       select_least(keys, flip, to.length, chosen);
       std::int64_t at = to.start(line);
       for (const auto& [key, position] : chosen) {
+        pacer.step();
         std::memcpy(static_cast<char*>(out[0].data) + at * width,
                     static_cast<const char*>(in[0].data) + (start + position * from.stride) * width, width);
         store_element(out[1].data, position, at);
@@ -125,7 +127,8 @@ std::vector<Entry> rank_rows(const Argument& x) {
 void unique_rows(Arguments in, Arguments out, const Attributes& attributes) {
   const std::vector<Entry> order = rank_rows(in[0]);
   std::vector<std::span<const Entry>> groups;
-  for (auto first = order.begin(); first != order.end();) {
+  Pacer pacer;
+  for (auto first = order.begin(); first != order.end(); pacer.step()) {
     const auto last =
         std::find_if(first, order.end(), [&](const Entry& e) { return e.first != first->first; });
     groups.emplace_back(std::exchange(first, last), last);
@@ -136,7 +139,6 @@ void unique_rows(Arguments in, Arguments out, const Attributes& attributes) {
     };
     sorting(groups.size(), occurs_first, [&](auto less) { std::ranges::sort(groups, less); });
   }
-  Pacer pacer;
   store_element<std::int64_t>(out[0].data, std::ssize(groups));
   for (std::int64_t i = 0; i < std::ssize(groups); ++i) {
     pacer.step(std::ssize(groups[i]));

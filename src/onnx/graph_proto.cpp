@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/cancellation.h"
 #include "core/domain.h"
 #include "core/error.h"
 #include "core/protobuf.h"
@@ -93,6 +94,7 @@ class Reader {
     Graph graph;
     std::vector<std::string_view> inputs, outputs;
     for (Fields fields(message); fields.next();) {
+      poll_cancellation();
       switch (fields.tag()) {
         case 1: add_node(fields.bytes(), scope, depth, graph); break;
         case 2: graph.name = valid_utf8(fields.bytes()); break;

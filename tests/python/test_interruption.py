@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -209,6 +211,25 @@ def test_a_wait_for_a_device(accelerator):
 def test_a_compile(family):
     source = long_graphs.build(family, 20_000).SerializeToString()
     interrupt(lambda: tk.compile(source))
+
+
+ONE_HUGE_KERNEL = """
+import sys
+from test_interruption import interrupt, te, f32
+
+x = te.placeholder((te.var(),))
+sines = te.compute(x.shape, lambda i: sum(te.sin(x[i] * k) for k in range(120)))
+interrupt(lambda: te.build(x, sines, cache=False))
+assert te.build(x, te.compute(x.shape, lambda i: x[i] + 1), cache=False)(f32([1])).item() == 2
+sys.exit(3)
+"""
+
+
+def test_one_huge_kernel_is_left_to_llvm_and_the_process_still_exits_cleanly():
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert (
+        subprocess.run([sys.executable, "-c", ONE_HUGE_KERNEL], env=environment, check=False).returncode == 3
+    )
 
 
 def test_the_folding_of_constants():

@@ -95,5 +95,18 @@ TEST_F(Cancellation, WorkThatCannotPollIsWaitedFor) {
               Fails(ErrorKind::index, "its own"));
 }
 
+TEST_F(Cancellation, WorkThatCannotBeStoppedIsLeftToFinish) {
+  enum Stage { running, may_end, ended };
+  const auto stage = std::make_shared<std::atomic<Stage>>(running);
+  const auto work = [stage] {
+    idle_until([&] { return *stage == may_end; });
+    *stage = ended;
+  };
+  EXPECT_TRUE(is_cancelled([&] { run_or_abandon(work); }));
+  EXPECT_EQ(stage->exchange(may_end), running);
+  idle_until([&] { return *stage == ended; });
+  EXPECT_EQ(*stage, ended);
+}
+
 }  // namespace
 }  // namespace tensorkiln
