@@ -27,6 +27,8 @@ function(tensorkiln_library name public_name)
 endfunction()
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
+include(${PROJECT_SOURCE_DIR}/cmake/release.cmake)
+tensorkiln_add_release(tensorkiln_base)
 tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)
 
 if(TENSORKILN_COMPILER)

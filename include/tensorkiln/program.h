@@ -9,6 +9,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -41,6 +42,21 @@ struct RunOptions {
   /// capacity, and the result is a view of the filled part. It may not overlap an input, except that an
   /// output which appends to an input may extend it in place.
   std::map<std::string, Tensor> out{};
+};
+
+struct SaveOptions {
+  /// The CPU that the code is for: "x86-64", "avx2", "avx512" or "neon". Empty means this one.
+  std::string target{};
+  /// Told why, if the file will need the compiler to load. The default writes a line to standard error.
+  std::function<void(const std::string& message)> warn{};
+};
+
+struct LoadOptions {
+  /// The default is the device that the saved program had.
+  std::optional<Device> device{};
+  /// As in `CompileOptions`.
+  int threads = 0;
+  bool cache = true;
 };
 
 namespace runtime {
@@ -159,6 +175,10 @@ class TENSORKILN_API Program {
   /// Gives back the memory that is kept between runs. The next run takes it again.
   void release_memory() const;
 
+  /// Writes a .kiln file of the graph, the weights and the code. After any failure, what was at `path` is
+  /// still whole.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
  private:
   friend struct detail::ProgramAccess;
 
@@ -173,5 +193,12 @@ class TENSORKILN_API Program {
 TENSORKILN_API Program compile(const std::filesystem::path& path, const CompileOptions& options = {});
 /// Compiles the contents of an ONNX file. Once this returns, the bytes are no longer needed.
 TENSORKILN_API Program compile(std::span<const std::byte> bytes, const CompileOptions& options = {});
+
+/// Loads a .kiln file, whose code is to be trusted like a shared library. If it has none for this CPU and
+/// release, the full library compiles its graph, and libtensorkiln_runtime refuses it. Once this returns, the
+/// file is no longer needed.
+TENSORKILN_API Program load(const std::filesystem::path& path, const LoadOptions& options = {});
+/// The same, from the contents of a file.
+TENSORKILN_API Program load(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 }  // namespace tensorkiln

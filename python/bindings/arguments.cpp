@@ -75,4 +75,13 @@ DimRange as_range(nb::handle object, const char* what) {
   return {ends.front(), ends.back()};
 }
 
+std::filesystem::path as_path(nb::handle object) {
+  try {
+    const auto bytes = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(object));
+    return std::string_view(bytes.c_str(), bytes.size());
+  } catch (nb::python_error& error) {
+    rethrow_as_ours(error, "path");
+  }
+}
+
 }  // namespace tensorkiln::python

@@ -6,6 +6,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -60,6 +61,7 @@ int as_clamped_int(nb::handle object, const char* what);
 /// From one integer or a sequence of them.
 std::vector<std::int64_t> as_integers(nb::handle object, const char* what);
 nb::tuple to_tuple(IntList values);
+std::filesystem::path as_path(nb::handle object);
 /// The UTF-8 of a str.
 std::string_view as_text(nb::handle object, const char* what);
 inline std::string as_string(nb::handle object, const char* what) {

@@ -3,7 +3,6 @@
 
 #include <chrono>
 
-#include "api/interruption.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -30,16 +29,7 @@ auto as_map(nb::handle object, const char* option, F convert) {
   return result;
 }
 
-/// Takes the GIL, to let Ctrl-C through and then to call `action`.
-template <typename F>
-void check_signals_and(F action) {
-  with_gil([&] {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    action();
-  });
-}
-
-/// Does that now and then, with `callback`, which may be None.
+/// Calls `callback` now and then.
 class Reporter {
  public:
   explicit Reporter(nb::handle callback) : callback_(callback) {}
@@ -48,9 +38,7 @@ class Reporter {
     const auto now = std::chrono::steady_clock::now();
     if (now < next_) return;
     next_ = now + std::chrono::milliseconds(50);
-    check_signals_and([&] {
-      if (!callback_.is_none()) callback_(nb::str(phase.data(), phase.size()), done, total);
-    });
+    with_gil([&] { callback_(nb::str(phase.data(), phase.size()), done, total); });
   }
 
  private:
@@ -101,11 +89,10 @@ CompileOptions as_options(const nb::dict& given) {
 
 Program compile_source(const api::Source& source, const CompileOptions& options, nb::handle progress) {
   const ReleaseGil released;
-  return api::compile(source, options, Reporter(progress));
+  return api::compile(source, options, progress.is_none() ? api::Progress() : Reporter(progress));
 }
 
 void bind_compile(nb::module_& m) {
-  api::set_loop_poll([] { check_signals_and([] {}); });
   m.def("_compile", compile_model, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
         nb::arg("options"));
   m.def("_explain_for_cuda", explain_for_cuda, nb::arg("model"), nb::arg("architecture"), nb::arg("options"));

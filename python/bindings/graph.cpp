@@ -33,15 +33,6 @@ nb::dict descs(const Graph& self) {
   return result;
 }
 
-std::filesystem::path as_path(nb::handle object) {
-  try {
-    const auto bytes = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(object));
-    return std::string_view(bytes.c_str(), bytes.size());
-  } catch (nb::python_error& error) {
-    rethrow_as_ours(error, "path");
-  }
-}
-
 Graph from_onnx(nb::handle source) {
   const nb::object model =
       nb::module_::import_("tensorkiln._compile").attr("path_or_bytes")(source, "from_onnx");

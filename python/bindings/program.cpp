@@ -126,8 +126,10 @@ nb::object repr(const Program& self) {
 }  // namespace
 
 void bind_program(nb::module_& m) {
-  nb::class_<Program>(m, "Program", "A compiled model, from tk.compile. Many threads may run it at once.",
-                      nb::is_final(), nb::is_weak_referenceable())
+  nb::class_<Program> program(m, "Program",
+                              "A compiled model, from tk.compile. Many threads may run it at once.",
+                              nb::is_final(), nb::is_weak_referenceable());
+  program
       .def("run", run, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
            "Runs it on a dict of arrays, and returns a dict of tensors in the graph's output order.\n\n"
            "`out` gives the caller's memory for some of the outputs, by name.")
@@ -153,6 +155,7 @@ void bind_program(nb::module_& m) {
   m.def("_measure_fma_peak", [] { return without_gil(measure_fma_peak); });
   m.def("_measure_read_bandwidth", [] { return without_gil(measure_read_bandwidth); });
   bind_compile(m);
+  bind_saving(m, program);
 }
 
 }  // namespace tensorkiln::python

@@ -52,6 +52,7 @@ from tensorkiln._custom_op import custom_op
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
 from tensorkiln._jit import jit
+from tensorkiln._load import load
 
 # isort: off
 # fmt: off
@@ -120,6 +121,7 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "load",
     "load_extension",
     "ones",
     "ones_like",

@@ -7,12 +7,9 @@
 #include "expr/traverse.h"
 
 namespace tensorkiln::api {
-namespace {
 
-using GraphPtr = std::shared_ptr<const graph::Graph>;
-
-/// Replaces every tensor in the graph and in the graphs inside it.
 void replace_tensors(graph::Graph& graph, FunctionRef<Tensor(const Tensor&)> replace) {
+  using GraphPtr = std::shared_ptr<const graph::Graph>;
   for (auto& [name, tensor] : graph.constants) tensor = replace(tensor);
   for (graph::Input& input : graph.inputs) {
     if (input.fallback.defined()) input.fallback = replace(input.fallback);
@@ -30,33 +27,34 @@ void replace_tensors(graph::Graph& graph, FunctionRef<Tensor(const Tensor&)> rep
   }
 }
 
-bool is_same_type(const expr::Tensor& formula, const Tensor& tensor) {
-  return tensor.is_contiguous() && formula.dtype() == tensor.dtype() &&
-         std::ranges::equal(formula.shape(), tensor.shape(),
-                            [](const Dim& a, const Dim& b) { return a == b; });
+const expr::Tensor* find_held(const compiler::HeldWeights& held, const Tensor& tensor) {
+  const auto found = held.find(tensor.raw_data());
+  const bool is_same_type = found != held.end() && tensor.is_contiguous() &&
+                            found->second.dtype() == tensor.dtype() &&
+                            std::ranges::equal(found->second.shape(), tensor.shape(),
+                                               [](const Dim& a, const Dim& b) { return a == b; });
+  return is_same_type ? &found->second : nullptr;
 }
 
-/// The formula, with other tensors in the place of those that it reads.
 expr::Tensor reading(const expr::Tensor& formula, FunctionRef<expr::Tensor(const expr::Tensor&)> replace) {
+  if (!formula->is_computed()) return replace(formula);
   const expr::PrimExpr body = expr::rewrite(formula->body, [&](const expr::PrimExpr& e) {
     return e.op() == expr::Op::read ? replace(e->tensor)(e->args) : e;
   });
   return expr::compute_over(formula->axes, body, formula->name);
 }
 
-}  // namespace
-
 KeptGraph::KeptGraph(graph::Graph graph, const compiler::HeldWeights& held) : graph_(std::move(graph)) {
   replace_tensors(graph_, [&](const Tensor& tensor) {
-    const auto found = held.find(tensor.raw_data());
-    if (found == held.end() || !is_same_type(found->second, tensor)) {
+    const expr::Tensor* formula = find_held(held, tensor);
+    if (formula == nullptr) {
       Tensor copy = tensor.clone();
       if (tensor.is_contiguous()) release_mapped_pages(tensor.raw_data(), tensor.nbytes());
       return copy;
     }
-    if (!found->second->is_computed()) return found->second->data;
+    if (!(*formula)->is_computed()) return (*formula)->data;
     Tensor stand_in = zeros({}, tensor.dtype());
-    packed_.emplace(stand_in.raw_data(), found->second);
+    packed_.emplace(stand_in.raw_data(), *formula);
     return stand_in;
   });
 }

@@ -5,13 +5,22 @@
 #include <unordered_map>
 
 #include "compiler/compiler.h"
+#include "core/function_ref.h"
 #include "graph/graph.h"
 
 namespace tensorkiln::api {
 
+/// Replaces every tensor in the graph and in the graphs inside it, in an order that saving keeps.
+void replace_tensors(graph::Graph& graph, FunctionRef<Tensor(const Tensor&)> replace);
+
+/// The formula for a tensor of the graph, or null.
+const expr::Tensor* find_held(const compiler::HeldWeights& held, const Tensor& tensor);
+
+/// Such a formula, with other tensors in the place of those that it reads.
+expr::Tensor reading(const expr::Tensor& formula, FunctionRef<expr::Tensor(const expr::Tensor&)> replace);
+
 class KeptGraph {
  public:
-  KeptGraph() = default;
   /// Copies the tensors that are not `held`, so that it depends on none of the graph's memory.
   KeptGraph(graph::Graph graph, const compiler::HeldWeights& held);
 

@@ -1,17 +1,14 @@
 #include "api/kiln.h"
 
-#include <array>
 #include <limits>
 
 #include "core/error.h"
 #include "graph/manifest/manifest.h"
 #include "ops/registry.h"
-#include "runtime/container.h"
 
 namespace tensorkiln::api {
 namespace {
 
-constexpr const char *manifest_section = "manifest", *weights_section = "weights";
 /// Protobuf's own limit.
 constexpr std::size_t largest_manifest = std::numeric_limits<std::int32_t>::max();
 
@@ -26,18 +23,31 @@ std::shared_ptr<const graph::Definition> find_definition(const std::string& doma
 
 }  // namespace
 
-void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs,
-                const std::filesystem::path& path) {
-  std::array sections = {runtime::Section(manifest_section), runtime::Section(weights_section)};
-  const std::string manifest =
-      graph::manifest::write(graph, descs, [&](Bytes bytes) { return sections[1].append(std::move(bytes)); });
+std::vector<runtime::Section> graph_sections(const graph::Graph& graph, const graph::ValueDescs& descs) {
+  runtime::Section weights(runtime::weights_section);
+  std::string manifest =
+      graph::manifest::write(graph, descs, [&](Bytes bytes) { return weights.append(std::move(bytes)); });
   if (manifest.size() > largest_manifest) {
-    fail(ErrorKind::unsupported,
-         "cannot write '{}': without its weights the graph takes {} bytes, over 2 GiB", path.string(),
+    fail(ErrorKind::unsupported, "cannot save a graph that takes {} bytes without its weights, over 2 GiB",
          manifest.size());
   }
-  sections[0].append({manifest});
-  runtime::write_container(path, sections);
+  return {{runtime::manifest_section, std::move(manifest)}, std::move(weights)};
+}
+
+graph::Graph graph_in(const runtime::Sections& sections) {
+  const auto manifest = sections.find(runtime::manifest_section);
+  const auto weights = sections.find(runtime::weights_section);
+  if (manifest == sections.end()) fail(ErrorKind::value, "it has no manifest");
+  if (manifest->second.view.size() > largest_manifest)
+    fail(ErrorKind::value, "its manifest is larger than 2 GiB");
+  const auto find = [](const auto&... key) { return find_definition(key...); };
+  return graph::manifest::read(manifest->second.view, weights != sections.end() ? weights->second : Bytes(),
+                               find);
+}
+
+void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs,
+                const std::filesystem::path& path) {
+  runtime::write_container(path, graph_sections(graph, descs));
 }
 
 graph::Graph load_graph(const std::filesystem::path& path) {
@@ -50,13 +60,9 @@ bool is_kiln(const std::filesystem::path& path) {
 }
 
 graph::Graph load_graph(const Bytes& file, const std::string& subject) {
-  auto sections = runtime::read_container(file, subject);
+  const runtime::Sections sections = runtime::read_container(file, subject);
   try {
-    if (!sections.contains(manifest_section)) fail(ErrorKind::value, "it has no manifest");
-    const std::string_view manifest = sections[manifest_section].view;
-    if (manifest.size() > largest_manifest) fail(ErrorKind::value, "its manifest is larger than 2 GiB");
-    const auto find = [](const auto&... key) { return find_definition(key...); };
-    return graph::manifest::read(manifest, sections[weights_section], find);
+    return graph_in(sections);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", subject, error.what());
   }

@@ -5,8 +5,14 @@
 
 #include "core/mapped_files.h"
 #include "graph/inference.h"
+#include "runtime/container.h"
 
 namespace tensorkiln::api {
+
+/// The manifest, and then the weights.
+std::vector<runtime::Section> graph_sections(const graph::Graph& graph, const graph::ValueDescs& descs);
+/// The constants point into the sections.
+graph::Graph graph_in(const runtime::Sections& sections);
 
 /// Replaces the file in one step: after any failure, what was at `path` is still whole.
 void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs, const std::filesystem::path& path);

@@ -5,19 +5,14 @@
 #include <unordered_set>
 
 #include "api/compile.h"
-#include "api/program_state.h"
 #include "core/error.h"
 #include "runtime/ports.h"
+#include "runtime/program_state.h"
 
 namespace tensorkiln::api {
 
-Untied::Untied(const runtime::Plan& plan, const KeptGraph& source, const CompileOptions& options)
-    : plan_(plan),
-      source_(source),
-      options_{.device = options.device,
-               .threads = options.threads,
-               .cache = options.cache,
-               .disable = options.disable} {
+Untied::Untied(const runtime::Plan& plan, const KeptGraph& source, CompileOptions options)
+    : plan_(plan), source_(source), options_(std::move(options)) {
   std::unordered_map<Dim, Axis, DimHash> first_uses;
   for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
     const Shape& shape = plan.inputs[port].desc.shape;
@@ -71,19 +66,14 @@ Program Untied::compile() const {
   return api::compile(std::shared_ptr<const graph::Graph>(std::move(graph)), options_, {});
 }
 
-Outputs Untied::run(std::span<const Tensor> inputs, const RunOptions& options,
-                    runtime::Profile* profile) const {
-  std::map<std::string, Tensor> named;
-  for (std::size_t port = 0; port < inputs.size(); ++port) {
-    if (inputs[port].defined()) named.emplace(plan_.inputs[port].desc.name, inputs[port]);
-  }
+void Untied::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, runtime::Profile* profile) const {
   try {
     const std::optional<Program> known = kept();
     const Program program = known ? *known : compile();
-    Outputs outputs = detail::ProgramAccess::run(program, named, options, profile);
+    const detail::ProgramState& state = detail::ProgramAccess::state(program);
+    state.recompiler->run(state.executor, inputs, outputs, profile);
     const std::scoped_lock lock(mutex_);
     program_ = program;
-    return outputs;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::value && error.kind() != ErrorKind::unsupported) throw;
     const auto& [first, later] = *find_conflict(inputs);

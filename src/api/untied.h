@@ -13,11 +13,12 @@ namespace tensorkiln::api {
 class Untied {
  public:
   /// `plan` and `source` are the program's, and outlive this.
-  Untied(const runtime::Plan& plan, const KeptGraph& source, const CompileOptions& options);
+  Untied(const runtime::Plan& plan, const KeptGraph& source, CompileOptions options);
 
   /// Whether the inputs, in port order, give two values for one name.
   bool applies_to(std::span<const Tensor> inputs) const { return find_conflict(inputs) != nullptr; }
-  Outputs run(std::span<const Tensor> inputs, const RunOptions& options, runtime::Profile* profile) const;
+  /// As `Executor::run`.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, runtime::Profile* profile) const;
   void release_memory() const;
 
  private:

@@ -35,7 +35,7 @@ Compiled compile_for(const expr::Function& function, const schedule::Target& tar
   KernelSet kernels;
   timed("kernels", [&] { kernels = build_kernels(code.units, target, settings, "compiling kernels"); });
   // After the kernels, so that LLVM and the weights are never in memory together.
-  compiled.weights = fold_constants(std::move(constant_part), code, target, settings, constants);
+  fold_constants(std::move(constant_part), code, target, settings, constants, compiled);
   timed("plan", [&] { compiled.plan = assemble(function, code, kernels, constants); });
   compiled.plan.device = settings.device;
   compiled.explanation = explain(code, kernels, compiled.plan, target);

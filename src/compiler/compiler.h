@@ -25,6 +25,8 @@ struct Settings {
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;
   /// Where the plan runs. Constants are folded on the CPU in any case.
   Device device{};
+  /// Whether to leave the packing of weights to whoever loads the plan: see `Compiled::packing`.
+  bool defers_packing = false;
 };
 
 /// For the address of a constant's first element, a tensor equal to it that is one of the plan's constants,
@@ -38,6 +40,10 @@ struct Compiled {
   std::string explanation;
   /// Those of the function's constants that can be read back from the plan.
   HeldWeights weights;
+  /// If packing was deferred, the plan that does it, on the target. `plan` then shares the function's
+  /// constants, and has an unfilled tensor in the place of each of this one's outputs: those are `unfilled`.
+  runtime::Plan packing;
+  std::vector<Tensor> unfilled;
 };
 
 Compiled compile(const expr::Function& function, const Settings& settings);

@@ -75,11 +75,30 @@ runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const e
   });
   check_folding_limits(folded, weight_bytes);
 
-  schedule::Target here = runtime::host_runs(target.name) ? target : host_target();
+  schedule::Target here = settings.defers_packing || runtime::host_runs(target.name) ? target : host_target();
   here.device.reset();
   KernelSet code;
   timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
   return releasing_as_it_goes(assemble(function, folded, code, originals));
+}
+
+void pack_now(runtime::Plan plan, const expr::Tensors& copied, const expr::Tensors& made,
+              const Settings& settings, ConstantValues& values) {
+  std::int64_t bytes = 0;
+  for (const Tensor& original : plan.constants) bytes += original.nbytes();
+  for (const expr::Tensor& tensor : copied) bytes += tensor->data.nbytes();
+  if (bytes >= least_bytes_to_release_llvm) codegen::release_memory();
+
+  for (const expr::Tensor& tensor : copied) {
+    values[tensor.get()] = tensor->data.clone();
+    release_mapped_pages(tensor->data.raw_data(), tensor->data.nbytes());
+  }
+  if (!made.empty()) {
+    timed("weights", [&] {
+      std::vector<Tensor> results = runtime::Executor(std::move(plan), settings.threads).run({});
+      for (std::size_t i = 0; i < made.size(); ++i) values[made[i].get()] = std::move(results[i]);
+    });
+  }
 }
 
 }  // namespace
@@ -96,8 +115,8 @@ Optimised take_constant_part(Optimised& code, const Settings& settings) {
   return folded;
 }
 
-HeldWeights fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
-                           const Settings& settings, ConstantValues& values) {
+void fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
+                    const Settings& settings, ConstantValues& values, Compiled& compiled) {
   std::unordered_set<const expr::TensorNode*> needed;
   expr::Tensors copied, made;
   for_each_operand(code, [&](const expr::Tensor& tensor) {
@@ -105,22 +124,18 @@ HeldWeights fold_constants(Optimised part, const Optimised& code, const schedule
   });
   runtime::Plan plan = compile_folded(part, needed, target, settings, made);
 
-  std::int64_t bytes = 0;
-  for (const Tensor& original : plan.constants) bytes += original.nbytes();
-  for (const expr::Tensor& tensor : copied) bytes += tensor->data.nbytes();
-  if (bytes >= least_bytes_to_release_llvm) codegen::release_memory();
-
-  for (const expr::Tensor& tensor : copied) {
-    values[tensor.get()] = tensor->data.clone();
-    release_mapped_pages(tensor->data.raw_data(), tensor->data.nbytes());
+  if (settings.defers_packing) {
+    for (const expr::Tensor& tensor : copied) values[tensor.get()] = tensor->data;
+    for (const expr::Tensor& tensor : made) {
+      std::vector<std::int64_t> shape;
+      for (const Dim& size : tensor.shape()) shape.push_back(size.value());
+      values[tensor.get()] = compiled.unfilled.emplace_back(empty(shape, tensor.dtype()));
+    }
+    compiled.packing = std::move(plan);
+  } else {
+    pack_now(std::move(plan), copied, made, settings, values);
   }
-  if (!made.empty()) {
-    timed("weights", [&] {
-      std::vector<Tensor> results = runtime::Executor(std::move(plan), settings.threads).run({});
-      for (std::size_t i = 0; i < made.size(); ++i) values[made[i].get()] = std::move(results[i]);
-    });
-  }
-  return find_held_weights(part.units, code.units, values);
+  compiled.weights = find_held_weights(part.units, code.units, values);
 }
 
 }  // namespace tensorkiln::compiler

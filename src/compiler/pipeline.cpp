@@ -29,13 +29,15 @@ constexpr auto pass_names =
 
 void check_names(std::span<const std::string> names) {
   for (const std::string& name : names) {
-    if (name == "all" || std::ranges::count(pass_names, name) > 0) continue;
+    if (can_disable(name)) continue;
     fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}, and all", name,
          join(pass_names));
   }
 }
 
 }  // namespace
+
+bool can_disable(std::string_view name) { return name == "all" || std::ranges::count(pass_names, name) > 0; }
 
 bool is_enabled(std::string_view pass, std::span<const std::string> disabled) {
   return std::ranges::none_of(disabled, [&](const std::string& off) { return off == pass || off == "all"; });

@@ -6,6 +6,8 @@
 
 namespace tensorkiln::compiler {
 
+/// Whether `Settings::disable` takes this name.
+bool can_disable(std::string_view name);
 /// Whether a pass is not among the `disabled`.
 bool is_enabled(std::string_view pass, std::span<const std::string> disabled);
 

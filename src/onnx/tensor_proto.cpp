@@ -5,10 +5,10 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "core/packed_elements.h"
 #include "core/protobuf.h"
 #include "core/symbolic.h"
 #include "expr/compute.h"
-#include "onnx/packed_elements.h"
 #include "ops/onnx_dtype.h"
 
 namespace tensorkiln::onnx {

@@ -10,6 +10,7 @@
 #include <new>
 
 #include "core/atomic_file.h"
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/unaligned.h"
 
@@ -47,6 +48,7 @@ template <typename Visit>
 void stream(std::string_view bytes, Visit visit) {
   constexpr std::size_t step = 8 << 20;
   for (std::size_t done = 0; done < bytes.size(); done += step) {
+    poll_cancellation();
     const std::string_view piece = bytes.substr(done, step);
     visit(piece);
     if (bytes.size() > step) release_mapped_pages(piece.data(), std::ssize(piece));
@@ -72,13 +74,15 @@ std::uint64_t checksum_of(std::string_view bytes) {
   return checksum.value();
 }
 
-Entry write_section(AtomicFile& file, std::uint64_t start, const Section& section) {
+using WriteAt = FunctionRef<void(std::uint64_t offset, std::string_view bytes)>;
+
+Entry write_section(WriteAt write_at, std::uint64_t start, const Section& section) {
   static constexpr std::array<char, alignment> zeros{};
   Checksum checksum;
   std::uint64_t written = 0;
   const auto write = [&](std::string_view bytes) {
     checksum.add(bytes);
-    file.write_at(start + written, bytes);
+    write_at(start + written, bytes);
     written += bytes.size();
   };
   for (const Section::Part& part : section.parts()) {
@@ -89,6 +93,22 @@ Entry write_section(AtomicFile& file, std::uint64_t start, const Section& sectio
   TK_ASSERT(section.name().size() <= entry.name.size());
   std::ranges::copy(section.name(), entry.name.begin());
   return entry;
+}
+
+/// Gives the file's size. Gaps are not written.
+std::uint64_t write_all(WriteAt write_at, std::span<const Section> sections) {
+  Header header{.version = kiln_format_version, .sections = static_cast<std::uint32_t>(sections.size())};
+  std::ranges::copy(magic, header.magic.begin());
+  std::string front(bytes_of(header));
+  std::uint64_t end = end_of_table(sections.size()) + sizeof(std::uint64_t);
+  for (const Section& section : sections) {
+    const Entry entry = write_section(write_at, aligned(end), section);
+    front += bytes_of(entry);
+    end = entry.offset + entry.size;
+  }
+  front += bytes_of(checksum_of(front));
+  write_at(0, front);
+  return end;
 }
 
 [[noreturn]] void refuse_as_short(std::string_view subject, std::size_t size, std::uint64_t needed) {
@@ -132,7 +152,14 @@ std::vector<Entry> read_table(std::string_view bytes, std::string_view subject) 
 
 }  // namespace
 
+Section::Section(std::string name, std::string bytes) : name_(std::move(name)) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  append({*owner, owner});
+}
+
 std::uint64_t Section::append(Bytes bytes) {
+  const auto [known, is_new] = parts_by_checksum_.emplace(checksum_of(bytes.view), parts_.size());
+  if (!is_new && parts_[known->second].bytes.view == bytes.view) return parts_[known->second].offset;
   const std::uint64_t offset = aligned(size_);
   size_ = offset + bytes.view.size();
   parts_.push_back({offset, std::move(bytes)});
@@ -141,28 +168,28 @@ std::uint64_t Section::append(Bytes bytes) {
 
 void write_container(const std::filesystem::path& path, std::span<const Section> sections) {
   AtomicFile file(path);
-  Header header{.version = kiln_format_version, .sections = static_cast<std::uint32_t>(sections.size())};
-  std::ranges::copy(magic, header.magic.begin());
-  std::string front(bytes_of(header));
-  std::uint64_t end = end_of_table(sections.size()) + sizeof(std::uint64_t);
-  for (const Section& section : sections) {
-    const Entry entry = write_section(file, aligned(end), section);
-    front += bytes_of(entry);
-    end = entry.offset + entry.size;
-  }
-  front += bytes_of(checksum_of(front));
-  file.write_at(0, front);
-  file.commit(end);
+  file.commit(write_all([&](std::uint64_t offset, std::string_view bytes) { file.write_at(offset, bytes); },
+                        sections));
+}
+
+std::string container_bytes(std::span<const Section> sections) {
+  std::uint64_t size = end_of_table(sections.size()) + sizeof(std::uint64_t);
+  for (const Section& section : sections) size = aligned(size) + section.size();
+  std::string file(size, '\0');
+  write_all(
+      [&](std::uint64_t offset, std::string_view bytes) { bytes.copy(file.data() + offset, bytes.size()); },
+      sections);
+  return file;
 }
 
 bool starts_like_a_container(std::string_view bytes) {
   return !bytes.empty() && magic.starts_with(bytes.substr(0, magic.size()));
 }
 
-std::map<std::string, Bytes, std::less<>> read_container(const Bytes& file, std::string_view subject) {
+Sections read_container(const Bytes& file, std::string_view subject) {
   const std::string_view bytes = file.view;
   const std::vector<Entry> table = read_table(bytes, subject);
-  std::map<std::string, Bytes, std::less<>> sections;
+  Sections sections;
   std::uint64_t end = end_of_table(table.size()) + sizeof(std::uint64_t);
   for (const Entry& entry : table) {
     const std::string name(entry.name.data(), strnlen(entry.name.data(), entry.name.size()));

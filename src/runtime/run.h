@@ -1,7 +1,6 @@
 // One run of a prepared plan: all that is the same on every device.
 #pragma once
 
-#include <atomic>
 #include <span>
 
 #include "runtime/append.h"
@@ -9,9 +8,6 @@
 #include "runtime/workspace.h"
 
 namespace tensorkiln::runtime {
-
-/// If set, a loop that runs long calls it about ten times a second. It may throw, to stop the run.
-inline std::atomic<void (*)()> loop_poll = nullptr;
 
 /// Walks the steps, and leaves to a derived class whatever touches the elements of a buffer. Ports are
 /// numbered together, inputs first.

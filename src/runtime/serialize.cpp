@@ -11,6 +11,7 @@
 #include "core/dim_terms.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/packed_elements.h"
 #include "core/tensor_impl.h"
 
 namespace tensorkiln::runtime {
@@ -42,6 +43,7 @@ struct TensorRecord {
   DType dtype;
   std::vector<std::int64_t> shape;
   std::string_view data;
+  std::uint64_t offset;  ///< In the weights, if those hold the data.
 };
 template <typename T>
 struct ListRecord {
@@ -60,7 +62,7 @@ struct AttributeRecord {
 auto fields(FactorRecord& x) { return std::tie(x.kind, x.name, x.operands); }
 auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
 auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
-auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data); }
+auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data, x.offset); }
 template <typename T>
 auto fields(ListRecord<T>& x) {
   return std::tie(x.items, x.is_list);
@@ -97,6 +99,11 @@ auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
 auto fields(Plan& x) {
   return std::tie(x.inputs, x.outputs, x.constants, x.segments, x.buffers, x.steps, x.code);
 }
+auto fields(std::pair<std::string, std::string>& x) { return std::tie(x.first, x.second); }
+auto fields(SavedCode& x) {
+  return std::tie(x.plan, x.packing, x.packed, x.metadata, x.explanation, x.defaults_taken, x.has_assumed,
+                  x.unpacking);
+}
 
 constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
 constexpr auto last_value(AtomKind) { return AtomKind::max; }
@@ -112,42 +119,43 @@ concept Record = requires(T& x) { fields(x); };
 // Writing. Every message has a field that is always present, as protozero drops an empty one.
 
 struct Writer {
+  /// If null, elements go in the message.
+  Section* weights;
+
   template <Record T>
-  static void write_fields(pbf_writer& message, const T& x) {
+  void write_fields(pbf_writer& message, const T& x) {
     Tag tag = 0;
     std::apply([&](const auto&... field) { (write(message, ++tag, field), ...); }, fields(const_cast<T&>(x)));
   }
 
-  static void write(pbf_writer& out, Tag tag, Number auto x) {
-    out.add_sint64(tag, static_cast<std::int64_t>(x));
-  }
-  static void write(pbf_writer& out, Tag tag, double x) { out.add_double(tag, x); }
-  static void write(pbf_writer& out, Tag tag, const Device& x) { write(out, tag, x.str()); }
-  static void write(pbf_writer& out, Tag tag, const std::string& x) { out.add_string(tag, x); }
-  static void write(pbf_writer& out, Tag tag, const std::vector<std::byte>& x) {
+  void write(pbf_writer& out, Tag tag, Number auto x) { out.add_sint64(tag, static_cast<std::int64_t>(x)); }
+  void write(pbf_writer& out, Tag tag, double x) { out.add_double(tag, x); }
+  void write(pbf_writer& out, Tag tag, const Device& x) { write(out, tag, x.str()); }
+  void write(pbf_writer& out, Tag tag, const std::string& x) { out.add_string(tag, x); }
+  void write(pbf_writer& out, Tag tag, const std::vector<std::byte>& x) {
     out.add_bytes(tag, reinterpret_cast<const char*>(x.data()), x.size());
   }
-  static void write(pbf_writer& out, Tag tag, std::string_view x) {
+  void write(pbf_writer& out, Tag tag, std::string_view x) {
     if (x.size() > std::numeric_limits<std::int32_t>::max()) {
       fail(ErrorKind::unsupported, "cannot serialise a constant of {} bytes: the limit is 2 GiB", x.size());
     }
     out.add_bytes(tag, x.data(), x.size());
   }
-  static void write(pbf_writer& out, Tag tag, const Record auto& x) {
+  void write(pbf_writer& out, Tag tag, const Record auto& x) {
     pbf_writer message(out, tag);
     write_fields(message, x);
   }
   template <typename T>
-  static void write(pbf_writer& out, Tag tag, const std::vector<T>& items) {
+  void write(pbf_writer& out, Tag tag, const std::vector<T>& items) {
     for (const T& item : items) write(out, tag, item);
   }
   template <typename... Ts>
-  static void write(pbf_writer& out, Tag tag, const std::variant<Ts...>& x) {
+  void write(pbf_writer& out, Tag tag, const std::variant<Ts...>& x) {
     pbf_writer message(out, tag);
     std::visit([&](const auto& choice) { write(message, static_cast<Tag>(x.index() + 1), choice); }, x);
   }
 
-  static void write(pbf_writer& out, Tag tag, const Attributes& attributes) {
+  void write(pbf_writer& out, Tag tag, const Attributes& attributes) {
     for (const auto& entry : attributes) {
       const auto write_value = [&]<typename T>(const T& value) {
         if constexpr (std::is_same_v<T, std::shared_ptr<const graph::Graph>>) {
@@ -163,7 +171,7 @@ struct Writer {
     }
   }
 
-  static void write(pbf_writer& out, Tag tag, const Dim& x) {
+  void write(pbf_writer& out, Tag tag, const Dim& x) {
     DimRecord record{constant_term(x), {}};
     for (const Term& term : terms(x)) {
       TermRecord& part = record.terms.emplace_back(TermRecord{term.coefficient, {}});
@@ -175,11 +183,16 @@ struct Writer {
     write(out, tag, record);
   }
 
-  static void write(pbf_writer& out, Tag tag, const Tensor& x) {
+  void write(pbf_writer& out, Tag tag, const Tensor& x) {
     if (!x.defined()) return write(out, tag, TensorRecord{});
-    const Tensor dense = x.to(Device()).contiguous();
-    const std::string_view data(static_cast<const char*>(dense.raw_data()), dense.nbytes());
-    write(out, tag, TensorRecord{true, x.dtype(), {x.shape().begin(), x.shape().end()}, data});
+    Bytes elements = stored_elements(x);
+    TensorRecord record{true, x.dtype(), {x.shape().begin(), x.shape().end()}};
+    if (weights != nullptr) {
+      record.offset = weights->append(std::move(elements));
+    } else {
+      record.data = elements.view;
+    }
+    write(out, tag, record);
   }
 };
 
@@ -191,6 +204,8 @@ void require(bool condition, const char* fault) {
 
 class Reader {
  public:
+  explicit Reader(const Bytes* weights) : weights_(weights) {}
+
   template <Record T>
   void read_fields(const pbf_reader& message, T& x) {
     Tag tag = 0;
@@ -215,6 +230,8 @@ class Reader {
     const auto to_attribute = [](const auto& value) {
       if constexpr (requires { value.items; }) {
         return Attribute(value.items);
+      } else if constexpr (requires { value.clone(); }) {
+        return Attribute(value.clone());
       } else {
         return Attribute(value);
       }
@@ -297,29 +314,38 @@ class Reader {
     TensorRecord record{};
     read(in, record);
     if (!record.defined) return;
-    require(checked_numel(record.shape, record.dtype) * itemsize(record.dtype) == std::ssize(record.data),
-            "a constant's bytes do not match its shape");
-    x = from_blob(static_cast<const void*>(record.data.data()), record.shape, record.dtype).clone();
+    const std::size_t size = packed_size(checked_numel(record.shape, record.dtype), record.dtype);
+    const std::string_view data =
+        weights_ != nullptr ? weights_->view.substr(std::min(record.offset, weights_->view.size()), size)
+                            : record.data;
+    require(data.size() == size, "a constant's bytes do not match its shape");
+    if (bit_width(record.dtype) < 8) {
+      x = unpack_elements(data, record.shape, record.dtype);
+    } else {
+      x = from_blob(static_cast<const void*>(data.data()), record.shape, record.dtype);
+      if (weights_ == nullptr) x = x.clone();
+    }
   }
 
+  const Bytes* weights_;
   int depth_ = 0;
 };
 
-std::string encode(const Record auto& record) {
+std::string encode(const Record auto& record, Section* weights = nullptr) {
   std::string bytes;
   pbf_writer message(bytes);
-  Writer::write_fields(message, record);
+  Writer{weights}.write_fields(message, record);
   return bytes;
 }
 
 template <Record T>
-T decode(std::string_view bytes, std::string_view what) {
+T decode(std::string_view bytes, std::string_view what, const Bytes* weights = nullptr) {
   const auto refuse = [&](const std::exception& cause) {
     fail(ErrorKind::value, "these {} bytes are not a serialised {}: {}", bytes.size(), what, cause.what());
   };
   T record;
   try {
-    Reader().read_fields(pbf_reader(bytes.data(), bytes.size()), record);
+    Reader(weights).read_fields(pbf_reader(bytes.data(), bytes.size()), record);
   } catch (const protozero::exception& error) {
     refuse(error);
   } catch (const Error& error) {
@@ -332,6 +358,11 @@ T decode(std::string_view bytes, std::string_view what) {
 
 std::string serialize(const Plan& plan) { return encode(plan); }
 Plan deserialize(std::string_view bytes) { return decode<Plan>(bytes, "plan"); }
+
+std::string serialize(const SavedCode& code, Section& weights) { return encode(code, &weights); }
+SavedCode deserialize_code(std::string_view bytes, const Bytes& weights) {
+  return decode<SavedCode>(bytes, "program", &weights);
+}
 
 std::string serialize(const KernelObject& kernel) { return encode(kernel); }
 KernelObject deserialize_kernel(std::string_view bytes) { return decode<KernelObject>(bytes, "kernel"); }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/plan.h"
+#include "runtime/saved_program.h"
 
 namespace tensorkiln::runtime {
 
@@ -13,6 +13,11 @@ std::string serialize(const Plan& plan);
 /// Bytes that are not a plan are an Error. Those that are hold machine code, so running them takes the same
 /// trust as loading a shared library.
 Plan deserialize(std::string_view bytes);
+
+/// The elements of its tensors are added to `weights`, which may have them already.
+std::string serialize(const SavedCode& code, Section& weights);
+/// The constants and fallbacks of its plans point into `weights`.
+SavedCode deserialize_code(std::string_view bytes, const Bytes& weights);
 
 /// One kernel before it is linked, with what a launch needs to know of it.
 struct KernelObject {

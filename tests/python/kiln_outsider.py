@@ -17,10 +17,10 @@ _xxh3.argtypes, _xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uin
 
 
 @functools.cache
-def graph_message():
+def messages():
     command = ["protoc", f"--proto_path={SCHEMA.parent}", "--descriptor_set_out=/dev/stdout", SCHEMA.name]
     files = descriptor_pb2.FileDescriptorSet.FromString(subprocess.check_output(command))
-    return message_factory.GetMessages(files.file)["tensorkiln.Graph"]
+    return message_factory.GetMessages(files.file)
 
 
 def sections_of(data):
@@ -43,7 +43,7 @@ def file_of(sections, version=1):
 
 
 def manifest_of(path):
-    return graph_message().FromString(sections_of(path.read_bytes())["manifest"])
+    return messages()["tensorkiln.Graph"].FromString(sections_of(path.read_bytes())["manifest"])
 
 
 def edit_manifest(path, change):
@@ -51,3 +51,7 @@ def edit_manifest(path, change):
     manifest = manifest_of(path)
     change(manifest)
     path.write_bytes(file_of({**sections_of(path.read_bytes()), "manifest": manifest.SerializeToString()}))
+
+
+def notes_of(path):
+    return messages()["tensorkiln.Program"].FromString(sections_of(path.read_bytes())["program"])

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from kiln_outsider import notes_of
 from small_models import W, affine, bad_files, noise, parse, unsupported
 
 import tensorkiln as tk
@@ -97,7 +98,7 @@ def test_every_command_takes_what_compile_saves(cli):
 
     cli("compile affine.kiln -o fixed.bin --shape x=5,64 --target x86-64")
     assert cli.json("run fixed.bin")["outputs"]["y"]["shape"] == [5, 48]
-    assert "target: x86-64" in tk.load("fixed.bin").explain()
+    assert notes_of(Path("fixed.bin")).target == "x86-64"
 
 
 def test_a_saved_graph_runs_within_its_ranges(cli):

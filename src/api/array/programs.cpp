@@ -1,6 +1,6 @@
 #include "api/array/programs.h"
 
-#include "api/program_state.h"
+#include "api/program_source.h"
 #include "api/te/handles.h"
 #include "core/error.h"
 #include "graph/expression.h"
@@ -10,7 +10,7 @@ namespace tensorkiln::array {
 
 Operands inline_program(const Program& program, std::map<std::string, Operand> inputs) {
   const detail::ProgramState& state = detail::ProgramAccess::state(program);
-  const std::shared_ptr<const graph::Graph> graph = state.graph();
+  const std::shared_ptr<const graph::Graph> graph = api::ProgramSource::of(program).graph();
   for (const std::string& name : state.unused_inputs) inputs.erase(name);
   Operands arguments;
   for (const graph::Input& port : graph->inputs) {

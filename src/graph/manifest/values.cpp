@@ -6,6 +6,7 @@
 #include "core/dim_terms.h"
 #include "core/dtype.h"
 #include "core/format.h"
+#include "core/packed_elements.h"
 #include "core/tensor_impl.h"
 #include "graph/sizes.h"
 
@@ -236,14 +237,17 @@ std::string ConstantWriter::write(const Tensor& tensor, const std::string& name)
   if (dense.dtype() == DType::bool_ && !are_bools(bytes_of(dense))) {
     dense = from_blob(std::as_const(dense).raw_data(), dense.shape(), DType::uint8).to(DType::bool_);
   }
-  const auto [entry, added] = offsets_.try_emplace({bytes_of(dense).data(), dense.nbytes()});
-  if (added) entry->second = store_({bytes_of(dense), std::make_shared<const Tensor>(dense)});
+  Stored& stored = stored_[{bytes_of(dense).data(), dense.nbytes(), dense.dtype()}];
+  if (!stored.tensor.defined()) {
+    const Bytes elements = stored_elements(dense);
+    stored = {dense, store_(elements), elements.view.size()};
+  }
   TensorDesc desc = tensor.desc();
   desc.name = name;
-  return make_message([&, offset = entry->second](pbf_writer& out) {
+  return make_message([&](pbf_writer& out) {
     out.add_message(1, write_desc(desc));
-    out.add_uint64(2, offset);
-    out.add_uint64(3, dense.nbytes());
+    out.add_uint64(2, stored.offset);
+    out.add_uint64(3, stored.size);
   });
 }
 
@@ -258,8 +262,10 @@ std::pair<std::string, Tensor> ConstantReader::read(std::string_view message) {
   std::vector<std::int64_t> shape;
   shape.reserve(desc.shape.size());
   for (const Dim& extent : desc.shape) shape.push_back(extent.value());
-  const std::uint64_t needed = checked_numel(shape, desc.dtype) * itemsize(desc.dtype);
-  if (size != needed) {
+  const std::int64_t count = checked_numel(shape, desc.dtype);
+  const std::uint64_t needed = count * itemsize(desc.dtype);
+  const bool is_packed = size < needed && size == packed_size(count, desc.dtype);
+  if (size != needed && !is_packed) {
     fail(ErrorKind::value, "the constant '{}' has {} bytes of data, but {} needs {}", desc.name, size,
          desc.str(), needed);
   }
@@ -269,9 +275,10 @@ std::pair<std::string, Tensor> ConstantReader::read(std::string_view message) {
   }
   const std::string_view bytes = weights_.view.substr(offset, size);
   if (desc.dtype == DType::bool_) check_bools(bytes);
-  Tensor tensor = size == 0 ? empty(shape, desc.dtype)
-                            : from_blob(static_cast<const void*>(bytes.data()), shape, desc.dtype,
-                                        [keep = weights_.owner](void*) {});
+  Tensor tensor = size == 0   ? empty(shape, desc.dtype)
+                  : is_packed ? unpack(bytes, shape, desc.dtype)
+                              : from_blob(static_cast<const void*>(bytes.data()), shape, desc.dtype,
+                                          [keep = weights_.owner](void*) {});
   if (elements_ == Elements::copied) {
     Tensor& copy = copies_[message];
     if (!copy.defined()) copy = tensor.clone();
@@ -280,6 +287,20 @@ std::pair<std::string, Tensor> ConstantReader::read(std::string_view message) {
   if (desc.format == Format::ND) return {desc.name, tensor};
   check_format(desc);
   return {desc.name, with_format_of(desc, tensor)};
+}
+
+/// Constants may share their bytes, so a small file could otherwise unpack to any size.
+Tensor ConstantReader::unpack(std::string_view bytes, std::span<const std::int64_t> shape, DType dtype) {
+  // Equal bytes are stored once, but may stand for any of the small dtypes.
+  constexpr std::size_t most_readings = 16;
+  Tensor& tensor = unpacked_[{bytes.data(), checked_numel(shape, dtype), dtype}];
+  if (!tensor.defined()) {
+    unpacked_bytes_ += bytes.size();
+    if (unpacked_bytes_ / most_readings > weights_.view.size())
+      fail(ErrorKind::value, "its constants overlap");
+    tensor = unpack_elements(bytes, shape, dtype);
+  }
+  return tensor.reshape(shape);
 }
 
 /// Generated code relies on a bool being 0 or 1. Overlapping constants could make this check quadratic.

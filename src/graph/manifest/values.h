@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -61,15 +62,21 @@ Dim read_dim(std::string_view message, const std::vector<Dim>& variables = {});
 std::string write_desc(const TensorDesc& desc);
 TensorDesc read_desc(std::string_view message);
 
-/// Stores the elements of each constant once, however many tensors share them.
 class ConstantWriter {
  public:
   explicit ConstantWriter(Store store) : store_(store) {}
   std::string write(const Tensor& tensor, const std::string& name = {});
 
  private:
+  /// The tensor keeps its address from being used again.
+  struct Stored {
+    Tensor tensor;
+    std::uint64_t offset, size;
+  };
+
   Store store_;
-  std::map<std::pair<const void*, std::int64_t>, std::uint64_t> offsets_;
+  /// So that elements which many tensors share are read once.
+  std::map<std::tuple<const void*, std::int64_t, DType>, Stored> stored_;
 };
 
 class ConstantReader {
@@ -82,12 +89,15 @@ class ConstantReader {
 
  private:
   void check_bools(std::string_view bytes);
+  Tensor unpack(std::string_view bytes, std::span<const std::int64_t> shape, DType dtype);
 
   Bytes weights_;
   Elements elements_;
   std::map<std::string_view, Tensor> copies_;
   std::map<const char*, std::size_t> checked_bools_;
   std::size_t checked_bytes_ = 0;
+  std::map<std::tuple<const char*, std::int64_t, DType>, Tensor> unpacked_;
+  std::size_t unpacked_bytes_ = 0;
 };
 
 }  // namespace tensorkiln::graph::manifest

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "api/program_state.h"
 #include "core/backend.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "runtime/profile.h"
+#include "runtime/program_state.h"
 
 namespace tensorkiln {
 namespace {
@@ -41,7 +41,34 @@ std::size_t find_output(std::span<const TensorDesc> ports, std::string_view name
   return static_cast<std::size_t>(found - ports.begin());
 }
 
+detail::TensorList in_port_order(const detail::ProgramState& state,
+                                 const std::map<std::string, Tensor>& inputs) {
+  const std::vector<Input>& ports = state.executor.plan().inputs;
+  detail::TensorList ordered(ports.size());
+  std::size_t known = 0;
+  for (std::size_t port = 0; port < ports.size(); ++port) {
+    if (const auto found = inputs.find(ports[port].desc.name); found != inputs.end()) {
+      ordered.span()[port] = found->second;
+      ++known;
+    }
+  }
+  if (known < inputs.size()) {
+    const auto unknown = std::ranges::find_if(inputs, [&](const auto& entry) {
+      return !state.unused_inputs.contains(entry.first) &&
+             std::ranges::none_of(ports, [&](const Input& port) { return port.desc.name == entry.first; });
+    });
+    if (unknown != inputs.end())
+      fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state));
+  }
+  return ordered;
+}
+
 }  // namespace
+
+void detail::check_threads(int threads, std::string_view caller) {
+  if (threads < 0)
+    fail(ErrorKind::value, "{}: threads is {}, expected a count, or 0 for the whole pool", caller, threads);
+}
 
 detail::ProgramState::ProgramState(runtime::Plan plan, int threads)
     : executor(std::move(plan), threads),
@@ -73,55 +100,29 @@ const detail::ProgramState& Program::state() const {
 const std::vector<TensorDesc>& Program::inputs() const { return state().required_inputs; }
 const std::vector<TensorDesc>& Program::outputs() const { return *state().outputs; }
 const std::map<std::string, std::string>& Program::metadata() const { return state().metadata; }
-std::string Program::explain() const {
-  std::string text = state().explanation + (state().specialiser ? state().specialiser->explain() : "");
-  if (state().general && !state().general->is_unused())
-    text += "\nfor rare sizes, " + state().general->explain();
-  return text;
+std::string Program::explain() const { return state().explanation + state().recompiler->explain(); }
+
+void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  runtime::write_container(path, state().recompiler->save(options));
 }
 
 void Program::release_memory() const {
   state().executor.release_memory();
-  if (state().specialiser) state().specialiser->release_memory();
-  if (state().general) state().general->release_memory();
-  if (state().untied) state().untied->release_memory();
+  state().recompiler->release_memory();
   if (const Device device = state().executor.plan().device; !device.is_cpu())
     backend_of(device).empty_cache();
 }
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {
-  return detail::ProgramAccess::run(*this, inputs, options, nullptr);
+  return execute(in_port_order(state(), inputs).span(), options, nullptr);
 }
 
 std::vector<KernelProfile> Program::profile(const std::map<std::string, Tensor>& inputs,
                                             const RunOptions& options) const {
   run(inputs, options);
   runtime::Profile profile;
-  detail::ProgramAccess::run(*this, inputs, options, &profile);
+  execute(in_port_order(state(), inputs).span(), options, &profile);
   return std::move(profile).records();
-}
-
-Outputs detail::ProgramAccess::run(const Program& program, const std::map<std::string, Tensor>& inputs,
-                                   const RunOptions& options, runtime::Profile* profile) {
-  const ProgramState& state = program.state();
-  const std::vector<Input>& ports = state.executor.plan().inputs;
-  detail::TensorList ordered(ports.size());
-  std::size_t known = 0;
-  for (std::size_t port = 0; port < ports.size(); ++port) {
-    if (const auto found = inputs.find(ports[port].desc.name); found != inputs.end()) {
-      ordered.span()[port] = found->second;
-      ++known;
-    }
-  }
-  if (known < inputs.size()) {
-    const auto unknown = std::ranges::find_if(inputs, [&](const auto& entry) {
-      return !state.unused_inputs.contains(entry.first) &&
-             std::ranges::none_of(ports, [&](const Input& port) { return port.desc.name == entry.first; });
-    });
-    if (unknown != inputs.end())
-      fail(ErrorKind::value, "the program has no input named '{}'; {}", unknown->first, list_inputs(state));
-  }
-  return program.execute(ordered.span(), options, profile);
 }
 
 Outputs Program::operator()(std::span<const Tensor> inputs) const {
@@ -145,26 +146,12 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
     fail(ErrorKind::value, "the program's input '{}' is missing; {}", ports[port].desc.name,
          list_inputs(state()));
   }
-  if (const auto& untied = state().untied; untied && untied->applies_to(inputs))
-    return untied->run(inputs, options, profile);
   Outputs results;
   results.ports_ = state().outputs;
-  const auto fresh_outputs = [&] {
-    results.tensors_ = detail::TensorList(outputs().size());
-    for (const auto& [name, destination] : options.out)
-      results.tensors_.span()[find_output(outputs(), name)] = destination;
-    return results.tensors_.span();
-  };
-  try {
-    if (const auto& specialiser = state().specialiser; specialiser && specialiser->applies_to(inputs)) {
-      specialiser->run(inputs, fresh_outputs(), profile);
-    } else {
-      state().executor.run(inputs, fresh_outputs(), profile);
-    }
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unsupported || !state().general) throw;
-    state().general->run(inputs, fresh_outputs(), profile);
-  }
+  results.tensors_ = detail::TensorList(outputs().size());
+  for (const auto& [name, destination] : options.out)
+    results.tensors_.span()[find_output(outputs(), name)] = destination;
+  state().recompiler->run(state().executor, inputs, results.tensors_.span(), profile);
   return results;
 }
 
