@@ -51,3 +51,8 @@ if(TENSORKILN_COMPILER)
   target_compile_definitions(api_tests PRIVATE RUN_MODEL="$<TARGET_FILE:run_model>")
   add_dependencies(api_tests run_model)
 endif()
+
+# A Python test builds these as a project of their own. This target puts them before clang-tidy.
+add_library(deploy_examples OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/examples/deploy/run.c ${PROJECT_SOURCE_DIR}/examples/deploy/run.cpp)
+target_link_libraries(deploy_examples PRIVATE tensorkiln::runtime)

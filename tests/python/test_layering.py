@@ -60,4 +60,4 @@ def test_only_codegen_sees_llvm():
 
 def test_public_headers_include_only_each_other_and_the_standard_library():
     paths = {path for _, _, path in includes("include")}
-    assert {path for path in paths if not re.fullmatch(r"tensorkiln/[\w/]+\.h|\w+", path)} == set()
+    assert {path for path in paths if not re.fullmatch(r"tensorkiln/[\w/]+\.h|std\w+\.h|\w+", path)} == set()

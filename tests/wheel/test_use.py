@@ -81,3 +81,15 @@ print(resident(), compile_with_weights(16), compile_with_weights(8192))
     after_import, after_small, after_large = map(int, installed.run("python", "-c", script).split())
     assert after_import < after_small / 2
     assert after_large < after_small / 2
+
+
+def test_the_small_runtime_runs_what_the_package_saves(installed):
+    script = """
+import tensorkiln as tk, tensorkiln.cpp_extension
+tk.compile("model.onnx").save("model.kiln")
+print(*tk.cpp_extension.library_paths(), end="")
+"""
+    prefix = installed.run("python", "-c", script)
+    installed.run("cmake", "-S", ROOT / "examples/deploy", "-B", "deploy", f"-DCMAKE_PREFIX_PATH={prefix}")
+    installed.run("cmake", "--build", "deploy", "--target", "run_c")
+    assert installed.run("deploy/run_c", "model.kiln") == "y (float32): 2 4 6 8\n"
