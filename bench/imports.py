@@ -18,7 +18,8 @@ print(middle - start, perf_counter() - middle)
 
 def measure(python: str, rounds: int) -> timing.Timings:
     """Each round is a new process. One more comes first, to compile the modules and fill the page cache."""
-    runs = [subprocess.check_output([python, "-c", SCRIPT]).split() for _ in range(rounds + 1)][1:]
+    # Isolated, so that no variable can choose another copy of the package, or keep bytecode from being saved.
+    runs = [subprocess.check_output([python, "-I", "-c", SCRIPT]).split() for _ in range(rounds + 1)][1:]
     return timing.Timings({name: [float(run[i]) for run in runs] for i, name in enumerate(["numpy", US])})
 
 

@@ -1,7 +1,6 @@
 """`tk.load_extension`."""
 
 import os
-from pathlib import Path
 from types import ModuleType
 
 from tensorkiln import _errors
@@ -12,7 +11,10 @@ def load_extension(path: str | os.PathLike[str]) -> ModuleType:
 
     The path is that of the binary, which a module from `cpp_extension.load` has as its `__file__`.
     """
-    from tensorkiln.cpp_extension import _open  # It brings in the build tools, which are slow to import.
+    # These would add much to the time of `import tensorkiln`.
+    from pathlib import Path
+
+    from tensorkiln.cpp_extension import _open
 
     if not isinstance(path, str | os.PathLike):
         raise _errors.TypeError(f"load_extension: expected a path, got {type(path).__name__}")
