@@ -50,6 +50,8 @@ def test_every_row_comes_out_once_though_a_worker_is_killed(tmp_path):
             name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")
         }
         environment |= {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1,localhost"}
+        # A dozen processes import Ray. Where it was installed without bytecode, only the first compiles it.
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode")}
         command = [sys.executable, "-c", DRIVER, tmp_path / "out", "--rows", str(ROWS)]
         subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=300)
         assert select.select([proxy], [], [], 0)[0] == []
