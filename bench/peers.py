@@ -35,7 +35,10 @@ def load_tensorkiln(
 ) -> Runner:
     import tensorkiln as tk
 
-    program = tk.compile(path, threads=threads, cache=cache, shapes=shapes)
+    if path.suffix == ".kiln":
+        program = tk.load(path, threads=threads, cache=cache)
+    else:
+        program = tk.compile(path, threads=threads, cache=cache, shapes=shapes)
     first = next(iter(program.outputs))
     return lambda inputs: program.run(inputs)[first].numpy()
 

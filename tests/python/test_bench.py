@@ -10,6 +10,7 @@ import onnx
 import pytest
 from small_models import noise, parse
 
+import tensorkiln as tk
 from bench import corpus, models, peers, roofline, startup, timing
 
 
@@ -51,11 +52,15 @@ def test_outputs_are_checked_before_anything_is_timed(model):
         models.measure(model, loaders, threads=1, rounds=2)
 
 
-def test_new_processes_are_checked_too(model):
-    timings, peaks = startup.measure(model, threads=1, rounds=1)
-    assert list(timings.rounds) == list(peaks) == ["onnxruntime", "cold", "cached"]
+def test_new_processes_are_checked_too(model, tmp_path):
+    saved = tmp_path / "model.kiln"
+    tk.compile(model.path).save(saved)
+    timings, peaks = startup.measure(model, saved, threads=1, rounds=1)
+    assert list(timings.rounds) == list(peaks) == ["onnxruntime", "cold", "cached", "saved"]
     with pytest.raises(SystemExit, match="is wrong"):
-        startup.measure(corpus.Model(model.path, model.inputs, model.expected * 1.01), threads=1, rounds=1)
+        startup.measure(
+            corpus.Model(model.path, model.inputs, model.expected * 1.01), saved, threads=1, rounds=1
+        )
 
 
 def test_the_demo_runs_with_no_network(tmp_path):

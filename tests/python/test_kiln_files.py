@@ -180,15 +180,16 @@ def test_a_path_that_cannot_be_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("on_full_disk", ["SIG_IGN", "SIG_DFL"])
-def test_a_save_that_fails_or_is_killed_leaves_the_old_file_alone(path, on_full_disk):
+@pytest.mark.parametrize("load", ["tk.Graph.load", "tk.load"])
+def test_a_save_that_fails_or_is_killed_leaves_the_old_file_alone(path, load, on_full_disk):
     """A limit on the size of files stands for a full disk. Unless its signal is ignored, it kills."""
     script = f"""if True:
         import resource, signal, sys, tensorkiln as tk
-        graph = tk.Graph.load(sys.argv[1])
+        loaded = {load}(sys.argv[1])
         signal.signal(signal.SIGXFSZ, signal.{on_full_disk})
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
-        graph.save(sys.argv[1])"""
+        loaded.save(sys.argv[1])"""
     before = path.read_bytes()
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
     if on_full_disk == "SIG_DFL":
