@@ -56,7 +56,7 @@ def test_new_processes_are_checked_too(model, tmp_path):
     saved = tmp_path / "model.kiln"
     tk.compile(model.path).save(saved)
     timings, peaks = startup.measure(model, saved, threads=1, rounds=1)
-    assert list(timings.rounds) == list(peaks) == ["onnxruntime", "cold", "cached", "saved"]
+    assert list(timings.rounds) == list(peaks) == ["onnxruntime", "saved", "cold", "cached"]
     with pytest.raises(SystemExit, match="is wrong"):
         startup.measure(
             corpus.Model(model.path, model.inputs, model.expected * 1.01), saved, threads=1, rounds=1
