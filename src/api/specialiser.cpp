@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "core/float_mode.h"
 #include "core/tensor_impl.h"
@@ -62,7 +63,11 @@ Specialiser::CasePtr Specialiser::find(const Key& key) const {
 }
 
 Specialiser::CasePtr Specialiser::compile(const Key& key) const {
-  const auto lock = getpid() == process_ ? std::unique_lock(compiling_) : std::unique_lock<std::mutex>();
+  std::unique_lock lock(compiling_, std::defer_lock);
+  if (getpid() == process_) {
+    poll_until([&] { return lock.try_lock(); });
+    if (!lock.owns_lock()) lock.lock();
+  }
   if (CasePtr meanwhile = find(key)) return meanwhile;
   const FloatMode mode;
   graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()},

@@ -54,8 +54,9 @@ class Specialiser {
   bool assumes_;
 
   /// One case is compiled at a time, so that none is compiled twice. Runs of the others go on meanwhile.
-  /// A forked child does without, since it may have been locked at the fork.
-  mutable std::mutex compiling_;
+  /// A forked child does without, since it may have been locked at the fork. A signal handler may re-enter
+  /// it.
+  mutable std::recursive_mutex compiling_;
   pid_t process_ = getpid();
   mutable std::mutex mutex_;
   mutable std::list<CasePtr> cases_;  ///< The last used first.

@@ -19,6 +19,7 @@ namespace tensorkiln {
 /// Unwinds cancelled work. It is not an Error, so nothing relabels it, retries after it or remembers it.
 class TENSORKILN_API Cancelled : public std::exception {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it keeps the exception, for the bindings to raise.
   explicit Cancelled(std::exception_ptr cause) : cause_(std::move(cause)) {}
 
   /// What the hook threw.
@@ -71,7 +72,8 @@ class Pacer {
  public:
   /// A step takes some nanoseconds.
   void step(std::int64_t steps = 1) {
-    if ((left_ -= steps) > 0) return;
+    left_ -= steps;
+    if (left_ > 0) return;
     left_ = steps_between_polls;
     poll_cancellation();
   }

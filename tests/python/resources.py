@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 
 class Mallinfo(ctypes.Structure):
@@ -39,5 +40,7 @@ def growth(before):
 
 def in_a_new_process(function, *arguments):
     """Where no other test's threads and caches come and go."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    # Blocks in malloc's caches for each thread would count as being in use.
+    uncached = mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    with uncached, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()

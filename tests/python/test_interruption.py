@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -248,3 +249,17 @@ def test_a_compile_in_the_middle_of_a_run_is_started_afresh():
     interrupt(lambda: run(program, x0=x, axes=[1]))
     total, terms = run(program, x0=x, axes=[1])
     assert_close(total, terms.sum(1, keepdims=True))
+
+
+def test_a_save_for_another_target_leaves_the_old_file(tmp_path):
+    program = tk.compile(long_graphs.build("chain", 5000), cache=False)
+    path = tmp_path / "model.kiln"
+    path.write_bytes(b"old")
+    other = "x86-64" if platform.machine() == "aarch64" else "neon"
+    interrupt(lambda: program.save(path, target=other))
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"model.kiln": b"old"}
+
+
+def test_a_load_that_compiles(tmp_path):
+    tk.Graph.from_onnx(long_graphs.build("layers", 5000).SerializeToString()).save(tmp_path / "graph.kiln")
+    interrupt(lambda: tk.load(tmp_path / "graph.kiln", cache=False))

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import pickle
 
 import numpy as np
 import onnx
-from onnx_text import assert_close, f32, model, noise, run
+import pytest
+from onnx_text import assert_close, assert_same, f32, model, noise, run
 from resources import growth, held, in_a_new_process
 
 import tensorkiln as tk
@@ -45,13 +47,13 @@ def refused(i, _):
 KINDS = [from_a_file, from_a_formula, traced, specialised_late]
 
 
-def growth_over(count, folder):
+def growth_over_compiles(count, folder):
     def make(numbers):
         for i in numbers:
             KINDS[i % len(KINDS)](i, folder)
             refused(i, folder)
 
-    # Every program is compiled, and some are also written to the cache.
+    # An empty cache, so that every program is compiled.
     os.environ["TENSORKILN_CACHE_DIR"] = str(folder / "cache")
     tk.set_num_threads(1)
     make(range(count, count + 40))
@@ -60,10 +62,34 @@ def growth_over(count, folder):
     return growth(before)
 
 
-def test_five_hundred_programs(tmp_path, monkeypatch):
-    # Blocks in these caches would count as being in use.
-    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
-    grown = in_a_new_process(growth_over, 500, tmp_path)
+def growth_over_loads(count, folder):
+    w, x = noise(300, 300), noise(2, 300)
+    program = tk.compile(
+        model("g (float[n, 300] x) => (float[n, 300] y) { y = MatMul(x, w) }", w=w), cache=False
+    )
+    expected = program(x).numpy()
+    program.save(folder / "model.kiln")
+    data, pickled = (folder / "model.kiln").read_bytes(), pickle.dumps(program)
+    ways = [lambda: tk.load(folder / "model.kiln"), lambda: tk.load(data), lambda: pickle.loads(pickled)]
+
+    def load(times):
+        for i in range(times):
+            assert_same(ways[i % len(ways)]()(x).numpy(), expected)
+            with pytest.raises(tk.Error, match="cut off"):
+                tk.load(data[:-1])
+            if i % 100 == 0:
+                program.save(folder / "model.kiln")
+        tk.empty_cache()
+
+    load(30)
+    before = held()
+    load(count)
+    return growth(before)
+
+
+@pytest.mark.parametrize("measure", [growth_over_compiles, growth_over_loads])
+def test_five_hundred_programs(measure, tmp_path):
+    grown = in_a_new_process(measure, 500, tmp_path)
     assert (grown["files"], grown["threads"]) == (0, 0)
     assert grown["objects"] < 100
     assert grown["heap"] < 16 * 500

@@ -76,9 +76,7 @@ def run_ten_thousand_times():
         return right, warm, growth(before)
 
 
-def test_eight_threads_run_one_program_ten_thousand_times(monkeypatch):
-    # Blocks in these caches would count as being in use.
-    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
+def test_eight_threads_run_one_program_ten_thousand_times():
     right, warm, released = in_a_new_process(run_ten_thousand_times)
     assert right == 10_000
     # Eight arenas at the largest shape. Keeping one output in thirty would exceed it.
