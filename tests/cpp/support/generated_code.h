@@ -75,14 +75,14 @@ class GeneratedCode {
       // It stands in for guard pages.
       setenv("TENSORKILN_CHECK_ACCESSES", "1", 1);
     }
-    auto [plan, text, weights] = compiler::compile_for(function, variant.description(), settings);
-    explanation = std::move(text);
+    compiler::Compiled compiled = compiler::compile_for(function, variant.description(), settings);
+    explanation = std::move(compiled.explanation);
     if (!variant.runs_here()) return;
     // Every launch is made to look worth sharing out, however small.
-    for (runtime::Step& step : plan.steps) {
+    for (runtime::Step& step : compiled.plan.steps) {
       if (auto* launch = std::get_if<runtime::Launch>(&step)) launch->cost = 1'000'000;
     }
-    executor_.emplace(std::move(plan));
+    executor_.emplace(std::move(compiled.plan));
   }
 
   const runtime::Executor& executor() const { return executor_.value(); }
