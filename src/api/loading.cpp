@@ -3,6 +3,7 @@
 #include "api/program_source.h"
 #include "api/unpacking.h"
 #include "compiler/pipeline.h"
+#include "core/error.h"
 #include "core/float_mode.h"
 #include "runtime/load.h"
 
@@ -18,9 +19,18 @@ FirstCompile read_code(const runtime::ProgramFile& file, const graph::Graph& gra
   return first;
 }
 
+Device saved_device(const runtime::ProgramNotes& notes) {
+  try {
+    return Device(notes.device);
+  } catch (const Error& error) {
+    fail(error.kind(), "it was saved for {}, so name another device to load it here: {}", notes.device,
+         error.what());
+  }
+}
+
 Program load_with_compiler(const runtime::ProgramFile& file, const LoadOptions& asked) {
   const runtime::ProgramNotes& notes = file.notes;
-  CompileOptions options{.device = asked.device ? *asked.device : Device(notes.device),
+  CompileOptions options{.device = asked.device ? *asked.device : saved_device(notes),
                          .threads = asked.threads,
                          .cache = asked.cache,
                          .disable = notes.disable};

@@ -11,19 +11,19 @@
 #include <system_error>
 
 #include "core/error.h"
+#include "core/fork.h"
 
 namespace tensorkiln {
 namespace {
 
-struct Mappings {
-  std::mutex mutex;
-  std::map<char*, std::size_t, std::greater<>> sizes;  ///< By first byte, descending.
-};
+constinit std::mutex mappings_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork<mappings_mutex>();
 
-/// Never destroyed, since a static tensor may hold a mapping.
-Mappings& mappings() {
-  static auto* instance = new Mappings;
-  return *instance;
+/// The size of each, by its first byte, descending. Never destroyed, since a static tensor may hold a
+/// mapping.
+auto& mappings() {
+  static auto* sizes = new std::map<char*, std::size_t, std::greater<>>;
+  return *sizes;
 }
 
 [[noreturn]] void fail_to_read(const std::string& path, std::string_view expected, int code) {
@@ -45,12 +45,12 @@ std::shared_ptr<const void> map_read_only(int descriptor, std::size_t size) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) return nullptr;
   std::shared_ptr<char> mapping(static_cast<char*>(address), [size](char* start) {
-    const std::scoped_lock lock(mappings().mutex);
-    mappings().sizes.erase(start);
+    const std::scoped_lock lock(mappings_mutex);
+    mappings().erase(start);
     munmap(start, size);
   });
-  const std::scoped_lock lock(mappings().mutex);
-  mappings().sizes.emplace(mapping.get(), size);
+  const std::scoped_lock lock(mappings_mutex);
+  mappings().emplace(mapping.get(), size);
   return mapping;
 }
 
@@ -75,9 +75,9 @@ Bytes map_file(const std::string& path, std::string_view expected) {
 }
 
 void release_mapped_pages(const void* first, std::int64_t bytes) {
-  const std::scoped_lock lock(mappings().mutex);
-  const auto mapping = mappings().sizes.lower_bound(static_cast<const char*>(first));
-  if (mapping == mappings().sizes.end()) return;
+  const std::scoped_lock lock(mappings_mutex);
+  const auto mapping = mappings().lower_bound(static_cast<const char*>(first));
+  if (mapping == mappings().end()) return;
   const auto& [start, size] = *mapping;
   const std::size_t offset =
       reinterpret_cast<std::uintptr_t>(first) - reinterpret_cast<std::uintptr_t>(start);

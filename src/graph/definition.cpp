@@ -3,9 +3,16 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/fork.h"
 #include "graph/ports.h"
 
 namespace tensorkiln::graph {
+namespace {
+
+constinit std::mutex registries_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork<registries_mutex>();
+
+}  // namespace
 
 std::vector<Port> parse_ports(std::string_view text) {
   std::vector<Port> ports;
@@ -29,13 +36,14 @@ std::string port_label(std::span<const Port> ports, std::size_t position) {
 void Registry::add(Definition definition) {
   const std::tuple key(definition.domain, definition.type, definition.since);
   auto shared = std::make_shared<const Definition>(std::move(definition));
-  const std::lock_guard lock(mutex_);
-  definitions_[key] = std::move(shared);
+  const std::lock_guard lock(registries_mutex);
+  // The old one is dropped after the lock, since that may wait for Python.
+  definitions_[key].swap(shared);
 }
 
 std::shared_ptr<const Definition> Registry::find(const std::string& domain, const std::string& type,
                                                  int version) const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(registries_mutex);
   if (auto next = definitions_.upper_bound({domain, type, version}); next != definitions_.begin()) {
     const auto& candidate = std::prev(next)->second;
     if (candidate->domain == domain && candidate->type == type) return candidate;
@@ -44,7 +52,7 @@ std::shared_ptr<const Definition> Registry::find(const std::string& domain, cons
 }
 
 std::vector<std::shared_ptr<const Definition>> Registry::all() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(registries_mutex);
   std::vector<std::shared_ptr<const Definition>> result;
   result.reserve(definitions_.size());
   for (const auto& entry : definitions_) result.push_back(entry.second);

@@ -5,6 +5,7 @@
 
 #include "core/custom_operator.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/mapped_files.h"
 #include "core/text.h"
 #include "kernels/built_in.h"
@@ -16,6 +17,9 @@ void release_inputs(Arguments inputs, Arguments, const Attributes&) {
   for (const Argument& input : inputs)
     release_mapped_pages(input.data, count_of(input.shape) * itemsize(input.dtype));
 }
+
+constinit std::mutex registry_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork<registry_mutex>();
 
 struct Registry {
   /// A saved expression calls these by name, so their names, operands and attributes are part of the .kiln
@@ -34,11 +38,10 @@ struct Registry {
   }
 
   void add(const std::string& name, HostKernel kernel) {
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(registry_mutex);
     kernels[name] = std::move(kernel);
   }
 
-  std::mutex mutex;
   std::map<std::string, HostKernel> kernels;
 };
 
@@ -52,8 +55,8 @@ Registry& registry() {
 void define(const std::string& name, HostKernel kernel) { registry().add(name, std::move(kernel)); }
 
 HostKernel find(const std::string& name) {
-  const std::scoped_lock lock(registry().mutex);
   const auto& kernels = registry().kernels;
+  const std::scoped_lock lock(registry_mutex);
   if (const auto found = kernels.find(name); found != kernels.end()) return found->second;
   fail(ErrorKind::unsupported,
        "no precompiled operator is named '{}'; if an extension defines it, call load_extension first. Those "

@@ -1,7 +1,11 @@
 """Program.save, tk.load and pickling."""
 
 import copy
+import os
 import pickle
+import signal
+import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -217,6 +221,15 @@ def test_a_program_moves_between_devices(original, path, accelerator):
     assert_same(tk.load(path, device="cpu")(X).numpy(), original(X).numpy())
 
 
+def test_a_file_for_a_missing_device_opens_on_another(original, path):
+    notes = notes_of(path)
+    notes.device, notes.needs = "opencl:99", "it runs on opencl:99"
+    data = edited(path, program=notes.SerializeToString())
+    with raises(ValueError, "it was saved for opencl:99, so name another device"):
+        tk.load(data)
+    assert_same(tk.load(data, device="cpu")(X).numpy(), original(X).numpy())
+
+
 def test_pickles(original):
     with warnings.catch_warnings(action="error"):
         late = pickle.loads(pickle.dumps(tk.compile(model(SUM), threads=1, cache=False)))
@@ -229,6 +242,44 @@ def test_pickles(original):
 
 def run_on_x(program):
     return program(X).numpy()
+
+
+def children_that_fail(busy, path):
+    done = threading.Event()
+
+    def keep_loading():
+        while not done.is_set():
+            tk.load(busy, threads=1)
+
+    def fork_and_load():
+        time.sleep(0.003)
+        if child := os.fork():
+            return child
+        try:
+            signal.alarm(30)
+            tk.load(path)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+    tk.load(busy)
+    loader = threading.Thread(target=keep_loading)
+    loader.start()
+    children = [fork_and_load() for _ in range(100)]
+    done.set()
+    loader.join()
+    return sum(os.waitpid(child, 0)[1] != 0 for child in children)
+
+
+@pytest.mark.parametrize(("step", "count"), [("Identity(x{0})", 3000), ("MatMul(x{0}, w{0})", 24)])
+def test_a_child_that_is_forked_during_a_load_can_load(step, count, tmp_path):
+    """A load takes one lock for each node, and another for each weight."""
+    busy, path = tmp_path / "busy.kiln", tmp_path / "small.kiln"
+    weights = {f"w{i}": noise(256, 256, seed=i) for i in range(24)} if "w" in step else {}
+    nodes = " ".join(f"x{i + 1} = {step.format(i)}" for i in range(count))
+    tk.compile(model(f"g (float[n, 256] x0) => (float x{count}) {{ {nodes} }}", **weights)).save(busy)
+    tk.compile(model("g (float[n] x) => (float y) { y = Neg(x) }")).save(path)
+    assert in_a_new_process(children_that_fail, busy, path) == 0
 
 
 def test_a_formula_is_saved_without_its_python():
