@@ -1,7 +1,6 @@
 #include "api/untied.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "api/compile.h"
@@ -12,31 +11,7 @@
 namespace tensorkiln::api {
 
 Untied::Untied(const runtime::Plan& plan, const KeptGraph& source, CompileOptions options)
-    : plan_(plan), source_(source), options_(std::move(options)) {
-  std::unordered_map<Dim, Axis, DimHash> first_uses;
-  for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
-    const Shape& shape = plan.inputs[port].desc.shape;
-    for (std::size_t index = 0; index < shape.size(); ++index) {
-      if (shape[index].is_constant()) continue;
-      const auto [first, is_new] = first_uses.emplace(shape[index], Axis{port, index});
-      if (!is_new) ties_.emplace_back(first->second, Axis{port, index});
-    }
-  }
-}
-
-std::optional<std::int64_t> Untied::size_at(std::span<const Tensor> inputs, Axis axis) const {
-  const Tensor& input = runtime::chosen_input(plan_, inputs, axis.port);
-  if (input.shape().size() != plan_.inputs[axis.port].desc.shape.size()) return std::nullopt;
-  return input.shape()[axis.index];
-}
-
-const Untied::Tie* Untied::find_conflict(std::span<const Tensor> inputs) const {
-  for (const Tie& tie : ties_) {
-    const auto first = size_at(inputs, tie.first), later = size_at(inputs, tie.second);
-    if (first && later && first != later) return &tie;
-  }
-  return nullptr;
-}
+    : plan_(plan), source_(source), options_(std::move(options)), ties_(runtime::ties_of(plan)) {}
 
 std::optional<Program> Untied::kept() const {
   const std::scoped_lock lock(mutex_);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "api/kept_graph.h"
+#include "runtime/ties.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::api {
@@ -22,21 +23,16 @@ class Untied {
   void release_memory() const;
 
  private:
-  struct Axis {
-    std::size_t port, index;
-  };
-  /// A name's first use, and a later one.
-  using Tie = std::pair<Axis, Axis>;
-
-  std::optional<std::int64_t> size_at(std::span<const Tensor> inputs, Axis axis) const;
-  const Tie* find_conflict(std::span<const Tensor> inputs) const;
+  const runtime::Tie* find_conflict(std::span<const Tensor> inputs) const {
+    return runtime::find_broken(ties_, plan_, inputs);
+  }
   std::optional<Program> kept() const;
   Program compile() const;
 
   const runtime::Plan& plan_;
   const KeptGraph& source_;
   CompileOptions options_;
-  std::vector<Tie> ties_;
+  std::vector<runtime::Tie> ties_;
   mutable std::mutex mutex_;
   /// It has weights of its own, so it is kept only once a run has succeeded.
   mutable std::optional<Program> program_;

@@ -7,6 +7,7 @@
 #include "runtime/program_state.h"
 #include "runtime/release.h"
 #include "runtime/serialize.h"
+#include "runtime/ties.h"
 
 namespace tensorkiln {
 namespace runtime {
@@ -16,7 +17,8 @@ constexpr std::string_view needs_compiler = "needs the compiler, which libtensor
 
 class NoCompiler final : public detail::Recompiler {
  public:
-  explicit NoCompiler(const SavedCode& code) : has_assumed_(code.has_assumed) {
+  NoCompiler(const SavedCode& code, const ProgramNotes& notes) : has_assumed_(code.has_assumed) {
+    if (notes.names_are_hints) ties_ = ties_of(code.plan);
     for (std::size_t port = 0; port < code.plan.inputs.size(); ++port) {
       if (std::ranges::count(code.defaults_taken, code.plan.inputs[port].desc.name) > 0)
         defaults_taken_.push_back(port);
@@ -33,6 +35,11 @@ class NoCompiler final : public detail::Recompiler {
     try {
       usual.run(inputs, outputs, profile);
     } catch (const Error& error) {
+      // That is usually the caller's mistake, so it stays an error of the value.
+      if (error.kind() == ErrorKind::value && find_broken(ties_, usual.plan(), inputs) != nullptr) {
+        fail(ErrorKind::value, "{}; if the model lets sizes with one name differ, that {}", error.what(),
+             needs_compiler);
+      }
       if (error.kind() != ErrorKind::unsupported || !has_assumed_) throw;
       fail(ErrorKind::unsupported, "{}; this case {}", error.what(), needs_compiler);
     }
@@ -44,6 +51,7 @@ class NoCompiler final : public detail::Recompiler {
 
  private:
   std::vector<std::size_t> defaults_taken_;  ///< Ports.
+  std::vector<Tie> ties_;
   bool has_assumed_;
 };
 
@@ -51,7 +59,7 @@ Program load_without_compiler(const ProgramFile& file, const LoadOptions& option
   if (const std::string obstacle = file.obstacle(options.device.value_or(Device())); !obstacle.empty())
     fail(ErrorKind::unsupported, "it {}: {}", needs_compiler, obstacle);
   SavedCode code = file.code();
-  auto recompiler = std::make_unique<const NoCompiler>(code);
+  auto recompiler = std::make_unique<const NoCompiler>(code, file.notes);
   auto state = std::make_shared<detail::ProgramState>(take_plan(code, options.threads), options.threads);
   state->recompiler = std::move(recompiler);
   state->unused_inputs = {file.notes.unused_inputs.begin(), file.notes.unused_inputs.end()};
