@@ -68,7 +68,6 @@ class Registry {
   std::vector<std::shared_ptr<const Definition>> all() const;
 
  private:
-  mutable std::mutex mutex_;
   std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<const Definition>> definitions_;
 };
 
