@@ -88,7 +88,7 @@ inline nb::object checked(PyObject* object) {
 }
 /// Names come from files, in any encoding.
 inline nb::object text_of(std::string_view name) {
-  return checked(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
+  return checked(PyUnicode_DecodeUTF8(name.data(), static_cast<Py_ssize_t>(name.size()), "backslashreplace"));
 }
 
 template <typename Range, typename Convert>

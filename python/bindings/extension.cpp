@@ -84,7 +84,8 @@ class PythonCall final : public detail::Call {
   void write_dtype(DType value) override { results_.push_back(to_python(value)); }
   void write_number(DType dtype, const void* value) override { results_.push_back(number_at(dtype, value)); }
   void write_text(std::string_view value) override {
-    results_.push_back(checked(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "surrogateescape")));
+    results_.push_back(checked(
+        PyUnicode_DecodeUTF8(value.data(), static_cast<Py_ssize_t>(value.size()), "surrogateescape")));
   }
   void pack(std::int64_t length, bool as_tuple) override {
     nb::list items;

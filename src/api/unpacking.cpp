@@ -66,8 +66,8 @@ std::string write_unpacking(graph::Graph graph, const compiler::HeldWeights& hel
     });
     if (is_in_plan) function.outputs.push_back({std::to_string(i), saved});
   }
-  const auto refuse = [](const Bytes&) -> std::uint64_t {
-    fail(ErrorKind::internal, "a formula for a weight has constants");
+  const auto refuse = [](auto&& /*elements*/) -> std::uint64_t {
+    fail(ErrorKind::internal, "the formula for a weight has constants of its own");
   };
   graph::manifest::ConstantWriter no_constants(refuse);
   return graph::manifest::write_function(function, no_constants);

@@ -28,6 +28,7 @@ TEST(Saving, AProgramLoadsFromItsFileOrFromUnalignedBytesThatThenGo) {
   std::vector<Tensor> inputs;
   for (const TensorDesc& port : original.inputs()) {
     std::vector<std::int64_t> shape;
+    shape.reserve(port.shape.size());
     for (const Dim& size : port.shape) shape.push_back(size.is_constant() ? size.value() : 5);
     inputs.push_back(counting(shape));
   }
