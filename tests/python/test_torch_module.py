@@ -51,6 +51,13 @@ def test_a_transformer_with_named_sizes():
         program.run(tokens(1, 41))
 
 
+def test_a_recurrent_layer_takes_any_length():
+    model = nn.LSTM(4, 5, batch_first=True).eval()
+    program = tk.compile(model, torch.randn(2, 3, 4), shapes={"input": ("n", "t", 4)})
+    for x in torch.randn(1, 1, 4), torch.randn(3, 7, 4):
+        check(program(x)[0], model(x)[0])
+
+
 def test_a_batch_of_one_serves_as_the_example_and_as_an_input():
     model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     program = tk.compile(model, torch.randn(1, 5, 8), shapes={"src": ("n", "t", 8)}, dims={"n": (1, 4)})
@@ -160,6 +167,10 @@ def test_mistakes():
     for arguments, options, error, message in [
         ((linear,), {}, TypeError, "needs example inputs"),
         ((linear, (x, x)), {}, TypeError, "Linear.forward"),
+        ((linear, [x, x]), {}, TypeError, "put it in a tuple"),
+        ((linear, x.double()), {}, NotImplementedError, "Double and Float"),
+        ((linear, x), {"shapes": {"input": 4}}, TypeError, "expected sizes and names"),
+        ((torch.compile(linear), x), {"shapes": {"x": ("n", 3)}}, ValueError, r"inputs are \['input'\]"),
         ((b"model", x), {}, TypeError, "go with a PyTorch module"),
         ((linear, x), {"shapes": {"x": ("n", 3)}}, ValueError, r"inputs are \['input'\]"),
         ((linear, x), {"shapes": {"input": ("n", "n")}}, ValueError, r"is \(4, 3\)"),

@@ -48,6 +48,16 @@ def delicate(x, counts, query, visible):
             for by in (-3, counts.flip(0))
         ),
         x // 0.1,
+        x % 0.1,
+        7.5 % x,
+        x % x[:, None],
+        counts % -3,
+        torch.atan2(signed := torch.cat([x, -x]), signed[:, None]),
+        torch.complex(signed, signed[:, None]).angle(),
+        *(
+            part[1:].scatter_reduce(0, counts % 2, part, "mean", include_self=keep)
+            for part, keep in ((x[:4], False), (counts, True))
+        ),
         torch.div(x, x[:, None], rounding_mode="floor"),
         *(f(x) for f in (torch.log1p, torch.expm1, nn.functional.logsigmoid)),
         *(f(x, x[:, None]) for f in (torch.logaddexp, torch.logaddexp2)),

@@ -19,6 +19,18 @@ def _like(value: float, tensor: Any) -> Any:
     return op.Constant(value=ir.tensor(value, dtype=tensor.dtype))
 
 
+def _as_tensor(value: Any, other: Any) -> Any:
+    if not isinstance(value, int | float):
+        return value
+    constant = _like(value, other)
+    constant.dtype = other.dtype
+    return constant
+
+
+def _signs_differ(x: Any, y: Any) -> Any:
+    return op.Less(op.Mul(op.Sign(x), op.Sign(y)), _like(0, y))
+
+
 def _scalar(value: Any, dtype: int = -1, **options: Any) -> Any:
     """The exporter makes a float64 by way of float32. Each number in a formula comes here."""
     if isinstance(value, float) and dtype == ir.DataType.DOUBLE:
@@ -37,11 +49,31 @@ def _floor_divide(x: Any, y: Any) -> Any:
     """The exporter rounds the quotient first, and so has 1 // 0.1 as 10 instead of 9."""
     if x.dtype.is_integer():
         return core.aten_floor_divide(x, y)
-    y, zero = _like(y, x) if isinstance(y, int | float) else y, _like(0, x)
+    y = _as_tensor(y, x)
     rest = op.Mod(x, y, fmod=1)
-    borrows = op.Less(op.Mul(op.Sign(rest), op.Sign(y)), zero)
-    quotient = op.Sub(op.Round(op.Div(op.Sub(x, rest), y)), op.Cast(borrows, to=x.dtype))
-    return op.Where(op.Equal(y, zero), op.Div(x, y), quotient)
+    quotient = op.Sub(op.Round(op.Div(op.Sub(x, rest), y)), op.Cast(_signs_differ(rest, y), to=x.dtype))
+    return op.Where(op.Equal(y, _like(0, x)), op.Div(x, y), quotient)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    """The exporter subtracts a rounded multiple of y, and so has 1e9 % 3 as 0."""
+    x, y = _as_tensor(x, y), _as_tensor(y, x)
+    if x.dtype.is_integer():
+        return op.Mod(x, y)
+    rest = op.Mod(x, y, fmod=1)
+    return op.Where(_signs_differ(rest, y), op.Add(rest, y), rest)
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    """The exporter has atan2(0, -1) as -pi, and NaN as 0."""
+
+    def is_negative(value: Any) -> Any:  # -0.0 too.
+        return op.Less(op.Add(value, op.Reciprocal(value)), _like(0, x))
+
+    rise, run = op.Abs(y), op.Abs(x)
+    angle = op.Atan(op.Where(op.Equal(rise, run), op.Sign(rise), op.Div(rise, run)))
+    angle = op.Where(is_negative(x), op.Sub(_like(math.pi, x), angle), angle)
+    return op.Where(is_negative(y), op.Neg(angle), angle)
 
 
 def _log1p(x: Any) -> Any:
@@ -102,14 +134,37 @@ def _flash_attention(query: Any, key: Any, value: Any, *args: Any, **options: An
     return _zero_if_blind(result, query, options.get("attn_mask")), sums
 
 
+def _angle(z: Any) -> Any:
+    """The exporter uses its own atan2, and takes no other translation for a complex operand."""
+    return torch.atan2(z.imag, z.real) if z.is_complex() else NotImplemented
+
+
+def _scatter_mean(x: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True) -> Any:
+    """The exporter takes the last of the values."""
+    if reduce != "mean":
+        return NotImplemented
+    total = x.scatter_reduce(dim, index, src, "sum", include_self=include_self)
+    count = torch.ones_like(x).scatter_reduce(
+        dim, index, torch.ones_like(src), "sum", include_self=include_self
+    )
+    return total / count if x.is_floating_point() else total // count
+
+
 # The exporter's first underflows, its second overflows, and its third misses -0.0.
 REFUSED = {aten.logcumsumexp.default, aten.special_erfcx.default, aten.signbit.default}
+
+# Into other operators of PyTorch's. NotImplemented leaves a call as it is.
+REWRITES = {aten.angle.default: _angle, aten.scatter_reduce.two: _scatter_mean}
 
 TRANSLATIONS = {
     aten.scalar_tensor.default: _scalar,
     aten.div.Tensor_mode: _divide,
     aten.div.Scalar_mode: _divide,
     aten.floor_divide.default: _floor_divide,
+    aten.remainder.Tensor: _remainder,
+    aten.remainder.Scalar: _remainder,
+    aten.remainder.Scalar_Tensor: _remainder,
+    aten.atan2.default: _atan2,
     aten.log1p.default: _log1p,
     aten.expm1.default: _expm1,
     aten.special_expm1.default: _expm1,

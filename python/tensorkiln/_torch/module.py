@@ -21,6 +21,7 @@ def compile_module(
     dims: Mapping[str, int | tuple[int, int]] | None,
     **options: Any,
 ) -> _core.Program:
+    module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps has the parameters' names.
     call = _bind(module, example_inputs)
     examples = _named_inputs(call)
     named = sizes.check_shapes(shapes or {}, examples)
@@ -36,7 +37,11 @@ def compile_module(
     _check_writes(translated.exported_program.graph_signature)
     ranges = sizes.valid_ranges(exported, named, examples, dims or {})
 
-    with torch.no_grad(), torch.random.fork_rng(devices=[], enabled=random is not None):
+    with (
+        translation.failing_as("compile: PyTorch cannot run the example inputs"),
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[], enabled=random is not None),
+    ):
         args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
         expected = _named_results(exported.module(check_guards=False)(*args, **kwargs), exported, examples)
     graph = translation.to_graph(translated, list(examples), list(expected))
@@ -76,10 +81,10 @@ def _bind(module: Any, example_inputs: Any) -> inspect.BoundArguments:
     try:
         return inspect.signature(module.forward).bind(*args, **kwargs)
     except (TypeError, ValueError) as error:
-        kind = type(module).__name__
-        raise _errors.like(
-            error, f"compile: the example inputs do not suit {kind}.forward: {error}"
-        ) from None
+        message = f"compile: the example inputs do not suit {type(module).__name__}.forward: {error}"
+        if isinstance(example_inputs, Mapping | list):
+            message += "; if they are one argument, put it in a tuple"
+        raise _errors.like(error, message) from None
 
 
 def _named_leaves(tree: Any) -> list[tuple[str, Any]]:

@@ -6,12 +6,14 @@ The ONNX exporter drops those conditions. Here they become ranges, which the pro
 
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.onnx._internal.exporter._capture_strategies import patch_dynamic_shape_rnn_decompositions
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
@@ -33,6 +35,8 @@ def check_shapes(shapes: Shapes, examples: Mapping[str, Any]) -> Shapes:
         if name not in examples:
             raise _errors.ValueError(f"compile: shapes has {name!r}, but the inputs are {list(examples)}")
         actual = tuple(examples[name].shape)
+        if not isinstance(shape, Sequence):
+            raise _errors.TypeError(f"compile: the shape of {name!r} is {shape!r}; expected sizes and names")
         if len(shape) != len(actual) or any(
             (seen.setdefault(size, value) if isinstance(size, str) else size) != value
             for size, value in zip(shape, actual, strict=True)
@@ -51,8 +55,15 @@ def export(module: Any, args: Any, kwargs: Any, shapes: Shapes, examples: Mappin
         stand_in = stand_ins[id(example)] = example.repeat(repeats)
         symbols[stand_in] = dict.fromkeys(axes, torch.export.Dim.AUTO(min=1))
     args, kwargs = pytree.tree_map(lambda leaf: stand_ins.get(id(leaf), leaf), (args, kwargs))
-    # Otherwise PyTorch takes a symbol to be over 1, and records no condition for `if size == 1`.
-    with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=True):
+    with (
+        torch.no_grad(),
+        # Otherwise PyTorch takes a symbol to be over 1, and records no condition for `if size == 1`.
+        torch.fx.experimental._config.patch(backed_size_oblivious=True),
+        # Otherwise it unrolls an LSTM or a GRU, which fixes the length.
+        patch_dynamic_shape_rnn_decompositions(shapes),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", ".*_flat_weights")  # PyTorch's complaint about its own RNNs.
         return torch.export.export(module, args, kwargs, dynamic_shapes=symbols if shapes else None)
 
 

@@ -13,7 +13,7 @@ from tensorkiln import _core, _errors
 try:
     from onnxscript import ir
 
-    from tensorkiln._torch.corrections import REFUSED, TRANSLATIONS
+    from tensorkiln._torch.corrections import REFUSED, REWRITES, TRANSLATIONS
 except ImportError as error:
     raise _errors.ImportError(
         "compiling PyTorch's modules needs onnxscript: pip install onnxscript"
@@ -45,7 +45,9 @@ def translate(exported: Any) -> Any:
         if node.target is torch.ops.aten.as_strided.default and not _is_row_major(node.args[0].meta["val"]):
             raise _errors.NotImplementedError(f"'{node.name}' depends on how a view is laid out in memory")
     # Its optimiser is not exact: it drops the addition in `x + 1e-9`, for one.
-    with failing_as("PyTorch cannot translate it to ONNX"):
+    with failing_as("PyTorch cannot translate it to ONNX"), torch.no_grad():
+        if any(node.target in REWRITES for node in operators(exported.graph_module)):
+            exported = exported.run_decompositions(REWRITES)
         translated = torch.onnx.export(
             exported,
             dynamo=True,
