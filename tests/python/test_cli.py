@@ -175,6 +175,7 @@ def test_a_failed_write_leaves_the_old_file(command):
         ("run affine.onnx --shape x=a", 2, ["input_ids=1,128"]),
         ("run affine.onnx --tolerance nan", 2, ["--tolerance"]),
         ("bench affine.onnx --threads 0", 2, ["positive integer"]),
+        ("run affine.onnx -o y.npy", 2, [".npz", "y.npy"]),
         ("run", 2, ["MODEL"]),
         ("bake", 2, ["'bake'", "inspect"]),
     ],

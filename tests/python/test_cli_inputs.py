@@ -118,6 +118,24 @@ def test_the_types_of_ml_dtypes(cli, name):
     assert f"float32, expected {name}" in cli.error("run same.onnx -i inexact.npy")
 
 
+def test_a_file_named_like_one_input_does_not_go_to_another_by_position(cli):
+    np.save("test_a", A)
+    np.save("test_b", B)
+    np.testing.assert_array_equal(result(cli, "sub.onnx", "test_a.npy", "test_b.npy"), A - B)
+    assert "named like 'b'" in cli.error("run sub.onnx -i test_b.npy -i test_a.npy")
+
+
+def test_a_made_up_cache_is_empty_so_that_the_mask_fits(cli):
+    model = """g (float[n, 2, old, 4] past_key, float[n, new] x, float[n, all] mask) => (float[n, all] y) {
+        axes = Constant<value_ints = [1, 3]>()
+        seen = ReduceSum<keepdims = 0>(past_key, axes)
+        both = Concat<axis = 1>(seen, x)
+        y = Mul(both, mask)
+    }"""
+    onnx.save(parse(model), "decoder.onnx")
+    assert cli.json("run decoder.onnx")["outputs"]["y"]["shape"] == [1, 16]
+
+
 def test_a_default_is_not_made_up_but_may_be_given(cli):
     onnx.save(parse("g (float[2, 3] a, float[2, 3] b) => (float[2, 3] y) { y = Sub(a, b) }", b=A), "b.onnx")
     assert not result(cli, "b.onnx", "first.npy").any()

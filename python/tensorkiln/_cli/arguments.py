@@ -35,6 +35,12 @@ def tolerance(text: str) -> float:
     return float(text)
 
 
+def _archive(text: str) -> Path:
+    if text.lower().endswith((".npy", ".pb")):
+        raise argparse.ArgumentTypeError(f"the outputs are saved as an .npz archive, so not as '{text}'")
+    return Path(text)
+
+
 def _model_options() -> _Parser:
     options = _Parser(add_help=False)
     options.add_argument("model", type=Path, metavar="MODEL", help="an .onnx or .kiln file")
@@ -65,7 +71,7 @@ def _add_inputs(command: argparse.ArgumentParser) -> None:
 
 def _add_run(run: argparse.ArgumentParser) -> None:
     _add_inputs(run)
-    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs")
+    run.add_argument("-o", "--output", type=_archive, metavar="OUT.npz", help="save the outputs")
     run.add_argument(
         "--compare",
         action="store_true",

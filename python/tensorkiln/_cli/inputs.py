@@ -52,6 +52,14 @@ def _entries(name: str, path: Path, ports: Mapping[str, Port]) -> Iterator[_Entr
             yield _Entry(key, path, read, is_optional=len(arrays) > 1)
 
 
+def _name_in(path: Path, names: Sequence[str]) -> str | None:
+    """The longest that is a word of the file's name, as in `test_attention_mask.npy`."""
+    if path.suffix.lower() == ".npz" or re.fullmatch(r"input_\d+", path.stem):  # ONNX's name for a position.
+        return None
+    found = [name for name in names if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.stem)]
+    return max(found, key=len, default=None)
+
+
 def _assign(entries: Sequence[_Entry], ports: Mapping[str, Port], report: Report) -> dict[str, _Entry]:
     chosen: dict[str, _Entry] = {}
     for entry in entries:
@@ -67,6 +75,11 @@ def _assign(entries: Sequence[_Entry], ports: Mapping[str, Port], report: Report
                 f"{len(unnamed)}, and the inputs left are {_quoted(missing)}; use -i NAME=FILE"
             )
         for name, entry in zip(missing, unnamed, strict=True):
+            if (other := _name_in(entry.path, list(ports))) not in (None, name):
+                raise _errors.ValueError(
+                    f"'{entry.path}' is in the place of input '{name}', but is named like '{other}'; "
+                    "use -i NAME=FILE"
+                )
             report.say(f"input '{name}' is from '{entry.path}', by position")
             chosen[name] = entry
         missing = []

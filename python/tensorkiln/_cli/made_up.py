@@ -16,7 +16,7 @@ def _usual_size(desc: TensorDesc, axis: int) -> int:
     if axis == 0:
         size = 1
     elif len(desc.shape) == 4:
-        size = 224
+        size = 0 if "past" in desc.name.lower() else 224  # An empty cache suits a mask as long as the tokens.
     else:
         size = 16
     low, high = desc.ranges.get(str(desc.shape[axis]), (0, None))
