@@ -13,7 +13,9 @@ namespace {
 Format as_format(nb::handle object) { return format_from_name(as_text(object, "format")); }
 
 Shape as_shape(nb::handle object, const char* what) {
-  if (PySequence_Check(object.ptr()) == 0 || nb::isinstance<nb::str>(object)) {
+  // An array of rank 0 passes for a sequence, but has no length.
+  if (PySequence_Size(object.ptr()) < 0 || nb::isinstance<nb::str>(object)) {
+    PyErr_Clear();
     fail(ErrorKind::type, "{}: expected a sequence of integers and names, got {}", what, class_of(object));
   }
   Shape shape;
@@ -89,8 +91,9 @@ bool equals(const TensorDesc& desc, nb::handle other) {
 void bind_tensor_desc(nb::module_& m) {
   using namespace nb::literals;
   nb::class_<TensorDesc>(m, "TensorDesc", "A tensor without its data.", nb::is_final())
-      .def("__init__", construct, "shape"_a, "dtype"_a = "float32", "format"_a = "ND", "name"_a = "",
-           "ranges"_a = nb::none(), "origin_shape"_a = nb::none(), "origin_format"_a = nb::none())
+      .def("__init__", construct, "shape"_a.none(), "dtype"_a.none() = "float32", "format"_a.none() = "ND",
+           "name"_a.none() = "", "ranges"_a = nb::none(), "origin_shape"_a = nb::none(),
+           "origin_format"_a = nb::none())
       .def_prop_ro(
           "shape", [](const TensorDesc& self) { return sizes_of(self.shape); },
           "An int for each known size, and a str for each name or formula of names.")

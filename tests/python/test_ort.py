@@ -224,6 +224,7 @@ def test_options_that_would_have_an_effect_are_not_ignored_in_silence():
         ({"providers": (CPU,)}, False),
         ({"providers": [(CPU, {"arena_extend_strategy": 1})]}, False),
         ({"providers": [CPU], "provider_options": [{}]}, False),
+        ({"providers": [CPU], "provider_options": []}, False),
         ({"providers": ["CoreMLExecutionProvider", CPU]}, True),
         ({"providers": [("TensorrtExecutionProvider", {"device_id": 0})]}, True),
         ({"providers": ["Misspelt"]}, True),

@@ -89,6 +89,10 @@ def test_creation_functions_follow_numpy(device):
         (lambda: int(tk.tensor(np.inf)), OverflowError, "inf"),
         (lambda: list(tk.tensor(1)), TypeError, "rank-0"),
         (lambda: tk.set_num_threads(0), ValueError, "from 1"),
+        (lambda: tk.TensorDesc(None), TypeError, "expected a sequence"),
+        (lambda: tk.TensorDesc(np.array(3)), TypeError, "expected a sequence"),
+        (lambda: tk.TensorDesc({1: 2}), TypeError, "expected a sequence"),
+        (lambda: tk.TensorDesc((1,), name=None), TypeError, "name"),
         (lambda: tk.TensorDesc((1,), format="CHW"), ValueError, "NCHW"),
     ],
 )

@@ -28,7 +28,7 @@ def get_device() -> str:
 def choose(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, str]]:
     """The available ones with their options, in order. As in ONNX Runtime, the CPU is always among them."""
     entries: Sequence[Any] = [providers] if isinstance(providers, str) else providers or []
-    if entries and options is not None:
+    if entries and options:
         if len(entries) != len(options):
             raise _errors.ValueError(
                 f"there are {len(entries)} providers and {len(options)} provider_options"
