@@ -8,6 +8,7 @@
 #include "api/kept_graph.h"
 #include "expr/compute.h"
 #include "graph/manifest/functions.h"
+#include "runtime/container.h"
 
 namespace tensorkiln::api {
 namespace {
@@ -66,11 +67,12 @@ std::string write_unpacking(graph::Graph graph, const compiler::HeldWeights& hel
     });
     if (is_in_plan) function.outputs.push_back({std::to_string(i), saved});
   }
-  const auto refuse = [](auto&& /*elements*/) -> std::uint64_t {
-    fail(ErrorKind::internal, "the formula for a weight has constants of its own");
-  };
-  graph::manifest::ConstantWriter no_constants(refuse);
-  return graph::manifest::write_function(function, no_constants);
+  runtime::Section none(runtime::weights_section);
+  const auto store = [&](Bytes elements) { return none.append(std::move(elements)); };
+  graph::manifest::ConstantWriter writer(store);
+  std::string bytes = graph::manifest::write_function(function, writer);
+  TK_ASSERT(none.parts().empty());
+  return bytes;
 }
 
 compiler::HeldWeights read_unpacking(std::string_view bytes, graph::Graph graph,

@@ -44,21 +44,22 @@ ProgramNotes read_notes(std::string_view message) {
 
 Plan take_plan(SavedCode& code, int threads) {
   Plan plan = std::move(code.plan);
-  std::vector<Tensor> packed;
-  if (!code.packing.outputs.empty()) packed = Executor(std::move(code.packing), threads).run({});
-  for (std::size_t i = 0; i < plan.constants.size(); ++i) {
-    Tensor& constant = plan.constants[i];
-    if (constant.defined()) {
-      const Tensor stored = std::exchange(constant, constant.clone());
-      release_mapped_pages(stored.raw_data(), stored.nbytes());
-    } else if (i < code.packed.size() && static_cast<std::size_t>(code.packed[i]) < packed.size()) {
-      constant = packed[code.packed[i]];
-    } else {
-      fail(ErrorKind::value, "its code reads a constant that it does not have");
-    }
+  // First, since each is in memory twice while it is copied.
+  for (Tensor& constant : plan.constants) {
+    if (!constant.defined()) continue;
+    const Tensor stored = std::exchange(constant, constant.clone());
+    release_mapped_pages(stored.raw_data(), stored.nbytes());
   }
   for (Plan::Input& input : plan.inputs) {
     if (input.fallback.defined()) input.fallback = input.fallback.clone();
+  }
+  std::vector<Tensor> packed;
+  if (!code.packing.outputs.empty()) packed = Executor(std::move(code.packing), threads).run({});
+  for (std::size_t i = 0; i < plan.constants.size(); ++i) {
+    if (plan.constants[i].defined()) continue;
+    if (i >= code.packed.size() || static_cast<std::size_t>(code.packed[i]) >= packed.size())
+      fail(ErrorKind::value, "its code reads a constant that it does not have");
+    plan.constants[i] = packed[code.packed[i]];
   }
   return plan;
 }
