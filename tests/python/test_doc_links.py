@@ -5,6 +5,8 @@ import re
 import pytest
 from manual import PAGES, ROOT, blocks, name_of, prose
 
+from tools import speed_chart
+
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
@@ -30,6 +32,10 @@ def test_links_resolve(page):
 def test_dev_has_the_commands_that_are_named(page):
     commands = re.findall(r"^  ([a-z]+)\b.*\) ", (ROOT / "dev").read_text(), re.MULTILINE)
     assert set(re.findall(r"\./dev ([a-z]+)", page.read_text("utf-8"))) <= set(commands)
+
+
+def test_the_chart_is_drawn_from_todays_figures():
+    assert (ROOT / "docs" / "speed.svg").read_text("utf-8") == speed_chart.chart()
 
 
 def test_the_diffs_apply():
