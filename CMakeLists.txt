@@ -2,12 +2,16 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorkiln VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TENSORKILN_COMPILER "Build the compiler, which needs LLVM; off gives libtensorkiln_runtime alone" ON)
-option(TENSORKILN_STATIC_LLVM "Link LLVM into libtensorkiln, as the wheel does" OFF)
+option(TENSORKILN_STATIC_LLVM "Link LLVM into libtensorkiln, as the Python package always does" OFF)
 option(TENSORKILN_PYTHON "Build the Python package" OFF)
 option(TENSORKILN_TESTS "Build the C++ tests" OFF)
 option(TENSORKILN_FUZZ "Build the libFuzzer targets, which need Clang" OFF)
 option(TENSORKILN_WERROR "Treat warnings as errors" OFF)
 set(TENSORKILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+if(TENSORKILN_PYTHON)
+  # Loading an extension makes our symbols global, and those of a shared LLVM with them. Triton's own LLVM then crashes.
+  set(TENSORKILN_STATIC_LLVM ON)
+endif()
 
 include(cmake/settings.cmake)
 add_subdirectory(src)

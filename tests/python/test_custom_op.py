@@ -26,11 +26,16 @@ def bounds(x, offset=None, *, axis, negate=False):
     return tk.min(x, axis=axis), tk.max(x, axis=axis)
 
 
+def test_a_name_that_one_domain_has_needs_no_domain():
+    tk.custom_op("local", "OnlyHere")(lambda x: te.compute(x.shape, lambda i: x[i] + 1))
+    assert tk.op("OnlyHere", np.float32([1, 2])).tolist() == [2, 3]
+
+
 def test_eagerly_by_name_and_under_jit():
     x = noise(3, 4)
     assert_close(cube(x).numpy(), x**3)
     assert_close(cube(x=x[0], scale=2).numpy(), 2 * x[0] ** 3)
-    assert_close(tk.op("Cube", x, scale=3.0).numpy(), 3 * x**3)
+    assert_close(tk.op("Cube", x, domain="local", scale=3.0).numpy(), 3 * x**3)
     assert_close(tk.jit(lambda v: tk.exp(cube(v + 1, scale=-0.1)))(x).numpy(), np.exp(-0.1 * (x + 1) ** 3))
     a = te.placeholder(te.var())
     assert te.build(a, cube(cube(a)))(f32([2])).tolist() == [512]

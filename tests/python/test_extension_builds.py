@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -33,6 +34,11 @@ exec c++ "$@"
     monkeypatch.setenv("CXX", shlex.quote(str(compiler)))
     monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path / "a cache #1"))
     return lambda: len(log.read_text())
+
+
+def test_loading_one_leaves_llvm_hidden_from_other_packages():
+    script = BUILD + "import ctypes; assert not hasattr(ctypes.CDLL(None), 'LLVMContextCreate')"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_header_is_light():
