@@ -21,9 +21,11 @@ function(tensorkiln_library name public_name)
     # Both libraries define the runtime's functions, and each must call its own.
     LINKER:-Bsymbolic-functions
     # The cache of compiled kernels tells builds apart by this hash.
-    LINKER:--build-id
-    # Clang leaves a sanitizer's functions to the executable.
-    $<$<NOT:$<BOOL:${TENSORKILN_SANITIZE}>>:LINKER:--no-undefined>)
+    LINKER:--build-id)
+  # Clang leaves a sanitizer's functions to the executable.
+  if(NOT TENSORKILN_SANITIZE)
+    target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
