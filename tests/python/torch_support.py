@@ -59,7 +59,9 @@ def delicate(x, counts, query, visible):
             for part, keep in ((x[:4], False), (counts, True))
         ),
         torch.div(x, x[:, None], rounding_mode="floor"),
-        *(f(x) for f in (torch.log1p, torch.expm1, nn.functional.logsigmoid)),
+        *(f(x) for f in (torch.log1p, torch.expm1, nn.functional.logsigmoid, torch.sign)),
+        counts.sign(),
+        torch.logit(x, 0.01),
         *(f(x, x[:, None]) for f in (torch.logaddexp, torch.logaddexp2)),
         *(f(wide) for f in (torch.isinf, torch.isneginf, torch.isposinf)),
         *(attend(query, query, query, mask) for mask in (visible, visible.float().log())),

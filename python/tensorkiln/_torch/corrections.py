@@ -87,6 +87,18 @@ def _expm1(x: Any) -> Any:
     return op.Mul(op.Tanh(op.Mul(x, _like(0.5, x))), op.Add(op.Exp(x), _like(1, x)))
 
 
+def _sign(x: Any) -> Any:
+    """PyTorch's sign of NaN is 0."""
+    return (
+        op.Where(op.IsNaN(x), _like(0, x), op.Sign(x)) if x.dtype.is_floating_point() else core.aten_sign(x)
+    )
+
+
+def _logit(x: Any, eps: float | None = None) -> Any:
+    """The exporter clamps NaN to 1 - eps."""
+    return op.Where(op.IsNaN(x), x, core.aten_logit(x, eps))
+
+
 def _log_sigmoid(x: Any) -> Any:
     return op.Neg(op.Softplus(op.Neg(x)))
 
@@ -168,6 +180,8 @@ TRANSLATIONS = {
     aten.log1p.default: _log1p,
     aten.expm1.default: _expm1,
     aten.special_expm1.default: _expm1,
+    aten.sign.default: _sign,
+    aten.logit.default: _logit,
     aten.log_sigmoid.default: _log_sigmoid,
     aten.logaddexp.default: _log_add_exp(1),
     aten.logaddexp2.default: _log_add_exp(math.log(2)),
