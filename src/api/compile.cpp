@@ -6,6 +6,7 @@
 #include "compiler/pipeline.h"
 #include "core/error.h"
 #include "core/float_mode.h"
+#include "graph/manifest/capture.h"
 #include "onnx/import.h"
 #include "runtime/container.h"
 
@@ -32,6 +33,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   const FloatMode mode;
   if (progress) progress("reading", 0, 1);
   graph::Graph graph = read_model(source);
+  graph::manifest::remember_expressions(graph);
   compiler::Settings settings = settings_for(options);
   settings.progress = progress;
   FirstCompile first = compile_graph(graph, options, settings);

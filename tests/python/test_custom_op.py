@@ -1,5 +1,6 @@
 """Operators written as tensor expressions."""
 
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -154,6 +155,43 @@ def test_defining_it_again_affects_later_compiles_only():
     second = define(2.0)
     assert [f(x).item() for f in (before, first, second, tk.compile(source))] == [1, 1, 2, 2]
     assert tk.op("Fill", x).item() == 2
+
+
+def test_a_program_keeps_what_the_function_had_captured(tmp_path):
+    gain = f32([2, 3])
+    tk.custom_op("local", "Gain")(lambda x, bias, *, by: x * gain * by + bias)
+    program = tk.compile(
+        model("""g (float[2] x, bool c) => (float[2] y) <float bias = {1}> {
+            a = local.Gain<by = 1.0>(x, bias)
+            y = If(c) <then_branch = t () => (float[2] r) { r = local.Gain<by = 10.0>(a, bias) },
+                       else_branch = e () => (float[2] r) { r = Identity(a) }> }""")
+    )
+    gain[:] = 0
+    program.save(tmp_path / "gain.kiln")
+    copies = [
+        tk.load(tmp_path / "gain.kiln"),
+        tk.compile(tmp_path / "gain.kiln"),
+        pickle.loads(pickle.dumps(program)),
+    ]
+    for each in [program, *copies]:
+        assert run(each, x=f32([1, 1]), c=np.True_)[0].tolist() == [61, 121]
+
+
+def test_a_compile_in_a_run_keeps_what_the_function_had_captured():
+    offset = 1.0
+    tk.custom_op("local", "Offset")(lambda x: x + offset)
+    text = """g (float[2, 2] x, int64[1] axes) => (float[2] y) {
+        a = local.Offset(x)  y = ReduceSum<keepdims = 0>(a, axes) }"""
+    program, x = tk.compile(model(text)), f32([[1, 2], [3, 4]])
+    assert run(program, x=x, axes=np.int64([0]))[0].tolist() == [6, 8]
+    offset = 100.0
+    assert run(program, x=x, axes=np.int64([1]))[0].tolist() == [5, 9]
+
+
+def test_the_function_may_need_a_constant_input():
+    tk.custom_op("local", "Total")(lambda x, axes: tk.op("ReduceSum", x, axes, keepdims=0))
+    text = "g (float[2, 2] x) => (float[2] y) <int64[1] axes = {1}> { y = local.Total(x, axes) }"
+    assert run(model(text), x=f32([[1, 2], [3, 4]]))[0].tolist() == [3, 7]
 
 
 def test_mistakes_name_the_node():

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
+#include "core/cancellation.h"
 #include "core/error.h"
 #include "expr/compute.h"
 #include "graph/call.h"
@@ -26,6 +28,10 @@ bool accepts(const expr::Function& function, const Tensors& arguments) {
     return input.tensor.dtype() == x.dtype() &&
            std::ranges::equal(input.tensor.shape(), x.shape(), same_size);
   });
+}
+
+Cases::const_iterator find_case(const Cases& cases, const Call& call) {
+  return std::ranges::find_if(cases, [&](const auto& function) { return accepts(*function, call.inputs()); });
 }
 
 bool is_same(const Attribute& a, const Attribute& b) {
@@ -56,7 +62,6 @@ expr::Function trace(const Operator& op, const Call& call) {
     function.inputs.push_back({inputs[i]});
   }
   Sizes sizes(function);
-  const expr::OriginScope anonymous("");
   Call traced(op, inputs, sizes, call.scope);
   for (const expr::Tensor& output : op.definition->compute(traced)) {
     TK_ASSERT(output.defined());
@@ -64,6 +69,48 @@ expr::Function trace(const Operator& op, const Call& call) {
   }
   return function;
 }
+
+/// What one node's formula has given. A program's threads share it.
+class Memory {
+ public:
+  explicit Memory(const Operator& op) : op_{op.name, op.definition, op.version, op.inputs, op.outputs, {}} {}
+
+  Tensors compute(Call& call) {
+    const auto function = recall(call);
+    return function ? inline_function(*function, call.inputs(), call.sizes) : op_.definition->compute(call);
+  }
+
+ private:
+  /// Null if the formula fails on placeholders. It may yet work on the inputs themselves, whose sizes may be
+  /// related and whose values may be constant. If not, it fails again.
+  std::shared_ptr<const expr::Function> recall(const Call& call) {
+    if (auto known = find(call, nullptr)) return known;
+    Operator op = op_;
+    op.attributes = call.attributes();
+    try {
+      return find(call, std::make_shared<const expr::Function>(trace(op, call)));
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
+  /// The case for the call. If there is none, `otherwise` becomes it.
+  std::shared_ptr<const expr::Function> find(const Call& call,
+                                             std::shared_ptr<const expr::Function> otherwise) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = find_case(cases_, call); known != cases_.end()) return *known;
+    if (otherwise) cases_.push_back(otherwise);
+    return otherwise;
+  }
+
+  /// With no attributes, whose tensors may be in the model's file.
+  const Operator op_;
+  /// Never held while the formula runs, since that may wait for Python.
+  std::mutex mutex_;
+  Cases cases_;
+};
 
 class Recorder {
  public:
@@ -103,9 +150,9 @@ class Recorder {
     recording.compute = [this, &original](Call& call) {
       Tensors outputs = original.definition->compute(call);
       Cases& cases = captured[&original];
-      if (std::ranges::none_of(cases, [&](const auto& known) { return accepts(*known, call.inputs()); })) {
+      const expr::OriginScope anonymous("");
+      if (find_case(cases, call) == cases.end())
         cases.push_back(std::make_shared<const expr::Function>(trace(original, call)));
-      }
       return outputs;
     };
     copy.definition = std::make_shared<const Definition>(std::move(recording));
@@ -114,6 +161,28 @@ class Recorder {
 };
 
 }  // namespace
+
+bool remember_expressions(Graph& graph) {
+  bool has_any = false;
+  for (Operator& op : graph.operators) {
+    for (auto& [name, attribute] : op.attributes) {
+      const Body* body = attribute.get_if<Body>();
+      if (body == nullptr) continue;
+      Graph inner = **body;
+      if (!remember_expressions(inner)) continue;
+      attribute = std::make_shared<const Graph>(std::move(inner));
+      has_any = true;
+    }
+    if (op.definition->source != Definition::Source::expression || op.definition->function) continue;
+    Definition remembering = *op.definition;
+    remembering.compute = [memory = std::make_shared<Memory>(op)](Call& call) {
+      return memory->compute(call);
+    };
+    op.definition = std::make_shared<const Definition>(std::move(remembering));
+    has_any = true;
+  }
+  return has_any;
+}
 
 Captured capture_expressions(const Graph& graph) {
   Recorder recorder;
@@ -144,8 +213,7 @@ std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes a
            name, saved.str());
     }
     // The last case, if none fits, for its error or its guards.
-    const auto chosen = std::find_if(cases.begin(), cases.end() - 1,
-                                     [&](const auto& function) { return accepts(*function, call.inputs()); });
+    const auto chosen = std::min(find_case(cases, call), cases.end() - 1);
     if (call.inputs().size() > (*chosen)->inputs.size()) {
       fail(ErrorKind::value, "it has {} inputs, but its expression takes {}", call.inputs().size(),
            (*chosen)->inputs.size());

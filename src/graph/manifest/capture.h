@@ -17,6 +17,11 @@ namespace tensorkiln::graph::manifest {
 using Cases = std::vector<std::shared_ptr<const expr::Function>>;
 using Captured = std::unordered_map<const Operator*, Cases>;
 
+/// Has each such node, in subgraphs too, keep the cases that it gives from now on. Compiling or saving the
+/// graph again then gives the same expressions, whatever has become of the variables that the code captured.
+/// False if there is no such node.
+bool remember_expressions(Graph& graph);
+
 /// The cases of each such node, in subgraphs too, but for those in a branch that can never be taken.
 Captured capture_expressions(const Graph& graph);
 
