@@ -6,6 +6,7 @@
 
 #include "core/thread_pool.h"
 #include "support/errors.h"
+#include "support/pool.h"
 #include "tensorkiln/parallel.h"
 
 namespace tensorkiln {
@@ -13,14 +14,7 @@ namespace {
 
 using namespace support;
 
-class Cancellation : public ::testing::Test {
- protected:
-  void SetUp() override { set_num_threads(3); }
-  void TearDown() override { set_num_threads(usual_); }
-
- private:
-  int usual_ = get_num_threads();
-};
+using Cancellation = support::WithPoolOf<3>;
 
 TEST_F(Cancellation, OutlastsAHandlerThatSwallowsItButNotItsScope) {
   EXPECT_TRUE(is_cancelled([] {

@@ -10,20 +10,14 @@
 #include <thread>
 
 #include "support/errors.h"
+#include "support/pool.h"
 
 namespace tensorkiln {
 namespace {
 
 using support::Fails;
 
-class ThreadPool : public ::testing::Test {
- protected:
-  void SetUp() override { set_num_threads(4); }
-  void TearDown() override { set_num_threads(usual_); }
-
- private:
-  int usual_ = get_num_threads();
-};
+using ThreadPool = support::WithPoolOf<4>;
 
 /// Whether each chunk runs once, on a worker that is below the limit and is doing no other.
 bool covers(std::int64_t count, int limit) {

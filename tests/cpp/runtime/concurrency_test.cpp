@@ -9,6 +9,7 @@
 #include "runtime/executor.h"
 #include "runtime/plans.h"
 #include "support/cancellation.h"
+#include "support/pool.h"
 #include "tensorkiln/threads.h"
 
 namespace tensorkiln::runtime {
@@ -17,14 +18,7 @@ namespace {
 using namespace fixtures;
 using ::testing::Each;
 
-class ConcurrentRuns : public ::testing::Test {
- protected:
-  void SetUp() override { set_num_threads(4); }
-  void TearDown() override { set_num_threads(usual_); }
-
- private:
-  int usual_ = get_num_threads();
-};
+using ConcurrentRuns = support::WithPoolOf<4>;
 
 /// Calls `body` with each number below `count`, on eight threads.
 void on_eight_threads(int count, FunctionRef<void(int)> body) {
