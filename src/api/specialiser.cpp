@@ -16,14 +16,6 @@ constexpr int most_cases = 32, most_questions = 1024;
 /// Each case has its own packed weights. The two last used are kept whatever their size.
 constexpr std::int64_t most_weight_bytes = std::int64_t{1} << 30;
 
-std::vector<std::size_t> ports_named(const runtime::Plan& plan, std::span<const std::string> names) {
-  std::vector<std::size_t> ports;
-  for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
-    if (std::ranges::count(names, plan.inputs[port].desc.name) > 0) ports.push_back(port);
-  }
-  return ports;
-}
-
 }  // namespace
 
 Specialiser::Specialiser(const KeptGraph& source, const runtime::Plan& ports, compiler::Settings settings,
@@ -32,8 +24,8 @@ Specialiser::Specialiser(const KeptGraph& source, const runtime::Plan& ports, co
     : source_(source),
       ports_(ports),
       settings_(std::move(settings)),
-      unranked_(ports_named(ports, unranked)),
-      defaults_taken_(ports_named(ports, defaults_taken)),
+      unranked_(runtime::ports_named(ports, unranked)),
+      defaults_taken_(runtime::ports_named(ports, defaults_taken)),
       assumes_(assumes) {}
 
 bool Specialiser::applies_to(std::span<const Tensor> inputs) const {

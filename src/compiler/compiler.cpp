@@ -12,9 +12,13 @@
 namespace tensorkiln::compiler {
 
 Compiled compile(const expr::Function& function, const Settings& settings) {
+  return compile_for(function, target_for(settings), settings);
+}
+
+schedule::Target target_for(const Settings& settings) {
   schedule::Target target = choose_target(settings.target);
   if (!settings.device.is_cpu()) target.device = device_info(settings.device);
-  return compile_for(function, target, settings);
+  return target;
 }
 
 std::vector<Tensor> evaluate(const expr::Function& function) {

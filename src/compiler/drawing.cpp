@@ -94,9 +94,7 @@ class Drawing {
 }  // namespace
 
 std::string draw_kernels(const expr::Function& function, std::string_view name, const Settings& settings) {
-  schedule::Target target = choose_target(settings.target);
-  if (!settings.device.is_cpu()) target.device = device_info(settings.device);
-  Optimised code = optimise(function, target, settings.disable);
+  Optimised code = optimise(function, target_for(settings), settings.disable);
   take_constant_part(code, settings);
   arrange(code);
   return Drawing(function, code, name).finish();

@@ -23,5 +23,7 @@ Compiled compile_for(const expr::Function& function, const schedule::Target& tar
 schedule::Target host_target();
 /// The target of that name. Empty means `TENSORKILN_TARGET` if it is set, or else the host's.
 schedule::Target choose_target(std::string_view name);
+/// The CPU that the settings name, with their device.
+schedule::Target target_for(const Settings& settings);
 
 }  // namespace tensorkiln::compiler

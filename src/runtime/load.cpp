@@ -1,9 +1,8 @@
 #include "runtime/load.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 #include "runtime/loader.h"
+#include "runtime/ports.h"
 #include "runtime/program_state.h"
 #include "runtime/release.h"
 #include "runtime/serialize.h"
@@ -17,12 +16,9 @@ constexpr std::string_view needs_compiler = "needs the compiler, which libtensor
 
 class NoCompiler final : public detail::Recompiler {
  public:
-  NoCompiler(const SavedCode& code, const ProgramNotes& notes) : has_assumed_(code.has_assumed) {
+  NoCompiler(const SavedCode& code, const ProgramNotes& notes)
+      : defaults_taken_(ports_named(code.plan, code.defaults_taken)), has_assumed_(code.has_assumed) {
     if (notes.names_are_hints) ties_ = ties_of(code.plan);
-    for (std::size_t port = 0; port < code.plan.inputs.size(); ++port) {
-      if (std::ranges::count(code.defaults_taken, code.plan.inputs[port].desc.name) > 0)
-        defaults_taken_.push_back(port);
-    }
   }
 
   void run(const Executor& usual, std::span<const Tensor> inputs, std::span<Tensor> outputs,

@@ -90,6 +90,14 @@ std::string describe_wrong_size(const Plan& plan, const TensorDesc& port, IntLis
                      list_text(shape), to_string(port.shape), axis, shape[axis], expected, reason);
 }
 
+std::vector<std::size_t> ports_named(const Plan& plan, std::span<const std::string> names) {
+  std::vector<std::size_t> ports;
+  for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
+    if (std::ranges::count(names, plan.inputs[port].desc.name) > 0) ports.push_back(port);
+  }
+  return ports;
+}
+
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port) {
   if (inputs[port].defined()) return inputs[port];
   const Plan::Input& input = plan.inputs[port];

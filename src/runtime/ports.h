@@ -7,6 +7,9 @@
 
 namespace tensorkiln::runtime {
 
+/// The positions of the inputs that have these names, in ascending order.
+std::vector<std::size_t> ports_named(const Plan& plan, std::span<const std::string> names);
+
 /// The tensor fed to a port, or else its fallback. It is an Error to have neither.
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port);
 
