@@ -60,11 +60,17 @@ void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vect
   };
   chosen.clear();
   const std::int64_t size = std::ssize(keys), room = std::min(size, 2 * k + 16);
-  for (std::int64_t i = 0; i < room; ++i) chosen.emplace_back(keys[i] ^ flip, i);
+  chosen.reserve(room);
+  Pacer pacer;
+  const auto take = [&](std::int64_t i) {
+    pacer.step();
+    chosen.emplace_back(keys[i] ^ flip, i);
+  };
+  for (std::int64_t i = 0; i < room; ++i) take(i);
   Key bar = cull();
   for (std::int64_t i = room; i < size; ++i) {
     if ((keys[i] ^ flip) >= bar) continue;
-    chosen.emplace_back(keys[i] ^ flip, i);
+    take(i);
     if (std::ssize(chosen) == room) bar = cull();
   }
   if (std::ssize(chosen) > k) cull();
