@@ -1,7 +1,17 @@
 #include "harness.h"
 
+#include "core/backend.h"
+#include "core/error.h"
 #include "graph/lower.h"
-#include "tensorkiln/error.h"
+
+namespace tensorkiln {
+
+/// In place of the `devices` folder, so that no input loads a driver.
+std::vector<std::unique_ptr<Backend>> discover_backends(DeviceType) {
+  fail(ErrorKind::unsupported, "a fuzzer has no device but the CPU");
+}
+
+}  // namespace tensorkiln
 
 namespace tensorkiln::fuzz {
 
