@@ -50,13 +50,14 @@ def declared_shape(name, value):
 
 
 def session_of(source):
-    """With no rewrites, which may quantise what the model does not."""
+    """With no rewrites, which may quantise what the model does not.
+
+    Without VNNI, its products of uint8 and full-range int8 saturate, so tests avoid that pair.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this, its products of uint8 and int8 saturate on processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     data = source.SerializeToString() if hasattr(source, "SerializeToString") else str(source)
     return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
