@@ -116,7 +116,7 @@ def error_of(op, inputs, result):
         if terms * size > LARGEST_MAGNITUDE and result.dtype == np.float16:
             raise Unsuitable
         carried = a.error * (b.magnitude + b.error) + b.error * a.magnitude + sum(errors[2:])
-        # A narrow float is summed in float32, and the reference is given float64.
+        # A narrow float is summed in float32, and the reference is given float64 or wider.
         return 2 * terms * (carried + terms * min(unit, 1.2e-7) * size) + rounding
     if any(errors):
         raise Unsuitable
@@ -206,12 +206,12 @@ class Builder:
     def _evaluate(self, node, inputs):
         evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
         widen = inputs[0].is_float and node.op_type in SUMMING | CONTRACTING | GENTLE
+        # np.dot gives float64 to BLAS, which skips a product by a lone 0, and so loses a NaN.
+        wide = np.longdouble if node.op_type in ("Gemm", "MatMul") else np.float64
         for trial in range(len(self.bindings)):
             feeds = {x.name: x.trials[trial] for x in inputs}
             if widen:
-                feeds = {
-                    name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in feeds.items()
-                }
+                feeds = {name: x.astype(wide) if x.dtype.kind == "f" else x for name, x in feeds.items()}
             try:
                 arrays = [np.asarray(array) for array in evaluator.run(None, feeds)]
             except Exception as error:
