@@ -227,9 +227,7 @@ def test_a_dynamically_quantised_model_departs_from_onnx_runtime_only_at_a_tie(t
         f"g (float[n, 32] x0) => (float[n, 32] x6) {{ {layers} }}", gain=r.scales(32) * 30, **weights
     )
     del source.opset_import[1]
-    quantization.quantize_dynamic(
-        source, path := tmp_path / "model.onnx", weight_type=quantization.QuantType.QUInt8
-    )
+    quantization.quantize_dynamic(source, path := tmp_path / "model.onnx", reduce_range=True)
     source = onnx.load(path)
     steps = [
         (node.input[0], *node.output[:2])
