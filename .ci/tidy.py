@@ -43,9 +43,16 @@ def build_plugin() -> Path:
     return plugin
 
 
-def fingerprint(entry: dict[str, str]) -> str:
+def compile_command(entry: dict[str, str]) -> list[str]:
+    """Without its output, and without the precompiled header, which Clang cannot read."""
     command = shlex.split(entry["command"])
-    del command[command.index("-o") : command.index("-o") + 2]
+    for option in {"-o", "-include"}.intersection(command):
+        del command[command.index(option) : command.index(option) + 2]
+    return [word for word in command if word not in ("-c", "-fpch-preprocess", entry["file"])]
+
+
+def fingerprint(entry: dict[str, str]) -> str:
+    command = [*compile_command(entry), entry["file"]]
     rule = subprocess.check_output([*command, "-M"], cwd=entry["directory"], text=True)
     files = [Path(entry["directory"], name) for name in shlex.split(rule.replace("\\\n", " "))[1:]]
     parts = [settings(Path(entry["file"]).parent), *command, *(f"{file} {digest(file)}" for file in files)]
@@ -58,7 +65,7 @@ def check(plugin: Path, entry: dict[str, str]) -> str:
     if record.exists():
         return "unchanged"
     # GCC's warnings are the build's business, and some of its options mean nothing to clang.
-    command = [TIDY, "--quiet", f"--load={plugin}", f"-p={BUILD}", "--extra-arg=-w", entry["file"]]
+    command = [TIDY, "--quiet", f"--load={plugin}", entry["file"], "--", *compile_command(entry)[1:], "-w"]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
         print(result.stdout, end="", flush=True)

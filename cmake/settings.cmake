@@ -16,7 +16,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(TENSORKILN_CCACHE ccache)
 if(TENSORKILN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${TENSORKILN_CCACHE})
+  # Without that sloppiness, ccache keeps nothing that was compiled with a precompiled header. Its depend mode saves
+  # running the preprocessor twice for each miss.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_SLOPPINESS=pch_defines,time_macros
+                                  CCACHE_DEPEND=1 ${TENSORKILN_CCACHE})
 endif()
 
 if(TENSORKILN_SANITIZE)
@@ -33,3 +36,14 @@ target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/i
 target_compile_options(tensorkiln_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
 target_link_libraries(tensorkiln_settings INTERFACE tensorkiln_bundled Threads::Threads ${CMAKE_DL_LIBS})
+
+# Parsing headers is much of a file's build, so a target precompiles the standard ones and those given. They go in
+# angle brackets, which keeps the checkout's path out of ccache's keys. clang-tidy runs without them, and so
+# notices a missing #include.
+function(tensorkiln_precompile target)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <array> <atomic> <chrono> <cmath> <complex> <filesystem> <functional> <future> <map> <memory> <mutex>
+    <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> ${ARGN})
+  # GCC would otherwise collect garbage as soon as it has loaded them.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess --param=ggc-min-expand=1000>)
+endfunction()

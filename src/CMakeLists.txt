@@ -29,6 +29,7 @@ function(tensorkiln_library name public_name)
 endfunction()
 
 tensorkiln_part(tensorkiln_base core devices kernels runtime)
+tensorkiln_precompile(tensorkiln_base <core/error.h> <tensorkiln/tensor.h>)
 include(${PROJECT_SOURCE_DIR}/cmake/release.cmake)
 tensorkiln_add_release(tensorkiln_base)
 tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)
@@ -38,6 +39,15 @@ if(TENSORKILN_COMPILER)
   tensorkiln_part(tensorkiln_compiler expr graph ops onnx schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
   tensorkiln_part(tensorkiln_api api)
+  foreach(part tensorkiln_compiler tensorkiln_api)
+    tensorkiln_precompile(${part} <core/error.h> <core/text.h> <expr/build.h> <expr/compute.h> <expr/traverse.h>)
+  endforeach()
+  # This code runs once for each node or kernel, and spends that time in `core`, `expr` and LLVM. -O2 would
+  # lengthen its build by a quarter.
+  file(GLOB_RECURSE cold CONFIGURE_DEPENDS
+    api/*.cpp codegen/*.cpp compiler/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp schedule/*.cpp)
+  list(FILTER cold EXCLUDE REGEX "/src/api/array/")
+  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   tensorkiln_library(tensorkiln tensorkiln tensorkiln_base tensorkiln_compiler tensorkiln_api)
   if(NOT TENSORKILN_STATIC_LLVM)
     set_target_properties(tensorkiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -13,6 +13,7 @@ function(tensorkiln_tests name)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
+  tensorkiln_precompile(${name} <gmock/gmock.h> <tensorkiln/tensor.h>)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
@@ -20,9 +21,6 @@ if(TENSORKILN_SANITIZE STREQUAL thread)
   # The other tests of core start no threads, and the threads of a device's driver are opaque to the sanitizer.
   tensorkiln_tests(base_tests FOLDERS runtime LINK tensorkiln_base)
   target_sources(base_tests PRIVATE core/cancellation_test.cpp core/pending_work_test.cpp core/thread_pool_test.cpp)
-  # Unoptimised, most of the build would go in parsing these.
-  target_precompile_headers(tensorkiln_base PRIVATE <algorithm> <chrono> <functional> <map> <memory> <mutex> <variant> <fmt/core.h>)
-  target_precompile_headers(base_tests PRIVATE <gmock/gmock.h> <thread>)
 else()
   tensorkiln_tests(base_tests FOLDERS core devices runtime LINK tensorkiln_base)
 endif()

@@ -7,10 +7,7 @@ add_library(fuzzed OBJECT ${sources} ${src}/runtime/container.cpp ${src}/api/kil
 target_link_libraries(fuzzed PUBLIC tensorkiln_settings)
 target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link,address)
 target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
-# It halves the build.
-target_precompile_headers(fuzzed PRIVATE
-  <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <ranges> <set> <span> <string>
-  <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
+tensorkiln_precompile(fuzzed <core/error.h> <tensorkiln/tensor.h>)
 
 foreach(reader onnx kiln)
   add_executable(fuzz_${reader} fuzz_${reader}.cpp)
