@@ -13,22 +13,14 @@ namespace {
 
 constexpr std::uint32_t model_graph = 7, graph_node = 1, graph_output = 12, node_output = 2, value_name = 1;
 
-std::vector<std::string_view> fields_of(std::string_view message, std::uint32_t tag) {
-  std::vector<std::string_view> found;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == tag) found.push_back(fields.bytes());
-  }
-  return found;
-}
-
 std::set<std::string_view> hidden_values(std::string_view model) {
   std::set<std::string_view> names;
-  for (const std::string_view graph : fields_of(model, model_graph)) {
-    for (const std::string_view node : fields_of(graph, graph_node)) {
-      for (const std::string_view name : fields_of(node, node_output)) names.insert(name);
-    }
-    for (const std::string_view output : fields_of(graph, graph_output)) names.erase(read_value_name(output));
+  const MessageParts graph = fields_with_tag({model}, model_graph);
+  for (const std::string_view node : fields_with_tag(graph, graph_node)) {
+    for (const std::string_view name : fields_with_tag({node}, node_output)) names.insert(name);
   }
+  for (const std::string_view output : fields_with_tag(graph, graph_output))
+    names.erase(read_value_name(output));
   names.erase("");
   return names;
 }

@@ -1,15 +1,18 @@
 #include "onnx/graph_proto.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/cancellation.h"
 #include "core/domain.h"
 #include "core/error.h"
 #include "core/protobuf.h"
-#include "core/unaligned.h"
 #include "core/utf8.h"
 #include "graph/inputs.h"
+#include "graph/order.h"
+#include "onnx/attribute_proto.h"
 #include "onnx/sparse_tensor.h"
 #include "onnx/tensor_proto.h"
 #include "onnx/value_info.h"
@@ -41,15 +44,15 @@ std::pair<FunctionKey, Function> read_function(std::string_view message) {
   FunctionKey key;
   Function function;
   for (Fields fields(message); fields.next();) {
-    switch (fields.tag()) {
-      case 1: std::get<1>(key) = valid_utf8(fields.bytes()); break;
-      case 4: function.inputs.push_back(fields.bytes()); break;
-      case 5: function.outputs.push_back(fields.bytes()); break;
-      case 7: function.nodes.push_back(fields.bytes()); break;
-      case 9: read_opset(fields.bytes(), function.opsets); break;
-      case 10: std::get<0>(key) = domain_name(fields.bytes()); break;
-      case 11: function.defaults.push_back(fields.bytes()); break;
-      case 13: std::get<2>(key) = fields.bytes(); break;
+    switch (fields.key()) {
+      case wire::bytes(1): std::get<1>(key) = valid_utf8(fields.bytes()); break;
+      case wire::bytes(4): function.inputs.push_back(fields.bytes()); break;
+      case wire::bytes(5): function.outputs.push_back(fields.bytes()); break;
+      case wire::bytes(7): function.nodes.push_back(fields.bytes()); break;
+      case wire::bytes(9): read_opset(fields.bytes(), function.opsets); break;
+      case wire::bytes(10): std::get<0>(key) = domain_name(fields.bytes()); break;
+      case wire::bytes(11): function.defaults.push_back(fields.bytes()); break;
+      case wire::bytes(13): std::get<2>(key) = fields.bytes(); break;
       default: break;
     }
   }
@@ -73,12 +76,53 @@ struct Scope {
   std::unordered_map<std::string_view, std::string> arguments;
   GivenAttributes attributes;
 
+  bool is_function() const { return !value_prefix.empty(); }
   std::string value(std::string_view name) const {
     if (name.empty()) return "";
     const auto argument = arguments.find(name);
     return argument != arguments.end() ? argument->second : value_prefix + valid_utf8(name);
   }
 };
+
+struct Initializer {
+  MessageParts message;
+  bool is_sparse = false;
+};
+/// The last of each name, where the sparse ones count as later than the others.
+using Initializers = std::map<std::string, Initializer>;
+
+bool is_constant_node(const Operator& op) {
+  return op.definition->type == "Constant" && op.definition->domain.empty() && op.outputs.size() == 1;
+}
+
+/// To ONNX Runtime a Constant node is one more initializer, so it too replaces earlier ones of its name.
+void keep_last_constants(Graph& graph, Initializers& initializers) {
+  std::unordered_set<std::string_view> names;
+  std::unordered_set<const Operator*> replaced;
+  for (const Operator& op : std::views::reverse(graph.operators)) {
+    if (!is_constant_node(op)) continue;
+    initializers.erase(op.outputs[0].name);
+    if (!names.insert(op.outputs[0].name).second) replaced.insert(&op);
+  }
+  if (!replaced.empty())
+    std::erase_if(graph.operators, [&](const Operator& op) { return replaced.contains(&op); });
+}
+
+/// A later version of a domain may give any of its operators another meaning.
+void check_version(const Operator& op) {
+  const graph::Definition& definition = *op.definition;
+  if (definition.domain.empty() && op.version > ops::newest_opset) {
+    fail(ErrorKind::unsupported, "it uses ONNX opset {}, and the newest that is supported is {}", op.version,
+         ops::newest_opset);
+  }
+  // The other domains that are built in have only had one version.
+  if (!definition.domain.empty() && op.version > 1 && definition.compute &&
+      definition.source == graph::Definition::Source::built_in) {
+    fail(ErrorKind::unsupported,
+         "it uses version {} of the domain '{}', and the newest that is supported is 1 (node '{}')",
+         op.version, definition.domain, op.name);
+  }
+}
 
 class Reader {
  public:
@@ -90,23 +134,37 @@ class Reader {
     }
   }
 
-  Graph read_graph(std::string_view message, const Scope& scope, int depth) {
+  Graph read_graph(const MessageParts& message, const Scope& scope, int depth) {
     Graph graph;
     std::vector<std::string_view> inputs, outputs;
+    Initializers initializers;
     for (Fields fields(message); fields.next();) {
       poll_cancellation();
-      switch (fields.tag()) {
-        case 1: add_node(fields.bytes(), scope, depth, graph); break;
-        case 2: graph.name = valid_utf8(fields.bytes()); break;
-        case 5: add_constant(read_tensor(fields.bytes(), model_.owner, files_), scope, graph); break;
-        case 11: inputs.push_back(fields.bytes()); break;
-        case 12: outputs.push_back(fields.bytes()); break;
-        case 15: add_constant(sparse_.read(fields.bytes(), model_.owner, files_), scope, graph); break;
+      switch (fields.key()) {
+        case wire::bytes(1): add_node(fields.bytes(), scope, depth, graph); break;
+        case wire::bytes(2): graph.name = valid_utf8(fields.bytes()); break;
+        case wire::bytes(5):
+          if (Initializer& last = initializers[scope.value(tensor_name({fields.bytes()}))]; !last.is_sparse)
+            last.message = {fields.bytes()};
+          break;
+        case wire::bytes(11): inputs.push_back(fields.bytes()); break;
+        case wire::bytes(12): outputs.push_back(fields.bytes()); break;
+        case wire::bytes(15):
+          initializers[scope.value(tensor_name(fields_with_tag({fields.bytes()}, 1)))] = {{fields.bytes()},
+                                                                                          true};
+          break;
         default: break;
       }
     }
     for (const std::string_view output : outputs)
       graph.outputs.push_back(scope.value(read_value_name(output)));
+    keep_last_constants(graph, initializers);
+    add_initializers(initializers, graph);
+    // No run can replace an initializer that was not made a constant.
+    std::erase_if(inputs, [&](std::string_view input) {
+      const std::string name = scope.value(read_value_name(input));
+      return !name.empty() && initializers.contains(name) && !graph.constants.contains(name);
+    });
     if (depth == 0) {
       add_inputs(inputs, graph);
       add_output_hints(outputs, graph);
@@ -124,11 +182,35 @@ class Reader {
   }
 
  private:
-  static void add_constant(NamedTensor constant, const Scope& scope, Graph& graph) {
-    auto& [name, tensor] = constant;
-    if (!graph.constants.emplace(scope.value(name), std::move(tensor)).second) {
-      fail(ErrorKind::value, "the initializer '{}' is defined twice", name);
+  /// A string tensor becomes a node, which is refused only if an output needs it. A damaged tensor is an
+  /// error only if something reads it.
+  void add_initializers(const Initializers& initializers, Graph& graph) {
+    std::map<std::string_view, Error> damaged;
+    for (const auto& [name, initializer] : initializers) {
+      poll_cancellation();
+      const auto& [message, is_sparse] = initializer;
+      if (name.empty()) continue;
+      if (auto strings = is_sparse ? std::nullopt : read_strings(message)) {
+        graph.operators.push_back({.name = name,
+                                   .definition = ops::registry().find("", "Constant", ops::newest_opset),
+                                   .version = ops::newest_opset,
+                                   .outputs = {{.name = name}},
+                                   .attributes = {{"value_strings", std::move(*strings)}}});
+        continue;
+      }
+      try {
+        graph.constants.emplace(name, is_sparse ? sparse_.read(message, model_.owner, files_).tensor
+                                                : read_tensor(message, model_.owner, files_).tensor);
+      } catch (const Error& error) {
+        damaged.emplace(name, error);
+      }
     }
+    if (damaged.empty()) return;
+    const auto check = [&](std::string_view name) {
+      if (const auto found = damaged.find(name); found != damaged.end()) throw Error(found->second);
+    };
+    for (const Operator& op : graph.operators) std::ranges::for_each(graph::values_read(op), check);
+    std::ranges::for_each(graph.outputs, check);
   }
 
   /// They describe a program whose outputs' types cannot be worked out before it runs.
@@ -166,32 +248,35 @@ class Reader {
     }
   }
 
+  Attribute value_of(AttributeProto& attribute, const Scope& scope, int depth) {
+    using enum AttributeProto::Type;
+    switch (attribute.type) {
+      case real: return attribute.real;
+      case integer: return attribute.integer;
+      case text: return std::move(attribute.text);
+      case reals: return std::move(attribute.reals);
+      case integers: return std::move(attribute.integers);
+      case texts: return std::move(attribute.texts);
+      case tensor:
+        if (auto strings = read_strings(attribute.tensor)) return std::move(*strings);
+        return read_tensor(attribute.tensor, model_.owner, files_).tensor;
+      case sparse_tensor: return sparse_.read(attribute.sparse_tensor, model_.owner, files_).tensor;
+      case AttributeProto::Type::graph:
+        return std::make_shared<const Graph>(read_graph(attribute.graph, scope, depth + 1));
+      // No definition reads a type, or a list of messages. A text says what it was, and fits no other use.
+      case type: return "<a type>";
+      case types: return "<a list of types>";
+      case graphs: return "<a list of graphs>";
+      default: return "<a list of tensors>";
+    }
+  }
+
   void add_attribute(std::string_view message, const Scope& scope, int depth, GivenAttributes& attributes) {
     const std::int64_t bytes_before = inlined_bytes_;
     const int deepest_before = std::exchange(deepest_, depth);
-    std::string name, reference;
-    std::int64_t type = 0;
-    std::optional<Attribute> value;
-    std::vector<std::int64_t> integers;
-    std::vector<double> reals;
-    std::vector<std::string> texts;
-    for (Fields fields(message); fields.next();) {
-      switch (fields.tag()) {
-        case 1: name = valid_utf8(fields.bytes()); break;
-        case 2: value = double{fields.real()}; break;
-        case 3: value = fields.integer(); break;
-        case 4: value = std::string(fields.bytes()); break;
-        case 5: value = read_tensor(fields.bytes(), model_.owner, files_).tensor; break;
-        case 6: value = std::make_shared<const Graph>(read_graph(fields.bytes(), scope, depth + 1)); break;
-        case 7: append_floats(fields.fixed_values(sizeof(float)), reals); break;
-        case 8: fields.append_integers(integers); break;
-        case 9: texts.emplace_back(fields.bytes()); break;
-        case 20: type = fields.integer(); break;
-        case 21: reference = valid_utf8(fields.bytes()); break;
-        case 22: value = sparse_.read(fields.bytes(), model_.owner, files_).tensor; break;
-        default: break;
-      }
-    }
+    AttributeProto attribute = read_attribute(message, scope.is_function());
+    const std::string &name = attribute.name, &reference = attribute.reference;
+    Attribute value = reference.empty() ? value_of(attribute, scope, depth) : Attribute();
     const auto cost = scope.attributes.costs.find(reference);
     if (!reference.empty() && cost != scope.attributes.costs.end()) {
       charge(0, cost->second.bytes);
@@ -204,29 +289,13 @@ class Reader {
     if (!reference.empty()) {
       if (cost == scope.attributes.costs.end()) return;
       value = scope.attributes.values.at(reference);
-    } else if (type == 7 || !integers.empty()) {
-      value = std::move(integers);
-    } else if (type == 6 || !reals.empty()) {
-      value = std::move(reals);
-    } else if (!value) {
-      // A writer may leave out a zero. No definition handles the kinds that remain, so they are refused by
-      // name.
-      value = type == 1   ? Attribute(0.0)
-              : type == 2 ? Attribute(std::int64_t{0})
-              : type == 3 ? Attribute("")
-                          : texts;
     }
     // It was advice on memory, in opsets before 6.
     if (name == "consumed_inputs") return;
     attributes.costs.emplace(name, own);
-    if (!attributes.values.emplace(name, std::move(*value)).second) {
+    if (!attributes.values.emplace(name, std::move(value)).second) {
       fail(ErrorKind::value, "a node has the attribute '{}' twice", name);
     }
-  }
-
-  static void append_floats(std::string_view bytes, std::vector<double>& values) {
-    for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(float))
-      values.push_back(load_element<float>(bytes.data() + offset));
   }
 
   void add_node(std::string_view message, const Scope& scope, int depth, Graph& graph) {
@@ -237,24 +306,24 @@ class Reader {
     auto& [domain, type, overload] = key;
     std::string_view name, first_output;
     for (Fields fields(message); fields.next();) {
-      switch (fields.tag()) {
-        case 1: op.inputs.push_back({.name = scope.value(fields.bytes())}); break;
-        case 2: {
+      switch (fields.key()) {
+        case wire::bytes(1): op.inputs.push_back({.name = scope.value(fields.bytes())}); break;
+        case wire::bytes(2): {
           const std::string_view output = fields.bytes();
           if (first_output.empty()) first_output = output;
           op.outputs.push_back({.name = scope.value(output)});
           break;
         }
-        case 3: name = fields.bytes(); break;
-        case 4: type = valid_utf8(fields.bytes()); break;
-        case 5: add_attribute(fields.bytes(), scope, depth, attributes); break;
-        case 7: domain = domain_name(fields.bytes()); break;
-        case 8: overload = fields.bytes(); break;
+        case wire::bytes(3): name = fields.bytes(); break;
+        case wire::bytes(4): type = valid_utf8(fields.bytes()); break;
+        case wire::bytes(5): add_attribute(fields.bytes(), scope, depth, attributes); break;
+        case wire::bytes(7): domain = domain_name(fields.bytes()); break;
+        case wire::bytes(8): overload = fields.bytes(); break;
         default: break;
       }
     }
     op.name = scope.node_prefix + valid_utf8(name.empty() ? first_output : name);
-    if (!scope.value_prefix.empty()) charge_for(op);
+    if (scope.is_function()) charge_for(op);
     if (const auto function = functions_.find(key); function != functions_.end()) {
       if (std::exchange(function->second.is_open, true))
         fail(ErrorKind::value, "the function '{}' calls itself (node '{}')", type, op.name);
@@ -269,11 +338,14 @@ class Reader {
       fail(ErrorKind::value, "it does not say which ONNX opset its operators are from (node '{}')", op.name);
     }
     op.version = opset != scope.opsets->end() ? opset->second : 1;
-    if (domain.empty() && op.version > ops::newest_opset) {
-      fail(ErrorKind::unsupported, "it uses ONNX opset {}, and the newest that is supported is {}",
-           op.version, ops::newest_opset);
-    }
     op.definition = ops::registry().find(domain, type, op.version);
+    check_version(op);
+    // Then it is refused as a constant of strings, and not as a mistake.
+    if (const auto value = op.attributes.find("value");
+        value != op.attributes.end() && is_constant_node(op) &&
+        value->second.get_if<std::vector<std::string>>() != nullptr) {
+      op.attributes.emplace("value_strings", std::move(op.attributes.extract(value).mapped()));
+    }
     graph.operators.push_back(std::move(op));
   }
 
@@ -354,12 +426,10 @@ void read_opset(std::string_view message, Opsets& opsets) {
   std::string domain;
   std::int64_t version = 0;
   for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) domain = domain_name(fields.bytes());
-    if (fields.tag() == 2) version = fields.integer();
+    if (fields.key() == wire::bytes(1)) domain = domain_name(fields.bytes());
+    if (fields.key() == wire::varint(2)) version = fields.integer();
   }
-  // Of several versions of one domain, the highest applies.
-  int& known = opsets[domain];
-  known = static_cast<int>(std::clamp<std::int64_t>(version, known, std::numeric_limits<int>::max()));
+  opsets[domain] = static_cast<int>(std::clamp<std::int64_t>(version, 0, std::numeric_limits<int>::max()));
 }
 
 Graph read_graph(const Model& model, WeightFiles& files) {

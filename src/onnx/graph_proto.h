@@ -1,6 +1,7 @@
 // ONNX's GraphProto, with the model's own functions inlined.
 #pragma once
 
+#include "core/protobuf.h"
 #include "graph/graph.h"
 #include "onnx/files.h"
 
@@ -9,14 +10,14 @@ namespace tensorkiln::onnx {
 /// The version of each domain that is in use. ONNX's own domain is "".
 using Opsets = std::map<std::string, int, std::less<>>;
 
-/// Adds an OperatorSetIdProto.
+/// Adds an OperatorSetIdProto, which replaces any earlier one for its domain.
 void read_opset(std::string_view message, Opsets& opsets);
 
 /// The parts of a ModelProto, as messages not yet read.
 struct Model {
   std::int64_t ir_version = 0;
   Opsets opsets;
-  std::string_view graph;
+  MessageParts graph;
   std::vector<std::string_view> functions;
   std::shared_ptr<const void> owner;
 };

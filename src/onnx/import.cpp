@@ -60,16 +60,16 @@ graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::strin
   Model model{.owner = bytes.owner};
   std::map<std::string, std::string> metadata;
   for (Fields fields(bytes.view); fields.next();) {
-    switch (fields.tag()) {
-      case 1: model.ir_version = fields.integer(); break;
-      case 7: model.graph = fields.bytes(); break;
-      case 8: read_opset(fields.bytes(), model.opsets); break;
-      case 14: metadata.insert(read_entry(fields.bytes())); break;
-      case 25: model.functions.push_back(fields.bytes()); break;
+    switch (fields.key()) {
+      case wire::varint(1): model.ir_version = fields.integer(); break;
+      case wire::bytes(7): model.graph.push_back(fields.bytes()); break;
+      case wire::bytes(8): read_opset(fields.bytes(), model.opsets); break;
+      case wire::bytes(14): read_entry(fields.bytes(), metadata); break;
+      case wire::bytes(25): model.functions.push_back(fields.bytes()); break;
       default: break;
     }
   }
-  if (model.graph.data() == nullptr) refuse(subject, bytes.view, "it has no graph");
+  if (model.graph.empty()) refuse(subject, bytes.view, "it has no graph");
   if (model.opsets.empty()) {
     // Opsets came with version 3. They follow the graph in the file.
     if (model.ir_version < 1 || model.ir_version >= 3) refuse(subject, bytes.view, "it names no opset");

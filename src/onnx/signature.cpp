@@ -1,68 +1,49 @@
 #include "onnx/signature.h"
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "core/error.h"
 #include "core/mapped_files.h"
 #include "core/protobuf.h"
 #include "core/utf8.h"
+#include "onnx/tensor_proto.h"
+#include "onnx/value_info.h"
 #include "ops/onnx_dtype.h"
 
 namespace tensorkiln::onnx {
 namespace {
 
-/// The last string or message with that tag, or else an empty one.
-std::string_view field_of(std::string_view message, std::uint32_t tag) {
-  std::string_view value;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == tag) value = fields.bytes();
-  }
-  return value;
-}
-
-Signature::Size read_size(std::string_view dimension) {
-  for (Fields fields(dimension); fields.next();) {
-    if (fields.tag() != 1) continue;
-    if (const std::int64_t size = fields.integer(); size >= 0) return size;
-  }
-  const std::string_view name = field_of(dimension, 2);
-  return name.empty() ? Signature::Size() : valid_utf8(name);
-}
-
-Signature::Port read_port(std::string_view value_info) {
-  Signature::Port port{.name = valid_utf8(field_of(value_info, 1))};
-  for (Fields fields(field_of(field_of(value_info, 2), 1)); fields.next();) {
-    if (fields.tag() == 1) {
-      if (const std::int64_t code = fields.integer(); code != 0) port.dtype = ops::dtype_from_onnx(code);
-    } else if (fields.tag() == 2) {
-      auto& shape = port.shape.emplace();
-      for (Fields axes(fields.bytes()); axes.next();) {
-        if (axes.tag() == 1) shape.push_back(read_size(axes.bytes()));
-      }
-    }
-  }
+Signature::Port read_port(std::string_view message) {
+  ValueInfo info = read_value_info(message);
+  Signature::Port port{.name = std::move(info.name), .shape = std::move(info.shape)};
+  if (info.element_type != 0) port.dtype = ops::dtype_from_onnx(info.element_type);
   return port;
 }
 
-void read_ports(std::string_view graph, std::int64_t ir_version, Signature& signature) {
-  std::vector<Signature::Port> inputs;
-  std::unordered_set<std::string> initializers;
+void read_ports(const MessageParts& graph, std::int64_t ir_version, Signature& signature) {
+  std::vector<std::string_view> inputs;
+  std::unordered_map<std::string_view, MessageParts> initializers;
+  const auto add_initializer = [&](const MessageParts& tensor) {
+    initializers[tensor_name(tensor)] = tensor;
+  };
   for (Fields fields(graph); fields.next();) {
-    switch (fields.tag()) {
-      case 2: signature.graph_name = valid_utf8(fields.bytes()); break;
-      case 5: initializers.insert(valid_utf8(field_of(fields.bytes(), 8))); break;
-      case 10: signature.graph_description = valid_utf8(fields.bytes()); break;
-      case 11: inputs.push_back(read_port(fields.bytes())); break;
-      case 12: signature.outputs.push_back(read_port(fields.bytes())); break;
-      case 15: initializers.insert(valid_utf8(field_of(field_of(fields.bytes(), 1), 8))); break;
+    switch (fields.key()) {
+      case wire::bytes(2): signature.graph_name = valid_utf8(fields.bytes()); break;
+      case wire::bytes(5): add_initializer({fields.bytes()}); break;
+      case wire::bytes(10): signature.graph_description = valid_utf8(fields.bytes()); break;
+      case wire::bytes(11): inputs.push_back(fields.bytes()); break;
+      case wire::bytes(12): signature.outputs.push_back(read_port(fields.bytes())); break;
+      case wire::bytes(15): add_initializer(fields_with_tag({fields.bytes()}, 1)); break;
       default: break;
     }
   }
-  for (Signature::Port& input : inputs) {
-    if (!initializers.contains(input.name)) {
-      signature.inputs.push_back(std::move(input));
-    } else if (ir_version >= 4) {  // Before that, every initializer had to be listed.
-      signature.defaults.push_back(std::move(input));
+  for (const std::string_view input : inputs) {
+    const auto initializer = initializers.find(read_value_name(input));
+    if (initializer == initializers.end()) {
+      signature.inputs.push_back(read_port(input));
+    } else if (ir_version >= 4 && !read_strings(initializer->second)) {
+      // Before that version every initializer had to be listed, and no run can give strings.
+      signature.defaults.push_back(read_port(input));
     }
   }
 }
@@ -72,16 +53,16 @@ void read_ports(std::string_view graph, std::int64_t ir_version, Signature& sign
 std::optional<Signature> read_signature(std::string_view model) {
   Signature signature;
   std::int64_t ir_version = 0;
-  std::string_view graph;
+  MessageParts graph;
   try {
     for (Fields fields(model); fields.next();) {
-      switch (fields.tag()) {
-        case 1: ir_version = fields.integer(); break;
-        case 2: signature.producer = valid_utf8(fields.bytes()); break;
-        case 4: signature.domain = valid_utf8(fields.bytes()); break;
-        case 5: signature.version = fields.integer(); break;
-        case 6: signature.description = valid_utf8(fields.bytes()); break;
-        case 7: graph = fields.bytes(); break;
+      switch (fields.key()) {
+        case wire::varint(1): ir_version = fields.integer(); break;
+        case wire::bytes(2): signature.producer = valid_utf8(fields.bytes()); break;
+        case wire::bytes(4): signature.domain = valid_utf8(fields.bytes()); break;
+        case wire::varint(5): signature.version = fields.integer(); break;
+        case wire::bytes(6): signature.description = valid_utf8(fields.bytes()); break;
+        case wire::bytes(7): graph.push_back(fields.bytes()); break;
         default: break;
       }
     }

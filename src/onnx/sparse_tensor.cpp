@@ -33,17 +33,16 @@ void fill(const Tensor& dense, const Tensor& values, const Tensor& indices, cons
 
 }  // namespace
 
-NamedTensor SparseReader::read(std::string_view message, const std::shared_ptr<const void>& owner,
+NamedTensor SparseReader::read(const MessageParts& message, const std::shared_ptr<const void>& owner,
                                WeightFiles& files) {
-  NamedTensor given;
-  Tensor indices = empty({0}, DType::int64);
+  const MessageParts given_values = fields_with_tag(message, 1), given_indices = fields_with_tag(message, 2);
+  const auto [name, values] = given_values.empty() ? NamedTensor() : read_tensor(given_values, owner, files);
+  const Tensor indices =
+      given_indices.empty() ? empty({0}, DType::int64) : read_tensor(given_indices, owner, files).tensor;
   std::vector<std::int64_t> shape;
   for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) given = read_tensor(fields.bytes(), owner, files);
-    if (fields.tag() == 2) indices = read_tensor(fields.bytes(), owner, files).tensor;
-    if (fields.tag() == 3) fields.append_integers(shape);
+    if (fields.key() == wire::varint(3) || fields.key() == wire::bytes(3)) fields.append_integers(shape);
   }
-  const auto& [name, values] = given;
   const bool by_axis = indices.ndim() == 2 && indices.size(1) == std::ssize(shape);
   if (!values.defined() || values.ndim() != 1 || indices.dtype() != DType::int64 ||
       (indices.ndim() != 1 && !by_axis) || indices.size(0) != values.numel()) {

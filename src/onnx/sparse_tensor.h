@@ -9,7 +9,7 @@ namespace tensorkiln::onnx {
 class SparseReader {
  public:
   /// The dense tensor. The other arguments are those of `read_tensor`.
-  NamedTensor read(std::string_view message, const std::shared_ptr<const void>& owner, WeightFiles& files);
+  NamedTensor read(const MessageParts& message, const std::shared_ptr<const void>& owner, WeightFiles& files);
 
  private:
   std::int64_t bytes_made_ = 0;

@@ -16,33 +16,45 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian elements");
 
+constexpr std::int32_t string_type = 8;
+
 struct TensorFields {
   std::string name;
   std::vector<std::int64_t> shape;
-  std::int64_t type = 0;
+  std::int32_t type = 0;
   std::optional<std::string_view> raw;
-  std::vector<std::string_view> reals;  ///< Runs of floats or doubles.
-  std::vector<std::int64_t> integers;   ///< Also the bits of narrow floats.
+  // The typed fields. Only the one for the element type counts.
+  std::vector<std::string_view> floats, doubles;      ///< Runs of elements.
+  std::vector<std::int64_t> int32s, int64s, uint64s;  ///< `int32s` also has the bits of narrow floats.
   std::map<std::string, std::string> external;
   bool is_external = false, is_segment = false;
 };
 
-TensorFields read_fields(std::string_view message) {
+TensorFields read_fields(const MessageParts& message) {
   TensorFields tensor;
   for (Fields fields(message); fields.next();) {
-    switch (fields.tag()) {
-      case 1: fields.append_integers(tensor.shape); break;
-      case 2: tensor.type = fields.integer(); break;
-      case 3: tensor.is_segment = true; break;
-      case 4: tensor.reals.push_back(fields.fixed_values(sizeof(float))); break;
-      case 5:
-      case 7:
-      case 11: fields.append_integers(tensor.integers); break;
-      case 8: tensor.name = fields.bytes(); break;
-      case 9: tensor.raw = fields.bytes(); break;
-      case 10: tensor.reals.push_back(fields.fixed_values(sizeof(double))); break;
-      case 13: tensor.external.insert(read_entry(fields.bytes())); break;
-      case 14: tensor.is_external = fields.integer() == 1; break;
+    switch (fields.key()) {
+      case wire::varint(1):
+      case wire::bytes(1): fields.append_integers(tensor.shape); break;
+      case wire::varint(2): tensor.type = fields.integer32(); break;
+      case wire::bytes(3): tensor.is_segment = true; break;
+      case wire::fixed32(4):
+      case wire::bytes(4): tensor.floats.push_back(fields.fixed_values(sizeof(float))); break;
+      case wire::varint(5):
+      case wire::bytes(5): fields.append_integers(tensor.int32s); break;
+      case wire::varint(7):
+      case wire::bytes(7): fields.append_integers(tensor.int64s); break;
+      case wire::bytes(8): tensor.name = fields.bytes(); break;
+      case wire::bytes(9): tensor.raw = fields.bytes(); break;
+      case wire::fixed64(10):
+      case wire::bytes(10): tensor.doubles.push_back(fields.fixed_values(sizeof(double))); break;
+      case wire::varint(11):
+      case wire::bytes(11): fields.append_integers(tensor.uint64s); break;
+      case wire::bytes(13): read_entry(fields.bytes(), tensor.external); break;
+      case wire::varint(14):
+        // A value that the enum lacks is an unknown field.
+        if (fields.integer32() == 0 || fields.integer32() == 1) tensor.is_external = fields.integer32() == 1;
+        break;
       default: break;
     }
   }
@@ -64,9 +76,9 @@ std::size_t size_in_bytes(std::span<const std::int64_t> shape, DType dtype) {
 }
 
 Bytes external_bytes(const TensorFields& tensor, std::size_t needed, WeightFiles& files) {
-  const auto number = [&](const char* key, std::size_t otherwise) {
+  const auto number = [&](const char* key) -> std::size_t {
     const auto entry = tensor.external.find(key);
-    if (entry == tensor.external.end()) return otherwise;
+    if (entry == tensor.external.end()) return 0;
     const std::string& text = entry->second;
     std::size_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -77,7 +89,8 @@ Bytes external_bytes(const TensorFields& tensor, std::size_t needed, WeightFiles
   };
   const std::string location = tensor.external.contains("location") ? tensor.external.at("location") : "";
   const Bytes& file = files.open(location);
-  const std::size_t offset = number("offset", 0), length = number("length", needed);
+  // As in ONNX Runtime, a length of 0 is one that is not given.
+  const std::size_t offset = number("offset"), length = number("length") != 0 ? number("length") : needed;
   if (offset > file.view.size() || length > file.view.size() - offset) {
     fail(ErrorKind::value, "it needs {} bytes at offset {} of '{}', which is cut off at {} bytes", length,
          offset, location, file.view.size());
@@ -87,14 +100,17 @@ Bytes external_bytes(const TensorFields& tensor, std::size_t needed, WeightFiles
 
 /// The elements that are in typed fields, as they would be in `raw_data`.
 Bytes typed_bytes(const TensorFields& tensor, DType dtype, const std::shared_ptr<const void>& owner) {
-  const bool in_reals = dtype == DType::float32 || dtype == DType::float64 || is_complex(dtype);
-  if (in_reals && tensor.reals.size() == 1) return {tensor.reals[0], owner};
   const auto joined = std::make_shared<std::string>();
-  if (in_reals) {
-    for (const std::string_view run : tensor.reals) joined->append(run);
+  if (dtype == DType::float32 || dtype == DType::float64 || is_complex(dtype)) {
+    const auto& runs = dtype == DType::float32 || dtype == DType::complex64 ? tensor.floats : tensor.doubles;
+    if (runs.size() == 1) return {runs[0], owner};
+    for (const std::string_view run : runs) joined->append(run);
   } else {
-    for (std::int64_t value : tensor.integers) {
-      if (dtype == DType::bool_) value = value != 0 ? 1 : 0;
+    const auto& values = dtype == DType::int64                              ? tensor.int64s
+                         : dtype == DType::uint32 || dtype == DType::uint64 ? tensor.uint64s
+                                                                            : tensor.int32s;
+    for (std::int64_t value : values) {
+      if (dtype == DType::bool_) value = static_cast<std::int32_t>(value) != 0 ? 1 : 0;
       joined->append(reinterpret_cast<const char*>(&value), itemsize(dtype));
     }
   }
@@ -102,7 +118,6 @@ Bytes typed_bytes(const TensorFields& tensor, DType dtype, const std::shared_ptr
 }
 
 Tensor make_tensor(const TensorFields& tensor, const std::shared_ptr<const void>& owner, WeightFiles& files) {
-  if (tensor.is_segment) fail(ErrorKind::unsupported, "it is stored in segments, which is not supported");
   const DType dtype = ops::dtype_from_onnx(tensor.type);
   // The typed field has an entry for each element if they do not fill a byte evenly.
   const bool packed = bit_width(dtype) < 8 && (tensor.is_external || tensor.raw || 8 % bit_width(dtype) == 0);
@@ -112,6 +127,7 @@ Tensor make_tensor(const TensorFields& tensor, const std::shared_ptr<const void>
                       : tensor.raw       ? Bytes{*tensor.raw, owner}
                                          : typed_bytes(tensor, dtype, owner);
   if (bytes.view.size() != needed) {
+    if (tensor.is_segment) fail(ErrorKind::unsupported, "it is stored in segments, which is not supported");
     fail(ErrorKind::value, "it has {} bytes of data, but {}{} needs {}", bytes.view.size(), short_name(dtype),
          to_string(Shape(tensor.shape.begin(), tensor.shape.end())), needed);
   }
@@ -129,7 +145,7 @@ Tensor make_tensor(const TensorFields& tensor, const std::shared_ptr<const void>
 
 }  // namespace
 
-NamedTensor read_tensor(std::string_view message, const std::shared_ptr<const void>& owner,
+NamedTensor read_tensor(const MessageParts& message, const std::shared_ptr<const void>& owner,
                         WeightFiles& files) {
   const TensorFields tensor = read_fields(message);
   try {
@@ -137,6 +153,22 @@ NamedTensor read_tensor(std::string_view message, const std::shared_ptr<const vo
   } catch (const Error& error) {
     fail(error.kind(), "tensor '{}': {}", tensor.name, error.what());
   }
+}
+
+std::int32_t element_type(const MessageParts& message) {
+  std::int32_t type = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.key() == wire::varint(2)) type = fields.integer32();
+  }
+  return type;
+}
+
+std::string_view tensor_name(const MessageParts& message) { return string_field(message, 8); }
+
+std::optional<std::vector<std::string>> read_strings(const MessageParts& message) {
+  if (element_type(message) != string_type) return std::nullopt;
+  const MessageParts elements = fields_with_tag(message, 6);
+  return std::vector<std::string>(elements.begin(), elements.end());
 }
 
 }  // namespace tensorkiln::onnx

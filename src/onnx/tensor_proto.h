@@ -1,6 +1,9 @@
 // ONNX's TensorProto.
 #pragma once
 
+#include <optional>
+
+#include "core/protobuf.h"
 #include "onnx/files.h"
 #include "tensorkiln/tensor.h"
 
@@ -12,7 +15,14 @@ struct NamedTensor {
 };
 
 /// Shares the elements with the message, which `owner` keeps alive, or with a weight file, where it can.
-NamedTensor read_tensor(std::string_view message, const std::shared_ptr<const void>& owner,
+NamedTensor read_tensor(const MessageParts& message, const std::shared_ptr<const void>& owner,
                         WeightFiles& files);
+
+std::string_view tensor_name(const MessageParts& message);
+/// 0 if it has none.
+std::int32_t element_type(const MessageParts& message);
+
+/// The elements, if it is a tensor of strings. `read_tensor` refuses those.
+std::optional<std::vector<std::string>> read_strings(const MessageParts& message);
 
 }  // namespace tensorkiln::onnx

@@ -1,6 +1,5 @@
 #include "onnx/value_info.h"
 
-#include <algorithm>
 #include <unordered_set>
 
 #include "core/error.h"
@@ -14,51 +13,56 @@ namespace {
 
 /// What tools write for a size that they do not know. It does not say that two sizes are equal.
 bool is_anonymous(std::string_view name) {
-  return name.empty() || name == "?" || name == "*" || name == "-1" || name == "None";
+  return name == "?" || name == "*" || name == "-1" || name == "None";
 }
 
-/// A size that is not known is -1.
-Dim read_dimension(std::string_view message) {
-  Dim size = -1;
+Signature::Size read_dimension(std::string_view message) {
+  // The number and the name are a oneof.
+  Signature::Size size;
   for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) size = std::max<std::int64_t>(fields.integer(), -1);
-    if (fields.tag() != 2) continue;
-    const std::string_view name = fields.bytes();
-    size = is_anonymous(name) ? Dim(-1) : Dim(valid_utf8(name));
+    if (fields.key() == wire::varint(1)) size = fields.integer() < 0 ? Signature::Size() : fields.integer();
+    if (fields.key() == wire::bytes(2))
+      size = fields.is_zero() ? Signature::Size() : valid_utf8(fields.bytes());
   }
   return size;
 }
 
-void read_tensor_type(std::string_view message, graph::Input& input) {
-  std::int64_t type = 0;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) type = fields.integer();
-    if (fields.tag() != 2) continue;
-    input.has_shape = true;
-    for (Fields axes(fields.bytes()); axes.next();) {
-      if (axes.tag() == 1) input.desc.shape.push_back(read_dimension(axes.bytes()));
-      if (input.desc.shape.size() > expr::max_rank)
-        fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);
+/// The TypeProto.Tensor in a TypeProto. It is in a oneof, so another kind of type replaces what came before.
+MessageParts tensor_type_in(const MessageParts& type) {
+  MessageParts tensor;
+  for (Fields fields(type); fields.next();) {
+    switch (fields.key()) {
+      case wire::bytes(1): tensor.push_back(fields.bytes()); break;
+      case wire::bytes(4):
+      case wire::bytes(5):
+      case wire::bytes(7):
+      case wire::bytes(8):
+      case wire::bytes(9): tensor.clear(); break;
+      default: break;
     }
   }
-  input.desc.dtype = ops::dtype_from_onnx(type);
+  return tensor;
+}
+
+/// A size that is not known is -1.
+Dim to_dim(const Signature::Size& size) {
+  if (const auto* number = std::get_if<std::int64_t>(&size)) return *number;
+  const auto* name = std::get_if<std::string>(&size);
+  return name == nullptr || is_anonymous(*name) ? Dim(-1) : Dim(*name);
 }
 
 graph::Input read_input(std::string_view message) {
-  graph::Input input{.desc = {.name = valid_utf8(read_value_name(message))}, .has_shape = false};
+  const ValueInfo info = read_value_info(message);
+  graph::Input input{.desc = {.name = info.name}, .has_shape = info.shape.has_value()};
   try {
-    bool is_tensor = false;
-    for (Fields fields(message); fields.next();) {
-      if (fields.tag() != 2) continue;
-      for (Fields type(fields.bytes()); type.next();) {
-        if (type.tag() != 1) continue;
-        is_tensor = true;
-        read_tensor_type(type.bytes(), input);
-      }
-    }
-    if (!is_tensor)
+    if (!info.is_tensor)
       fail(ErrorKind::unsupported,
            "it is not a tensor; a program's inputs cannot be sequences, maps or optionals");
+    input.desc.dtype = ops::dtype_from_onnx(info.element_type);
+    if (!info.shape) return input;
+    if (info.shape->size() > expr::max_rank)
+      fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);
+    for (const Signature::Size& size : *info.shape) input.desc.shape.push_back(to_dim(size));
   } catch (const Error& error) {
     fail(error.kind(), "input '{}': {}", input.desc.name, error.what());
   }
@@ -67,13 +71,20 @@ graph::Input read_input(std::string_view message) {
 
 }  // namespace
 
-std::string_view read_value_name(std::string_view message) {
-  std::string_view name;
-  for (Fields fields(message); fields.next();) {
-    if (fields.tag() == 1) name = fields.bytes();
+ValueInfo read_value_info(std::string_view message) {
+  const MessageParts tensor = tensor_type_in(fields_with_tag({message}, 2));
+  ValueInfo info{.name = valid_utf8(read_value_name(message)), .is_tensor = !tensor.empty()};
+  for (Fields fields(tensor); fields.next();) {
+    if (fields.key() == wire::varint(1)) info.element_type = fields.integer32();
+    if (fields.key() != wire::bytes(2)) continue;
+    auto& shape = info.shape ? *info.shape : info.shape.emplace();
+    for (const std::string_view dimension : fields_with_tag({fields.bytes()}, 1))
+      shape.push_back(read_dimension(dimension));
   }
-  return name;
+  return info;
 }
+
+std::string_view read_value_name(std::string_view message) { return string_field({message}, 1); }
 
 std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages) {
   std::vector<graph::Input> inputs;

@@ -4,8 +4,19 @@
 #include <optional>
 
 #include "graph/graph.h"
+#include "onnx/signature.h"
 
 namespace tensorkiln::onnx {
+
+/// Word for word.
+struct ValueInfo {
+  std::string name;
+  bool is_tensor = false;
+  std::int32_t element_type = 0;
+  std::optional<std::vector<Signature::Size>> shape;
+};
+
+ValueInfo read_value_info(std::string_view message);
 
 /// The name in a ValueInfoProto.
 std::string_view read_value_name(std::string_view message);

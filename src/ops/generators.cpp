@@ -15,6 +15,8 @@ expr::Tensor constant(Call& call) {
             .to(dtype, {.copy = true}),
         name);
   };
+  if (call.has("value_string") || call.has("value_strings"))
+    fail(ErrorKind::unsupported, "the element type string is not supported");
   if (call.has("value_int")) return filled({}, call.integer("value_int"));
   if (call.has("value_float"))
     return filled({}, expr::make_constant(DType::float32, call.real("value_float")));
@@ -109,7 +111,8 @@ expr::Tensor eye_like(Call& call) {
 }  // namespace
 
 void define_generators(Table& table) {
-  table.add({"Constant", 1, "-> output", "sparse_value value value_float value_floats value_int value_ints",
+  table.add({"Constant", 1, "-> output",
+             "sparse_value value value_float value_floats value_int value_ints value_string value_strings",
              "No strings"},
             constant);
   table.add({"ConstantOfShape", 9, "input -> output", "value"}, constant_of_shape);

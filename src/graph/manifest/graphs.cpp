@@ -140,7 +140,7 @@ class Reader {
             fail(ErrorKind::value, "the constant '{}' is defined twice", entry->first);
           }
           break;
-        case 6: graph.metadata.insert(read_entry(fields.bytes())); break;
+        case 6: read_entry(fields.bytes(), graph.metadata); break;
         default: break;
       }
     }

@@ -59,8 +59,16 @@ TEST(Import, AnyByteButZeroIsTrue) {
   EXPECT_EQ(std::string(static_cast<const char*>(flags.raw_data()), 2), std::string("\0\1", 2));
 }
 
-TEST(Import, AFieldOfTheWrongWireTypeIsDamage) {
-  const auto bytes = model_with(1, [](pbf_writer& tensor) { tensor.add_int64(9, 1); });
+TEST(Import, AFieldOfAnotherWireTypeIsAnUnknownOne) {
+  const auto bytes = model_with(1, [](pbf_writer& tensor) {
+    tensor.add_bytes(9, "\0\0\x80\x3f\0\0\0\x40", 8);
+    tensor.add_int64(9, 1);
+  });
+  EXPECT_THAT(support::values(weights_of(bytes)), ElementsAre(1, 2));
+}
+
+TEST(Import, APackedListThatEndsInsideAnElementIsDamage) {
+  const auto bytes = model_with(1, [](pbf_writer& tensor) { tensor.add_bytes(4, "seven b"); });
   EXPECT_THAT([&] { weights_of(bytes); }, support::Fails(ErrorKind::value, "a field is malformed"));
 }
 
