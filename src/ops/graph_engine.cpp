@@ -1,9 +1,11 @@
 // The operators of the domain "ge": Graph Engine's ports and attributes, mostly over ONNX's definitions.
 #include <algorithm>
+#include <cmath>
 
 #include "core/format.h"
 #include "graph/conversion.h"
 #include "ops/contraction.h"
+#include "ops/delegate.h"
 #include "ops/ge_dtype.h"
 #include "ops/registry.h"
 #include "ops/softmax.h"
@@ -195,13 +197,107 @@ expr::Tensor trans_data(Call& call) {
                  to.stored);
 }
 
+/// A list of slopes has one for each channel. Any other shape broadcasts.
+expr::Tensor prelu(Call& call) {
+  const expr::Tensor& x = float_input(call, 0);
+  const bool channels_last = call.choice("data_format", {"NCHW", "NHWC"}) == "NHWC" && x.rank() == 4;
+  expr::Tensor weight = call.input(1);
+  if (weight.rank() == 1 && x.rank() > 2 && !channels_last)
+    weight = reshape(call, weight, joined(weight.shape(), Shape(x.rank() - 2, 1)));
+  return onnx(call, "PRelu", {x, weight})[0];
+}
+
+expr::Tensor leaky_relu(Call& call) {
+  if (call.has("alpha") && call.has("negative_slope"))
+    fail(ErrorKind::value, "alpha and negative_slope are two names for one slope, and both are given");
+  const double slope = call.real("negative_slope", call.real("alpha", 0));
+  return delegate(call, "LeakyRelu", {float_input(call, 0)}, {{"alpha", slope}});
+}
+
+/// Of a float input, rounded once.
+expr::Tensor map_floats(const Call& call, FunctionRef<PrimExpr(const PrimExpr&)> function) {
+  return map(
+      float_input(call, 0), [&](const PrimExpr& x) { return cast(x.dtype(), function(widen(x))); }, "y");
+}
+
+// Exp and Log are Caffe's: they take `shift + scale * x`, in any base.
+
+PrimExpr scaled_and_shifted(const Call& call, const PrimExpr& x) {
+  return x * call.real("scale", 1) + call.real("shift", 0);
+}
+
+double log_of_base(const Call& call) {
+  const double base = call.real("base", -1);
+  if (base != -1 && !(base > 0))
+    fail(ErrorKind::value, "base is {}, expected a positive one or -1 for e", base);
+  return base == -1 ? 1 : std::log(base);
+}
+
+expr::Tensor elu(Call& call) {
+  return map_floats(call, [&](const PrimExpr& x) {
+    const PrimExpr negative = apply(Op::expm1, {x * call.real("input_scale", 1)}) * call.real("alpha", 1);
+    return select(lt(x, 0), negative, x) * call.real("scale", 1);
+  });
+}
+
+/// Adds rows of this domain.
+auto adder(Table& table) {
+  return [&table](std::string_view type, std::string_view ports, std::string_view attributes, auto compute,
+                  std::string_view limits = "") {
+    table.add({type, 1, ports, attributes, limits, graph::ge_domain}, compute);
+  };
+}
+
+/// The operators that only a REG_OP declares. Each has a namesake in ONNX, but a shared name proves nothing:
+/// ONNX's Mod, Slice, Where, Pad and many more take the same inputs to mean something else.
+void define_namesakes(Table& table) {
+  const auto add = adder(table);
+  const auto same = [](const char* type) {
+    return [type](Call& call) { return delegate(call, type, call.inputs()); };
+  };
+  const auto same_for_floats = [](const char* type) {
+    return [type](Call& call) {
+      float_input(call, 0);
+      return delegate(call, type, call.inputs(), call.attributes());
+    };
+  };
+  for (const char* type : {"Abs", "Identity", "Neg", "Sign"}) add(type, "x -> y", "", same(type));
+  for (const char* type : {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "Less", "Pow"})
+    add(type, "x1 x2 -> y", "", same(type));
+  add("Tile", "x multiples -> y", "", same("Tile"));
+  for (const char* type : {"Acos",  "Acosh", "Asin",  "Asinh", "Atan",      "Atanh",    "Ceil", "Cos",
+                           "Cosh",  "Erf",   "Expm1", "Floor", "HardSwish", "Log1p",    "Mish", "Reciprocal",
+                           "Round", "Selu",  "Sin",   "Sinh",  "Softplus",  "Softsign", "Sqrt", "Tan"})
+    add(type, "x -> y", "", same_for_floats(type));
+  // The prototype does not say which way a quotient of integers rounds.
+  add("Div", "x1 x2 -> y", "", same_for_floats("Div"), "No integers");
+  add("Shrink", "input_x -> output_y", "bias lambd", same_for_floats("Shrink"));
+  add("ThresholdedRelu", "x -> y", "alpha", same_for_floats("ThresholdedRelu"));
+
+  add("Elu", "x -> y", "alpha input_scale scale", elu);
+  add("Exp", "x -> y", "base scale shift", [](Call& call) {
+    return map_floats(
+        call, [&](const PrimExpr& x) { return exp(scaled_and_shifted(call, x) * log_of_base(call)); });
+  });
+  add("Log", "x -> y", "base scale shift", [](Call& call) {
+    return map_floats(
+        call, [&](const PrimExpr& x) { return log(scaled_and_shifted(call, x)) / log_of_base(call); });
+  });
+  add("HardSigmoid", "input_x -> output_y", "alpha beta", [](Call& call) {
+    return delegate(call, "HardSigmoid", {float_input(call, 0)},
+                    {{"alpha", call.real("alpha", 1.0F / 6)}, {"beta", call.real("beta", 0.5)}});
+  });
+  add("LeakyRelu", "x -> y", "alpha negative_slope", leaky_relu);
+  add("PRelu", "x weight -> y", "data_format", prelu);
+  add("Swish", "x -> y", "scale", [](Call& call) {
+    return delegate(call, "Swish", {float_input(call, 0)}, {{"alpha", call.real("scale", 1)}});
+  });
+}
+
 }  // namespace
 
 void define_graph_engine(Table& table) {
-  const auto add = [&](std::string_view type, std::string_view ports, std::string_view attributes,
-                       auto compute, std::string_view limits = "") {
-    table.add({type, 1, ports, attributes, limits, graph::ge_domain}, compute);
-  };
+  const auto add = adder(table);
   const auto same_as = [](const char* type) {
     return [type](Call& call) { return onnx(call, type, call.inputs()); };
   };
@@ -255,6 +351,7 @@ void define_graph_engine(Table& table) {
   add("ConcatD", "x* -> y", "N concat_dim", concat_d);
   add("SplitD", "x -> y*", "num_split split_dim", split_d);
   add("TransData", "src -> dst", "dst_format origin_shape src_format", trans_data);
+  define_namesakes(table);
 }
 
 }  // namespace tensorkiln::ops

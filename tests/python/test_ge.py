@@ -114,6 +114,30 @@ def test_the_other_operators_agree_with_numpy():
         assert_close(actual, expected)
 
 
+def test_onnxs_namesakes_have_graph_engines_attributes_and_defaults():
+    x, slopes = noise(2, 3, 3, 3) * 3, noise(3, seed=1)
+    for actual, expected in [
+        (ge("PRelu", x, slopes), np.where(x < 0, x * slopes[:, None, None], x)),
+        (ge("PRelu", x[0], slopes), np.where(x < 0, x * slopes[:, None], x)[0]),
+        (ge("PRelu", x, slopes, data_format="NHWC"), np.where(x < 0, x * slopes, x)),
+        (ge("PRelu", x, slopes[:1]), np.where(x < 0, x * slopes[0], x)),
+        (ge("LeakyRelu", x), x.clip(0)),
+        (ge("LeakyRelu", x, negative_slope=0.5), np.maximum(x, x / 2)),
+        (ge("HardSigmoid", x), (x / 6 + 0.5).clip(0, 1)),
+        (ge("Elu", x, alpha=2.0, scale=3.0, input_scale=0.5), 3 * np.where(x < 0, 2 * np.expm1(x / 2), x)),
+        (ge("Swish", x, scale=2.0), x / (1 + np.exp(-2 * x))),
+        (ge("Exp", x), np.exp(x)),
+        (ge("Exp", x, base=2.0, scale=0.5, shift=1.0), 2 ** (x / 2 + 1)),
+        (ge("Log", x * x, base=10.0, scale=2.0, shift=1.0), np.log10(2 * x * x + 1)),
+        (ge("Shrink", x, bias=0.25), np.where(abs(x) > 0.5, x - np.sign(x) / 4, 0)),
+        (ge("Tile", slopes, np.int32([2])), np.tile(slopes, 2)),
+        (ge("Div", x, slopes), x / slopes),
+    ]:
+        assert_close(actual, expected)
+    with pytest.raises(TypeError, match="Div: x1 must be"):
+        ge("Div", np.int32([-7]), np.int32([2]))
+
+
 def test_a_custom_operator_may_share_a_name_with_one_of_them():
     x = np.array([-1, 9], np.float32)
     assert tk.op("Relu6", x).tolist() == [0, 6]

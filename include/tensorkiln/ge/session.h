@@ -14,18 +14,21 @@ namespace tensorkiln::ge {
 
 namespace detail {
 
-/// Graph Engine's options configure its devices, so they are accepted and have no effect.
+/// Most of Graph Engine's options configure its devices, and have no effect. One that would change a graph's
+/// inputs or outputs is refused.
 struct Options {
   Options() = default;
-  Options(std::initializer_list<std::pair<AscendString, AscendString>> /*options*/) {}
+  Options(std::initializer_list<std::pair<AscendString, AscendString>> options) : entries(options) {}
   template <std::convertible_to<AscendString> Text>
-  Options(const std::map<Text, Text>& /*options*/) {}
+  Options(const std::map<Text, Text>& options) : entries(options.begin(), options.end()) {}
+
+  std::vector<std::pair<AscendString, AscendString>> entries;
 };
 
 }  // namespace detail
 
 // The library needs no setting up, so a Session works without these.
-inline Status GEInitialize(detail::Options /*options*/) { return SUCCESS; }
+TENSORKILN_API Status GEInitialize(const detail::Options& options);
 inline Status GEFinalize() { return SUCCESS; }
 
 using RunAsyncCallback = std::function<void(Status, std::vector<Tensor>&)>;
@@ -33,15 +36,17 @@ using RunAsyncCallback = std::function<void(Status, std::vector<Tensor>&)>;
 /// Graphs by number. Many threads may use one at once.
 class TENSORKILN_API Session {
  public:
+  /// If an option is refused, `AddGraph` says so.
   explicit Session(detail::Options options = {});
-  explicit Session(std::initializer_list<std::pair<AscendString, AscendString>> /*options*/) : Session() {}
+  explicit Session(std::initializer_list<std::pair<AscendString, AscendString>> options)
+      : Session(detail::Options(options)) {}
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   /// Waits for the asynchronous runs.
   ~Session();
 
   /// Takes the graph as it is now. It is compiled at its first run.
-  Status AddGraph(uint32_t id, const Graph& graph, detail::Options options = {});
+  Status AddGraph(uint32_t id, const Graph& graph, const detail::Options& options = {});
   Status RemoveGraph(uint32_t id);
   /// Compiles it now. The inputs give the types of any `Data` operators that have none.
   Status BuildGraph(uint32_t id, const std::vector<Tensor>& inputs);

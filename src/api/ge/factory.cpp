@@ -5,7 +5,7 @@
   end();                        \
   }                             \
   ;                             \
-  [[maybe_unused]] static const bool registered_##type = detail::Declaration::add_to_factory(type())
+  [[maybe_unused]] static const bool registered_##type = add_built_in(type())
 // NOLINTEND(bugprone-macro-parentheses)
 
 #include <mutex>
@@ -13,6 +13,13 @@
 #include "api/ge/node.h"
 #include "api/ge/status.h"
 #include "core/error.h"
+
+namespace tensorkiln::ge {
+namespace {
+bool add_built_in(const Operator& prototype);
+}  // namespace
+}  // namespace tensorkiln::ge
+
 #include "tensorkiln/ge/ops.h"
 
 namespace tensorkiln::ge {
@@ -26,12 +33,19 @@ namespace {
 struct Prototypes {
   std::mutex mutex;
   std::map<std::string, Operator> by_type;
+  std::set<std::string> built_in;
 };
 
 /// Never destroyed, since static objects may create operators.
 Prototypes& prototypes() {
   static auto* instance = new Prototypes;
   return *instance;
+}
+
+bool add_built_in(const Operator& prototype) {
+  detail::Declaration::add_to_factory(prototype);
+  const std::scoped_lock lock(prototypes().mutex);
+  return prototypes().built_in.insert(prototype.GetOpType()).second;
 }
 
 detail::Declared declare(Operator& op, detail::Ports detail::Node::* side, const char* name, PortKind kind) {
@@ -71,6 +85,11 @@ bool Declaration::add_to_factory(const Operator& prototype) {
   const std::scoped_lock lock(prototypes().mutex);
   prototypes().by_type[prototype.GetOpType()] = prototype;
   return true;
+}
+
+bool is_built_in(const std::string& type) {
+  const std::scoped_lock lock(prototypes().mutex);
+  return prototypes().built_in.contains(type);
 }
 
 }  // namespace detail

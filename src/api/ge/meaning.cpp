@@ -18,27 +18,21 @@ using graph::Definition;
 
 std::shared_ptr<const Definition> definition_of(const Node& node) {
   auto own = ops::registry().find(graph::ge_domain, node.type, 1);
-  if (own->compute) return own;
-  // ONNX has operators of these names too, whose inputs would fit but mean something else.
-  const bool is_false_friend = node.type == "Mod" || node.type == "Slice";
-  const auto rank = [](const Definition& d) {
-    return d.source != Definition::Source::built_in ? 0 : d.domain.empty() ? 1 : 2;
-  };
-  std::set<std::pair<int, std::string>> domains;
+  if (is_built_in(node.type)) return own;
+  std::set<std::string> domains;
   for (const auto& definition : ops::registry().all()) {
-    if (is_false_friend && definition->source == Definition::Source::built_in) continue;
-    if (definition->type == node.type) domains.emplace(rank(*definition), definition->domain);
+    if (definition->type == node.type && definition->source != Definition::Source::built_in)
+      domains.insert(definition->domain);
   }
   if (domains.empty()) return own;
-  const auto best = domains.begin(), next = std::next(best);
-  if (next != domains.end() && next->first == best->first) {
-    fail(ErrorKind::value, "{}: the domains '{}' and '{}' both define that type", node.title(), best->second,
-         next->second);
+  if (domains.size() > 1) {
+    fail(ErrorKind::value, "{}: the domains '{}' and '{}' both define that type", node.title(),
+         *domains.begin(), *std::next(domains.begin()));
   }
-  return ops::registry().find(best->second, node.type, INT_MAX);
+  return ops::registry().find(*domains.begin(), node.type, INT_MAX);
 }
 
-/// Graph Engine lets any attribute be set, and an operator reads only its own. The others become notes.
+/// Annotations become notes. Any other attribute that the definition does not read is refused by `compile`.
 Attributes attributes_of(const Node& node, const Definition& definition) {
   const auto takes = [&](std::string_view name) {
     return std::ranges::count(definition.attributes, name) > 0;
@@ -46,9 +40,9 @@ Attributes attributes_of(const Node& node, const Definition& definition) {
   Attributes result;
   for (const auto* values : {&node.attributes, &node.defaults}) {
     for (const auto& [name, value] : *values) {
-      const bool is_declared = node.defaults.contains(name) || node.required_attributes.contains(name) ||
-                               (node.loaded && node.loaded->attributes.contains(name));
-      const bool is_note = !is_declared && definition.compute && !takes(name) && !takes(graph::any_attribute);
+      const bool was_note =
+          node.loaded && node.loaded->attributes.contains(std::string(graph::note_prefix) + name);
+      const bool is_note = (was_note || is_annotation(name)) && !takes(name) && !takes(graph::any_attribute);
       const Tensor* tensor = std::get_if<Tensor>(&value);
       if (is_note && tensor != nullptr && tensor->IsValid() != GRAPH_SUCCESS) continue;
       if (tensor != nullptr && tensor->GetData() == nullptr && values == &node.defaults) continue;
@@ -61,11 +55,16 @@ Attributes attributes_of(const Node& node, const Definition& definition) {
 
 bool is_image(Format format) { return format == FORMAT_NCHW || format == FORMAT_NHWC; }
 
-/// A format on the port comes first, then the attribute if it was set, then the source's format.
+/// A format on the port comes first, then the attribute if it was set, then the source's format. ND leaves
+/// it to the attribute.
+Format format_of_input(const Node& node, std::size_t input, Format arriving, const std::string& attribute) {
+  return given_format(node.inputs[node.inputs.find(input)],
+                      node.attributes.contains(attribute) ? FORMAT_ND : arriving);
+}
+
 void settle_format(const Node& node, std::size_t input, Format arriving, const std::string& name,
                    Attributes& attributes) {
-  const Format format = given_format(node.inputs[node.inputs.find(input)],
-                                     node.attributes.contains(name) ? FORMAT_ND : arriving);
+  const Format format = format_of_input(node, input, arriving, name);
   if (format != FORMAT_ND) attributes[name] = name_of(format);
 }
 
@@ -73,6 +72,17 @@ Format format_in(const Attributes& attributes, std::string_view name) {
   const auto found = attributes.find(name);
   const auto* text = found != attributes.end() ? found->second.get_if<std::string>() : nullptr;
   return text != nullptr ? format_named(*text) : FORMAT_ND;
+}
+
+/// A pool's `ksize` is in the order of `data_format`, so an image in another would be pooled along its
+/// channels.
+void check_pool_format(const Node& node, Format arriving, const Attributes& attributes) {
+  const Format given = format_of_input(node, 0, arriving, "data_format"),
+               read = format_in(attributes, "data_format");
+  if (is_image(given) && is_image(read) && given != read) {
+    fail(ErrorKind::value, "{}: its input is {}, but its data_format is {}", node.title(), name_of(given),
+         name_of(read));
+  }
 }
 
 Format result_format(const Node& node, const graph::Operator& op, std::span<const Format> arriving) {
@@ -108,9 +118,12 @@ Meaning meaning_of(const Node& node, std::span<const Format> arriving) {
                : op.definition->domain.empty() ? ops::newest_opset
                                                : op.definition->since;
   op.attributes = attributes_of(node, *op.definition);
-  if (op.definition->domain == graph::ge_domain && node.type == "Conv2D" && arriving.size() >= 2) {
-    settle_format(node, 0, arriving[0], "data_format", op.attributes);
-    settle_format(node, 1, arriving[1], "filter_format", op.attributes);
+  if (op.definition->domain == graph::ge_domain && !arriving.empty()) {
+    if (node.type == "Conv2D" || node.type == "PRelu")
+      settle_format(node, 0, arriving[0], "data_format", op.attributes);
+    if (node.type == "Conv2D" && arriving.size() >= 2)
+      settle_format(node, 1, arriving[1], "filter_format", op.attributes);
+    if (op.attributes.contains("ksize") && !node.loaded) check_pool_format(node, arriving[0], op.attributes);
   }
   if (graph::is_conversion(op) && !arriving.empty()) {
     const Slot& source = node.inputs[node.inputs.find(std::size_t{0})];

@@ -12,8 +12,8 @@ struct Meaning {
 
 /// `arriving` has the format of each input's source, by index.
 ///
-/// A type is looked for in the domain "ge", then among custom operators, then among the other built-in ones.
-/// One that is nowhere gets no definition, so it can be saved but not run.
+/// The types of <tensorkiln/ge.h> come first, then custom operators, then the rest of the domain "ge". One
+/// that is nowhere gets no definition, so it can be saved but not run.
 Meaning meaning_of(const Node& node, std::span<const Format> arriving);
 
 /// The format that the user gave a port, or else `otherwise`.

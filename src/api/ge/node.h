@@ -101,6 +101,10 @@ struct Node {
 /// A Const has its value's, and the two ports of a Data stand for each other.
 std::optional<TensorDesc> known_output(const Node& node, Place place);
 std::optional<TensorDesc> known_input(const Node& node, Place place);
+/// Whether <tensorkiln/ge.h> declares that type of operator.
+bool is_built_in(const std::string& type);
+/// In Graph Engine, an attribute whose name starts with an underscore only annotates its operator.
+inline bool is_annotation(std::string_view attribute) { return attribute.starts_with('_'); }
 /// Throws if a required attribute is not set.
 void check_attributes(const Node& node);
 /// The roots and the nodes that they are computed from, each after its sources. `follows` may rule a source

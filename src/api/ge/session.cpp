@@ -1,5 +1,7 @@
 #include "tensorkiln/ge/session.h"
 
+#include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -18,6 +20,21 @@ using detail::attempt;
 using detail::LastError;
 
 namespace {
+
+void check_options(const detail::Options& options) {
+  // These add preprocessing, choose other outputs, convert inputs or outputs, or quantise. Each has a name
+  // for a session and one for the offline builder.
+  constexpr std::array<std::string_view, 12> changing = {
+      "ge.insertOpFile",        "insert_op_conf", "ge.outputNodeName",          "out_nodes",
+      "ge.outputDatatype",      "output_type",    "ge.INPUT_NODES_SET_FP16",    "input_fp16_nodes",
+      "ge.calibrationConfFile", "cal_conf",       "ge.compressionOptimizeConf", "compression_optimize_conf"};
+  for (const auto& [key, value] : options.entries) {
+    if (value.GetLength() > 0 && std::ranges::count(changing, detail::text_of(key)) > 0) {
+      fail(ErrorKind::unsupported, "the option '{}' would change the results, and is not supported",
+           detail::text_of(key));
+    }
+  }
+}
 
 /// A graph that was added, and its programs.
 class Runner {
@@ -111,6 +128,7 @@ struct Session::State {
     }
   };
 
+  detail::Options options;
   std::mutex mutex;
   std::map<uint32_t, std::shared_ptr<Runner>> graphs;
   /// The first is running, or about to.
@@ -141,7 +159,13 @@ struct Session::State {
   }
 };
 
-Session::Session(detail::Options /*options*/) : state_(std::make_shared<State>()) {}
+Status GEInitialize(const detail::Options& options) {
+  return attempt([&] { check_options(options); });
+}
+
+Session::Session(detail::Options options) : state_(std::make_shared<State>()) {
+  state_->options = std::move(options);
+}
 
 Session::~Session() {
   std::unique_lock lock(state_->mutex);
@@ -149,8 +173,10 @@ Session::~Session() {
                     [&] { return state_->jobs.empty() || state_->worker == std::this_thread::get_id(); });
 }
 
-Status Session::AddGraph(uint32_t id, const Graph& graph, detail::Options /*options*/) {
+Status Session::AddGraph(uint32_t id, const Graph& graph, const detail::Options& options) {
   return attempt([&] {
+    check_options(state_->options);
+    check_options(options);
     auto runner = std::make_shared<Runner>(detail::to_model(detail::Access::state(graph)));
     const std::scoped_lock lock(state_->mutex);
     if (!state_->graphs.emplace(id, std::move(runner)).second) {

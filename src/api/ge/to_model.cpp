@@ -38,16 +38,46 @@ std::vector<Output> wanted_outputs(Access::GraphState& state) {
   return outputs;
 }
 
+/// Null unless it is an integer.
+const int64_t* index_of(const Node& data) {
+  const auto* attribute = std::get_if<Attribute>(data.find_attribute("index"));
+  return attribute != nullptr ? attribute->get_if<int64_t>() : nullptr;
+}
+
+/// Throws if the `index` attributes that were set say that the order is another.
+void check_order(const std::vector<NodePtr>& data) {
+  const Node* last = nullptr;
+  for (const NodePtr& node : data) {
+    if (!node->attributes.contains("index") || index_of(*node) == nullptr) continue;
+    if (last != nullptr && *index_of(*node) < *index_of(*last)) {
+      fail(ErrorKind::value,
+           "{} has the index {} and {} has {}, but the indexes of the {} inputs are not 0 to {}",
+           last->title(), *index_of(*last), node->title(), *index_of(*node), data.size(), data.size() - 1);
+    }
+    last = node.get();
+  }
+}
+
 /// As they come, unless their `index` attributes are 0, 1, 2... in some order.
 std::vector<NodePtr> in_feeding_order(const std::vector<NodePtr>& data) {
   std::vector<NodePtr> ordered(data.size());
   for (const NodePtr& node : data) {
-    const auto* attribute = std::get_if<Attribute>(node->find_attribute("index"));
-    const int64_t* index = attribute != nullptr ? attribute->get_if<int64_t>() : nullptr;
-    if (index == nullptr || *index < 0 || *index >= std::ssize(data) || ordered[*index]) return data;
+    const int64_t* index = index_of(*node);
+    if (index == nullptr || *index < 0 || *index >= std::ssize(data) || ordered[*index]) {
+      check_order(data);
+      return data;
+    }
     ordered[*index] = node;
   }
   return ordered;
+}
+
+/// A Data or a Const becomes no operator, so no definition checks its attributes.
+void check_only_attribute(const Node& node, std::string_view known) {
+  for (const auto& [name, value] : node.attributes) {
+    if (name != known && !is_annotation(name))
+      fail(ErrorKind::unsupported, "{}: the attribute '{}' would have no effect", node.title(), name);
+  }
 }
 
 std::string ports_record(const Node& node) {
@@ -84,6 +114,7 @@ class Translator {
 
  private:
   void add_data(const Node& node) {
+    check_only_attribute(node, "index");
     const std::optional<TensorDesc> desc = known_output(node, node.outputs.find(std::size_t{0}));
     model.graph.inputs.push_back(
         {desc ? to_ours(*desc, node.name) : tk::TensorDesc{.name = node.name}, desc && has_rank(*desc)});
@@ -91,6 +122,7 @@ class Translator {
   }
 
   void add_const(const Node& node) {
+    check_only_attribute(node, "value");
     const Tensor* value = node.const_value();
     if (value == nullptr)
       fail(ErrorKind::value, "{}: the attribute 'value' is not set to a tensor", node.title());

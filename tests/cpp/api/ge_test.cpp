@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <set>
 
 #include "tensorkiln/graph.h"
 
@@ -26,6 +27,11 @@ REG_OP(Undefined)
     .OP_END_FACTORY_REG(Undefined)
 
 REG_OP(Mod).INPUT(x1, "T").INPUT(x2, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(Mod)
+
+REG_OP(Where).INPUT(x, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(Where)
+REG_OP(Shape).INPUT(x, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(Shape)
+REG_OP(FastGelu).INPUT(x, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(FastGelu)
+REG_OP(PRelu).INPUT(x, "T").INPUT(weight, "T").OUTPUT(y, "T").OP_END_FACTORY_REG(PRelu)
 
 // It hides the one in the header.
 REG_OP(Tanh).INPUT(x, TensorType::ALL()).OUTPUT(y, TensorType::ALL()).OP_END_FACTORY_REG(Tanh)
@@ -152,13 +158,13 @@ namespace {
     EXPECT_EQ(node.SetAttr("count", 3).GetAttr("count", real), GRAPH_FAILED);
   }
 
-  TEST(GeGraph, AnAttributeThatNoDefinitionReadsIsSavedToo) {
+  TEST(GeGraph, AnAnnotationIsSavedAndChangesNothing) {
     const Graph graph = reloaded(
-        reloaded(Graph().SetOutputs({op::Relu("r").set_input_x(data("x", {2})).SetAttr("owner", "me")})));
+        reloaded(Graph().SetOutputs({op::Relu("r").set_input_x(data("x", {2})).SetAttr("_owner", "me")})));
     Operator found;
     std::string owner;
     ASSERT_EQ(graph.FindOpByName("r", found), GRAPH_SUCCESS);
-    EXPECT_EQ(found.GetAttr("owner", owner), GRAPH_SUCCESS);
+    EXPECT_EQ(found.GetAttr("_owner", owner), GRAPH_SUCCESS);
     EXPECT_EQ(owner, "me");
     EXPECT_THAT(values_of(run(graph, {floats({2}, {-1, 2})}).at(0)), ElementsAre(0, 2));
   }
@@ -167,6 +173,56 @@ namespace {
     const auto x = op::Cast().set_input_x(data("x", {1})).set_attr_dst_type(DT_INT32);
     EXPECT_THAT(failure_of(op::Mod().set_input_x1(x).set_input_x2(x), {floats({1}, {1})}),
                 HasSubstr("unsupported operator: ge.Mod"));
+    for (const std::string type : {"Where", "Shape", "FastGelu"}) {
+      EXPECT_THAT(failure_of(OperatorFactory::CreateOperator("node", type).SetInput("x", data("x", {1})),
+                             {floats({1}, {1})}),
+                  HasSubstr("unsupported operator: ge." + type));
+    }
+  }
+
+  TEST(GeGraph, PReluHasASlopeForEachChannelOfItsFormat) {
+    const auto slopes_in = [](Format format) {
+      const auto y = op::PRelu()
+                         .set_input_x(op::Tanh().set_input_x(data("x", {1, 2, 1, 2}, format)))
+                         .set_input_weight(op::Const().set_attr_value(floats({2}, {-3, -5})));
+      return values_of(
+          run(reloaded(Graph().SetOutputs({y})), {floats({1, 2, 1, 2}, std::vector(4, -99.0F))}).at(0));
+    };
+    EXPECT_THAT(slopes_in(FORMAT_NCHW), ElementsAre(3, 3, 5, 5));
+    EXPECT_THAT(slopes_in(FORMAT_ND), ElementsAre(3, 3, 5, 5));
+    EXPECT_THAT(slopes_in(FORMAT_NHWC), ElementsAre(3, 5, 3, 5));
+  }
+
+  TEST(GeGraph, WhatWouldHaveNoEffectIsRefused) {
+    const Tensor square = floats({2, 2}, {1, 2, 3, 4});
+    const op::Data x = data("x", {2, 2});
+    const Operator product = op::MatMul().set_input_x1(x).set_input_x2(x).SetAttr("transpose_a", true);
+    EXPECT_THAT(failure_of(product, {square}), HasSubstr("with the attribute 'transpose_a'"));
+    EXPECT_THAT(run(reloaded(Graph().SetOutputs({product})), {square}), IsEmpty());
+    EXPECT_THAT(GEGetErrorMsg(), HasSubstr("with the attribute 'transpose_a'"));
+    EXPECT_THAT(failure_of(op::Const("c").set_attr_value(square).SetAttr("dtype", DT_INT32)),
+                HasSubstr("Const 'c': the attribute 'dtype' would have no effect"));
+    EXPECT_THAT(failure_of(op::Sub()
+                               .set_input_x1(data("a", {1}).set_attr_index(2))
+                               .set_input_x2(data("b", {1}).set_attr_index(1))),
+                HasSubstr("the indexes of the 2 inputs are not 0 to 1"));
+    const auto pool = op::MaxPool("pool")
+                          .set_input_x(data("x", {1, 2, 2, 2}, FORMAT_NCHW))
+                          .set_attr_ksize({1, 2, 2, 1})
+                          .set_attr_strides({1, 1, 1, 1})
+                          .set_attr_padding("VALID");
+    EXPECT_THAT(failure_of(pool),
+                HasSubstr("MaxPool 'pool': its input is NCHW, but its data_format is NHWC"));
+  }
+
+  TEST(GeSession, AnOptionThatWouldChangeTheResultsIsRefused) {
+    const Graph graph = Graph().SetOutputs({op::Relu().set_input_x(data("x", {1}))});
+    const std::map<std::string, std::string> halves = {{"ge.outputDatatype", "FP16"}};
+    EXPECT_EQ(GEInitialize(halves), FAILED);
+    EXPECT_EQ(Session(halves).AddGraph(0, graph), FAILED);
+    EXPECT_EQ(Session().AddGraph(0, graph, {{"ge.insertOpFile", "aipp.cfg"}}), FAILED);
+    EXPECT_THAT(GEGetErrorMsg(), HasSubstr("the option 'ge.insertOpFile' would change the results"));
+    EXPECT_EQ(Session({{"ge.graphRunMode", "0"}, {"ge.insertOpFile", ""}}).AddGraph(0, graph), SUCCESS);
   }
 
   TEST(GeOperator, InfersThroughItsSourcesWithUnknownSizesAndRanges) {
@@ -203,7 +259,9 @@ namespace {
     OperatorFactory::GetOpsTypeList(types);
     int compared = 0;
     for (const std::string& type : types) {
-      if (type == "Data" || type == "Const" || type == "LeakyRelu" || type == "Mod" || type == "Undefined")
+      if (std::set<std::string>{"Data", "Const", "LeakyRelu", "Mod", "Where", "Shape", "FastGelu",
+                                "Undefined"}
+              .contains(type))
         continue;
       Operator node = OperatorFactory::CreateOperator("node", type);
       // The definition's error lists its ports.
