@@ -51,7 +51,23 @@ def test_attention(mask, past, biased, attributes):
     )
 
 
-def test_quantised_attention():
+def test_attention_over_a_cache_with_spare_room():
+    """ONNX Runtime takes this only on a GPU."""
+    r = Random()
+    inputs = [r.reals(BATCH, 2, 24), r.reals(24, 3 * WIDTH) / 5, r.reals(3 * WIDTH), None]
+    past, attributes = r.reals(2, BATCH, HEADS, 7, SIZE), {"num_heads": HEADS, "unidirectional": 1}
+    model, feed = one_node("Attention", [*inputs, past[:, :, :, :3]], 2, **attributes)
+    wanted, present = session_of(model).run(None, feed)
+    model, feed = one_node(
+        "Attention", [*inputs, past, None, np.int32([3])], 2, past_present_share_buffer=1, **attributes
+    )
+    y, cache = run(model, **feed)
+    assert_close(y, wanted)
+    assert_close(cache, np.concatenate([present, past[:, :, :, 5:]], 3))
+
+
+@pytest.mark.parametrize("attributes", [{}, {"do_rotary": 1, "past_present_share_buffer": 1}])
+def test_quantised_attention(attributes):
     r = Random()
     weights = Constant(r.codes(24, 3 * WIDTH)), Constant(r.reals(3 * WIDTH))
     scales = np.float32(0.01), Constant(r.scales(3 * WIDTH) / 9)
@@ -64,6 +80,7 @@ def test_quantised_attention():
         mask_of("keys", LENGTH),
         *zero_points,
         num_heads=HEADS,
+        **attributes,
     )
 
 
@@ -75,6 +92,7 @@ def test_quantised_attention():
         ("keys", LENGTH, 3, True, {"unidirectional": 1}),
         ("pairs", LENGTH, 2, False, {"mask_filter_value": -1.0}),
         (None, LENGTH, 0, False, {"unidirectional": 1}),
+        (None, 7, 0, False, {"unidirectional": 1}),
     ],
 )
 def test_multi_head_attention(mask, keys, past, biased, attributes):
@@ -91,6 +109,54 @@ def test_multi_head_attention(mask, keys, past, biased, attributes):
     model, feed = one_node("MultiHeadAttention", inputs, 4 if past else 1, num_heads=HEADS, **attributes)
     model.graph.output[-1].type.tensor_type.elem_type = 1
     assert_agrees(model, feed)
+
+
+def with_scores(operator, inputs, **attributes):
+    model, feed = one_node(operator, inputs, 4, **attributes)
+    model.graph.output[-1].type.tensor_type.elem_type = 1
+    return model, feed
+
+
+@pytest.mark.parametrize("beams", [None, 2])
+def test_multi_head_attention_over_a_cache_with_spare_room(beams):
+    def step(used, length):
+        r, rows = Random(used), 4
+        mask = r.integers(0, 2, rows, used + length) | (np.arange(used + length, dtype="int32") == 0)
+        inputs = [
+            *r.reals(3, rows, length, WIDTH),
+            r.reals(3 * WIDTH),
+            mask,
+            r.reals(1, HEADS, length, used + length),
+        ]
+        inputs += [*r.reals(2, rows, HEADS, 8, SIZE), np.int32([used])]
+        inputs.append(beams and r.integers(0, beams, rows // beams, beams, 8))
+        model, feed = with_scores("MultiHeadAttention", inputs, num_heads=HEADS, unidirectional=1)
+        for port in model.graph.input[4:6]:
+            port.type.tensor_type.shape.dim[-1].dim_param = "total"
+        return model, feed
+
+    model, _ = step(0, 1)
+    program, session = tk.compile(model), session_of(model)
+    for used, length in [(0, 3), (3, 1), (4, 2), (7, 1)]:
+        _, feed = step(used, length)
+        for actual, wanted in zip(run(program, **feed), session.run(None, feed), strict=True):
+            assert_close(actual, wanted)
+    with raises(ValueError, "the cache has no room"):
+        program.run(step(7, 2)[1])
+    if beams:
+        with raises(IndexError, "the beams, by cache_indirection"):
+            program.run(feed | {"in9": feed["in9"] + 1})
+
+
+def test_decoder_masked_attention():
+    r, rows = Random(), 4
+    query, *fresh = r.reals(3, rows, 1, WIDTH)
+    cache, bias = r.reals(2, rows, HEADS, 6, SIZE), r.reals(3 * WIDTH)
+    masks = [r.integers(0, 2, rows, 4), r.reals(1, HEADS, 1, 4)]
+    inputs = [query, *fresh, *masks, *cache, np.int32([3]), np.int32([2]), r.integers(0, 2, 2, 2, 6), bias]
+    attributes = {"mask_filter_value": -2.0, "past_present_share_buffer": 1, "output_qk": 1}
+    assert_agrees(*with_scores("DecoderMaskedMultiHeadAttention", inputs, num_heads=HEADS, **attributes))
+    check("DecoderMaskedMultiHeadAttention", query, *cache, *[None] * 7, bias, num_heads=HEADS)
 
 
 def test_multi_head_attention_on_cached_keys_and_narrower_values():
@@ -116,7 +182,8 @@ def test_multi_head_attention_on_packed_inputs():
     [
         ((BATCH, LENGTH, WIDTH), [3], 8, {}),
         ((BATCH, LENGTH, WIDTH), None, 4, {"num_heads": HEADS, "rotary_embedding_dim": 8, "interleaved": 1}),
-        ((BATCH, HEADS, LENGTH, SIZE), None, 8, {"scale": 1.0}),
+        ((BATCH, HEADS, LENGTH, SIZE), None, 8, {"scale": 2.0, "is_packed_batching": 1}),
+        ((BATCH, LENGTH, WIDTH), None, 8, {"num_heads": HEADS, "rotary_embedding_dim": 6}),
     ],
 )
 def test_rotary_embedding(shape, positions, pairs, attributes):
@@ -160,7 +227,85 @@ def group_query_inputs(tokens, length, held, *, packed=False, pairs=0, extras=()
     ],
 )
 def test_group_query_attention(inputs, attributes):
-    check("GroupQueryAttention", *inputs, outputs=3, num_heads=HEADS, kv_num_heads=2, **attributes)
+    check_group_query(inputs, **attributes)
+
+
+def check_group_query(inputs, outputs=3, tolerance=2e-5, **attributes):
+    model, feed = one_node(
+        "GroupQueryAttention", inputs, outputs, num_heads=HEADS, kv_num_heads=2, **attributes
+    )
+    assert_agrees(model, feed, tolerance)
+
+
+@pytest.mark.parametrize(("tokens", "length", "held"), [([6, 3], 1, 8), ([7], 3, 7), ([4, 4], 4, 4)])
+def test_group_query_attention_with_no_new_keys(tokens, length, held):
+    """A layer reads the cache of an earlier one, which has this step's tokens already."""
+    inputs = group_query_inputs(tokens, length, held, pairs=8)
+    inputs[1:3] = [x[:, :0] for x in inputs[1:3]]
+    check_group_query(inputs, do_rotary=1, local_window_size=3)
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+@pytest.mark.parametrize(
+    "inputs",
+    [group_query_inputs([6, 4], 1, 9, extras=["sink"]), group_query_inputs([9], 4, 5, extras=["bias"])],
+)
+def test_group_query_attention_gives_its_scores(inputs, stage):
+    check_group_query(inputs, 4, qk_output=stage, softcap=2.0, local_window_size=3)
+
+
+@pytest.mark.parametrize("held", [3, 5])
+def test_group_query_attention_with_a_sliding_cache(held):
+    def step(tokens, length):
+        inputs = group_query_inputs(tokens, length, held, pairs=8, extras=["bias"])
+        inputs[7:9] = map(Constant, Random().reals(2, 20, 8))
+        model, feed = one_node(
+            "GroupQueryAttention",
+            inputs,
+            3,
+            num_heads=HEADS,
+            kv_num_heads=2,
+            do_rotary=1,
+            local_window_size=3,
+            sliding_window_cache=1,
+        )
+        for port in model.graph.input[-3], model.graph.input[-1]:
+            port.type.tensor_type.shape.dim[-1].dim_param = f"{port.name}_last"
+        return model, feed
+
+    model, _ = step([1], 1)
+    program, session = tk.compile(model), session_of(model)
+    for tokens, length in [
+        ([2], 2),
+        ([9, 9], 9),
+        ([7], 3),
+        ([19], 8),
+        *(([n, 14 - n], 1) for n in range(1, 8)),
+    ]:
+        _, feed = step(tokens, length)
+        (y, *cache), (wanted, *wanted_cache) = run(program, **feed), session.run(None, feed)
+        assert_close(y, wanted)
+        for b, count in enumerate(tokens):
+            while count > held:
+                count -= held - 3 + 1
+            assert_close(np.array(cache)[:, b, :, :count], np.array(wanted_cache)[:, b, :, :count])
+
+
+@pytest.mark.parametrize(
+    ("bits", "kind", "dtype"),
+    [(8, "PER_TENSOR", "float32"), (8, "PER_CHANNEL", "float16"), (4, "PER_CHANNEL", "float32")],
+)
+def test_group_query_attention_with_a_quantised_cache(bits, kind, dtype):
+    r, inputs = Random(1), group_query_inputs([8], 3, 9, dtype=dtype)
+    inputs[3:5] = r.codes(2, 1, 2, 9, SIZE * bits // 8, dtype="int8" if bits == 8 else "uint8")
+    scales = r.scales(2, *([1] if kind == "PER_TENSOR" else [1, 2, 1, SIZE])) * (1 if bits == 8 else 8)
+    check_group_query(
+        [*inputs, *scales],
+        tolerance=2e-5 if dtype == "float32" else 3e-3,
+        k_quant_type=kind,
+        v_quant_type=kind,
+        kv_cache_bit_width=bits,
+    )
 
 
 def test_group_query_attention_in_float16():

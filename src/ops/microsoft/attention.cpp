@@ -28,8 +28,7 @@ PrimExpr is_unmasked(Call& call, std::size_t input, const Shape& scores, const I
 }
 
 /// Attention by heads, where the first `past` keys are older than every query.
-std::pair<expr::Tensor, expr::Tensor> attend_masked(Call& call, Tensors qkv, const Dim& past,
-                                                    std::size_t mask, const expr::Tensor& bias) {
+Attended attend_masked(Call& call, Tensors qkv, const Dim& past, std::size_t mask, const expr::Tensor& bias) {
   const Shape scores = with(qkv[0].shape(), 3, qkv[1].shape()[2]);
   const bool causal = call.flag("unidirectional"), masked = call.has_input(mask);
   const auto element = [&](const Indices& i) {
@@ -37,8 +36,11 @@ std::pair<expr::Tensor, expr::Tensor> attend_masked(Call& call, Tensors qkv, con
     PrimExpr penalty = expr::make_constant(DType::float32, 0);
     if (masked)
       penalty = select(is_unmasked(call, mask, scores, i), penalty, call.real("mask_filter_value", -10000));
-    // One query alone sees every key, even of another sequence.
-    return causal ? select(expr::le(i[3], past + i[2]) | expr::eq(scores[2], 1), penalty, -FLT_MAX) : penalty;
+    if (!causal) return penalty;
+    // As in ONNX Runtime, the last query sees every key, even of a longer sequence.
+    const PrimExpr is_last =
+        truth(!call.sizes.known_equal(past + scores[2], scores[3])) & expr::eq(i[2], scores[2] - 1);
+    return select(expr::le(i[3], past + i[2]) | is_last, penalty, -FLT_MAX);
   };
   const bool by_query = causal || (masked && call.input(mask).rank() == 3);
   const Shape shape = {masked ? scores[0] : 1, 1, by_query ? scores[2] : 1, scores[3]};
@@ -50,11 +52,24 @@ std::pair<expr::Tensor, expr::Tensor> attend_masked(Call& call, Tensors qkv, con
   return attend(call, qkv);
 }
 
-/// Self-attention on the projected [batch, length, Q K V]. The cache is [2, batch, heads, length, head size].
+/// A cache by heads, of which the first `used` tokens count, with `fresh` written after those. It keeps its
+/// length.
+expr::Tensor written_into(Call& call, const expr::Tensor& cache, const Dim& used, const expr::Tensor& fresh) {
+  const Dim end = used + fresh.shape()[2];
+  call.sizes.require_le(end, cache.shape()[2],
+                        "the cache has no room for the new tokens after past_sequence_length");
+  return concat(call,
+                {slice_axis(cache, 2, 0, used), fresh, slice_axis(cache, 2, end, cache.shape()[2] - end)}, 2);
+}
+
+Dim past_length_from(Call& call, std::size_t input) {
+  return as_size(call, call.value(input), "past_sequence_length is negative");
+}
+
+/// Self-attention on the projected [batch, length, Q K V]. The cache is [2, batch, heads, length, head size],
+/// and has spare room if `used` says how much of it counts.
 Tensors self_attention(Call& call, const expr::Tensor& projected, std::size_t mask, std::size_t cache,
-                       const expr::Tensor& bias) {
-  if (call.flag("do_rotary") || call.flag("past_present_share_buffer"))
-    fail(ErrorKind::unsupported, "do_rotary and past_present_share_buffer are not supported");
+                       const expr::Tensor& bias, const std::optional<Dim>& used) {
   const std::vector<std::int64_t> given = call.integers("qkv_hidden_sizes");
   Shape sizes(given.begin(), given.end());
   if (sizes.empty())
@@ -72,33 +87,44 @@ Tensors self_attention(Call& call, const expr::Tensor& projected, std::size_t ma
     start = start + size;
   }
   Dim past = 0;
+  Tensors present = {qkv[1], qkv[2]};
   if (call.has_input(cache)) {
-    past = input_of_rank(call, cache, 5).shape()[3];
-    const Shape half = with(qkv[1].shape(), 2, past);
+    const Shape half = with(qkv[1].shape(), 2, input_of_rank(call, cache, 5).shape()[3]);
     const expr::Tensor both = cast_to(projected.dtype(), input_of_shape(call, cache, joined(Shape{2}, half)));
-    for (int k = 0; k < 2; ++k)
-      qkv[k + 1] = concat(call, {reshape(call, slice_axis(both, 0, k, 1), half), qkv[k + 1]}, 2);
+    past = used.value_or(half[2]);
+    for (int k = 0; k < 2; ++k) {
+      const expr::Tensor old = reshape(call, slice_axis(both, 0, k, 1), half), fresh = qkv[k + 1];
+      present[k] = used ? written_into(call, old, past, fresh) : concat(call, {old, fresh}, 2);
+      qkv[k + 1] = used ? slice_axis(present[k], 2, 0, past + fresh.shape()[2]) : present[k];
+    }
   }
-  Tensors results = {attend_masked(call, qkv, past, mask, bias).first};
-  if (call.wants_output(1)) results.push_back(stack(call, {qkv[1], qkv[2]}, 0));
+  Tensors results = {attend_masked(call, qkv, past, mask, bias).output};
+  if (call.wants_output(1)) results.push_back(stack(call, present, 0));
   return results;
 }
 
 Tensors attention(Call& call) {
+  if (call.flag("do_rotary")) fail(ErrorKind::unsupported, "do_rotary is not supported");
+  std::optional<Dim> used;
+  if (call.flag("past_present_share_buffer") && call.has_input(4)) used = past_length_from(call, 6);
   const DType dtype = shared_dtype(call, 0, 3);
   float_input(call, 0);
   const expr::Tensor product = matmul(call, input_of_rank(call, 0, 3), input_of_rank(call, 1, 2));
   if (call.has_input(2)) input_of_rank(call, 2, 1);
   return self_attention(call, cast_to(dtype, wide_sum(call, {product, call.optional_input(2)})), 3, 4,
-                        call.optional_input(5));
+                        call.optional_input(5), used);
 }
 
+/// In ONNX Runtime, do_rotary has no effect on this one.
 Tensors quantized_attention(Call& call) {
+  if (call.flag("past_present_share_buffer") && call.has_input(8))
+    fail(ErrorKind::value,
+         "past_present_share_buffer needs a past_sequence_length, which it has no input for");
   const expr::Tensor product = scaled_product(call, input_of_rank(call, 0, 3), input_of_rank(call, 1, 2),
                                               inputs_at(call, {3, 4, 6, 7}));
   return self_attention(
       call, cast_to(float_input(call, 2).dtype(), wide_sum(call, {product, input_of_rank(call, 2, 1)})), 5, 8,
-      {});
+      {}, std::nullopt);
 }
 
 /// The members of [batch, length, heads, count, head size], each with its heads side by side.
@@ -111,24 +137,39 @@ Tensors unpacked(Call& call, std::size_t input, int count) {
   return members;
 }
 
-Tensors multi_head_attention(Call& call) {
-  enum : std::size_t {
-    query,
-    key,
-    value,
-    bias,
-    mask,
-    attention_bias,
-    past_key,
-    past_value,
-    past_length,
-    indirection
+/// In a beam search the cache stays in place, and `input` says from which beam of its sample a row takes each
+/// of the `past` tokens: [samples, beams, cache's length]. Only a step of one query follows it.
+expr::Tensor follow_beams(Call& call, const expr::Tensor& cache, std::size_t input, const Dim& past,
+                          const Dim& queries) {
+  const expr::Tensor& sources = integer_input(call, input);
+  const Shape& s = input_of_rank(call, input, 3).shape();
+  call.sizes.require_equal(s[0] * s[1], cache.shape()[0],
+                           "cache_indirection does not have a beam for each row");
+  call.sizes.require_le(past, s[2], "cache_indirection is shorter than past_sequence_length");
+  const auto row = [&](const Indices& i) {
+    const auto source = [&] {
+      const Dim sample = floordiv(i[0], s[1]);
+      return sample * s[1] +
+             checked_index(sources(sample, mod(i[0], s[1]), i[1]), s[1], "the beams, by cache_indirection");
+    };
+    return only_where(expr::lt(i[1], past) & expr::eq(queries, 1), source, i[0]);
   };
-  if (call.has_input(past_length) || call.has_input(indirection))
-    fail(ErrorKind::unsupported, "past_sequence_length and cache_indirection are not supported");
+  const expr::Tensor rows = expr::compute({cache.shape()[0], cache.shape()[2]}, row, "rows");
+  return expr::compute(
+      cache.shape(), [&](const Indices& i) { return cache(with_index(i, 0, rows(i[0], i[2]))); }, "beams");
+}
+
+/// Where an operator has the inputs that follow its query, key and value.
+struct MultiHeadInputs {
+  std::size_t bias, mask, attention_bias, past_key, past_length, indirection;
+};
+
+Tensors multi_head_attention(Call& call, const MultiHeadInputs& ports) {
+  constexpr std::size_t query = 0, key = 1, value = 2;
+  const std::size_t past_key = ports.past_key, past_value = past_key + 1;
   if (call.has_input(past_key) != call.has_input(past_value))
     fail(ErrorKind::value, "past_key and past_value must be given together");
-  const DType dtype = shared_dtype(call, query, mask);
+  const DType dtype = shared_dtype(call, query, value + 1);
   Tensors qkv = !call.has_input(key)     ? unpacked(call, query, 3)
                 : !call.has_input(value) ? unpacked(call, key, 2)
                                          : inputs_at(call, {key, value});
@@ -138,24 +179,71 @@ Tensors multi_head_attention(Call& call) {
   for (expr::Tensor& x : qkv) {
     // Keys and values that are by heads already come from a cache, and have had their bias.
     if (x.rank() == 4) continue;
-    if (call.has_input(bias) && x.rank() == 3) {
+    if (call.has_input(ports.bias) && x.rank() == 3) {
       const Dim width = x.shape()[2];
-      call.sizes.require_le(start + width, input_of_rank(call, bias, 1).shape()[0], "bias is too short");
-      x = cast_to(dtype, wide_sum(call, {x, slice_axis(call.input(bias), 0, start, width)}));
+      call.sizes.require_le(start + width, input_of_rank(call, ports.bias, 1).shape()[0],
+                            "bias is too short");
+      x = cast_to(dtype, wide_sum(call, {x, slice_axis(call.input(ports.bias), 0, start, width)}));
       start = start + width;
     }
     x = split_heads(call, x, positive_attribute(call, "num_heads"));
   }
-  for (std::size_t k = 0; k < 2 && call.has_input(past_key); ++k)
-    qkv[k + 1] = delegate(call, "Concat", {input_of_rank(call, past_key + k, 4), qkv[k + 1]}, {{"axis", 2}});
-  const Dim past = call.has_input(past_key) ? call.input(past_key).shape()[2] : 0;
-  const auto [y, logits] = attend_masked(call, qkv, past, mask, call.optional_input(attention_bias));
-  return {y, qkv[1], qkv[2], logits};
+  // With a length, the cache has spare room. Without a cache, the length and the beams say nothing.
+  const bool cached = call.has_input(past_key), has_room = cached && call.has_input(ports.past_length);
+  const Dim past = has_room ? past_length_from(call, ports.past_length)
+                   : cached ? input_of_rank(call, past_key, 4).shape()[2]
+                            : 0;
+  Tensors present = {qkv[1], qkv[2]};
+  for (std::size_t k = 0; k < 2 && cached; ++k) {
+    const expr::Tensor old = input_of_rank(call, past_key + k, 4), fresh = qkv[k + 1];
+    if (old.dtype() != dtype)
+      fail(ErrorKind::type, "{} must have the dtype of query", call.label(past_key + k));
+    if (!has_room) {
+      qkv[k + 1] = present[k] = delegate(call, "Concat", {old, fresh}, {{"axis", 2}});
+      continue;
+    }
+    present[k] = written_into(call, old, past, fresh);
+    qkv[k + 1] = slice_axis(present[k], 2, 0, past + fresh.shape()[2]);
+    if (call.has_input(ports.indirection))
+      qkv[k + 1] = follow_beams(call, qkv[k + 1], ports.indirection, past, qkv[0].shape()[2]);
+  }
+  const auto [y, logits] =
+      attend_masked(call, qkv, past, ports.mask, call.optional_input(ports.attention_bias));
+  return {y, present[0], present[1], logits};
 }
 
+/// One step of a decoder. `beam_width` says nothing that the shape of `cache_indirection` does not.
+Tensors decoder_masked_attention(Call& call) {
+  constexpr MultiHeadInputs ports{
+      .bias = 10, .mask = 3, .attention_bias = 4, .past_key = 5, .past_length = 7, .indirection = 9};
+  if (call.has_input(ports.past_key) &&
+      !(call.flag("past_present_share_buffer") && call.has_input(ports.past_length)))
+    fail(ErrorKind::value, "past_key needs past_present_share_buffer and a past_sequence_length");
+  call.sizes.require_equal(input_of_rank(call, 0, 3).shape()[1], 1,
+                           "there must be one query for each sample");
+  if (!call.has_input(1) || !call.has_input(2))
+    fail(ErrorKind::unsupported, "a packed query is not supported");
+  return multi_head_attention(call, ports);
+}
+
+/// A table may be as wide as half a head though fewer pairs turn. ONNX Runtime then still takes each
+/// position's angles to follow the last one's in memory, whatever the rows.
+expr::Tensor angle_table(Call& call, std::size_t input, const Dim& head_size) {
+  const expr::Tensor& table = input_of_rank(call, input, 2);
+  const Dim pairs = call.integer("rotary_embedding_dim", 0) / 2, width = table.shape()[1];
+  if (pairs == 0 || call.sizes.known_equal(width, pairs)) return table;
+  call.sizes.require(
+      max(is_equal(width, pairs), is_equal(width, floordiv(head_size, 2))),
+      call.label(input) + " must have one angle for each pair that turns, or for each of a head");
+  const auto source = [&](const Indices& i) { return unflatten_index(i[0] * pairs + i[1], table.shape()); };
+  call.sizes.require_le(pairs, width, "rotary_embedding_dim is larger than a head");
+  return view(table, {table.shape()[0], as_size(call, pairs, "rotary_embedding_dim is negative")}, source,
+              "angles");
+}
+
+/// ONNX Runtime's `scale` and `is_packed_batching` concern only tables that it would extend, which it never
+/// does.
 expr::Tensor rotary_embedding(Call& call) {
-  if (call.flag("is_packed_batching") || call.real("scale", 1) != 1)
-    fail(ErrorKind::unsupported, "is_packed_batching and a scale are not supported");
   const expr::Tensor& given = float_input(call, 0, 3);
   const auto heads = [&]() -> Dim {
     if (call.integer("num_heads", 0) != 0) return positive_attribute(call, "num_heads");
@@ -169,43 +257,53 @@ expr::Tensor rotary_embedding(Call& call) {
     positions = expr::compute({1, x.shape()[2]}, counted, "positions");
   }
   const expr::Tensor y =
-      delegate(call, "RotaryEmbedding", {x, call.input(2), call.input(3), positions}, call.attributes());
+      delegate(call, "RotaryEmbedding",
+               {x, angle_table(call, 2, x.shape()[3]), angle_table(call, 3, x.shape()[3]), positions},
+               call.attributes());
   return given.rank() == 4 ? y : join_heads(call, y);
 }
 
 }  // namespace
 
-std::pair<expr::Tensor, expr::Tensor> attend(Call& call, const Tensors& inputs) {
-  Attributes attributes = {{"softcap", call.real("softcap", 0)}, {"qk_matmul_output_mode", 2}};
+Attended attend(Call& call, const Tensors& inputs, bool normalized) {
+  Attributes attributes = {{"softcap", call.real("softcap", 0)},
+                           {"qk_matmul_output_mode", normalized ? 3 : 2}};
   if (call.real("scale", 0) != 0) attributes.emplace("scale", call.real("scale"));
   const Tensors results = delegate_all(call, "Attention", inputs, attributes);
   return {join_heads(call, results[0]), results[3]};
 }
 
 void define_attention(Table& table) {
-  constexpr std::string_view limits = "No do_rotary or past_present_share_buffer";
   table.add(
       row("Attention",
           "input weights bias? mask_index? past? attention_bias? past_sequence_length? -> output present?",
           "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
           "rotary_embedding_dim scale unidirectional",
-          limits),
+          "No do_rotary"),
       attention);
   table.add(
       row("QAttention",
           "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? past? "
           "-> output present?",
-          "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional", limits),
+          "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"),
       quantized_attention);
   table.add(
       row("MultiHeadAttention",
           "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
           "past_sequence_length? cache_indirection? -> output present_key? present_value? qk?",
-          "mask_filter_value num_heads scale unidirectional", "No past_sequence_length or cache_indirection"),
-      multi_head_attention);
+          "mask_filter_value num_heads scale unidirectional"),
+      [](Call& call) {
+        return multi_head_attention(
+            call,
+            {.bias = 3, .mask = 4, .attention_bias = 5, .past_key = 6, .past_length = 8, .indirection = 9});
+      });
+  table.add(row("DecoderMaskedMultiHeadAttention",
+                "query key? value? mask_index? attention_bias? past_key? past_value? past_sequence_length? "
+                "beam_width? cache_indirection? bias? -> output present_key? present_value? qk?",
+                "mask_filter_value num_heads output_qk past_present_share_buffer scale", "No packed query"),
+            decoder_masked_attention);
   table.add(row("RotaryEmbedding", "input position_ids cos_cache sin_cache -> output",
-                "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
-                "No is_packed_batching or scale"),
+                "interleaved is_packed_batching num_heads rotary_embedding_dim scale"),
             rotary_embedding);
 }
 

@@ -12,13 +12,6 @@ int bits_of(const Call& call) {
   return static_cast<int>(bits);
 }
 
-/// One of the codes in a byte, counted from its low end.
-PrimExpr code_in(const PrimExpr& byte, int bits, const Dim& position) {
-  if (byte.dtype() != DType::uint8) fail(ErrorKind::type, "packed weights and zero points must be uint8");
-  const PrimExpr whole = cast(DType::int32, byte);
-  return bits == 8 ? whole : (whole >> expr::cast(DType::int32, position * bits)) & ((1 << bits) - 1);
-}
-
 enum Input : std::size_t { activations, codes, scales, zero_points, groups, bias };
 
 /// The weights as real numbers: [N, blocks, bytes of a block, codes of a byte].
@@ -132,6 +125,12 @@ expr::Tensor gather_block_quantized(Call& call) {
 }
 
 }  // namespace
+
+PrimExpr code_in(const PrimExpr& byte, int bits, const Dim& position) {
+  if (byte.dtype() != DType::uint8) fail(ErrorKind::type, "packed weights and zero points must be uint8");
+  const PrimExpr whole = cast(DType::int32, byte);
+  return bits == 8 ? whole : (whole >> expr::cast(DType::int32, position * bits)) & ((1 << bits) - 1);
+}
 
 void define_block_quantized(Table& table) {
   // `accuracy_level` permits a lower precision, which is never used.

@@ -20,9 +20,16 @@ expr::Tensor wide_sum(Call& call, Tensors terms);
 expr::Tensor scaled_product(Call& call, const expr::Tensor& a, const expr::Tensor& b,
                             const Tensors& parameters);
 
-/// ONNX's Attention on Q, K, V and any bias, with the call's `scale` and `softcap`. Gives its result with the
-/// heads joined, and the logits.
-std::pair<expr::Tensor, expr::Tensor> attend(Call& call, const Tensors& inputs);
+/// One of the codes in a byte, counted from its low end.
+PrimExpr code_in(const PrimExpr& byte, int bits, const Dim& position);
+
+struct Attended {
+  expr::Tensor output;  ///< With the heads joined.
+  expr::Tensor scores;  ///< [batch, heads, queries, keys]
+};
+/// ONNX's Attention on Q, K, V and any bias, with the call's `scale` and `softcap`. The scores are the
+/// logits, or if `normalized` their softmax.
+Attended attend(Call& call, const Tensors& inputs, bool normalized = false);
 
 void define_attention(Table& table);
 void define_block_quantized(Table& table);
