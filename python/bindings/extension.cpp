@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/cache_folder.h"
+#include "core/cpu_identity.h"
 #include "core/dtype.h"
 #include "core/extension_loader.h"
 #include "core/scalar_cast.h"
@@ -152,14 +153,35 @@ class PythonModule final : public Module {
   nb::handle module_;
 };
 
+/// What `cpp_extension` keeps its builds with. A path is bytes.
+void bind_cache(nb::module_& m) {
+  m.def("_cache_root", [] {
+    const auto root = cache_root();
+    if (!root) fail(ErrorKind::io, "this user has no home folder to build in; set TENSORKILN_CACHE_DIR");
+    return nb::bytes(root->c_str());
+  });
+  m.def("_cpu_identity", [] { return nb::bytes(cpu_identity().c_str()); });
+  nb::class_<PrivateFolder>(m, "_PrivateFolder")
+      .def("__init__", [](PrivateFolder* self, const nb::bytes& parent,
+                          const char* name) { new (self) PrivateFolder(parent.c_str(), name); })
+      .def(nb::init<const PrivateFolder&, const char*>())
+      .def_prop_ro("descriptor", &PrivateFolder::descriptor)
+      .def_prop_ro("was_exposed", &PrivateFolder::was_exposed)
+      .def("read",
+           [](const PrivateFolder& self, const char* name) -> nb::object {
+             const auto bytes = self.read(name);
+             if (!bytes) return nb::none();
+             return nb::bytes(bytes->data(), bytes->size());
+           })
+      .def("write", [](const PrivateFolder& self, const char* name,
+                       const nb::bytes& bytes) { self.write(name, {bytes.c_str(), bytes.size()}); })
+      .def("trim", &PrivateFolder::trim);
+}
+
 }  // namespace
 
 void bind_extension(nb::module_& m) {
-  m.def("_extension_cache", [] {
-    const auto folder = cache_folder("extensions");
-    if (!folder) fail(ErrorKind::io, "this user has no home folder to build in; set TENSORKILN_CACHE_DIR");
-    return nb::bytes(folder->c_str());
-  });
+  bind_cache(m);
   m.def("_open_extension", [](const nb::bytes& path, nb::handle module) {
     PythonModule host(module);
     const nb::object name = module.attr("__name__");

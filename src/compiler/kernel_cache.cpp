@@ -4,7 +4,6 @@
 
 #include "codegen/codegen.h"
 #include "compiler/device_kernels.h"
-#include "core/cache_folder.h"
 #include "core/loaded_binary.h"
 
 namespace tensorkiln::compiler {
@@ -14,10 +13,9 @@ constexpr std::int64_t most_bytes = std::int64_t{256} << 20;
 
 }  // namespace
 
-KernelCache::KernelCache(const schedule::Target& target, bool is_wanted) {
-  const auto folder = is_wanted ? cache_folder("kernels") : std::nullopt;
-  if (!folder) return;
-  disk_.emplace(*folder, most_bytes);
+KernelCache::KernelCache(const schedule::Target& target, bool is_wanted)
+    : disk_(is_wanted ? DiskCache::open("kernels", most_bytes) : std::nullopt) {
+  if (!disk_) return;
   prefix_ = fmt::format("{} LLVM {} {} {} {}\n", build_notes(), codegen::llvm_version(), target.name,
                         target.l1_bytes, target.l2_bytes);
   if (target.device) prefix_ += fingerprint(*target.device) + "\n";

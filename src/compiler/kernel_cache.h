@@ -9,8 +9,8 @@
 namespace tensorkiln::compiler {
 
 /// An entry is keyed by the kernel's whole definition, the target with its cache sizes, and the builds of
-/// this library and of LLVM. It has no weights and no names, so models share the kernels that they have in
-/// common.
+/// this library and of LLVM. The definition has small constants as literals, but no other weights and no
+/// names of tensors, so models share the kernels that they have in common.
 class KernelCache {
  public:
   KernelCache(const schedule::Target& target, bool is_wanted);

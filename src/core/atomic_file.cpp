@@ -1,14 +1,18 @@
 #include "core/atomic_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <ctime>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include "core/descriptor.h"
 #include "core/error.h"
 
 namespace tensorkiln {
@@ -16,9 +20,42 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view temporary_prefix = ".tensorkiln-", temporary_suffix = ".tmp";
+/// A writer that is alive does not leave its file alone for this long.
+constexpr std::time_t seconds_until_stale = 3600;
+
+std::string prefix_of_this_host() {
+  utsname system{};
+  uname(&system);
+  return fmt::format("{}{:x}-", temporary_prefix, std::hash<std::string_view>()(system.nodename));
+}
+
 fs::path unused_name_beside(const fs::path& target) {
   std::random_device random;
-  return target.parent_path() / fmt::format(".tensorkiln-{:08x}{:08x}.tmp", random(), random());
+  return target.parent_path() /
+         fmt::format("{}{:08x}{:08x}{}", prefix_of_this_host(), random(), random(), temporary_suffix);
+}
+
+/// A writer locks its file before it writes to it. Another host's lock may not be seen from here, so its
+/// files get time instead.
+void remove_if_abandoned(const fs::path& path, bool is_of_this_host) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct stat status{};
+  if (!file || fstat(file.number(), &status) != 0 || status.st_uid != geteuid()) return;
+  const bool is_stale = std::time(nullptr) - status.st_mtime > seconds_until_stale;
+  if ((is_stale || (is_of_this_host && status.st_size > 0)) && flock(file.number(), LOCK_EX | LOCK_NB) == 0)
+    unlink(path.c_str());
+}
+
+void remove_abandoned_files(const fs::path& folder) {
+  const std::string own_prefix = prefix_of_this_host();
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(temporary_prefix) && name.ends_with(temporary_suffix))
+      remove_if_abandoned(entry->path(), name.starts_with(own_prefix));
+  }
 }
 
 }  // namespace
@@ -38,15 +75,19 @@ AtomicFile::AtomicFile(fs::path path) : given_(std::move(path)) {
     fail(ErrorKind::io, "cannot write '{}': it is {}, not a file", given_.string(),
          S_ISDIR(old.st_mode) ? "a directory" : "a pipe or a device");
   }
+  remove_abandoned_files(target_.parent_path());
+  // Until it has the old file's permissions, nobody else may open it.
+  const mode_t mode = exists ? S_IRUSR | S_IWUSR : 0666;
   // A nameless file gets its name through /proc. NFS, for one, has no such files.
   if (access("/proc/self/fd", X_OK) == 0) {
-    descriptor_ = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    descriptor_ = open(target_.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   }
   if (descriptor_ < 0) {
     temporary_ = unused_name_beside(target_);
-    descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     check(descriptor_ >= 0);
   }
+  flock(descriptor_, LOCK_EX | LOCK_NB);
   if (exists) fchmod(descriptor_, old.st_mode & 0777);
 }
 
@@ -67,10 +108,6 @@ void AtomicFile::write_at(std::uint64_t offset, std::string_view bytes) {
 
 void AtomicFile::commit(std::uint64_t size) {
   check(ftruncate(descriptor_, static_cast<off_t>(size)) == 0 && fsync(descriptor_) == 0);
-  commit_without_flushing();
-}
-
-void AtomicFile::commit_without_flushing() {
   if (temporary_.empty()) {
     // A link cannot replace a file, but a rename can.
     temporary_ = unused_name_beside(target_);
@@ -79,6 +116,7 @@ void AtomicFile::commit_without_flushing() {
   }
   check(rename(temporary_.c_str(), target_.c_str()) == 0);
   temporary_.clear();
+  flock(descriptor_, LOCK_UN);
 }
 
 void AtomicFile::check(bool succeeded) const {

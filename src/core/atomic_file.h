@@ -10,7 +10,8 @@
 namespace tensorkiln {
 
 /// Until `commit`, whatever is at the path is untouched. Where the file system allows it the new file has no
-/// name until then, so a process that is killed leaves nothing behind.
+/// name until then, so a process that is killed leaves nothing behind. Elsewhere it leaves a hidden file,
+/// which the next one in that folder removes.
 class TENSORKILN_API AtomicFile {
  public:
   /// A symbolic link is followed, and a file that is replaced passes on its permissions.
@@ -23,8 +24,6 @@ class TENSORKILN_API AtomicFile {
   void write_at(std::uint64_t offset, std::string_view bytes);
   /// Cuts or extends the file to `size` bytes, flushes it to the disk and gives it its name.
   void commit(std::uint64_t size);
-  /// Only gives it its name. If the machine then loses power, the file may be damaged.
-  void commit_without_flushing();
 
  private:
   /// Throws the error in `errno` unless a call succeeded.

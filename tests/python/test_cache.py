@@ -1,6 +1,7 @@
 """The disk cache of compiled kernels."""
 
 import os
+import stat
 import subprocess
 import sys
 
@@ -86,7 +87,8 @@ def test_a_cache_that_cannot_be_written_is_harmless(folder):
 def test_old_entries_make_room(folder):
     for shard in range(64):
         old = folder / "kernels" / f"{shard:02x}" / "old"
-        old.parent.mkdir(parents=True)
+        old.parent.mkdir(0o700, parents=True)
+        old.parent.parent.chmod(0o700)
         old.touch()
         os.truncate(old, 4 << 20)
         os.utime(old, (0, 0))
@@ -112,3 +114,74 @@ print(tk.compile("model.onnx")(tk.ones((1, 16), "float32")).tolist())
     written = entries(folder)
     check()
     assert entries(folder) == written
+
+
+@pytest.mark.parametrize("mask", [0o000, 0o022, 0o277])
+def test_it_is_private_whatever_the_umask(folder, mask):
+    before = os.umask(mask)
+    try:
+        check()
+    finally:
+        os.umask(before)
+    modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in [folder, *folder.rglob("*")]}
+    assert modes == {(True, 0o700), (False, 0o600)}
+
+
+def reused(folder, change):
+    """Whether a compile after the change reads any entry, which renews its date."""
+    check()
+    originals = []
+    for number, path in enumerate(entries(folder)):
+        os.utime(path, (1, 1))
+        originals.append(folder / f"original-{number}")
+        originals[-1].hardlink_to(path)
+    for path in entries(folder):
+        change(path)
+    check()
+    return {path.stat().st_mtime > 1 for path in originals}
+
+
+def replace_by_a_link(path):
+    if not path.is_symlink():
+        path.symlink_to(path.rename(path.with_name(f"moved-{path.name}")))
+
+
+def give_away(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file to another user")
+    os.chown(path, 12345, 12345)
+
+
+@pytest.mark.parametrize("level", [0, 1, 2], ids=["entry", "shard", "cache"])
+@pytest.mark.parametrize(
+    "change", [lambda path: path.chmod(0o720), lambda path: path.chmod(0o702), replace_by_a_link, give_away]
+)
+def test_what_another_user_could_have_written_is_not_used(folder, change, level):
+    assert reused(folder, lambda path: change([path, *path.parents][level])) == {False}
+    written = {path: path.stat().st_ino for path in folder.rglob("*")}
+    check()
+    assert {path: path.stat().st_ino for path in folder.rglob("*")} == written
+
+
+def test_one_that_others_could_only_read_is_used_and_closed(folder):
+    def as_with_the_usual_umask(path):
+        for each, mode in zip([path, *path.parents], [0o644, 0o755, 0o755], strict=False):
+            each.chmod(mode)
+
+    assert reused(folder, as_with_the_usual_umask) == {True}
+    assert stat.S_IMODE((folder / "kernels").stat().st_mode) == 0o700
+
+
+def test_it_holds_small_constants_and_sizes_but_no_other_weights_or_names(folder):
+    small, large = f32(1234.5677), noise(16, 16)
+    text = """secret (float[rows, 16] secret_x, int64[k] secret_i) => (float secret_y) {
+        secret_p = MatMul(secret_x, secret_w)
+        secret_g = Gather(secret_p, secret_i)
+        secret_y = Mul(secret_g, secret_c)
+    }"""
+    tk.compile(model(text, secret_w=large, secret_c=small))
+    held = b"".join(path.read_bytes() for path in entries(folder))
+    assert small.tobytes() in held
+    assert b"rows" in held
+    assert b"secret" not in held
+    assert not any(value.tobytes() in held for value in large.flat)

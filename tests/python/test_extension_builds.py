@@ -1,6 +1,8 @@
 """Building extensions: the cache, compile errors, and setup.py."""
 
+import os
 import shlex
+import stat
 import subprocess
 import sys
 import zipfile
@@ -9,7 +11,8 @@ from pathlib import Path
 import pytest
 from tensor_support import python_command, raises, run_python
 
-from tensorkiln.cpp_extension import include_paths, load, load_inline
+from tensorkiln import _core
+from tensorkiln.cpp_extension import _cache, _compiler, include_paths, load, load_inline
 
 ANSWER = "int answer() { return 42; }"
 BUILD = f"""
@@ -84,6 +87,90 @@ def test_a_killed_build_a_race_and_a_damaged_cache(tmp_path, compilations):
     (library,) = tmp_path.glob("*/extensions/*/*.so")
     library.write_bytes(library.read_bytes()[:5000])
     assert (run_python(BUILD), compilations()) == ("42\n", 3)
+
+
+@pytest.fixture(scope="module")
+def answer_library(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("answer")
+    return Path(load_inline("answer", ANSWER, ["answer"], build_directory=directory).__file__).read_bytes()
+
+
+@pytest.fixture
+def built(answer_library, monkeypatch):
+    """Loads an extension, and says whether it had to be built, which here takes no time."""
+    builds = []
+
+    def build(_recipe, scratch, _verbose):
+        builds.append(scratch / "library.so")
+        builds[-1].write_bytes(answer_library)
+        return builds[-1], set()
+
+    def built(name="answer", **options):
+        builds.clear()
+        assert load_inline(name, ANSWER, ["answer"], **options).answer() == 42
+        return bool(builds)
+
+    monkeypatch.setattr(_compiler, "build", build)
+    return built
+
+
+def test_the_cache_is_private_whatever_the_umask(tmp_path, built):
+    before = os.umask(0)
+    try:
+        assert built()
+    finally:
+        os.umask(before)
+    paths = [*tmp_path.glob("a cache*"), *tmp_path.glob("a cache*/**/*")]
+    assert {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in paths} == {
+        (True, 0o700),
+        (False, 0o600),
+    }
+
+
+@pytest.mark.parametrize("pattern", ["*/extensions", "*/extensions/*", "*/*/*/*.so", "*/*/*/record*"])
+@pytest.mark.parametrize("change", ["writable", "link", "owner"])
+def test_what_another_user_could_have_written_is_built_again(tmp_path, built, pattern, change):
+    assert (built(), built()) == (True, False)
+    (path,) = tmp_path.glob(pattern)
+    if change == "writable":
+        path.chmod(0o720)
+    elif change == "link":
+        path.symlink_to(path.rename(tmp_path / "moved"))
+    elif os.geteuid() == 0:
+        os.chown(path, 12345, 12345)
+    else:
+        pytest.skip("only root can give a file to another user")
+    assert (built(), built()) == (True, False)
+
+
+@pytest.mark.parametrize("way", ["flag", "CXX", "wrapper", "file"])
+def test_a_native_build_serves_only_its_own_cpu(tmp_path, monkeypatch, built, way):
+    (tmp_path / "flags").write_text("-march=native")
+    flags = {"flag": ["-mtune=native"], "file": [f"@{tmp_path / 'flags'}"]}.get(way)
+    if way == "CXX":
+        monkeypatch.setenv("CXX", "c++ -march=native")
+    if way == "wrapper":
+        (tmp_path / "compiler").write_text('#!/bin/sh\nexec c++ -march=native "$@"')
+    results = []
+    for cpu in b"one", b"another", b"one", b"another":
+        monkeypatch.setattr(_core, "_cpu_identity", lambda cpu=cpu: cpu)
+        results.append(built(extra_cflags=flags))
+    assert results == [True, True, False, False]
+
+
+def test_a_portable_build_serves_any_cpu(monkeypatch, built):
+    assert built()
+    monkeypatch.setattr(_core, "_cpu_identity", lambda: b"another")
+    assert not built()
+
+
+def test_old_builds_make_room(tmp_path, built):
+    assert (built("old"), built("recent")) == (True, True)
+    (old,) = tmp_path.glob("*/extensions/old-*")
+    os.truncate(next(old.glob("*.so")), _cache.MOST_BYTES)
+    for file in old.iterdir():
+        os.utime(file, (1, 2 if file.suffix == ".so" else 1))
+    assert (built("new"), built("recent"), old.exists()) == (True, False, False)
 
 
 def test_a_compile_error_shows_the_users_line():

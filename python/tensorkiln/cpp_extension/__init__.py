@@ -42,7 +42,8 @@ def load(
     recipe = Recipe(
         _identifier(name), files, {}, _cflags(extra_cflags, extra_include_paths), _flags(extra_ldflags)
     )
-    return _open(ModuleType(name), cached_build(recipe, build_directory, verbose))
+    with cached_build(recipe, build_directory, verbose) as library:
+        return _open(ModuleType(name), library)
 
 
 def load_inline(
@@ -73,7 +74,8 @@ def load_inline(
     recipe = Recipe(
         _identifier(name), [], texts, _cflags(extra_cflags, extra_include_paths), _flags(extra_ldflags)
     )
-    return _open(ModuleType(name), cached_build(recipe, build_directory, verbose))
+    with cached_build(recipe, build_directory, verbose) as library:
+        return _open(ModuleType(name), library)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -107,7 +109,7 @@ def _definitions(functions: str | Sequence[str] | Mapping[str, str]) -> str:
 def _open(module: ModuleType, library: _Path) -> ModuleType:
     """Also called by the modules that BuildExtension writes, so it cannot move."""
     _core._open_extension(os.fsencode(library), module)
-    vars(module).setdefault("__file__", os.fspath(library))
+    vars(module).setdefault("__file__", os.path.realpath(library))
     return module
 
 

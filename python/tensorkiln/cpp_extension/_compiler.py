@@ -101,7 +101,24 @@ def build(recipe: Recipe, scratch: Path, verbose: bool) -> tuple[Path, set[Path]
 
     inputs = {file for target in objects for file in _prerequisites(target.with_suffix(".d"))}
     inputs.update(Path(flag).absolute() for flag in recipe.ldflags if Path(flag).is_file())
+    inputs.update(_response_files([*compiler, *recipe.cflags, *recipe.ldflags]))
     return library, {file for file in inputs if scratch not in file.parents}
+
+
+def is_native(recipe: Recipe) -> bool:
+    """Whether the code is for this very CPU, as with -march=native.
+
+    The compiler is asked, since the flag may come from a wrapper, a response file or the environment. GCC
+    repeats it, and Clang lists the features that it found.
+    """
+    command = [*find_compiler(), *recipe.cflags, *recipe.ldflags, "-###", "-S", "-x", "c++", os.devnull]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    said = " ".join([*command, done.stdout, done.stderr])
+    return done.returncode != 0 or re.search("=native|-target-feature|-xHost", said) is not None
+
+
+def _response_files(words: list[str]) -> list[Path]:
+    return [Path(word[1:]).absolute() for word in words if word.startswith("@") and Path(word[1:]).is_file()]
 
 
 def _join_texts(texts: dict[str, str], scratch: Path) -> Path:
