@@ -1,10 +1,13 @@
 #include "adapters.h"
 #include "bindings.h"
+#include "core/exit.h"
 
 NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   using namespace tensorkiln::python;
   // The dtypes, and tensors in globals, live until the process ends.
   nb::set_leak_warnings(false);
+  // The import may be on another thread than the exit.
+  Py_AtExit([] { tensorkiln::watch_for_exit(); });
   bind_errors(m);
   bind_dtypes(m);
   bind_devices(m);

@@ -45,7 +45,8 @@ def compile(
     """Compiles a model to machine code. Once this returns, the source is no longer needed.
 
     Args:
-        source: A path, the bytes of a file, an `onnx.ModelProto`, a `Graph` or a `torch.nn.Module`.
+        source: An ONNX model, as a path, bytes or an `onnx.ModelProto`; a path that ends in ".kiln", which is
+            to be trusted; a `Graph`; or a `torch.nn.Module`.
         example_inputs: For a PyTorch module: its one argument, a tuple of them, or a dict by keyword.
         device: Where the program runs and its outputs are: "cpu", "opencl" or "cuda". It uploads inputs
             that are on the CPU.

@@ -5,6 +5,7 @@ Unlike the rest of Tensorkiln, it needs the `onnx` package.
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,6 +49,8 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: _Model, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if isinstance(model, str | os.PathLike) and Path(model).suffix == ".kiln":
+            raise _errors.ValueError(f"'{os.fspath(model)}' is named as a .kiln file; expected an ONNX model")
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
         return BackendRep(
             tk.compile(model, device=device, **options), _graph_of(model), options.get("outputs")

@@ -6,9 +6,9 @@
 #include "compiler/pipeline.h"
 #include "core/error.h"
 #include "core/float_mode.h"
+#include "core/mapped_files.h"
 #include "graph/manifest/capture.h"
 #include "onnx/import.h"
-#include "runtime/container.h"
 
 namespace tensorkiln {
 
@@ -20,10 +20,7 @@ graph::Graph read_model(const api::Source& source) {
   }
   if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the plan refers to none of the graph's memory.
-  const auto bytes = std::get<std::span<const std::byte>>(source);
-  const std::string_view view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return runtime::starts_like_a_container(view) ? api::load_graph({view}, "the model's data")
-                                                : onnx::import_bytes(bytes, nullptr);
+  return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);
 }
 
 }  // namespace
@@ -32,13 +29,15 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   detail::check_threads(options.threads, "compile");
   const FloatMode mode;
   if (progress) progress("reading", 0, 1);
-  graph::Graph graph = read_model(source);
-  graph::manifest::remember_expressions(graph);
-  compiler::Settings settings = settings_for(options);
-  settings.progress = progress;
-  FirstCompile first = compile_graph(graph, options, settings);
-  const bool is_from_file = !std::holds_alternative<std::shared_ptr<const graph::Graph>>(source);
-  return make_program(std::move(graph), std::move(first), {options, is_from_file});
+  return FileWatch().during([&] {
+    graph::Graph graph = read_model(source);
+    graph::manifest::remember_expressions(graph);
+    compiler::Settings settings = settings_for(options);
+    settings.progress = progress;
+    FirstCompile first = compile_graph(graph, options, settings);
+    const bool is_from_file = !std::holds_alternative<std::shared_ptr<const graph::Graph>>(source);
+    return make_program(std::move(graph), std::move(first), {options, is_from_file});
+  });
 }
 
 std::string api::explain_for_cuda(const Source& source, const CompileOptions& options, int architecture) {

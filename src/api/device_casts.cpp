@@ -7,6 +7,7 @@
 #include "compiler/compiler.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/narrow_float.h"
 #include "devices/accelerator.h"
 #include "expr/complex.h"
@@ -86,17 +87,16 @@ Cast compile_cast(Device device, DType to, DType from) {
   }
 }
 
-/// A forked child may inherit the mutex locked, but it cannot reach this, since it cannot use a device.
 Cast find_cast(Device device, DType to, DType from) {
-  static auto* mutex = new std::mutex;
-  static auto* casts = new std::map<std::tuple<DeviceType, int, DType, DType>, Cast>;
+  static constinit ForkSafeMutex mutex;
+  auto& casts = lazy([] { return new std::map<std::tuple<DeviceType, int, DType, DType>, Cast>; });
   const std::tuple key(device.type(), device.index(), to, from);
-  std::unique_lock lock(*mutex);
-  if (const auto found = casts->find(key); found != casts->end()) return found->second;
+  std::unique_lock lock(mutex);
+  if (const auto found = casts.find(key); found != casts.end()) return found->second;
   lock.unlock();
   Cast cast = compile_cast(device, to, from);
   lock.lock();
-  return casts->emplace(key, std::move(cast)).first->second;
+  return casts.emplace(key, std::move(cast)).first->second;
 }
 
 bool cast_on_device(const Tensor& target, const Tensor& source) {

@@ -54,10 +54,7 @@ graph::Graph load_graph(const std::filesystem::path& path) {
   return load_graph(map_file(path.string(), "a .kiln file"), fmt::format("'{}'", path.string()));
 }
 
-bool is_kiln(const std::filesystem::path& path) {
-  return path.extension() == ".kiln" ||
-         runtime::starts_like_a_container(map_file(path.string(), "an ONNX model file").view);
-}
+bool is_kiln(const std::filesystem::path& path) { return path.extension() == ".kiln"; }
 
 graph::Graph load_graph(const Bytes& file, const std::string& subject) {
   const runtime::Sections sections = runtime::read_container(file, subject);

@@ -21,7 +21,8 @@ void save_graph(const graph::Graph& graph, const graph::ValueDescs& descs, const
 /// when it was saved.
 graph::Graph load_graph(const std::filesystem::path& path);
 
-/// Whether a model's file is meant to be a .kiln file, by its name or its first bytes, rather than ONNX.
+/// Whether a model's file is meant to be a .kiln file, rather than ONNX. Only its name says so: a .kiln file
+/// is trusted, and whoever wrote the bytes must not be the one to decide that.
 bool is_kiln(const std::filesystem::path& path);
 
 /// `subject` names the bytes in errors, as in "'model.kiln'".

@@ -46,7 +46,8 @@ void fix_shapes(graph::Graph& graph, const graph::LowerOptions& options) {
 }  // namespace
 
 ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln_(api::is_kiln(path)) {
-  graph_ = is_kiln_ ? load_graph(path) : onnx::import_file(path.string(), &files_);
+  graph_ =
+      watch_.during([&] { return is_kiln_ ? load_graph(path) : onnx::import_file(path.string(), &files_); });
   files_.insert(files_.begin(), path.string());
   if (!shapes.empty()) fix_shapes(graph_, {.shapes = std::move(shapes)});
 }
@@ -69,11 +70,13 @@ graph::ValueDescs ModelFile::inferred() const {
 }
 
 std::vector<std::pair<std::string, std::optional<TensorDesc>>> ModelFile::outputs() const {
-  graph::ValueDescs known;
-  try {
-    known = inferred();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `problem` reports a cycle, and the like.
-  }
+  graph::ValueDescs known = watch_.during([&] {
+    try {
+      return inferred();
+    } catch (const Error&) {
+      return graph::ValueDescs();  // `problem` reports a cycle, and the like.
+    }
+  });
   for (const graph::Operator& op : graph_.operators) {
     for (const TensorDesc& declared : op.outputs) {
       if (!declared.shape.empty()) known.emplace(declared.name, declared);
@@ -124,13 +127,15 @@ std::vector<ModelFile::Weight> ModelFile::weights() const {
 }
 
 std::string ModelFile::problem() const {
-  try {
-    graph::Specialisation late{.takes_defaults = true};
-    graph::lower(graph_, {}, late);
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
+  return watch_.during([&]() -> std::string {
+    try {
+      graph::Specialisation late{.takes_defaults = true};
+      graph::lower(graph_, {}, late);
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  });
 }
 
 std::vector<ModelFile::Value> ModelFile::values() const {
@@ -152,25 +157,29 @@ std::vector<ModelFile::Value> ModelFile::values() const {
   return values;
 }
 
-std::string ModelFile::draw_operators() const { return graph::to_dot(graph_, inferred()); }
+std::string ModelFile::draw_operators() const {
+  return watch_.during([&] { return graph::to_dot(graph_, inferred()); });
+}
 
 std::string ModelFile::draw_kernels(Device device) const {
-  graph::Specialisation late{.takes_defaults = true};
-  const expr::Function function = graph::lower(graph_, {}, late);
-  if (!late.needs.empty()) {
-    fail(ErrorKind::unsupported, "the model has no kernels until it runs, since its structure depends on {}",
-         late.needs);
-  }
-  return compiler::draw_kernels(function, graph_.name, {.device = device});
+  return watch_.during([&] {
+    graph::Specialisation late{.takes_defaults = true};
+    const expr::Function function = graph::lower(graph_, {}, late);
+    if (!late.needs.empty()) {
+      fail(ErrorKind::unsupported,
+           "the model has no kernels until it runs, since its structure depends on {}", late.needs);
+    }
+    return compiler::draw_kernels(function, graph_.name, {.device = device});
+  });
 }
 
 std::pair<std::string, Tensor> read_onnx_tensor(const std::filesystem::path& path) {
-  onnx::NamedTensor read = onnx::read_tensor_file(path.string());
+  onnx::NamedTensor read = FileWatch().during([&] { return onnx::read_tensor_file(path.string()); });
   return {std::move(read.name), std::move(read.tensor)};
 }
 
 std::string expose_onnx_values(const std::filesystem::path& path) {
-  return onnx::with_every_value_exposed(path.string());
+  return FileWatch().during([&] { return onnx::with_every_value_exposed(path.string()); });
 }
 
 }  // namespace tensorkiln::api

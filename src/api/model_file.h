@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "core/mapped_files.h"
 #include "graph/graph.h"
 #include "graph/inference.h"
 #include "tensorkiln/program.h"
@@ -63,6 +64,7 @@ class TENSORKILN_API ModelFile {
   graph::ValueDescs inferred() const;
 
   bool is_kiln_;
+  mutable FileWatch watch_;
   std::vector<std::string> files_;
   graph::Graph graph_;
 };

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "api/kept_graph.h"
+#include "core/fork.h"
 #include "runtime/executor.h"
 
 namespace tensorkiln::api {
@@ -58,7 +59,7 @@ class Specialiser {
   /// it.
   mutable std::recursive_mutex compiling_;
   pid_t process_ = getpid();
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::list<CasePtr> cases_;  ///< The last used first.
   mutable std::int64_t compiled_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "api/kept_graph.h"
+#include "core/fork.h"
 #include "runtime/ties.h"
 #include "tensorkiln/program.h"
 
@@ -33,7 +34,7 @@ class Untied {
   const KeptGraph& source_;
   CompileOptions options_;
   std::vector<runtime::Tie> ties_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   /// It has weights of its own, so it is kept only once a run has succeeded.
   mutable std::optional<Program> program_;
 };

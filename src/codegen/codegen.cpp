@@ -5,11 +5,14 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "codegen/statements.h"
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/exit.h"
 #include "core/loaded_binary.h"
 
 namespace tensorkiln::codegen {
@@ -24,6 +27,12 @@ constexpr const char* pass_list = "function(mem2reg,early-cse,loop-mssa(licm))";
 
 // LLVM cannot be stopped, and takes a few tenths of a second over this many.
 constexpr std::int64_t many_instructions = 10'000;
+
+#ifdef TENSORKILN_STATIC_LLVM
+constexpr auto llvm_statics = CompilerCall::Statics::kept;  // By cmake/bundled/llvm.cpp.
+#else
+constexpr auto llvm_statics = CompilerCall::Statics::destroyed_at_exit;
+#endif
 
 void initialise_llvm() {
   static std::once_flag once;
@@ -76,8 +85,30 @@ std::int64_t count_instructions(Value function) {
   return count;
 }
 
+/// A kernel in LLVM's IR. It is made, used and destroyed within a `CompilerCall`.
+struct Unit {
+  Unit(const schedule::Kernel& kernel, const schedule::Target& target) : machine(make_machine(target)) {
+    LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
+    LLVMSetModuleDataLayout(
+        ir.module(),
+        Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
+    function = emit_kernel(ir, kernel, target);
+    // Without these, x86 splits 512-bit vectors in two.
+    ir.add_attribute(function, "prefer-vector-width", std::to_string(target.vector_bytes * 8));
+    ir.add_attribute(function, "min-legal-vector-width", std::to_string(target.vector_bytes * 8));
+    // LLVM aborts on bad IR, so it is checked in every build.
+    verify(ir);
+  }
+
+  Owned<LLVMTargetMachineRef> machine;
+  Ir ir;
+  Value function = nullptr;
+};
+
 /// All of LLVM's part: its passes, and the code in that form.
-std::string finish(const Ir& ir, LLVMTargetMachineRef machine, Form form) {
+std::string finish(const Unit& unit, Form form) {
+  const Ir& ir = unit.ir;
+  LLVMTargetMachineRef machine = unit.machine.get();
   const Owned<LLVMPassBuilderOptionsRef> options(LLVMCreatePassBuilderOptions(),
                                                  LLVMDisposePassBuilderOptions);
   if (LLVMErrorRef error = LLVMRunPasses(ir.module(), pass_list, machine, options.get())) {
@@ -110,23 +141,18 @@ std::string llvm_version() {
 }
 
 std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form) {
-  const std::shared_ptr machine = make_machine(target);
-  const auto shared_ir = std::make_shared<Ir>();
-  Ir& ir = *shared_ir;
-  LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
-  LLVMSetModuleDataLayout(
-      ir.module(),
-      Owned<LLVMTargetDataRef>(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
-  Value function = emit_kernel(ir, kernel, target);
-  // Without these, x86 splits 512-bit vectors in two.
-  ir.add_attribute(function, "prefer-vector-width", std::to_string(target.vector_bytes * 8));
-  ir.add_attribute(function, "min-legal-vector-width", std::to_string(target.vector_bytes * 8));
-  // LLVM aborts on bad IR, so it is checked in every build.
-  verify(ir);
-
-  if (count_instructions(function) < many_instructions) return finish(ir, machine.get(), form);
+  std::shared_ptr<Unit> large;
+  {
+    const CompilerCall call(llvm_statics);
+    auto unit = std::make_shared<Unit>(kernel, target);
+    if (count_instructions(unit->function) < many_instructions) return finish(*unit, form);
+    large = std::move(unit);
+  }
   const auto code = std::make_shared<std::string>();
-  run_or_abandon([code, shared_ir, machine, form] { *code = finish(*shared_ir, machine.get(), form); });
+  run_or_abandon([code, large = std::move(large), form]() mutable {
+    const CompilerCall call(llvm_statics);
+    *code = finish(*std::exchange(large, nullptr), form);
+  });
   return std::move(*code);
 }
 

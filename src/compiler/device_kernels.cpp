@@ -2,11 +2,13 @@
 
 #include <array>
 #include <cstdlib>
+#include <optional>
 
 #include "codegen/source/source.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_traits.h"
 #include "core/error.h"
+#include "core/exit.h"
 #include "devices/nvrtc.h"
 #include "schedule/gpu/schedule.h"
 
@@ -28,6 +30,7 @@ std::string_view reported(std::string_view log, std::string_view unit) {
 
 /// Left to itself, the assembler may spill a few registers so that one more workgroup fits a compute unit.
 drivers::Cubin compile_without_spills(const std::string& source, const DeviceInfo& device) {
+  const CompilerCall call;
   const std::array<std::string, 1> options = {"--fmad=false"};
   drivers::Cubin cubin = drivers::compile_cuda(source, device.cuda_architecture, options);
   if (reported(cubin.log, " bytes spill stores") == "0") return cubin;
@@ -91,6 +94,8 @@ DeviceInfo reference_gpu(int architecture) {
 }
 
 std::string fingerprint(const DeviceInfo& device) {
+  std::optional<CompilerCall> loading_nvrtc;
+  if (device.type == DeviceType::cuda) loading_nvrtc.emplace();
   const std::string tools =
       device.type == DeviceType::cuda
           ? fmt::format("NVRTC {} sm_{}", drivers::nvrtc_version(), device.cuda_architecture)

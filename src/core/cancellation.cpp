@@ -1,7 +1,5 @@
 #include "core/cancellation.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <ctime>
@@ -10,6 +8,7 @@
 #include <system_error>
 #include <thread>
 
+#include "core/exit.h"
 #include "core/float_mode.h"
 
 namespace tensorkiln {
@@ -30,16 +29,6 @@ std::chrono::nanoseconds coarse_time() {
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
-std::atomic<int> abandoned_jobs{0};
-
-/// An exiting thread's own objects are destroyed before any static one, which such a job might still be
-/// using.
-struct AwaitAbandonedJobs {
-  ~AwaitAbandonedJobs() {
-    while (abandoned_jobs > 0) std::this_thread::sleep_for(longest_sleep);
-  }
-};
-
 /// Work that one thread does and another waits for.
 class Job {
  public:
@@ -53,22 +42,12 @@ class Job {
     }
     const std::lock_guard lock(mutex_);
     is_done_ = true;
-    if (is_abandoned_) --abandoned_jobs;
     finished_.notify_one();
   }
 
   void poll_until_done() {
     while (!sleep_unless_done()) poll_cancellation();
     if (error_) std::rethrow_exception(error_);
-  }
-
-  /// False if it is done already.
-  bool abandon() {
-    [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { abandoned_jobs = 0; });
-    const std::lock_guard lock(mutex_);
-    is_abandoned_ = !is_done_;
-    if (is_abandoned_) ++abandoned_jobs;
-    return is_abandoned_;
   }
 
  private:
@@ -81,7 +60,7 @@ class Job {
   std::exception_ptr error_;
   std::mutex mutex_;
   std::condition_variable finished_;
-  bool is_done_ = false, is_abandoned_ = false;
+  bool is_done_ = false;
 };
 
 /// Gives no thread if the system has no more.
@@ -118,9 +97,8 @@ void CancellationScope::call_hook_if_due() {
   try {
     const FloatMode mode;
     const CancellationScope apart_from_this_work;
-    hook_();
+    CompilerCall::step_outside([&] { hook_(); });
   } catch (const std::exception&) {
-    thread_local const AwaitAbandonedJobs at_exit;
     cause_ = std::current_exception();
     is_cancelled_.store(true, std::memory_order_release);
   }
@@ -168,7 +146,7 @@ void run_or_abandon(std::function<void()> work) {
   try {
     job->poll_until_done();
   } catch (const Cancelled&) {
-    if (job->abandon()) helper.detach();
+    if (helper.joinable()) helper.detach();
     throw;
   }
 }

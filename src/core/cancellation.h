@@ -91,7 +91,7 @@ void poll_until(FunctionRef<bool()> is_ready);
 void run_while_polling(FunctionRef<void()> work);
 
 /// The same, for work that nothing can stop. If it is cancelled, it is left to finish alone, so it must own
-/// all that it uses. The process waits for it before it exits.
+/// all that it uses.
 void run_or_abandon(std::function<void()> work);
 
 }  // namespace tensorkiln

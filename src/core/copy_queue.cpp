@@ -13,7 +13,7 @@
 
 #include "core/cancellation.h"
 #include "core/error.h"
-#include "core/host_memory.h"
+#include "core/fork.h"
 
 namespace tensorkiln {
 namespace {
@@ -118,25 +118,21 @@ class Queue {
 
 bool QueuedCopy::is_lost() const { return queue_.is_abandoned && !done_.load(std::memory_order_acquire); }
 
-/// A forked child has no thread to finish what was queued, so `fork` waits for it.
-Queue& host_queue() {
-  static Queue* instance = [] {
-    // Handlers run newest first before a fork, and a copy may free a block: the cache's must be the older.
-    cached_host_bytes();
-    pthread_atfork([] { host_queue().pause(); }, [] { host_queue().resume(); }, [] { instance = new Queue; });
-    return new Queue;
-  }();
-  return *instance;
-}
+struct Queues {
+  Queue *host = new Queue, *device = new Queue;
+};
 
-/// `fork` cannot wait for this one: a copy may need locks that other handlers have taken by then.
-Queue& device_queue() {
-  static Queue* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { std::exchange(instance, new Queue)->is_abandoned = true; });
-    return new Queue;
-  }();
-  return *instance;
+Queues& queues() {
+  return lazy([] { return new Queues; });
 }
+Queue& host_queue() { return *queues().host; }
+Queue& device_queue() { return *queues().device; }
+
+/// A forked child has no thread to finish what was queued, so `fork` waits for the host's copies. It cannot
+/// wait for a device's, which may need the compiler.
+[[maybe_unused]] const int is_fork_safe =
+    pthread_atfork([] { host_queue().pause(); }, [] { host_queue().resume(); },
+                   [] { std::exchange(queues(), {}).device->is_abandoned = true; });
 
 }  // namespace
 

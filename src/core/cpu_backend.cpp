@@ -1,5 +1,6 @@
 // The CPU as a device.
 #include "core/backend.h"
+#include "core/fork.h"
 #include "core/host_memory.h"
 #include "core/strided_copy.h"
 #include "core/tensor_impl.h"
@@ -20,8 +21,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend& cpu_backend() {
-  static Backend* instance = new CpuBackend;
-  return *instance;
+  return lazy([] { return new CpuBackend; });
 }
 
 }  // namespace tensorkiln

@@ -6,6 +6,7 @@
 #include "core/domain.h"
 #include "core/error.h"
 #include "core/extension_loader.h"
+#include "core/fork.h"
 #include "core/unaligned.h"
 
 namespace tensorkiln {
@@ -14,15 +15,14 @@ namespace {
 using Arguments = std::span<const kernels::Argument>;
 
 struct Board {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::vector<CustomOperator> operators;
   std::vector<std::function<void(const CustomOperator&)>> watchers;
 };
 
 /// Never destroyed: an extension's globals may be gone by then.
 Board& board() {
-  static auto* const instance = new Board;
-  return *instance;
+  return lazy([] { return new Board; });
 }
 
 std::vector<TensorDesc> describe(Arguments arguments) {

@@ -8,6 +8,7 @@
 
 #include "core/backend.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/text.h"
 
 namespace tensorkiln {
@@ -21,6 +22,7 @@ std::string_view name_of(DeviceType type) { return type_names.at(static_cast<std
 /// The devices of one type.
 struct Family {
   std::once_flag search;
+  std::atomic<int> searched_in = -1;  ///< The `fork_count` of the process that began to search.
   std::atomic<bool> is_known = false;
   std::vector<Backend*> backends;
   std::string missing;  ///< Why there are none.
@@ -28,18 +30,23 @@ struct Family {
 
 /// Never destroyed, since tensors may outlive `main`.
 Family& family_of(DeviceType type) {
-  static auto* table = new std::array<Family, all_types.size()>;
-  return table->at(static_cast<std::size_t>(type));
+  return lazy([] { return new std::array<Family, all_types.size()>; }).at(static_cast<std::size_t>(type));
 }
 
 /// A driver is loaded only when someone asks for a device of its type.
 const Family& discovered(DeviceType type) {
   Family& family = family_of(type);
   if (family.is_known) return family;
+  // In a forked child, glibc starts a call again that another thread had not finished.
   std::call_once(family.search, [&] {
+    const int earlier = family.searched_in.exchange(fork_count());
     try {
       if (type == DeviceType::cpu) {
+        const ForkGuard guard;
         family.backends = {&cpu_backend()};
+      } else if (earlier >= 0 && earlier != fork_count()) {
+        family.backends.clear();
+        family.missing = "this process was forked while the driver was being loaded";
       } else {
         for (auto& backend : discover_backends(type)) family.backends.push_back(backend.release());
       }

@@ -9,6 +9,7 @@
 
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/loaded_binary.h"
 #include "core/mapped_files.h"
 
@@ -26,12 +27,11 @@ std::string interface_version(std::string_view bytes) {
 }
 
 /// Asked for a path again, `dlopen` would give the old code whatever is there now.
-void check_unchanged(const std::string& file, std::string_view bytes, std::string_view name) {
-  static std::mutex mutex;
-  static std::map<std::string, std::size_t> hashes;
-  const std::size_t hash = std::hash<std::string_view>()(bytes);
-  const std::scoped_lock lock(mutex);
+void check_unchanged(const std::string& file, std::size_t hash, std::string_view name) {
+  static constinit ForkSafeMutex mutex;
+  auto& hashes = lazy([] { return new std::map<std::string, std::size_t>; });
   void* const loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  const std::scoped_lock lock(mutex);
   if (loaded == nullptr) hashes.erase(file);
   if (hashes.try_emplace(file, hash).first->second == hash) return;
   fail(ErrorKind::runtime,
@@ -47,8 +47,10 @@ class OperatorsOnly final : public Module {
 }  // namespace
 
 void open_extension(const std::string& path, std::string_view name, Module& module) {
-  const Bytes bytes = map_file(path, "an extension's shared library");
-  const std::string version = interface_version(bytes.view);
+  const auto [version, hash] = FileWatch().during([&] {
+    const Bytes bytes = map_file(path, "an extension's shared library");
+    return std::pair(interface_version(bytes.view), std::hash<std::string_view>()(bytes.view));
+  });
   if (version.empty()) {
     fail(
         ErrorKind::value,
@@ -64,7 +66,7 @@ void open_extension(const std::string& path, std::string_view name, Module& modu
   }
   // Given a relative path, dlopen could find some other file.
   const std::string file = std::filesystem::absolute(path);
-  check_unchanged(file, bytes.view, name);
+  check_unchanged(file, hash, name);
   // An extension names no library of ours, so that one binary serves the full library and the small runtime.
   share_own_symbols();
   void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);

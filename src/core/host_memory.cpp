@@ -1,6 +1,5 @@
 #include "core/host_memory.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/fork.h"
 
 namespace tensorkiln {
 namespace {
@@ -24,10 +24,7 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-std::size_t mapped_size(std::size_t bytes) {
-  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return round_up(bytes, page);
-}
+std::size_t mapped_size(std::size_t bytes) { return round_up(bytes, getpagesize()); }
 
 /// Starts on a huge page, so that only the tail needs small ones.
 void* map(std::size_t size) {
@@ -43,6 +40,9 @@ void* map(std::size_t size) {
   return start;
 }
 
+constinit std::mutex cache_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(cache_mutex);
+
 /// Freed blocks, oldest first.
 ///
 /// A request of a new size first unmaps as many cached bytes as it maps, so one-off buffers, such as those of
@@ -53,7 +53,7 @@ class BlockCache {
   BlockCache() { blocks_.reserve(host_cache_limit / smallest_mapped); }
 
   void* take(std::size_t size) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(cache_mutex);
     const auto found = std::find_if(blocks_.rbegin(), blocks_.rend(),
                                     [&](const Block& block) { return block.size == size; });
     if (found == blocks_.rend()) {
@@ -67,24 +67,22 @@ class BlockCache {
   }
 
   void give(void* data, std::size_t size) noexcept {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(cache_mutex);
     shrink_to(host_cache_limit - size);
     blocks_.push_back({data, size});
     bytes_ += size;
   }
 
   void clear() noexcept {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(cache_mutex);
     shrink_to(0);
     evicted_.fill(0);
   }
 
   std::size_t bytes() noexcept {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(cache_mutex);
     return bytes_;
   }
-
-  std::mutex mutex;
 
  private:
   struct Block {
@@ -108,14 +106,8 @@ class BlockCache {
   std::size_t evictions_ = 0;
 };
 
-/// Never destroyed, since tensors may outlive `main`.
 BlockCache& cache() {
-  static BlockCache* instance = [] {
-    const auto unlock = [] { cache().mutex.unlock(); };
-    pthread_atfork([] { cache().mutex.lock(); }, unlock, unlock);
-    return new BlockCache;
-  }();
-  return *instance;
+  return lazy([] { return new BlockCache; });
 }
 
 void* try_allocate(std::size_t bytes) {

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <span>
 
+#include "core/fork.h"
+
 namespace tensorkiln {
 namespace {
 
@@ -44,6 +46,7 @@ Binary binary_of(const void* address) {
     found = binary;
     return 1;
   };
+  const ForkGuard guard;  // The loader's lock would stay held in a child.
   dl_iterate_phdr(visit, &search);
   return search.found;
 }
@@ -53,15 +56,14 @@ const void* here() { return reinterpret_cast<const void*>(&binary_of); }
 }  // namespace
 
 const std::string& build_notes() {
-  static const std::string notes = [] {
-    std::string found;
+  return lazy([] {
+    auto* const found = new std::string;
     const Binary binary = binary_of(here());
     for (const Segment& segment : binary.segments) {
-      if (segment.p_type == PT_NOTE) found.append(binary.start_of(segment), segment.p_memsz);
+      if (segment.p_type == PT_NOTE) found->append(binary.start_of(segment), segment.p_memsz);
     }
     return found;
-  }();
-  return notes;
+  });
 }
 
 void share_own_symbols() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "core/fork.h"
 
 namespace tensorkiln {
 
@@ -56,7 +57,7 @@ class Storage {
   std::atomic<std::int64_t> loans_{0};
 
   std::uint32_t indirect_ = 0;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::shared_ptr<Event> writer_;
   std::vector<std::shared_ptr<Event>> readers_;
 };

@@ -3,13 +3,14 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 
 #include "core/error.h"
+#include "core/fork.h"
 #include "tensorkiln/threads.h"
 
 namespace tensorkiln {
@@ -32,12 +33,14 @@ class TaskQueue {
         if (runners_ == 0) fail(ErrorKind::runtime, "cannot start a thread for the run: {}", error.what());
       }
     }
-    tasks_.push_back(std::move(task));
+    unfinished_.insert(pushed_);
+    tasks_.emplace_back(pushed_++, std::move(task));
   }
 
-  void wait_until_idle() {
+  void wait_for_earlier_tasks() {
     std::unique_lock lock(mutex_);
-    idle_.wait(lock, [&] { return runners_ == 0; });
+    const std::uint64_t end = pushed_;
+    finished_.wait(lock, [&] { return unfinished_.empty() || *unfinished_.begin() >= end; });
   }
 
  private:
@@ -46,36 +49,38 @@ class TaskQueue {
     is_runner = true;
     std::unique_lock lock(mutex_);
     while (!tasks_.empty()) {
-      std::function<void()> task = std::move(tasks_.front());
+      auto [number, task] = std::move(tasks_.front());
       tasks_.pop_front();
       lock.unlock();
       task();
       task = nullptr;
       lock.lock();
+      unfinished_.erase(number);
+      finished_.notify_all();
     }
     --runners_;
-    idle_.notify_all();
   }
 
   std::mutex mutex_;
-  std::condition_variable idle_;
-  std::deque<std::function<void()>> tasks_;
+  std::condition_variable finished_;
+  std::deque<std::pair<std::uint64_t, std::function<void()>>> tasks_;
+  std::set<std::uint64_t> unfinished_;
+  std::uint64_t pushed_ = 0;
   int runners_ = 0;
 };
 
-TaskQueue& queue() {
-  static TaskQueue* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { instance = new TaskQueue; });
-    (void)std::atexit([] {
-      if (!is_runner) instance->wait_until_idle();
-    });
-    return new TaskQueue;
-  }();
-  return *instance;
+TaskQueue*& queue() {
+  return lazy([] { return new TaskQueue*(new TaskQueue); });
 }
+
+[[maybe_unused]] const int is_fork_safe = pthread_atfork(nullptr, nullptr, [] { queue() = new TaskQueue; });
 
 }  // namespace
 
-void run_in_background(std::function<void()> task) { queue().push(std::move(task)); }
+void run_in_background(std::function<void()> task) { queue()->push(std::move(task)); }
+
+void finish_background_tasks() {
+  if (!is_runner) queue()->wait_for_earlier_tasks();
+}
 
 }  // namespace tensorkiln

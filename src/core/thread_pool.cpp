@@ -21,6 +21,7 @@
 #include "core/cpu_quota.h"
 #include "core/error.h"
 #include "core/float_mode.h"
+#include "core/mapped_files.h"
 
 namespace tensorkiln {
 namespace {
@@ -142,7 +143,9 @@ class Pool {
 
   [[noreturn]] void serve(int worker) {
     pthread_setname_np(pthread_self(), "tensorkiln");
-    const FloatMode mode;  // A thread starts with the mode of the one that made it.
+    // A thread starts with the mode and the signal mask of the one that made it.
+    const FloatMode mode;
+    const AllowBusErrors allowed;
     std::atomic<std::uint32_t>& invitation = invitations_[worker].count;
     for (std::uint32_t seen = 0;;) {
       if (!spin_until([&] { return invitation.load() != seen; })) invitation.wait(seen);
@@ -213,14 +216,15 @@ class Pool {
   std::array<Invitation, max_threads> invitations_;
 };
 
-/// Never destroyed, since workers may outlive `main`. A forked child has none of the threads, so it starts
-/// over.
+/// Never destroyed, since workers may outlive `main`.
+constinit std::atomic<Pool*> current_pool = nullptr;
+
 Pool& pool() {
-  static Pool* instance = [] {
-    pthread_atfork(nullptr, nullptr, [] { instance = new Pool; });
-    return new Pool;
-  }();
-  return *instance;
+  if (current_pool.load(std::memory_order_acquire) == nullptr) {
+    auto* const made = new Pool;
+    if (Pool* none = nullptr; !current_pool.compare_exchange_strong(none, made)) delete made;
+  }
+  return *current_pool.load(std::memory_order_acquire);
 }
 
 int default_thread_count() {
@@ -244,6 +248,13 @@ int default_thread_count() {
 std::atomic<int> chosen_count{0}, default_count{0};
 thread_local int threads_allowed = max_threads;
 
+/// A forked child has none of the threads, so it starts over. It often pins itself, or is put in a container
+/// of its own, before it runs anything.
+[[maybe_unused]] const int is_fork_safe = pthread_atfork(nullptr, nullptr, [] {
+  current_pool = nullptr;
+  default_count = 0;
+});
+
 }  // namespace
 
 void set_num_threads(int count) {
@@ -256,8 +267,6 @@ void set_num_threads(int count) {
 int get_num_threads() {
   if (const int chosen = chosen_count.load(std::memory_order_relaxed)) return chosen;
   if (const int known = default_count.load(std::memory_order_relaxed)) return known;
-  // A forked worker often pins itself, or is put in a container of its own, before it runs anything.
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { default_count = 0; });
   return default_count = default_thread_count();
 }
 

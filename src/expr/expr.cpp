@@ -1,8 +1,6 @@
 // The ownership of nodes: interning, and destruction without recursion.
 #include "expr/expr.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -10,6 +8,7 @@
 
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "expr/build.h"
 
 namespace tensorkiln::expr {
@@ -47,22 +46,19 @@ struct Interned : ExprNode, std::enable_shared_from_this<Interned> {
   ~Interned();
 };
 
+constinit std::mutex table_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(table_mutex);
+
 /// The live nodes. A large model has millions, and a search that followed pointers would miss the cache at
 /// each, so the hashes lie in one array, which is probed linearly.
 class Table {
  public:
   static Table& instance() {
-    // Never destroyed, since static expressions may die after it would have.
-    static Table* table = [] {
-      const auto unlock = [] { table->mutex_.unlock(); };
-      pthread_atfork([] { table->mutex_.lock(); }, unlock, unlock);
-      return new Table;
-    }();
-    return *table;
+    return lazy([] { return new Table; });
   }
 
   std::shared_ptr<const ExprNode> find_or_add(ExprNode& node) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(table_mutex);
     if (2 * count_ >= slots_.size()) grow();
     std::size_t i = wrap(node.hash);
     for (; slots_[i].node != nullptr; i = wrap(i + 1)) {
@@ -76,7 +72,7 @@ class Table {
   }
 
   void remove(const Interned* node) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(table_mutex);
     std::size_t hole = wrap(node->hash);
     while (slots_[hole].node != node) hole = wrap(hole + 1);
     // A later entry moves into the hole if a search for it would pass that way.
@@ -105,7 +101,6 @@ class Table {
     }
   }
 
-  std::mutex mutex_;
   std::vector<Slot> slots_ = std::vector<Slot>(1024);  ///< A power of two, at most half full.
   std::size_t count_ = 0;
 };

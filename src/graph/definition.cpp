@@ -10,7 +10,7 @@ namespace tensorkiln::graph {
 namespace {
 
 constinit std::mutex registries_mutex;
-[[maybe_unused]] const bool is_fork_safe = hold_across_fork<registries_mutex>();
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(registries_mutex);
 
 }  // namespace
 

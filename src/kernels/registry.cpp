@@ -19,7 +19,7 @@ void release_inputs(Arguments inputs, Arguments, const Attributes&) {
 }
 
 constinit std::mutex registry_mutex;
-[[maybe_unused]] const bool is_fork_safe = hold_across_fork<registry_mutex>();
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(registry_mutex);
 
 struct Registry {
   /// A saved expression calls these by name, so their names, operands and attributes are part of the .kiln
@@ -46,8 +46,7 @@ struct Registry {
 };
 
 Registry& registry() {
-  static Registry instance;
-  return instance;
+  return lazy([] { return new Registry; });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/file_kinds.h"
 
 namespace tensorkiln::onnx {
 namespace {
@@ -48,7 +49,11 @@ const Bytes& WeightFiles::open(const std::string& location) {
   if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." || !stays) {
     fail(ErrorKind::value, "the location of its weights, '{}', is not inside the model's folder", location);
   }
-  return opened_[location] = map_file(file.string(), "a file of the model's weights");
+  Bytes bytes = map_file(file.string(), "a file of the model's weights");
+  // Weights have no signature, and any other may be chance. A small tensor would be read from this text.
+  if (is_lfs_pointer(bytes.view))
+    fail(ErrorKind::value, "the file of its weights, '{}', is {}", location, recognise_file(bytes.view));
+  return opened_[location] = std::move(bytes);
 }
 
 std::vector<std::string> WeightFiles::paths() const {

@@ -1,9 +1,7 @@
 #include "onnx/import.h"
 
-#include <algorithm>
-#include <array>
-
 #include "core/error.h"
+#include "core/file_kinds.h"
 #include "core/protobuf.h"
 #include "core/utf8.h"
 #include "onnx/graph_proto.h"
@@ -11,36 +9,8 @@
 namespace tensorkiln::onnx {
 namespace {
 
-using namespace std::string_view_literals;
-
 /// Protobuf's lengths have 32 bits.
 constexpr std::size_t largest_model = 0xFFFF'FFFF;
-
-/// What bytes that are not a model look like, to say so. Empty if they look like nothing known.
-std::string_view recognise(std::string_view bytes) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> signatures = {{
-      {"version https://git-lfs", "a Git LFS pointer (fetch the real file with 'git lfs pull')"},
-      {"PK\3\4", "a zip archive, such as a PyTorch checkpoint (export the model with torch.onnx.export)"},
-      {"\x80\2", "a Python pickle, such as a PyTorch checkpoint (export the model with torch.onnx.export)"},
-      {"\x80\4", "a Python pickle"},
-      {"\x1F\x8B", "a gzip archive (unpack it first)"},
-      {"\x89HDF", "an HDF5 file, such as a Keras model"},
-      {"\x93NUMPY", "a NumPy array"},
-      {"GGUF", "a GGUF file"},
-  }};
-  for (const auto& [signature, what] : signatures) {
-    if (bytes.starts_with(signature)) return what;
-  }
-  if (bytes.size() > 10 && bytes.substr(4, 4) == "TFL3") return "a TensorFlow Lite model";
-  if (bytes.size() > 10 && bytes.substr(4, 4) == "ORTM") return "a model in ONNX Runtime's own format";
-  if (bytes.size() > 10 && bytes.substr(5, 5) == "\0\0\0{\""sv)
-    return "a safetensors file, which has weights but no graph";
-  const std::string_view head = bytes.substr(0, 256);
-  const auto is_control = [](unsigned char c) { return c < ' ' && c != '\n' && c != '\r' && c != '\t'; };
-  if (std::ranges::any_of(head, is_control)) return "";
-  const bool is_page = head.find("html") != head.npos || head.find("HTML") != head.npos;
-  return is_page ? "an HTML page (a download may have saved a web page in its place)" : "text";
-}
 
 /// A model starts with its IR version: field 1, a small integer.
 bool starts_like_a_model(std::string_view bytes) {
@@ -48,10 +18,10 @@ bool starts_like_a_model(std::string_view bytes) {
 }
 
 [[noreturn]] void refuse(const std::string& subject, std::string_view bytes, std::string_view fault) {
-  if (starts_like_a_model(bytes)) {
+  const std::string_view what = recognise_file(bytes);
+  if (what.empty() && starts_like_a_model(bytes)) {
     fail(ErrorKind::value, "{} is cut off or damaged: {}; expected a complete ONNX model", subject, fault);
   }
-  const std::string_view what = recognise(bytes);
   fail(ErrorKind::value, "{} is not an ONNX model{}{}; expected an ONNX model in binary form", subject,
        what.empty() ? "" : ": it is ", what);
 }

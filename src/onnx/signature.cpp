@@ -77,7 +77,7 @@ std::optional<Signature> read_signature(std::string_view model) {
 }
 
 std::optional<Signature> read_signature_of_file(const std::string& path) {
-  return read_signature(map_file(path, "an ONNX model file").view);
+  return FileWatch().during([&] { return read_signature(map_file(path, "an ONNX model file").view); });
 }
 
 }  // namespace tensorkiln::onnx

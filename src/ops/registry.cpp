@@ -1,5 +1,6 @@
 #include "ops/registry.h"
 
+#include "core/fork.h"
 #include "ops/custom.h"
 #include "ops/table.h"
 
@@ -45,8 +46,7 @@ graph::Registry& registry() {
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });
     }
   };
-  static BuiltIn instance;
-  return instance;
+  return lazy([] { return new BuiltIn; });
 }
 
 }  // namespace tensorkiln::ops

@@ -12,6 +12,7 @@
 #include "core/atomic_file.h"
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/file_kinds.h"
 #include "core/unaligned.h"
 
 namespace tensorkiln::runtime {
@@ -19,8 +20,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the file's integers are little-endian");
 
-/// As in PNG: a transfer that drops the top bit or converts line ends spoils it.
-constexpr std::string_view magic = "\x89KILN\r\n\x1A";
 constexpr std::uint64_t alignment = 64;
 constexpr std::uint32_t most_sections = 1024;
 
@@ -41,6 +40,11 @@ std::uint64_t end_of_table(std::uint64_t sections) { return sizeof(Header) + sec
 template <typename T>
 std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+Bytes owning(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {*owner, owner};
 }
 
 /// Goes through bytes that may be mapped from a large file, without making them all resident.
@@ -98,7 +102,7 @@ Entry write_section(WriteAt write_at, std::uint64_t start, const Section& sectio
 /// Gives the file's size. Gaps are not written.
 std::uint64_t write_all(WriteAt write_at, std::span<const Section> sections) {
   Header header{.version = kiln_format_version, .sections = static_cast<std::uint32_t>(sections.size())};
-  std::ranges::copy(magic, header.magic.begin());
+  std::ranges::copy(kiln_signature, header.magic.begin());
   std::string front(bytes_of(header));
   std::uint64_t end = end_of_table(sections.size()) + sizeof(std::uint64_t);
   for (const Section& section : sections) {
@@ -121,10 +125,13 @@ std::uint64_t write_all(WriteAt write_at, std::span<const Section> sections) {
 
 std::vector<Entry> read_table(std::string_view bytes, std::string_view subject) {
   if (bytes.empty()) fail(ErrorKind::value, "{} is empty; expected a .kiln file", subject);
-  if (!starts_like_a_container(bytes)) {
+  if (!kiln_signature.starts_with(bytes.substr(0, kiln_signature.size()))) {
+    if (const std::string_view kind = recognise_file(bytes); !kind.empty())
+      fail(ErrorKind::value, "{} is not a .kiln file: it is {}", subject, kind);
     const bool like_onnx = bytes[0] == '\x08';
     fail(ErrorKind::value, "{} is not a .kiln file: it does not start with the signature of one{}", subject,
-         like_onnx ? " (for an ONNX model, use compile or Graph.from_onnx)" : "");
+         like_onnx ? " (for an ONNX model, use compile or Graph.from_onnx, and a name that ends in .onnx)"
+                   : "");
   }
   if (bytes.size() < sizeof(Header)) refuse_as_short(subject, bytes.size(), sizeof(Header));
   const auto header = load_element<Header>(bytes.data());
@@ -153,8 +160,7 @@ std::vector<Entry> read_table(std::string_view bytes, std::string_view subject) 
 }  // namespace
 
 Section::Section(std::string name, std::string bytes) : name_(std::move(name)) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  append({*owner, owner});
+  append(owning(std::move(bytes)));
 }
 
 std::uint64_t Section::append(Bytes bytes) {
@@ -182,10 +188,6 @@ std::string container_bytes(std::span<const Section> sections) {
   return file;
 }
 
-bool starts_like_a_container(std::string_view bytes) {
-  return !bytes.empty() && magic.starts_with(bytes.substr(0, magic.size()));
-}
-
 Sections read_container(const Bytes& file, std::string_view subject) {
   const std::string_view bytes = file.view;
   const std::vector<Entry> table = read_table(bytes, subject);
@@ -200,11 +202,14 @@ Sections read_container(const Bytes& file, std::string_view subject) {
       refuse_as_short(subject, bytes.size(), entry.offset + entry.size);
     }
     const std::string_view padding = bytes.substr(end, entry.offset - end);
-    const std::string_view content = bytes.substr(entry.offset, entry.size);
-    if (padding.find_first_not_of('\0') != std::string_view::npos || checksum_of(content) != entry.checksum) {
+    Bytes content{bytes.substr(entry.offset, entry.size), file.owner};
+    // The file may change after it is checked, and code above all must be what was checked.
+    if (name != weights_section) content = owning(std::string(content.view));
+    if (padding.find_first_not_of('\0') != std::string_view::npos ||
+        checksum_of(content.view) != entry.checksum) {
       refuse_as_damaged(subject, fmt::format("the checksum of its section '{}' does not match", name));
     }
-    sections[name] = {content, file.owner};
+    sections[name] = std::move(content);
     end = entry.offset + entry.size;
   }
   if (end != bytes.size()) {

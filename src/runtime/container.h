@@ -53,11 +53,10 @@ void write_container(const std::filesystem::path& path, std::span<const Section>
 /// The same bytes, in memory.
 std::string container_bytes(std::span<const Section> sections);
 
-bool starts_like_a_container(std::string_view bytes);
-
 using Sections = std::map<std::string, Bytes, std::less<>>;
 
-/// The sections by name, in place, once every byte has been checked. `subject` names the file in errors.
+/// The sections by name, once every byte has been checked. The weights stay in place, and the others are
+/// copies. `subject` names the file in errors.
 Sections read_container(const Bytes& file, std::string_view subject);
 
 }  // namespace tensorkiln::runtime

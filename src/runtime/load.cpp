@@ -101,8 +101,10 @@ void set_loader(Loader loader) { current_loader = loader; }
 }  // namespace runtime
 
 Program load(const std::filesystem::path& path, const LoadOptions& options) {
-  return runtime::load_file(map_file(path.string(), "a .kiln file"), fmt::format("'{}'", path.string()),
-                            options);
+  return FileWatch().during([&] {
+    return runtime::load_file(map_file(path.string(), "a .kiln file"), fmt::format("'{}'", path.string()),
+                              options);
+  });
 }
 
 Program load(std::span<const std::byte> bytes, const LoadOptions& options) {

@@ -46,7 +46,7 @@ bool host_runs(std::string_view target) noexcept {
 void* find_import(std::string_view name) noexcept {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): `Arity` is a template.
 #define TK_MATH(Arity, name) entry<Arity<double>>(#name, ::name), entry<Arity<float>>(#name "f", ::name##f)
-  static const Import table[] = {
+  const Import table[] = {
       entry("memcpy", std::memcpy), entry("memmove", std::memmove),
       entry("memset", std::memset), TK_MATH(Unary, exp),
       TK_MATH(Unary, expm1),        TK_MATH(Unary, log),

@@ -96,9 +96,9 @@ def test_every_command_takes_what_compile_saves(cli):
     assert "agrees" in cli("run affine.kiln --reference elsewhere.onnx")
     assert "--reference" in cli.error("run affine.kiln --compare")
 
-    cli("compile affine.kiln -o fixed.bin --shape x=5,64 --target x86-64")
-    assert cli.json("run fixed.bin")["outputs"]["y"]["shape"] == [5, 48]
-    assert notes_of(Path("fixed.bin")).target == "x86-64"
+    cli("compile affine.kiln -o fixed.kiln --shape x=5,64 --target x86-64")
+    assert cli.json("run fixed.kiln")["outputs"]["y"]["shape"] == [5, 48]
+    assert notes_of(Path("fixed.kiln")).target == "x86-64"
 
 
 def test_a_saved_graph_runs_within_its_ranges(cli):

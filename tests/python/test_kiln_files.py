@@ -1,5 +1,6 @@
 """The .kiln file itself: its layout, its manifest, damage to it, and failures while it is written."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -68,9 +69,8 @@ def test_a_manifest_that_googles_library_wrote_is_read(path):
     assert_works(tk.Graph.load(path))
 
 
-def test_compile_takes_the_file_or_its_bytes(path):
+def test_compile_takes_the_file(path):
     assert_works(path)
-    assert_works(path.read_bytes())
     assert tk.compile(path).metadata == {"author": "Zoë"}
 
 
@@ -88,6 +88,18 @@ def test_a_file_of_format_version_1_still_opens():
     x = counting(3, 4) / 8 - 1
     hidden = 0.5 * (x @ counting(4, 2)) ** 3
     assert_close(run(program, x=x)[0], np.where(hidden > 0, hidden, hidden / 4))
+
+
+def test_saving_removes_what_a_killed_save_left_in_the_folder(path):
+    abandoned, locked, recent = (path.with_name(f".tensorkiln-elsewhere-{i}.tmp") for i in range(3))
+    for file in abandoned, locked, recent:
+        file.write_bytes(b"half")
+    for file in abandoned, locked:
+        os.utime(file, (1, 1))
+    with locked.open("rb") as writer:
+        fcntl.flock(writer, fcntl.LOCK_EX)
+        tk.Graph.load(path).save(path)
+    assert set(path.parent.iterdir()) == {path, locked, recent}
 
 
 def test_a_file_cut_off_anywhere_says_so(path):

@@ -1,7 +1,6 @@
 """Files as people have them, and files that are wrong: each gives the right result or one clear error."""
 
 import contextlib
-import gzip
 import random
 
 import numpy as np
@@ -37,12 +36,6 @@ def assert_scales(source):
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "is a Git LFS pointer"),
-        (b"PK\x03\x04\x00\x00\x08\x08archive/data.pkl", "is a zip archive, such as a PyTorch checkpoint"),
-        (b"\n<!DOCTYPE html>\n<html><body>Sign in</body></html>", "is an HTML page"),
-        (b'{"irVersion": "9"}', "is text"),
-        (b'\x40\0\0\0\0\0\0\0{"weight":{}}', "is a safetensors file"),
-        (gzip.compress(b"model", mtime=0), "is a gzip archive"),
         (bytes(64), "is not an ONNX model"),
     ],
 )

@@ -87,11 +87,13 @@ def test_saving_a_loaded_program_gives_the_same_weights_back(path):
 
 
 def test_the_code_is_used_only_by_load_in_the_same_release_on_the_same_cpu(original, path):
-    assert "LAUNCHES" in tk.load(with_marked_code(path)).explain()
+    marked = path.with_name("marked.kiln")
+    marked.write_bytes(with_marked_code(path))
+    assert "LAUNCHES" in tk.load(marked).explain()
     for program in (
         tk.load(with_marked_code(path, release="0.0.1+000000000000")),
         tk.load(with_marked_code(path, target="riscv")),
-        tk.compile(with_marked_code(path)),
+        tk.compile(marked),
     ):
         assert "launches" in program.explain()
         assert_same(program(X).numpy(), original(X).numpy())

@@ -5,6 +5,7 @@ only with them packed as constants, so each call has to find out whether they ar
 """
 
 import dataclasses
+import os
 import threading
 import weakref
 from collections.abc import Hashable, Mapping
@@ -18,7 +19,8 @@ from tensorkiln._torch.translation import as_array, make_constant
 # Once this many packed programs have been dropped, weights must last this many calls to be packed.
 _DROPPED, _CALLS = 3, 16
 
-_lock = threading.RLock()
+# By process, since a thread that was compiling at a fork never releases the child's copy.
+_locks: dict[int, threading.RLock] = {}
 _checksums: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
@@ -57,7 +59,7 @@ class Programs:
 
     def find(self, weights: Mapping[str, Any]) -> _core.Program:
         """A program that either holds those weights, or lists them among its inputs."""
-        with _lock:
+        with _locks.setdefault(os.getpid(), threading.RLock()):
             version = self._version(weights)
             version.calls += 1
             if version.program is None and (version.calls > _CALLS or self._dropped() < _DROPPED):

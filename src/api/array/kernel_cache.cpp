@@ -1,7 +1,5 @@
 #include "api/array/kernel_cache.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <list>
@@ -13,6 +11,7 @@
 #include "core/attribute.h"
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "expr/compute.h"
 #include "graph/lower.h"
 #include "runtime/executor.h"
@@ -81,20 +80,17 @@ class Key {
   }
 };
 
+constinit std::mutex cache_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(cache_mutex);
+
 class Cache {
  public:
   static Cache& instance() {
-    // Never destroyed, since other threads may still be computing at exit.
-    static Cache* cache = [] {
-      const auto unlock = [] { cache->mutex_.unlock(); };
-      pthread_atfork([] { cache->mutex_.lock(); }, unlock, unlock);
-      return new Cache;
-    }();
-    return *cache;
+    return lazy([] { return new Cache; });
   }
 
   std::optional<Kernel> find(const std::string& key) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(cache_mutex);
     const auto found = index_.find(key);
     // The key has the definition's address, which a later definition may have taken.
     if (found == index_.end() || found->second->definition.expired()) return std::nullopt;
@@ -104,7 +100,7 @@ class Cache {
 
   void add(std::string key, const graph::Operator& op, Kernel kernel) {
     std::list<Entry> dropped;  // Destroyed after the lock is released.
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(cache_mutex);
     const auto drop = [&](std::list<Entry>::iterator entry) {
       index_.erase(entry->key);
       dropped.splice(dropped.end(), entries_, entry);
@@ -119,7 +115,7 @@ class Cache {
   void note_large_run(const Kernel& kernel) {
     Kernel oldest;
     {
-      const std::lock_guard lock(mutex_);
+      const std::lock_guard lock(cache_mutex);
       if (std::ranges::count(large_runs_, kernel) > 0) return;
       oldest = std::exchange(large_runs_[next_large_run_++ % large_runs_.size()], kernel);
     }
@@ -136,7 +132,6 @@ class Cache {
     Kernel kernel;
   };
 
-  std::mutex mutex_;
   std::list<Entry> entries_;  ///< The most recently used first.
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
   std::array<Kernel, 8> large_runs_;

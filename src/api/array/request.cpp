@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fork.h"
 #include "ops/registry.h"
 
 namespace tensorkiln::array {
@@ -19,14 +20,12 @@ std::function<Tensors(Call&)> as_compute(Formula formula) {
 }
 
 const FunctionTable& functions() {
-  // Never destroyed, like the kernels that are cached for it.
-  static const FunctionTable* const table = [] {
+  return lazy([] {
     auto* made = new FunctionTable;
     for (const auto define : {define_elementwise, define_layers, define_manipulation, define_reductions})
       define(*made);
     return made;
-  }();
-  return *table;
+  });
 }
 
 /// "sum: axis 2 is out of range for 2 axes: x is f32[8, 64]".

@@ -13,6 +13,7 @@
 #include "api/ge/node.h"
 #include "api/ge/status.h"
 #include "core/error.h"
+#include "core/fork.h"
 
 namespace tensorkiln::ge {
 namespace {
@@ -31,15 +32,14 @@ using detail::text_of;
 namespace {
 
 struct Prototypes {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::map<std::string, Operator> by_type;
   std::set<std::string> built_in;
 };
 
 /// Never destroyed, since static objects may create operators.
 Prototypes& prototypes() {
-  static auto* instance = new Prototypes;
-  return *instance;
+  return lazy([] { return new Prototypes; });
 }
 
 bool add_built_in(const Operator& prototype) {

@@ -11,6 +11,7 @@
 #include "api/ge/model.h"
 #include "api/ge/status.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "core/task_queue.h"
 #include "core/text.h"
 
@@ -106,7 +107,7 @@ class Runner {
   }
 
   detail::Model model_;
-  std::mutex mutex_;
+  ForkAwareMutex mutex_;
   std::map<std::string, Program> programs_;
 };
 

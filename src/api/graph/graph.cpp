@@ -60,7 +60,7 @@ std::optional<TensorDesc> GraphAccess::try_desc(const Graph& graph, const std::s
 Graph::Graph(std::string name) : Graph(GraphAccess::adopt({.name = std::move(name)})) {}
 
 Graph Graph::from_onnx(const std::filesystem::path& path) {
-  return GraphAccess::adopt(detached(onnx::import_file(path.string())));
+  return GraphAccess::adopt(FileWatch().during([&] { return detached(onnx::import_file(path.string())); }));
 }
 
 Graph Graph::from_onnx(std::span<const std::byte> bytes) {
@@ -68,7 +68,7 @@ Graph Graph::from_onnx(std::span<const std::byte> bytes) {
 }
 
 Graph Graph::load(const std::filesystem::path& path) {
-  graph::Graph graph = detached(api::load_graph(path));
+  graph::Graph graph = FileWatch().during([&] { return detached(api::load_graph(path)); });
   GraphState::Definitions saved;
   find_expressions(graph, saved);
   return GraphAccess::adopt(std::move(graph), std::move(saved));

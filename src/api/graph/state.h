@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/fork.h"
 #include "graph/inference.h"
 #include "tensorkiln/graph.h"
 
@@ -31,7 +32,7 @@ class GraphState {
 
    private:
     GraphState& state_;
-    std::scoped_lock<std::recursive_mutex> lock_;
+    std::scoped_lock<ForkAwareMutex> lock_;
   };
 
   using Definitions = std::set<std::shared_ptr<const graph::Definition>>;
@@ -73,7 +74,7 @@ class GraphState {
   bool bind(graph::Operator& op);
 
   /// Recursive, so that a custom operator that reaches back into its graph gets an error and does not hang.
-  std::recursive_mutex mutex_;
+  ForkAwareMutex mutex_;
   bool in_use_ = false;
   std::map<std::tuple<std::string, std::string, int>, std::shared_ptr<const graph::Definition>> watched_;
   std::optional<graph::Inference> inference_;

@@ -6,6 +6,7 @@
 
 #include "core/cancellation.h"
 #include "core/error.h"
+#include "core/fork.h"
 #include "expr/compute.h"
 #include "graph/call.h"
 #include "graph/check.h"
@@ -108,7 +109,7 @@ class Memory {
   /// With no attributes, whose tensors may be in the model's file.
   const Operator op_;
   /// Never held while the formula runs, since that may wait for Python.
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Cases cases_;
 };
 
