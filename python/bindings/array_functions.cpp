@@ -3,6 +3,7 @@
 
 #include "api/array/promotion.h"
 #include "array_bindings.h"
+#include "te_bindings.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {
@@ -31,22 +32,29 @@ Operands as_operands(std::string_view function, std::span<const nb::handle> obje
   return operands;
 }
 
-/// The keywords `dtype` and `sizes` are of their own types, and the others are attributes.
+/// The keywords `device`, `dtype` and `sizes` are of their own types, and the others are attributes.
 Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
   const std::string_view function = as_text(name, "name");
   Attributes options;
   std::vector<Dim> sizes;
+  Operands symbolic_sizes;
   for (const auto [key, value] : kwargs) {
     const char* option = as_text(key, "keyword").data();
     if (value.is_none()) continue;
     try {
       if (option == std::string_view("sizes")) {
         const bool is_many =
-            is_list(value) || PyRange_Check(value.ptr()) || (is_array(value) && as_tensor(value).ndim() > 0);
-        for (const nb::handle size : is_many ? nb::tuple(value) : nb::make_tuple(value))
+            is_list(value) || (is_array(value) ? as_tensor(value).ndim() > 0
+                                               : PySequence_Check(value.ptr()) != 0 && !is_symbolic(value));
+        for (const nb::handle size : is_many ? nb::tuple(value) : nb::make_tuple(value)) {
           sizes.push_back(as_dim(size, "a size"));
+          if (!sizes.back().is_constant()) symbolic_sizes.push_back(as_operand(size, function));
+        }
       } else if (option == std::string_view("dtype")) {
         options[option] = std::string(dtype_name(as_dtype(value)));
+      } else if (option == std::string_view("device")) {
+        // A traced result ignores it, so it need not be present.
+        options[option] = nb::isinstance<nb::str>(value) ? as_string(value, option) : as_device(value).str();
       } else {
         options[option] = PyLong_Check(value.ptr()) ? as_integer(value, option) : as_attribute(value, option);
       }
@@ -54,7 +62,10 @@ Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb:
       fail(error.kind(), "{}: {}", function, error.what());
     }
   }
-  return call_array_function(function, std::vector<nb::handle>(args.begin(), args.end()), options, sizes);
+  Operands results =
+      call_array_function(function, std::vector<nb::handle>(args.begin(), args.end()), options, sizes);
+  for (Operand& result : results) result = array::relying_on(result, symbolic_sizes);
+  return results;
 }
 
 }  // namespace

@@ -1,7 +1,10 @@
-// t[key] and t[key] = value.
+// t[key] and t[key] = value, with NumPy's rules.
+#include <algorithm>
 #include <array>
 
-#include "core/subscript.h"
+#include "api/array/subscript.h"
+#include "api/te/handles.h"
+#include "array_bindings.h"
 #include "core/tensor_impl.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
@@ -9,18 +12,15 @@
 namespace tensorkiln::python {
 namespace {
 
+using Kind = Subscript::Kind;
+
 [[noreturn]] void refuse_key(nb::handle key) {
-  const char* advice = is_symbolic(key)
-                           ? "; te.const(t) can be read in a formula, and tk.take(t, indices) under tk.jit"
-                       : is_array(key) || PyList_Check(key.ptr()) ? "; tk.take selects by an array of indices"
-                                                                  : "";
-  fail(ErrorKind::index, "an index is an integer, a slice, None or an ellipsis, not {}{}", class_of(key),
-       advice);
+  fail(ErrorKind::index,
+       "an index is an integer, a slice, None, an ellipsis, or an array of integers or bools, not {}",
+       class_of(key));
 }
 
 std::int64_t parse_index(nb::handle key) {
-  // To NumPy a bool is a mask, not 0 or 1.
-  if (PyBool_Check(key.ptr())) refuse_key(key);
   const Py_ssize_t index = PyNumber_AsSsize_t(key.ptr(), PyExc_OverflowError);
   if (index != -1 || PyErr_Occurred() == nullptr) return index;
   const nb::python_error error;
@@ -28,44 +28,131 @@ std::int64_t parse_index(nb::handle key) {
   fail(ErrorKind::index, "an index is out of range: it does not fit in int64");
 }
 
-Subscript parse_item(nb::handle key) {
-  if (key.is_none()) return {Subscript::Kind::new_axis};
-  if (key.is(Py_Ellipsis)) return {Subscript::Kind::ellipsis};
-  if (!PySlice_Check(key.ptr())) return {Subscript::Kind::index, parse_index(key)};
+/// The items between the brackets.
+std::span<PyObject* const> items_of(PyObject* const& key) {
+  if (!PyTuple_Check(key)) return {&key, 1};
+  return {&PyTuple_GET_ITEM(key, 0), static_cast<std::size_t>(PyTuple_GET_SIZE(key))};
+}
+
+// Plain keys, which give a view with no allocation
+
+bool is_plain(PyObject* item) {
+  if (!PySlice_Check(item)) return PyLong_CheckExact(item) || item == Py_None || item == Py_Ellipsis;
+  const auto* const slice = reinterpret_cast<PySliceObject*>(item);
+  return std::ranges::all_of(std::array{slice->start, slice->stop, slice->step}, [](PyObject* part) {
+    return part == Py_None || PyLong_Check(part) || !is_symbolic(part);
+  });
+}
+
+Subscript parse_plain(nb::handle item) {
+  if (item.is_none()) return {Kind::new_axis};
+  if (item.is(Py_Ellipsis)) return {Kind::ellipsis};
+  if (!PySlice_Check(item.ptr())) return {Kind::index, parse_index(item)};
   Py_ssize_t start = 0, stop = 0, step = 0;
-  if (PySlice_Unpack(key.ptr(), &start, &stop, &step) != 0) {
+  if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) {
     nb::python_error error;
-    rethrow_as_ours(error, nb::repr(key).c_str());
+    rethrow_as_ours(error, nb::repr(item).c_str());
   }
-  return {Subscript::Kind::slice, start, stop, step};
+  return {Kind::slice, start, stop, step};
+}
+
+/// Undefined unless the key is plain.
+Tensor plain_view(const Tensor& tensor, PyObject* key) {
+  if (PyLong_CheckExact(key)) return tensor[parse_index(key)];
+  const std::span given = items_of(key);
+  std::array<Subscript, 2 * max_tensor_rank + 1> items;
+  if (given.size() > items.size()) fail(ErrorKind::index, "too many indices: {}", given.size());
+  if (!std::ranges::all_of(given, is_plain)) return {};
+  std::ranges::transform(given, items.begin(), parse_plain);
+  return subscript(tensor, std::span(items).first(given.size()));
+}
+
+// Any key
+
+class Key {
+ public:
+  explicit Key(PyObject* key) {
+    for (PyObject* const item : items_of(key)) items.push_back(parse(item));
+  }
+
+  std::vector<array::Selector> items;
+  array::Operands symbolic_bounds;
+
+ private:
+  Dim bound(nb::handle object, const char* what) {
+    Dim value = as_dim(object, what);
+    if (!value.is_constant()) symbolic_bounds.push_back(as_operand(object, what));
+    return value;
+  }
+
+  array::Selector parse(nb::handle item) {
+    if (item.is_none()) return {Kind::new_axis};
+    if (item.is(Py_Ellipsis)) return {Kind::ellipsis};
+    if (PySlice_Check(item.ptr())) {
+      const auto part = [&](const char* name) -> std::optional<Dim> {
+        const nb::object given = item.attr(name);
+        if (given.is_none()) return std::nullopt;
+        // As in Python, an integer beyond int64 is just beyond the end.
+        return PyLong_Check(given.ptr()) ? PyNumber_AsSsize_t(given.ptr(), nullptr) : bound(given, "a slice");
+      };
+      return {Kind::slice, part("start"), part("stop"), part("step").value_or(1).value()};
+    }
+    if (nb::isinstance<te::PrimExpr>(item) &&
+        api::unwrap(nb::cast<const te::PrimExpr&>(item)).op() == expr::Op::index)
+      return {Kind::index, bound(item, "an index")};
+    if (is_list(item) || PyRange_Check(item.ptr())) {
+      const Tensor list = from_nested(item, std::nullopt);
+      return {.array = list.numel() == 0 ? list.to(DType::int64) : list};
+    }
+    // To NumPy a bool is a mask, not 0 or 1.
+    if (!is_array(item) && !is_symbolic(item) && !PyBool_Check(item.ptr()))
+      return {Kind::index, parse_index(item)};
+    Operand array = as_operand(item, "indexing");
+    if (array.is_traced() || array.tensor().ndim() > 0 || !is_integer(array.tensor().dtype()))
+      return {.array = std::move(array)};
+    return {Kind::index, parse_index(python::item(array.tensor()))};
+  }
+};
+
+Operand select(const Operand& x, nb::handle key_object) {
+  const Key key(key_object.ptr());
+  const ReleaseGil released;
+  return array::relying_on(array::subscript(x, key.items), key.symbolic_bounds);
 }
 
 }  // namespace
 
 Tensor get_item(const Tensor& tensor, nb::handle key) {
-  if (PyLong_CheckExact(key.ptr())) return tensor[parse_index(key)];
-  std::array<Subscript, 2 * max_tensor_rank + 1> items;
-  std::size_t count = 0;
-  if (PyTuple_Check(key.ptr())) {
-    const auto keys = nb::borrow<nb::tuple>(key);
-    if (keys.size() > items.size()) fail(ErrorKind::index, "too many indices: {}", keys.size());
-    for (const nb::handle part : keys) items[count++] = parse_item(part);
-  } else {
-    items[count++] = parse_item(key);
-  }
-  return subscript(tensor, std::span(items).first(count));
+  if (Tensor view = plain_view(tensor, key.ptr()); view.defined()) return view;
+  const auto is_traced = [](PyObject* item) { return is_symbolic(item); };
+  const Operand result =
+      std::ranges::any_of(items_of(key.ptr()), is_traced) ? Operand() : select(tensor, key);
+  if (result.tensor().defined()) return result.tensor();
+  fail(ErrorKind::index,
+       "a tensor with data cannot take a traced index; te.const(t) can be read in a formula, and indexed "
+       "under tk.jit");
+}
+
+nb::object traced_subscript(nb::handle self, nb::handle key) {
+  return to_python(select(as_operand(self, "indexing"), key));
 }
 
 void set_item(const Tensor& tensor, nb::handle key, nb::handle value) {
-  const Tensor target = get_item(tensor, key);
-  if (const std::optional<Number> number = find_number(value, target.dtype())) {
-    const ReleaseGil release(is_slow_to_copy(target));
-    detail::write_at({&impl_of(target), 0, 0}, number->dtype, number->bytes);
+  const Tensor view = plain_view(tensor, key.ptr());
+  const std::optional<Number> number = find_number(value, tensor.dtype());
+  if (number && view.defined()) {
+    const ReleaseGil release(is_slow_to_copy(view));
+    detail::write_at({&impl_of(view), 0, 0}, number->dtype, number->bytes);
     return;
   }
-  const Tensor source = is_array(value) ? as_tensor(value) : from_nested(value, target.dtype());
-  const ReleaseGil release(is_slow_to_copy(target) || is_slow_to_copy(source));
-  target.copy_from(source);
+  const Tensor source = !number && is_array(value) ? as_tensor(value) : from_nested(value, tensor.dtype());
+  if (view.defined()) {
+    const ReleaseGil release(is_slow_to_copy(view) || is_slow_to_copy(source));
+    return view.copy_from(source);
+  }
+  const Key parsed(key.ptr());
+  const ReleaseGil released;
+  array::assign(tensor, parsed.items, source);
 }
 
 }  // namespace tensorkiln::python

@@ -1,6 +1,6 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
-from tensorkiln import te
+from tensorkiln import fft, te
 from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
@@ -15,7 +15,6 @@ from tensorkiln._core import (
     complex64,
     complex128,
     devices,
-    empty,
     empty_cache,
     float4_e2m1fn,
     float6_e2m3fn,
@@ -47,7 +46,6 @@ from tensorkiln._core import (
     uint32,
     uint64,
 )
-from tensorkiln._creation import arange, empty_like, full, full_like, ones, ones_like, zeros, zeros_like
 from tensorkiln._custom_op import custom_op
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
@@ -72,9 +70,18 @@ from tensorkiln._array._manipulation import (
     astype, broadcast_to, concat, concatenate, expand_dims, flip, matrix_transpose, moveaxis, permute_dims,
     reshape, split, squeeze, stack, swapaxes, take, take_along_axis, transpose, unstack,
 )
+from tensorkiln._array._rearranging import (
+    broadcast_arrays, diff, meshgrid, repeat, roll, tile, tril, triu,
+)
 from tensorkiln._array._reductions import (
     all, any, argmax, argmin, count_nonzero, cumsum, cumulative_prod, cumulative_sum, log_softmax,
     logsumexp, max, mean, min, prod, softmax, std, sum, var,
+)
+from tensorkiln._array._sorting import (
+    argsort, isin, nonzero, searchsorted, sort, unique_all, unique_counts, unique_inverse, unique_values,
+)
+from tensorkiln._creation import (
+    arange, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, zeros, zeros_like,
 )
 # fmt: on
 
@@ -140,18 +147,20 @@ __all__ = [
 ]
 # fmt: off
 __all__ += [
-    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "asin", "asinh", "astype",
-    "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_to", "ceil", "clip", "concat",
-    "concatenate", "conj", "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum",
-    "cumulative_prod", "cumulative_sum", "divide", "einsum", "equal", "erf", "exp", "expand_dims", "expm1",
-    "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot", "imag", "isfinite",
-    "isinf", "isnan", "layer_norm", "less", "less_equal", "log", "log1p", "log2", "log10", "log_softmax",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
-    "matrix_transpose", "max", "max_pool2d", "maximum", "mean", "min", "minimum", "moveaxis", "multiply",
-    "negative", "not_equal", "op", "permute_dims", "positive", "pow", "prod", "real", "reciprocal", "relu",
-    "remainder", "reshape", "round", "rsqrt", "sigmoid", "sign", "signbit", "silu", "sin", "sinh",
-    "softmax", "softplus", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
-    "swapaxes", "take", "take_along_axis", "tan", "tanh", "transpose", "trunc", "unstack", "var", "where",
+    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "argsort", "asin", "asinh",
+    "astype", "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays", "broadcast_to", "ceil", "clip",
+    "concat", "concatenate", "conj", "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum",
+    "cumulative_prod", "cumulative_sum", "diff", "divide", "einsum", "equal", "erf", "exp", "expand_dims",
+    "expm1", "eye", "fft", "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot",
+    "imag", "isfinite", "isin", "isinf", "isnan", "layer_norm", "less", "less_equal", "linspace", "log",
+    "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "max_pool2d", "maximum", "mean",
+    "meshgrid", "min", "minimum", "moveaxis", "multiply", "negative", "nonzero", "not_equal", "op",
+    "permute_dims", "positive", "pow", "prod", "real", "reciprocal", "relu", "remainder", "repeat",
+    "reshape", "roll", "round", "rsqrt", "searchsorted", "sigmoid", "sign", "signbit", "silu", "sin",
+    "sinh", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
+    "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tile", "transpose", "tril", "triu",
+    "trunc", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "where",
 ]
 # fmt: on

@@ -1,64 +1,79 @@
-"""Functions that make tensors, with NumPy's names and default dtypes."""
+"""Functions that make tensors, with NumPy's names and default dtypes.
+
+The result is traced if an argument is, as a symbolic size is. It is then wherever its program runs.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
-import numpy as np
-
-from tensorkiln import _core, _errors, _te
-from tensorkiln._core import Tensor, empty, tensor
+from tensorkiln import _core, _te
+from tensorkiln._array._types import Result
+from tensorkiln._core import Tensor, _call, tensor
 
 if TYPE_CHECKING:
     from tensorkiln._core import _DeviceLike, _DTypeLike, _ShapeLike
 
+_SYMBOLIC = (_te.Tensor, _te.PrimExpr)
+
 
 def full(
     shape: _ShapeLike, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
-) -> Tensor:
+) -> Result:
     """A tensor filled with one value, whose type is the default dtype."""
-    value = tensor(fill_value, dtype)
-    result = empty(shape, value.dtype, device)
-    result[...] = value
-    return result
+    value = fill_value if isinstance(fill_value, _SYMBOLIC) else tensor(fill_value, dtype)
+    return _call("full", value, sizes=_as_sizes(shape), dtype=dtype, device=device)
 
 
-def zeros(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Tensor:
+def zeros(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of zeros, float64 by default."""
-    return full(shape, 0.0, dtype, device)
+    return _call("zeros", 0.0, sizes=_as_sizes(shape), dtype=dtype, device=device)
 
 
-def ones(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Tensor:
+def ones(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of ones, float64 by default."""
-    return full(shape, 1.0, dtype, device)
+    return _call("ones", 1.0, sizes=_as_sizes(shape), dtype=dtype, device=device)
 
 
-def empty_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Tensor:
+def empty(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
+    """A contiguous tensor whose elements are not set, float64 by default."""
+    if _te.PrimExpr in map(type, _as_sizes(shape)):
+        return zeros(shape, dtype)
+    return _core.empty(shape, dtype, device)
+
+
+def _as_sizes(shape: Any) -> Any:
+    """An option that is None counts as left out, so it goes in a tuple, as a single size does."""
+    return shape if hasattr(shape, "__len__") and getattr(shape, "ndim", 1) else (shape,)
+
+
+def empty_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A contiguous tensor with the shape of `x`, and by default its dtype and device. Nothing is set."""
+    if isinstance(x, _te.Tensor):
+        return zeros_like(x, dtype)
     like = _core.from_dlpack(x)
-    return empty(
+    return _core.empty(
         like.shape, like.dtype if dtype is None else dtype, like.device if device is None else device
     )
 
 
 def full_like(
     x: Any, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
-) -> Tensor:
+) -> Result:
     """`empty_like`, filled with one value."""
-    if isinstance(x, _te.Tensor):
-        value = tensor(fill_value, x.dtype if dtype is None else dtype)
-        return _core._call("broadcast_to", _te.const(value), sizes=x.shape)  # type: ignore[no-any-return]
-    result = empty_like(x, dtype, device)
-    result[...] = fill_value
-    return result
+    like = x if isinstance(x, _te.Tensor) else _core.from_dlpack(x)
+    dtype = like.dtype if dtype is None else dtype
+    if isinstance(x, _te.Tensor) and not isinstance(fill_value, _SYMBOLIC):
+        fill_value = _te.const(tensor(fill_value, dtype))
+    return full(like.shape, fill_value, dtype, like.device if device is None else device)
 
 
-def zeros_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Tensor:
+def zeros_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """`empty_like`, filled with zeros."""
     return full_like(x, 0, dtype, device)
 
 
-def ones_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Tensor:
+def ones_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """`empty_like`, filled with ones."""
     return full_like(x, 1, dtype, device)
 
@@ -69,17 +84,36 @@ def arange(
     step: float = 1,
     dtype: _DTypeLike | None = None,
     device: _DeviceLike | None = None,
-) -> Tensor:
+) -> Result:
     """Evenly spaced values in [start, stop), or [0, start): int64 if all are integers, otherwise float64."""
-    if step == 0:
-        raise _errors.ValueError("arange: the step cannot be zero")
-    try:
-        values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
-    except (ValueError, TypeError, MemoryError) as error:
-        raise _errors.like(error, f"arange({start!r}, {stop!r}, {step!r}): {error}") from None
-    if values.size:
-        tensor(values[[0, -1]].tolist(), dtype)  # Raises if either end does not fit.
-    return tensor(values, dtype, device)
+    bounds = (0, start) if stop is None else (start, stop)
+    return _call("arange", *bounds, step, dtype=dtype, device=device)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: SupportsIndex,
+    *,
+    dtype: _DTypeLike | None = None,
+    device: _DeviceLike | None = None,
+    endpoint: bool = True,
+) -> Result:
+    """`num` evenly spaced values from `start` to `stop`, or without `endpoint` to one step short of it."""
+    return _call("linspace", start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
+
+
+def eye(
+    n_rows: SupportsIndex,
+    n_cols: SupportsIndex | None = None,
+    /,
+    k: SupportsIndex = 0,
+    dtype: _DTypeLike | None = None,
+    device: _DeviceLike | None = None,
+) -> Result:
+    """A matrix with ones on diagonal `k`, which counts upward from the main one, float64 by default."""
+    return _call("eye", n_rows, n_cols, k, dtype=dtype, device=device)
 
 
 def unpickle(

@@ -22,6 +22,7 @@ using Define = FunctionRef<void(const std::string& name, HostKernel kernel)>;
 void define_determinant(Define define);
 void define_fourier(Define define);
 void define_ngrams(Define define);
+void define_ordering(Define define);
 void define_random(Define define);
 void define_scatters(Define define);
 void define_sorting(Define define);

@@ -1,28 +1,17 @@
-// Selecting and ordering elements. They are compared as unsigned keys, so one algorithm serves every dtype.
-#include <bit>
-#include <cmath>
+// Selecting elements: the greatest, the distinct, the true and the repeated.
 #include <cstring>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/error.h"
 #include "kernels/built_in.h"
+#include "kernels/radix_sort.h"
+#include "kernels/sort_keys.h"
 
 namespace tensorkiln::kernels {
 namespace {
 
 using Key = std::uint64_t;
-
-/// Keys are ordered as the values are. The two zeros are equal, and so are all NaNs, which come last.
-template <typename T>
-Key key_of(T value) {
-  constexpr Key top = Key{1} << 63;
-  if constexpr (std::is_floating_point_v<T>) {
-    const auto bits = std::bit_cast<Key>(static_cast<double>(value) + 0.0);
-    return std::isnan(value) ? ~Key{0} : bits ^ (-(bits >> 63) | top);
-  } else {
-    return std::is_signed_v<T> ? static_cast<Key>(value) ^ top : static_cast<Key>(value);
-  }
-}
 
 void load_keys(const Argument& x, std::int64_t start, std::int64_t stride, std::span<Key> keys) {
   dispatch_number(x.dtype, [&]<typename T>(T) {
@@ -106,17 +95,23 @@ void top_k(Arguments in, Arguments out, const Attributes& attributes) {
 
 /// The positions of the rows of a matrix, in the rows' lexicographic order, with equal ones in their own.
 /// Each has a key that only equal rows share.
-std::vector<Entry> rank_rows(const Argument& x) {
+std::vector<Entry> rank_rows(const Argument& x, bool nans_differ) {
   const std::int64_t count = x.shape[0], width = x.shape[1];
   std::vector<Key> keys(count * width);
   load_keys(x, 0, 1, keys);
+  if (nans_differ && is_float(x.dtype)) {
+    const Key nan = x.dtype == DType::float32 ? nan_key<float> : nan_key<double>;
+    Key seen = 0;
+    for (Key& key : keys) key += key == nan ? seen++ : 0;
+  }
   std::vector<Entry> order(count);
   for (std::int64_t i = 0; i < count; ++i) order[i] = {width == 0 ? 0 : keys[i * width], i};
+  Pacer pacer;
   if (width <= 1) {
-    sort_entries(order);
+    std::vector<Entry> spare(count);
+    radix_sort(std::span(order), spare.data(), [](const Entry& entry) { return entry.first; }, pacer);
     return order;
   }
-  Pacer pacer;
   const auto less = [&](const Entry& a, const Entry& b) {
     pacer.step();
     const auto row = [&](const Entry& entry) { return std::span(keys).subspan(entry.second * width, width); };
@@ -131,7 +126,7 @@ std::vector<Entry> rank_rows(const Argument& x) {
 /// A matrix -> how many distinct rows it has, where each first occurs, which one each row is, and how often
 /// each occurs. The second and the last are filled only as far as the first says.
 void unique_rows(Arguments in, Arguments out, const Attributes& attributes) {
-  const std::vector<Entry> order = rank_rows(in[0]);
+  const std::vector<Entry> order = rank_rows(in[0], attributes.contains("nans_differ"));
   std::vector<std::span<const Entry>> groups;
   Pacer pacer;
   for (auto first = order.begin(); first != order.end(); pacer.step()) {
@@ -177,9 +172,24 @@ void true_positions(Arguments in, Arguments out, const Attributes&) {
   TK_ASSERT(found == wanted);
 }
 
+/// Counts -> each position, as often as its count says.
+void repeat_positions(Arguments in, Arguments out, const Attributes&) {
+  const std::int64_t total = out[0].shape[0];
+  Pacer pacer;
+  for (std::int64_t position = 0, done = 0; position < in[0].shape[0]; ++position) {
+    const auto count = load_element<std::int64_t>(in[0].data, position);
+    if (count < 0 || count > total - done)
+      fail(ErrorKind::value, "an element cannot be repeated {} times", count);
+    for (const std::int64_t end = done + count; done < end; ++done)
+      store_element(out[0].data, position, done);
+    pacer.step(count + 1);
+  }
+}
+
 }  // namespace
 
 void define_sorting(Define define) {
+  define("repeat_positions", repeat_positions);
   define("top_k", top_k);
   define("true_positions", true_positions);
   define("unique_rows", unique_rows);

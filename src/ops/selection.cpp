@@ -1,5 +1,7 @@
 // Operators that sort, or whose result has a size that depends on data. A precompiled kernel finds the
 // positions, and expressions do the rest.
+#include "ops/selection.h"
+
 #include <algorithm>
 
 #include "expr/complex.h"
@@ -48,10 +50,15 @@ expr::Tensor compress(Call& call) {
               [&](const Dim& k) { return positions(0, k); });
 }
 
+/// In a type that kernels compare.
+expr::Tensor comparable(const expr::Tensor& x) {
+  if (is_complex(x.dtype())) fail(ErrorKind::type, "complex numbers have no order");
+  return cast_to(arithmetic_type(x.dtype()), x);
+}
+
 Tensors top_k(Call& call) {
   const DType dtype = call.input(0).dtype();
-  if (is_complex(dtype)) fail(ErrorKind::type, "complex numbers have no order");
-  const expr::Tensor x = cast_to(arithmetic_type(dtype), call.input(0));
+  const expr::Tensor x = comparable(call.input(0));
   const int axis = to_axis(call.integer("axis", -1), x.rank());
   const Dim k = as_size(call, call.version() < 10 ? call.integer("k") : call.value(1), "K is negative");
   call.sizes.require_le(k, x.shape()[axis], "K is larger than the axis");
@@ -75,15 +82,9 @@ expr::Tensor slices_as_rows(Call& call, const expr::Tensor& x, int axis) {
                  {rows.shape()[0], product(Dims(rows.shape()).subspan(1))});
 }
 
-Tensors unique(Call& call) {
+Tensors unique_slices(Call& call) {
   const expr::Tensor x = call.has("axis") ? call.input(0) : flattened(call, call.input(0));
-  const int axis = to_axis(call.integer("axis", 0), x.rank());
-  const expr::TensorType list = {DType::int64, {x.shape()[axis]}};
-  const Tensors found = host_call({"unique_rows", {{"sorted", call.flag("sorted", true)}}},
-                                  {slices_as_rows(call, x, axis)}, {{DType::int64, {}}, list, list, list});
-  const Dim count = counted(call, found[0]);
-  return {take(x, axis, count, [&](const Dim& k) { return found[1](k); }), slice_axis(found[1], 0, 0, count),
-          found[2], slice_axis(found[3], 0, 0, count)};
+  return unique(call, x, to_axis(call.integer("axis", 0), x.rank()), {.sorted = call.flag("sorted", true)});
 }
 
 Tensors non_max_suppression(Call& call) {
@@ -110,6 +111,49 @@ Tensors non_max_suppression(Call& call) {
 
 }  // namespace
 
+expr::Tensor sort(const expr::Tensor& x, int axis, bool descending) {
+  const expr::Tensor wide = comparable(x);
+  return cast_to(x.dtype(), host_call({"sort", {{"axis", axis}, {"descending", descending}}}, {wide},
+                                      {{wide.dtype(), x.shape()}})[0]);
+}
+
+expr::Tensor argsort(const expr::Tensor& x, int axis, bool descending) {
+  return host_call({"argsort", {{"axis", axis}, {"descending", descending}}}, {comparable(x)},
+                   {{DType::int64, x.shape()}})[0];
+}
+
+expr::Tensor search_sorted(Call& call, const expr::Tensor& sorted, const expr::Tensor& values, bool right) {
+  TK_ASSERT(sorted.dtype() == values.dtype() && sorted.rank() > 0);
+  constexpr std::string_view unfit = "each sorted row needs its own row of values";
+  if (sorted.rank() > 1 && values.rank() != sorted.rank()) fail(ErrorKind::value, "{}", unfit);
+  for (int axis = 0; axis + 1 < sorted.rank(); ++axis)
+    call.sizes.require_equal(sorted.shape()[axis], values.shape()[axis], unfit);
+  return host_call({"search_sorted", {{"right", right}}}, {comparable(sorted), comparable(values)},
+                   {{DType::int64, values.shape()}})[0];
+}
+
+Tensors unique(Call& call, const expr::Tensor& x, int axis, const UniqueOptions& options) {
+  Attributes attributes = {{"sorted", options.sorted}};
+  if (options.nans_differ) attributes["nans_differ"] = true;
+  const expr::TensorType list = {DType::int64, {x.shape()[axis]}};
+  const Tensors found = host_call({"unique_rows", attributes}, {slices_as_rows(call, x, axis)},
+                                  {{DType::int64, {}}, list, list, list});
+  const Dim count = counted(call, found[0]);
+  return {take(x, axis, count, [&](const Dim& k) { return found[1](k); }), slice_axis(found[1], 0, 0, count),
+          found[2], slice_axis(found[3], 0, 0, count)};
+}
+
+expr::Tensor repeat(Call& call, const expr::Tensor& x, int axis, const expr::Tensor& counts) {
+  const Over all(counts.shape(), {0});
+  call.sizes.require_le(0, call.sizes.value(minimum(all.reduce(expr::reduce_min, counts, "least")(0), 0)),
+                        "a count of repeats is negative");
+  // In float64, since an int64 sum that wrapped could be any size.
+  const PrimExpr about = all.reduce(expr::sum, cast_to(DType::float64, counts), "total")(0);
+  const Dim total = max(call.sizes.value(minimum(about, 0x1p53)), 0);
+  const expr::Tensor positions = host_call({"repeat_positions"}, {counts}, {{DType::int64, {total}}})[0];
+  return take(x, axis, total, [&](const Dim& k) { return positions(k); });
+}
+
 void define_selections(Table& table) {
   table.add({"Compress", 9, "input condition -> output", "axis"}, compress);
   table.add({"NonMaxSuppression", 10,
@@ -119,7 +163,7 @@ void define_selections(Table& table) {
   table.add({"NonZero", 9, "X -> Y"}, non_zero);
   table.add({"TopK", 1, "X -> Values Indices", "axis k"}, top_k);
   table.add({"TopK", 10, "X K -> Values Indices", "axis largest sorted"}, top_k);
-  table.add({"Unique", 11, "X -> Y indices? inverse_indices? counts?", "axis sorted"}, unique);
+  table.add({"Unique", 11, "X -> Y indices? inverse_indices? counts?", "axis sorted"}, unique_slices);
 }
 
 }  // namespace tensorkiln::ops

@@ -1,6 +1,9 @@
 // Fourier transforms, which a precompiled kernel computes, and the windows and filters that go with them.
+#include "ops/signal.h"
+
 #include <numbers>
 
+#include "expr/complex.h"
 #include "expr/operation.h"
 #include "ops/views.h"
 
@@ -16,6 +19,12 @@ PrimExpr turn(const Dim& numerator, const Dim& denominator) {
          expr::cast(DType::float64, denominator);
 }
 
+void check_length(Call& call, const Dim& length) {
+  call.sizes.require_le(1, length, "the length must be at least 1");
+  call.sizes.require_le(length, longest_transform,
+                        fmt::format("a length above {} is not supported", longest_transform));
+}
+
 struct Transform {
   Dim length;
   bool inverse = false, onesided = false;
@@ -27,9 +36,7 @@ expr::Tensor fourier(Call& call, const expr::Tensor& x, int axis, const Transfor
   const Dim parts = x.shape()[last];
   call.sizes.require(is_less_equal(1, parts) * is_less_equal(parts, 2),
                      "the last axis must have the size 1 or 2");
-  call.sizes.require_le(1, t.length, "the length must be at least 1");
-  call.sizes.require_le(t.length, longest_transform,
-                        fmt::format("a length above {} is not supported", longest_transform));
+  check_length(call, t.length);
   const Dim results = t.onesided && !t.inverse ? floordiv(t.length, 2) + 1 : t.length;
   const Shape shape = with(with(x.shape(), axis, results), last, t.inverse && t.onesided ? 1 : 2);
   const DType wide = widen(x.dtype());
@@ -112,6 +119,19 @@ expr::Tensor mel_weight_matrix(Call& call) {
 }
 
 }  // namespace
+
+expr::Tensor fft(Call& call, const expr::Tensor& x, int axis, const FftOptions& options) {
+  using Half = FftOptions::Half;
+  check_length(call, options.length);
+  const DType part = expr::part_dtype(x.dtype());
+  const DType dtype = options.half == Half::input ? part
+                      : part == DType::float32    ? DType::complex64
+                                                  : DType::complex128;
+  const Dim results = options.half == Half::output ? floordiv(options.length, 2) + 1 : options.length;
+  return expr::host_call(
+      {"fft", {{"axis", axis}, {"inverse", options.inverse}, {"normalization", options.normalization}}},
+      {x, filled({}, options.length)}, {{dtype, with(x.shape(), axis, results)}})[0];
+}
 
 void define_signals(Table& table) {
   table.add({"DFT", 17, "input dft_length? axis? -> output", "axis inverse onesided"}, dft);

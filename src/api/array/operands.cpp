@@ -48,6 +48,12 @@ Operand cast(const Operand& operand, DType dtype) {
   })[0];
 }
 
+Operand relying_on(const Operand& result, Operands sizes) {
+  if (!result.is_traced() || sizes.empty()) return result;
+  sizes.insert(sizes.begin(), result);
+  return trace(sizes, [](const graph::Tensors& x, graph::Sizes&) { return graph::Tensors{x[0]}; })[0];
+}
+
 Operands trace(std::span<const Operand> operands,
                FunctionRef<graph::Tensors(const graph::Tensors&, graph::Sizes&)> lower) {
   te::Tensors inputs;

@@ -21,6 +21,10 @@ TENSORKILN_API Device device_of(std::span<const Operand> operands);
 /// As `Tensor::to` casts. The result is not weak.
 TENSORKILN_API Operand cast(const Operand& operand, DType dtype);
 
+/// `result`, which if it is traced then also relies on all that `sizes` do. A bare `Dim` does not say where
+/// its symbols come from, and some are read from data.
+TENSORKILN_API Operand relying_on(const Operand& result, Operands sizes);
+
 /// The traced tensors that `lower` makes from the operands. Those with data are copied into constants.
 Operands trace(std::span<const Operand> operands,
                FunctionRef<graph::Tensors(const graph::Tensors&, graph::Sizes&)> lower);

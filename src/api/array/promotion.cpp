@@ -111,5 +111,13 @@ void settle(std::span<Operand> operands, DType dtype) {
   }
 }
 
+void settle_for_comparison(std::span<Operand> operands) {
+  const DType dtype = promote(operands);
+  for (Operand& operand : operands) {
+    if (!fits(operand, dtype)) operand = operand.tensor();
+  }
+  settle(operands, dtype);
+}
+
 }  // namespace array
 }  // namespace tensorkiln

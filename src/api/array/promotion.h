@@ -28,5 +28,8 @@ bool keeps_kind(DType from, DType to);
 bool fits(const Operand& operand, DType dtype);
 /// Gives each weak operand that dtype. An integer that does not fit is an overflow Error.
 void settle(std::span<Operand> operands, DType dtype);
+/// The same with their promoted dtype, but an integer outside its range stays as it is: it is still greater
+/// or less than any element.
+void settle_for_comparison(std::span<Operand> operands);
 
 }  // namespace tensorkiln::array

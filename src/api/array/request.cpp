@@ -22,7 +22,8 @@ std::function<Tensors(Call&)> as_compute(Formula formula) {
 const FunctionTable& functions() {
   return lazy([] {
     auto* made = new FunctionTable;
-    for (const auto define : {define_elementwise, define_layers, define_manipulation, define_reductions})
+    for (const auto define : {define_creation, define_elementwise, define_fft, define_indexing, define_layers,
+                              define_manipulation, define_rearranging, define_reductions, define_sorting})
       define(*made);
     return made;
   });
@@ -63,8 +64,17 @@ ops::Axes Request::axes() const {
   return has("axis") ? ops::to_axes(integers("axis"), rank()) : ops::axis_range(0, rank());
 }
 
-Operand Request::compute(Attributes attributes) const {
-  return evaluate(use_of(definition_, std::move(attributes)), operands, 1)[0];
+DType Request::dtype(DType otherwise) const {
+  return has("dtype") ? dtype_from_name(get<std::string>("dtype", "")) : otherwise;
+}
+
+Operand Request::delivered(const Operand& result) const {
+  const DType wanted = dtype(dtype_of_operand(result));
+  return result.is_traced() ? cast(result, wanted) : result.tensor().to(device(), wanted);
+}
+
+Operands Request::compute_all(std::size_t results, Attributes attributes) const {
+  return evaluate(use_of(definition_, std::move(attributes)), operands, results);
 }
 
 std::optional<Operand> Request::try_rearranged(Rearranged rearranged) const {
@@ -96,6 +106,14 @@ void FunctionTable::add(std::string_view name, std::string_view ports, Body body
                                .compute = as_compute(std::move(formula)),
                                .source = graph::Definition::Source::expression};
   entries_[name] = {std::make_shared<const graph::Definition>(std::move(definition)), std::move(body)};
+}
+
+void FunctionTable::add_several(std::string_view name, std::string_view ports, Body body, Formulas formulas) {
+  add(name, ports, std::move(body));
+  graph::Definition definition = *at(name).definition;
+  definition.outputs = graph::parse_ports("results*");
+  definition.compute = std::move(formulas);
+  entries_[name].definition = std::make_shared<const graph::Definition>(std::move(definition));
 }
 
 const FunctionTable::Entry& FunctionTable::at(std::string_view name) const {

@@ -21,6 +21,7 @@ using graph::Tensors;
 
 using Ints = std::vector<std::int64_t>;
 using Formula = std::function<expr::Tensor(Call&)>;
+using Formulas = std::function<Tensors(Call&)>;  ///< For a function with several results.
 
 /// The same computation on other views of the operands, chosen so that one kernel serves many calls.
 struct Rearranged {
@@ -61,8 +62,17 @@ class Request {
   int axis(std::int64_t otherwise) const { return ops::to_axis(get("axis", otherwise), rank()); }
   ops::Axes axes() const;
 
+  /// The options of those names.
+  DType dtype(DType otherwise) const;
+  Device device() const { return get<std::string>("device", "cpu"); }
+  /// A new tensor, in the dtype and on the device that were asked for.
+  Operand delivered(const Operand& result) const;
+  /// The same call with other operands. An error still describes the caller's.
+  Request on(Operands others) const { return {definition_, std::move(others), options, sizes}; }
+
   /// The function's formula on the operands.
-  Operand compute(Attributes attributes = {}) const;
+  Operand compute(Attributes attributes = {}) const { return compute_all(1, std::move(attributes))[0]; }
+  Operands compute_all(std::size_t results, Attributes attributes = {}) const;
   /// The same for operands with data, by a kernel for the rearranged ones unless that refuses them.
   std::optional<Operand> try_rearranged(Rearranged rearranged) const;
   /// Another formula, on operands of which some are traced.
@@ -84,16 +94,22 @@ class FunctionTable {
   /// `ports` name the operands, as `graph::parse_ports` reads them. `attributes` are the formula's.
   void add(std::string_view name, std::string_view ports, Body body, std::string_view attributes = "",
            Formula formula = {});
+  void add_several(std::string_view name, std::string_view ports, Body body, Formulas formulas);
   const Entry& at(std::string_view name) const;
 
  private:
   std::unordered_map<std::string_view, Entry> entries_;
 };
 
+void define_creation(FunctionTable& table);
 void define_elementwise(FunctionTable& table);
+void define_fft(FunctionTable& table);
+void define_indexing(FunctionTable& table);
 void define_layers(FunctionTable& table);
 void define_manipulation(FunctionTable& table);
+void define_rearranging(FunctionTable& table);
 void define_reductions(FunctionTable& table);
+void define_sorting(FunctionTable& table);
 
 // For formulas
 

@@ -103,8 +103,11 @@ expr::Tensor traced_subscript(const expr::Tensor& x, std::span<const Selector> i
 
 }  // namespace
 
-Operand subscript(const Operand& x, std::span<const Selector> items) {
-  if (x.is_traced()) {
+Operand basic_subscript(const Operand& x, std::span<const Selector> items) {
+  const auto is_symbolic = [](const Selector& item) {
+    return !item.start.value_or(0).is_constant() || !item.stop.value_or(0).is_constant();
+  };
+  if (x.is_traced() || std::ranges::any_of(items, is_symbolic)) {
     return trace(std::span(&x, 1), [&](const graph::Tensors& tensors, graph::Sizes& sizes) {
       return graph::Tensors{traced_subscript(tensors[0], items, sizes)};
     })[0];
@@ -112,6 +115,12 @@ Operand subscript(const Operand& x, std::span<const Selector> items) {
   std::vector<Subscript> plain;
   for (const Selector& item : items) plain.push_back(with_integers(item));
   return tensorkiln::subscript(x.tensor(), plain);
+}
+
+Operand slice_along(const Operand& x, int axis, std::optional<Dim> start, std::optional<Dim> stop) {
+  std::vector<Selector> items(axis + 1);
+  items[axis] = {.start = std::move(start), .stop = std::move(stop)};
+  return basic_subscript(x, items);
 }
 
 }  // namespace tensorkiln::array

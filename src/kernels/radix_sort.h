@@ -1,0 +1,68 @@
+// A stable sort by unsigned keys, in linear time.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+
+#include "core/cancellation.h"
+
+namespace tensorkiln::kernels {
+
+template <typename Item, typename KeyOf>
+void insertion_sort(std::span<Item> items, KeyOf key_of) {
+  for (std::size_t i = 1; i < items.size(); ++i) {
+    const Item item = items[i];
+    std::size_t place = i;
+    for (; place > 0 && key_of(item) < key_of(items[place - 1]); --place) items[place] = items[place - 1];
+    items[place] = item;
+  }
+}
+
+/// Sorts by the three highest digits in which the keys differ, the least significant first, and then sorts
+/// each run that those leave tied. Most 64-bit keys so take three passes. `spare` is as long as `items`.
+template <typename Item, typename KeyOf>
+void radix_sort(std::span<Item> items, Item* spare, KeyOf key_of, Pacer& pacer) {
+  // With 11 bits, a pass's counts stay in the L1 cache.
+  constexpr int most_passes = 3, widest_digit = 11;
+  constexpr std::size_t few = 32;
+  if (items.size() <= few) return insertion_sort(items, key_of);
+
+  auto low = key_of(items[0]), high = low;
+  for (const Item& item : items) {
+    low = std::min(low, key_of(item));
+    high = std::max(high, key_of(item));
+  }
+  if (low == high) return;
+  const auto bits = static_cast<int>(std::bit_width(high - low));
+  const int widest = std::min(static_cast<int>(std::bit_width(items.size())) - 1, widest_digit);
+  const int passes = std::min((bits + widest - 1) / widest, most_passes);
+  const int width = std::min((bits + passes - 1) / passes, widest), left = std::max(bits - passes * width, 0);
+
+  Item *from = items.data(), *to = spare;
+  std::array<std::size_t, 1 << widest_digit> places;
+  for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
+    const int shift = left + pass * width;
+    const std::size_t mask = (std::size_t{1} << width) - 1, count = items.size();
+    const auto digit = [=](const Item& item) { return (key_of(item) - low) >> shift & mask; };
+    std::fill_n(places.begin(), mask + 1, 0);
+    for (std::size_t i = 0; i < count; ++i) ++places[digit(from[i])];
+    for (std::size_t d = 0, start = 0; d <= mask; ++d) start += std::exchange(places[d], start);
+    constexpr std::size_t block = 1 << 16;
+    for (std::size_t first = 0; first < count; first += block) {
+      const std::size_t last = std::min(first + block, count);
+      pacer.step(static_cast<std::int64_t>(last - first));
+      for (std::size_t i = first; i < last; ++i) to[places[digit(from[i])]++] = from[i];
+    }
+  }
+  if (from != items.data()) std::copy_n(from, items.size(), items.data());
+
+  const auto head = [&](std::size_t i) { return (key_of(items[i]) - low) >> left; };
+  for (std::size_t first = 0, last = 1; left > 0 && first < items.size(); first = last++) {
+    while (last < items.size() && head(last) == head(first)) ++last;
+    if (last - first > 1) radix_sort(items.subspan(first, last - first), spare, key_of, pacer);
+  }
+}
+
+}  // namespace tensorkiln::kernels
