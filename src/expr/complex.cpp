@@ -1,8 +1,10 @@
 // The inverse functions and tanh follow Kahan, "Branch cuts for complex elementary functions" (1987).
+// Zeros, infinities and NaN give the results of C's Annex G, which are those of the array API standard.
 #include "expr/complex.h"
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "core/error.h"
 #include "expr/build.h"
@@ -10,6 +12,8 @@
 
 namespace tensorkiln::expr {
 namespace {
+
+constexpr double half_pi = std::numbers::pi / 2;
 
 struct Parts {
   PrimExpr re, im;
@@ -27,9 +31,13 @@ Parts choose(const PrimExpr& condition, const Parts& a, const Parts& b) {
 Parts times_i(const Parts& z) { return {-z.im, z.re}; }
 Parts over_i(const Parts& z) { return {z.im, -z.re}; }
 
-/// a * b, where an exact zero in `a` outweighs an overflow in `b`.
-PrimExpr scale(const PrimExpr& a, const PrimExpr& b) {
-  return select(eq(a, 0), a * copysign(number(b, 1), b), a * b);
+bool is_single(const PrimExpr& x) { return x.dtype() == DType::float32; }
+PrimExpr either_exceeds(const Parts& z, double limit) { return gt(abs(z.re), limit) | gt(abs(z.im), limit); }
+
+/// A power of two that takes `z` away from both ends of the range, where |z| would overflow or lose bits.
+PrimExpr safe_scale(const Parts& z) {
+  return select(either_exceeds(z, 0x1p100), 0x1p-32,
+                select(either_exceeds(z, 0x1p-100), number(z.re, 1), 0x1p32));
 }
 
 Parts multiply(const Parts& a, const Parts& b) {
@@ -38,8 +46,8 @@ Parts multiply(const Parts& a, const Parts& b) {
 
 /// Smith's method, which never squares the divisor. Its sums of two parts are kept finite by halving.
 Parts divide(const Parts& numerator, const Parts& divisor) {
-  const double limit = numerator.re.dtype() == DType::float32 ? std::numeric_limits<float>::max() / 2
-                                                              : std::numeric_limits<double>::max() / 2;
+  const double limit = is_single(numerator.re) ? std::numeric_limits<float>::max() / 2
+                                               : std::numeric_limits<double>::max() / 2;
   const auto is_huge = [&](const Parts& z) { return gt(maximum(abs(z.re), abs(z.im)), limit); };
   const PrimExpr factor = select(is_huge(numerator) | is_huge(divisor), 0.5, number(numerator.re, 1));
   const auto scaled = [&](const Parts& z) { return Parts{z.re * factor, z.im * factor}; };
@@ -52,20 +60,40 @@ Parts divide(const Parts& numerator, const Parts& divisor) {
                 {(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size});
 }
 
+/// `wave`, a sine or a cosine, times `growth`, which for a large `x` is `share * exp(x)`. The product may be
+/// finite where that is not.
+PrimExpr amplified(const PrimExpr& wave, const PrimExpr& growth, const PrimExpr& x, const PrimExpr& share) {
+  const PrimExpr root = exp(x / 4);
+  const PrimExpr product =
+      select(gt(x, is_single(x) ? 88 : 709), wave * root * share * root * root * root, wave * growth);
+  return select(eq(wave, 0), wave * copysign(number(x, 1), share), product);
+}
+
 Parts exponential(const Parts& z) {
-  const PrimExpr size = exp(z.re);
-  return {size * call(Op::cos, z.im), scale(call(Op::sin, z.im), size)};
+  const PrimExpr size = exp(z.re), one = number(size, 1), cosine = call(Op::cos, z.im);
+  const Parts general = {amplified(cosine, size, z.re, one), amplified(call(Op::sin, z.im), size, z.re, one)};
+  return choose(is_inf(z.re) & is_nan(cosine), {size, copysign(size * 0, z.im)}, general);
 }
 
 Parts exponential_less_one(const Parts& z) {
+  const Parts whole = exponential(z);
   const PrimExpr sine = call(Op::sin, z.im / 2);
-  return {call(Op::expm1, z.re) * call(Op::cos, z.im) - 2 * sine * sine, exponential(z).im};
+  return {
+      select(gt(abs(z.re), 1), whole.re - 1, call(Op::expm1, z.re) * call(Op::cos, z.im) - 2 * sine * sine),
+      whole.im};
+}
+
+PrimExpr log_magnitude(const Parts& z) {
+  const PrimExpr factor = safe_scale(z);
+  constexpr double shift = 32 * std::numbers::ln2;
+  return log(hypot(z.re * factor, z.im * factor)) +
+         select(lt(factor, 1), shift, select(gt(factor, 1), -shift, number(factor, 0)));
 }
 
 /// The logarithm of `z`, given |z|^2 - 1 in a form that does not cancel near the unit circle.
 Parts logarithm(const Parts& z, const PrimExpr& excess) {
-  const PrimExpr size = hypot(z.re, z.im);
-  return {select(gt(size, 0.7) & lt(size, 1.5), call(Op::log1p, excess) / 2, log(size)), atan2(z.im, z.re)};
+  return {select(gt(excess, -0.5) & lt(excess, 1.25), call(Op::log1p, excess) / 2, log_magnitude(z)),
+          atan2(z.im, z.re)};
 }
 
 Parts logarithm(const Parts& z) {
@@ -84,41 +112,63 @@ Parts square_root(const Parts& z) {
   return choose(is_inf(z.im), {abs(z.im), z.im}, {root.re, copysign(root.im, z.im)});
 }
 
-Parts hyperbolic_sine(const Parts& z) {
-  return {call(Op::sinh, z.re) * call(Op::cos, z.im), scale(call(Op::sin, z.im), call(Op::cosh, z.re))};
-}
-
-Parts hyperbolic_cosine(const Parts& z) {
-  return {call(Op::cosh, z.re) * call(Op::cos, z.im), scale(call(Op::sin, z.im), call(Op::sinh, z.re))};
+/// cosh(x) cos(y) + i sinh(x) sin(y), or for the sine the same with the hyperbolic functions swapped.
+Parts hyperbolic(const Parts& z, bool is_sine) {
+  const PrimExpr cosine = call(Op::cos, z.im), sine = call(Op::sin, z.im), half = number(z.re, 0.5);
+  const PrimExpr cosh = call(Op::cosh, z.re), sinh = call(Op::sinh, z.re);
+  const auto even = [&](const PrimExpr& wave) { return amplified(wave, cosh, abs(z.re), half); };
+  const auto odd = [&](const PrimExpr& wave) {
+    return select(eq(z.re, 0) & is_nan(wave), z.re, amplified(wave, sinh, abs(z.re), copysign(half, z.re)));
+  };
+  const PrimExpr is_wild = is_inf(z.re) & is_nan(cosine);
+  if (is_sine) return {select(is_wild, sinh, odd(cosine)), even(sine)};
+  return {select(is_wild, cosh, even(cosine)), odd(sine)};
 }
 
 Parts hyperbolic_tangent(const Parts& z) {
   const PrimExpr t = call(Op::tan, z.im), s = call(Op::sinh, z.re);
   const PrimExpr beta = 1 + t * t, size = 1 + beta * s * s;
+  const PrimExpr fading =
+      select(is_inf(z.re) & is_nan(t), copysign(number(t, 0), z.im), 4 * t / beta * exp(-2 * abs(z.re)));
   // From 20 on, the real part rounds to 1 even in float64.
-  return choose(gt(abs(z.re), 20), {copysign(number(t, 1), z.re), 4 * t / beta * exp(-2 * abs(z.re))},
-                {beta * sqrt(1 + s * s) * s / size, t / size});
+  return choose(
+      gt(abs(z.re), 20) & (is_inf(z.re) | ~is_nan(t)), {copysign(number(t, 1), z.re), fading},
+      {select(eq(z.re, 0), z.re, beta * sqrt(1 + s * s) * s / size), select(eq(z.im, 0), z.im, t / size)});
 }
+
+// Where 1 is lost beside z^2, the inverse sines and cosines are forms of log(2z). That cannot overflow, and
+// gives their values at infinity.
+
+PrimExpr is_far(const Parts& z) { return either_exceeds(z, 0x1p28); }
+PrimExpr log_of_twice(const Parts& z) { return log_magnitude(z) + std::numbers::ln2; }
 
 Parts arc_sine(const Parts& z) {
   const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
-  return {atan2(z.re, a.re * b.re - a.im * b.im), call(Op::asinh, a.re * b.im - a.im * b.re)};
+  const PrimExpr run = select(is_far(z), abs(z.im), a.re * b.re - a.im * b.im);
+  const PrimExpr height = select(is_far(z), log_of_twice(z), call(Op::asinh, a.re * b.im - a.im * b.re));
+  return {select(eq(z.re, 0), z.re, atan2(z.re, run)), copysign(height, z.im)};
 }
 
 Parts arc_cosine(const Parts& z) {
   const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
-  return {2 * atan2(a.re, b.re), call(Op::asinh, b.re * a.im - b.im * a.re)};
+  const PrimExpr angle = select(is_far(z), atan2(abs(z.im), z.re), 2 * atan2(a.re, b.re));
+  const PrimExpr height = select(is_far(z), log_of_twice(z), call(Op::asinh, b.re * a.im - b.im * a.re));
+  return {select(eq(z.re, 0), half_pi, angle), -copysign(height, z.im)};
 }
 
 Parts area_cosine(const Parts& z) {
-  const Parts a = square_root({z.re - 1, z.im}), b = square_root({z.re + 1, z.im});
-  return {call(Op::asinh, a.re * b.re + a.im * b.im), 2 * atan2(a.im, b.re)};
+  const Parts turned = arc_cosine(z);
+  return {abs(turned.im), copysign(turned.re, z.im)};
 }
 
 Parts area_tangent(const Parts& z) {
   const PrimExpr x = abs(z.re), distance = hypot(1 - x, z.im);
-  return {copysign(call(Op::log1p, x / distance / distance * 4) / 4, z.re),
-          atan2(z.im, ((1 - x) * (1 + x) - z.im * z.im) / 2) / 2};
+  // Beside the pole the quotient would overflow, and the difference of logarithms does not cancel.
+  const PrimExpr size = select(lt(distance, 0x1p-20), (log(1 + x) - log(distance)) / 2,
+                               call(Op::log1p, x / distance / distance * 4) / 4);
+  const PrimExpr angle = atan2(z.im, ((1 - x) * (1 + x) - z.im * z.im) / 2) / 2;
+  return {copysign(select(eq(x, 0) | is_inf(x) | is_inf(z.im), 0, size), z.re),
+          select(is_inf(z.im), copysign(number(x, half_pi), z.im), angle)};
 }
 
 Parts whole_power(const Parts& z, int exponent) {
@@ -164,11 +214,11 @@ std::optional<Parts> complex_result(Op op, const std::vector<Parts>& x) {
       const Parts small = exponential(choose(is_left, z, {-z.re, -z.im}));
       return divide(choose(is_left, small, {number(z.re, 1), number(z.re, 0)}), {1 + small.re, small.im});
     }
-    case Op::sin: return over_i(hyperbolic_sine(times_i(z)));
-    case Op::cos: return hyperbolic_cosine(times_i(z));
+    case Op::sin: return over_i(hyperbolic(times_i(z), true));
+    case Op::cos: return hyperbolic(times_i(z), false);
     case Op::tan: return over_i(hyperbolic_tangent(times_i(z)));
-    case Op::sinh: return hyperbolic_sine(z);
-    case Op::cosh: return hyperbolic_cosine(z);
+    case Op::sinh: return hyperbolic(z, true);
+    case Op::cosh: return hyperbolic(z, false);
     case Op::tanh: return hyperbolic_tangent(z);
     case Op::asin: return arc_sine(z);
     case Op::acos: return arc_cosine(z);
@@ -207,8 +257,18 @@ PrimExpr conj(const PrimExpr& x) {
   return is_complex(x.dtype()) ? make_complex(real_part(x), -imag_part(x)) : x;
 }
 
+PrimExpr scale_parts(const PrimExpr& z, double factor) {
+  return make_complex(real_part(z) * factor, imag_part(z) * factor);
+}
+
 PrimExpr complex_sign(const PrimExpr& z) {
-  const auto [re, im] = parts_of(z);
+  const Parts given = parts_of(z);
+  // Beside a finite part, an infinite one gives the direction.
+  const PrimExpr has_direction = is_inf(given.re) ^ is_inf(given.im), factor = safe_scale(given);
+  const auto scaled = [&](const PrimExpr& x) {
+    return select(has_direction, select(is_inf(x), copysign(number(x, 1), x), x * 0), x * factor);
+  };
+  const PrimExpr re = scaled(given.re), im = scaled(given.im);
   const PrimExpr size = hypot(re, im), divisor = select(eq(size, 0), 1, size);
   return make_complex(re / divisor, im / divisor);
 }

@@ -21,6 +21,8 @@ PrimExpr real_part(const PrimExpr& x);
 PrimExpr imag_part(const PrimExpr& x);
 PrimExpr conj(const PrimExpr& x);
 
+/// A complex `z` times a real number. Unlike a complex product, it makes no NaN of an infinite part.
+PrimExpr scale_parts(const PrimExpr& z, double factor);
 /// z / |z|, or 0 for 0.
 PrimExpr complex_sign(const PrimExpr& z);
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "expr/build.h"
+#include "expr/complex.h"
 
 namespace tensorkiln::expr {
 namespace {
@@ -23,7 +24,7 @@ Encoding encoding_of(DType dtype) {
 
 PrimExpr exp2(const PrimExpr& x) {
   const DType dtype = x.dtype();
-  if (is_complex(dtype)) return exp(x * std::numbers::ln2);
+  if (is_complex(dtype)) return exp(scale_parts(x, std::numbers::ln2));
   if (is_narrow_float(dtype)) return cast(dtype, exp2(cast(DType::float32, x)));
   const Encoding encoding = encoding_of(dtype);
   const auto power = [&](const PrimExpr& n) {
@@ -38,7 +39,7 @@ PrimExpr exp2(const PrimExpr& x) {
 
 PrimExpr log2(const PrimExpr& x) {
   const DType dtype = x.dtype();
-  if (is_complex(dtype)) return log(x) * std::numbers::log2e;
+  if (is_complex(dtype)) return scale_parts(log(x), std::numbers::log2e);
   if (is_narrow_float(dtype)) return cast(dtype, log2(cast(DType::float32, x)));
   const Encoding encoding = encoding_of(dtype);
   // x = 2^n * m, with m between sqrt(1/2) and sqrt(2).
@@ -51,7 +52,7 @@ PrimExpr log2(const PrimExpr& x) {
 }
 
 PrimExpr log10(const PrimExpr& x) {
-  if (is_complex(x.dtype())) return log(x) * std::numbers::log10e;
+  if (is_complex(x.dtype())) return scale_parts(log(x), std::numbers::log10e);
   const PrimExpr y = log(cast(DType::float64, x)) * std::numbers::log10e, whole = round(y);
   if (x.dtype() != DType::float64) return cast(x.dtype(), y);
   return if_then_else(le(abs(y - whole), abs(y) * 1e-15), select(eq(pow(10.0, whole), x), whole, y), y);
