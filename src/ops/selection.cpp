@@ -143,6 +143,21 @@ Tensors unique(Call& call, const expr::Tensor& x, int axis, const UniqueOptions&
           found[2], slice_axis(found[3], 0, 0, count)};
 }
 
+Tensors unique_counts(Call& call, const expr::Tensor& x) {
+  const expr::Tensor sorted = sort(x, 0, false);
+  const Dim size = x.shape()[0];
+  const auto differs = [&](const Indices& i) {
+    return only_where(expr::lt(0, i[0]), [&] { return ne(sorted(i[0] - 1), sorted(i[0])); }, truth(true));
+  };
+  const expr::Tensor starts = true_positions(call, expr::compute({size}, differs, "is_first"));
+  const Dim count = starts.shape()[1];
+  const auto run_length = [&](const Indices& i) {
+    return only_where(expr::lt(i[0] + 1, count), [&] { return starts(0, i[0] + 1); }, size) - starts(0, i[0]);
+  };
+  return {take(sorted, 0, count, [&](const Dim& k) { return starts(0, k); }),
+          expr::compute({count}, run_length, "counts")};
+}
+
 expr::Tensor repeat(Call& call, const expr::Tensor& x, int axis, const expr::Tensor& counts) {
   const Over all(counts.shape(), {0});
   call.sizes.require_le(0, call.sizes.value(minimum(all.reduce(expr::reduce_min, counts, "least")(0), 0)),

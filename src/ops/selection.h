@@ -24,6 +24,9 @@ struct UniqueOptions {
 /// occurs.
 Tensors unique(Call& call, const expr::Tensor& x, int axis, const UniqueOptions& options);
 
+/// The first and the last of those for a real vector, where NaNs differ. It need not sort positions.
+Tensors unique_counts(Call& call, const expr::Tensor& x);
+
 /// Each slice along `axis`, as often as its element of `counts`, an int64 vector, says.
 expr::Tensor repeat(Call& call, const expr::Tensor& x, int axis, const expr::Tensor& counts);
 

@@ -1,4 +1,6 @@
 // Sorting, searching, and sets.
+#include <algorithm>
+
 #include "api/array/common.h"
 #include "ops/selection.h"
 #include "ops/views.h"
@@ -106,7 +108,12 @@ void define_unique(FunctionTable& table, std::string_view name, const std::vecto
     return results;
   };
   table.add_several(name, "x", body, [parts](Call& call) {
-    const Tensors all = ops::unique(call, call.input(0), 0, {.nans_differ = true});
+    const expr::Tensor& x = call.input(0);
+    if (std::ranges::count(parts, inverse) == 0 && !is_complex(x.dtype())) {
+      const Tensors both = ops::unique_counts(call, x);
+      return Tensors(both.begin(), both.begin() + std::ssize(parts));
+    }
+    const Tensors all = ops::unique(call, x, 0, {.nans_differ = true});
     Tensors wanted;
     for (const Part part : parts) wanted.push_back(all[part]);
     return wanted;
