@@ -17,10 +17,14 @@ BlockWriter::BlockWriter(const Assembly& assembly, const expr::Function& functio
       guards_(function.guards) {
   for (std::size_t i = 0; i < destinations.size(); ++i)
     destinations_.emplace(block_.outputs[i].get(), std::move(destinations[i]));
-  for (const expr::SymbolSource& source : function.symbols) unbound_.insert(as_atom(source.symbol)->name);
+  for (const expr::SymbolSource& source : function.symbols) {
+    unbound_.insert(as_atom(source.symbol)->name);
+    if (const auto formula = source.formula()) abbreviations_.emplace_back(source.symbol, *formula);
+  }
 }
 
 runtime::Block BlockWriter::write() && {
+  now_bound({});
   for (const Guard& guard : guards_) check_or_defer(guard);
   for (const passes::Outline::Step& step : block_.steps) {
     buffers_.next_step();
@@ -141,15 +145,22 @@ void BlockWriter::check_or_defer(const Guard& guard) {
   steps_.emplace_back(std::move(check));
 }
 
-/// Checks the guards that can now be checked.
+/// Sets the abbreviations that can now be worked out, and checks the guards that can now be checked.
 void BlockWriter::now_bound(std::span<const Dim> symbols) {
   std::vector<const Guard*> guards;
-  for (const Dim& symbol : symbols) {
+  const auto note = [&](const Dim& symbol) {
     unbound_.erase(as_atom(symbol)->name);
     varying_symbols_.insert(symbol);
     segment_.reset();
     if (auto waiting = deferred_.extract(as_atom(symbol)->name))
       guards.insert(guards.end(), waiting.mapped().begin(), waiting.mapped().end());
+  };
+  std::ranges::for_each(symbols, note);
+  for (; assigned_ < abbreviations_.size(); ++assigned_) {
+    const auto& [symbol, formula] = abbreviations_[assigned_];
+    if (unbound_in(formula) != nullptr) break;
+    steps_.emplace_back(runtime::Assign{{symbol}, {formula}});
+    note(symbol);
   }
   // They are in one array, so this is the function's order.
   std::ranges::sort(guards);

@@ -71,6 +71,9 @@ class BlockWriter {
   /// The guards that cannot be checked yet, each under one of the symbols that it waits for.
   std::unordered_map<std::string, std::vector<const Guard*>> deferred_;
   std::unordered_set<std::string> unbound_;
+  /// Symbols and their formulas, in order, and how many of them have been set.
+  Substitution abbreviations_;
+  std::size_t assigned_ = 0;
 
   // In a loop's body: its counter, and what may differ from one iteration to the next.
   std::optional<Dim> counter_;

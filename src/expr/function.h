@@ -1,6 +1,7 @@
 // What the compiler takes: tensor expressions with their inputs, outputs and run-time conditions.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ struct SymbolSource {
   std::int64_t element = 0;  ///< Row-major; the tensor's shape is constant.
   /// Whether the symbol is instead one of the `Operation::symbols` of the operation that gives `tensor`.
   bool is_operations = false;
+
+  /// For a size that only abbreviates a formula of earlier sizes, the formula. No kernel computes that one.
+  std::optional<Dim> formula() const;
 };
 
 struct Function {

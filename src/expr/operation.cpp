@@ -104,6 +104,13 @@ Tensors counted_loop(const Dim& count, const Tensors& initial,
   return make_operation(std::move(operation));
 }
 
+std::optional<Dim> SymbolSource::formula() const {
+  if (is_operations || as_atom(symbol)->kind != AtomKind::size || tensor.rank() != 0 ||
+      !tensor->is_computed() || tensor->body.op() != Op::index)
+    return std::nullopt;
+  return tensor->body->index;
+}
+
 Tensors roots_of(const Function& function) {
   Tensors roots;
   for (const SymbolSource& source : function.symbols) roots.push_back(source.tensor);

@@ -38,6 +38,10 @@ class Inliner {
     // A symbol's source may rely on the guards and the symbols before it.
     std::vector<Guard> waiting = function.guards;
     for (const expr::SymbolSource& source : function.symbols) {
+      if (const auto formula = source.formula()) {
+        values_[source.symbol] = sizes_->abbreviate(mapped(*formula, source.symbol.str()));
+        continue;
+      }
       require_ready(waiting);
       const expr::Tensor holder = copy(source.tensor);
       if (source.is_operations) continue;

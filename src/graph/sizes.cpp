@@ -4,6 +4,7 @@
 
 #include "core/dim_factors.h"
 #include "core/error.h"
+#include "expr/compute.h"
 #include "expr/operation.h"
 #include "graph/sizes_shared.h"
 
@@ -12,6 +13,8 @@ namespace {
 
 /// Proofs try only the latest facts, which keeps lowering linear in the number of operators.
 constexpr std::size_t facts_tried = 48;
+/// In atoms. The broadcast of two names has 7, and that of three has 19.
+constexpr int longest_formula = 18;
 
 bool is_moderate(const Dim& x) { return constant_term(x) > -(1LL << 60) && constant_term(x) < (1LL << 60); }
 
@@ -54,13 +57,37 @@ Sizes::Sizes(expr::Function& body, Sizes& outer)
       outer_(&outer),
       first_serial_(Shared::now()) {}
 
-Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
-  std::string name = fmt::format("{}{}", stem, shared_->run_time_symbols.size());
+Dim Sizes::unused_symbol(AtomKind kind, std::string_view stem) const {
+  std::string name =
+      fmt::format("{}{}", stem, shared_->run_time_symbols.size() + shared_->derived_symbols.size());
   while (shared_->input_symbols.contains(name)) name += '\'';
-  Dim symbol = makes_unique_symbols     ? unique_symbol(kind, name)
-               : kind == AtomKind::size ? Dim(name)
-                                        : signed_symbol(name);
+  return makes_unique_symbols     ? unique_symbol(kind, name)
+         : kind == AtomKind::size ? Dim(name)
+                                  : signed_symbol(name);
+}
+
+Dim Sizes::new_symbol(AtomKind kind, std::string_view stem) {
+  Dim symbol = unused_symbol(kind, stem);
   shared_->run_time_symbols.emplace(as_atom(symbol)->name, Shared::now());
+  return symbol;
+}
+
+Dim Sizes::abbreviate(const Dim& size) {
+  Dim formula = simplify(size);
+  if (complexity(formula, longest_formula) <= longest_formula) return formula;
+  Sizes* outermost = this;
+  for (Sizes* scope = this; scope != nullptr; scope = scope->outer_) {
+    const auto known = scope->abbreviations_.find(formula);
+    if (known != scope->abbreviations_.end()) return known->second;
+    outermost = scope;
+  }
+  // One that depends on no data belongs to no body, so a branch or a loop may give it as a size.
+  const bool is_late = depends_on_data(formula);
+  Sizes& owner = is_late ? *this : *outermost;
+  Dim symbol = is_late ? new_symbol(AtomKind::size, "size") : unused_symbol(AtomKind::size, "size");
+  if (!is_late) shared_->derived_symbols.insert(as_atom(symbol)->name);
+  owner.function_.symbols.push_back({symbol, expr::from_elements({}, {formula}, DType::int64, symbol.str())});
+  owner.abbreviations_.emplace(formula, symbol);
   return symbol;
 }
 
@@ -113,7 +140,10 @@ Dim Sizes::require_equal(const Dim& a, const Dim& b, std::string_view what) {
   if (a == b) return a;
   Dim simpler = simplify(a), other = simplify(b);
   if (simpler == other) return simpler;
-  const auto cost = [&](const Dim& x) { return std::pair(depends_on_data(x), complexity(x)); };
+  const auto is_derived = [&](const Atom& atom) { return shared_->derived_symbols.contains(atom.name); };
+  const auto cost = [&](const Dim& x) {
+    return std::tuple(depends_on_data(x), any_atom(x, is_derived), complexity(x));
+  };
   if (cost(other) < cost(simpler)) std::swap(simpler, other);
   require(is_equal(simpler, other), what);
   if (find_equal(other) == nullptr) equals_.emplace(other, std::pair(simpler, equalities()));

@@ -64,6 +64,9 @@ class Sizes {
   Dim value(const expr::PrimExpr& number);
   /// A symbol that takes the number's value at run time, even where a formula would do.
   Dim read(const expr::PrimExpr& number);
+  /// `size`, or if its formula is long, a symbol that each run sets to it. Kernels take the symbol, so that
+  /// neither they nor later formulas grow with all that went before. `size` must not be negative.
+  Dim abbreviate(const Dim& size);
   /// A new size for an operation to bind.
   Dim new_size();
   /// Lists the symbols of the operation that gives `output`.
@@ -87,6 +90,7 @@ class Sizes {
   using DimMap = std::unordered_map<Dim, Dim, DimHash>;
 
   Dim new_symbol(AtomKind kind, std::string_view stem);
+  Dim unused_symbol(AtomKind kind, std::string_view stem) const;
   bool is_made_here(const expr::PrimExpr& number) const;
   const Dim* find_equal(const Dim& x) const;
   Dim representative(Dim x) const;
@@ -94,6 +98,7 @@ class Sizes {
   std::size_t equalities() const { return outer_equalities_ + equals_.size(); }
   bool never_one(const Dim& x) const;
   bool is_one_only_with(const Dim& x, const Dim& other) const;
+  bool has_absorbed(const Dim& whole, const Dim& part) const;
 
   Describe describe_;
   expr::Function& function_;
@@ -104,8 +109,9 @@ class Sizes {
   std::unordered_map<Dim, std::pair<Dim, std::size_t>, DimHash> equals_;
   std::size_t outer_equalities_ = 0;
   mutable DimMap simplified_;
-  /// For the result of a broadcast, the sizes that went into it.
-  std::unordered_map<Dim, DimSet, DimHash> broadcast_from_;
+  /// For the result of a broadcast, the sizes that went straight into it.
+  std::unordered_map<Dim, Shape, DimHash> broadcast_from_;
+  DimMap abbreviations_;  ///< From a formula to its symbol.
   std::shared_ptr<Shared> shared_;
   Sizes* outer_ = nullptr;
   std::uint64_t first_serial_ = 0;  ///< Of the tensors made since this was.

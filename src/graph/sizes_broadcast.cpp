@@ -1,5 +1,7 @@
 // Broadcasting symbolic sizes. Either may turn out to be 1, but the general formula for the result would
-// spread into every later shape, so it is the last resort.
+// spread into every later shape, so it is the last resort. It has each operand twice, so a long one is
+// abbreviated.
+#include <algorithm>
 #include <numeric>
 
 #include "core/error.h"
@@ -7,6 +9,9 @@
 
 namespace tensorkiln::graph {
 namespace {
+
+/// How far back a search of earlier broadcasts goes, which keeps lowering linear in their number.
+constexpr std::size_t sizes_searched = 64;
 
 bool is_symbol(const Dim& x) { return as_atom(x) != nullptr && as_atom(x)->kind == AtomKind::size; }
 
@@ -39,6 +44,20 @@ bool Sizes::is_one_only_with(const Dim& x, const Dim& other) const {
          never_one(substitute(x, {{other_core, other_core + 2}}));
 }
 
+bool Sizes::has_absorbed(const Dim& whole, const Dim& part) const {
+  Shape parts = {whole};
+  for (std::size_t i = 0; i < std::min(parts.size(), sizes_searched); ++i) {
+    for (const Sizes* scope = this; scope != nullptr; scope = scope->outer_) {
+      const auto found = scope->broadcast_from_.find(parts[i]);
+      if (found == scope->broadcast_from_.end()) continue;
+      const auto latest = std::span(found->second).last(std::min(found->second.size(), sizes_searched));
+      if (std::ranges::count(latest, part) > 0) return true;
+      parts.insert(parts.end(), latest.begin(), latest.end());
+    }
+  }
+  return false;
+}
+
 Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
@@ -46,15 +65,8 @@ Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
   if (x == y || y == 1) return x;
   if (x == 1) return y;
 
-  const auto absorbed = [&](const Dim& whole, const Dim& part) {
-    for (const Sizes* scope = this; scope != nullptr; scope = scope->outer_) {
-      const auto parts = scope->broadcast_from_.find(whole);
-      if (parts != scope->broadcast_from_.end() && parts->second.contains(part)) return true;
-    }
-    return false;
-  };
-  if (absorbed(x, y)) return x;
-  if (absorbed(y, x)) return y;
+  if (has_absorbed(x, y)) return x;
+  if (has_absorbed(y, x)) return y;
 
   const bool x_wins = is_one_only_with(x, y), y_wins = is_one_only_with(y, x);
   if (x_wins && y_wins) return require_equal(x, y, what);
@@ -73,13 +85,13 @@ Dim Sizes::broadcast(const Dim& a, const Dim& b, std::string_view what) {
     result = y;
     require(max(is_equal(x, y), is_equal(x, 1)), what);
   } else {
-    result = simplify(max(x, y) * min(min(x, y), 1));
     require(max(is_equal(x, y), max(is_equal(x, 1), is_equal(y, 1))), what);
+    const Dim formula = simplify(max(x, y) * min(min(x, y), 1));
+    result = abbreviate(formula);
+    if (result != formula) require_le(0, min(x, y), "a size is negative");
   }
   for (const Dim& part : {x, y}) {
-    DimSet &all = broadcast_from_[result], &inner = broadcast_from_[part];
-    all.insert(part);
-    if (part != result) all.insert(inner.begin(), inner.end());
+    if (part != result) broadcast_from_[result].push_back(part);
   }
   return result;
 }

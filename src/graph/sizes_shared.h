@@ -13,6 +13,8 @@ struct Sizes::Shared {
   std::unordered_set<std::string> input_symbols;
   /// The symbols that are bound in the course of a run, each with the `now()` at which it was made.
   std::unordered_map<std::string, std::uint64_t> run_time_symbols;
+  /// The abbreviations of formulas of the inputs' sizes, which like those are fixed when a run starts.
+  std::unordered_set<std::string> derived_symbols;
   /// The value that an input takes if it is not fed.
   std::unordered_map<const expr::TensorNode*, Tensor> fallbacks;
 

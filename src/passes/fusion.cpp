@@ -21,6 +21,7 @@ using schedule::volume;
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.
 constexpr int most_operations = 128;
 constexpr int most_index_operations = 24;
+constexpr std::size_t most_index_factors = 16;
 
 /// A read, and where it stands in its reader.
 struct Use {
@@ -94,6 +95,15 @@ int index_operations(const PrimExpr& e) {
   return most;
 }
 
+/// The most factors in one term of an index in `e`. Each broadcast of an unknown size adds one.
+std::size_t index_factors(const PrimExpr& e) {
+  std::size_t most = 0;
+  expr::for_each_dim(e, [&](const Dim& dim) {
+    for (const Term& term : terms(dim)) most = std::max(most, term.factors.size());
+  });
+  return most;
+}
+
 PrimExpr definition_at(const Stage& producer, const PrimExpr& read) {
   return expr::substitute(producer.body, producer.axes, read->args);
 }
@@ -158,7 +168,8 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
        operations + count_operations(reader.body) > most_operations)) {
     return "its reader is large enough";
   }
-  if (index_operations(definition_at(producer, use.read)) > most_index_operations)
+  if (const PrimExpr definition = definition_at(producer, use.read);
+      index_operations(definition) > most_index_operations || index_factors(definition) > most_index_factors)
     return "its reader's indices would be too complex";
   if (body->has_reduce) {
     if (reader.body->has_reduce) return "its reader has a reduction already";

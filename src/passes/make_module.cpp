@@ -66,7 +66,10 @@ class ModuleMaker {
   int add_block(const expr::Function& function, const expr::Operation* owner) {
     const int block = static_cast<int>(outline_.blocks.size());
     outline_.blocks.emplace_back();
-    Tensors roots = expr::roots_of(function);
+    // The plan works out an abbreviation for itself.
+    std::vector<expr::SymbolSource> sources = function.symbols;
+    std::erase_if(sources, [](const expr::SymbolSource& source) { return source.formula().has_value(); });
+    Tensors roots = expr::roots_of({.outputs = function.outputs, .symbols = sources});
     TensorSet taken;
     for (Tensor& output : std::span(roots).last(function.outputs.size())) {
       // An input, a constant or a second use has no buffer that could be the output's, so it is copied.
@@ -82,7 +85,7 @@ class ModuleMaker {
 
     Tensors order = expr::topological_order(roots, [&](const Tensor& tensor) { return is_added(tensor); });
     std::erase_if(order, [&](const Tensor& tensor) { return is_added(tensor); });
-    for (const expr::SymbolSource& source : function.symbols) pin_unless_constant(source.tensor);
+    for (const expr::SymbolSource& source : sources) pin_unless_constant(source.tensor);
     for (const Tensor& tensor : order) {
       if (!tensor->operation) continue;
       for (const Tensor& operand : tensor->operation->operands) pin_unless_constant(operand);
@@ -92,9 +95,9 @@ class ModuleMaker {
     }
 
     // A symbol is bound as soon as its source is there, which is before everything that may use it.
-    auto source = function.symbols.begin();
+    auto source = sources.begin();
     const auto bind_symbols = [&] {
-      for (; source != function.symbols.end() && is_added(source->tensor); ++source) {
+      for (; source != sources.end() && is_added(source->tensor); ++source) {
         if (!source->is_operations)
           add_step(block, expr::SymbolSource{source->symbol, stored(source->tensor), source->element});
       }

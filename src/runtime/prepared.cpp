@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/dim_factors.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/storage.h"
@@ -70,6 +71,19 @@ class Preparer {
     result_.is_used[input] = true;
     result_.rooms[input] = {step.axis, tape_.bind(step.input_spare), input};
     result_.rooms[output] = {step.axis, tape_.bind(step.output_spare), input};
+    spares_[input] = step.input_spare;
+    spares_[output] = step.output_spare;
+  }
+
+  /// From a buffer's first element to its last, with any spare room between.
+  Dim bytes_spanned(const Buffer& b) const {
+    const std::size_t port = base(b.home, b.index);
+    const Dim bytes = bytes_of(b);
+    if (!spares_.contains(port)) return bytes;
+    const std::span shape(b.shape);
+    const auto axis = static_cast<std::size_t>(result_.rooms[port].value().axis);
+    const Dim gap = spares_.at(port) * product(shape.subspan(axis + 1)) * itemsize(b.dtype);
+    return bytes + min(bytes, 1) * (product(shape.first(axis)) - 1) * gap;
   }
 
   Block block(const runtime::Block& steps) {
@@ -85,7 +99,9 @@ class Preparer {
   /// A block that may run any number of times.
   Block nested(const runtime::Block& steps) {
     forget();
+    ++depth_;
     Block result = block(steps);
+    --depth_;
     forget();
     return result;
   }
@@ -158,9 +174,8 @@ class Preparer {
     check_sizes(desc.shape, "output '" + desc.name + "'");
     AllocateOutput result{index, {}};
     for (const Dim& size : desc.shape) {
-      const bool from_data =
-          std::ranges::any_of(read_symbols_, [&](const Dim& s) { return depends_on(size, s); });
-      result.axes.push_back({tape_.slot_of(size), from_data ? Axis::Role::capacity : Axis::Role::exact});
+      result.axes.push_back(
+          {tape_.slot_of(size), is_from_data(size) ? Axis::Role::capacity : Axis::Role::exact});
     }
     make_room(0, desc.shape.size());
     emit(std::move(result));
@@ -197,7 +212,7 @@ class Preparer {
     result.bytes = work.slot_of(step.bytes);
     if (!is_on_cpu) {
       for (const int index : step.buffers)
-        result.buffer_bytes.push_back(work.slot_of(bytes_of(buffer(index))));
+        result.buffer_bytes.push_back(work.slot_of(bytes_spanned(buffer(index))));
       result.first_check = static_cast<std::int32_t>(result_.checks.size());
       for (const std::string& check : step.checks) result_.checks.push_back(&check);
       result.takes_scratch = step.scratch_bytes != Dim(0);
@@ -230,11 +245,15 @@ class Preparer {
     emit(Bind{&step, element, source.dtype, bind(step.symbol)});
   }
 
-  Slot bind(const Dim& symbol) {
+  Slot bind(const Dim& symbol, bool is_exact = false) {
     if (tape_.is_bound(symbol)) checked_sizes_.clear();
     const Slot slot = tape_.bind(symbol);
-    read_symbols_.push_back(symbol);
+    if (!is_exact) read_symbols_.insert(as_atom(symbol)->name);
     return slot;
+  }
+
+  bool is_from_data(const Dim& x) const {
+    return any_atom(x, [&](const Atom& atom) { return atom.is_leaf() && read_symbols_.contains(atom.name); });
   }
 
   void add(const runtime::Copy& step) {
@@ -246,7 +265,10 @@ class Preparer {
   void add(const runtime::Assign& step) {
     require(step.symbols.size() == step.values.size(), "it assigns more or fewer values than symbols");
     Assign result{slots(step.values), {}};
-    for (const Dim& symbol : step.symbols) result.symbols.push_back(bind(symbol));
+    // A formula of the inputs' sizes is as exact as they are, unless a branch or a loop chooses it.
+    const bool is_exact =
+        depth_ == 0 && std::ranges::none_of(step.values, [&](const Dim& x) { return is_from_data(x); });
+    for (const Dim& symbol : step.symbols) result.symbols.push_back(bind(symbol, is_exact));
     make_room(0, step.values.size());
     emit(std::move(result));
   }
@@ -280,8 +302,10 @@ class Preparer {
   Prepared& result_;
   TapeWriter tape_;
   Block* block_ = nullptr;
-  std::vector<Dim> read_symbols_;  ///< Those that steps bind, not inputs' shapes.
+  int depth_ = 0;                                 ///< In branches and loops.
+  std::unordered_set<std::string> read_symbols_;  ///< Those that the inputs' shapes do not decide.
   std::unordered_set<Dim, DimHash> checked_sizes_;
+  std::unordered_map<std::size_t, Dim> spares_;  ///< By port.
 };
 
 }  // namespace
