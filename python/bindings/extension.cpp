@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/cache_folder.h"
-#include "core/cpu_identity.h"
+#include "core/cpu.h"
 #include "core/dtype.h"
 #include "core/extension_loader.h"
 #include "core/scalar_cast.h"

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "core/cpu.h"
 #include "core/thread_pool.h"
 #include "tensorkiln/tensor.h"
 
@@ -28,10 +29,10 @@ constexpr std::int64_t steps = 200'000;
 double do_arithmetic() {
   std::int64_t left = steps;
   int lanes = 4;
-  if (__builtin_cpu_supports("avx512f")) {
+  if (host_cpu().x86_level >= 4) {
     lanes = 16;
     TK_REPEAT("vfmadd231ps %%zmm12, %%zmm12, %%zmm\\i", "vzeroupper");
-  } else if (__builtin_cpu_supports("fma")) {
+  } else if (host_cpu().x86_level >= 3) {
     lanes = 8;
     TK_REPEAT("vfmadd231ps %%ymm12, %%ymm12, %%ymm\\i", "vzeroupper");
   } else {

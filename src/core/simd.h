@@ -5,19 +5,19 @@
 // loops already wait for memory.
 #pragma once
 
+#include "core/cpu.h"
+
 namespace tensorkiln {
 
 enum class Isa { baseline, avx2 };
 
 #if defined(__x86_64__)
 #define TK_AVX2 [[gnu::target("avx2,f16c"), gnu::flatten]]
-inline Isa best_isa() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c") ? Isa::avx2 : Isa::baseline;
-}
 #else
 #define TK_AVX2
-inline Isa best_isa() { return Isa::baseline; }
 #endif
+
+inline Isa best_isa() { return host_cpu().x86_level >= 3 ? Isa::avx2 : Isa::baseline; }
 
 template <auto Loop>
 struct Versions;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/cpu.h"
 #include "core/error.h"
 
 namespace tensorkiln::runtime {
@@ -33,8 +34,8 @@ bool fits(std::uint64_t offset, std::size_t bytes, const CodeImage& image) {
 
 bool host_runs(std::string_view target) noexcept {
 #if defined(__x86_64__)
-  if (target == "avx512") return __builtin_cpu_supports("x86-64-v4") != 0;
-  if (target == "avx2") return __builtin_cpu_supports("x86-64-v3") != 0;
+  if (target == "avx512") return host_cpu().x86_level >= 4;
+  if (target == "avx2") return host_cpu().x86_level >= 3;
   return target == "x86-64";
 #elif defined(__aarch64__)
   return target == "neon";

@@ -1,9 +1,8 @@
 #include "schedule/target.h"
 
-#include <unistd.h>
-
 #include <array>
 
+#include "core/cpu.h"
 #include "core/error.h"
 
 namespace tensorkiln::schedule {
@@ -18,8 +17,8 @@ Target describe_target(std::string_view name) {
   }};
   for (Target target : targets) {
     if (target.name != name) continue;
-    if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
-    if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
+    if (host_cpu().l1_bytes > 0) target.l1_bytes = host_cpu().l1_bytes;
+    if (host_cpu().l2_bytes > 0) target.l2_bytes = host_cpu().l2_bytes;
     return target;
   }
   fail(ErrorKind::value, "unknown target '{}': the targets are x86-64, avx2, avx512 and neon", name);
