@@ -7,12 +7,26 @@
 #include "compiler/literals.h"
 #include "compiler/pipeline.h"
 #include "core/float_mode.h"
+#include "core/thread_pool.h"
+#include "devices/accelerator.h"
 #include "runtime/executor.h"
 
 namespace tensorkiln::compiler {
 
 Compiled compile(const expr::Function& function, const Settings& settings) {
-  return compile_for(function, target_for(settings), settings);
+  schedule::Target target = target_for(settings);
+  if (!target.device) return compile_for(function, target, settings);
+  // Only when a driver has built a kernel can it say how large that kernel's workgroup may be.
+  while (true) {
+    Compiled compiled = compile_for(function, target, settings);
+    DeviceCode& code = compiled.plan.device_code;
+    code.loaded = std::make_shared<const drivers::LoadedKernels>(
+        drivers::Accelerator::of(settings.device).driver(), code,
+        settings.threads > 0 ? settings.threads : max_threads);
+    const std::optional<int> limit = code.loaded->workgroup_limit();
+    if (!limit) return compiled;
+    target.device->max_workgroup_size = *limit;
+  }
 }
 
 schedule::Target target_for(const Settings& settings) {

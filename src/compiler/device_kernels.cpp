@@ -2,13 +2,11 @@
 
 #include <array>
 #include <cstdlib>
-#include <optional>
 
 #include "codegen/source/source.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_traits.h"
 #include "core/error.h"
-#include "core/exit.h"
 #include "devices/nvrtc.h"
 #include "schedule/gpu/schedule.h"
 
@@ -29,11 +27,10 @@ std::string_view reported(std::string_view log, std::string_view unit) {
 }
 
 /// Left to itself, the assembler may spill a few registers so that one more workgroup fits a compute unit.
-drivers::Cubin compile_without_spills(const std::string& source, const DeviceInfo& device) {
-  const CompilerCall call;
+drivers::CudaCode compile_without_spills(const std::string& source, const DeviceInfo& device) {
   const std::array<std::string, 1> options = {"--fmad=false"};
-  drivers::Cubin cubin = drivers::compile_cuda(source, device.cuda_architecture, options);
-  if (reported(cubin.log, " bytes spill stores") == "0") return cubin;
+  drivers::CudaCode code = drivers::compile_cuda(source, device.cuda_architecture, options);
+  if (!code.is_cubin || reported(code.log, " bytes spill stores") == "0") return code;
   return drivers::compile_cuda(codegen::source_for_all_registers + source, device.cuda_architecture, options);
 }
 
@@ -56,11 +53,13 @@ runtime::KernelObject compile_device_kernel(const schedule::Group& group, const 
   dump("source", heading, [&] { return codegen::source_header(device) + object.code; });
   if (device.type != DeviceType::cuda) return object;
 
-  drivers::Cubin cubin = compile_without_spills(codegen::source_header(device) + object.code, device);
-  object.code = std::move(cubin.bytes);
+  drivers::CudaCode code = compile_without_spills(codegen::source_header(device) + object.code, device);
+  object.code = std::move(code.bytes);
   object.summary +=
-      fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(cubin.log, " registers"),
-                  reported(cubin.log, " bytes spill stores"), reported(cubin.log, " bytes stack frame"));
+      !code.is_cubin
+          ? "; as PTX"
+          : fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(code.log, " registers"),
+                        reported(code.log, " bytes spill stores"), reported(code.log, " bytes stack frame"));
   return object;
 }
 
@@ -94,14 +93,12 @@ DeviceInfo reference_gpu(int architecture) {
 }
 
 std::string fingerprint(const DeviceInfo& device) {
-  std::optional<CompilerCall> loading_nvrtc;
-  if (device.type == DeviceType::cuda) loading_nvrtc.emplace();
   const std::string tools =
-      device.type == DeviceType::cuda
-          ? fmt::format("NVRTC {} sm_{}", drivers::nvrtc_version(), device.cuda_architecture)
-          : "OpenCL";
-  return fmt::format("{} {} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
-                     device.max_workgroup_size, device.shared_bytes, device.has_float64, checks_accesses());
+      device.type == DeviceType::cuda ? drivers::describe_nvrtc(device.cuda_architecture) : "OpenCL";
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
+                     device.max_workgroup_size, device.max_argument_bytes, device.shared_bytes,
+                     device.has_float64, device.has_float32_subnormals, device.has_exact_division,
+                     checks_accesses());
 }
 
 }  // namespace tensorkiln::compiler

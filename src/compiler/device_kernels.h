@@ -8,7 +8,8 @@
 
 namespace tensorkiln::compiler {
 
-/// Its code is a cubin for CUDA, and source for OpenCL, whose driver compiles that when the plan is loaded.
+/// Its code is a cubin or PTX for CUDA, and source for OpenCL, whose driver compiles that when the plan is
+/// loaded.
 runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
                                             const std::string& heading);
 

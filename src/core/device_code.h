@@ -14,15 +14,38 @@
 //
 // If `Launch::scratch_bytes` is not the constant 0, one more buffer follows the others. It has that many
 // bytes for the whole launch, with no particular contents.
+//
+// A kernel whose arguments would be too many for the device takes an argument block as its first buffer
+// instead, and no sizes. The block holds, as int64s, the sizes and then the offsets in bytes at which it has
+// copies of the first few buffers. The other buffers follow it as usual.
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "core/device_info.h"
+
 namespace tensorkiln {
 
+namespace drivers {
+class LoadedKernels;
+}  // namespace drivers
+
 inline constexpr std::int64_t device_buffer_alignment = 16;
+
+/// If a kernel needs an argument block, the number of buffers that are in it.
+inline std::optional<std::size_t> buffers_in_block(const DeviceInfo& device, std::size_t buffers,
+                                                   std::size_t sizes) {
+  // In words of 8 bytes, after the status and the number of the first check.
+  const auto room = static_cast<std::size_t>(device.max_argument_bytes) / 8 - 2;
+  const std::size_t for_buffer = device.type == DeviceType::opencl ? 2 : 1;
+  if (buffers * for_buffer + sizes <= room) return std::nullopt;
+  const std::size_t beside_block = room / for_buffer - 1;
+  return buffers > beside_block ? buffers - beside_block : 0;
+}
 
 /// One for a run, zero at its start. A thread whose index check `k` (from 0) fails does this:
 ///
@@ -45,9 +68,11 @@ struct DeviceCode {
     int dynamic_shared_bytes = 0;  ///< CUDA's `extern __shared__` array.
   };
 
-  /// OpenCL C source, or cubins from `drivers::compile_cuda`. Each may hold any number of kernels.
+  /// OpenCL C source, or what `drivers::compile_cuda` gives. Each may hold any number of kernels.
   std::vector<std::string> modules;
   std::vector<Entry> entries;
+  /// The same on the device, if the compiler has loaded them already.
+  std::shared_ptr<const drivers::LoadedKernels> loaded{};
 };
 
 }  // namespace tensorkiln

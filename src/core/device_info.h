@@ -16,9 +16,10 @@ struct DeviceInfo {
   bool is_gpu = true;  ///< Not for OpenCL on a CPU, where a workgroup is a loop on one core.
 
   int compute_units = 1;
-  int max_workgroup_size = 256;
-  int warp_width = 1;             ///< Threads that run in step; 1 if the driver does not say.
-  std::int64_t shared_bytes = 0;  ///< The most that a workgroup may declare statically.
+  int max_workgroup_size = 256;            ///< Along one dimension. A driver may allow a kernel fewer.
+  std::int64_t max_argument_bytes = 4096;  ///< For all of a kernel's arguments.
+  int warp_width = 1;                      ///< Threads that run in step; 1 if the driver does not say.
+  std::int64_t shared_bytes = 0;           ///< The most that a workgroup may declare statically.
   /// The most that it may have with `DeviceCode::Entry::dynamic_shared_bytes`; 0 on OpenCL.
   std::int64_t dynamic_shared_bytes = 0;
   std::int64_t memory_bytes = 0;

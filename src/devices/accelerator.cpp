@@ -125,6 +125,8 @@ LoadedKernels::LoadedKernels(Driver& driver, const DeviceCode& code, int threads
     TK_ASSERT(entry.module >= 0 && entry.module < std::ssize(modules_) && entry.workgroup_size > 0);
     kernels_.push_back(
         modules_[entry.module]->find(entry.name, entry.workgroup_size, entry.dynamic_shared_bytes));
+    if (const int allowed = kernels_.back().workgroup_size; allowed < entry.workgroup_size)
+      workgroup_limit_ = std::min(allowed, workgroup_limit_.value_or(allowed));
   }
 }
 

@@ -68,10 +68,14 @@ class LoadedKernels {
 
   /// Valid while this object lives.
   const Kernel& operator[](std::size_t entry) const { return kernels_[entry]; }
+  /// If the driver allows some kernels a smaller workgroup than they were written for, the smallest. They
+  /// cannot run then.
+  std::optional<int> workgroup_limit() const { return workgroup_limit_; }
 
  private:
   std::vector<std::unique_ptr<Module>> modules_;
   std::vector<Kernel> kernels_;
+  std::optional<int> workgroup_limit_;
 };
 
 }  // namespace tensorkiln::drivers

@@ -19,7 +19,7 @@ namespace tensorkiln::drivers {
 class Module {
  public:
   virtual ~Module() = default;
-  /// The kernel is valid while the module lives.
+  /// The kernel is valid while the module lives. Its workgroup is smaller if the driver allows it no more.
   virtual Kernel find(const std::string& name, int workgroup_size, int dynamic_shared_bytes) = 0;
 };
 

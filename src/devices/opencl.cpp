@@ -1,6 +1,7 @@
 // OpenCL, through whichever drivers the ICD loader finds.
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <mutex>
 
 #include "core/cancellation.h"
@@ -88,15 +89,21 @@ class Marker final : public Event {
 
 class Program final : public Module {
  public:
-  explicit Program(Owned program) : program_(std::move(program)) {}
+  Program(Handle device, Owned program) : device_(device), program_(std::move(program)) {}
 
   Kernel find(const std::string& name, int workgroup_size, int) override {
     kernels_.push_back(
         create("find a kernel", api().clReleaseKernel, api().clCreateKernel, program_.get(), name.c_str()));
-    return {kernels_.back().get(), workgroup_size};
+    // A kernel that needs many registers may be allowed fewer threads than the device is.
+    Size most = 0;
+    check(api().clGetKernelWorkGroupInfo(kernels_.back().get(), device_, kernel_workgroup_size, sizeof most,
+                                         &most, nullptr),
+          "describe a kernel");
+    return {kernels_.back().get(), static_cast<int>(std::clamp<Size>(most, 1, workgroup_size))};
   }
 
  private:
+  Handle const device_;
   Owned program_;
   std::vector<Owned> kernels_;
 };
@@ -221,7 +228,7 @@ class OpenClDriver final : public Driver {
            }));
     }
     check(result, "compile a kernel");
-    return std::make_unique<Program>(std::move(program));
+    return std::make_unique<Program>(device_, std::move(program));
   }
 
   std::vector<std::chrono::nanoseconds> time(const Batch& batch) override {
@@ -314,21 +321,32 @@ bool is_usable(Handle device) {
          text_property(device, device_version) >= "OpenCL 1.2";
 }
 
+/// Launches have one dimension, which has a limit of its own.
+int largest_workgroup(Handle device) {
+  std::vector<Size> sizes(std::max(property<UInt>(device, dimensions), 3U));
+  check(api().clGetDeviceInfo(device, max_item_sizes, sizes.size() * sizeof(Size), sizes.data(), nullptr),
+        "describe a device");
+  return static_cast<int>(std::min({property<Size>(device, max_workgroup_size), sizes[0], Size{INT_MAX}}));
+}
+
 DeviceInfo describe(Handle device) {
   const auto float32 = property<Bits>(device, float32_features);
-  return {.type = DeviceType::opencl,
-          .name = text_property(device, device_name),
-          .driver = text_property(device, driver_version),
-          .is_gpu = (property<Bits>(device, device_type) & type_cpu) == 0,
-          .compute_units = static_cast<int>(property<UInt>(device, compute_units)),
-          .max_workgroup_size = static_cast<int>(property<Size>(device, max_workgroup_size)),
-          .warp_width = static_cast<int>(std::max(
-              {1U, property<UInt>(device, nvidia_warp_width), property<UInt>(device, amd_warp_width)})),
-          .shared_bytes = property<std::int64_t>(device, local_memory),
-          .memory_bytes = property<std::int64_t>(device, global_memory),
-          .has_float64 = property<Bits>(device, float64_features) != 0,
-          .has_float32_subnormals = (float32 & subnormals) != 0,
-          .has_exact_division = (float32 & exact_division) != 0};
+  return {
+      .type = DeviceType::opencl,
+      .name = text_property(device, device_name),
+      .driver = text_property(device, driver_version),
+      .is_gpu = (property<Bits>(device, device_type) & type_cpu) == 0,
+      .compute_units = static_cast<int>(property<UInt>(device, compute_units)),
+      .max_workgroup_size = largest_workgroup(device),
+      // No device may have less than an embedded one.
+      .max_argument_bytes = std::max<std::int64_t>(property<std::int64_t>(device, max_argument_bytes), 256),
+      .warp_width = static_cast<int>(
+          std::max({1U, property<UInt>(device, nvidia_warp_width), property<UInt>(device, amd_warp_width)})),
+      .shared_bytes = property<std::int64_t>(device, local_memory),
+      .memory_bytes = property<std::int64_t>(device, global_memory),
+      .has_float64 = property<Bits>(device, float64_features) != 0,
+      .has_float32_subnormals = (float32 & subnormals) != 0,
+      .has_exact_division = (float32 & exact_division) != 0};
 }
 
 /// `get(room, handles, count)` is one of the functions that list objects. Having none is an error to them.

@@ -27,6 +27,9 @@ using Handle = void*;
   X(device_type, CL_DEVICE_TYPE, 0x1000) \
   X(compute_units, CL_DEVICE_MAX_COMPUTE_UNITS, 0x1002) \
   X(max_workgroup_size, CL_DEVICE_MAX_WORK_GROUP_SIZE, 0x1004) \
+  X(dimensions, CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS, 0x1003) \
+  X(max_item_sizes, CL_DEVICE_MAX_WORK_ITEM_SIZES, 0x1005) \
+  X(max_argument_bytes, CL_DEVICE_MAX_PARAMETER_SIZE, 0x1017) \
   X(float32_features, CL_DEVICE_SINGLE_FP_CONFIG, 0x101B) \
   X(largest_buffer, CL_DEVICE_MAX_MEM_ALLOC_SIZE, 0x1010) \
   X(global_memory, CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F) \
@@ -48,6 +51,7 @@ using Handle = void*;
   X(map_read, CL_MAP_READ, 1) \
   X(map_write, CL_MAP_WRITE, 2) \
   X(build_log, CL_PROGRAM_BUILD_LOG, 0x1183) \
+  X(kernel_workgroup_size, CL_KERNEL_WORK_GROUP_SIZE, 0x11B0) \
   X(execution_status, CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3) \
   X(complete, CL_COMPLETE, 0) \
   X(command_start, CL_PROFILING_COMMAND_START, 0x1282) \
@@ -84,6 +88,7 @@ using Handle = void*;
   X(Int, clGetProgramBuildInfo, Handle, Handle, UInt, Size, void*, Size*) \
   X(Int, clReleaseProgram, Handle) \
   X(Handle, clCreateKernel, Handle, const char*, Int*) \
+  X(Int, clGetKernelWorkGroupInfo, Handle, Handle, UInt, Size, void*, Size*) \
   X(Int, clSetKernelArg, Handle, UInt, Size, const void*) \
   X(Int, clReleaseKernel, Handle)
 // clang-format on

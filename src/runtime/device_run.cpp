@@ -39,7 +39,10 @@ DeviceWorkspace& device_part(Workspace& workspace, const Plan& plan, const prepa
 
 DeviceProgram::DeviceProgram(Plan& plan, int threads)
     : accelerator(drivers::Accelerator::of(plan.device)),
-      kernels(accelerator.driver(), plan.device_code, threads) {
+      kernels(plan.device_code.loaded ? std::move(plan.device_code.loaded)
+                                      : std::make_shared<const drivers::LoadedKernels>(
+                                            accelerator.driver(), plan.device_code, threads)) {
+  TK_ASSERT(!kernels->workgroup_limit());
   try {
     for (Tensor& constant : plan.constants) {
       if (constant.device() == plan.device) continue;
@@ -194,14 +197,41 @@ void DeviceRun::launch(const prepared::Launch& step) {
 }
 
 void DeviceRun::add_to_batch(const prepared::Launch& step, std::span<std::byte* const> buffers) {
-  const std::span sizes(workspace_.integers.data(), step.dims.size());
+  std::span sizes(workspace_.integers.data(), step.dims.size());
   for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = value(step.dims[i]);
-  memory_.batch.add({program_.kernels[step.source->kernel], value(step.chunks), start_of(memory_.status),
+  std::vector<std::byte*> with_block;
+  if (const auto inside = buffers_in_block(program_.accelerator.info(), buffers.size(), sizes.size())) {
+    with_block = {fill_argument_block(step, std::exchange(sizes, {}), buffers.first(*inside))};
+    std::ranges::copy(buffers.subspan(*inside), std::back_inserter(with_block));
+    buffers = with_block;
+  }
+  memory_.batch.add({(*program_.kernels)[step.source->kernel], value(step.chunks), start_of(memory_.status),
                      step.first_check, buffers, sizes});
   has_unread_checks_ = has_unread_checks_ || !step.source->checks.empty();
   if (profile_ == nullptr) return;
   evaluate(step.work);
   timed_.push_back({step.source, value(step.flops), value(step.bytes)});
+}
+
+std::byte* DeviceRun::fill_argument_block(const prepared::Launch& step, std::span<const std::int64_t> sizes,
+                                          std::span<std::byte* const> buffers) {
+  evaluate(step.work);
+  std::vector<std::int64_t> words(sizes.begin(), sizes.end());
+  const std::int64_t header = (std::ssize(sizes) + std::ssize(buffers)) * std::int64_t{sizeof words[0]};
+  std::int64_t end = header;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    words.push_back(detail::checked_add(end, device_buffer_alignment - 1) & -device_buffer_alignment);
+    end = detail::checked_add(words.back(), value(step.buffer_bytes[i]));
+  }
+  // An earlier launch may be waiting to read the block.
+  flush();
+  std::byte* const block = reserve(memory_.argument_block, end, "a kernel's arguments");
+  transfers_.upload(std::span(&header, 1), bytes_at(block), bytes_at(words.data()));
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (const std::int64_t bytes = value(step.buffer_bytes[i]); bytes > 0)
+      copy_bytes(block + words[sizes.size() + i], buffers[i], bytes);
+  }
+  return block;
 }
 
 /// One iteration's slice of a loop's output may start anywhere.

@@ -13,7 +13,7 @@ struct DeviceProgram {
   DeviceProgram(Plan& plan, int threads);
 
   drivers::Accelerator& accelerator;
-  drivers::LoadedKernels kernels;
+  std::shared_ptr<const drivers::LoadedKernels> kernels;
 };
 
 /// What a Workspace has on the device. Its blocks are tensors of bytes, undefined until they are needed.
@@ -28,6 +28,7 @@ struct DeviceWorkspace {
   /// By position in a launch: a stand-in for a misaligned part of a buffer.
   std::vector<Tensor> aligned;
   Tensor scratch;
+  Tensor argument_block;
   Tensor status;  ///< A DeviceStatus, if the plan has index checks. It is zero between runs.
 
   drivers::Batch batch;  ///< Empty between runs.
@@ -63,6 +64,9 @@ class DeviceRun final : public Run {
   /// Grows the block if need be.
   std::byte* reserve(Tensor& block, std::int64_t bytes, std::string_view purpose, bool keeps = false);
   void add_to_batch(const prepared::Launch& step, std::span<std::byte* const> buffers);
+  /// Queues the filling of an argument block with these, and gives its address.
+  std::byte* fill_argument_block(const prepared::Launch& step, std::span<const std::int64_t> sizes,
+                                 std::span<std::byte* const> buffers);
   void launch_misaligned(const prepared::Launch& step, std::span<std::byte*> buffers);
   void time_batch();
   /// Flushes, and throws if an index check has failed. Whatever the host reads from the device comes after

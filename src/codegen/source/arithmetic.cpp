@@ -43,6 +43,45 @@ std::string float_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
   }
 }
 
+// OpenCL lets a device flush float32's subnormals, but not float64's. On one that does, float32 is computed
+// in float64, and goes there and back by way of its bits where it is small.
+
+bool flushes(const Writer& w, DType dtype) {
+  if (dtype != DType::float32 || w.device().has_float32_subnormals) return false;
+  if (w.device().has_float64) return true;
+  fail(ErrorKind::unsupported,
+       "the program computes in float32, whose subnormals {} would flush to zero, and it lacks float64 to "
+       "make "
+       "up for that",
+       w.device().name);
+}
+
+std::string widened(Writer& w, const std::string& x) {
+  const std::string bits = w.define(DType::uint32, spell_bitcast(w, DType::float32, DType::uint32, x));
+  return w.define(DType::float64,
+                  fmt::format("({0} & 0x7F800000U) != 0 ? (double){1} : (double)({0} & 0x7FFFFFU) * "
+                              "({0} >> 31 != 0 ? -0x1p-149 : 0x1p-149)",
+                              bits, x));
+}
+
+std::string narrowed(Writer& w, const std::string& value) {
+  const std::string x = w.define(DType::float64, value);
+  const std::string bits = fmt::format("(u32)rint(fabs({}) * 0x1p149) | (u32)((u64){} >> 63 << 31)", x,
+                                       spell_bitcast(w, DType::float64, DType::uint64, x));
+  return fmt::format("fabs({0}) < 0x1p-126 ? {1} : (float){0}", x,
+                     spell_bitcast(w, DType::uint32, DType::float32, bits));
+}
+
+/// OpenCL lets a quotient or a root be three places off, so that floor(6 / 3) may be 1. One step of Newton's
+/// method on the remainder, which `fma` gives, rounds it properly.
+std::string refined(Writer& w, Op op, Operands x) {
+  const std::string rough = w.define(DType::float32, float_arithmetic(w, op, DType::float32, x));
+  const std::string step =
+      w.define(DType::float32, op == Op::div ? fmt::format("fma(-{0}, {2}, {1}) / {2}", rough, x[0], x[1])
+                                             : fmt::format("fma(-{0}, {0}, {1}) / ({0} + {0})", rough, x[0]));
+  return fmt::format("{1} != 0 && isfinite({1}) ? {0} + {1} : {0}", rough, step);
+}
+
 /// Signed overflow is undefined in C, and small types are promoted to a signed one.
 const char* wrapping_type(DType dtype) { return itemsize(dtype) == 8 ? "u64" : "u32"; }
 
@@ -129,7 +168,15 @@ std::string spell_constant(Writer& w, Scalar value) {
 
 std::string spell_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
   TK_ASSERT(!is_narrow(dtype));
+  if (flushes(w, dtype)) {
+    std::vector<std::string> wide;
+    for (const std::string& operand : x) wide.push_back(widened(w, operand));
+    const std::string result = spell_arithmetic(w, op, DType::float64, wide);
+    return expr::is_comparison(op) ? result : narrowed(w, result);
+  }
   if (expr::is_comparison(op)) return infix(op, x);
+  if (dtype == DType::float32 && (op == Op::div || op == Op::sqrt) && !w.device().has_exact_division)
+    return refined(w, op, x);
   return is_float(dtype) ? float_arithmetic(w, op, dtype, x) : integer_arithmetic(w, op, dtype, x);
 }
 
@@ -143,6 +190,8 @@ std::string spell_cast(Writer& w, DType from, DType to, const std::string& x) {
     return fmt::format("{}_half({})", to == DType::float16 ? "to" : "from", x);
   }
   TK_ASSERT(!is_narrow(from) && !is_narrow(to));
+  if (flushes(w, from)) return spell_cast(w, DType::float64, to, widened(w, x));
+  if (from == DType::float64 && flushes(w, to)) return narrowed(w, x);
   if (to == DType::bool_) return x + " != 0";
   if (is_float(from) && !is_float(to)) return float_to_integer(w, from, to, x);
   return fmt::format("({}){}", w.type(to), x);

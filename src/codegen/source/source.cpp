@@ -45,9 +45,16 @@ class KernelPrinter {
   std::string print() {
     std::vector<std::string> parameters = {fmt::format("{}Status* status", dialect_.global),
                                            "int first_check"};
-    for (const expr::Tensor& buffer : kernel_.buffers)
-      parameters.push_back(buffer_parameter(buffer, &buffer == &kernel_.buffers.back()));
-    for (const Dim& symbol : kernel_.symbols) {
+    const std::span buffers(kernel_.buffers);
+    const auto inside = buffers_in_block(w_.device(), buffers.size(), kernel_.symbols.size());
+    if (inside) parameters.push_back(block_parameter(buffers.first(*inside)));
+    for (const expr::Tensor& buffer : buffers.subspan(inside.value_or(0))) {
+      const bool is_written = &buffer == &buffers.back();
+      const std::string name = w_.fresh_name('b');
+      expressions_.bind(buffer, name, is_written ? Home::output : Home::input);
+      parameters.push_back(buffer_parameter(name, w_.stored_type(buffer.dtype()), is_written));
+    }
+    for (const Dim& symbol : inside ? std::span<const Dim>() : kernel_.symbols) {
       const std::string name = w_.fresh_name('n');
       parameters.push_back("i64 " + name);
       indices_.bind(symbol, name);
@@ -127,15 +134,28 @@ class KernelPrinter {
     indices_.bind(variable, w_.define(source::index_type(range_of(variable)), value, 'i'));
   }
 
-  std::string buffer_parameter(const expr::Tensor& buffer, bool is_written) {
-    const std::string name = w_.fresh_name('b');
+  std::string buffer_parameter(std::string_view name, std::string_view type, bool is_written) {
     const std::string qualifiers = fmt::format("{}{}", dialect_.global, is_written ? "" : "const ");
-    const std::string pointer = fmt::format("{}{}*", qualifiers, w_.stored_type(buffer.dtype()));
+    const std::string pointer = fmt::format("{}{}*", qualifiers, type);
     std::string declaration = fmt::format("{} {} {}", pointer, dialect_.no_alias, name);
-    expressions_.bind(buffer, name, is_written ? Home::output : Home::input);
     if (!dialect_.has_offsets) return declaration;
     w_.line(fmt::format("{0} = ({1})({2}_memory + {2}_offset);", declaration, pointer, name));
     return fmt::format("{0}char* {1}_memory, i64 {1}_offset", qualifiers, name);
+  }
+
+  /// The argument block, which has the sizes and these buffers.
+  std::string block_parameter(std::span<const expr::Tensor> buffers) {
+    std::string parameter = buffer_parameter("block", "i64", false);
+    std::size_t word = 0;
+    for (const Dim& symbol : kernel_.symbols)
+      indices_.bind(symbol, w_.define(DType::int64, fmt::format("block[{}]", word++), 'n'));
+    for (const expr::Tensor& buffer : buffers) {
+      const std::string name = w_.fresh_name('b');
+      w_.line(fmt::format("{0}const {1}* {2} = ({0}const {1}*)(({0}const char*)block + block[{3}]);",
+                          dialect_.global, w_.stored_type(buffer.dtype()), name, word++));
+      expressions_.bind(buffer, name, Home::input);
+    }
+    return parameter;
   }
 
   const s::Kernel& kernel_;

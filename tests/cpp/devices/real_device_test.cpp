@@ -114,11 +114,11 @@ TEST_P(RealDevice, APlanWaitsForAnInputThatIsOnItsWay) {
 
 TEST(Nvrtc, CompilesWithNoGpu) {
   try {
-    nvrtc_version();
+    describe_nvrtc(80);
   } catch (const Error& error) {
     GTEST_SKIP() << error.what();
   }
-  const Cubin cubin = compile_cuda(mover_source, 80);
+  const CudaCode cubin = compile_cuda(mover_source, 80);
   EXPECT_TRUE(cubin.bytes.starts_with("\177ELF"));
   EXPECT_THAT(cubin.log, ::testing::HasSubstr("0 bytes spill stores"));
   EXPECT_THAT([] { compile_cuda("nonsense", 90); }, Fails(ErrorKind::internal, "kernels.cu(1): error"));
