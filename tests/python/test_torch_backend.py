@@ -3,6 +3,7 @@
 import copy
 import gc
 
+import numpy as np
 import pytest
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("error::UserWarning")]
@@ -109,6 +110,17 @@ def test_every_change_of_the_weights_is_seen(programs):
     for _ in range(20):
         check(fast, model, x)
     assert [len(inputs) for inputs in programs[8:]] == [1]
+
+
+def test_a_write_through_an_older_export_is_seen():
+    model, x = nn.Linear(3, 2).requires_grad_(False), torch.randn(4, 3)
+    fast = compiled(model)
+    for export in (lambda: model.weight, model.bias.detach):
+        array = np.from_dlpack(export())
+        check(fast, model, x)
+        array += 1
+        del array
+        check(fast, model, x)
 
 
 def test_unchanged_weights_are_not_read_again(monkeypatch):

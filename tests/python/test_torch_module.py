@@ -121,8 +121,8 @@ def test_values_that_the_exporter_gets_wrong():
     )
 
 
-def test_a_loss_of_precision_is_reported():
-    with pytest.warns(UserWarning, match=r"0\.1 rounded to float32"):
+def test_a_loss_of_precision_is_refused():
+    with pytest.raises(NotImplementedError, match=r"0\.1 rounded to float32"):
         tk.compile(nn.LeakyReLU(0.1), torch.randn(3, dtype=torch.float64))
 
 
@@ -136,16 +136,15 @@ def test_training_mode_is_refused_where_it_matters():
     assert norm.training and norm.num_batches_tracked == 0 and not norm.running_mean.any()
 
 
-def test_a_write_to_an_input_is_not_made():
+def test_a_write_to_an_input_is_refused():
     x = torch.randn(8)
     before = x.clone()
-    with pytest.warns(UserWarning, match="writes to its input"):
-        program = tk.compile(nn.ReLU(inplace=True), x)
-    check(program(x), before.relu())
+    with pytest.raises(ValueError, match="writes to its input"):
+        tk.compile(nn.ReLU(inplace=True), x)
     assert torch.equal(x, before)
 
 
-def test_a_result_that_is_not_pytorchs_is_reported(monkeypatch):
+def test_a_result_that_is_not_pytorchs_is_refused(monkeypatch):
     from tensorkiln._torch import translation
 
     monkeypatch.setattr(
@@ -153,7 +152,7 @@ def test_a_result_that_is_not_pytorchs_is_reported(monkeypatch):
         "make_constant",
         lambda g, w, real=translation.make_constant: real(g, {k: -v for k, v in w.items()}),
     )
-    with pytest.warns(UserWarning, match="'output' differs from PyTorch's"):
+    with pytest.raises(RuntimeError, match="'output' differs from PyTorch's"):
         tk.compile(nn.Linear(3, 2), torch.randn(4, 3))
 
 

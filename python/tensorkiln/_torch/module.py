@@ -1,7 +1,6 @@
 """`tk.compile(module, example_inputs)`."""
 
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -54,7 +53,7 @@ def compile_module(
         for name in results.keys() & expected.keys():
             result = torch.from_dlpack(results[name].to("cpu"))
             if difference := translation.find_difference(result, expected[name]):
-                warnings.warn(f"on the example inputs, output {name!r} {difference}", stacklevel=3)
+                raise _errors.RuntimeError(f"compile: on the example inputs, output {name!r} {difference}")
     return program
 
 
@@ -140,5 +139,8 @@ def _check_writes(signature: Any) -> None:
             f"compile: the module changes its own '{state[0]}', and a program has no state; call .eval(), "
             'or use torch.compile(module, backend="tensorkiln")'
         )
-    for name in signature.user_inputs_to_mutate.values():
-        warnings.warn(f"the module writes to its input '{name}', and the program will not", stacklevel=4)
+    if written := list(signature.user_inputs_to_mutate.values()):
+        raise _errors.ValueError(
+            f"compile: the module writes to its input '{written[0]}', and a program does not; have it "
+            'work on a clone, or use torch.compile(module, backend="tensorkiln")'
+        )

@@ -56,7 +56,7 @@ def translate(exported: Any) -> Any:
             verbose=False,
             custom_translation_table=TRANSLATIONS,
         )
-    _warn_of_rounding(translated.exported_program.graph_module)
+    _refuse_rounding(translated.exported_program.graph_module)
     return translated
 
 
@@ -129,7 +129,7 @@ def find_difference(result: Any, expected: Any) -> str | None:
     return f"differs from PyTorch's by {(result - expected)[wrong].abs().max():.3g}" if wrong.any() else None
 
 
-def _warn_of_rounding(module: Any) -> None:
+def _refuse_rounding(module: Any) -> None:
     """The exporter holds an operator's parameters, such as an epsilon, as float32."""
     for node in operators(module):
         results = pytree.tree_leaves(node.meta.get("val"))
@@ -141,8 +141,8 @@ def _warn_of_rounding(module: Any) -> None:
                     isinstance(value, float)
                     and abs(torch.tensor(value, dtype=torch.float32).item() - value) > 0
                 ):
-                    warnings.warn(
-                        f"{node.target} on float64 has its {value} rounded to float32", stacklevel=2
+                    raise _errors.NotImplementedError(
+                        f"{node.target} on float64 would have its {value} rounded to float32"
                     )
 
 

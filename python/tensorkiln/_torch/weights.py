@@ -21,7 +21,7 @@ _DROPPED, _CALLS = 3, 16
 
 # By process, since a thread that was compiling at a fork never releases the child's copy.
 _locks: dict[int, threading.RLock] = {}
-_checksums: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_checksums: weakref.WeakKeyDictionary[Any, tuple[Hashable, int]] = weakref.WeakKeyDictionary()
 
 
 def fingerprint(weight: Any) -> Hashable:
@@ -35,10 +35,16 @@ def fingerprint(weight: Any) -> Hashable:
     # Memory that NumPy, a file or another process also has can change unseen.
     if not storage.resizable() or storage.is_shared() or not storage.nbytes():
         return _core._checksum(as_array(weight))
-    if not torch._C._is_cow_tensor(weight) or storage not in _checksums:
-        _checksums[storage] = _core._checksum(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage))
+    # So can memory that was exported through DLPack. An export holds the tensor or a view of it, where
+    # otherwise only `weight` holds the tensor, and only the tensor and `storage` hold the memory.
+    if weight._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2:
+        _checksums.pop(storage, None)
+        return _core._checksum(as_array(weight))
+    view = weight.storage_offset(), weight.shape, weight.stride()
+    if not torch._C._is_cow_tensor(weight) or _checksums.get(storage, (None,))[0] != view:
+        _checksums[storage] = view, _core._checksum(as_array(weight))
         torch._lazy_clone(weight)
-    return _checksums[storage], weight.storage_offset()
+    return _checksums[storage][1]
 
 
 @dataclasses.dataclass
