@@ -34,6 +34,8 @@ nb::object traced_subscript(nb::handle self, nb::handle key);
 bool is_tracing();
 /// Notes a te.Tensor that is to become invalid when the current trace, if there is one, ends.
 void belongs_to_trace(nb::handle tensor);
+/// Notes that an operator in place gave `result` instead of writing to `target`.
+void note_update(const Operand& target, const te::Tensor& result);
 /// The outputs of `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
 std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,
                                               const nb::dict& kwargs);

@@ -39,8 +39,9 @@ void bind_named_operator(nb::module_& m);
 void bind_tracing(nb::module_& m);
 void bind_extension(nb::module_& m);
 
-/// Shares the memory of a tk.Tensor, a NumPy array or scalar, or anything with `__dlpack__`. A NumPy array
-/// that no tensor can describe (foreign byte order, strides that split elements) gives a read-only copy.
+/// Shares the memory of a tk.Tensor, a NumPy array, or anything with `__dlpack__`. What cannot be shared,
+/// such as a NumPy scalar or an array of foreign byte order, gives a copy that is read-only, so no write is
+/// lost.
 Tensor as_tensor(nb::handle object);
 /// Whether `as_tensor` accepts objects of this kind.
 bool is_array(nb::handle object);

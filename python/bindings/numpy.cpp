@@ -16,7 +16,7 @@ bool is_instance(nb::handle object, nb::handle type) {
 }
 
 /// An undefined tensor if some stride is not a whole number of elements.
-Tensor share(nb::handle array, DType dtype) {
+Tensor share(nb::handle array, DType dtype, bool is_copy = false) {
   Py_buffer view;
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_STRIDES) != 0) throw nb::python_error();
   // An array's memory stays put for as long as the array is referenced.
@@ -29,7 +29,7 @@ Tensor share(nb::handle array, DType dtype) {
     if (view.strides[axis] % view.itemsize != 0 && view.shape[axis] > 1 && view.len != 0) return {};
   }
   detail::Blob data(view.buf);
-  data.read_only = view.readonly != 0;
+  data.read_only = view.readonly != 0 || is_copy;
   Tensor tensor = from_blob(data, std::span(shape).first(rank), std::span(strides).first(rank), dtype,
                             [array](void*) { drop_reference(array.ptr()); });
   array.inc_ref();
@@ -58,7 +58,10 @@ bool is_numpy(nb::handle object) { return is_instance(object, array_class) || is
 
 Tensor from_numpy(nb::handle array, bool may_copy) {
   if (!is_instance(array, array_class)) {
-    if (is_numpy_scalar(array)) return from_numpy(numpy.attr("array")(array), may_copy);
+    if (is_numpy_scalar(array)) {
+      const nb::object copy = numpy.attr("array")(array);
+      return share(copy, as_dtype(copy.attr(dtype_attribute)), true);
+    }
     fail(ErrorKind::type, "from_numpy: expected a NumPy array, got {}; tk.tensor(data) copies other data",
          class_of(array));
   }
@@ -75,9 +78,7 @@ Tensor from_numpy(nb::handle array, bool may_copy) {
              ? fmt::format("its strides {} are not whole elements", nb::repr(array.attr("strides")).c_str())
              : "its byte order is not this machine's");
   }
-  const nb::object copy = numpy.attr("array")(array, numpy_dtype(dtype), nb::arg("order") = "C");
-  copy.attr("setflags")(false);
-  return share(copy, dtype);
+  return share(numpy.attr("array")(array, numpy_dtype(dtype), nb::arg("order") = "C"), dtype, true);
 }
 
 nb::object to_numpy(const Tensor& tensor) {

@@ -16,9 +16,12 @@ nb::object binary_operator(const char* function, Side side, nb::handle self, nb:
   const std::array operands = {side == Side::right ? other : self, side == Side::right ? self : other};
   Operands results = call_array_function(function, operands);
   if (side != Side::in_place) return to_python(results[0]);
-  results.insert(results.begin(), as_operand(self, function));
-  const Operand updated = without_gil([&] { return detail::call_function("update", std::move(results))[0]; });
-  return updated.is_traced() ? to_python(updated) : nb::borrow(self);
+  const Operand target = as_operand(self, function);
+  const Operand updated =
+      without_gil([&] { return detail::call_function("update", {target, results[0]})[0]; });
+  if (!updated.is_traced()) return nb::borrow(self);
+  note_update(target, updated.traced());
+  return to_python(updated);
 }
 
 void def_operators(nb::handle type) {

@@ -5,15 +5,19 @@
 #include "core/machine_limits.h"
 #include "core/text.h"
 #include "program_bindings.h"
+#include "tensor_bindings.h"
 
 namespace tensorkiln::python {
 namespace {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-Tensor as_port_tensor(nb::handle object, const char* role, std::string_view name) {
+enum class Port { input, output };
+
+Tensor as_port_tensor(nb::handle object, Port port, std::string_view name) {
+  const char* const role = port == Port::input ? "input" : "the buffer for output";
   try {
-    return as_tensor(object);
+    return port == Port::input ? as_tensor(object) : as_destination(object);
   } catch (const Error& error) {
     fail(error.kind(), "{} '{}': {}", role, name, error.what());
   } catch (nb::python_error& error) {
@@ -21,11 +25,11 @@ Tensor as_port_tensor(nb::handle object, const char* role, std::string_view name
   }
 }
 
-NamedTensors as_named_tensors(nb::handle mapping, const char* what, const char* role) {
+NamedTensors as_named_tensors(nb::handle mapping, Port port) {
   NamedTensors tensors;
-  for (const auto [key, value] : as_dict(mapping, what)) {
+  for (const auto [key, value] : as_dict(mapping, port == Port::input ? "inputs" : "out")) {
     const std::string_view name = as_text(key, "a tensor's name");
-    tensors.emplace(name, as_port_tensor(value, role, name));
+    tensors.emplace(name, as_port_tensor(value, port, name));
   }
   return tensors;
 }
@@ -33,8 +37,8 @@ NamedTensors as_named_tensors(nb::handle mapping, const char* what, const char* 
 /// A run whose arguments have been converted, and are held.
 struct BoundRun {
   BoundRun(Program self, nb::handle given, nb::handle out)
-      : program(std::move(self)), inputs(as_named_tensors(given, "inputs", "input")) {
-    if (!out.is_none()) options.out = as_named_tensors(out, "out", "the buffer for output");
+      : program(std::move(self)), inputs(as_named_tensors(given, Port::input)) {
+    if (!out.is_none()) options.out = as_named_tensors(out, Port::output);
   }
 
   nb::dict operator()() const {
@@ -86,11 +90,11 @@ Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::
   detail::TensorList list(args.size());
   const std::span<Tensor> positional = list.span();
   for (std::size_t i = 0; i < std::min(args.size(), ports.size()); ++i) {
-    positional[i] = as_port_tensor(args[i], "input", ports[i].name);
+    positional[i] = as_port_tensor(args[i], Port::input, ports[i].name);
   }
   if (kwargs.empty() || args.size() > ports.size()) return without_gil([&] { return self(positional); });
 
-  NamedTensors tensors = as_named_tensors(kwargs, "inputs", "input");
+  NamedTensors tensors = as_named_tensors(kwargs, Port::input);
   for (std::size_t i = 0; i < positional.size(); ++i) {
     if (!tensors.emplace(ports[i].name, positional[i]).second) {
       fail(ErrorKind::type, "input '{}' is given twice, by position and by name", ports[i].name);

@@ -32,8 +32,10 @@ bool is_numpy_scalar(nb::handle object);
 /// What cannot be shared is an error, or with `may_copy` a read-only copy.
 Tensor from_numpy(nb::handle array, bool may_copy);
 nb::object to_numpy(const Tensor& tensor);
-/// From a capsule or an object with `__dlpack__`.
-Tensor from_dlpack(nb::handle object);
+/// From an object with `__dlpack__`. What it cannot share is an error, or with `may_copy` a read-only copy.
+Tensor from_dlpack(nb::handle producer, bool may_copy);
+/// `as_tensor`, for an array that is to be written. A producer that would give a copy is refused.
+Tensor as_destination(nb::handle object);
 
 /// A Python number or NumPy scalar, held so that casting it to `target` rounds only once.
 struct Number {

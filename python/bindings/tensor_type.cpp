@@ -105,9 +105,15 @@ bool is_array(nb::handle object) {
 Tensor as_tensor(nb::handle object) {
   if (const Tensor* tensor = held_tensor(object)) return *tensor;
   if (is_numpy(object)) return from_numpy(object, true);
-  if (nb::hasattr(object, "__dlpack__")) return from_dlpack(object);
+  if (nb::hasattr(object, "__dlpack__")) return from_dlpack(object, true);
   fail(ErrorKind::type, "expected a tk.Tensor, a NumPy array or an object with __dlpack__, got {}{}",
        class_of(object), object.is_none() ? "" : "; tk.tensor(data) converts lists and numbers");
+}
+
+Tensor as_destination(nb::handle object) {
+  const bool is_foreign =
+      held_tensor(object) == nullptr && !is_numpy(object) && nb::hasattr(object, "__dlpack__");
+  return is_foreign ? from_dlpack(object, false) : as_tensor(object);
 }
 
 nb::handle create_tensor_type() {

@@ -26,6 +26,7 @@ class Trace {
 
   static inline thread_local Trace* current = nullptr;
   std::vector<nb::object> tensors;
+  std::vector<array::Update> updates;
 
  private:
   Trace* outer_;
@@ -35,9 +36,10 @@ class Trace {
 nb::object compile_trace(nb::handle function, const nb::dict& options) {
   std::shared_ptr<const graph::Graph> graph;
   {
-    const Trace trace;
+    Trace trace;
     const nb::object ports = function();
     const te::Tensors outputs = as_te_tensors(ports[1], "jit");
+    array::check_updates(trace.updates, outputs);
     if (outputs.empty()) return nb::none();
     graph = array::graph_of_trace(as_te_tensors(ports[0], "jit"), outputs);
   }
@@ -68,6 +70,10 @@ bool is_tracing() { return Trace::current != nullptr; }
 void belongs_to_trace(nb::handle tensor) {
   if (is_tracing() && !api::unwrap(nb::cast<const te::Tensor&>(tensor))->is_constant)
     Trace::current->tensors.push_back(nb::borrow(tensor));
+}
+
+void note_update(const Operand& target, const te::Tensor& result) {
+  if (is_tracing()) Trace::current->updates.push_back({target, result});
 }
 
 std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,

@@ -123,6 +123,15 @@ Tensor make_view(const TensorImpl& base, std::int64_t offset, IntList shape, Int
                      strides, base.dtype, base.read_only || read_only);
 }
 
+Tensor complex_part(const Tensor& tensor, bool is_imaginary) {
+  const TensorImpl& whole = impl_of(tensor);
+  const DType part = whole.dtype == DType::complex64 ? DType::float32 : DType::float64;
+  AxisArray strides;
+  for (int axis = 0; axis < whole.ndim; ++axis) strides[axis] = 2 * whole.strides[axis];
+  return make_tensor(whole.storage, whole.data + (is_imaginary && whole.numel != 0 ? itemsize(part) : 0),
+                     tensor.shape(), std::span(strides).first(whole.ndim), part, whole.read_only);
+}
+
 Tensor empty(IntList shape, DType dtype, Device device) {
   const std::int64_t numel = checked_numel(shape, dtype);
   auto storage = std::make_shared<Storage>(device, numel * itemsize(dtype));

@@ -44,6 +44,9 @@ inline const TensorImpl& impl_of(const Tensor& tensor) {
 Tensor make_view(const TensorImpl& base, std::int64_t offset, IntList shape, IntList strides,
                  bool read_only = false);
 
+/// A view of the real parts of a complex tensor, or of the imaginary ones.
+Tensor complex_part(const Tensor& tensor, bool is_imaginary);
+
 /// The number of elements. Throws for a negative size, too many axes, or more bytes than can be addressed.
 TENSORKILN_API std::int64_t checked_numel(IntList shape, DType dtype);
 /// Fills the first `shape.size()` entries of `strides` and returns them.

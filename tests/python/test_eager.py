@@ -317,6 +317,38 @@ def test_operators_in_place_write_through():
     assert array.tolist() == [[1, 2, 3], [12, 10, 6]]
 
 
+def test_the_parts_of_a_complex_tensor_are_views(device):
+    z = tk.tensor([[1 + 2j, 3 + 4j], [5 + 6j, 7 + 8j]], "complex64", device)
+    z.real[0] = 0
+    z.T[::-1].imag[0] *= -1
+    assert z.tolist() == [[2j, -4j], [5 + 6j, 7 - 8j]]
+    z.real.real[1, 1] = 9
+    assert z[1, 1].item() == 9 - 8j
+    with pytest.raises(ValueError, match="read-only"):
+        z.real.imag[0] = 1
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tk.jit], ids=["eager", "jit"])
+def test_astype_keeps_the_imaginary_part_in_view(wrap):
+    z = tk.tensor([0, 1j, -0.0, 2, complex(0, np.nan)], "complex64")
+    assert wrap(lambda x: x.astype("bool"))(z).tolist() == [False, True, False, True, True]
+    assert wrap(lambda x: x.to("bool"))(z).tolist() == [False, False, False, True, False]
+    assert wrap(lambda x: tk.astype(x, "complex128", device="cpu"))(z[:2]).tolist() == [0, 1j]
+    for real in ("float32", "int8"):
+        with pytest.raises(TypeError, match="imaginary part"):
+            wrap(tk.astype)(z, real)
+    assert wrap(lambda x: (x.astype(x.dtype, copy=False) is x, x.astype(x.dtype) is x))(z) == (True, False)
+
+
+def test_astype_copies_and_moves_as_asked(device):
+    x = tk.arange(3)
+    assert not np.shares_memory(tk.astype(x, "int64").numpy(), x.numpy())
+    moved = tk.astype(x, "int8", copy=False, device=device)
+    assert (moved.device, moved.dtype, moved.tolist()) == (device, tk.int8, [0, 1, 2])
+    assert moved.astype("int8", copy=False, device=device) is moved
+    assert moved.astype("int16").device == device
+
+
 def test_mixing_with_numpy():
     array, t = np.ones(3, "float32"), tk.tensor([1, 2, 3], "float32")
     assert_matches(array - t, np.array([0, -1, -2], "float32"))

@@ -10,6 +10,7 @@ import pytest
 from tensor_support import DTYPES, NARROW, assert_same, raises
 
 import tensorkiln as tk
+from tensorkiln import ort
 
 NUMPY_DTYPES = [name for name in DTYPES if name not in NARROW[1:]]
 
@@ -23,10 +24,25 @@ class Producer:
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
 
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
 
 class LegacyProducer(Producer):
     def __dlpack__(self, stream=None):
         return self.array.__dlpack__()
+
+
+class Unshareable(Producer):
+    """It has only copies to give, and says so in one of the ways that there are."""
+
+    def __init__(self, array, sign):
+        self.array, self.sign = array, sign
+
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False and self.sign != "flag":
+            raise self.sign("only a copy")
+        return self.array.__dlpack__(copy=True, **(options if self.sign == "flag" else {}))
 
 
 def through_dlpack(array):
@@ -117,8 +133,7 @@ def test_copies_happen_only_as_the_protocols_say():
     shares = lambda array: np.shares_memory(array, tensor.numpy())  # noqa: E731
     assert shares(np.from_dlpack(tensor, device="cpu"))
     assert shares(np.from_dlpack(tensor[1:0:-1]))
-    assert shares(np.from_dlpack(tensor[::-1], copy=False))
-    assert not shares(np.from_dlpack(tensor[::-1]))
+    assert shares(np.from_dlpack(tensor[::-1]))
     assert not shares(np.from_dlpack(tensor, copy=True))
     assert not shares(tk.from_dlpack(tensor, copy=True).numpy())
     assert not shares(np.array(tensor))
@@ -129,6 +144,82 @@ def test_copies_happen_only_as_the_protocols_say():
         tensor.__dlpack__(dl_device=(2, 99))
     with raises(BufferError, "stream"):
         tensor.__dlpack__(stream=1)
+
+
+def test_copy_and_device_reach_the_producer():
+    class Noting(Producer):
+        def __dlpack__(self, **options):
+            self.options = options.get("copy"), options.get("dl_device")
+            self.given = np.from_dlpack(self.array, copy=options.get("copy"))
+            return patched_capsule(self.given, 24, ctypes.c_uint64(2 if options.get("copy") else 0))
+
+    producer = Noting(np.arange(3))
+    for copy in (None, False, True):
+        for device, code in ((None, None), ("cpu", (1, 0))):
+            tensor = tk.from_dlpack(producer, device=device, copy=copy)
+            assert producer.options == (copy, code)
+            assert address(tensor) == address(producer.given)  # No second copy.
+
+
+def test_an_older_producer_is_asked_for_less():
+    class Versioned(Producer):
+        def __dlpack__(self, stream=None, max_version=None):
+            return self.array.__dlpack__(max_version=max_version)
+
+    array = np.arange(3)
+    for older in (Versioned, LegacyProducer):
+        assert address(tk.from_dlpack(older(array), copy=False, device="cpu")) == address(array)
+        assert address(tk.from_dlpack(older(array), copy=True)) != address(array)
+    array.flags.writeable = False
+    assert tk.from_dlpack(Versioned(array), copy=False).is_read_only()
+    assert not tk.from_dlpack(Versioned(array), copy=True).is_read_only()
+
+
+def test_what_a_producer_cannot_move_is_moved_for_it(accelerator):
+    producer = Producer(np.arange(3))
+    moved = tk.from_dlpack(producer, device=accelerator)
+    assert (moved.device, moved.tolist()) == (accelerator, [0, 1, 2])
+    assert tk.from_dlpack(Producer(moved), device="cpu").tolist() == [0, 1, 2]
+    with pytest.raises(BufferError):
+        tk.from_dlpack(producer, device=accelerator, copy=False)
+    with raises(ValueError, "copy=False"):
+        np.asarray(ort.OrtValue(moved), copy=False)
+
+
+@pytest.mark.parametrize("sign", ["flag", BufferError, ValueError])
+def test_no_write_goes_to_a_producers_copy(sign):
+    producer = Unshareable(np.float32([1, 2]), sign)
+    program = tk.jit(lambda x: x + 1).compile(producer)
+    assert program(producer).tolist() == [2, 3]
+    assert tk.from_dlpack(producer).tolist() == [1, 2]
+    with raises(BufferError if sign == "flag" else sign, "only a copy"):
+        tk.from_dlpack(producer, copy=False)
+    with raises(BufferError if sign == "flag" else sign, "output 'output'.*only a copy"):
+        program.run({"x": np.float32([5, 6])}, out={"output": producer})
+    with raises(ValueError, "read-only"):
+        tk.reshape(producer, -1)[0] = 9
+    with raises(ValueError, "read-only"):
+        ort.OrtValue.from_dlpack(producer).update_inplace(np.float32([5, 6]))
+
+
+def test_no_write_goes_to_a_copy_of_what_numpy_cannot_share():
+    program = tk.jit(lambda x: x + 1).compile(np.array(1, "int32"))
+    for unshareable in (np.int32(7), np.array(7, ">i4")):
+        with raises(ValueError, "read-only"):
+            program.run({"x": np.int32(1)}, out={"output": unshareable})
+        assert tk.from_dlpack(unshareable).is_read_only()
+        assert not tk.from_dlpack(unshareable, copy=True).is_read_only()
+    with raises(BufferError, "byte order"):
+        tk.from_dlpack(np.array(7, ">i4"), copy=False)
+
+
+def test_a_value_of_a_strided_array_shares_it():
+    array = np.zeros(4, "float32")
+    value = ort.OrtValue.ortvalue_from_numpy(array[::2])
+    value.update_inplace(np.float32([1, 2]))
+    assert array.tolist() == [1, 0, 2, 0]
+    with raises(ValueError, "not adjacent"):
+        value.data_ptr()
 
 
 @pytest.mark.parametrize(
@@ -212,7 +303,12 @@ def test_torch_shares_in_both_directions(dtype):
 def test_torch_edge_cases():
     import torch
 
-    for array in awkward_arrays().values():
+    arrays = awkward_arrays()
+    backwards = tk.from_numpy(arrays.pop("reversed"))
+    with raises(BufferError, "reversed view"):
+        torch.from_dlpack(Producer(backwards))
+    assert torch.from_dlpack(backwards, copy=True).tolist() == backwards.tolist()
+    for array in arrays.values():
         assert torch.from_dlpack(tk.from_numpy(array)).tolist() == array.tolist()
     for theirs in (torch.empty(0, 3), torch.tensor(2), torch.arange(3).expand(2, 3)):
         assert tk.from_dlpack(theirs).clone().tolist() == theirs.tolist()

@@ -125,6 +125,35 @@ def test_closed_over_arrays_are_copied():
     assert_close(f(X), X * X)
 
 
+def test_an_update_in_place_gives_a_new_value_or_is_refused():
+    def shifted(x, count):
+        x += 1
+        count += 1
+        total = x * count
+        x *= 2  # Not the caller's array any more.
+        return total
+
+    def step(x):
+        x -= 1
+
+    def through_a_view(x):
+        row = x[0]
+        row += 1
+        return x
+
+    def of_a_constant(x):
+        total = state
+        total += x
+        return x
+
+    x, state = X.copy(), tk.zeros(X.shape, "float32")
+    assert_close(tk.jit(shifted)(x, np.array(2)), (X + 1) * 3)
+    assert (x == X).all()
+    for function, name in [(step, "'x'"), (through_a_view, "'x'"), (of_a_constant, "closes over")]:
+        with pytest.raises(TypeError, match=f"{name} in place would be lost"):
+            tk.jit(function)(x)
+
+
 def test_nested_functions_methods_and_formulas_fuse():
     inner = tk.jit(lambda x, w: x * w.to("float32"))
 

@@ -12,12 +12,20 @@ from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call, _call_for_list
 
 if TYPE_CHECKING:
-    from tensorkiln._core import _DTypeLike, _ShapeLike
+    from tensorkiln._core import _DeviceLike, _DTypeLike, _ShapeLike
 
 
-def astype(x: Operand, dtype: _DTypeLike, /, *, copy: bool = True) -> Result:
-    """`x`, cast as by `Tensor.to`. With `copy=False` it may share the elements of `x`."""
-    return _call("astype", x, dtype=dtype, copy=copy)
+def astype(
+    x: Operand, dtype: _DTypeLike, /, *, copy: bool = True, device: _DeviceLike | None = None
+) -> Result:
+    """`x` in another dtype, and on `device`. With `copy=False` it is `x` itself if neither changes.
+
+    A complex number is true unless it is zero, and cannot be cast to a real one.
+    """
+    result = _call("astype", x, dtype=dtype, copy=copy)
+    if not copy and type(result) is type(x) and result.dtype == x.dtype:  # type: ignore[union-attr]
+        result = x
+    return result if device is None else result.to(device=device)
 
 
 def broadcast_to(x: Operand, /, shape: _ShapeLike) -> Result:

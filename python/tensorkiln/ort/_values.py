@@ -22,7 +22,7 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: npt.NDArray[Any], /, device_type: str = "cpu", device_id: int = 0
     ) -> Self:
-        return cls(_core.from_numpy(array).contiguous().to(_device(device_type, device_id)))
+        return cls(_core.from_numpy(array).to(_device(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -32,7 +32,9 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
-        return cls(_core.from_dlpack(data))
+        # Where a producer gives only a copy, that is read-only, and so cannot take an output.
+        tensor = _core._find_tensor(data)
+        return cls(_core.from_dlpack(data) if tensor is None else tensor)
 
     def numpy(self) -> npt.NDArray[Any]:
         return self._tensor.to("cpu").numpy()
@@ -47,6 +49,8 @@ class OrtValue:
         return self._tensor.device.type
 
     def data_ptr(self) -> int:
+        if not self._tensor.is_contiguous():
+            raise _errors.ValueError("data_ptr: the elements are not adjacent; make the value from a copy")
         return self._tensor.numpy().ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
@@ -62,6 +66,8 @@ class OrtValue:
         self._tensor[...] = source.reshape(self._tensor.shape)
 
     def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> npt.NDArray[Any]:
+        if copy is False and self.device_name() != "cpu":
+            raise _errors.ValueError(f"copy=False, but this value is on {self._tensor.device}")
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "api/array/request.h"
+#include "core/tensor_impl.h"
 #include "expr/complex.h"
 #include "expr/derived.h"
 #include "expr/radix.h"
@@ -259,6 +260,17 @@ expr::Tensor clip(Call& call, const Tensors& x) {
   return x[2].defined() ? use_operator(call, "Min", {raised, x[2]}) : raised;
 }
 
+/// With data it is a view, so that a write to it reaches `x`. A real tensor's zeros are read-only.
+Body call_part(bool is_imaginary) {
+  return [is_imaginary](Request& request) -> Operands {
+    settle(request.operands, promote(request.operands));
+    if (request.is_traced()) return compute(request);
+    const Tensor& x = request.tensor();
+    if (is_complex(x.dtype())) return {complex_part(x, is_imaginary)};
+    return {is_imaginary ? zeros({}, x.dtype(), x.device()).broadcast_to(x.shape()) : x};
+  };
+}
+
 class Definer {
  public:
   explicit Definer(FunctionTable& table) : table_(table) {}
@@ -309,8 +321,6 @@ void define_arithmetic(Definer define) {
   define.unary("floor", unchanged, if_dtype(is_inexact, onnx("Floor"), first_operand()));
   define.unary("round", unchanged, if_dtype(is_inexact, onnx("Round"), first_operand()));
   define.unary("trunc", unchanged, if_dtype(is_inexact, primitive<Op::trunc>(), first_operand()));
-  define.unary("real", unchanged, each<expr::real_part>());
-  define.unary("imag", unchanged, each<expr::imag_part>());
   define.unary("conj", unchanged, each<expr::conj>());
   define.unary("isnan", unchanged, onnx("IsNaN"));
   define.unary("isinf", unchanged, each<expr::is_inf>());
@@ -346,6 +356,8 @@ void define_elementwise(FunctionTable& table) {
   define_arithmetic(Definer(table));
   define_math(Definer(table));
   table.add("pow", "x1 x2", call_pow, "exponent", promoting(as_numbers, power));
+  table.add("real", "x", call_part(false), "", promoting(unchanged, each<expr::real_part>()));
+  table.add("imag", "x", call_part(true), "", promoting(unchanged, each<expr::imag_part>()));
   table.add("clip", "x min? max?", call_clip, "", promoting(unchanged, clip));
   table.add("where", "condition x1 x2", call_where, "", choose);
   table.add("equal", "x1 x2", call_comparison, "", comparison(expr::eq));

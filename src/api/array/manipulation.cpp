@@ -254,8 +254,14 @@ expr::Tensor take_along_axis(Call& call) {
 }
 
 Operands astype(Request& request) {
+  const Operand& x = request.operands[0];
   const DType dtype = dtype_from_name(request.get<std::string>("dtype", ""));
-  if (request.is_traced()) return {cast(request.operands[0], dtype)};
+  if (is_complex(dtype_of_operand(x)) && !is_complex(dtype)) {
+    if (dtype == DType::bool_) return detail::call_function("not_equal", {x, 0}, {}, {});
+    fail(ErrorKind::type, "a cast to {} would drop the imaginary part; cast real(x) if that is meant",
+         dtype_name(dtype));
+  }
+  if (request.is_traced()) return {cast(x, dtype)};
   return {request.tensor().to(dtype, {.copy = request.flag("copy", true)})};
 }
 

@@ -1,8 +1,12 @@
 #include "api/array/programs.h"
 
+#include <unordered_set>
+
 #include "api/program_source.h"
-#include "api/te/handles.h"
+#include "api/te/state.h"
 #include "core/error.h"
+#include "expr/operation.h"
+#include "expr/traverse.h"
 #include "graph/expression.h"
 #include "graph/lower.h"
 
@@ -24,6 +28,28 @@ Operands inline_program(const Program& program, std::map<std::string, Operand> i
   return trace(arguments, [&](const graph::Tensors& tensors, graph::Sizes& sizes) {
     return graph::inline_graph(*graph, tensors, sizes);
   });
+}
+
+void check_updates(std::span<const Update> updates, std::span<const te::Tensor> outputs) {
+  if (updates.empty()) return;
+  std::unordered_set<const expr::TensorNode*> needed;
+  for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(te::detail::collect({}, outputs))))
+    needed.insert(tensor.get());
+  for (const auto& [target, result] : updates) {
+    if (needed.contains(api::unwrap(result).get())) continue;
+    std::string name = "an array that the function closes over";
+    if (target.is_traced()) {
+      expr::Tensor base = api::unwrap(target.traced());
+      while (base->is_computed() && base->body.op() == expr::Op::read && expr::are_plain(base->body->args))
+        base = expr::Tensor(base->body->tensor);
+      if (!base->is_placeholder()) continue;
+      name = fmt::format("the argument '{}'", base->name);
+    }
+    fail(ErrorKind::type,
+         "jit: the update of {} in place would be lost, since a jitted function writes to none of the "
+         "caller's arrays; return the new value",
+         name);
+  }
 }
 
 std::shared_ptr<const graph::Graph> graph_of_trace(std::span<const te::Tensor> inputs,

@@ -29,7 +29,10 @@ PrimExpr PrimExpr::number(std::uint64_t value) {
 DType PrimExpr::dtype() const { return detail::settled(*this).dtype(); }
 
 PrimExpr PrimExpr::astype(DType dtype) const {
-  return derive(expr::cast(dtype, api::unwrap(*this)), {this, 1});
+  const expr::PrimExpr& x = api::unwrap(*this);
+  // A cast would look at the real part alone.
+  const bool is_truth = dtype == DType::bool_ && is_complex(x.dtype());
+  return derive(is_truth ? expr::ne(x, 0) : expr::cast(dtype, x), {this, 1});
 }
 
 std::optional<std::int64_t> PrimExpr::as_integer() const {
