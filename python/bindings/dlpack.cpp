@@ -83,7 +83,7 @@ nb::object request_capsule(nb::handle producer, std::optional<bool> copy, std::o
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_TypeError)) throw;
     }
-    if (wishes.size() == 0) return method();
+    if (wishes.empty()) return method();
     wishes.clear();
   }
 }

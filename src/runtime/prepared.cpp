@@ -78,7 +78,7 @@ class Preparer {
   /// From a buffer's first element to its last, with any spare room between.
   Dim bytes_spanned(const Buffer& b) const {
     const std::size_t port = base(b.home, b.index);
-    const Dim bytes = bytes_of(b);
+    Dim bytes = bytes_of(b);
     if (!spares_.contains(port)) return bytes;
     const std::span shape(b.shape);
     const auto axis = static_cast<std::size_t>(result_.rooms[port].value().axis);

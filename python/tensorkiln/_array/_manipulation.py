@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, SupportsIndex
 
 import numpy as np
 
-from tensorkiln import _errors
+from tensorkiln import _core, _errors, _te
 from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call, _call_for_list
 
@@ -23,7 +23,7 @@ def astype(
     A complex number is true unless it is zero, and cannot be cast to a real one.
     """
     result = _call("astype", x, dtype=dtype, copy=copy)
-    if not copy and type(result) is type(x) and result.dtype == x.dtype:  # type: ignore[union-attr]
+    if not copy and isinstance(x, _core.Tensor | _te.Tensor) and result.dtype == x.dtype:
         result = x
     return result if device is None else result.to(device=device)
 
