@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -43,6 +44,8 @@ struct Definition {
   std::string limits;
   /// Whether an input may be a sequence or an optional.
   bool takes_composites = false;
+  /// An input whose exact dtype decides the result, so that no float32 may stand in for a half type there.
+  std::optional<std::size_t> typed_input;
 
   /// Where it comes from, which decides how it is saved.
   enum class Source {

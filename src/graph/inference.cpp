@@ -26,7 +26,7 @@ Inference::Inference(const Graph& graph)
       ranges_(input_ranges(graph.inputs)),
       function_(with_inputs(graph)),
       sizes_(function_),
-      scope_(graph, nullptr) {
+      scope_(graph, Scope::Halves::rounded) {
   std::size_t next = 0;
   for (const Input& input : graph.inputs) {
     if (input.has_shape) {

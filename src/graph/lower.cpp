@@ -20,7 +20,9 @@ namespace {
 /// The lowering of a graph as a function of its own.
 struct WholeGraph {
   WholeGraph(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
-      : function{.inputs = make_inputs(graph, inputs, options)}, scope(graph, nullptr), sizes(function) {
+      : function{.inputs = make_inputs(graph, inputs, options)},
+        scope(graph, Scope::Halves::unrounded),
+        sizes(function) {
     require_ranges(function.inputs, input_ranges(graph.inputs, options.dims), sizes);
     for (const expr::Input& input : function.inputs) scope.define(input.tensor->name, input.tensor);
   }
@@ -119,7 +121,7 @@ Tensors inline_graph(const Graph& graph, const Tensors& arguments, Sizes& sizes)
   const std::vector<const Operator*> operators = operators_for(graph, graph.outputs);
   check_supported(operators);
   const Tensors inputs = match_inputs(graph.inputs, arguments, sizes);
-  Scope scope(graph, nullptr);
+  Scope scope(graph, Scope::Halves::unrounded);
   for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(graph.inputs[i].desc.name, inputs[i]);
   return scope.run(operators, graph.outputs, sizes);
 }
@@ -138,7 +140,7 @@ Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_co
   op.inputs.assign(inputs.size(), {});
   op.outputs.assign(output_count, {});
   const Graph nothing;
-  Scope scope(nothing, nullptr);
+  Scope scope(nothing, Scope::Halves::rounded);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].defined()) scope.define(op.inputs[i].name = fmt::format("input {}", i), inputs[i]);
   }

@@ -43,12 +43,12 @@ struct LocatedError : Error {
 
 }  // namespace
 
-expr::Tensor Scope::find(std::string_view name) {
+Value Scope::value(std::string_view name) {
   if (const auto found = values_.find(name); found != values_.end()) return found->second;
   if (const auto found = graph_.constants.find(name); found != graph_.constants.end()) {
-    return values_[found->first] = expr::constant(found->second, found->first);
+    return values_[found->first] = {expr::constant(found->second, found->first)};
   }
-  return outer_ != nullptr ? outer_->find(name) : expr::Tensor();
+  return outer_ != nullptr ? outer_->value(name) : Value();
 }
 
 Tensors Scope::run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
@@ -78,7 +78,7 @@ Tensors Scope::run_body(const Graph& body, const Tensors& arguments, Sizes& size
   }
   const std::vector<const Operator*> operators = operators_for(body, body.outputs);
   check_supported(operators);
-  Scope inner(body, this);
+  Scope inner(body, *this);
   for (std::size_t i = 0; i < arguments.size(); ++i) inner.define(body.inputs[i].desc.name, arguments[i]);
   return inner.run(operators, body.outputs, sizes);
 }
@@ -89,8 +89,9 @@ void Scope::run(const Operator& op, Sizes& sizes) {
   const expr::OriginScope origin(op.name);
   const Sizes::Place place(sizes, [&](std::string_view what) { return describe(op, inputs, what); });
   try {
+    std::vector<Value> operands;
     for (const TensorDesc& port : op.inputs) {
-      inputs.push_back(port.name.empty() ? expr::Tensor() : find(port.name));
+      inputs.push_back(operands.emplace_back(port.name.empty() ? Value() : value(port.name)).declared);
       if (!port.name.empty() && !inputs.back().defined()) {
         fail(ErrorKind::value, "it reads '{}', which is not an input, a constant or the output of any node",
              port.name);
@@ -103,8 +104,14 @@ void Scope::run(const Operator& op, Sizes& sizes) {
              kind_of(inputs[i]));
       }
     }
-    Call call(op, inputs, sizes, *this);
-    define_outputs(op, op.definition->compute(call));
+    const auto compute = [&](const Tensors& arguments) {
+      Call call(op, arguments, sizes, *this);
+      return op.definition->compute(call);
+    };
+    const Tensors declared = compute(inputs);
+    define_outputs(op, halves_ == Halves::rounded
+                           ? as_values(declared)
+                           : without_rounding(graph_, op, operands, declared, compute));
   } catch (const LocatedError&) {
     throw;
   } catch (const Error& error) {
@@ -112,19 +119,19 @@ void Scope::run(const Operator& op, Sizes& sizes) {
   }
 }
 
-void Scope::define_outputs(const Operator& op, const Tensors& outputs) {
+void Scope::define_outputs(const Operator& op, std::span<const Value> outputs) {
   for (std::size_t i = 0; i < op.outputs.size(); ++i) {
     if (op.outputs[i].name.empty()) continue;
-    if (i >= outputs.size() || !outputs[i].defined()) {
+    if (i >= outputs.size() || !outputs[i].declared.defined()) {
       fail(ErrorKind::value, "it gives no output {}", port_label(op.definition->outputs, i));
     }
-    for (const Dim& size : outputs[i].shape()) {
+    for (const Dim& size : outputs[i].declared.shape()) {
       if (complexity(size, most_complex_size) <= most_complex_size) continue;
       fail(ErrorKind::unsupported,
            "the formula for a size has grown past {} terms; fix sizes with shapes= or dims=",
            most_complex_size);
     }
-    define(op.outputs[i].name, outputs[i]);
+    values_.insert_or_assign(op.outputs[i].name, outputs[i]);
   }
 }
 

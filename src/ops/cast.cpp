@@ -67,9 +67,15 @@ PrimExpr onnx_cast(const Call& call, DType dtype, const PrimExpr& x) {
 void define_casts(Table& table) {
   table.add({"Cast", 6, "input -> output", "round_mode saturate to"},
             [](Call& call) { return convert(call, dtype_from_onnx(call.integer("to"))); });
-  table.add({"CastLike", 15, "input target_type -> output", "round_mode saturate"},
+  table.add({.type = "CastLike",
+             .since = 15,
+             .ports = "input target_type -> output",
+             .attributes = "round_mode saturate",
+             .typed_input = 1},
             [](Call& call) { return convert(call, call.input(1).dtype()); });
-  table.add({"BitCast", 26, "input -> output", "to"}, reinterpret);
+  table.add(
+      {.type = "BitCast", .since = 26, .ports = "input -> output", .attributes = "to", .typed_input = 0},
+      reinterpret);
 }
 
 }  // namespace tensorkiln::ops

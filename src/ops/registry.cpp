@@ -16,7 +16,8 @@ void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> comp
                  .attributes = graph::words_of(row.attributes),
                  .compute = std::move(compute),
                  .limits = std::string(row.limits),
-                 .takes_composites = row.takes_composites});
+                 .takes_composites = row.takes_composites,
+                 .typed_input = row.typed_input});
 }
 
 void Table::add(const Row& row, std::function<expr::Tensor(graph::Call&)> compute) {

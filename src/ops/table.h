@@ -14,6 +14,7 @@ struct Row {
   std::string_view limits;
   std::string_view domain;
   bool takes_composites = false;
+  std::optional<std::size_t> typed_input;
 };
 
 class Table {

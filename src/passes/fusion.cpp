@@ -73,6 +73,13 @@ bool is_padded_view(const PrimExpr& body) {
          expr::as_constant(body.arg(2));
 }
 
+/// Widening a half-precision weight is one instruction, and reading it narrow saves more than that.
+bool widens_weight(const PrimExpr& body) {
+  return body.op() == Op::cast && body.dtype() == DType::float32 && is_view(body.arg(0)) &&
+         is_float(body.arg(0).dtype()) && itemsize(body.arg(0).dtype()) == 2 &&
+         body.arg(0)->tensor->is_constant;
+}
+
 int count_operations(const PrimExpr& body) {
   int count = 0;
   expr::visit(body, [&](const PrimExpr& e) {
@@ -155,8 +162,9 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       return "an index into it must be checked";
   }
   const int operations = count_operations(body);
-  const bool is_free = is_view(body) || (!body->has_read && !body->has_reduce && operations <= 4 &&
-                                         typical(schedule::operation_count(body)) <= 4);
+  const bool is_free = is_view(body) || widens_weight(body) ||
+                       (!body->has_read && !body->has_reduce && operations <= 4 &&
+                        typical(schedule::operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
       !absorbs_decoding(producer, reader, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
