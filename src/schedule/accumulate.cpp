@@ -18,6 +18,8 @@ constexpr int vectors_in_flight = 4;
 constexpr std::int64_t longest_unrolled_axis = 7;
 /// A longer float sum is added up in blocks, or its small terms would be lost against the running total.
 constexpr std::int64_t terms_in_block = 512;
+/// So are the blocks' totals, in blocks of up to this many steps.
+constexpr std::int64_t longest_block = terms_in_block * terms_in_block;
 /// Only a loop around another looks whether the run has been cancelled, so a longer one is cut in two levels.
 constexpr std::int64_t longest_innermost_loop = 1 << 22;
 
@@ -88,27 +90,45 @@ class Accumulators {
     for (std::size_t i = 0; i < totals.size(); ++i) b_.store(totals[i], folded[i]);
   }
 
-  /// Loops `step` over `steps` terms, each to be folded into the accumulators that it is given.
-  void loop(const Dim& steps, InLanes in_lanes, FunctionRef<void(const Dim&, Accumulators&)> step) {
-    if (!is_float_sum() || range_of(steps).high <= 2 * terms_in_block) {
+  using Step = FunctionRef<void(const Dim&, Accumulators&)>;
+
+  /// Loops `step` over `steps` indices. Each folds `terms` terms into the accumulators that it is given.
+  void loop(const Dim& steps, const Dim& terms, InLanes in_lanes, Step step) {
+    const std::int64_t most_steps = range_of(steps).high,
+                       each = std::clamp<std::int64_t>(range_of(terms).high, 1, 2 * terms_in_block);
+    if (!is_float_sum() || most_steps <= 2 * terms_in_block / each)
       return long_loop(steps, [&](const Dim& k) { step(k, *this); });
-    }
-    b_.loop("block", ceildiv(steps, terms_in_block), [&](const Dim& block) {
-      const Dim first = block * terms_in_block;
+    std::vector<std::int64_t> sizes = {std::max<std::int64_t>(1, terms_in_block / each)};
+    while (most_steps > 2 * terms_in_block * sizes.back() && terms_in_block * sizes.back() <= longest_block)
+      sizes.push_back(terms_in_block * sizes.back());
+    loop_in_blocks(0, steps, sizes, in_lanes, step);
+  }
+
+ private:
+  bool is_float_sum() const { return reduction_.is_fold(Op::add) && is_float(reduce_.dtype()); }
+
+  /// Each block has accumulators of its own. `sizes` gives the steps in a block at each level, smallest
+  /// first.
+  void loop_in_blocks(const Dim& start, const Dim& steps, std::span<const std::int64_t> sizes,
+                      InLanes in_lanes, Step step) {
+    const std::int64_t size = sizes.back();
+    b_.loop("block", ceildiv(steps, size), [&](const Dim& block) {
+      const Dim first = start + block * size, count = size == 1 ? 1 : min(size, steps - block * size);
       Accumulators part(b_, reduce_, count_, width_);
       in_lanes([&](const Dim& lane) {
         for (std::int64_t v = 0; v < count_; ++v)
           b_.store(part.at(v, lane)[0], expr::make_constant(reduce_.dtype(), -0.0));
       });
-      b_.loop("k", min(terms_in_block, steps - first), [&](const Dim& k) { step(first + k, part); });
+      if (sizes.size() > 1) {
+        part.loop_in_blocks(first, count, sizes.first(sizes.size() - 1), in_lanes, step);
+      } else {
+        b_.loop("k", count, [&](const Dim& k) { step(first + k, part); });
+      }
       in_lanes([&](const Dim& lane) {
         for (std::int64_t v = 0; v < count_; ++v) fold(v, lane, part.at(v, lane), {});
       });
     });
   }
-
- private:
-  bool is_float_sum() const { return reduction_.is_fold(Op::add) && is_float(reduce_.dtype()); }
 
   void long_loop(const Dim& steps, Builder::IndexedBody step) {
     if (b_.target().device || range_of(steps).high <= longest_innermost_loop)
@@ -135,12 +155,13 @@ PrimExpr with_merged_axes(const PrimExpr& reduce) {
   return expr::with_sources(reduce, sources, axes);
 }
 
-/// Loops over all but the last of the axes.
-void loop_over_outer(Accumulators& totals, std::span<const Dim> axes, InLanes in_lanes,
+/// Loops over all but the last of the axes, along which each accumulator takes `last_terms` terms.
+void loop_over_outer(Accumulators& totals, std::span<const Dim> axes, const Dim& last_terms, InLanes in_lanes,
                      const Substitution& point, FunctionRef<void(const Substitution&, Accumulators&)> body) {
   if (axes.size() == 1) return body(point, totals);
-  totals.loop(extent_of(axes[0]), in_lanes, [&](const Dim& k, Accumulators& into) {
-    loop_over_outer(into, axes.subspan(1), in_lanes, point + Substitution{{axes[0], k}}, body);
+  const Dim terms = volume(axes.subspan(1, axes.size() - 2)) * last_terms;
+  totals.loop(extent_of(axes[0]), terms, in_lanes, [&](const Dim& k, Accumulators& into) {
+    loop_over_outer(into, axes.subspan(1), last_terms, in_lanes, point + Substitution{{axes[0], k}}, body);
   });
 }
 
@@ -262,12 +283,13 @@ Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundl
       typical(operation_count(reduction.sources[0])) <= 16 &&
       std::ranges::none_of(reduction.sources, [](const PrimExpr& e) { return e->has_reduce; });
   const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
-  loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
-    if (unrolls) return fold_row(b, sums, reduce, point, bundle);
-    sums.loop(extent, in_lanes, [&](const Dim& k, Accumulators& into) {
-      fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
-    });
-  });
+  loop_over_outer(totals, reduction.axes, extent, in_lanes, {},
+                  [&](const Substitution& point, Accumulators& sums) {
+                    if (unrolls) return fold_row(b, sums, reduce, point, bundle);
+                    sums.loop(extent, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
+                      fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
+                    });
+                  });
   return totals.at(bundle.copy, bundle.lane);
 }
 
@@ -297,19 +319,22 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     in_lanes([&](const Dim& lane) {
       for (int v = 0; v < vectors; ++v) totals.reset(v, lane, {});
     });
-    loop_over_outer(totals, reduction.axes, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
-      const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
-        const Bundle bundle{lane, make_variable("copy", count)};
-        fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
-      };
-      const int stride = vectors * width;
-      const Dim steps = floordiv(extent, stride), left = mod(extent, stride);
-      sums.loop(steps, in_lanes, [&](const Dim& k, Accumulators& into) {
-        in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
-      });
-      for_each_vector(b, {steps * stride, left, left}, width,
-                      [&](const Dim& index, const Dim& lane) { fold_vectors(sums, index, lane, 1); });
-    });
+    const Dim terms = ceildiv(extent, width);
+    loop_over_outer(
+        totals, reduction.axes, terms, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
+          const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
+            const Bundle bundle{lane, make_variable("copy", count)};
+            fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}},
+                        bundle);
+          };
+          const int stride = vectors * width;
+          const Dim steps = floordiv(extent, stride), left = mod(extent, stride);
+          sums.loop(steps, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
+            in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
+          });
+          for_each_vector(b, {steps * stride, left, left}, width,
+                          [&](const Dim& index, const Dim& lane) { fold_vectors(sums, index, lane, 1); });
+        });
     in_lanes([&](const Dim& lane) {
       for (int half = vectors / 2; half > 0; half /= 2) {
         for (int v = 0; v < half; ++v) totals.fold(v, lane, totals.at(v + half, lane), {});

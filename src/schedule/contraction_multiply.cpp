@@ -65,12 +65,20 @@ class Multiplier {
       rows.back().position = row;
     }
     const Span& piece = tile_.depth;
-    const std::int64_t inner = std::max<std::int64_t>(1, typical(p_.terms_in_step()));
-    const std::int64_t step = std::max<std::int64_t>(1, terms_in_run / inner);
-    if (range_of(piece.count).high <= 2 * step) return add_run(piece, rows);
+    if (!is_long(piece.count, 0)) return add_run(piece, rows);
+    const Dim step = steps_in_run(0);
     b_.loop("run", max(ceildiv(piece.count, step), 1), [&](const Dim& run) {
       add_run({piece.start + run * step, min(step, piece.count - run * step), piece.extent}, rows);
     });
+  }
+
+  Dim terms_inside(std::size_t level) const { return volume(std::span(p_.depth).subspan(level + 1)); }
+  /// Whether so many steps along an axis of the depth may be too many for one run.
+  bool is_long(const Dim& steps, std::size_t level) const {
+    return range_of(steps * terms_inside(level)).high > 2 * terms_in_run;
+  }
+  Dim steps_in_run(std::size_t level) const {
+    return max(floordiv(terms_in_run, max(terms_inside(level), 1)), 1);
   }
 
   /// A tile of one or two rows waits for memory. It reads several parts of its panel side by side, each into
@@ -100,25 +108,39 @@ class Multiplier {
       }
     }
     b_.lanes(p_.tile.lanes, p_.tile.lanes, [&](const Dim& lane) {
-      const Accumulation at{{run.start, part, run.extent},
-                            b_.registers("tile", p_.dtype(), streams * count, p_.tile.lanes),
-                            lane,
-                            streams == 1 ? tile_.ahead : std::nullopt,
-                            streams == 1 ? unrolled_steps : 1};
-      const auto held = [&](std::int64_t i) { return at.registers(i * p_.tile.lanes + lane); };
-      for (std::int64_t i = 0; i < streams * count; ++i)
-        b_.store(held(i), expr::Reduction(p_.form.reduce).identities[0]);
-      loop_over_depth(at, 0, streamed, std::ssize(rows) > decoding_height ? tile_.decoded : tile_.columns);
-      for (std::int64_t i = count; i < streams * count; ++i)
-        b_.store(held(i % count), p_.form.fold(held(i % count), held(i)));
-
+      const expr::Tensor registers = b_.registers("tile", p_.dtype(), streams * count, p_.tile.lanes);
+      const auto held = [&](std::int64_t i) { return registers(i * p_.tile.lanes + lane); };
       const auto column = [&](std::int64_t i) { return i % p_.tile.vectors * p_.tile.lanes + lane; };
+      const auto reset = [&] {
+        for (std::int64_t i = 0; i < streams * count; ++i)
+          b_.store(held(i), expr::Reduction(p_.form.reduce).identities[0]);
+      };
+      const auto join_streams = [&] {
+        for (std::int64_t i = count; i < streams * count; ++i)
+          b_.store(held(i % count), p_.form.fold(held(i % count), held(i)));
+      };
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
           const PrimExpr kept = tile_.sums(tile_.slot, i / p_.tile.vectors, column(i));
           b_.store(kept, adds ? p_.form.fold(kept, held(i)) : held(i));
         }
       };
+      const auto end_run = [&] {
+        join_streams();
+        keep(true);
+        reset();
+      };
+      const Accumulation at{
+          {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.ahead : std::nullopt,
+          streams == 1 ? unrolled_steps : 1, end_run};
+
+      reset();
+      const bool has_inner_runs = is_long(1, 0);
+      if (has_inner_runs) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
+      loop_over_depth(at, 0, at.run, streamed,
+                      std::ssize(rows) > decoding_height ? tile_.decoded : tile_.columns);
+      join_streams();
+      if (has_inner_runs) return keep(true);
       if (!p_.finishes_in_registers())
         return b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
       const auto store = [&] {
@@ -135,16 +157,27 @@ class Multiplier {
     Dim lane;
     std::optional<Lookahead> ahead;
     std::int64_t unrolled;
+    Builder::Body end_run;  ///< Adds the registers to the tile's sums, and starts them again.
   };
 
-  void loop_over_depth(const Accumulation& at, std::size_t level, Rows rows, const PrimExpr& panel) {
+  /// The whole of an inner axis of the depth.
+  void loop_in_runs(const Accumulation& at, std::size_t level, const Rows& rows, const PrimExpr& panel) {
+    const Dim &extent = extent_of(p_.depth[level]), step = steps_in_run(level);
+    if (!is_long(extent, level)) return loop_over_depth(at, level, {0, extent, extent}, rows, panel);
+    b_.loop("run", ceildiv(extent, step), [&](const Dim& run) {
+      loop_over_depth(at, level, {run * step, min(step, extent - run * step), extent}, rows, panel);
+      b_.branch(expr::lt(step, extent), at.end_run);
+    });
+  }
+
+  void loop_over_depth(const Accumulation& at, std::size_t level, const Span& span, Rows rows,
+                       const PrimExpr& panel) {
     const Dim& axis = p_.depth[level];
-    const Span span = level == 0 ? at.run : Span{0, extent_of(axis), extent_of(axis)};
     if (level + 1 < p_.depth.size()) {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
         for (Row& row : rows) row = row.at(tap);
-        loop_over_depth(at, level + 1, rows, expr::substitute(panel, tap));
+        loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
       });
     }
     PrimExpr all_count = expr::make_constant(DType::bool_, true);
