@@ -25,6 +25,8 @@ struct Stage : schedule::Stage {
   std::string why_stored;
   /// Unless it is foldable, where it runs: see `Outline`.
   int block = main_block;
+  /// Whether it is so small a part of the work on its operand's rows that it never keeps a row group apart.
+  bool fits_any_rows = false;
 
   /// Whether it can be computed once, when the program is compiled.
   bool is_foldable() const { return tensor->is_constant && result < 0; }

@@ -77,6 +77,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = typical(volume(inner));
+  if (stage.fits_any_rows) return true;
   if (!stage.unrolled.empty()) {
     // Each row would repeat the arithmetic that an unrolled axis shares.
     return !rows.empty() && std::ranges::find_first_of(rows, stage.unrolled) == rows.end() &&

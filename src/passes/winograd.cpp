@@ -14,6 +14,7 @@
 #include "passes/winograd_transform.h"
 #include "schedule/contraction_form.h"
 #include "schedule/estimate.h"
+#include "schedule/unrolled.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -25,6 +26,12 @@ using schedule::volume;
 using Axes = std::vector<Dim>;
 /// A constant index for each slide.
 using Point = std::vector<Dim>;
+
+// The rounding error of a tile's results is up to about 2.5e-7 of the size of its products. So it is below
+// 1e-5 of a result that is `least_in_tile` of that size, and about 1e-4 of one that is `least_at_place`. In
+// random layers and in trained ResNets, the largest of eight filters' results has at least 1.3 and 2.8 times
+// these.
+constexpr double least_in_tile = 0.03, least_at_place = 0.002;
 
 /// An axis of the result along which the row operand is read at `place + tap`.
 struct Slide {
@@ -42,6 +49,11 @@ struct Convolution {
   PrimExpr image;  ///< The row operand, in terms of the positions.
   Axes channels;   ///< The reduction's other axes.
 };
+
+Axes joined(Axes first, const Axes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
 
 /// The consumer is also applied where the tiles overhang, to sums that mean nothing, so it must not be able
 /// to fail.
@@ -149,38 +161,50 @@ class Rewriter {
       points_.push_back(make_variable("point", slide.transform.points()));
       offsets_.push_back(make_variable("offset", slide.transform.outputs()));
     }
+    for (const Dim& extent : convolution.weights.read->tensor.shape())
+      packed_axes_.push_back(make_variable("i", extent));
   }
 
   /// Returns the stage's element, as a read of the last.
   PrimExpr rewrite() {
     const Contraction& form = convolution_.form;
-    const PrimExpr weights = transformed_weights();
+    const PrimExpr weights = transformed_weights(), scales = filter_scales(), filter_scale = in_place(scales);
     const PrimExpr inputs = add_padded("tiles", convolution_.channels, transformed_inputs(), points_);
-    const PrimExpr products =
-        add_padded("products", form.columns, expr::sum(inputs * weights, convolution_.channels), {});
+    const PrimExpr tile_scale = tile_scales(inputs, largest_weights(weights, scales));
+    const PrimExpr products = add_padded("products", form.columns,
+                                         expr::sum(inputs * in_place(weights), convolution_.channels), {});
     const PrimExpr sum =
         along_each_slide([&](const Point& at) { return expr::substitute(products, assign(points_, at)); },
                          [&](std::size_t i, WinogradTransform::Values values) {
                            return slides_[i].transform.of_products(values, offsets_[i]);
                          });
-    const PrimExpr is_not_finite = ~expr::le(expr::abs(sum), std::numeric_limits<float>::max());
+    // A tile of zeros must give zeros. If it does not, its numbers were too small to square.
+    const PrimExpr is_empty = expr::lt(tile_scale, 0), is_alive = expr::lt(0, filter_scale);
+    const PrimExpr share = expr::fma(
+        expr::abs(sum), expr::select(is_empty, -std::numeric_limits<float>::max(), filter_scale * tile_scale),
+        expr::cast(DType::float32, is_empty & is_alive));
 
     // The tiles may overhang. There the consumer is applied as at the last place, to a result that nobody
     // reads.
     Axes axes = stage_.axes;
     Substitution in_tiles, in_places;
+    PrimExpr exists = expr::make_constant(DType::bool_, true);
     for (std::size_t i = 0; i < slides_.size(); ++i) {
       const Dim& place = slides_[i].place;
       const int size = slides_[i].transform.outputs();
       const auto position = std::ranges::find(axes, place);
       *position = offsets_[i];
       axes.insert(position, tiles_[i]);
+      exists = exists & expr::lt(tiles_[i] * size + offsets_[i], extent_of(place));
       in_tiles.emplace_back(place, min(tiles_[i] * size + offsets_[i], extent_of(place) - 1));
       in_places.insert(in_places.end(),
                        {{tiles_[i], floordiv(place, size)}, {offsets_[i], mod(place, size)}});
     }
-    const PrimExpr body =
-        expr::replace(stage_.body, form.reduce, expr::select(is_not_finite, form.reduce, sum));
+    const schedule::Estimate estimate{.value = sum,
+                                      .exact = form.reduce,
+                                      .suits_point = ~exists | expr::lt(least_at_place, share),
+                                      .suits_block = exists & expr::lt(least_in_tile, share)};
+    const PrimExpr body = expr::replace(stage_.body, form.reduce, estimate.formula());
     return expr::substitute(add("tiled", axes, expr::substitute(body, in_tiles), offsets_), in_places);
   }
 
@@ -253,34 +277,85 @@ class Rewriter {
     });
   }
 
-  /// Panels like the weights' own, with the points in front in place of the taps.
-  PrimExpr transformed_weights() {
-    const PrimExpr& read = convolution_.weights.read;
-    Axes axes = points_, taps;
-    Exprs indices(points_.begin(), points_.end()), source = read->args;
-    for (const Slide& slide : slides_) taps.push_back(slide.tap);
-    for (std::size_t i = 0; i < source.size(); ++i) {
-      if (std::ranges::count(taps, source[i]->index) > 0) continue;
-      indices.push_back(source[i]);
-      source[i] = axes.emplace_back(make_variable("i", read->tensor.shape()[i]));
-    }
-    const PrimExpr weight = expr::make_read(read->tensor, source);
-    const PrimExpr element =
-        along_each_slide([&](const Point& at) { return expr::substitute(weight, assign(taps, at)); },
-                         [&](std::size_t i, WinogradTransform::Values values) {
-                           return slides_[i].transform.of_taps(values, points_[i]);
-                         });
-    const PrimExpr stored = add("weights", axes, element, {});
+  /// Stores a constant over some of the variables that it uses, and gives a read of it.
+  PrimExpr add_constant(const std::string& suffix, const Axes& axes, const PrimExpr& body) {
+    PrimExpr stored = add(suffix, axes, body, {});
     stages_.back().origins.clear();
     stages_.back().is_packing = true;
-    return expr::make_read(stored->tensor, indices);
+    return stored;
+  }
+
+  /// A formula in the axes of the packed weights, at the place where the convolution reads those.
+  PrimExpr in_place(const PrimExpr& e) const {
+    return expr::substitute(e, packed_axes_, convolution_.weights.read->args);
+  }
+
+  /// The axes of the packed weights whose indices use some of these variables, or else those that use none.
+  Axes packed_axes(const Axes& variables, bool uses = true) const {
+    Axes found;
+    for (std::size_t i = 0; i < packed_axes_.size(); ++i) {
+      if (schedule::axes_used(convolution_.weights.read.arg(i), variables).empty() != uses)
+        found.push_back(packed_axes_[i]);
+    }
+    return found;
+  }
+
+  PrimExpr packed_weight() const { return convolution_.weights.read->tensor(packed_axes_); }
+
+  /// Panels like the weights' own, with the points in front in place of the taps.
+  PrimExpr transformed_weights() {
+    Axes taps, packed_taps;
+    for (const Slide& slide : slides_) {
+      taps.push_back(slide.tap);
+      packed_taps.push_back(packed_axes({slide.tap})[0]);
+    }
+    const PrimExpr element = along_each_slide(
+        [&](const Point& at) { return expr::substitute(packed_weight(), assign(packed_taps, at)); },
+        [&](std::size_t i, WinogradTransform::Values values) {
+          return slides_[i].transform.of_taps(values, points_[i]);
+        });
+    return add_constant("weights", joined(points_, packed_axes(taps, false)), element);
+  }
+
+  /// One over each filter's norm, which makes their results comparable. It is 0 for a filter of zeros, and
+  /// never so small that the products could overflow unless a tile's size does.
+  PrimExpr filter_scales() {
+    const Axes& depth = convolution_.form.reduce->axes;
+    const PrimExpr square = expr::sum(packed_weight() * packed_weight(), packed_axes(depth));
+    return add_constant("scales", packed_axes(depth, false),
+                        expr::select(expr::eq(square, 0), 0, expr::maximum(1 / expr::sqrt(square), 0x1p-30)));
+  }
+
+  /// The most that a transformed input can add to a scaled result.
+  PrimExpr largest_weights(const PrimExpr& weights, const PrimExpr& filter_scale) {
+    const PrimExpr scaled = expr::abs(weights * filter_scale);
+    const Axes filters = {packed_axes_[convolution_.weights.panel_axis], packed_axes_.back()};
+    PrimExpr largest = expr::reduce_max(scaled, filters);
+    for (std::size_t i = 0; i < slides_.size(); ++i)
+      largest = largest * slides_[i].transform.gain(points_[i]);
+    Axes axes = expr::free_variables(weights);
+    std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(filters, axis) > 0; });
+    return add_constant("largest", axes, largest);
+  }
+
+  /// One over the size of a tile's products, to which its rounding errors are in proportion. It is -1 for a
+  /// tile of zeros.
+  PrimExpr tile_scales(const PrimExpr& inputs, const PrimExpr& largest_weight) {
+    const PrimExpr product = inputs * in_place(largest_weight);
+    const PrimExpr square = expr::sum(product * product, joined(points_, convolution_.channels));
+    Axes axes = by_points({});
+    std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(points_, axis) > 0; });
+    PrimExpr scale =
+        add("sizes", axes, expr::select(expr::lt(square, 0x1p-110), -1, 1 / expr::sqrt(square)), {});
+    stages_.back().fits_any_rows = true;
+    return scale;
   }
 
   const Stage& stage_;
   const Convolution& convolution_;
   const std::vector<Slide>& slides_;
   std::vector<Stage>& stages_;
-  Axes tiles_, points_, offsets_;
+  Axes tiles_, points_, offsets_, packed_axes_;
 };
 
 }  // namespace

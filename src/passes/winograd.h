@@ -10,8 +10,9 @@ namespace tensorkiln::passes {
 /// one or two axes with three stages. They transform tiles of the input, multiply those by transformed
 /// weights, and transform back.
 ///
-/// The transforms mix a tile's elements, so a result that is not finite is computed again from the
-/// definition. NaNs and infinities then come out exactly where they would have.
+/// The transforms mix a tile's elements, so rounding errors are in proportion to the largest of them. A
+/// fourth stage measures each tile, and results that are too small beside that are computed again from the
+/// definition. A large value, a NaN or an infinity then reaches only the results that depend on it.
 void use_winograd(Module& module, const schedule::Target& target);
 
 }  // namespace tensorkiln::passes

@@ -71,4 +71,9 @@ PrimExpr WinogradTransform::of_products(Values product, const Dim& output) const
                        fma(odd_a, a * a * a, fma(odd_b, b * b * b, m[5]))});
 }
 
+PrimExpr WinogradTransform::gain(const Dim& point) const {
+  const PrimExpr one = expr::make_constant(DType::float32, 1), most = one * (b * b * b);
+  return outputs_ == 2 ? one : pick(point, {one, one, one, most, most, one});
+}
+
 }  // namespace tensorkiln::passes

@@ -22,6 +22,8 @@ class WinogradTransform {
   expr::PrimExpr of_inputs(Values input, const Dim& point) const;
   expr::PrimExpr of_taps(Values tap, const Dim& point) const;
   expr::PrimExpr of_products(Values product, const Dim& output) const;
+  /// The largest factor with which the product at a point enters an output.
+  expr::PrimExpr gain(const Dim& point) const;
 
  private:
   int outputs_;

@@ -1,6 +1,7 @@
 #include "schedule/unrolled.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "expr/build.h"
 #include "expr/traverse.h"
@@ -10,19 +11,26 @@
 namespace tensorkiln::schedule {
 namespace {
 
-bool is_exception(const PrimExpr& e) { return e.op() == Op::select && e.arg(1).op() == Op::reduce; }
-
-PrimExpr usual_value(const PrimExpr& value) {
-  return expr::replace(value, [](const PrimExpr& e) { return is_exception(e) ? e.arg(2) : PrimExpr(); });
+std::optional<Estimate> as_estimate(const PrimExpr& e) {
+  if (e.op() != Op::select || e.arg(1).op() != Op::select || e.arg(2).op() != Op::reduce) return std::nullopt;
+  return Estimate{e.arg(1).arg(1), e.arg(2), e.arg(0), e.arg(1).arg(0)};
 }
 
-PrimExpr needs_exception(const PrimExpr& value) {
-  PrimExpr needs = expr::make_constant(DType::bool_, false);
-  expr::visit(value, [&](const PrimExpr& e) {
-    if (is_exception(e)) needs = needs | e.arg(0);
-    return e->has_reduce && e.op() != Op::reduce;
+/// The value, with one part of its estimate in the place of the whole.
+PrimExpr taking(const PrimExpr& value, PrimExpr Estimate::* part) {
+  return expr::replace(value, [&](const PrimExpr& e) {
+    const auto estimate = as_estimate(e);
+    return estimate ? *estimate.*part : PrimExpr();
   });
-  return needs;
+}
+
+std::optional<Estimate> find_estimate(const PrimExpr& value) {
+  std::optional<Estimate> found;
+  expr::visit(value, [&](const PrimExpr& e) {
+    if (!found) found = as_estimate(e);
+    return !found && e->has_reduce;
+  });
+  return found;
 }
 
 /// One vector of each result in a block.
@@ -33,39 +41,55 @@ class Results {
 
   void store(const PrimExpr& element, const PrimExpr& value, std::span<const Dim> axes) {
     const Dim &outer = axes[0], inner = axes.size() > 1 ? axes[1] : make_variable("i", 1);
-    const PrimExpr is_needed = needs_exception(value),
-                   flag = b_.registers("again", DType::bool_, 1, width_)(lane_);
-    const PrimExpr usual = with_parts_held(usual_value(value), outer, inner),
-                   doubt = with_parts_held(is_needed, outer, inner);
-    b_.store(flag, expr::make_constant(DType::bool_, false));
-    for (std::int64_t j = 0; j < extent_of(inner).value(); ++j) {
+    const std::int64_t height = extent_of(outer).value(), width = extent_of(inner).value();
+    const auto held = [&](const PrimExpr& e) { return with_parts_held(e, outer, inner); };
+    const PrimExpr usual = held(taking(value, &Estimate::value));
+    std::optional<Estimate> estimate = find_estimate(value);
+    // A bit for each point that the lane vouches for, and the next for the block.
+    const expr::Tensor votes = b_.registers("votes", DType::int32, 1, width_);
+    const auto bit = [](std::int64_t position) { return expr::make_constant(DType::int32, 1 << position); };
+    if (estimate) {
+      estimate->suits_point = held(estimate->suits_point);
+      estimate->suits_block = held(estimate->suits_block);
+    }
+    for (std::int64_t j = 0; j < width; ++j) {
       Exprs elements, values;
-      PrimExpr again = flag;
-      for (std::int64_t i = 0; i < extent_of(outer).value(); ++i) {
+      PrimExpr bits = j == 0 ? expr::make_constant(DType::int32, 0) : votes(lane_);
+      for (std::int64_t i = 0; i < height; ++i) {
         const Substitution point = {{outer, i}, {inner, j}};
         elements.push_back(expr::substitute(element, point));
         values.push_back(expr::substitute(usual, point));
-        again = again | expr::substitute(doubt, point);
+        if (!estimate) continue;
+        bits = expr::select(expr::substitute(estimate->suits_point, point), bits | bit(j * height + i), bits);
+        bits = expr::select(expr::substitute(estimate->suits_block, point), bits | bit(width * height), bits);
       }
-      if (value->has_reduce) {
-        elements.push_back(flag);
-        values.push_back(again);
+      if (estimate) {
+        elements.push_back(votes(lane_));
+        values.push_back(bits);
       }
       b_.store_together(std::move(elements), std::move(values));
     }
-    if (!value->has_reduce) return;
-    b_.branch(flag, [&] {
-      b_.loop("i", extent_of(outer), [&](const Dim& i) {
-        b_.loop("j", extent_of(inner), [&](const Dim& j) {
-          const Substitution point = {{outer, i}, {inner, j}};
-          b_.store(expr::substitute(element, point),
-                   accumulate_vector(b_, expr::substitute(value, point), lane_));
-        });
-      });
-    });
+    if (!estimate) return;
+    // Lanes that are not active hold zeros, and come after those that are.
+    for (int half = width_ / 2; half > 0; half /= 2)
+      b_.store(votes(lane_), votes(lane_) | votes(mod(lane_ + half, width_)));
+    b_.branch(expr::ne(votes(0), bit(width * height + 1) - 1),
+              [&] { store_exactly(element, taking(value, &Estimate::exact), outer, inner); });
   }
 
  private:
+  void store_exactly(const PrimExpr& element, const PrimExpr& value, const Dim& outer, const Dim& inner) {
+    const Bundle bundle = extent_of(inner) == 1 ? Bundle{lane_, outer} : Bundle{lane_, inner};
+    b_.loop("i", extent_of(inner) == 1 ? 1 : extent_of(outer), [&](const Dim& i) {
+      const Substitution row = {{extent_of(inner) == 1 ? inner : outer, i}};
+      const PrimExpr result = accumulate_across(b_, expr::substitute(value, row), bundle);
+      for (std::int64_t copy = 0; copy < bundle.size(); ++copy) {
+        const Substitution point = row + Substitution{{bundle.copy, copy}};
+        b_.store(expr::substitute(element, point), expr::substitute(result, point));
+      }
+    });
+  }
+
   /// Computes the choices that depend on `inner` alone first, each for all its values at once. For a
   /// separable transform, that is the pass over the rows.
   PrimExpr with_parts_held(const PrimExpr& value, const Dim& outer, const Dim& inner) {
@@ -96,8 +120,12 @@ class Results {
 
 }  // namespace
 
+PrimExpr Estimate::formula() const {
+  return expr::select(suits_point, expr::select(suits_block, value, exact), exact);
+}
+
 PrimExpr usual_body(const Stage& stage) {
-  return stage.unrolled.empty() ? stage.body : usual_value(stage.body);
+  return stage.unrolled.empty() ? stage.body : taking(stage.body, &Estimate::value);
 }
 
 Dim evaluations(const Stage& stage) {

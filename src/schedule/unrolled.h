@@ -7,14 +7,28 @@
 
 namespace tensorkiln::schedule {
 
+/// A quick way to a value that is not always accurate. Each lane of a vector of results may vouch for all.
+struct Estimate {
+  PrimExpr value;
+  PrimExpr exact;  ///< A reduction.
+  /// A block's estimates stand if this holds at each point in some lane,
+  PrimExpr suits_point;
+  /// and this at some point in some lane.
+  PrimExpr suits_block;
+
+  /// As it stands in the body of a stage: the estimate where both conditions hold, and elsewhere the exact
+  /// value.
+  PrimExpr formula() const;
+};
+
 /// Writes the value out for every point of the nest's `unrolled` axes, so that each `select` on them is
 /// settled and what the points have in common is computed once. Vectors lie along the last axis.
 ///
-/// A reduction may stand only as the first choice of a `select` whose condition seldom holds. A block is done
-/// without it, and done again in full if some lane wanted it.
+/// A reduction may stand only in an `Estimate`, of which there may be one. A block is done without it, and
+/// done again with it if the estimates do not stand.
 void schedule_unrolled(Builder& b, const Nest& nest);
 
-/// The stage's body, without any such reduction.
+/// The stage's body, with any estimate taken as it is.
 PrimExpr usual_body(const Stage& stage);
 /// How many times its work is done. A body that holds every choice is about as much as a block's pass along
 /// one axis.

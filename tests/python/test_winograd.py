@@ -17,7 +17,7 @@ def convolution(shape, weights, pads, tail="y = Identity(c)", **attributes):
     return model(text.replace("'", ""), w=weights, b=noise(len(weights), seed=2))
 
 
-def defined(x, weights, pads, group=1):
+def defined(x, weights, pads, group=1, bias=1):
     """In float64, one tap at a time, so that a NaN goes only where it should."""
     rank = x.ndim - 2
     padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
@@ -28,7 +28,8 @@ def defined(x, weights, pads, group=1):
             images = windows[(..., *tap)].reshape(len(x), group, -1, *windows.shape[2 : x.ndim])
             filters = weights[(..., *tap)].reshape(group, -1, weights.shape[1])
             total = total + np.einsum("ngc...,gfc->ngf...", images, filters)
-    return total.reshape(len(x), -1, *total.shape[3:]) + noise(len(weights), seed=2).reshape(-1, *[1] * rank)
+    biases = bias * noise(len(weights), seed=2).reshape(-1, *[1] * rank)
+    return total.reshape(len(x), -1, *total.shape[3:]) + biases
 
 
 def compiled(source):
@@ -38,7 +39,7 @@ def compiled(source):
 
 
 def assert_near(actual, expected):
-    """The documented bound is relative to the largest results nearby; here all are of one size."""
+    """The documented bound is relative to the largest result."""
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     assert actual.shape == expected.shape
@@ -94,6 +95,55 @@ def test_a_transform_that_overflows_does_not_spoil_a_result_that_fits():
     x, weights, pads = noise(1, 32, 26, 26), noise(32, 32, 3, 3, seed=1) * 1e-4, (1, 1, 1, 1)
     x = np.sign(x) * np.float32(3e38)
     assert_near(run(compiled(convolution(x.shape, weights, pads)), x=x)[0], defined(x, weights, pads))
+
+
+@pytest.mark.parametrize("size", [3, 10, 30, 100, 1e4, 1e9, 1e25])
+@pytest.mark.parametrize("channels", [slice(0, 1), slice(None)])
+@pytest.mark.parametrize(
+    ("shape", "pads"), [((1, 96, 301), (2, 0)), ((1, 35, 26, 27), (1, 1, 1, 1))], ids=["causal", "image"]
+)
+def test_a_large_value_spoils_no_result_whose_window_does_not_hold_it(shape, pads, channels, size):
+    rank = len(shape) - 2
+    x, weights = noise(*shape), noise(83, shape[1], *[3] * rank, seed=1)
+    for place in 2, 9, 16, 23:
+        x[(0, channels, *[place] * rank)] = size
+    [y], expected = run(compiled(convolution(shape, weights, pads)), x=x), defined(x, weights, pads)
+    assert_near(y, expected)
+    assert (np.abs(y - expected).max(1) < 2e-4 * np.abs(expected).max(1)).all()
+
+
+@pytest.mark.parametrize("size", [3, 10, 30, 100, 1e4])
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e20])
+def test_nor_does_one_that_meets_only_zero_weights(size, scale):
+    x, weights, pads = noise(1, 64, 28, 28), noise(64, 64, 3, 3, seed=1), (0, 0, 0, 0)
+    x[:, :, -1], weights[:, :, 2] = -size, 0
+    x *= np.float32(scale)
+    text = "g (float[1, 28, 28, 64] x) => (y) { t = Transpose<perm = [0, 3, 1, 2]>(x)  y = Conv(t, w) }"
+    [y] = run(compiled(model(text, w=weights)), x=x.transpose(0, 2, 3, 1))
+    assert_near(y, defined(x, weights, pads, bias=0))
+
+
+def test_nor_do_large_values_that_cancel_between_channels():
+    x, weights, pads = noise(1, 64, 26, 26), noise(64, 64, 3, 3, seed=1), (1, 1, 1, 1)
+    x[0, [0, 40], 9, 9], weights[:, 40] = 1e8, -weights[:, 0]
+    [y], expected = run(compiled(convolution(x.shape, weights, pads)), x=x), defined(x, weights, pads)
+    y[..., 8:11, 8:11] = expected[..., 8:11, 8:11]
+    assert_near(y, expected)
+
+
+def test_a_window_of_zeros_gives_just_the_bias():
+    x, weights, pads = noise(1, 32, 26, 26), noise(32, 32, 3, 3, seed=1), (1, 1, 1, 1)
+    x[..., 10:] = 0
+    [y] = run(compiled(convolution(x.shape, weights, pads)), x=x)
+    assert (y[..., 11:] == noise(32, seed=2)[:, None, None]).all()
+
+
+def test_ordinary_data_is_not_computed_again():
+    # Whole numbers would then come out exact.
+    x, weights = np.round(noise(1, 32, 32, 32) * 4), np.round(noise(32, 32, 3, 3, seed=1) * 4)
+    source = model("g (float[1, 32, 32, 32] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }", w=weights)
+    [y] = run(compiled(source), x=x)
+    assert (y != np.round(y)).reshape(2, 16, 8, 4, 8, 4).any((1, 3, 5)).all()
 
 
 @pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [2, 2]}])
