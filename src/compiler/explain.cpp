@@ -36,6 +36,7 @@ class Listing {
                         unit.tensor().type_str(), call.summary);
     text += unit.origins.empty() ? fmt::format("{}   stores '{}'\n", margin, unit.tensor()->name)
                                  : fmt::format("{}   computes {}\n", margin, quoted_list(unit.origins));
+    if (unit.flushes_subnormals) text += fmt::format("{}   flushes subnormals\n", margin);
     if (unit.result < 0 && !unit.why_stored.empty())
       text += fmt::format("{}   not fused further: {}\n", margin, unit.why_stored);
   }

@@ -13,7 +13,6 @@
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/kernel_traits.h"
-#include "compiler/pipeline.h"
 #include "core/thread_pool.h"
 #include "schedule/schedule.h"
 
@@ -64,7 +63,8 @@ Call make_call(const passes::Unit& unit, schedule::Signature signature, const Ke
            .checks = std::move(signature.checks),
            .origins = unit.origins,
            .flops = substitute(kernel.flops, symbols),
-           .bytes = substitute(kernel.bytes, symbols)},
+           .bytes = substitute(kernel.bytes, symbols),
+           .flushes_subnormals = unit.flushes_subnormals},
           kernel.summary};
 }
 
@@ -106,11 +106,9 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
   } else {
     set.code = link_kernels(kernels, target);
   }
-  const bool may_flush = !target.device && is_enabled("flushing", settings.disable);
   for (std::size_t i = 0; i < units.size(); ++i) {
     const int number = numbers.at(signatures[i].key);
     set.calls.push_back(make_call(units[i], std::move(signatures[i]), kernels[number], number));
-    set.calls.back().launch.flushes_subnormals = may_flush && may_flush_subnormals(units[i].group);
   }
   return set;
 }

@@ -11,8 +11,4 @@ Dim count_flops(const schedule::Group& group);
 /// The bytes that must pass through memory: each element that is read or stored, once.
 Dim count_bytes(const schedule::Group& group);
 
-/// Whether it is a float32 matrix product or convolution in which subnormals may count as zero.
-/// docs/accuracy.md states the policy.
-bool may_flush_subnormals(const schedule::Group& group);
-
 }  // namespace tensorkiln::compiler

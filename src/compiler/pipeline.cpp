@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "passes/appends.h"
 #include "passes/complex_parts.h"
+#include "passes/flushing.h"
 #include "passes/fusion.h"
 #include "passes/isolate_reductions.h"
 #include "passes/layout.h"
@@ -92,6 +93,8 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
                                              : passes::separate_units(module);
   });
   if (is_on("shortcuts") && !target.device) passes::add_single_row_shortcuts(units);
+  if (is_on("flushing") && !target.device)
+    timed("flushing", [&] { passes::mark_flushing(units, module.outline, function); });
   return {std::move(units), std::move(module.outline)};
 }
 

@@ -13,18 +13,6 @@ namespace {
 
 using TensorSet = std::unordered_set<const expr::TensorNode*>;
 
-/// The tensors that must stay contiguous, since something other than a kernel reads them.
-TensorSet read_whole(const Outline& outline) {
-  TensorSet tensors;
-  for (const Outline::Step& step : outline.blocks[main_block].steps) {
-    if (const auto* source = std::get_if<expr::SymbolSource>(&step)) tensors.insert(source->tensor.get());
-    if (const auto* perform = std::get_if<Outline::Perform>(&step)) {
-      for (const expr::Tensor& operand : perform->operands) tensors.insert(operand.get());
-    }
-  }
-  return tensors;
-}
-
 /// The axis along which the stage starts with the whole of `input`, and goes on.
 std::optional<std::size_t> axis_extended(const Stage& stage, const expr::Tensor& input) {
   if (input.rank() != stage.tensor.rank() || stage.body.op() != Op::if_then_else) return std::nullopt;
@@ -49,7 +37,7 @@ expr::Tensor with_room(const expr::Tensor& tensor, std::size_t axis, const Dim& 
 class Appends {
  public:
   Appends(Module& module, const expr::Function& function)
-      : module_(module), function_(function), fixed_(read_whole(module.outline)) {
+      : module_(module), function_(function), fixed_(read_whole(module.outline.blocks[main_block])) {
     for (const expr::Input& input : function.inputs) {
       ports_.emplace(input.tensor.get(), ports_.size());
       for (const Dim& size : input.tensor.shape()) names_.insert(size.str());

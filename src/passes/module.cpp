@@ -32,6 +32,17 @@ bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
   return std::ranges::all_of(expr::reads_of(part), expr::is_provably_inside);
 }
 
+std::unordered_set<const expr::TensorNode*> read_whole(const Outline::Block& block) {
+  std::unordered_set<const expr::TensorNode*> tensors;
+  for (const Outline::Step& step : block.steps) {
+    if (const auto* source = std::get_if<expr::SymbolSource>(&step)) tensors.insert(source->tensor.get());
+    if (const auto* perform = std::get_if<Outline::Perform>(&step)) {
+      for (const expr::Tensor& operand : perform->operands) tensors.insert(operand.get());
+    }
+  }
+  return tensors;
+}
+
 void remove_dead_stages(Module& module) {
   std::unordered_set<const expr::TensorNode*> live;
   const auto is_dead = [&](const Stage& stage) {

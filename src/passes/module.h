@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "passes/outline.h"
@@ -48,6 +49,9 @@ Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, 
 /// them is empty, the part was never going to be computed, and nothing but its own indices says that its
 /// reads exist.
 bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted);
+
+/// The tensors that something other than a kernel reads in the block. They must stay contiguous.
+std::unordered_set<const expr::TensorNode*> read_whole(const Outline::Block& block);
 
 void remove_dead_stages(Module& module);
 

@@ -14,6 +14,7 @@ struct Unit {
   int block = main_block;
   std::string why_stored;
   bool is_packing = false;
+  bool flushes_subnormals = false;
 
   const expr::Tensor& tensor() const { return group.stages.back().tensor; }
 };

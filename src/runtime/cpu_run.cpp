@@ -9,8 +9,10 @@
 #include "core/dim_terms.h"
 #include "core/error.h"
 #include "core/float_mode.h"
+#include "core/magnitudes.h"
 #include "core/scalar_cast.h"
 #include "core/thread_pool.h"
+#include "runtime/ports.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -73,6 +75,19 @@ void CpuRun::launch(const prepared::Launch& step) {
   profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes));
 }
 
+bool CpuRun::has_moderate_inputs() {
+  if (has_moderate_inputs_) return *has_moderate_inputs_;
+  has_moderate_inputs_ = true;
+  for (std::size_t port = 0; port < inputs_.size(); ++port) {
+    const Tensor& input = chosen_input(plan_, inputs_, port);
+    // One with room to grow has gaps, and the compiler assumes nothing of its values.
+    if (!has_float32_range(input.dtype()) || prepared_.rooms[port]) continue;
+    const float most = magnitudes_of(workspace_.bases[port], input.dtype(), input.numel()).most;
+    if (most > most_moderate || (most > 0 && most < 1 / most_moderate)) has_moderate_inputs_ = false;
+  }
+  return *has_moderate_inputs_;
+}
+
 void CpuRun::run_kernel(const prepared::Launch& step) {
   void** const buffers = workspace_.pointers.data();
   std::int64_t* const dims = workspace_.integers.data();
@@ -89,10 +104,11 @@ void CpuRun::run_kernel(const prepared::Launch& step) {
   std::byte* const scratch =
       workspace_.scratch.reserve(detail::checked_multiply(stride, threads), "scratch space");
 
+  const bool flushes = step.source->flushes_subnormals && has_moderate_inputs();
   const std::atomic<bool>* is_cancelled = &never_cancelled;
   const auto work = [&, kernel = step.kernel](std::int64_t first, std::int64_t last, int worker) {
     std::optional<FloatMode> mode;
-    if (step.source->flushes_subnormals) mode.emplace(FloatMode::Subnormals::flushed);
+    if (flushes) mode.emplace(FloatMode::Subnormals::flushed);
     KernelContext context{.is_cancelled = is_cancelled};
     const std::int32_t status = kernel(&context, buffers, dims, first, last, scratch + worker * stride);
     if (status == 0) return;

@@ -1,6 +1,8 @@
 // A run on the CPU's thread pool.
 #pragma once
 
+#include <optional>
+
 #include "runtime/run.h"
 
 namespace tensorkiln::runtime {
@@ -22,6 +24,9 @@ class CpuRun final : public Run {
   void copy_array(IntList shape, const StridedArray& target, const StridedArray& source) override;
 
   void run_kernel(const prepared::Launch& step);
+  bool has_moderate_inputs();
+
+  std::optional<bool> has_moderate_inputs_;
 };
 
 }  // namespace tensorkiln::runtime

@@ -54,6 +54,7 @@ struct Launch {
   std::vector<std::string> checks;
   std::vector<std::string> origins;  ///< The graph nodes that it computes.
   Dim flops = 0, bytes = 0;          ///< Its arithmetic and its memory traffic, for a profile.
+  /// Whether subnormals count as zero, in a run whose inputs are all of moderate size.
   bool flushes_subnormals = false;
 };
 

@@ -61,6 +61,7 @@ class Run {
   Workspace& workspace_;
   const int threads_;
   Profile* const profile_;
+  std::span<const Tensor> inputs_;
 
  private:
   void finish_output(std::size_t port);
@@ -80,7 +81,7 @@ class Run {
   void perform(const prepared::If& step);
   void perform(const prepared::Loop& step);
 
-  std::span<const Tensor> inputs_, destinations_;
+  std::span<const Tensor> destinations_;
 };
 
 }  // namespace tensorkiln::runtime

@@ -165,6 +165,13 @@ std::optional<Contraction> match_contraction(std::span<const Dim> axes, const Pr
   return one_suits >= other_suits ? one : other;
 }
 
+PrimExpr summed_product(const PrimExpr& e) {
+  if (e.op() != Op::reduce || !expr::Reduction(e).is_fold(Op::add)) return {};
+  PrimExpr term = expr::Reduction(e).sources[0];
+  while (term.op() == Op::if_then_else) term = PrimExpr(term.arg(1));
+  return term.op() == Op::mul ? term : PrimExpr();
+}
+
 bool expands(const PrimExpr& operand, std::span<const Dim> axes) {
   std::int64_t stored = 0;
   for (const PrimExpr& read : expr::reads_of(operand))

@@ -29,6 +29,9 @@ struct Contraction {
 /// The contraction in `value`, if it is one whose columns are worth packing or are packed already.
 std::optional<Contraction> match_contraction(std::span<const Dim> axes, const expr::PrimExpr& value);
 
+/// The product in `sum(a * b)`, with or without a guard around it. Undefined for anything else.
+expr::PrimExpr summed_product(const expr::PrimExpr& e);
+
 /// Whether storing the operand over these axes would take far more room than it has now, as a sliding window
 /// would.
 bool expands(const expr::PrimExpr& operand, std::span<const Dim> axes);

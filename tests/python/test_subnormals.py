@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx_text import assert_close, model, noise, run
 
 import tensorkiln as tk
 
@@ -38,22 +39,106 @@ def mxcsr(value):
         ctypes.CDLL("libm.so.6").fesetenv(before)
 
 
+def decayed(*shape):
+    """The first filter has decayed, as has every third weight of the others."""
+    weights = noise(*shape, seed=1) / np.float32(np.sqrt(np.prod(shape[1:])))
+    weights[0] = weights.reshape(-1)[::3] = TINY
+    return weights
+
+
+def layer(tail, **constants):
+    text = f"g (float[n, 64] x) => (y) {{ p = Gemm<transB = 1>(x, w)  {tail} }}"
+    return model(text, opset=20, w=decayed(64, 64), **constants)
+
+
+def flushes_every_product(program):
+    return {
+        "flushes subnormals" in step for step in program.explain().split("\n\n") if "contraction" in step
+    } == {True}
+
+
+def test_a_product_of_ordinary_weights_or_of_inputs_keeps_them():
+    small = np.full((256, 256), 1e-20, np.float32)
+    for product in tk.matmul, tk.jit(tk.matmul), lambda a, b: tk.jit(lambda x: x @ b)(a):
+        np.testing.assert_array_equal(product(SUBNORMALS, EYE), SUBNORMALS)
+        np.testing.assert_allclose(product(small, small), 256e-40, rtol=1e-4)
+    assert tk.conv2d(SUBNORMALS[None, None], np.ones((8, 1, 3, 3), np.float32)).numpy().all()
+
+
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_product_flushes_on_every_thread(threads):
-    product = tk.jit(lambda a, b: a @ b, threads=threads)
-    assert not product(SUBNORMALS, EYE).numpy().any()
-    assert not product(EYE * np.float32(1e-20), EYE * np.float32(1e-20)).numpy().any()
+def test_a_product_of_decayed_weights_flushes_on_every_thread(threads):
+    source, x = layer("y = Relu(p)"), np.abs(noise(512, 64))
+    flushed, kept = (
+        run(tk.compile(source, threads=threads, disable=off), x=x)[0] for off in ([], ["flushing"])
+    )
+    assert kept[:, 0].all()
+    assert not flushed[:, 0].any()
+    np.testing.assert_array_equal(flushed[:, 1:], kept[:, 1:])
 
 
-def test_a_convolution_flushes():
-    x = np.full((1, 8, 8, 8), TINY)
-    assert not tk.conv2d(x, np.ones((8, 8, 3, 3), np.float32), padding=1).numpy().any()
-    assert not tk.conv2d(x, np.ones((8, 1, 3, 3), np.float32), padding=1, groups=8).numpy().any()
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Log(p)",
+        "y = Sqrt(p)",
+        "y = Div(p, p)",
+        "q = Max(p, tiny)  y = Div(p, q)",
+        "y = LpNormalization<axis = 0, p = 1>(p)",
+        "y = Greater(p, zero)",
+        "y = Sign(p)",
+        "y = Ceil(p)",
+        "y = Cast<to = 9>(p)",
+        "y = ArgMax(p)",
+        "v, y = TopK<axis = 0>(p, one)",
+        "y = Mul(p, huge)",
+        "y = MatMul(p, huge_weights)",
+        "s = Mul(x, thirty)  e = Exp(s)  y = Mul(p, e)",
+        "r = Relu(p)  q = MatMul(r, eye)  y = Log(q)",
+        "c = Greater(p, zero)  q = Add(p, thirty)  y = Where(c, q, p)",
+    ],
+)
+def test_nothing_is_flushed_where_a_later_operator_would_magnify_it(tail):
+    numbers = {"tiny": 1e-38, "zero": 0, "huge": 1e37, "thirty": 30, "eye": EYE[:64, :64]}
+    constants = {name: np.float32(value) for name, value in numbers.items()}
+    source = layer(tail, one=[1], huge_weights=constants["eye"] * np.float32(1e37), **constants)
+    x = np.minimum(np.abs(noise(8, 64)), 2.5)
+    [y], [expected] = (run(tk.compile(source, disable=off), x=x) for off in ([], ["flushing"]))
+    np.testing.assert_array_equal(y, expected)
 
 
-def test_flushing_can_be_switched_off():
-    product = tk.jit(lambda a, b: a @ b, disable=["flushing"])
-    np.testing.assert_array_equal(product(SUBNORMALS, EYE), SUBNORMALS)
+@pytest.mark.parametrize("size", [1e36, 1e-36])
+def test_nothing_is_flushed_in_a_run_with_an_extreme_input(size):
+    program, x = tk.compile(layer("y = Identity(p)")), np.abs(noise(8, 64)) * np.float32(size)
+    assert flushes_every_product(program)
+    expected = x.astype(np.float64) @ decayed(64, 64).T
+    np.testing.assert_allclose(run(program, x=x)[0], expected, rtol=1e-4, atol=1e-6 * min(size, 1))
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = LeakyRelu(p)",
+        "y = Gelu(p)",
+        "y = HardSwish(p)",
+        "s = Sigmoid(p)  y = Mul(p, s)",
+        "y = Softmax(p)",
+        "y = LayerNormalization(p, bias, bias)",
+        "b = Add(p, bias)  y = ArgMax(b)",
+        "t = Transpose(p)  s = MatMul(p, t)  a = Softmax(s)  y = MatMul(a, p)",
+    ],
+)
+def test_the_usual_layers_do_not_stop_flushing(tail):
+    assert flushes_every_product(tk.compile(layer(tail, bias=noise(64))))
+
+
+def test_every_convolution_of_a_decayed_network_flushes():
+    text = """g (float[1, 32, 32, 32] x) => (y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w)  r = Relu(a)  b = Conv(r, v)
+        s = Add(b, x)  y = GlobalAveragePool(s) }"""
+    source, x = model(text, w=decayed(32, 32, 3, 3), v=decayed(32, 32, 1, 1)), noise(1, 32, 32, 32)
+    program = tk.compile(source)
+    assert flushes_every_product(program)
+    assert_close(run(program, x=x)[0], run(tk.compile(source, disable=["all"]), x=x)[0])
 
 
 def test_other_arithmetic_keeps_them():
@@ -90,8 +175,8 @@ def test_the_callers_mode_changes_nothing_and_is_restored(mode):
     doubles, threes = x.astype(np.float64) / 3, np.full_like(x, 3)
 
     def compute():
-        layer = tk.jit(lambda a: tk.softmax(a @ a, axis=1) + a / 3)
-        return [layer(x), tk.from_numpy(doubles).to("float32"), tk.divide(x, threes)]
+        mixed = tk.jit(lambda a: tk.softmax(a @ a, axis=1) + a / 3)
+        return [mixed(x), tk.from_numpy(doubles).to("float32"), tk.divide(x, threes)]
 
     expected = compute()
     with mxcsr(mode):
@@ -104,7 +189,7 @@ def test_the_callers_mode_changes_nothing_and_is_restored(mode):
 
 @needs_mxcsr
 def test_the_mode_is_restored_after_an_error():
-    look_up = tk.jit(lambda a, i: tk.take(a, i, axis=0) @ a)
+    look_up = tk.jit(lambda a, i: tk.take(a, i, axis=0) @ SUBNORMALS)
     with mxcsr(UPWARD):
         with pytest.raises(IndexError):
             look_up(EYE, np.array([0, 256]))
