@@ -46,4 +46,6 @@ function(tensorkiln_precompile target)
     <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> ${ARGN})
   # GCC would otherwise collect garbage as soon as it has loaded them.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess --param=ggc-min-expand=1000>)
+  # A time stamp in Clang's would make every build a miss.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()

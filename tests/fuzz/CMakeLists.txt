@@ -1,16 +1,11 @@
-# The readers, shape inference and the operators' definitions, instrumented for libFuzzer. None needs LLVM.
-set(src ${PROJECT_SOURCE_DIR}/src)
-set(folders core expr graph ops onnx)
-list(TRANSFORM folders REPLACE ".+" "${src}/\\0/*.cpp")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
-add_library(fuzzed OBJECT ${sources} ${src}/runtime/container.cpp ${src}/api/kiln.cpp harness.cpp mutator.cpp)
-target_link_libraries(fuzzed PUBLIC tensorkiln_settings)
-target_compile_options(fuzzed PUBLIC -fsanitize=fuzzer-no-link,address)
-target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
-tensorkiln_precompile(fuzzed <core/error.h> <tensorkiln/tensor.h>)
+# Each fuzzer reads a file and lowers its graph, which runs shape inference and the operators' definitions.
+add_library(fuzz_harness OBJECT harness.cpp mutator.cpp)
+target_link_libraries(fuzz_harness PUBLIC tensorkiln_settings)
 
 foreach(reader onnx kiln)
   add_executable(fuzz_${reader} fuzz_${reader}.cpp)
-  target_link_libraries(fuzz_${reader} PRIVATE fuzzed)
-  target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address)
+  target_link_libraries(fuzz_${reader} PRIVATE fuzz_harness tensorkiln_base tensorkiln_compiler tensorkiln_api)
+  target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  # It runs each input that seeds.py has written, once.
+  add_test(NAME fuzz_${reader}_seeds COMMAND fuzz_${reader} -runs=0 ${PROJECT_BINARY_DIR}/corpus/${reader})
 endforeach()

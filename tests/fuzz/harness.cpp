@@ -1,17 +1,7 @@
 #include "harness.h"
 
-#include "core/backend.h"
 #include "core/error.h"
 #include "graph/lower.h"
-
-namespace tensorkiln {
-
-/// In place of the `devices` folder, so that no input loads a driver.
-std::vector<std::unique_ptr<Backend>> discover_backends(DeviceType) {
-  fail(ErrorKind::unsupported, "a fuzzer has no device but the CPU");
-}
-
-}  // namespace tensorkiln
 
 namespace tensorkiln::fuzz {
 

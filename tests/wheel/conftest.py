@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -37,5 +38,6 @@ class Environment:
 def installed(request, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("user"))
     pip = [sys.executable, "-m", "pip", "--python", environment.python]
-    subprocess.run([*pip, "install", "--quiet", "--no-compile", request.config.option.install], check=True)
+    pinned = ["--constraint", Path(__file__).parents[2] / "constraints.txt"]
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", *pinned, request.config.option.install], check=True)
     return environment
