@@ -35,6 +35,8 @@ add_library(tensorkiln_settings INTERFACE)
 target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(tensorkiln_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
+# Clang warns of libstdc++ 12's own use of get_temporary_buffer, in std::stable_sort.
+target_compile_options(tensorkiln_settings INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 target_link_libraries(tensorkiln_settings INTERFACE tensorkiln_bundled Threads::Threads ${CMAKE_DL_LIBS})
 
 # Parsing headers is much of a file's build, so a target precompiles the standard ones and those given. They go in
