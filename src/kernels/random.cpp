@@ -1,18 +1,36 @@
-// Random numbers, in float64. With a seed they are those of NumPy's `RandomState`, which ONNX's reference
-// implementation uses, and every call gives the same. Without one, every call is seeded by the system.
+// Random numbers, in float64. With a seed, a program's first run gets those of NumPy's `RandomState`, which
+// ONNX's reference implementation uses. Without one, every call is seeded by the system.
 #include <cmath>
+#include <map>
+#include <optional>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "core/error.h"
 #include "kernels/built_in.h"
+#include "kernels/generators.h"
 
 namespace tensorkiln::kernels {
+
+/// By the node's name, which the copies of a loop's body share, and its seed.
+struct Generators::Engines : std::map<std::pair<std::string_view, std::uint32_t>, std::mt19937> {};
+
 namespace {
+
+thread_local std::uint64_t run_number = 0;
+thread_local const Generators::Use* current_use = nullptr;
+
+std::mt19937 seeded_engine(std::uint32_t seed) {
+  if (run_number == 0) return std::mt19937(seed);
+  std::seed_seq mixed{seed, static_cast<std::uint32_t>(run_number),
+                      static_cast<std::uint32_t>(run_number >> 32)};
+  return std::mt19937(mixed);
+}
 
 class Stream {
  public:
-  explicit Stream(const Attributes& attributes) : engine_(make_engine(attributes)) {}
+  explicit Stream(const Attributes& attributes) : engine_(find_engine(attributes)) {}
 
   /// 53 bits, in [0, 1).
   double uniform() {
@@ -32,15 +50,23 @@ class Stream {
   }
 
  private:
-  static std::mt19937 make_engine(const Attributes& attributes) {
-    if (attributes.contains("seed"))
-      return std::mt19937(static_cast<std::uint32_t>(integer(attributes, "seed")));
-    thread_local std::random_device system;
-    std::seed_seq seed{system(), system(), system()};
-    return std::mt19937(seed);
+  std::mt19937& find_engine(const Attributes& attributes) {
+    if (!attributes.contains("seed")) {
+      thread_local std::random_device system;
+      std::seed_seq seed{system(), system(), system()};
+      return own_.emplace(seed);
+    }
+    const auto seed = static_cast<std::uint32_t>(integer(attributes, "seed"));
+    if (current_use == nullptr) return own_.emplace(seeded_engine(seed));
+    auto& engines = current_use->generators.engines;
+    if (!engines) engines = std::make_shared<Generators::Engines>();
+    const auto key = std::pair(current_use->node, seed);
+    if (!engines->contains(key)) engines->emplace(key, seeded_engine(seed));
+    return engines->at(key);
   }
 
-  std::mt19937 engine_;
+  std::optional<std::mt19937> own_;
+  std::mt19937& engine_;
   Pacer pacer_;
 };
 
@@ -79,6 +105,13 @@ void random_classes(Arguments in, Arguments out, const Attributes& attributes) {
 }
 
 }  // namespace
+
+RunNumber::RunNumber(std::uint64_t number) : outer_(std::exchange(run_number, number)) {}
+RunNumber::~RunNumber() { run_number = outer_; }
+
+Generators::Use::Use(Generators& all, std::string_view name)
+    : generators(all), node(name), outer_(std::exchange(current_use, this)) {}
+Generators::Use::~Use() { current_use = outer_; }
 
 void define_random(Define define) {
   define("random_classes", random_classes);

@@ -5,6 +5,7 @@
 #include "core/backend.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "kernels/generators.h"
 #include "runtime/profile.h"
 #include "runtime/program_state.h"
 
@@ -151,6 +152,7 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
   results.tensors_ = detail::TensorList(outputs().size());
   for (const auto& [name, destination] : options.out)
     results.tensors_.span()[find_output(outputs(), name)] = destination;
+  const kernels::RunNumber number(state().runs.fetch_add(1, std::memory_order_relaxed));
   state().recompiler->run(state().executor, inputs, results.tensors_.span(), profile);
   return results;
 }

@@ -1,6 +1,7 @@
 // The inside of a Program.
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "runtime/container.h"
@@ -38,6 +39,8 @@ struct ProgramState {
   std::shared_ptr<const std::vector<TensorDesc>> outputs;
   std::map<std::string, std::string> metadata;
   std::string explanation;
+  /// How many runs have started, which decides the numbers that seeded operators draw.
+  mutable std::atomic<std::uint64_t> runs = 0;
 };
 
 struct ProgramAccess {

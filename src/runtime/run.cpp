@@ -126,6 +126,7 @@ void Run::perform(const prepared::HostCall& step) {
 void Run::invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments) {
   poll_cancellation();
   const std::size_t inputs = step.source->inputs.size();
+  const kernels::Generators::Use drawing(generators_, step.source->origin);
   try {
     step.kernel(arguments.first(inputs), arguments.subspan(inputs), step.source->attributes);
   } catch (const Error& error) {

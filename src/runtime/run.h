@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "kernels/generators.h"
 #include "runtime/append.h"
 #include "runtime/profile.h"
 #include "runtime/workspace.h"
@@ -35,7 +36,7 @@ class Run {
   /// memory. If it has spare room, that is recorded.
   bool takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable = true) const;
   /// Calls the step's kernel, on arguments that are on the CPU.
-  static void invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments);
+  void invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments);
   [[noreturn]] static void fail_check(const std::string& check, std::int64_t index, std::int64_t extent);
 
   // These give the address at which the steps find a tensor or a segment.
@@ -82,6 +83,7 @@ class Run {
   void perform(const prepared::Loop& step);
 
   std::span<const Tensor> destinations_;
+  kernels::Generators generators_;
 };
 
 }  // namespace tensorkiln::runtime
