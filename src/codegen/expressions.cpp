@@ -7,6 +7,7 @@
 #include "codegen/arithmetic.h"
 #include "codegen/lanes.h"
 #include "core/error.h"
+#include "core/zero_divisor.h"
 #include "expr/build.h"
 #include "expr/expand.h"
 
@@ -153,6 +154,7 @@ Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::read) return load(e);
   if (e.op() == Op::if_then_else) return choose(e);
   if (expr::is_index_check(e.op())) return check_index(e);
+  if (e.op() == Op::checked_divisor) return check_divisor(e);
   if (e.op() == Op::cast && converts_half_ && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
     return emit_half_conversion(ir_, e.dtype(), emit(e.arg(0)));
   }
@@ -179,13 +181,25 @@ Value Expressions::check_index(const PrimExpr& e) {
     Value negative = emit_arithmetic(ir_, Op::lt, DType::int64, {index, ir_.integer(0)});
     position = ir_.select(negative, emit_arithmetic(ir_, Op::add, DType::int64, {index, extent}), index);
   }
-  Value bad = emit_arithmetic(ir_, Op::le, DType::uint64, {extent, position});
+  fail_where(emit_arithmetic(ir_, Op::le, DType::uint64, {extent, position}), e, index, extent);
+  return position;
+}
+
+Value Expressions::check_divisor(const PrimExpr& e) {
+  Value divisor = emit(e.arg(0));
+  Value is_zero = emit_arithmetic(ir_, Op::eq, e.dtype(), {divisor, ir_.constant({e.dtype(), 0})});
+  fail_where(is_zero, e, ir_.integer(0), ir_.integer(zero_divisor));
+  return divisor;
+}
+
+/// Returns from the kernel with the status of the check `e`, if `bad` holds in an active lane.
+void Expressions::fail_where(Value bad, const PrimExpr& e, Value index, Value extent) {
   if (mask_ != nullptr && Ir::lanes_of(bad) != 0) bad = LLVMBuildAnd(ir_, bad, mask_, "");
 
-  LLVMBasicBlockRef failed = ir_.new_block("out_of_range"), passed = ir_.new_block("in_range");
+  LLVMBasicBlockRef failed = ir_.new_block("failed"), passed = ir_.new_block("passed");
   LLVMBuildCondBr(ir_, ir_.any(bad), failed, passed);
   ir_.continue_in(failed);
-  if (Ir::lanes_of(bad) != 0) {
+  if (Ir::lanes_of(index) != 0) {
     Type bits = ir_.integer_type(lanes_);
     Value first = ir_.intrinsic("llvm.cttz", {bits},
                                 {LLVMBuildBitCast(ir_, bad, bits, ""), LLVMConstNull(ir_.integer_type(1))});
@@ -198,7 +212,6 @@ Value Expressions::check_index(const PrimExpr& e) {
   TK_ASSERT(check != kernel_.checks.end());
   LLVMBuildRet(ir_, ir_.integer(check - kernel_.checks.begin() + 1, 32));
   ir_.continue_in(passed);
-  return position;
 }
 
 Value Expressions::choose(const PrimExpr& e) {

@@ -44,6 +44,8 @@ class Expressions {
   Value compute(const expr::PrimExpr& e);
   Value compare_indices(const expr::PrimExpr& e);
   Value check_index(const expr::PrimExpr& e);
+  Value check_divisor(const expr::PrimExpr& e);
+  void fail_where(Value bad, const expr::PrimExpr& e, Value index, Value extent);
   Value choose(const expr::PrimExpr& e);
   Value under_mask(const expr::PrimExpr& e, Value condition);
   Value load(const expr::PrimExpr& read);

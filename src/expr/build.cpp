@@ -82,6 +82,15 @@ PrimExpr make_index_check(Op op, const PrimExpr& index, const Dim& extent, std::
   return intern({.op = op, .dtype = DType::int64, .args = {wide, extent}, .label = std::move(label)});
 }
 
+PrimExpr make_divisor_check(const PrimExpr& divisor, std::string label) {
+  const DType dtype = divisor.dtype();
+  if (!is_integer(dtype)) fail(ErrorKind::type, "{} is {}, expected an integer", label, dtype_name(dtype));
+  if (is_narrow(dtype))
+    return cast(dtype, make_divisor_check(cast(arithmetic_type(dtype), divisor), std::move(label)));
+  if (const auto is_set = as_constant(ne(divisor, 0)); is_set && is_set->bits != 0) return divisor;
+  return intern({.op = Op::checked_divisor, .dtype = dtype, .args = {divisor}, .label = std::move(label)});
+}
+
 std::string with_origin(std::string_view what) {
   const std::string& origin = OriginScope::current();
   return origin.empty() ? std::string(what) : fmt::format("{} (node '{}')", what, origin);
@@ -170,6 +179,10 @@ PrimExpr wrapped_index(const PrimExpr& index, const Dim& extent, std::string_vie
   return make_index_check(Op::wrapped_index, index, extent, with_origin(what));
 }
 
+PrimExpr checked_divisor(const PrimExpr& divisor, std::string_view what) {
+  return make_divisor_check(divisor, with_origin(what));
+}
+
 PrimExpr with_args(const PrimExpr& e, Exprs args) {
   if (std::ranges::equal(args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) return e;
   switch (e.op()) {
@@ -179,6 +192,7 @@ PrimExpr with_args(const PrimExpr& e, Exprs args) {
           {.op = Op::reduce, .dtype = e.dtype(), .args = std::move(args), .bits = e->bits, .axes = e->axes});
     case Op::checked_index:
     case Op::wrapped_index: return make_index_check(e.op(), args[0], *as_index(args[1]), e->label);
+    case Op::checked_divisor: return make_divisor_check(args[0], e->label);
     case Op::select:
     case Op::if_then_else: return make_choice(e.op(), args[0], args[1], args[2]);
     case Op::make_complex: return make_complex(args[0], args[1]);

@@ -36,6 +36,9 @@ PrimExpr if_then_else(const PrimExpr& condition, const PrimExpr& a, const PrimEx
 PrimExpr checked_index(const PrimExpr& index, const Dim& extent, std::string_view what);
 /// The same, but -extent to -1 count from the end.
 PrimExpr wrapped_index(const PrimExpr& index, const Dim& extent, std::string_view what);
+/// The integer, or if it is 0 a run-time error that names `what` ("the divisor of Mod") and the current
+/// origin.
+PrimExpr checked_divisor(const PrimExpr& divisor, std::string_view what);
 
 /// The node like `e` with other arguments, simplified.
 PrimExpr with_args(const PrimExpr& e, Exprs args);

@@ -32,7 +32,7 @@ bool ConditionalScope::is_open() { return open_scopes > 0; }
 bool may_fail(const PrimExpr& e) {
   bool found = false;
   visit(e, [&](const PrimExpr& node) {
-    found = found || (is_index_check(node.op()) && !passes(node));
+    found = found || node.op() == Op::checked_divisor || (is_index_check(node.op()) && !passes(node));
     return !found;
   });
   return found;

@@ -1,7 +1,7 @@
 // Constants in code that may never run.
 //
-// A constant is computed when the program is compiled. In a branch or a loop, one whose indices may be out of
-// range must instead wait until its body runs, so it does not count as a constant.
+// A constant is computed when the program is compiled. In a branch or a loop, one whose checks may fail
+// must instead wait until its body runs, so it does not count as a constant.
 #pragma once
 
 #include "expr/expr.h"
@@ -19,7 +19,7 @@ class ConditionalScope {
   static bool is_open();
 };
 
-/// Whether `e` has an index check that is not known to pass.
+/// Whether `e` has a check that is not known to pass.
 bool may_fail(const PrimExpr& e);
 
 }  // namespace tensorkiln::expr

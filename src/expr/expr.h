@@ -92,7 +92,7 @@ struct ExprNode {
   Dim index;              ///< `index`.
   Tensor tensor;          ///< `read`.
   std::vector<Dim> axes;  ///< `reduce`.
-  std::string label;      ///< An index check: what is being indexed, for the error.
+  std::string label;      ///< A check: what is being indexed, or the divisor, for the error.
 
   // Derived from the above.
   std::uint64_t hash = 0;

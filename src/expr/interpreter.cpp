@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/zero_divisor.h"
 #include "expr/complex.h"
 #include "expr/traverse.h"
 
@@ -69,6 +70,10 @@ class Evaluator {
     Scalar operands[3];
     for (std::size_t i = 0; i < e->args.size(); ++i) operands[i] = evaluate(e.arg(i), frame);
     if (e.op() == Op::select) return operands[operands[0].bits != 0 ? 1 : 2];
+    if (e.op() == Op::checked_divisor) {
+      if (operands[0].bits == 0) fail(ErrorKind::value, "{}", zero_divisor_message(e->label));
+      return operands[0];
+    }
     if (!is_index_check(e.op()))
       return expr::evaluate(e.op(), e.dtype(), std::span(operands, e->args.size()));
 

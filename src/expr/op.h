@@ -13,14 +13,15 @@ enum class Op : std::uint8_t {
   index,      ///< A Dim, as an int64.
   parameter,  ///< An operand of the enclosing reducer.
 
-  read,           ///< An element of a tensor; the arguments are its indices.
-  reduce,         ///< See `Reduction`.
-  checked_index,  ///< (index, extent): the index, or a run-time error if it is outside [0, extent).
-  wrapped_index,  ///< The same, but a negative index counts from the end.
-  select,         ///< (condition, a, b): both a and b may be computed.
-  if_then_else,   ///< (condition, a, b): only the branch taken is computed, so it can guard a read.
-  make_complex,   ///< (real, imaginary). See expr/complex.h.
-  real,           ///< A part of a complex read.
+  read,             ///< An element of a tensor; the arguments are its indices.
+  reduce,           ///< See `Reduction`.
+  checked_index,    ///< (index, extent): the index, or a run-time error if it is outside [0, extent).
+  wrapped_index,    ///< The same, but a negative index counts from the end.
+  checked_divisor,  ///< An integer, or a run-time error if it is 0.
+  select,           ///< (condition, a, b): both a and b may be computed.
+  if_then_else,     ///< (condition, a, b): only the branch taken is computed, so it can guard a read.
+  make_complex,     ///< (real, imaginary). See expr/complex.h.
+  real,             ///< A part of a complex read.
   imag,
   cast,
   bitcast,
@@ -85,5 +86,7 @@ constexpr bool is_arithmetic(Op op) { return op >= Op::cast; }
 constexpr bool is_float_function(Op op) { return op >= Op::floor && op <= Op::atanh; }
 constexpr bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 constexpr bool is_index_check(Op op) { return op == Op::checked_index || op == Op::wrapped_index; }
+/// Whether it may fail at run time, and so must be computed only for elements that exist.
+constexpr bool is_check(Op op) { return is_index_check(op) || op == Op::checked_divisor; }
 
 }  // namespace tensorkiln::expr

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/zero_divisor.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "graph/sizes.h"
@@ -29,6 +30,8 @@ class Evaluator {
  public:
   /// Each value that must not exceed the magnitude beside it.
   std::vector<std::pair<Dim, std::int64_t>> limits;
+  /// That no divisor is 0.
+  std::vector<Guard> guards;
 
   std::optional<Ratio> evaluate(const PrimExpr& e) {
     if (const auto dim = expr::try_dim(e)) return Ratio{*dim};
@@ -42,6 +45,10 @@ class Evaluator {
       const auto operand = evaluate(arg);
       if (!operand) return std::nullopt;
       operands.push_back(*operand);
+    }
+    if (e.op() == Op::checked_divisor) {
+      guards.push_back({1 - is_equal(operands[0].numerator, 0), {zero_divisor_message(e->label)}});
+      return operands[0];
     }
     const bool on_floats = is_float(e.dtype()) || is_float(e->args.back().dtype());
     auto result = on_floats ? on_ratios(e, operands) : on_integers(e, operands);
@@ -130,6 +137,7 @@ std::optional<Dim> Sizes::try_value(const PrimExpr& number) {
     require_le(value, limit, what);
     require_le(-limit, value, what);
   }
+  for (Guard& guard : evaluator.guards) require(std::move(guard));
   return simplify(result->numerator);
 }
 

@@ -31,6 +31,24 @@ expr::Tensor combine_alike(Call& call, Op op, bool swapped = false) {
   });
 }
 
+/// Whether no element is 0, as far as is known before a run.
+bool has_no_zero(const expr::Tensor& x) {
+  if (x->data.defined()) {
+    const Tensor truths = x->data.to(DType::bool_);
+    return std::ranges::count(std::span(truths.data<const bool>(), truths.numel()), false) == 0;
+  }
+  const auto is_not_zero = [](const PrimExpr& element) { return ne(element, 0).same_as(truth(true)); };
+  return !x->elements.empty() && std::ranges::all_of(x->elements, is_not_zero);
+}
+
+/// A quotient or a remainder. An integer divisor of 0 is an error, as in ONNX Runtime.
+expr::Tensor divide(Call& call, Op op) {
+  if (!is_integer(shared_dtype(call)) || has_no_zero(call.input(1))) return combine_alike(call, op);
+  const std::string_view what = op == Op::div ? "the divisor of Div" : "the divisor of Mod";
+  return combine(
+      call, [&](const PrimExpr& a, const PrimExpr& b) { return apply(op, {a, checked_divisor(b, what)}); });
+}
+
 /// By squaring, so that it is exact, and wraps as multiplication does.
 PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
   const PrimExpr one = expr::make_constant(base.dtype(), 1);
@@ -157,7 +175,6 @@ void define_binary(Table& table) {
   add("Add", 1, Op::add);
   add("Sub", 1, Op::sub);
   add("Mul", 1, Op::mul);
-  add("Div", 1, Op::div);
   add("And", 1, Op::bit_and);
   add("Or", 1, Op::bit_or);
   add("Xor", 1, Op::bit_xor);
@@ -169,9 +186,10 @@ void define_binary(Table& table) {
   add("LessOrEqual", 12, Op::le);
   add("Greater", 1, Op::lt, true);
   add("GreaterOrEqual", 12, Op::le, true);
+  table.add({"Div", 1, "A B -> C", old_broadcasting}, [](Call& call) { return divide(call, Op::div); });
   table.add({"Pow", 1, "X Y -> Z", old_broadcasting}, [](Call& call) { return combine(call, power); });
   table.add({"Mod", 10, "A B -> C", "fmod"},
-            [](Call& call) { return combine_alike(call, call.flag("fmod") ? Op::rem : Op::floormod); });
+            [](Call& call) { return divide(call, call.flag("fmod") ? Op::rem : Op::floormod); });
   table.add({"BitShift", 11, "X Y -> Z", "direction"}, [](Call& call) {
     call.require_attribute("direction");
     const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";

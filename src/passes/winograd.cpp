@@ -60,7 +60,7 @@ Axes joined(Axes first, const Axes& second) {
 bool checks_indices(const PrimExpr& body) {
   bool checks = false;
   expr::visit(body, [&](const PrimExpr& e) {
-    checks = checks || expr::is_index_check(e.op());
+    checks = checks || expr::is_check(e.op());
     return !checks;
   });
   return checks;

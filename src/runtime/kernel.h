@@ -14,14 +14,14 @@ inline const std::atomic<bool> never_cancelled{false};
 /// What a kernel and its caller tell each other beyond the status. One for each thread of a launch.
 struct KernelContext {
   std::int64_t bad_index = 0;  ///< With a positive status: the index that was out of range,
-  std::int64_t extent = 0;     ///< and the size of the axis.
+  std::int64_t extent = 0;     ///< and the size of the axis; or `zero_divisor`.
   /// Loops that may be very long watch this, and give up once it is set.
   const std::atomic<bool>* is_cancelled = &never_cancelled;
 };
 
 /// Does chunks [first, last) of a launch. Chunks are independent, and their results do not depend on how they
 /// are grouped. `buffers` may be unaligned; `scratch` is this thread's own, aligned to `buffer_alignment`.
-/// Returns 0, 1 + the number of the index check that failed, or -1 if it gave up. It never throws.
+/// Returns 0, 1 + the number of the check that failed, or -1 if it gave up. It never throws.
 using Kernel = std::int32_t (*)(KernelContext* context, void* const* buffers, const std::int64_t* dims,
                                 std::int64_t first, std::int64_t last, void* scratch);
 

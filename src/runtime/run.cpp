@@ -8,6 +8,7 @@
 #include "core/float_mode.h"
 #include "core/tensor_impl.h"
 #include "core/thread_pool.h"
+#include "core/zero_divisor.h"
 #include "runtime/ports.h"
 
 namespace tensorkiln::runtime {
@@ -102,6 +103,7 @@ void Run::perform(const prepared::Launch& step) {
 }
 
 void Run::fail_check(const std::string& check, std::int64_t index, std::int64_t extent) {
+  if (extent == zero_divisor) fail(ErrorKind::value, "{}", zero_divisor_message(check));
   fail(ErrorKind::index, "index {} is out of range for {}, which has size {}", index, check, extent);
 }
 

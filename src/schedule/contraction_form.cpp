@@ -48,7 +48,7 @@ std::optional<std::pair<PrimExpr, PrimExpr>> find_operands(std::span<const Dim> 
       return false;
     }
     // The columns that pad a panel go through the formula too, so it must not be able to fail.
-    is_plain = is_plain && e.op() != Op::if_then_else && !expr::is_index_check(e.op());
+    is_plain = is_plain && e.op() != Op::if_then_else && !expr::is_check(e.op());
     work += weight_of(e.op());
     return true;
   });
@@ -212,7 +212,7 @@ bool reads_columns_plainly(const Contraction& form) {
   expr::visit(form.column_operand, [&](const PrimExpr& e) {
     plain = plain && (e.op() == Op::read    ? expr::are_plain(e->args)
                       : e.op() == Op::index ? axes_used(e, form.columns).empty()
-                                            : e.op() != Op::if_then_else && !expr::is_index_check(e.op()));
+                                            : e.op() != Op::if_then_else && !expr::is_check(e.op()));
     return plain && e.op() != Op::read;
   });
   return plain;

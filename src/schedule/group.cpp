@@ -32,7 +32,7 @@ Signature signature_of(const Group& group) {
         signature.tensors.push_back(e->tensor);
         signature.key += (e->tensor->is_constant ? "\nconstant " : "\n") + printer.declare(e->tensor);
         std::ranges::for_each(e->tensor.shape(), add_symbols);
-      } else if (expr::is_index_check(e.op())) {
+      } else if (expr::is_check(e.op())) {
         const auto position = std::ranges::find(signature.checks, e->label) - signature.checks.begin();
         if (position == std::ssize(signature.checks)) signature.checks.push_back(e->label);
         signature.key += "\ncheck " + std::to_string(position);

@@ -80,7 +80,7 @@ def test_an_index_out_of_range_names_its_node(node, index):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64", "uint8", "uint32", "uint64"])
 def test_integer_division_never_traps(dtype, folded):
     least, minus_one = np.iinfo(dtype).min, np.array(-1).astype(dtype)
-    values = {"a": np.array([7, least, least] * 30, dtype), "b": np.array([0, 0, minus_one] * 30, dtype)}
+    values = {"a": np.array([least] * 90, dtype), "b": np.array([minus_one] * 90, dtype)}
     ports = "" if folded else f"{dtype}[n] a, {dtype}[n] b"
     text = f"""g ({ports}) => ({dtype} q, {dtype} m, {dtype} r) {{
         q = Div(a, b)
@@ -88,7 +88,10 @@ def test_integer_division_never_traps(dtype, folded):
         r = Mod<fmod = 1>(a, b)
     }}"""
     q, m, r = run(model(text, **values)) if folded else run(model(text), **values)
-    assert (q.tolist(), m.tolist(), r.tolist()) == ([0, 0, least] * 30, [0] * 90, [0] * 90)
+    assert (q.tolist(), m.tolist(), r.tolist()) == ([least] * 90, [0] * 90, [0] * 90)
+    values["b"][77] = 0
+    with pytest.raises(ValueError, match="integer division by zero"):
+        run(model(text, **values)) if folded else run(model(text), **values)
 
 
 def test_a_shape_whose_formula_doubles_with_each_axis_is_refused():

@@ -21,11 +21,11 @@ def test_integer_division_truncates_and_the_remainders_differ_in_sign():
         truncated = Mod<fmod = 1>(a, b)
         halved = Div(a, two)
     }"""
-    results = run(model(text, two=2), a=[-7, 7, -(2**53) - 1, -(2**63), 4], b=[2, -3, 4, -1, 0])
+    results = run(model(text, two=2), a=[-7, 7, -(2**53) - 1, -(2**63), 4], b=[2, -3, 4, -1, 5])
     assert [values.tolist() for values in results] == [
         [-3, -2, -(2**51), -(2**63), 0],
-        [1, -2, 3, 0, 0],
-        [-1, 1, -1, 0, 0],
+        [1, -2, 3, 0, 4],
+        [-1, 1, -1, 0, 4],
         [-3, 3, -(2**52), -(2**62), 2],
     ]
 

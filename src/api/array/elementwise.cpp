@@ -302,7 +302,8 @@ void define_arithmetic(Definer define) {
   define.binary("divide", for_quotients, onnx("Div"));
   define.binary("floor_divide", as_numbers,
                 if_dtype(is_float, each_pair<float_floor_quotient>(), primitive<Op::floordiv>()));
-  define.binary("remainder", as_numbers, if_dtype(is_float, each_pair<float_remainder>(), onnx("Mod")));
+  define.binary("remainder", as_numbers,
+                if_dtype(is_float, each_pair<float_remainder>(), primitive<Op::floormod>()));
   define.binary("maximum", unchanged, onnx("Max"));
   define.binary("minimum", unchanged, onnx("Min"));
   define.binary("bitwise_and", unchanged, onnx("BitwiseAnd"));

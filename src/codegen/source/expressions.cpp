@@ -8,6 +8,7 @@
 #include "core/device_code.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "core/zero_divisor.h"
 #include "expr/build.h"
 #include "expr/expand.h"
 #include "expr/traverse.h"
@@ -101,6 +102,10 @@ Values Expressions::compute(const PrimExpr& e) {
   }
   return map(e, [&](const Values& x) {
     if (expr::is_index_check(op)) return check_index(e, x[0], x[1]);
+    if (op == Op::checked_divisor) {
+      return fmt::format("{0} != 0 ? {0} : ({1}){2}", x[0], w_.type(from),
+                         failure(e, "0", std::to_string(zero_divisor)));
+    }
     if (op == Op::select) return fmt::format("{} ? {} : {}", x[0], x[1], x[2]);
     if (op == Op::cast) return spell_cast(w_, from, e.dtype(), x[0]);
     if (op == Op::bitcast) return spell_bitcast(w_, from, e.dtype(), x[0]);
@@ -118,15 +123,21 @@ Values Expressions::compare_indices(const PrimExpr& e) {
   return {w_.define(DType::bool_, spell_arithmetic(w_, e.op(), DType::int64, x))};
 }
 
-std::string Expressions::check_index(const PrimExpr& e, const std::string& index, const std::string& extent) {
+/// A call that records that the check `e` failed, and gives 0.
+std::string Expressions::failure(const PrimExpr& e, const std::string& index,
+                                 const std::string& extent) const {
   const auto check = std::ranges::find(kernel_.checks, e->label);
   TK_ASSERT(check != kernel_.checks.end());
+  return fmt::format("out_of_range(status, first_check + {}, {}, {})", check - kernel_.checks.begin() + 1,
+                     index, extent);
+}
+
+std::string Expressions::check_index(const PrimExpr& e, const std::string& index, const std::string& extent) {
   const std::string position =
       e.op() == Op::checked_index
           ? index
           : w_.define(DType::int64, fmt::format("{0} < 0 ? {0} + {1} : {0}", index, extent));
-  return fmt::format("(u64){0} < (u64){1} ? {0} : out_of_range(status, first_check + {2}, {3}, {1})",
-                     position, extent, check - kernel_.checks.begin() + 1, index);
+  return fmt::format("(u64){0} < (u64){1} ? {0} : {2}", position, extent, failure(e, index, extent));
 }
 
 Values Expressions::choose(const PrimExpr& e) {

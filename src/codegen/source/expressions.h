@@ -45,6 +45,7 @@ class Expressions {
   /// Defines `spell(operands)` in each lane.
   Values map(const PrimExpr& e, FunctionRef<std::string(const Values&)> spell);
   Values compare_indices(const PrimExpr& e);
+  std::string failure(const PrimExpr& e, const std::string& index, const std::string& extent) const;
   std::string check_index(const PrimExpr& e, const std::string& index, const std::string& extent);
   Values choose(const PrimExpr& e);
 

@@ -98,6 +98,10 @@ PrimExpr make_scalar(const ScalarFields& node, const expr::Tensors& tensors) {
       const auto check = node.op == Op::checked_index ? expr::checked_index : expr::wrapped_index;
       return check(x[0], x[1]->index, node.label);
     }
+    case Op::checked_divisor: {
+      const expr::OriginScope already_in_label("");
+      return expr::checked_divisor(x[0], node.label);
+    }
     case Op::select: return expr::select(x[0], x[1], x[2]);
     case Op::if_then_else: return expr::if_then_else(x[0], x[1], x[2]);
     case Op::make_complex: return expr::make_complex(x[0], x[1]);
