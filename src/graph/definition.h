@@ -46,6 +46,8 @@ struct Definition {
   bool takes_composites = false;
   /// An input whose exact dtype decides the result, so that no float32 may stand in for a half type there.
   std::optional<std::size_t> typed_input;
+  /// It is in the default domain but not in the standard, so a user's operator may have the same name.
+  bool is_experimental = false;
 
   /// Where it comes from, which decides how it is saved.
   enum class Source {

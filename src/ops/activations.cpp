@@ -57,12 +57,22 @@ expr::Tensor prelu(Call& call) {
 }
 
 expr::Tensor clip(Call& call) {
-  shared_dtype(call);
-  const auto limited = [&](PrimExpr x) {
+  const DType dtype = shared_dtype(call);
+  // One that is left out is the greatest finite number, and as in ONNX Runtime a NaN limits nothing.
+  const auto limit = [&](const PrimExpr& x, Op op, std::size_t input) {
+    const double sign = op == Op::max ? -1 : 1;
+    if (!call.has_input(input)) {
+      if (dtype != DType::float32 && dtype != DType::float64) return x;
+      return apply(op, {x, sign * (dtype == DType::float32 ? FLT_MAX : DBL_MAX)});
+    }
+    const PrimExpr bound = call.scalar(input);
+    return apply(op, {x, select(is_nan(bound),
+                                sign < 0 ? expr::lowest_value(dtype) : expr::highest_value(dtype), bound)});
+  };
+  const auto limited = [&](const PrimExpr& x) {
     if (call.version() < 11)
       return minimum(maximum(x, call.real("min", -FLT_MAX)), call.real("max", FLT_MAX));
-    if (call.has_input(1)) x = maximum(x, call.scalar(1));
-    return call.has_input(2) ? minimum(x, call.scalar(2)) : x;
+    return limit(limit(x, Op::max, 1), Op::min, 2);
   };
   return map(call.input(0), limited, "y");
 }
@@ -103,7 +113,7 @@ void define_activations(Table& table) {
   add({"Softplus", 1, "X -> Y"}, [](const Call&, X x) { return softplus(x); });
   add({"Softsign", 1, "input -> output"}, [](const Call&, X x) { return softsign(x); });
   add({"Swish", 24, "X -> Y", "alpha"}, swish);
-  add({"ThresholdedRelu", 10, "X -> Y", "alpha"},
+  add({"ThresholdedRelu", 1, "X -> Y", "alpha"},
       [](const Call& call, X x) { return thresholded_relu(x, call.real("alpha", 1)); });
   table.add({"PRelu", 1, "X slope -> Y"}, prelu);
   table.add({"Clip", 1, "input -> output", "max min"}, clip);

@@ -78,7 +78,8 @@ std::vector<Slide> transposed_slides(Call& call, Dims image, Dims kernel) {
     const Dim full = (s.places - 1) * s.stride + s.span() + extra[k];
     s.size = full - s.before - s.after;
     if (!wanted.empty() || mode.starts_with("SAME")) {
-      s.size = wanted.empty() ? s.places * s.stride : wanted[k];
+      // As in ONNX Runtime, SAME only ever crops: a stride above the span leaves the output shorter.
+      s.size = wanted.empty() ? min(s.places * s.stride, full) : wanted[k];
       s.before = floordiv(max(full - s.size, 0) + (mode == "SAME_UPPER" ? 0 : 1), 2);
     }
     s.size = as_size(call, s.size, "the output would have a negative size");

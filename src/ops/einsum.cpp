@@ -75,6 +75,14 @@ std::pair<std::vector<Operand>, Labels> parse(const Call& call) {
   return {operands, result};
 }
 
+/// Whether one of two sizes for a letter may be 1 and broadcast. Allowing for that slows a contraction.
+bool may_stretch(Call& call, const Dim& a, const Dim& b) {
+  if (call.sizes.known_equal(a, b)) return false;
+  if (call.sizes.known_equal(a, 1) || call.sizes.known_equal(b, 1)) return true;
+  const Dim neither_is_one = (1 - is_equal(a, 1)) * (1 - is_equal(b, 1));
+  return !call.sizes.assume(max(is_equal(a, b), neither_is_one), "a size of 1 broadcasts along a letter");
+}
+
 /// Multiplies one or two operands and sums over every label but those of `result`.
 Operand contract(Call& call, const std::vector<Operand>& operands, const Labels& result) {
   std::map<char, Dim> sizes;
@@ -86,7 +94,7 @@ Operand contract(Call& call, const std::vector<Operand>& operands, const Labels&
       const std::string what =
           is_letter(label) ? fmt::format("the sizes for '{}' differ", label) : "the sizes for '...' differ";
       const bool broadcasts =
-          operand.labels.find(label) == axis && (!is_letter(label) || known == 1 || size == 1);
+          operand.labels.find(label) == axis && (!is_letter(label) || may_stretch(call, known, size));
       known =
           broadcasts ? call.sizes.broadcast(known, size, what) : call.sizes.require_equal(known, size, what);
     }

@@ -93,9 +93,8 @@ expr::Tensor one_hot(Call& call) {
     const PrimExpr given = indices(i);
     const PrimExpr index =
         cast(DType::int64, given.dtype() == DType::uint64 ? minimum(given, Interval().high) : given);
-    // Negative indices count from the end since opset 11.
-    const PrimExpr from_end = call.version() >= 11 ? eq(index, place - depth) : truth(false);
-    return select(eq(index, place) | from_end, values(1), values(0));
+    // In ONNX Runtime a negative index counts from the end before opset 11 too.
+    return select(eq(index, place) | eq(index, place - depth), values(1), values(0));
   };
   return expr::compute(shape, element, "one_hot");
 }

@@ -10,6 +10,7 @@
 #include "ops/registry.h"
 #include "ops/softmax.h"
 #include "ops/views.h"
+#include "ops/window.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -89,7 +90,7 @@ class Images {
 
   /// ONNX's attributes for the strides and for a padding: SAME, VALID, or else that of `pads`.
   Attributes window(std::string_view padding) const {
-    Attributes attributes = {{"strides", spatial("strides")}};
+    Attributes attributes = {{"strides", spatial("strides")}, {strict_window, true}};
     const Integers pads = call_.has("pads") ? call_.integers("pads") : Integers(4);
     if (padding == "SAME" || pads == Integers(4, -1)) {
       attributes["auto_pad"] = "SAME_UPPER";

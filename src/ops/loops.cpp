@@ -35,10 +35,9 @@ const graph::Graph& body_of(const Call& call, std::size_t inputs, std::size_t le
 Tensors loop(Call& call) {
   const Tensors initial = call.inputs_from(2);
   const graph::Graph& body = body_of(call, 2 + initial.size(), 1 + initial.size());
-  const bool has_limit = call.has_input(0), has_condition = call.has_input(1);
-  const Dim limit = has_limit ? only_value(call.input(0), DType::int64, "M", call.sizes)
-                              : Dim(std::numeric_limits<std::int64_t>::max());
-  const Dim starts = has_condition ? only_value(call.input(1), DType::bool_, "cond", call.sizes) : Dim(1);
+  const Dim limit = call.has_input(0) ? only_value(call.input(0), DType::int64, "M", call.sizes)
+                                      : Dim(std::numeric_limits<std::int64_t>::max());
+  const Dim starts = call.has_input(1) ? only_value(call.input(1), DType::bool_, "cond", call.sizes) : Dim(1);
   const auto iterate = [&](const Dim& counter, const Tensors& states, Sizes& sizes) {
     // Some models declare these two as lists of one element.
     Tensors arguments = {filled(Shape(body.inputs[0].desc.shape.size(), 1), counter),
@@ -47,8 +46,9 @@ Tensors loop(Call& call) {
     const Tensors outputs = call.scope.run_body(body, arguments, sizes);
     Iteration next{part_of(outputs, 1, 1 + states.size()),
                    part_of(outputs, 1 + states.size(), outputs.size())};
-    if (has_condition || !has_limit)
-      next.continues = only_value(outputs[0], DType::bool_, "the body's condition", sizes);
+    // The specification ignores this where there is a trip count and no `cond`. ONNX Runtime does not, and
+    // exporters write a `break` so.
+    next.continues = only_value(outputs[0], DType::bool_, "the body's condition", sizes);
     return next;
   };
   return graph::make_loop(call.sizes, limit, starts, initial, iterate);

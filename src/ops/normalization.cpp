@@ -136,7 +136,9 @@ Tensors batch_normalization(Call& call) {
     };
     update(mean, moments.mean, 3);
     update(variance, moments.variance, 4);
-    outputs.insert(outputs.end(), {cast_to(x.dtype(), mean), cast_to(x.dtype(), variance)});
+    // ONNX Runtime's saved_var is the inverse of the standard deviation, which a gradient needs.
+    outputs.insert(outputs.end(),
+                   {cast_to(x.dtype(), mean), cast_to(x.dtype(), inverse_root(variance, epsilon_of(call)))});
   } else if (wants_statistics) {
     fail(ErrorKind::value, "outputs other than Y are given only in training");
   }
@@ -153,9 +155,11 @@ Tensors batch_normalization(Call& call) {
 
 expr::Tensor mean_variance_normalization(Call& call) {
   const expr::Tensor& x = float_input(call, 0);
-  const Axes axes =
-      to_axes(call.has("axes") ? call.integers("axes") : std::vector<std::int64_t>{0, 2, 3}, x.rank());
+  Axes axes = call.flag("across_channels") ? Axes{0, 1, 2, 3} : Axes{0, 2, 3};
+  std::erase_if(axes, [&](int axis) { return axis >= x.rank(); });
+  if (call.has("axes")) axes = to_axes(call.integers("axes"), x.rank());
   const Moments moments(x, axes.empty() ? axis_range(0, x.rank()) : axes);
+  if (!call.flag("normalize_variance", true)) return cast_to(x.dtype(), moments.centred);
   const expr::Tensor spread =
       map(moments.variance, [&](const PrimExpr& v) { return sqrt(v) + call.real("epsilon", 1e-9F); }, "std");
   const auto element = [&](const Indices& i) {
@@ -216,6 +220,8 @@ void define_normalizations(Table& table) {
   table.add({"BatchNormalization", 14, "X scale B input_mean input_var -> Y running_mean? running_var?",
              "epsilon momentum training_mode"},
             batch_normalization);
+  table.add({"MeanVarianceNormalization", 1, "input -> output", "across_channels normalize_variance"},
+            mean_variance_normalization);
   table.add({"MeanVarianceNormalization", 9, "X -> Y", "axes epsilon"}, mean_variance_normalization);
   table.add({"LpNormalization", 1, "input -> output", "axis p"}, lp_normalization);
   table.add({"LRN", 1, "X -> Y", "alpha beta bias size"}, local_response_normalization);

@@ -12,7 +12,7 @@ Window window_of(Call& call) {
   if (call.integers("kernel_shape").empty())
     fail(ErrorKind::value, "the attribute 'kernel_shape' is missing");
   const std::vector<std::int64_t> kernel = axis_attribute(call, "kernel_shape", x.rank() - 2, 1);
-  return {call, Dims(x.shape()).subspan(2), Shape(kernel.begin(), kernel.end())};
+  return {call, Dims(x.shape()).subspan(2), Shape(kernel.begin(), kernel.end()), Window::Use::pooling};
 }
 
 /// Folds `term(element, indices in the padded image, indices of the result)` over each window.
@@ -77,10 +77,10 @@ expr::Tensor average_pool(Call& call) {
   const Window window = window_of(call);
   const expr::Tensor sums = pool(window, window.padded(x, 0), expr::sum);
   const bool counts_padding = call.flag("count_include_pad");
-  const bool all_count =
-      !call.flag("ceil_mode") && (counts_padding || std::ranges::all_of(window.slides, [](const Slide& s) {
-                                    return s.before == 0 && s.after == 0;
-                                  }));
+  const auto is_unpadded = [](const Slide& s) { return s.before == 0 && s.after == 0; };
+  // Before opset 19, ONNX Runtime takes the part of a kernel that is larger than the input as padding too.
+  const bool all_count = window.overhangs ? counts_padding && call.version() < 19 && !call.flag("ceil_mode")
+                                          : counts_padding || std::ranges::all_of(window.slides, is_unpadded);
   const auto count = [&](const Indices& place) {
     PrimExpr total = expr::make_constant(sums.dtype(), 1);
     for (std::size_t k = 0; k < place.size(); ++k) {

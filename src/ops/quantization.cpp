@@ -15,9 +15,21 @@ bool is_single(const expr::Tensor& parameter) { return product(parameter.shape()
 PrimExpr parameter_at(Call& call, std::size_t input, const Indices& i) {
   const std::int64_t block = call.integer("block_size", 0);
   if (block < 0) fail(ErrorKind::value, "block_size is negative");
-  if (block == 0 && is_single(call.input(input))) return call.scalar(input);
+  const expr::Tensor& parameter = call.input(input);
   const Shape& shape = call.input(0).shape();
-  const int axis = to_axis(call.integer("axis", 1), call.input(0).rank());
+  const std::int64_t given_axis = call.integer("axis", 1), rank = call.input(0).rank();
+  const bool is_vector = parameter.rank() == 1 && given_axis >= -rank && given_axis < rank;
+  // A symbolic size may turn out to be 1, whatever the axis.
+  const bool is_symbolic = !product(parameter.shape()).is_constant();
+  if (block == 0 && (is_single(parameter) || (is_symbolic && !is_vector))) return call.scalar(input);
+  const int axis = to_axis(given_axis, call.input(0).rank());
+  if (block == 0 && is_symbolic) {
+    const Dim& length = parameter.shape()[0];
+    call.sizes.require(
+        max(is_equal(length, shape[axis]), is_equal(length, 1)),
+        fmt::format("{} must have one element, or one for each index of the axis", call.label(input)));
+    return read_broadcast(call, parameter, Shape{shape[axis]}, Indices{i[axis]});
+  }
   if (block == 0) return input_of_shape(call, input, Shape{shape[axis]})(i[axis]);
   return input_of_shape(
       call, input, with(shape, axis, ceildiv(shape[axis], block)))(with(i, axis, floordiv(i[axis], block)));
@@ -81,16 +93,16 @@ Tensors dynamic_quantize(Call& call) {
 }
 
 /// A scale or zero point shaped to broadcast against a tensor. A vector lies along the axis `trailing` from
-/// its last.
-expr::Tensor aligned(Call& call, std::size_t input, int trailing) {
+/// its last. With no such axis, it must have one element.
+expr::Tensor aligned(Call& call, std::size_t input, std::optional<int> trailing) {
   const expr::Tensor& parameter = call.input(input);
-  if (is_single(parameter)) return reshape(call, parameter, {});
-  return parameter.rank() == 1 ? reshape(call, parameter, joined(parameter.shape(), Shape(trailing, 1)))
+  if (is_single(parameter) || !trailing) return reshape(call, parameter, {});
+  return parameter.rank() == 1 ? reshape(call, parameter, joined(parameter.shape(), Shape(*trailing, 1)))
                                : parameter;
 }
 
 /// An 8-bit input less any zero point, which needs 16 bits, or for a float8 a float32.
-expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int trailing) {
+expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, std::optional<int> trailing) {
   const expr::Tensor& x = call.input(input);
   if (x.dtype() == DType::bool_ || itemsize(x.dtype()) != 1)
     fail(ErrorKind::type, "{} must be a number of at most 8 bits", call.label(input));
@@ -103,7 +115,8 @@ expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, int 
 }
 
 /// For the QLinear operators, whose inputs 1 and 4 scale the operands, and 6 and 7 describe the result.
-expr::Tensor requantize(Call& call, const expr::Tensor& sums, int first_trailing, int second_trailing) {
+expr::Tensor requantize(Call& call, const expr::Tensor& sums, std::optional<int> first_trailing,
+                        std::optional<int> second_trailing) {
   const auto ratio = [](const Exprs& s) { return widen(s[0]) * widen(s[1]) / widen(s[2]); };
   const expr::Tensor factor = zip(
       call,
@@ -116,6 +129,21 @@ expr::Tensor requantize(Call& call, const expr::Tensor& sums, int first_trailing
                            : to_integer(dtype, scaled, v[2]);
   };
   return zip(call, {sums, factor, aligned(call, 7, first_trailing)}, element, "quantized");
+}
+
+/// `trailing`, for the rows or the columns of an operand. A vector has neither.
+std::optional<int> if_matrix(const Call& call, std::size_t input, int trailing) {
+  return call.input(input).rank() > 1 ? std::optional(trailing) : std::nullopt;
+}
+
+expr::Tensor integer_matmul(Call& call, std::size_t b, std::size_t a_zero_point, std::size_t b_zero_point) {
+  return matmul(call, centred(call, 0, a_zero_point, if_matrix(call, 0, 1)),
+                centred(call, b, b_zero_point, if_matrix(call, b, 0)));
+}
+
+expr::Tensor qlinear_matmul(Call& call) {
+  const int columns = call.input(3).rank() > 1 ? 1 : 0;
+  return requantize(call, integer_matmul(call, 3, 2, 5), if_matrix(call, 0, columns), if_matrix(call, 3, 0));
 }
 
 expr::Tensor qlinear_conv(Call& call) {
@@ -137,15 +165,13 @@ void define_quantization(Table& table) {
             dequantize);
   table.add({"DynamicQuantizeLinear", 11, "x -> y y_scale y_zero_point"}, dynamic_quantize);
   table.add({"MatMulInteger", 10, "A B a_zero_point? b_zero_point? -> Y"},
-            [](Call& call) { return matmul(call, centred(call, 0, 2, 1), centred(call, 1, 3, 0)); });
+            [](Call& call) { return integer_matmul(call, 1, 2, 3); });
   table.add({"ConvInteger", 10, "x w x_zero_point? w_zero_point? -> y", window}, [](Call& call) {
     const int spatial = input_of_least_rank(call, 0, 3).rank() - 2;
     return convolve(call, centred(call, 0, 2, spatial), centred(call, 1, 3, spatial + 1));
   });
   table.add({"QLinearMatMul", 10, "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point -> y"},
-            [](Call& call) {
-              return requantize(call, matmul(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0)), 1, 0);
-            });
+            qlinear_matmul);
   table.add({"QLinearConv", 10, "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B? -> y",
              window},
             qlinear_conv);

@@ -193,6 +193,16 @@ Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, const T
   if (steps == 1) y = unsqueeze(call, y, 0);
   y = view(
       y, with(y.shape(), 0, steps), [&](const Indices& i) { return with(i, 0, time_of(i[0])); }, "outputs");
+  // As in ONNX Runtime, a sample of length 0 ends in zeros and not in its initial state.
+  for (std::size_t s = 0; s < first.size(); ++s) {
+    if (!call.has_input(first_state + s) || (!call.has_input(lengths) && call.sizes.known_le(1, steps)))
+      continue;
+    const auto element = [&](const Indices& i) {
+      const PrimExpr length = call.has_input(lengths) ? call.input(lengths)(i[0]) : PrimExpr(steps);
+      return select(gt(length, 0), results[s](i), 0);
+    };
+    results[s] = expr::compute(results[s].shape(), element, "last");
+  }
   std::ranges::rotate(results, results.end() - 1);
   return results;
 }

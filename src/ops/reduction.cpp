@@ -74,8 +74,11 @@ expr::Tensor total(const Over& over, const expr::Tensor& x) { return over.reduce
 
 expr::Tensor mean(const Over& over, const expr::Tensor& x) {
   // A sum of small integers may wrap where their mean would not.
-  return over.average(
-      total(over, is_integer(x.dtype()) && itemsize(x.dtype()) < 8 ? cast_to(DType::int64, x) : x));
+  const expr::Tensor sums =
+      total(over, is_integer(x.dtype()) && itemsize(x.dtype()) < 8 ? cast_to(DType::int64, x) : x);
+  // In ONNX Runtime the mean of no elements is 0.
+  const PrimExpr count = expr::cast(sums.dtype(), max(over.count(), 1));
+  return map(sums, [&](const PrimExpr& sum) { return sum / count; }, "mean");
 }
 
 expr::Tensor l1_norm(const Over& over, const expr::Tensor& x) {

@@ -17,7 +17,8 @@ void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> comp
                  .compute = std::move(compute),
                  .limits = std::string(row.limits),
                  .takes_composites = row.takes_composites,
-                 .typed_input = row.typed_input});
+                 .typed_input = row.typed_input,
+                 .is_experimental = row.is_experimental});
 }
 
 void Table::add(const Row& row, std::function<expr::Tensor(graph::Call&)> compute) {
@@ -41,7 +42,7 @@ graph::Registry& registry() {
                                 define_resizes,        define_rotary,       define_samplers,
                                 define_scans,          define_scatters,     define_selections,
                                 define_sequences,      define_signals,      define_slices,
-                                define_softmaxes}) {
+                                define_softmaxes,      define_experimental}) {
         define(table);
       }
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });

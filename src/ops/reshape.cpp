@@ -72,15 +72,20 @@ Shape resolve_now(Call& call, const Shape& from, Shape target, bool zero_copies)
 
 /// The same where any entry may turn out to be 0 or -1. That arithmetic is then a tensor expression too.
 Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_copies) {
-  PrimExpr known = 1;
+  PrimExpr whole = product(from), known = 1, has_zero = truth(false);
   for (std::size_t axis = 0; axis < target.size(); ++axis) {
     PrimExpr& size = target[axis];
     if (zero_copies && axis < from.size()) size = select(eq(size, 0), from[axis], size);
-    known = known * select(eq(size, -1), 1, size);
+    if (!zero_copies) has_zero = has_zero | eq(size, 0);
+    known = known * select(zero_copies ? eq(size, -1) : le(size, 0), 1, size);
   }
+  // Beside a size of 0, ONNX Runtime works out the -1 from the sizes that are not 0.
+  Shape filled;
+  for (const Dim& size : from) filled.push_back(max(size, 1));
+  whole = select(has_zero, product(filled), whole);
   Shape shape;
   for (const PrimExpr& size : target) {
-    const PrimExpr resolved = select(eq(size, -1), PrimExpr(product(from)) / known, size);
+    const PrimExpr resolved = select(eq(size, -1), whole / known, size);
     // Formulas with these choices in them would multiply from one Reshape to the next.
     const auto formula = call.sizes.try_value(resolved);
     const bool is_short = formula && graph::complexity(*formula, longest_formula) <= longest_formula;
@@ -102,7 +107,10 @@ expr::Tensor reshape_operator(Call& call) {
   }
   if (entries.size() > expr::max_rank) fail(ErrorKind::value, "shape has more than {} sizes", expr::max_rank);
   const bool zero_copies = !call.flag("allowzero");
-  const bool is_plain = target.size() == entries.size() && assume_plain(call, x.shape(), target, zero_copies);
+  const bool infers_beside_zero =
+      !zero_copies && std::ranges::count(target, Dim(0)) > 0 && std::ranges::count(target, Dim(-1)) == 1;
+  const bool is_plain = target.size() == entries.size() && !infers_beside_zero &&
+                        assume_plain(call, x.shape(), target, zero_copies);
   return reshape(call, x,
                  is_plain ? resolve_now(call, x.shape(), target, zero_copies)
                           : resolve_when_run(call, x.shape(), entries, zero_copies));
@@ -117,9 +125,10 @@ expr::Tensor flatten(Call& call) {
 
 expr::Tensor squeeze(Call& call) {
   const expr::Tensor& x = call.input(0);
-  const Axes axes = to_axes(call.constants(1, "axes"), x.rank());
-  // An empty list given as an input names no axis; only its absence means all.
-  const bool all = axes.empty() && !call.has_input(1);
+  // As in ONNX Runtime, an axis may be named twice, and an empty list is the same as none.
+  Axes axes;
+  for (const std::int64_t axis : call.constants(1, "axes")) axes.push_back(to_axis(axis, x.rank()));
+  const bool all = axes.empty();
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim size = call.sizes.simplify(x.shape()[axis]);

@@ -17,6 +17,8 @@ struct Stretch {
   /// The scale is their ratio. Keeping them apart makes a position that is a whole or a half come out exact.
   PrimExpr scale_numerator, scale_denominator;
   PrimExpr roi_start = 0.0, roi_end = 1.0;
+  /// Whether the axis is copied, whatever the scale.
+  PrimExpr is_copied = truth(false);
 
   PrimExpr scale() const { return scale_numerator / scale_denominator; }
 };
@@ -37,7 +39,14 @@ class Resizer {
 
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  expr::Tensor resize(const expr::Tensor& x, const std::vector<Stretch>& stretches) const {
+  expr::Tensor resize(const expr::Tensor& x, std::vector<Stretch> stretches) const {
+    // ONNX Runtime copies a tensor whose shape stays the same, as a size of 3 does under a scale of 1.2.
+    PrimExpr keeps_shape = truth(!crops());
+    for (const Stretch& s : stretches)
+      keeps_shape = keeps_shape & (whole_scale(s) > 1 ? truth(false) : expr::eq(s.from, s.to));
+    if (keeps_shape.same_as(truth(true))) return x;
+    for (Stretch& s : stretches) s.is_copied = keeps_shape;
+
     // The last axis goes first: it is the one that needs a gather, and when enlarging the image is still
     // small.
     expr::Tensor result = x;
@@ -50,7 +59,7 @@ class Resizer {
     }
     const auto element = [&](const Indices& i) {
       PrimExpr value = result(i);
-      if (!is_float(expr::part_dtype(x.dtype())) && mode_ != "nearest") value = round(value);
+      if (!is_float(expr::part_dtype(x.dtype())) && mode_ != "nearest") value = to_whole(value);
       for (const Stretch& s : stretches) {
         if (!crops()) break;
         const PrimExpr at = position(s, i[s.axis]);
@@ -80,8 +89,18 @@ class Resizer {
     return whole_scale(s) == 1 && s.roi_start.same_as(0.0) && s.roi_end.same_as(1.0);
   }
 
+  /// ONNX Runtime truncates a plain linear blend of integers. One that is whole but for rounding stays so.
+  PrimExpr to_whole(const PrimExpr& blend) const {
+    if (mode_ == "cubic" || call_.flag("antialias")) return round(blend);
+    return select(lt(abs(blend - round(blend)), 1e-4), round(blend), apply(Op::trunc, {blend}));
+  }
+
   /// Where an element of the result lies in the input.
   PrimExpr position(const Stretch& s, const Dim& index) const {
+    return select(s.is_copied, real(index), transformed(s, index));
+  }
+
+  PrimExpr transformed(const Stretch& s, const Dim& index) const {
     const PrimExpr i = real(index), last = real(s.from - 1), steps = real(s.to - 1);
     const auto unscaled = [&](const PrimExpr& x) {
       const PrimExpr exact = x * s.scale_denominator / s.scale_numerator;
@@ -109,7 +128,9 @@ class Resizer {
   PrimExpr rounded(const Stretch& s, const PrimExpr& at) const {
     if (old_) return select(lt(s.scale(), 1), ceil(at), floor(at));
     if (rounding_ == "floor" || rounding_ == "ceil") return rounding_ == "floor" ? floor(at) : ceil(at);
-    return rounding_ == "round_prefer_floor" ? ceil(at - 0.5) : floor(at + 0.5);
+    // As in ONNX Runtime, a position that only a scale's rounding keeps from a tie is one.
+    const double half = s.scale_denominator.same_as(1.0) ? 0.5 + 1e-6 : 0.5;
+    return rounding_ == "round_prefer_floor" ? ceil(at - half) : floor(at + half);
   }
 
   expr::Tensor nearest(const expr::Tensor& x, const Stretch& s) const {
@@ -156,7 +177,7 @@ class Resizer {
           "weight");
     }
     const DType dtype = is_float(expr::part_dtype(x.dtype())) ? widen(x.dtype())
-                        : itemsize(x.dtype()) > 2             ? DType::float64
+                        : itemsize(x.dtype()) > 1             ? DType::float64
                                                               : DType::float32;
     weights = cast_to(dtype, weights);
     const expr::Tensor sources = expr::compute(

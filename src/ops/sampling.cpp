@@ -70,8 +70,9 @@ expr::Tensor affine_grid(Call& call) {
     PrimExpr total = widen(theta(i[0], i.back(), rank));
     for (int k = 0; k < rank; ++k) {
       const PrimExpr index = expr::cast(wide, i[rank - k]), extent = expr::cast(wide, size[rank + 1 - k]);
-      const PrimExpr at =
-          call.flag("align_corners") ? index * 2 / maximum(extent - 1, 1) - 1 : (index * 2 + 1) / extent - 1;
+      // A single sample is at both corners. ONNX Runtime takes the last.
+      const PrimExpr at = call.flag("align_corners") ? select(gt(extent, 1), index * 2 / (extent - 1) - 1, 1)
+                                                     : (index * 2 + 1) / extent - 1;
       total = total + at * widen(theta(i[0], i.back(), k));
     }
     return cast(theta.dtype(), total);

@@ -37,15 +37,20 @@ expr::Tensor take(const expr::Tensor& x, int axis, const Dim& count,
 }
 
 expr::Tensor non_zero(Call& call) {
-  return true_positions(call,
-                        map(call.input(0), [](const PrimExpr& x) { return ne(x, zero_like(x)); }, "mask"));
+  // ONNX Runtime takes a scalar as a list of one.
+  const expr::Tensor list = call.input(0).rank() == 0 ? flattened(call, call.input(0)) : call.input(0);
+  return true_positions(call, map(list, [](const PrimExpr& x) { return ne(x, zero_like(x)); }, "mask"));
 }
 
 expr::Tensor compress(Call& call) {
   const expr::Tensor x = call.has("axis") ? call.input(0) : flattened(call, call.input(0));
-  const expr::Tensor positions = true_positions(call, cast_to(DType::bool_, input_of_rank(call, 1, 1)));
-  return take(x, to_axis(call.integer("axis", 0), x.rank()), positions.shape()[1],
-              [&](const Dim& k) { return positions(0, k); });
+  const int axis = to_axis(call.integer("axis", 0), x.rank());
+  // ONNX Runtime ignores the part of a condition that is past the end of the axis.
+  const expr::Tensor& given = input_of_rank(call, 1, 1);
+  const expr::Tensor condition =
+      slice_axis(given, 0, 0, call.sizes.simplify(min(given.shape()[0], x.shape()[axis])));
+  const expr::Tensor positions = true_positions(call, cast_to(DType::bool_, condition));
+  return take(x, axis, positions.shape()[1], [&](const Dim& k) { return positions(0, k); });
 }
 
 Tensors top_k(Call& call) {

@@ -99,16 +99,20 @@ expr::Tensor split(Call& call) {
   return as_value({graph::Stack{view(x, shape, source, "items")}});
 }
 
-/// The shape of the first item, which the others are required to have, except along `free_axis`.
+/// The shape that the items are required to share, except along `free_axis`. One whose length along that is 0
+/// does not count.
 Shape common_shape(Call& call, const graph::Ragged& ragged, int free_axis) {
   const expr::Tensor& shapes = ragged.shapes;
   const Dim k = expr::reduce_axis(shapes.shape()[0]);
+  const PrimExpr counts = free_axis < 0 ? truth(true) : gt(shapes(k, free_axis), 0);
+  const expr::Tensor model = filled({}, expr::reduce_max(select(counts, k, 0), {k}));
+  const PrimExpr row = free_axis < 0 ? 0 : maximum(model(), 0);
   Shape shape;
   PrimExpr differs = truth(false);
   for (int axis = 0; axis < shapes.shape()[1].value(); ++axis) {
     shape.push_back(
-        max(call.sizes.value(axis == free_axis ? expr::sum(shapes(k, axis), {k}) : shapes(0, axis)), 0));
-    if (axis != free_axis) differs = differs | ne(shapes(k, axis), shapes(0, axis));
+        max(call.sizes.value(axis == free_axis ? expr::sum(shapes(k, axis), {k}) : shapes(row, axis)), 0));
+    if (axis != free_axis) differs = differs | (counts & ne(shapes(k, axis), shapes(row, axis)));
   }
   call.sizes.require_equal(call.sizes.value(expr::sum(cast(DType::int64, differs), {k})), 0,
                            "the items' shapes do not agree");
@@ -154,11 +158,11 @@ expr::Tensor concat_sequence(Call& call) {
 
   if (const auto* list = form_if<graph::List>(sequence)) {
     const Tensors& items = list->items;
-    const int axis = axis_in(items[0].rank());
+    if (!adds_axis) return concat_ignoring_empty(call, items, call.integer("axis"));
     for (const expr::Tensor& x : items) {
       if (x.rank() != items[0].rank()) fail(ErrorKind::value, "the items differ in rank");
     }
-    return adds_axis ? stack(call, items, axis) : concat(call, items, axis);
+    return stack(call, items, axis_in(items[0].rank()));
   }
   expr::Tensor rows;
   if (graph::is_uniform(sequence)) {

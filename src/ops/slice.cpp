@@ -1,6 +1,8 @@
 // Taking parts of a tensor, and joining them.
 #include <algorithm>
+#include <limits>
 
+#include "core/dim_factors.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -26,6 +28,20 @@ Dim position_of(Call& call, const Dim& bound, const Dim& size) {
   return call.sizes.simplify(near + size * is_less_equal(near, -1));
 }
 
+/// As in ONNX Runtime, the greatest int32 or int64 means the end towards which the step leads.
+Dim end_of(Call& call, const Dim& end, const Dim& step) {
+  constexpr std::int64_t int32_max = std::numeric_limits<std::int32_t>::max();
+  if (end.is_constant() ? end != int32_max && end != Interval().high
+                        : call.sizes.known_le(1, step) ||
+                              (!call.sizes.depends_on_data(end) && has_coefficients_below(end, far)))
+    return end;
+  // Proofs about sizes take it that none reaches the end of int64, so this compares the bits.
+  const PrimExpr bits = expr::cast(DType::uint64, end),
+                 is_open = eq(bits, int32_max) | eq(bits, Interval().high);
+  const PrimExpr meant = select(is_open, select(expr::lt(step, 0), -beyond_any_size, beyond_any_size), end);
+  return expr::as_constant(meant) ? meant->index : call.sizes.read(meant);
+}
+
 struct Span {
   Dim start, length, step;
 };
@@ -44,7 +60,8 @@ Span backward(const Dim& start, const Dim& end, const Dim& step, const Dim& size
 
 Span span_of(Call& call, const Dim& start_bound, const Dim& end_bound, const Dim& given_step,
              const Dim& size) {
-  const Dim start = position_of(call, start_bound, size), end = position_of(call, end_bound, size);
+  const Dim start = position_of(call, start_bound, size),
+            end = position_of(call, end_of(call, end_bound, given_step), size);
   // Any step longer than the axis takes one element, and a huge one would overflow an offset.
   const bool is_short = given_step.is_constant() && given_step.value() > -far && given_step.value() < far;
   const Dim step = is_short
@@ -114,8 +131,7 @@ Tensors split(Call& call) {
 
 expr::Tensor concat_operator(Call& call) {
   shared_dtype(call);
-  const Tensors parts = call.inputs_from(0);
-  return concat(call, parts, to_axis(call.integer("axis"), parts[0].rank()));
+  return concat_ignoring_empty(call, call.inputs_from(0), call.integer("axis"));
 }
 
 expr::Tensor trilu(Call& call) {
@@ -136,6 +152,11 @@ expr::Tensor trilu(Call& call) {
 void define_slices(Table& table) {
   table.add({"Slice", 1, "data -> output", "axes ends starts"}, slice);
   table.add({"Slice", 10, "data starts ends axes? steps? -> output"}, slice);
+  table.add({.type = "DynamicSlice",
+             .since = 1,
+             .ports = "data starts ends axes? -> output",
+             .is_experimental = true},
+            slice);
   table.add({"Split", 2, "input split? -> outputs*", "axis num_outputs split"}, split);
   table.add({"Concat", 4, "inputs* -> concat_result", "axis"}, concat_operator);
   table.add({"Trilu", 14, "input k? -> output", "upper"}, trilu);

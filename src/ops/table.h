@@ -15,6 +15,7 @@ struct Row {
   std::string_view domain;
   bool takes_composites = false;
   std::optional<std::size_t> typed_input;
+  bool is_experimental = false;
 };
 
 class Table {
@@ -38,6 +39,7 @@ void define_deformable(Table& table);
 void define_determinant(Table& table);
 void define_einsum(Table& table);
 void define_elementwise(Table& table);
+void define_experimental(Table& table);
 void define_gathers(Table& table);
 void define_generators(Table& table);
 void define_gguf(Table& table);

@@ -44,6 +44,43 @@ std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
   return result;
 }
 
+/// Whether it can be assumed that parts which differ off the axis are an error, since neither has length 0.
+bool assume_no_empty_misfit(Call& call, const Tensors& parts, int axis) {
+  const Shape& first = parts[0].shape();
+  for (const expr::Tensor& part : std::span(parts).subspan(1)) {
+    const Shape& shape = part.shape();
+    for (int k = 0; k < part.rank(); ++k) {
+      if (k == axis || call.sizes.known_equal(first[k], shape[k])) continue;
+      const Dim both_count = is_less_equal(1, first[axis]) * is_less_equal(1, shape[axis]);
+      if (!call.sizes.assume(max(is_equal(first[k], shape[k]), both_count),
+                             "an empty part differs from the others in shape"))
+        return false;
+    }
+  }
+  return true;
+}
+
+/// The size on axis `k` of the parts whose length is not 0, or of the first if there are none.
+Dim size_of_filled_parts(Call& call, const Tensors& parts, int axis, int k) {
+  const Dim& first = parts[0].shape()[k];
+  if (std::ranges::all_of(
+          parts, [&](const expr::Tensor& part) { return call.sizes.known_equal(part.shape()[k], first); }))
+    return first;
+  const auto filled = std::ranges::find_if(
+      parts, [&](const expr::Tensor& part) { return call.sizes.known_le(1, part.shape()[axis]); });
+  PrimExpr chosen = filled != parts.end() ? filled->shape()[k] : first;
+  for (const expr::Tensor& part : parts) {
+    if (filled == parts.end()) chosen = select(expr::lt(0, part.shape()[axis]), part.shape()[k], chosen);
+  }
+  // A formula with these choices in it would multiply from one Concat to the next.
+  const Dim size = chosen.op() == Op::index ? chosen->index : max(call.sizes.read(chosen), 0);
+  for (const expr::Tensor& part : parts) {
+    call.sizes.require(max(is_equal(part.shape()[axis], 0), is_equal(part.shape()[k], size)),
+                       fmt::format("the parts differ on axis {}", k));
+  }
+  return size;
+}
+
 }  // namespace
 
 expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const Indices&)> source,
@@ -161,6 +198,33 @@ expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
                           [&](std::size_t k) { return filled_parts[k](with(i, axis, i[axis] - starts[k])); });
   };
   return expr::compute(shape, element, "joined");
+}
+
+expr::Tensor concat_ignoring_empty(Call& call, Tensors parts, std::int64_t given_axis) {
+  // PyTorch lets a tensor of shape [0] join any other.
+  const expr::Tensor first = parts[0];
+  std::erase_if(parts, [](const expr::Tensor& part) { return part.shape() == Shape{0}; });
+  if (parts.empty()) parts = {first};
+  const int rank = parts[0].rank(), axis = to_axis(given_axis, rank);
+  if (std::ranges::any_of(parts, [&](const expr::Tensor& part) { return part.rank() != rank; }))
+    fail(ErrorKind::value, "the parts differ in rank");
+  const auto is_empty = [&](const expr::Tensor& part) { return part.shape()[axis] == 0; };
+  if (std::ranges::all_of(parts, is_empty)) return parts[0];
+  std::erase_if(parts, is_empty);
+  if (assume_no_empty_misfit(call, parts, axis)) return concat(call, parts, axis);
+
+  constexpr std::size_t most_choices = 32;
+  if (parts.size() > most_choices) {
+    const auto join = [&](const Tensors& run) { return concat_ignoring_empty(call, run, axis); };
+    return join(combine_runs(parts, most_choices, join));
+  }
+  Shape shape(rank);
+  for (int k = 0; k < rank; ++k) shape[k] = k == axis ? 0 : size_of_filled_parts(call, parts, axis, k);
+  for (expr::Tensor& part : parts) {
+    const Shape fitting = with(shape, axis, part.shape()[axis]);
+    if (fitting != part.shape()) part = view(part, fitting, [](const Indices& i) { return i; }, "part");
+  }
+  return concat(call, parts, axis);
 }
 
 expr::Tensor stack(Call& call, Tensors parts, int axis) {

@@ -25,7 +25,9 @@ expr::Tensor reversed(const expr::Tensor& x, int axis);
 expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length);
 /// Requires that the other axes agree.
 expr::Tensor concat(Call& call, const Tensors& parts, int axis);
-/// The same along a new axis.
+/// As ONNX Runtime joins: a part of length 0 may have any other sizes. The axis may be negative.
+expr::Tensor concat_ignoring_empty(Call& call, Tensors parts, std::int64_t axis);
+/// `concat` along a new axis.
 expr::Tensor stack(Call& call, Tensors parts, int axis);
 /// One tensor for each run of neighbours. It makes a tree of small kernels of an operator with many inputs.
 Tensors combine_runs(const Tensors& tensors, std::size_t longest,

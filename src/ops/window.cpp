@@ -5,6 +5,49 @@
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
+namespace {
+
+/// How far the last window ends past the image. It is negative only if the stride is above the span.
+Dim excess(const Slide& s) { return (s.places - 1) * s.stride + s.span() - s.size; }
+
+void pad_to_same(Slide& s, bool more_before) {
+  s.places = ceildiv(s.size, s.stride);
+  const Dim total = max(excess(s), 0);
+  s.before = floordiv(total + (more_before ? 1 : 0), 2);
+  s.after = total - s.before;
+}
+
+/// Where the windows end short of the image, ONNX Runtime starts them about half that far in. Its
+/// convolutions and its pools round differently.
+Dim skipped_by_same(const Slide& s, bool more_before, Window::Use use) {
+  const int kept = (more_before ? 1 : 0) + (use == Window::Use::convolution ? 1 : 0);
+  if (provably_le(s.stride - s.span() - kept, 1)) return 0;
+  return floordiv(max(-excess(s) - kept, 0), 2);
+}
+
+/// Gives whether the last window may overhang the padded image.
+bool count_places(Call& call, Slide& s, bool may_be_short) {
+  constexpr std::string_view too_large = "the kernel is larger than the padded input";
+  const bool rounds_up = call.flag("ceil_mode");
+  const Dim room = s.size + s.before + s.after - s.span();
+  s.places = (rounds_up ? ceildiv(room, s.stride) : floordiv(room, s.stride)) + 1;
+  // ONNX Runtime's pools divide toward zero, which leaves one partial window or none.
+  const bool is_short = may_be_short && !call.sizes.known_le(1, s.places) &&
+                        !call.sizes.assume(is_less_equal(1, s.places), too_large);
+  if (is_short && !rounds_up)
+    s.places = floordiv(max(room, 0), s.stride) - floordiv(max(-room, 0), s.stride) + 1;
+  // A window that would start in the padding at the end is left out.
+  if (rounds_up && !provably_le(s.after + s.stride, s.span()))
+    s.places = min(s.places, ceildiv(s.size + s.before, s.stride));
+  call.sizes.require_le(is_short ? 0 : 1, s.places, too_large);
+  if (is_short) {
+    call.sizes.require_le(1, s.size, "the image is empty");
+    s.places = max(s.places, 0);
+  }
+  return rounds_up || is_short;
+}
+
+}  // namespace
 
 std::vector<std::int64_t> axis_attribute(const Call& call, std::string_view name, std::size_t count,
                                          std::int64_t least) {
@@ -53,27 +96,22 @@ std::vector<Slide> read_slides(Call& call, Dims kernel) {
   return slides;
 }
 
-Window::Window(Call& call, Dims image, Dims kernel) : slides(read_slides(call, kernel)) {
+Window::Window(Call& call, Dims image, Dims kernel, Use use) : slides(read_slides(call, kernel)) {
   const std::string_view mode = auto_pad_of(call);
+  const bool is_strict = call.flag(strict_window);
   for (std::size_t k = 0; k < slides.size(); ++k) {
     Slide& s = slides[k];
     s.size = call.sizes.simplify(image[k]);
-    const bool rounds_up = mode == "NOTSET" && call.flag("ceil_mode");
+    bool may_overhang = false;
     if (mode.starts_with("SAME")) {
-      s.places = ceildiv(s.size, s.stride);
-      const Dim total = max((s.places - 1) * s.stride + s.span() - s.size, 0);
-      s.before = floordiv(total + (mode == "SAME_LOWER" ? 1 : 0), 2);
-      s.after = total - s.before;
+      pad_to_same(s, mode == "SAME_LOWER");
+      if (!is_strict) s.before = s.before - skipped_by_same(s, mode == "SAME_LOWER", use);
     } else {
-      const Dim room = s.size + s.before + s.after - s.span();
-      s.places = (rounds_up ? ceildiv(room, s.stride) : floordiv(room, s.stride)) + 1;
-      // A window that would start in the padding at the end is left out.
-      if (rounds_up && !provably_le(s.after + s.stride, s.span()))
-        s.places = min(s.places, ceildiv(s.size + s.before, s.stride));
-      call.sizes.require_le(1, s.places, "the kernel is larger than the padded input");
+      may_overhang = count_places(call, s, use == Use::pooling && !is_strict);
     }
     const Dim declared = s.before + s.size + s.after;
-    padded_sizes_.push_back(rounds_up ? max(declared, (s.places - 1) * s.stride + s.span()) : declared);
+    padded_sizes_.push_back(may_overhang ? max(declared, (s.places - 1) * s.stride + s.span()) : declared);
+    overhangs = overhangs || may_overhang;
   }
 }
 

@@ -29,12 +29,21 @@ std::vector<std::int64_t> axis_attribute(const Call& call, std::string_view name
                                          std::int64_t least);
 std::string_view auto_pad_of(const Call& call);
 
+/// An attribute that no file has, for the definitions that delegate to ONNX's but follow other frameworks.
+/// With it, SAME padding never skips the start of an image, and a pool's kernel must fit, unlike in ONNX
+/// Runtime.
+inline constexpr const char* strict_window = "strict_window";
+
 class Window {
  public:
+  enum class Use { convolution, pooling };
+
   /// Also reads `auto_pad` and `ceil_mode`.
-  Window(Call& call, Dims image, Dims kernel);
+  Window(Call& call, Dims image, Dims kernel, Use use = Use::convolution);
 
   std::vector<Slide> slides;
+  /// Whether a window may reach past the padding at the end.
+  bool overhangs = false;
 
   Shape places() const;
   Shape taps() const;

@@ -29,9 +29,10 @@ def test_a_loop_stops_at_its_count_or_its_condition(ends):
         check(m=m, c=True, x=counting(3), limit=f32(limit))
 
 
-def test_without_a_first_condition_the_bodys_is_ignored():
-    y, _ = run(model(DOUBLING % 'm, ""'), m=3, c=True, x=f32([1]), limit=f32(0))
-    assert_same(y, f32([12]))
+def test_the_body_of_a_counted_loop_may_break():
+    check = checker(DOUBLING % 'm, ""')
+    for m, limit in [(3, 1e9), (50, 100), (3, 0)]:
+        check(m=m, c=True, x=counting(3), limit=f32(limit))
 
 
 @pytest.mark.parametrize(("m", "c"), [(0, True), (-(2**63), True), (5, False)])

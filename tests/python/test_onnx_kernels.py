@@ -1,5 +1,7 @@
 """The operators that precompiled kernels compute, at sizes and with values that reach their corners."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
@@ -53,16 +55,15 @@ def test_non_zero_feeds_sizes_to_what_follows():
         assert_same(picked, x[x != 0])
 
 
-def test_non_zero_of_a_scalar_has_no_rows():
+def test_non_zero_of_a_scalar_has_one_row():
     program = tk.compile(model("g (float x) => (int64 y) { y = NonZero(x) }"))
-    assert [run(program, x=f32(x))[0].shape for x in (0, 2)] == [(0, 0), (0, 1)]
+    assert [run(program, x=f32(x))[0].shape for x in (0, 2)] == [(1, 0), (1, 1)]
 
 
-def test_compress_refuses_to_select_past_the_end():
+def test_compress_ignores_a_condition_past_the_end():
     program = tk.compile(model("g (float[3] x, bool[n] keep) => (float y) { [pick] y = Compress(x, keep) }"))
-    assert run(program, x=counting(3), keep=[False, True, True, False])[0].tolist() == [1, 2]
-    with raises(IndexError, "node 'pick'"):
-        run(program, x=counting(3), keep=[False, True, True, True])
+    for last in (False, True):
+        assert run(program, x=counting(3), keep=[False, True, True, last])[0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("x", [np.round(noise(5000) * 20), f32([NAN, 0, 1, -0.0, NAN]), f32([])])
@@ -153,16 +154,59 @@ def test_n_gram_weights_are_in_the_order_of_the_pool():
     assert run(model(text), x=np.int32([7, 7, 8, 1, 7]))[0].tolist() == [20, 0, 3]
 
 
-def test_a_seed_gives_numpys_numbers_in_every_run():
+def test_a_seed_gives_numpys_numbers_in_the_first_run():
     text = """g (double[n] x) => (double u, double z) {
         u = RandomUniformLike<seed = 5.0, low = -1.0, high = 3.0>(x)
         z = RandomNormal<seed = 6.0, shape = [7], dtype = 11, mean = 1.0, scale = 2.0>()
     }"""
-    program = tk.compile(model(text))
     for n in (3, 1000):
-        u, z = run(program, x=np.zeros(n))
+        u, z = run(model(text), x=np.zeros(n))
         assert_close(u, np.random.RandomState(5).uniform(-1, 3, n), 1e-14)
         assert_close(z, np.random.RandomState(6).normal(1, 2, 7), 1e-14)
+
+
+SEEDED = "g () => (double[4] y) { y = RandomUniform<seed = 5.0, shape = [4], dtype = 11>() }"
+
+
+def test_a_seeded_program_repeats_its_runs_only_when_it_is_compiled_or_loaded_again(tmp_path):
+    program = tk.compile(model(SEEDED))
+    draws = [tuple(program().tolist()) for _ in range(40)]
+    assert len(set(draws)) == 40
+    program.save(tmp_path / "seeded.kiln")
+    loaded = tk.load(tmp_path / "seeded.kiln")
+    assert [tuple(loaded().tolist()) for _ in range(40)] == draws
+    shared = tk.compile(model(SEEDED))
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: tuple(shared().tolist()), range(40))) == set(draws)
+
+
+def test_each_eager_call_starts_from_the_seed():
+    for _ in range(2):
+        drawn = tk.op("RandomUniform", seed=5.0, shape=[4], dtype="float64")
+        assert_same(drawn.numpy(), np.random.RandomState(5).random(4))
+
+
+@pytest.mark.parametrize("step", ["Identity(v)", "Unsqueeze(v, zero)"], ids=["one-body", "written-out"])
+def test_a_seeded_generator_advances_through_a_loop(step):
+    text = f"""g (int64 n, float x) => (float[] last, double[n,2] y) {{
+        last, y = Loop(n, "", x) <body = b (int64 i, bool go, float[] v)
+            => (bool more, float[] next, double[2] r) {{
+            more = Identity(go)
+            next = {step}
+            r = RandomUniform<seed = 5.0, shape = [2], dtype = 11>()
+        }}>
+    }}"""
+    assert_same(run(model(text, zero=[0]), n=3, x=f32(0))[1], np.random.RandomState(5).random((3, 2)))
+
+
+def test_a_seeded_draw_may_decide_the_structure():
+    text = """g (float[2,3] x) => (float[] y) {
+        drawn = RandomUniform<seed = 1.0, shape = [1], high = 2.0>()
+        axis = Cast<to = 7>(drawn)
+        y = ReduceSum(x, axis)
+    }"""
+    program = tk.compile(model(text))
+    assert {run(program, x=noise(2, 3))[0].shape for _ in range(20)} == {(1, 3), (2, 1)}
 
 
 def test_without_a_seed_every_node_and_run_differs():

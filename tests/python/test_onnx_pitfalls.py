@@ -36,7 +36,6 @@ def one(node, x, opset=19, outputs="y", **constants):
         "Mul(x, zero)",
         "Sub(x, x)",
         "Mean(c, x, c)",
-        "Clip(c, x)",
         "MaxPool<kernel_shape = [1]>(x)",
         "ReduceMin(x, first)",
         "ReduceLogSumExp(x, first)",
@@ -46,7 +45,7 @@ def one(node, x, opset=19, outputs="y", **constants):
 )
 def test_a_nan_reaches_the_output_from_any_lane(node):
     constants = {"c": f32([0.5]), "zero": f32([[[0]]]), "first": [0]}
-    x = noise(1, 1, 1 if node == "Clip(c, x)" else 35)
+    x = noise(1, 1, 35)
     x[..., ::17] = NAN
     assert_same(np.isnan(one(node, x, 24, **constants)).ravel(), np.isnan(x).ravel())
 
@@ -228,8 +227,8 @@ def test_batch_normalization_trained_when_asked_for_statistics_before_opset_14(s
     x, axes = noise(5, 2, 3), (0, 2) if spatial else 0
     y, mean, variance, m, v = run(model(text, 7, one=np.ones_like(x.mean(axes))), x=x)
     assert_close(y, (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5) + 1)
-    assert_close(np.array([m, v]), [x.mean(axes), x.var(axes)])
-    assert_close(np.array([mean, variance]), [0.75 + m / 4, 0.75 + v / 4])
+    assert_close(np.array([m, v]), [x.mean(axes), 1 / np.sqrt(x.var(axes) + 1e-5)])
+    assert_close(np.array([mean, variance]), [0.75 + m / 4, 0.75 + x.var(axes) / 4])
 
 
 @pytest.mark.parametrize(("scale", "tenths"), [(1.2, 12), (1.1, 11), (0.6, 6)])
@@ -257,13 +256,13 @@ def test_an_attention_mask_whose_length_turns_out_to_be_1_broadcasts_in_opset_23
 @pytest.mark.parametrize(
     ("node", "expected"),
     [
-        ('AveragePool<kernel_shape = [1], strides = [3], auto_pad = "SAME_UPPER">(x)', [[[0]]]),
-        ('MaxPool<kernel_shape = [2], strides = [2], auto_pad = "VALID", ceil_mode = 1>(x)', [[[1]]]),
-        ('Resize<mode = "linear">(x, , scales)', [[[0, 0.7, 1.5]]]),
-        ("Slice(x, last, end, last, last)", [[[]]]),
-        ("Squeeze(x, none)", [[[0, 1, 2]]]),
+        ('MaxPool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x)', [[[1, 2, 1]]]),
+        (
+            'Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, scales)',
+            [[[0, 0.5, 1]]],
+        ),
     ],
 )
-def test_the_specification_is_followed_where_onnx_runtime_departs_from_it(node, expected):
-    constants = {"scales": f32([1, 1, 1.25]), "last": [-1], "end": [2**63 - 1], "none": np.int64([])}
+def test_the_specification_is_followed_where_onnx_runtime_is_in_error(node, expected):
+    constants = {"scales": f32([1, 1, 1]), "roi": f32([0, 0, 0, 1, 1, 0.5])}
     assert_close(one(node, counting(1, 1, 3), **constants), expected)

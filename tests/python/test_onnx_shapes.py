@@ -14,6 +14,8 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 def sliced(x, start, end, step):
     # Unlike Python, ONNX clamps a backward slice's start to the first element.
+    # As in ONNX Runtime, the greatest integer is whichever end the step leads to.
+    end = None if end == HIGHEST else end
     return x[max(start, -len(x)) if step < 0 else start : end : step]
 
 

@@ -94,6 +94,25 @@ def _sign(x: Any) -> Any:
     )
 
 
+def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    """The exporter's Clip ignores a bound that is NaN, and with no bound makes an infinity finite."""
+    return core.aten_clamp_tensor(x, min, max)
+
+
+def _clamp_max(x: Any, max: Any) -> Any:
+    return _clamp(x, None, max)
+
+
+def _mean(translation: Callable[..., Any]) -> Callable[..., Any]:
+    """The exporter's mean of no elements is 0."""
+
+    def corrected(x: Any, *args: Any, **options: Any) -> Any:
+        mean = translation(x, *args, **options)
+        return op.Where(op.Equal(op.Size(x), 0), op.CastLike(math.nan, mean), mean)
+
+    return corrected
+
+
 def _logit(x: Any, eps: float | None = None) -> Any:
     """The exporter clamps NaN to 1 - eps."""
     return op.Where(op.IsNaN(x), x, core.aten_logit(x, eps))
@@ -181,6 +200,13 @@ TRANSLATIONS = {
     aten.expm1.default: _expm1,
     aten.special_expm1.default: _expm1,
     aten.sign.default: _sign,
+    aten.clamp.default: _clamp,
+    aten.clamp_min.default: _clamp,
+    aten.clamp_min.Tensor: _clamp,
+    aten.clamp_max.default: _clamp_max,
+    aten.clamp_max.Tensor: _clamp_max,
+    aten.mean.default: _mean(core.aten_mean),
+    aten.mean.dim: _mean(core.aten_mean_dim),
     aten.logit.default: _logit,
     aten.log_sigmoid.default: _log_sigmoid,
     aten.logaddexp.default: _log_add_exp(1),

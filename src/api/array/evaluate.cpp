@@ -58,7 +58,8 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
     try {
       if (auto results = try_kernel({op, inputs, fixed_by(level, op, operands), outputs})) return *results;
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::value) throw;
+      // A general kernel may have assumed that a rare size does not occur.
+      if (error.kind() != ErrorKind::value && error.kind() != ErrorKind::unsupported) throw;
       misfits = true;
     }
   }

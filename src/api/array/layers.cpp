@@ -3,6 +3,7 @@
 
 #include "api/array/request.h"
 #include "ops/views.h"
+#include "ops/window.h"
 
 namespace tensorkiln::array {
 namespace {
@@ -141,7 +142,9 @@ Formula on_images(const char* type, DType (*rule)(DType)) {
     if (call.has_input(1)) ops::input_of_rank(call, 1, 4);
     if (call.has_input(2)) ops::input_of_shape(call, 2, Shape{inputs[1].shape()[0]});
     if (rank == 3) inputs[0] = ops::reshape(call, inputs[0], ops::joined(Shape{1}, inputs[0].shape()));
-    const expr::Tensor result = use_operator(call, type, inputs, call.attributes());
+    Attributes attributes = call.attributes();
+    attributes[ops::strict_window] = true;
+    const expr::Tensor result = use_operator(call, type, inputs, std::move(attributes));
     return ops::reshape(call, result, Shape(result.shape().end() - rank, result.shape().end()));
   };
 }

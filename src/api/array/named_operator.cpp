@@ -26,7 +26,8 @@ using graph::Port;
 /// The domain and type that a name with no domain beside it stands for.
 std::pair<std::string, std::string> resolve(std::string_view name) {
   const std::string whole(name);
-  if (ops::registry().find("", whole, std::numeric_limits<int>::max())->compute) return {"", whole};
+  const auto standard = ops::registry().find("", whole, std::numeric_limits<int>::max());
+  if (standard->compute && !standard->is_experimental) return {"", whole};
   if (const std::size_t dot = name.find_last_of(".:"); dot != name.npos)
     return {whole.substr(0, name.find_last_not_of(':', name[dot] == ':' ? dot : dot - 1) + 1),
             whole.substr(dot + 1)};
@@ -34,8 +35,9 @@ std::pair<std::string, std::string> resolve(std::string_view name) {
   for (const auto& definition : ops::registry().all()) {
     if (definition->type == name) domains.insert(definition->domain);
   }
-  // Graph Engine's names are common ones, and must not get in the way of a user's.
+  // Graph Engine's names and the experimental ones are common, and must not get in the way of a user's.
   if (domains.size() > 1) domains.erase(graph::ge_domain);
+  if (domains.size() > 1) domains.erase("");
   if (domains.size() > 1)
     fail(ErrorKind::value, "op: '{}' is in the domains {}; say which with domain=", name,
          quoted_list(domains));

@@ -142,8 +142,10 @@ void define_reductions(FunctionTable& table) {
   };
   add("sum", [](Call& call, Over) { return reduce_with(call, "ReduceSum", operand_for(call, for_sums)); });
   add("prod", [](Call& call, Over) { return reduce_with(call, "ReduceProd", operand_for(call, for_sums)); });
-  add("mean",
-      [](Call& call, Over) { return reduce_with(call, "ReduceMean", operand_for(call, for_quotients)); });
+  add("mean", [](Call& call, Over over) {
+    const expr::Tensor x = operand_for(call, for_quotients);
+    return ops::cast_to(x.dtype(), over.average(over.reduce(expr::sum, x, "sum")));
+  });
   add("logsumexp", [](Call& call, Over) {
     return reduce_with(call, "ReduceLogSumExp", operand_for(call, for_quotients));
   });
