@@ -122,7 +122,7 @@ def distilgpt2() -> Recipe:
     return Recipe(Wrapped(model, step), example, axes, outputs, list(zip(cases, expected, strict=False)))
 
 
-def export(recipe: Recipe, folder: Path, dynamo: bool) -> None:
+def export(recipe: Recipe, folder: Path, dynamo: bool, opset: int) -> None:
     for i, case in enumerate(recipe.cases):
         inputs, *outputs = case if isinstance(case, tuple) else (case, *recipe.module(*case.values()))
         np.savez(folder / f"inputs{i}.npz", **inputs)
@@ -138,7 +138,7 @@ def export(recipe: Recipe, folder: Path, dynamo: bool) -> None:
         str(folder / "model.onnx"),
         input_names=list(recipe.example),
         output_names=recipe.outputs,
-        opset_version=18,
+        opset_version=opset,
         dynamo=dynamo,
         verbose=False,
         **sizes,
@@ -150,7 +150,7 @@ def main(folder: Path, name: str, exporter: str) -> None:
     torch.set_num_threads(1)
     with torch.no_grad(), staged(folder) as draft:
         recipe = {"whisper": whisper, "detr": detr, "t5": t5, "distilgpt2": distilgpt2}[name]()
-        export(recipe, draft, dynamo=exporter == "dynamo")
+        export(recipe, draft, dynamo=exporter == "dynamo", opset=14 if exporter == "opset14" else 18)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ endif()
 if(TENSORKILN_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORKILN_SANITIZE})
+  # That check reads a signature in front of each function that is called, and generated code has none.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)

@@ -1,6 +1,7 @@
 """Trained models: exported from PyTorch with both of its exporters, or as they are published."""
 
 import numpy as np
+import onnx
 import pytest
 from onnxruntime_oracle import session_of
 
@@ -54,6 +55,20 @@ def test_distilgpt2_decodes_with_a_growing_cache_and_no_recompile(exporter, monk
     assert len(steps) == 32
     assert cache["past0"].shape[2] == inputs["mask"].shape[1]
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("keep_io_types", [False, True])
+def test_distilgpt2_in_float16_survives_its_written_out_layer_norms(keep_io_types):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path, steps = exported("distilgpt2", "opset14")
+    program = tk.compile(convert_float_to_float16(onnx.load(path), keep_io_types=keep_io_types))
+    ports = program.inputs
+    cache = {name: tk.zeros((1, 12, 0, 64), ports[name].dtype) for name in ports if name.startswith("past")}
+    for inputs, outputs in steps:
+        logits, *present = program.run(inputs | cache).values()
+        assert_matches(logits, outputs["logits"], 2e-3)
+        cache = dict(zip(cache, present, strict=True))
 
 
 def test_piper_matches_onnxruntime():

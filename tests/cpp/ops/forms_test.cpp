@@ -53,9 +53,9 @@ TEST(Forms, GatheringAtAKnownIndexIsAView) {
 }
 
 TEST(Forms, AContractionIsASumOfProductsAndNothingElse) {
-  EXPECT_THAT(
-      formulas("Gemm", {{Dim("n"), 8}, {8, 4}, {4}}, {}, {}, DType::float16),
-      ElementsAre("sum(f32(a[i0, k]) * f32(b[k, i1]) for k < 8)", "f16(product[i0, i1] + f32(c[i1]))"));
+  EXPECT_THAT(formulas("Gemm", {{Dim("n"), 8}, {8, 4}, {4}}, {}, {}, DType::float16),
+              ElementsAre("f32(a'1[i0, i1])", "f32(b'1[i0, i1])", "sum(a[i0, k] * b[k, i1] for k < 8)",
+                          "f32(c'1[i0])", "product[i0, i1] + c[i1]", "f16(y'1[i0, i1])"));
 }
 
 TEST(Forms, AConvolutionPadsFirstAndFindsItsGroupByArithmetic) {
