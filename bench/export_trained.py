@@ -1,5 +1,6 @@
 """Exports a trained model: `python -m bench.export_trained FOLDER NAME EXPORTER`.
 
+EXPORTER is dynamo, torchscript, or opset14: TorchScript's, from before layer norm was an operator.
 FOLDER gets model.onnx, and for each of a few input shapes an inputs<i>.npz and PyTorch's outputs<i>.npz.
 """
 

@@ -65,10 +65,12 @@ def test_distilgpt2_in_float16_survives_its_written_out_layer_norms(keep_io_type
     program = tk.compile(convert_float_to_float16(onnx.load(path), keep_io_types=keep_io_types))
     ports = program.inputs
     cache = {name: tk.zeros((1, 12, 0, 64), ports[name].dtype) for name in ports if name.startswith("past")}
-    for inputs, outputs in steps:
+    text = []
+    for inputs, _ in steps:
         logits, *present = program.run(inputs | cache).values()
-        assert_matches(logits, outputs["logits"], 2e-3)
+        text.append(logits)
         cache = dict(zip(cache, present, strict=True))
+    assert_matches(tk.concat(text, axis=1), np.concatenate([step[1]["logits"] for step in steps], 1), 2e-3)
 
 
 def test_piper_matches_onnxruntime():
