@@ -1,5 +1,6 @@
 """Exports a trained model: `python -m bench.export_trained FOLDER NAME EXPORTER`.
 
+EXPORTER is dynamo, torchscript, or opset14: TorchScript's, from before layer norm was an operator.
 FOLDER gets model.onnx, and for each of a few input shapes an inputs<i>.npz and PyTorch's outputs<i>.npz.
 """
 
@@ -122,7 +123,7 @@ def distilgpt2() -> Recipe:
     return Recipe(Wrapped(model, step), example, axes, outputs, list(zip(cases, expected, strict=False)))
 
 
-def export(recipe: Recipe, folder: Path, dynamo: bool) -> None:
+def export(recipe: Recipe, folder: Path, dynamo: bool, opset: int) -> None:
     for i, case in enumerate(recipe.cases):
         inputs, *outputs = case if isinstance(case, tuple) else (case, *recipe.module(*case.values()))
         np.savez(folder / f"inputs{i}.npz", **inputs)
@@ -138,7 +139,7 @@ def export(recipe: Recipe, folder: Path, dynamo: bool) -> None:
         str(folder / "model.onnx"),
         input_names=list(recipe.example),
         output_names=recipe.outputs,
-        opset_version=18,
+        opset_version=opset,
         dynamo=dynamo,
         verbose=False,
         **sizes,
@@ -150,7 +151,7 @@ def main(folder: Path, name: str, exporter: str) -> None:
     torch.set_num_threads(1)
     with torch.no_grad(), staged(folder) as draft:
         recipe = {"whisper": whisper, "detr": detr, "t5": t5, "distilgpt2": distilgpt2}[name]()
-        export(recipe, draft, dynamo=exporter == "dynamo")
+        export(recipe, draft, dynamo=exporter == "dynamo", opset=14 if exporter == "opset14" else 18)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ endif()
 if(TENSORKILN_SANITIZE)
   add_compile_options(-fsanitize=${TENSORKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORKILN_SANITIZE})
+  # That check reads a signature in front of each function that is called, and generated code has none.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)
@@ -35,6 +37,8 @@ add_library(tensorkiln_settings INTERFACE)
 target_include_directories(tensorkiln_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(tensorkiln_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${TENSORKILN_WERROR}>:-Werror>)
+# Clang warns of libstdc++ 12's own use of get_temporary_buffer, in std::stable_sort.
+target_compile_options(tensorkiln_settings INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 target_link_libraries(tensorkiln_settings INTERFACE tensorkiln_bundled Threads::Threads ${CMAKE_DL_LIBS})
 
 # Parsing headers is much of a file's build, so a target precompiles the standard ones and those given. They go in
@@ -46,4 +50,6 @@ function(tensorkiln_precompile target)
     <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> ${ARGN})
   # GCC would otherwise collect garbage as soon as it has loaded them.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess --param=ggc-min-expand=1000>)
+  # A time stamp in Clang's would make every build a miss.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()

@@ -21,6 +21,7 @@ using schedule::volume;
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.
 constexpr int most_operations = 128;
 constexpr int most_index_operations = 24;
+constexpr std::size_t most_index_factors = 16;
 
 /// A read, and where it stands in its reader.
 struct Use {
@@ -72,6 +73,13 @@ bool is_padded_view(const PrimExpr& body) {
          expr::as_constant(body.arg(2));
 }
 
+/// Widening a half-precision weight is one instruction, and reading it narrow saves more than that.
+bool widens_weight(const PrimExpr& body) {
+  return body.op() == Op::cast && body.dtype() == DType::float32 && is_view(body.arg(0)) &&
+         is_float(body.arg(0).dtype()) && itemsize(body.arg(0).dtype()) == 2 &&
+         body.arg(0)->tensor->is_constant;
+}
+
 int count_operations(const PrimExpr& body) {
   int count = 0;
   expr::visit(body, [&](const PrimExpr& e) {
@@ -90,6 +98,15 @@ int index_operations(const PrimExpr& e) {
       count += !atom->is_leaf() && (atom->leaves & variable_bit) != 0 ? 1 : 0;
     });
     most = std::max(most, count);
+  });
+  return most;
+}
+
+/// The most factors in one term of an index in `e`. Each broadcast of an unknown size adds one.
+std::size_t index_factors(const PrimExpr& e) {
+  std::size_t most = 0;
+  expr::for_each_dim(e, [&](const Dim& dim) {
+    for (const Term& term : terms(dim)) most = std::max(most, term.factors.size());
   });
   return most;
 }
@@ -145,8 +162,9 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       return "an index into it must be checked";
   }
   const int operations = count_operations(body);
-  const bool is_free = is_view(body) || (!body->has_read && !body->has_reduce && operations <= 4 &&
-                                         typical(schedule::operation_count(body)) <= 4);
+  const bool is_free = is_view(body) || widens_weight(body) ||
+                       (!body->has_read && !body->has_reduce && operations <= 4 &&
+                        typical(schedule::operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
       !absorbs_decoding(producer, reader, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
@@ -158,7 +176,8 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
        operations + count_operations(reader.body) > most_operations)) {
     return "its reader is large enough";
   }
-  if (index_operations(definition_at(producer, use.read)) > most_index_operations)
+  if (const PrimExpr definition = definition_at(producer, use.read);
+      index_operations(definition) > most_index_operations || index_factors(definition) > most_index_factors)
     return "its reader's indices would be too complex";
   if (body->has_reduce) {
     if (reader.body->has_reduce) return "its reader has a reduction already";
