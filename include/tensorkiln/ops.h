@@ -63,7 +63,8 @@ TENSORKILN_UNARY(operator~, bitwise_invert)
 TENSORKILN_FUNCTION_2(atan2)        TENSORKILN_FUNCTION_2(copysign)    TENSORKILN_FUNCTION_2(floor_divide)
 TENSORKILN_FUNCTION_2(hypot)        TENSORKILN_FUNCTION_2(logaddexp)   TENSORKILN_FUNCTION_2(logical_and)
 TENSORKILN_FUNCTION_2(logical_or)   TENSORKILN_FUNCTION_2(logical_xor) TENSORKILN_FUNCTION_2(matmul)
-TENSORKILN_FUNCTION_2(maximum)      TENSORKILN_FUNCTION_2(minimum)     TENSORKILN_FUNCTION_2(pow)
+TENSORKILN_FUNCTION_2(maximum)      TENSORKILN_FUNCTION_2(minimum)     TENSORKILN_FUNCTION_2(nextafter)
+TENSORKILN_FUNCTION_2(pow)
 
 TENSORKILN_FUNCTION_1(abs)          TENSORKILN_FUNCTION_1(acos)        TENSORKILN_FUNCTION_1(acosh)
 TENSORKILN_FUNCTION_1(angle)        TENSORKILN_FUNCTION_1(asin)        TENSORKILN_FUNCTION_1(asinh)
@@ -124,8 +125,98 @@ X astype(const X& x, DType dtype) {
   return detail::call_on("astype", {{"dtype", std::string(dtype_name(dtype))}}, x);
 }
 
+// Dtypes
+
 /// The dtype of `x1 + x2`.
 TENSORKILN_API DType result_type(DType x1, DType x2);
+/// Whether the standard's rules promote `from` to `to`. They never mix bools, integers and floats.
+TENSORKILN_API bool can_cast(DType from, DType to);
+/// `kind` is "bool", "signed integer", "unsigned integer", "integral", "real floating", "complex floating" or
+/// "numeric".
+TENSORKILN_API bool isdtype(DType dtype, std::string_view kind);
+
+struct FloatInfo {
+  int bits;
+  double eps, max, min, smallest_normal;
+  DType dtype;
+};
+
+struct IntegerInfo {
+  int bits;
+  std::uint64_t max;
+  std::int64_t min;
+  DType dtype;
+};
+
+/// For a complex dtype, that of its parts.
+TENSORKILN_API FloatInfo finfo(DType dtype);
+TENSORKILN_API IntegerInfo iinfo(DType dtype);
+
+// Creation. Any number may be a `te::PrimExpr`, such as a size, and the result is then a `te::Tensor`.
+
+struct CreationOptions {
+  std::optional<DType> dtype{};  ///< By default float64, or for a range of integers int64.
+  Device device{};
+};
+
+namespace detail {
+
+/// A formula that uses no index. One of sizes is weak, as it would be if they were known.
+TENSORKILN_API Operand to_operand(const te::PrimExpr& number);
+template <typename T>
+  requires std::constructible_from<Operand, const T&>
+Operand to_operand(const T& number) {
+  return Operand(number);
+}
+
+template <typename... T>
+using Made = std::conditional_t<(std::same_as<T, te::PrimExpr> || ...), te::Tensor, ResultOf<T...>>;
+
+TENSORKILN_API Attributes to_attributes(const CreationOptions& options, Attributes others);
+
+template <typename... T>
+Made<T...> create(std::string_view name, const CreationOptions& options, const Attributes& others,
+                  const T&... numbers) {
+  return take_result<Made<T...>>(
+      call_function(name, {to_operand(numbers)...}, to_attributes(options, others))[0]);
+}
+
+}  // namespace detail
+
+template <typename Start, typename Stop, typename Step = int>
+detail::Made<Start, Stop, Step> arange(const Start& start, const Stop& stop, const Step& step = 1,
+                                       const CreationOptions& options = {}) {
+  return detail::create("arange", options, {}, start, stop, step);
+}
+
+template <typename Stop>
+detail::Made<Stop> arange(const Stop& stop, const CreationOptions& options = {}) {
+  return detail::create("arange", options, {}, 0, stop, 1);
+}
+
+template <typename Start, typename Stop, typename Count>
+detail::Made<Start, Stop, Count> linspace(const Start& start, const Stop& stop, const Count& num,
+                                          bool endpoint = true, const CreationOptions& options = {}) {
+  return detail::create("linspace", options, {{"endpoint", endpoint}}, start, stop, num);
+}
+
+template <typename Rows, typename Columns>
+detail::Made<Rows, Columns> eye(const Rows& n_rows, const Columns& n_cols, std::int64_t k = 0,
+                                const CreationOptions& options = {}) {
+  return detail::create("eye", options, {}, n_rows, n_cols, k);
+}
+
+/// Each matrix, with zeros above diagonal `k`.
+template <detail::Array X>
+X tril(const X& x, std::int64_t k = 0) {
+  return detail::call_on("tril", {}, x, k);
+}
+
+/// The same with zeros below it.
+template <detail::Array X>
+X triu(const X& x, std::int64_t k = 0) {
+  return detail::call_on("triu", {}, x, k);
+}
 
 // Reductions
 
@@ -178,6 +269,38 @@ TENSORKILN_ALONG(log_softmax, -1)
 TENSORKILN_ALONG(softmax, -1)
 #undef TENSORKILN_ALONG
 
+struct CumulativeOptions {
+  std::int64_t axis = 0;
+  std::optional<DType> dtype{};
+  bool include_initial = false;
+};
+
+struct DiffOptions {
+  std::int64_t axis = -1;
+  std::int64_t n = 1;
+  Operand prepend{}, append{};
+};
+
+namespace detail {
+TENSORKILN_API Attributes to_attributes(const CumulativeOptions& options);
+}  // namespace detail
+
+template <detail::Array X>
+X cumulative_prod(const X& x, const CumulativeOptions& options) {
+  return detail::call_on("cumulative_prod", detail::to_attributes(options), x);
+}
+
+template <detail::Array X>
+X cumulative_sum(const X& x, const CumulativeOptions& options) {
+  return detail::call_on("cumulative_sum", detail::to_attributes(options), x);
+}
+
+template <detail::Array X>
+X diff(const X& x, const DiffOptions& options = {}) {
+  return detail::call_on("diff", {{"axis", options.axis}, {"n", options.n}}, x, options.prepend,
+                         options.append);
+}
+
 /// With no axis, `x` is flattened. A negative index counts from the end.
 template <detail::Array X, typename Indices>
   requires detail::ArrayOperands<X, Indices>
@@ -190,12 +313,97 @@ detail::ResultOf<X, Indices> take_along_axis(const X& x, const Indices& indices,
   return detail::call_on("take_along_axis", {{"axis", axis}}, x, indices);
 }
 
-// Shapes. On a Tensor, all but `concat` and `stack` give views where they can.
+// Sorting, searching and sets. The two zeros are equal, and NaN sorts after every number.
+
+struct SortOptions {
+  std::int64_t axis = -1;
+  bool descending = false;
+};
+
+/// Both are stable.
+template <detail::Array X>
+X sort(const X& x, const SortOptions& options = {}) {
+  return detail::call_on("sort", {{"axis", options.axis}, {"descending", options.descending}}, x);
+}
+
+template <detail::Array X>
+X argsort(const X& x, const SortOptions& options = {}) {
+  return detail::call_on("argsort", {{"axis", options.axis}, {"descending", options.descending}}, x);
+}
+
+/// For each axis, the indices of the elements that are not zero.
+template <detail::Array X>
+std::vector<X> nonzero(const X& x) {
+  return detail::take_results<X>(detail::call_function("nonzero", {x}));
+}
+
+/// `side` is "left" or "right".
+template <detail::Array X1, typename X2>
+  requires detail::ArrayOperands<X1, X2>
+detail::ResultOf<X1, X2> searchsorted(const X1& x1, const X2& x2, const std::string& side = "left",
+                                      const Operand& sorter = {}) {
+  return detail::call_on("searchsorted", {{"side", side}}, x1, x2, sorter);
+}
+
+template <typename X1, typename X2>
+  requires detail::ArrayOperands<X1, X2>
+detail::ResultOf<X1, X2> isin(const X1& x1, const X2& x2, bool invert = false) {
+  return detail::call_on("isin", {{"invert", invert}}, x1, x2);
+}
+
+template <detail::Array X>
+struct UniqueAll {
+  X values, indices, inverse_indices, counts;
+};
+
+template <detail::Array X>
+struct UniqueCounts {
+  X values, counts;
+};
+
+template <detail::Array X>
+struct UniqueInverse {
+  X values, inverse_indices;
+};
+
+template <detail::Array X>
+UniqueAll<X> unique_all(const X& x) {
+  const auto parts = detail::take_results<X>(detail::call_function("unique_all", {x}));
+  return {parts[0], parts[1], parts[2], parts[3]};
+}
+
+template <detail::Array X>
+UniqueCounts<X> unique_counts(const X& x) {
+  const auto parts = detail::take_results<X>(detail::call_function("unique_counts", {x}));
+  return {parts[0], parts[1]};
+}
+
+template <detail::Array X>
+UniqueInverse<X> unique_inverse(const X& x) {
+  const auto parts = detail::take_results<X>(detail::call_function("unique_inverse", {x}));
+  return {parts[0], parts[1]};
+}
+
+/// In ascending order. Each NaN is distinct.
+template <detail::Array X>
+X unique_values(const X& x) {
+  return detail::call_on("unique_values", {}, x);
+}
+
+// Shapes. On a Tensor, these give views where they can.
 
 /// One size may be -1.
 template <detail::Array X>
-X reshape(const X& x, const DimList& shape) {
-  return detail::take_result<X>(detail::call_function("reshape", {x}, {}, shape)[0]);
+X reshape(const X& x, const DimList& shape, std::optional<bool> copy = {}) {
+  return detail::take_result<X>(
+      detail::call_function("reshape", {x}, copy ? Attributes{{"copy", *copy}} : Attributes(), shape)[0]);
+}
+
+TENSORKILN_API std::vector<std::int64_t> broadcast_shapes(const std::vector<Integers>& shapes);
+
+template <detail::Array X, std::same_as<X>... Others>
+std::vector<X> broadcast_arrays(const X& first, const Others&... others) {
+  return detail::take_results<X>(detail::call_function("broadcast_arrays", {first, others...}));
 }
 
 template <detail::Array X>
@@ -246,6 +454,40 @@ std::vector<X> split(const X& x, const DimList& indices, std::int64_t axis = 0) 
   return detail::take_results<X>(detail::call_function("split", {x}, {{"axis", axis}}, indices));
 }
 
+// Copies
+
+/// With no axis, `x` is flattened. `repeats` is one count, or a tensor with a count for each slice.
+template <detail::Array X, typename Repeats>
+  requires detail::ArrayOperands<X, Repeats>
+detail::ResultOf<X, Repeats> repeat(const X& x, const Repeats& repeats,
+                                    std::optional<std::int64_t> axis = {}) {
+  return detail::call_on("repeat", axis ? Attributes{{"axis", *axis}} : Attributes(), x, repeats);
+}
+
+template <detail::Array X>
+X tile(const X& x, const DimList& repetitions) {
+  return detail::take_result<X>(detail::call_function("tile", {x}, {}, repetitions)[0]);
+}
+
+/// With no axis, as if `x` were flattened.
+template <detail::Array X>
+X roll(const X& x, const Integers& shift, const std::optional<Integers>& axis = {}) {
+  return detail::take_result<X>(detail::call_function(
+      "roll", {x}, axis ? Attributes{{"axis", *axis}} : Attributes(), DimList(shift))[0]);
+}
+
+/// `indexing` is "xy" or "ij".
+template <detail::Array X>
+std::vector<X> meshgrid(const std::vector<X>& arrays, const std::string& indexing = "xy") {
+  return detail::take_results<X>(
+      detail::call_function("meshgrid", {arrays.begin(), arrays.end()}, {{"indexing", indexing}}));
+}
+
+template <detail::Array X>
+std::vector<X> meshgrid(std::initializer_list<X> arrays, const std::string& indexing = "xy") {
+  return meshgrid(std::vector<X>(arrays), indexing);
+}
+
 /// Each of these takes a vector or a braced list.
 #define TENSORKILN_LIST_FUNCTION(name, Option, option, ...)                                    \
   template <detail::Array X>                                                                   \
@@ -267,6 +509,23 @@ template <typename... X>
   requires detail::ArrayOperands<X...>
 detail::ResultOf<X...> einsum(const std::string& equation, const X&... operands) {
   return detail::call_on("einsum", {{"equation", equation}}, operands...);
+}
+
+/// Contracts the last `axes` axes of `x1` with the first of `x2`.
+template <detail::Array X1, detail::Array X2>
+detail::ResultOf<X1, X2> tensordot(const X1& x1, const X2& x2, std::int64_t axes = 2) {
+  return detail::call_on("tensordot", {{"axes", axes}}, x1, x2);
+}
+
+template <detail::Array X1, detail::Array X2>
+detail::ResultOf<X1, X2> tensordot(const X1& x1, const X2& x2, const Integers& axes1, const Integers& axes2) {
+  return detail::call_on("tensordot", {{"axes1", axes1}, {"axes2", axes2}}, x1, x2);
+}
+
+/// `x1` is conjugated.
+template <detail::Array X1, detail::Array X2>
+detail::ResultOf<X1, X2> vecdot(const X1& x1, const X2& x2, std::int64_t axis = -1) {
+  return detail::call_on("vecdot", {{"axis", axis}}, x1, x2);
 }
 
 /// Normalises over the last axes, whose sizes are `normalized_shape`.
@@ -313,6 +572,70 @@ template <detail::Array X>
 X avg_pool2d(const X& input, const Integers& kernel_size, const PoolOptions& options = {}) {
   return detail::call_on("avg_pool2d", detail::to_attributes(kernel_size, options), input);
 }
+
+// Fourier transforms
+
+namespace fft {
+
+struct Options {
+  std::optional<std::int64_t> n{};  ///< The length that the signal is cut or padded to.
+  std::int64_t axis = -1;
+  std::string norm = "backward";  ///< Which direction is divided by the length: also "forward", or "ortho".
+};
+
+struct AxesOptions {
+  Integers s{};                    ///< The length for each axis.
+  std::optional<Integers> axes{};  ///< By default the last that have a length, or else all.
+  std::string norm = "backward";
+};
+
+}  // namespace fft
+
+namespace detail {
+TENSORKILN_API Operand transform(std::string_view name, const Operand& x, const fft::Options& options);
+TENSORKILN_API Operand transform(std::string_view name, const Operand& x, const fft::AxesOptions& options);
+}  // namespace detail
+
+namespace fft {
+
+#define TENSORKILN_TRANSFORM(name, Settings)                             \
+  template <detail::Array X>                                             \
+  X name(const X& x, const Settings& options = {}) {                     \
+    return detail::take_result<X>(detail::transform(#name, x, options)); \
+  }
+TENSORKILN_TRANSFORM(fft, Options)
+TENSORKILN_TRANSFORM(ifft, Options)
+TENSORKILN_TRANSFORM(rfft, Options)
+TENSORKILN_TRANSFORM(irfft, Options)
+TENSORKILN_TRANSFORM(hfft, Options)
+TENSORKILN_TRANSFORM(ihfft, Options)
+TENSORKILN_TRANSFORM(fftn, AxesOptions)
+TENSORKILN_TRANSFORM(ifftn, AxesOptions)
+TENSORKILN_TRANSFORM(rfftn, AxesOptions)
+TENSORKILN_TRANSFORM(irfftn, AxesOptions)
+#undef TENSORKILN_TRANSFORM
+
+template <typename Count>
+detail::Made<Count> fftfreq(const Count& n, double d = 1, const CreationOptions& options = {}) {
+  return detail::create("fftfreq", options, {}, n, d);
+}
+
+template <typename Count>
+detail::Made<Count> rfftfreq(const Count& n, double d = 1, const CreationOptions& options = {}) {
+  return detail::create("rfftfreq", options, {}, n, d);
+}
+
+template <detail::Array X>
+X fftshift(const X& x, const std::optional<Integers>& axes = {}) {
+  return detail::call_on("fftshift", axes ? Attributes{{"axes", *axes}} : Attributes(), x);
+}
+
+template <detail::Array X>
+X ifftshift(const X& x, const std::optional<Integers>& axes = {}) {
+  return detail::call_on("ifftshift", axes ? Attributes{{"axes", *axes}} : Attributes(), x);
+}
+
+}  // namespace fft
 
 // Any registered operator
 

@@ -5,6 +5,7 @@
 #include "array_bindings.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
+#include "tensorkiln/ops.h"
 
 namespace tensorkiln::python {
 namespace {
@@ -32,7 +33,8 @@ Operands as_operands(std::string_view function, std::span<const nb::handle> obje
   return operands;
 }
 
-/// The keywords `device`, `dtype` and `sizes` are of their own types, and the others are attributes.
+/// The keywords `device`, `dtype` and `sizes` are of their own types, and the others are attributes. One that
+/// is None is left out, but for `sizes`.
 Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
   const std::string_view function = as_text(name, "name");
   Attributes options;
@@ -40,7 +42,7 @@ Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb:
   Operands symbolic_sizes;
   for (const auto [key, value] : kwargs) {
     const char* option = as_text(key, "keyword").data();
-    if (value.is_none()) continue;
+    if (value.is_none() && option != std::string_view("sizes")) continue;
     try {
       if (option == std::string_view("sizes")) {
         const bool is_many =
@@ -68,6 +70,34 @@ Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb:
   return results;
 }
 
+void bind_dtype_functions(nb::module_& m) {
+  m.def(
+      "_can_cast", [](nb::handle from, nb::handle to) { return can_cast(as_dtype(from), as_dtype(to)); },
+      nb::arg().none(), nb::arg().none());
+  m.def(
+      "_isdtype",
+      [](nb::handle dtype, nb::handle kind) {
+        const DType given = as_dtype(dtype);
+        const std::optional<DType> one = find_dtype(kind);
+        return one ? given == one : isdtype(given, as_text(kind, "isdtype: kind"));
+      },
+      nb::arg().none(), nb::arg().none());
+  m.def(
+      "_finfo",
+      [](nb::handle dtype) {
+        const FloatInfo info = finfo(as_dtype(dtype));
+        return nb::make_tuple(info.bits, info.eps, info.max, info.min, info.smallest_normal, info.dtype);
+      },
+      nb::arg().none());
+  m.def(
+      "_iinfo",
+      [](nb::handle dtype) {
+        const IntegerInfo info = iinfo(as_dtype(dtype));
+        return nb::make_tuple(info.bits, info.max, info.min, info.dtype);
+      },
+      nb::arg().none());
+}
+
 }  // namespace
 
 Operands call_array_function(std::string_view function, std::span<const nb::handle> arguments,
@@ -83,6 +113,12 @@ Operands call_array_function(std::string_view function, std::span<const nb::hand
 }
 
 void bind_array_functions(nb::module_& m) {
+  bind_dtype_functions(m);
+  m.def("_broadcast_shapes", [](const nb::args& args) {
+    std::vector<Integers> shapes;
+    for (const nb::handle shape : args) shapes.emplace_back(as_integers(shape, "broadcast_shapes"));
+    return to_tuple(broadcast_shapes(shapes));
+  });
   m.def("_call", [](const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
     return to_python(call_with_keywords(name, args, kwargs)[0]);
   });

@@ -62,10 +62,19 @@ Tensor from_capsule(nb::handle capsule, bool freezes = false) {
        nb::repr(capsule).c_str());
 }
 
+/// Whether it is a PyTorch tensor that requires gradients, at a time when none are recorded.
+bool has_idle_gradient(nb::handle producer) {
+  return nb::getattr(producer, "requires_grad", nb::none()).is(Py_True) &&
+         nb::module_::import_("torch").attr("is_grad_enabled")().is(Py_False);
+}
+
 /// Calls `__dlpack__`. A producer that is too old for a keyword raises TypeError, and is asked with fewer.
 nb::object request_capsule(nb::handle producer, std::optional<bool> copy, std::optional<Device> device = {}) {
+  const bool is_pytorch = nb::hasattr(producer, "is_neg");
+  if (is_pytorch && has_idle_gradient(producer))
+    return request_capsule(producer.attr("detach")(), copy, device);
   // PyTorch exports a lazily negated tensor without the negation.
-  if (nb::hasattr(producer, "is_neg") && producer.attr("is_neg")().is(Py_True))
+  if (is_pytorch && producer.attr("is_neg")().is(Py_True))
     fail(ErrorKind::buffer, "cannot share a tensor whose negative bit is set: use its resolve_neg()");
   const nb::object method = producer.attr("__dlpack__");
   nb::dict wishes;

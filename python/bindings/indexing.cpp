@@ -122,15 +122,12 @@ Operand select(const Operand& x, nb::handle key_object) {
 
 }  // namespace
 
-Tensor get_item(const Tensor& tensor, nb::handle key) {
-  if (Tensor view = plain_view(tensor, key.ptr()); view.defined()) return view;
-  const auto is_traced = [](PyObject* item) { return is_symbolic(item); };
-  const Operand result =
-      std::ranges::any_of(items_of(key.ptr()), is_traced) ? Operand() : select(tensor, key);
-  if (result.tensor().defined()) return result.tensor();
-  fail(ErrorKind::index,
-       "a tensor with data cannot take a traced index; te.const(t) can be read in a formula, and indexed "
-       "under tk.jit");
+nb::object get_item(const Tensor& tensor, nb::handle key) {
+  if (Tensor view = plain_view(tensor, key.ptr()); view.defined()) return to_python(std::move(view));
+  const auto is_formula = [](PyObject* item) { return is_symbolic(item); };
+  if (api::is_in_formula() && std::ranges::any_of(items_of(key.ptr()), is_formula))
+    fail(ErrorKind::index, "a formula cannot read a tensor with data; te.const(t) can be read in a formula");
+  return to_python(select(tensor, key));
 }
 
 nb::object traced_subscript(nb::handle self, nb::handle key) {

@@ -5,6 +5,7 @@
 #include "array_bindings.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
+#include "tensorkiln/ops.h"
 
 namespace tensorkiln::python {
 namespace {
@@ -13,12 +14,6 @@ Operand from_number(const Number& number) {
   Tensor scalar = empty({}, number.dtype);
   std::memcpy(scalar.mutable_raw_data(), number.bytes, itemsize(number.dtype));
   return Operand(std::move(scalar)).weak();
-}
-
-Operand from_formula(const te::PrimExpr& e) {
-  // A formula of sizes is weak, as it would be if they were known and so Python numbers.
-  if (!api::is_weak(e)) return api::as_tensor(e);
-  return Operand(api::as_tensor(e.astype(api::unwrap(e).dtype()))).weak();
 }
 
 }  // namespace
@@ -33,7 +28,7 @@ std::optional<Operand> find_operand(nb::handle object, DType target) {
     api::unwrap(traced);  // Throws if its trace has ended.
     return traced;
   }
-  if (nb::isinstance<te::PrimExpr>(object)) return from_formula(nb::cast<const te::PrimExpr&>(object));
+  if (nb::isinstance<te::PrimExpr>(object)) return detail::to_operand(nb::cast<const te::PrimExpr&>(object));
   if (is_list(object)) return from_nested(object, std::nullopt);
   if (is_array(object)) return as_tensor(object);
   // A float argument of a function under tk.jit.

@@ -49,7 +49,7 @@ Tensor from_nested(nb::handle data, std::optional<DType> dtype);
 nb::object number_at(DType dtype, const void* element);
 nb::object item(const Tensor& tensor);
 nb::object to_nested(const Tensor& tensor);
-Tensor get_item(const Tensor& tensor, nb::handle key);
+nb::object get_item(const Tensor& tensor, nb::handle key);
 void set_item(const Tensor& tensor, nb::handle key, nb::handle value);
 
 nb::handle create_tensor_type();

@@ -66,7 +66,7 @@ nb::object iterate(const Tensor& self) {
   return checked(PySeqIter_New(to_python(self).ptr()));
 }
 
-nb::object subscript(const Tensor& self, PyObject* key) { return to_python(get_item(self, key)); }
+nb::object subscript(const Tensor& self, PyObject* key) { return get_item(self, key); }
 nb::object row(const Tensor& self, Py_ssize_t index) { return to_python(self[index].tensor()); }
 nb::object item_method(const Tensor& self, PyObject* /*unused*/) { return item(self); }
 

@@ -1,6 +1,9 @@
 """Tensorkiln: a tensor compiler and runtime."""
 
+from math import e, inf, nan, pi
+
 from tensorkiln import fft, te
+from tensorkiln._array._methods import API_VERSIONS as _API_VERSIONS
 from tensorkiln._compile import compile
 from tensorkiln._core import (
     Device,
@@ -54,24 +57,27 @@ from tensorkiln._load import load
 
 # isort: off
 # fmt: off
+from tensorkiln._array._dtypes import (
+    __array_namespace_info__ as __array_namespace_info__, can_cast, finfo, iinfo, isdtype,
+)
 from tensorkiln._array._elementwise import (
     abs, acos, acosh, add, angle, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
     bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign, cos, cosh,
     divide, equal, erf, exp, expm1, floor, floor_divide, gelu, greater, greater_equal, hypot, imag,
     isfinite, isinf, isnan, less, less_equal, log, log1p, log2, log10, logaddexp, logical_and, logical_not,
-    logical_or, logical_xor, maximum, minimum, multiply, negative, not_equal, positive, pow, real,
+    logical_or, logical_xor, maximum, minimum, multiply, negative, nextafter, not_equal, positive, pow, real,
     reciprocal, relu, remainder, round, rsqrt, sigmoid, sign, signbit, silu, sin, sinh, softplus, sqrt,
     square, subtract, tan, tanh, trunc, where,
 )
 from tensorkiln._array._layers import (
-    avg_pool2d, conv2d, einsum, layer_norm, matmul, max_pool2d, op,
+    avg_pool2d, conv2d, einsum, layer_norm, matmul, max_pool2d, op, tensordot, vecdot,
 )
 from tensorkiln._array._manipulation import (
     astype, broadcast_to, concat, concatenate, expand_dims, flip, matrix_transpose, moveaxis, permute_dims,
     reshape, split, squeeze, stack, swapaxes, take, take_along_axis, transpose, unstack,
 )
 from tensorkiln._array._rearranging import (
-    broadcast_arrays, diff, meshgrid, repeat, roll, tile, tril, triu,
+    broadcast_arrays, broadcast_shapes, diff, meshgrid, repeat, roll, tile, tril, triu,
 )
 from tensorkiln._array._reductions import (
     all, any, argmax, argmin, count_nonzero, cumsum, cumulative_prod, cumulative_sum, log_softmax,
@@ -81,9 +87,12 @@ from tensorkiln._array._sorting import (
     argsort, isin, nonzero, searchsorted, sort, unique_all, unique_counts, unique_inverse, unique_values,
 )
 from tensorkiln._creation import (
-    arange, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, zeros, zeros_like,
+    arange, asarray, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, zeros, zeros_like,
 )
 # fmt: on
+
+__array_api_version__ = _API_VERSIONS[-1]
+newaxis = None
 
 __all__ = [
     "DType",
@@ -147,20 +156,22 @@ __all__ = [
 ]
 # fmt: off
 __all__ += [
-    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "argsort", "asin", "asinh",
-    "astype", "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays", "broadcast_to", "ceil", "clip",
-    "concat", "concatenate", "conj", "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum",
-    "cumulative_prod", "cumulative_sum", "diff", "divide", "einsum", "equal", "erf", "exp", "expand_dims",
-    "expm1", "eye", "fft", "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot",
-    "imag", "isfinite", "isin", "isinf", "isnan", "layer_norm", "less", "less_equal", "linspace", "log",
+    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "argsort", "asarray", "asin",
+    "asinh", "astype", "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays",
+    "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "concat", "concatenate", "conj",
+    "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum", "cumulative_prod", "cumulative_sum",
+    "diff", "divide", "e", "einsum", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "fft", "finfo",
+    "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot", "iinfo", "imag", "inf",
+    "isdtype", "isfinite", "isin", "isinf", "isnan", "layer_norm", "less", "less_equal", "linspace", "log",
     "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
     "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "max_pool2d", "maximum", "mean",
-    "meshgrid", "min", "minimum", "moveaxis", "multiply", "negative", "nonzero", "not_equal", "op",
-    "permute_dims", "positive", "pow", "prod", "real", "reciprocal", "relu", "remainder", "repeat",
-    "reshape", "roll", "round", "rsqrt", "searchsorted", "sigmoid", "sign", "signbit", "silu", "sin",
-    "sinh", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
-    "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tile", "transpose", "tril", "triu",
-    "trunc", "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "where",
+    "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
+    "nonzero", "not_equal", "op", "permute_dims", "pi", "positive", "pow", "prod", "real", "reciprocal",
+    "relu", "remainder", "repeat", "reshape", "roll", "round", "rsqrt", "searchsorted", "sigmoid", "sign",
+    "signbit", "silu", "sin", "sinh", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze",
+    "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "tile", "transpose", "tril", "triu", "trunc", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values", "unstack", "var", "vecdot", "where",
 ]
 # fmt: on

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from tensorkiln import _core, _te
+import numpy as np
+
+from tensorkiln import _core, _errors, _te
+from tensorkiln._array._manipulation import astype
 from tensorkiln._array._types import Result
 from tensorkiln._core import Tensor, _call, tensor
 
@@ -17,34 +20,76 @@ if TYPE_CHECKING:
 _SYMBOLIC = (_te.Tensor, _te.PrimExpr)
 
 
+def _shared(obj: Any) -> Tensor | None:
+    """A tensor over the memory of an array or a buffer."""
+    if isinstance(obj, Tensor):
+        return obj
+    if isinstance(obj, np.generic):
+        return None
+    try:
+        return _core.from_dlpack(
+            obj if hasattr(obj, "__dlpack__") else np.asarray(memoryview(obj)), copy=False
+        )
+    except (TypeError, BufferError):
+        return None
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: _DTypeLike | None = None,
+    *,
+    device: _DeviceLike | None = None,
+    copy: bool | None = None,
+) -> Result:
+    """A tensor of an array, a buffer, a number or nested lists. It shares their memory if it can.
+
+    `copy` demands a copy, or if False forbids one. An array is cast as by `astype`.
+    """
+    if isinstance(obj, _SYMBOLIC):
+        x = obj if isinstance(obj, _te.Tensor) else full((), obj)
+        return x if dtype is None else astype(x, dtype, copy=False)
+    x = _shared(obj)
+    if x is None:
+        if copy is False:
+            raise _errors.ValueError(
+                f"asarray: copy is False, but this {type(obj).__name__} cannot be shared"
+            )
+        if not isinstance(obj, np.ndarray | np.generic):
+            return tensor(obj, dtype, device)
+        x, copy = tensor(obj), None
+    result = astype(x, x.dtype if dtype is None else dtype, copy=bool(copy), device=device)
+    if copy is False and result is not x:
+        raise _errors.ValueError(
+            f"asarray: copy is False, but going from {x.dtype} on {x.device} to {result.dtype} on "
+            f"{result.device} needs one"
+        )
+    return result
+
+
 def full(
     shape: _ShapeLike, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
 ) -> Result:
     """A tensor filled with one value, whose type is the default dtype."""
     value = fill_value if isinstance(fill_value, _SYMBOLIC) else tensor(fill_value, dtype)
-    return _call("full", value, sizes=_as_sizes(shape), dtype=dtype, device=device)
+    return _call("full", value, sizes=shape, dtype=dtype, device=device)
 
 
 def zeros(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of zeros, float64 by default."""
-    return _call("zeros", 0.0, sizes=_as_sizes(shape), dtype=dtype, device=device)
+    return _call("zeros", 0.0, sizes=shape, dtype=dtype, device=device)
 
 
 def ones(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of ones, float64 by default."""
-    return _call("ones", 1.0, sizes=_as_sizes(shape), dtype=dtype, device=device)
+    return _call("ones", 1.0, sizes=shape, dtype=dtype, device=device)
 
 
 def empty(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A contiguous tensor whose elements are not set, float64 by default."""
-    if _te.PrimExpr in map(type, _as_sizes(shape)):
+    if _te.PrimExpr in map(type, shape if isinstance(shape, tuple | list) else (shape,)):
         return zeros(shape, dtype)
     return _core.empty(shape, dtype, device)
-
-
-def _as_sizes(shape: Any) -> Any:
-    """An option that is None counts as left out, so it goes in a tuple, as a single size does."""
-    return shape if hasattr(shape, "__len__") and getattr(shape, "ndim", 1) else (shape,)
 
 
 def empty_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:

@@ -1,4 +1,4 @@
-"""Complex functions against the C library's in long double: special values, signed zeros and extreme sizes."""
+"""Complex functions against C's in long double: special values, signed zeros and extreme sizes."""
 
 import itertools
 
@@ -82,8 +82,8 @@ def test_extreme_sizes(name, dtype):
         (
             "sign",
             [
-                (0, 0, 0, 0), (NAN, 1, NAN, NAN), (INF, NAN, NAN, NAN), (INF, INF, NAN, NAN), (-INF, 5, -1, 0),
-                (2.4e38, -3.2e38, 0.6, -0.8), (3 * 2**-149, 4 * 2**-149, 0.6, 0.8),
+                (0, 0, 0, 0), (NAN, 1, NAN, NAN), (INF, NAN, NAN, NAN), (INF, INF, NAN, NAN),
+                (-INF, 5, -1, 0), (2.4e38, -3.2e38, 0.6, -0.8), (3 * 2**-149, 4 * 2**-149, 0.6, 0.8),
             ],
         ),
     ],

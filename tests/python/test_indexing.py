@@ -163,3 +163,17 @@ def test_a_mask_is_checked_against_a_symbolic_size():
 def test_a_few_elements_of_a_vast_view_cost_little():
     vast = tk.broadcast_to(tk.arange(3), (2**50, 3))
     assert vast[[2**49, 5], 1:].tolist() == [[1, 2], [1, 2]]
+
+
+def test_a_traced_index_selects_from_a_tensor_with_data():
+    table = tk.arange(8).reshape(4, 2)
+    program = tk.jit(lambda ids: table[ids, 1] + table[: ids.shape[0], 0]).compile(
+        tk.TensorDesc(("n",), "int64")
+    )
+    assert program(np.array([3, 0, -1])).tolist() == [7, 3, 11]
+
+    def write(ids):
+        table[ids] = 0
+
+    with raises(TypeError, "traced index"):
+        tk.jit(write)(np.array([1]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tensorkiln._array._naming import named
+from tensorkiln._array._sorting import nonzero
 from tensorkiln._array._types import Operand, Result
 from tensorkiln._core import _call
 
@@ -90,6 +91,7 @@ logical_xor = _binary("logical_xor", "Whether just one is zero.")
 maximum = _binary("maximum", "The greater, or NaN if either is.")
 minimum = _binary("minimum", "The lesser, or NaN if either is.")
 multiply = _binary("multiply", "`x1 * x2`.")
+nextafter = _binary("nextafter", "The float next to `x1`, in the direction of `x2`.")
 not_equal = _binary("not_equal", "`x1 != x2`.")
 pow = _binary("pow", "`x1 ** x2`.")
 remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`.")
@@ -106,6 +108,8 @@ def gelu(x: Operand, /, approximate: str = "none") -> Result:
     return _call("gelu", x, approximate=approximate)
 
 
-def where(condition: Operand, x1: Operand, x2: Operand, /) -> Result:
-    """`x1` where the condition is not zero, and elsewhere `x2`."""
+def where(condition: Operand, x1: Operand = None, x2: Operand = None, /) -> Result:
+    """`x1` where the condition is not zero, and elsewhere `x2`. With neither it is `nonzero`, as in NumPy."""
+    if x1 is None and x2 is None:
+        return nonzero(condition)
     return _call("where", condition, x1, x2)

@@ -28,7 +28,7 @@ def _along_axis(name: str, doc: str) -> _AlongAxis:
     def function(
         x: Operand, /, n: SupportsIndex | None = None, axis: SupportsIndex = -1, norm: str = "backward"
     ) -> Result:
-        return _call(name, x, sizes=n, axis=axis, norm=norm)
+        return _call(name, x, sizes=() if n is None else (n,), axis=axis, norm=norm)
 
     return named(function, name, doc)
 
@@ -37,7 +37,7 @@ def _over_axes(name: str, doc: str) -> _OverAxes:
     def function(
         x: Operand, /, s: Axes | None = None, axes: Axes | None = None, norm: str = "backward"
     ) -> Result:
-        return _call(name, x, sizes=s, axes=axes, norm=norm)
+        return _call(name, x, sizes=() if s is None else s, axes=axes, norm=norm)
 
     return named(function, name, doc)
 

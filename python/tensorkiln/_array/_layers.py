@@ -1,6 +1,7 @@
 """Products, the layers of neural networks with PyTorch's signatures, and any operator by name."""
 
-from typing import Any, cast
+import operator
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -12,6 +13,20 @@ from tensorkiln._core import _call
 def matmul(x1: Operand, x2: Operand, /) -> Result:
     """`x1 @ x2`. The axes before the last two broadcast."""
     return _call("matmul", x1, x2)
+
+
+def tensordot(x1: Operand, x2: Operand, /, axes: SupportsIndex | tuple[Axes, Axes] = 2) -> Result:
+    """Sums products over that many last axes of `x1` and first of `x2`, or over the axes listed for each."""
+    if not isinstance(axes, tuple | list):
+        return _call("tensordot", x1, x2, axes=operator.index(axes))
+    if len(axes) != 2:
+        raise _errors.ValueError(f"tensordot: axes is {axes}, expected a count or two lists")
+    return _call("tensordot", x1, x2, axes1=axes[0], axes2=axes[1])
+
+
+def vecdot(x1: Operand, x2: Operand, /, *, axis: SupportsIndex = -1) -> Result:
+    """The sum of `conj(x1) * x2` along an axis of each. The other axes broadcast."""
+    return _call("vecdot", x1, x2, axis=axis)
 
 
 def einsum(equation: str, /, *operands: Operand) -> Result:
@@ -45,7 +60,9 @@ def layer_norm(
                 f"layer_norm: axis is {axis}, expected one of the {len(shape)} axes, and no normalized_shape"
             )
         normalized_shape = tuple(shape[axis:])
-    return _call("layer_norm", input, weight, bias, sizes=normalized_shape, eps=eps)
+    return _call(
+        "layer_norm", input, weight, bias, sizes=() if normalized_shape is None else normalized_shape, eps=eps
+    )
 
 
 def conv2d(

@@ -76,9 +76,9 @@ def flip(x: Operand, /, axis: Axes | None = None) -> Result:
     return _call("flip", x, axis=axis)
 
 
-def reshape(x: Operand, /, shape: _ShapeLike) -> Result:
-    """The same elements in another shape. One size may be -1."""
-    return _call("reshape", x, sizes=shape)
+def reshape(x: Operand, /, shape: _ShapeLike, *, copy: bool | None = None) -> Result:
+    """The same elements in another shape. One size may be -1. `copy` demands a copy, or if False a view."""
+    return _call("reshape", x, sizes=shape, copy=copy)
 
 
 def permute_dims(x: Operand, /, axes: Axes | None = None) -> Result:

@@ -1,19 +1,26 @@
 """The methods that tk.Tensor and te.Tensor share, and how both meet NumPy. Operators are bound in C++."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tensorkiln import _core, _errors, _te
-from tensorkiln._array import _elementwise, _manipulation, _reductions
+from tensorkiln._array import _elementwise, _manipulation, _rearranging, _reductions, _sorting
 from tensorkiln._array._types import Result
+
+# The revisions of the array API standard. Each keeps the calls of those before it.
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 # The functions that are methods of NumPy's arrays.
 _METHODS = {
     _elementwise: "clip conj round",
     _manipulation: "astype squeeze swapaxes take",
+    _rearranging: "repeat",
+    _sorting: "argsort nonzero searchsorted",
     _reductions: "all any argmax argmin cumsum max mean min prod std sum var",
 }
 
@@ -51,6 +58,20 @@ def reshape(self: object, *shape: Any) -> Result:
 def flatten(self: object) -> Result:
     """A copy with one axis."""
     return _manipulation.reshape(self, -1).clone()
+
+
+def _array_namespace(self: object, /, *, api_version: str | None = None) -> ModuleType:
+    """`tensorkiln`, which has the functions of the array API standard."""
+    if api_version is not None and api_version not in API_VERSIONS:
+        raise _errors.ValueError(f"api_version is {api_version!r}, expected one of {API_VERSIONS}")
+    return sys.modules["tensorkiln"]
+
+
+def to_device(self: Any, device: object, /, *, stream: None = None) -> Result:
+    """`to`, for a device alone."""
+    if stream is not None:
+        raise _errors.ValueError(f"to_device: stream is {stream!r}, but a device has only its default stream")
+    return self.to(device=device)
 
 
 # With NumPy
@@ -117,6 +138,8 @@ def install() -> None:
     shared: dict[str, object] = {
         "transpose": transpose,
         "flatten": flatten,
+        "to_device": to_device,
+        "__array_namespace__": _array_namespace,
         "mT": property(_manipulation.matrix_transpose),
         "real": property(_elementwise.real),
         "imag": property(_elementwise.imag),

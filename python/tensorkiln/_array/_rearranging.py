@@ -1,10 +1,9 @@
 """Functions that repeat, rotate, mask or difference the elements of a tensor."""
 
-from typing import SupportsIndex
+from collections.abc import Sequence
+from typing import Any, SupportsIndex
 
-import numpy as np
-
-from tensorkiln import _te
+from tensorkiln import _core, _te
 from tensorkiln._array._types import Axes, Operand, Result
 from tensorkiln._core import _call, _call_for_list
 
@@ -14,6 +13,15 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Result, ...]:
     return tuple(_call_for_list("broadcast_arrays", *arrays)) if arrays else ()
 
 
+def broadcast_shapes(*shapes: Sequence[Any]) -> tuple[Any, ...]:
+    """The shape that arrays of these shapes would broadcast to."""
+    if any(
+        isinstance(size, _te.PrimExpr) for shape in shapes if isinstance(shape, Sequence) for size in shape
+    ):
+        return tuple(broadcast_arrays(*(_call("zeros", False, sizes=shape) for shape in shapes))[0].shape)
+    return _core._broadcast_shapes(*shapes)
+
+
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Result, ...]:
     """Each vector, along its own axis of a grid. With "xy", unlike "ij", the first two axes are swapped."""
     return tuple(_call_for_list("meshgrid", *arrays, indexing=indexing)) if arrays else ()
@@ -21,7 +29,7 @@ def meshgrid(*arrays: Operand, indexing: str = "xy") -> tuple[Result, ...]:
 
 def repeat(x: Operand, repeats: Operand, /, axis: SupportsIndex | None = None) -> Result:
     """Each slice along an axis, or each element, repeated: by one count, or by a count for each."""
-    if isinstance(repeats, int | np.integer | _te.PrimExpr):
+    if isinstance(repeats, _te.PrimExpr):
         return _call("repeat", x, sizes=repeats, axis=axis)
     return _call("repeat", x, repeats, axis=axis)
 

@@ -36,6 +36,18 @@ Operand size_operand(const Dim& size) {
       .weak();
 }
 
+Operand guarded(const Operand& x, std::vector<Guard> guards) {
+  std::erase_if(guards, [](const Guard& guard) { return guard.condition == 1; });
+  for (const Guard& guard : guards) {
+    if (guard.condition == 0) fail(guard.kind, "{}", to_text(guard.message));
+  }
+  if (guards.empty()) return x;
+  return trace(std::span(&x, 1), [&](const Tensors& tensors, graph::Sizes& sizes) {
+    for (const Guard& guard : guards) sizes.require(guard);
+    return tensors;
+  })[0];
+}
+
 bool broadcast_into(Ints& shape, IntList other) {
   if (other.size() > shape.size()) shape.insert(shape.begin(), other.size() - shape.size(), 1);
   const std::span last = std::span(shape).last(other.size());

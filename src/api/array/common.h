@@ -20,6 +20,8 @@ Tensor around_axis(const Tensor& x, int axis);
 Ints integers_of(std::span<const Dim> sizes);
 /// A size as an int64 operand, which a kernel takes at run time. It is traced if the size is symbolic.
 Operand size_operand(const Dim& size);
+/// `x`, which then relies on these conditions. One that is known to fail is an error now.
+Operand guarded(const Operand& x, std::vector<Guard> guards);
 /// Widens `shape` so that `other` broadcasts to it too. False if no shape would do.
 bool broadcast_into(Ints& shape, IntList other);
 

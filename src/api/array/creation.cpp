@@ -16,6 +16,15 @@ void require_numbers(const Request& request) {
     fail(ErrorKind::type, "each argument must be one number");
 }
 
+/// The values are in order, so then all do.
+void check_ends_fit(const Request& request, const Tensor& values) {
+  if (values.numel() == 0) return;
+  const Tensor cell = empty({}, request.dtype(values.dtype()));
+  for (const int end : {0, -1})
+    cast_element_checked(values.dtype(), values.select(0, end).raw_data(), cell.dtype(),
+                         cell.mutable_raw_data());
+}
+
 Operands full(Request& request) {
   const DType dtype = request.dtype(dtype_of_operand(request.operands[0]));
   settle(request.operands, dtype);
@@ -79,12 +88,7 @@ Operands call_arange(Request& request) {
         {{"wide", std::string(dtype_name(wide))}, {"dtype", std::string(dtype_name(request.dtype(wide)))}})};
   }
   const Tensor values = is_real ? real_range(request.operands) : integer_range(request.operands);
-  for (const int end : {0, -1}) {
-    if (values.numel() == 0) break;
-    const Tensor cell = empty({}, request.dtype(values.dtype()));
-    cast_element_checked(values.dtype(), values.select(0, end).raw_data(), cell.dtype(),
-                         cell.mutable_raw_data());
-  }
+  check_ends_fit(request, values);
   return {request.delivered(values)};
 }
 
@@ -111,9 +115,11 @@ Operands call_linspace(Request& request) {
               dtype = request.dtype(wide);
   if (is_complex(wide) && !is_complex(dtype))
     fail(ErrorKind::type, "the ends are complex, but dtype is {}", dtype_name(dtype));
-  const Operand values = request.on({cast(ends[0], wide), cast(ends[1], wide), request.operands[2]})
-                             .compute({{"endpoint", request.flag("endpoint", true)}});
-  return {request.delivered(is_integer(dtype) ? invoke("floor", {values}) : values)};
+  Operand values = request.on({cast(ends[0], wide), cast(ends[1], wide), request.operands[2]})
+                       .compute({{"endpoint", request.flag("endpoint", true)}});
+  if (is_integer(dtype)) values = invoke("floor", {values});
+  if (!values.is_traced()) check_ends_fit(request, values.tensor().to(Device()));
+  return {request.delivered(values)};
 }
 
 expr::Tensor linspace(Call& call) {

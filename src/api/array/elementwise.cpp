@@ -153,6 +153,21 @@ PrimExpr float_floor_quotient(const PrimExpr& a, const PrimExpr& b) {
   return select(eq(b, 0), a / b, expr::copysign(quotient, a / b));
 }
 
+/// A float's bits count its steps away from zero.
+PrimExpr next_after(const Exprs& operands) {
+  const DType dtype = operands[0].dtype();
+  if (!is_float(dtype) || itemsize(dtype) == 1)
+    fail(ErrorKind::type, "it is not defined for {}", dtype_name(dtype));
+  const DType integer = itemsize(dtype) == 2   ? DType::int16
+                        : itemsize(dtype) == 4 ? DType::int32
+                                               : DType::int64;
+  const PrimExpr x = ops::widen(operands[0]), y = ops::widen(operands[1]);
+  const PrimExpr from = bitcast(integer, operands[0]), to = bitcast(integer, operands[1]);
+  const PrimExpr least = (to & expr::lowest_value(integer)) | 1;
+  const PrimExpr next = select(eq(x, 0), least, select(eq(lt(x, y), gt(x, 0)), from + 1, from - 1));
+  return bitcast(dtype, select(is_nan(x), from, select(eq(x, y) | is_nan(y), to, next)));
+}
+
 // Functions with rules of their own
 
 /// The exponents that have quicker formulas than `pow`.
@@ -191,13 +206,8 @@ expr::Tensor power(Call& call, const Tensors& x) {
   return ops::map(x[0], element, "y");
 }
 
-/// An integer outside the tensor's range is still greater or less than its elements.
 Operands call_comparison(Request& request) {
-  const DType dtype = promote(request.operands);
-  for (Operand& operand : request.operands) {
-    if (!fits(operand, dtype)) operand = operand.tensor();
-  }
-  settle(request.operands, dtype);
+  settle_for_comparison(request.operands);
   return compute(request);
 }
 
@@ -348,6 +358,8 @@ void define_math(Definer define) {
   define.binary("atan2", for_functions, each_pair<expr::atan2>());
   define.binary("copysign", for_functions, each_pair<expr::copysign>());
   define.binary("hypot", for_functions, each_pair<expr::hypot>());
+  define.binary("nextafter", for_functions,
+                [](Call& call, const Tensors& x) { return ops::zip(call, x, &next_after, "y"); });
   define.binary("logaddexp", for_functions, each_pair<expr::log_add_exp>());
 }
 

@@ -81,15 +81,16 @@ Operands call_frequencies(Request& request) {
   const DType dtype = request.dtype(DType::float64);
   if (!is_float(dtype))
     fail(ErrorKind::type, "dtype is {}, expected a real floating-point type", dtype_name(dtype));
-  return {request.delivered(request.compute())};
+  const Operand& spacing = request.operands[1];
+  if (is_complex(dtype_of_operand(spacing))) fail(ErrorKind::type, "d must be real");
+  return {request.delivered(request.on({request.operands[0], cast(spacing, DType::float64)}).compute())};
 }
 
 Formula frequencies(bool is_half) {
   return [is_half](Call& call) {
     const Dim n = max(call.sizes.value(integer_scalar(call, 0)), 0);
     call.sizes.require_le(1, n, "n must be at least 1");
-    if (is_complex(call.input(1).dtype())) fail(ErrorKind::type, "d must be real");
-    const PrimExpr duration = expr::cast(DType::float64, n) * cast(DType::float64, call.scalar(1));
+    const PrimExpr duration = expr::cast(DType::float64, n) * call.scalar(1);
     const auto element = [&](const expr::Indices& i) {
       const PrimExpr cycles = is_half ? i[0] : select(expr::lt(2 * i[0], n), i[0], i[0] - n);
       return cast(DType::float64, cycles) / duration;

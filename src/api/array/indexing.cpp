@@ -25,19 +25,14 @@ Operand checked_mask(const Operand& mask, const Shape& shape, int first) {
   const Shape own = shape_of(mask);
   std::vector<Guard> guards;
   for (int k = 0; k < std::ssize(own); ++k) {
-    if (own[k] == shape[first + k]) continue;
-    const Guard& guard =
-        guards.emplace_back(Guard{is_equal(own[k], shape[first + k]),
-                                  {std::string("indexing: a mask has the size "), own[k],
-                                   fmt::format(" for axis {}, whose size is ", first + k), shape[first + k]},
-                                  ErrorKind::index});
-    if (guard.condition == 0) fail(guard.kind, "{}", to_text(guard.message));
+    const Dim& size = shape[first + k];
+    if (own[k] == size) continue;
+    guards.push_back({is_equal(own[k], size),
+                      {"indexing: a mask has the size ", own[k],
+                       fmt::format(" for axis {}, whose size is ", first + k), size},
+                      ErrorKind::index});
   }
-  if (guards.empty()) return mask;
-  return trace(std::span(&mask, 1), [&](const Tensors& tensors, graph::Sizes& sizes) {
-    for (const Guard& guard : guards) sizes.require(guard);
-    return tensors;
-  })[0];
+  return guarded(mask, std::move(guards));
 }
 
 /// A subscript, as the view that its integers and slices give, and then an array of integers for some axes.

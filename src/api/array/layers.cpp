@@ -1,7 +1,8 @@
 // Products, and the layers of neural networks.
 #include <algorithm>
 
-#include "api/array/request.h"
+#include "api/array/common.h"
+#include "expr/complex.h"
 #include "ops/views.h"
 #include "ops/window.h"
 
@@ -22,6 +23,66 @@ Formula product_by(const char* type) {
     const Tensors operands = inputs_as(call, dtype == DType::bool_ ? DType::float32 : dtype);
     return ops::cast_to(dtype, use_operator(call, type, operands, call.attributes()));
   };
+}
+
+/// One side of a contraction.
+struct Factor {
+  Factor(Operand operand, const Ints& axes) : x(std::move(operand)), summed(ops::to_axes(axes, rank_of(x))) {
+    const Shape shape = shape_of(x);
+    for (const int axis : summed) summed_sizes.push_back(shape[axis]);
+    for (int axis = 0; axis < rank_of(x); ++axis) {
+      if (ops::contains(summed, axis)) continue;
+      kept.push_back(axis);
+      kept_sizes.push_back(shape[axis]);
+    }
+  }
+
+  Operand as_matrix(bool is_left) const {
+    Ints order(kept.begin(), kept.end());
+    order.insert(is_left ? order.end() : order.begin(), summed.begin(), summed.end());
+    const Dim outer = product(kept_sizes), inner = product(summed_sizes);
+    return reshaped(invoke("permute_dims", {x}, {{"axes", order}}),
+                    is_left ? Shape{outer, inner} : Shape{inner, outer});
+  }
+
+  Operand x;
+  ops::Axes summed, kept;
+  Shape summed_sizes, kept_sizes;
+};
+
+Operands tensordot(Request& request) {
+  settle_all(request);
+  Ints left_axes = request.integers("axes1"), right_axes = request.integers("axes2");
+  const auto count = request.get<std::int64_t>("axes", 0);
+  if (count < 0 || count > std::min(request.rank(), rank_of(request.operands[1])))
+    fail(ErrorKind::value, "axes is {}, expected from 0 to the lower of the two ranks", count);
+  for (std::int64_t k = 0; k < count; ++k) {
+    left_axes.push_back(k - count);
+    right_axes.push_back(k);
+  }
+  if (left_axes.size() != right_axes.size()) fail(ErrorKind::value, "the two lists of axes differ in length");
+  const Factor left(request.operands[0], left_axes), right(request.operands[1], right_axes);
+  std::vector<Guard> guards;
+  for (std::size_t k = 0; k < left_axes.size(); ++k) {
+    const Dim &a = left.summed_sizes[k], &b = right.summed_sizes[k];
+    guards.push_back({is_equal(a, b), {"tensordot: axes to contract have the sizes ", a, " and ", b}});
+  }
+  const Operand matrix = invoke("matmul", {guarded(left.as_matrix(true), guards), right.as_matrix(false)});
+  return {reshaped(matrix, ops::joined(left.kept_sizes, right.kept_sizes))};
+}
+
+Operands call_vecdot(Request& request) {
+  return {request.compute({{"axis", request.get<std::int64_t>("axis", -1)}})};
+}
+
+expr::Tensor vecdot(Call& call) {
+  const DType dtype = promote(call.inputs());
+  Tensors x = inputs_as(call, dtype == DType::bool_ ? DType::float32 : dtype);
+  for (expr::Tensor& side : x)
+    side = ops::move_axis(side, ops::to_axis(call.integer("axis"), side.rank()), side.rank() - 1);
+  call.sizes.require_equal(x[0].shape().back(), x[1].shape().back(), "the vectors differ in length");
+  if (is_complex(dtype)) x[0] = ops::map(x[0], &expr::conj, "conjugate");
+  return ops::cast_to(dtype, use_operator(call, "Einsum", x, {{"equation", "...i,...i->..."}}));
 }
 
 // Layer normalisation
@@ -156,6 +217,8 @@ void define_layers(FunctionTable& table) {
       "auto_pad ceil_mode count_include_pad dilations group kernel_shape pads strides";
   table.add("matmul", "x1 x2", call_product, "", product_by("MatMul"));
   table.add("einsum", "operands*", call_product, "equation", product_by("Einsum"));
+  table.add("tensordot", "x1 x2", tensordot);
+  table.add("vecdot", "x1 x2", call_vecdot, "axis", vecdot);
   table.add("layer_norm", "input weight? bias?", call_layer_norm, "axis epsilon", layer_norm);
   table.add("conv2d", "input weight bias?", call_conv, window, on_images("Conv", unchanged));
   table.add("max_pool2d", "input", call_max_pool, window, on_images("MaxPool", unchanged));

@@ -1,8 +1,9 @@
 // Functions that move elements and compute nothing. With data, most are views or copies and need no kernel.
 #include <algorithm>
 
-#include "api/array/request.h"
+#include "api/array/common.h"
 #include "api/array/subscript.h"
+#include "core/tensor_impl.h"
 #include "ops/broadcast.h"
 #include "ops/views.h"
 
@@ -10,12 +11,6 @@ namespace tensorkiln::array {
 namespace {
 
 using Kind = Subscript::Kind;
-
-Ints integers_of(std::span<const Dim> sizes) {
-  Ints integers;
-  for (const Dim& size : sizes) integers.push_back(size.value());
-  return integers;
-}
 
 /// A symbolic size makes the result traced, even of a tensor with data.
 bool needs_tracing(Request& request) {
@@ -28,23 +23,20 @@ expr::Tensor list_of(std::span<const Dim> sizes) {
   return expr::from_elements({sizes.size()}, Exprs(sizes.begin(), sizes.end()), DType::int64, "shape");
 }
 
+Tensor reshape_data(const Request& request) {
+  const Tensor& x = request.tensor();
+  Tensor result = (request.flag("copy") ? x.clone() : x).reshape(integers_of(request.sizes));
+  if (!request.flag("copy", true) && impl_of(result).storage != impl_of(x).storage)
+    fail(ErrorKind::value, "copy is false, but the strides {} allow no view of that shape",
+         list_text(x.strides()));
+  return result;
+}
+
 Operands reshape(Request& request) {
-  if (!needs_tracing(request)) return {request.tensor().reshape(integers_of(request.sizes))};
+  if (!needs_tracing(request)) return {reshape_data(request)};
   return {request.trace([&](Call& call) {
     return use_operator(call, "Reshape", {call.input(0), list_of(request.sizes)}, {{"allowzero", true}});
   })};
-}
-
-Operand flattened(const Operand& x) {
-  const Dim count = product(shape_of(x));
-  return detail::call_function("reshape", {x}, {}, std::span(&count, 1))[0];
-}
-
-expr::Tensor stretched(Call& call, const expr::Tensor& x, const Shape& shape, std::string_view name) {
-  ops::require_broadcasts(call, x.shape(), shape, name);
-  return ops::view(
-      x, shape, [&](const expr::Indices& i) { return ops::broadcast_indices(call, x.shape(), shape, i); },
-      "broadcast");
 }
 
 Operands broadcast_to(Request& request) {
@@ -102,7 +94,7 @@ Operands moveaxis(Request& request) {
 Operand select_at(const Operand& x, int count, const ops::Axes& positions, const Selector& item) {
   std::vector<Selector> items(count);
   for (const int position : positions) items[position] = item;
-  return subscript(x, items);
+  return basic_subscript(x, items);
 }
 
 Operands expand_dims(Request& request) {
@@ -168,10 +160,8 @@ Operands split(Request& request) {
   }
   Operands parts;
   for (std::size_t k = 0; k <= cuts.size(); ++k) {
-    Selector part;
-    if (k > 0) part.start = cuts[k - 1];
-    if (k < cuts.size()) part.stop = cuts[k];
-    parts.push_back(select_at(x, axis + 1, {axis}, part));
+    parts.push_back(slice_along(x, axis, k > 0 ? std::optional(cuts[k - 1]) : std::nullopt,
+                                k < cuts.size() ? std::optional(cuts[k]) : std::nullopt));
   }
   return parts;
 }

@@ -3,10 +3,12 @@
 
 #include "api/array/common.h"
 #include "api/array/subscript.h"
+#include "core/tensor_impl.h"
 #include "expr/pieces.h"
 #include "ops/broadcast.h"
 #include "ops/selection.h"
 #include "ops/views.h"
+#include "tensorkiln/ops.h"
 
 namespace tensorkiln::array {
 namespace {
@@ -72,15 +74,19 @@ Operands tile(Request& request) {
   return {lengthened(request.operands[0], shape, counts, true)};
 }
 
-/// One count for every element is a size, and a count for each is an operand.
+/// A symbolic count is a size, and any other an operand.
 Operands call_repeat(Request& request) {
   const Operand x = request.has("axis") ? request.operands[0] : flattened(request.operands[0]);
   const int axis = request.has("axis") ? request.axis(0) : 0;
   const Shape shape = shape_of(x);
-  if (!request.sizes.empty())
-    return {lengthened(x, shape, ops::with(Shape(shape.size(), 1), axis, request.sizes[0]), false)};
+  const auto uniformly = [&](const Dim& count) {
+    return lengthened(x, shape, ops::with(Shape(shape.size(), 1), axis, count), false);
+  };
+  if (!request.sizes.empty()) return {uniformly(request.sizes[0])};
   Operand counts = request.operands[1];
   if (!counts.defined()) fail(ErrorKind::type, "repeats is missing");
+  if (const Tensor& one = counts.tensor(); one.defined() && one.ndim() == 0 && is_integer(one.dtype()))
+    return {uniformly(one.item<std::int64_t>())};
   // An empty list has no dtype of its own.
   if (product(shape_of(counts)) == 0) counts = cast(counts, DType::int64);
   return {request.on({x, counts}).compute({{"axis", axis}})};
@@ -202,3 +208,15 @@ void define_rearranging(FunctionTable& table) {
 }
 
 }  // namespace tensorkiln::array
+
+std::vector<std::int64_t> tensorkiln::broadcast_shapes(const std::vector<Integers>& shapes) {
+  std::vector<std::int64_t> result;
+  for (const Integers& shape : shapes) {
+    if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }))
+      fail(ErrorKind::value, "broadcast_shapes: {} has a negative size", list_text(shape));
+    if (const std::vector so_far = result; !array::broadcast_into(result, shape))
+      fail(ErrorKind::value, "broadcast_shapes: {} does not broadcast with {}", list_text(shape),
+           list_text(so_far));
+  }
+  return result;
+}
