@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from tensorkiln import _core, _errors, _te
-from tensorkiln._array._manipulation import astype
+from tensorkiln._array._manipulation import astype, stack
 from tensorkiln._array._types import Result
 from tensorkiln._core import Tensor, _call, tensor
 
@@ -49,6 +49,8 @@ def asarray(
     if isinstance(obj, _SYMBOLIC):
         x = obj if isinstance(obj, _te.Tensor) else full((), obj)
         return x if dtype is None else astype(x, dtype, copy=False)
+    if isinstance(obj, list | tuple) and obj and isinstance(obj[0], _SYMBOLIC):
+        return asarray(stack(obj), dtype)
     x = _shared(obj)
     if x is None:
         if copy is False:

@@ -38,7 +38,7 @@ struct Signals : Lines {
 template <typename T, typename Z>
 class Transformer {
  public:
-  static constexpr int lanes = sizeof(Z) / sizeof(Complex);
+  static constexpr int lanes = std::is_same_v<Z, Complex> ? 1 : fft_lanes;
 
   Transformer(const Fft& fft, bool inverse, double scale)
       : fft_(fft),

@@ -1,6 +1,5 @@
 """Products, the layers of neural networks with PyTorch's signatures, and any operator by name."""
 
-import operator
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
@@ -18,7 +17,7 @@ def matmul(x1: Operand, x2: Operand, /) -> Result:
 def tensordot(x1: Operand, x2: Operand, /, axes: SupportsIndex | tuple[Axes, Axes] = 2) -> Result:
     """Sums products over that many last axes of `x1` and first of `x2`, or over the axes listed for each."""
     if not isinstance(axes, tuple | list):
-        return _call("tensordot", x1, x2, axes=operator.index(axes))
+        return _call("tensordot", x1, x2, axes=axes)
     if len(axes) != 2:
         raise _errors.ValueError(f"tensordot: axes is {axes}, expected a count or two lists")
     return _call("tensordot", x1, x2, axes1=axes[0], axes2=axes[1])

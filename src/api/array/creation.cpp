@@ -27,8 +27,9 @@ void check_ends_fit(const Request& request, const Tensor& values) {
 
 Operands full(Request& request) {
   const DType dtype = request.dtype(dtype_of_operand(request.operands[0]));
-  settle(request.operands, dtype);
-  const Operand value = cast(request.operands[0], dtype);
+  Operand value = request.operands[0];
+  settle(std::span(&value, 1), dtype);
+  value = cast(value, dtype);
   if (value.is_traced() || !std::ranges::all_of(request.sizes, &Dim::is_constant))
     return {invoke("broadcast_to", {value}, {}, request.sizes)};
   const Tensor result = empty(integers_of(request.sizes), dtype, request.device());
@@ -67,8 +68,8 @@ Tensor integer_range(const Operands& bounds) {
   const bool is_unsigned = std::max(start, last) > Interval().high;
   if (is_unsigned && std::min(start, last) < 0)
     fail(ErrorKind::overflow, "no integer dtype holds both its ends");
-  const Tensor bits = progression(static_cast<double>(count), static_cast<std::uint64_t>(start),
-                                  static_cast<std::uint64_t>(step));
+  Tensor bits = progression(static_cast<double>(count), static_cast<std::uint64_t>(start),
+                            static_cast<std::uint64_t>(step));
   if (is_unsigned) return bits;
   return from_blob(bits.mutable_raw_data(), bits.shape(), DType::int64, [bits](void*) {});
 }

@@ -154,7 +154,7 @@ PrimExpr float_floor_quotient(const PrimExpr& a, const PrimExpr& b) {
 }
 
 /// A float's bits count its steps away from zero.
-PrimExpr next_after(const Exprs& operands) {
+PrimExpr float_after(const Exprs& operands) {
   const DType dtype = operands[0].dtype();
   if (!is_float(dtype) || itemsize(dtype) == 1)
     fail(ErrorKind::type, "it is not defined for {}", dtype_name(dtype));
@@ -166,6 +166,10 @@ PrimExpr next_after(const Exprs& operands) {
   const PrimExpr least = (to & expr::lowest_value(integer)) | 1;
   const PrimExpr next = select(eq(x, 0), least, select(eq(lt(x, y), gt(x, 0)), from + 1, from - 1));
   return bitcast(dtype, select(is_nan(x), from, select(eq(x, y) | is_nan(y), to, next)));
+}
+
+expr::Tensor next_after(Call& call, const Tensors& x) {
+  return ops::zip(call, x, [](const Exprs& operands) { return float_after(operands); }, "y");
 }
 
 // Functions with rules of their own
@@ -358,8 +362,7 @@ void define_math(Definer define) {
   define.binary("atan2", for_functions, each_pair<expr::atan2>());
   define.binary("copysign", for_functions, each_pair<expr::copysign>());
   define.binary("hypot", for_functions, each_pair<expr::hypot>());
-  define.binary("nextafter", for_functions,
-                [](Call& call, const Tensors& x) { return ops::zip(call, x, &next_after, "y"); });
+  define.binary("nextafter", for_functions, next_after);
   define.binary("logaddexp", for_functions, each_pair<expr::log_add_exp>());
 }
 

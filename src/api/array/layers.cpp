@@ -52,6 +52,7 @@ struct Factor {
 
 Operands tensordot(Request& request) {
   settle_all(request);
+  if (!request.has("axes") && !request.has("axes1")) fail(ErrorKind::type, "axes is missing");
   Ints left_axes = request.integers("axes1"), right_axes = request.integers("axes2");
   const auto count = request.get<std::int64_t>("axes", 0);
   if (count < 0 || count > std::min(request.rank(), rank_of(request.operands[1])))
@@ -81,7 +82,7 @@ expr::Tensor vecdot(Call& call) {
   for (expr::Tensor& side : x)
     side = ops::move_axis(side, ops::to_axis(call.integer("axis"), side.rank()), side.rank() - 1);
   call.sizes.require_equal(x[0].shape().back(), x[1].shape().back(), "the vectors differ in length");
-  if (is_complex(dtype)) x[0] = ops::map(x[0], &expr::conj, "conjugate");
+  if (is_complex(dtype)) x[0] = ops::map(x[0], [](const PrimExpr& z) { return expr::conj(z); }, "conjugate");
   return ops::cast_to(dtype, use_operator(call, "Einsum", x, {{"equation", "...i,...i->..."}}));
 }
 
