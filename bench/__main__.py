@@ -12,6 +12,7 @@ SUITES = {
     "call": "the call of a one-node model from Python, beside ONNX Runtime",
     "pool": "the thread pool beside competing processes, and when idle",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
+    "pytorch": "the models as PyTorch modules, beside torch.compile's default backend",
     "gpu": "models and single kernels on a CUDA GPU, beside PyTorch and torch.compile",
     "scaling": "compile time at 5,000 and 50,000 nodes",
     "transfers": "copies, casts and small calls on a CUDA GPU, beside PyTorch",

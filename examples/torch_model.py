@@ -1,4 +1,4 @@
-"""A PyTorch model, compiled in both ways. It needs `torch` and `onnxscript`."""
+"""A PyTorch model, compiled in both ways. It needs `torch`."""
 
 import torch
 from torch import nn

@@ -1,14 +1,12 @@
-// What tensorkiln.ort and the PyTorch adapter need beyond the public interface.
+// What tensorkiln.ort needs beyond the public interface.
 #include "adapters.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-#include <xxhash.h>
 
 #include "onnx/signature.h"
-#include "tensorkiln/parallel.h"
 
 namespace tensorkiln::python {
 namespace {
@@ -35,27 +33,11 @@ nb::object onnx_signature(const nb::bytes& source, bool is_path) {
                         to_tuples(signature->outputs), header);
 }
 
-std::uint64_t checksum(nb::handle array) {
-  const Tensor tensor = as_tensor(array);
-  const ReleaseGil released;
-  const Tensor dense = tensor.to(Device()).contiguous();
-  const std::string_view bytes(static_cast<const char*>(dense.raw_data()), dense.nbytes());
-  constexpr std::size_t part = 1 << 18;
-  std::vector<std::uint64_t> sums((bytes.size() + part - 1) / part);
-  parallel_for(0, std::ssize(sums), 1, [&](std::int64_t first, std::int64_t last) {
-    for (std::int64_t i = first; i < last; ++i) {
-      const std::string_view piece = bytes.substr(i * part, part);
-      sums[i] = XXH3_64bits(piece.data(), piece.size());
-    }
-  });
-  return XXH3_64bits(sums.data(), sums.size() * sizeof(std::uint64_t));
-}
-
 }  // namespace
 
 void bind_adapters(nb::module_& m) {
   m.def("_onnx_signature", onnx_signature, nb::arg("source"), nb::arg("is_path"));
-  m.def("_checksum", checksum);
+  bind_pytorch(m);
 }
 
 }  // namespace tensorkiln::python

@@ -5,5 +5,6 @@
 namespace tensorkiln::python {
 
 void bind_adapters(nb::module_& m);
+void bind_pytorch(nb::module_& m);
 
 }  // namespace tensorkiln::python

@@ -1,7 +1,9 @@
 """`torch.compile(model, backend="tensorkiln")`. A graph that is left to PyTorch warns, which fails a test."""
 
 import copy
+import ctypes
 import gc
+import warnings
 
 import numpy as np
 import pytest
@@ -11,10 +13,10 @@ pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("error::UserWarning"
 
 @pytest.fixture(autouse=True)
 def load_torch():
-    global torch, nn, Forward, small_bert, small_cnn, tokens
+    global torch, nn, Forward, Spy, small_bert, small_cnn, tokens
     import torch
     from torch import nn
-    from torch_support import Forward, small_bert, small_cnn, tokens
+    from torch_support import Forward, Spy, small_bert, small_cnn, tokens
 
     torch.manual_seed(0)
     torch.compiler.reset()
@@ -27,13 +29,14 @@ def programs(monkeypatch):
     """The inputs of each program that has been compiled."""
     from tensorkiln import _core
 
-    made, real = [], _core._compile_graph
+    made, real = [], _core._compile_lowered
 
-    def record(graph, **options):
-        made.append(list(graph.inputs))
-        return real(graph, **options)
+    def record(*args):
+        program = real(*args)
+        made.append(list(program.inputs))
+        return program
 
-    monkeypatch.setattr(_core, "_compile_graph", record)
+    monkeypatch.setattr(_core, "_compile_lowered", record)
     return made
 
 
@@ -49,7 +52,7 @@ def test_a_cnn_has_its_weights_packed_once(programs):
     model = small_cnn()
     fast = compiled(model, options={"threads": 1})
     for _ in range(3):
-        check(fast, model, torch.randn(2, 3, 8, 8))
+        check(fast, model, torch.randn(4, 3, 8, 8))
     assert [len(inputs) for inputs in programs] == [1]
 
 
@@ -79,7 +82,7 @@ def test_pytorchs_fused_attention(programs):
     assert len(programs) == 1
 
 
-def test_values_that_the_exporter_gets_wrong():
+def test_delicate_values():
     from torch_support import delicate, delicate_inputs
 
     inputs = delicate_inputs()
@@ -89,8 +92,8 @@ def test_values_that_the_exporter_gets_wrong():
 
 
 def test_every_change_of_the_weights_is_seen(programs):
-    model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    fast, other = compiled(model, dynamic=False), torch.randn(3, 64)
+    model, x = nn.Linear(64, 64), torch.randn(20, 64)
+    fast, other = compiled(model, dynamic=False), torch.randn(30, 64)
     arrays = []
     for change in [
         lambda: None,
@@ -123,18 +126,29 @@ def test_a_write_through_an_older_export_is_seen():
         check(fast, model, x)
 
 
-def test_unchanged_weights_are_not_read_again(monkeypatch):
-    from tensorkiln import _core
-    from tensorkiln._torch.weights import fingerprint
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_write_through_an_old_pointer_is_seen(rows):
+    model, x = nn.Linear(300, 400), torch.randn(rows, 300)
+    fast, last = compiled(model), ctypes.c_float.from_address(model.weight[-1, -1].data_ptr())
+    for value in (1, 1, 50):
+        last.value = value
+        check(fast, model, x)
 
-    with torch.inference_mode():
-        weight = torch.randn(300_000)
-        first = fingerprint(weight)
-        with monkeypatch.context() as patch:
-            patch.delattr(_core, "_checksum")
-            assert fingerprint(weight) == first
-        weight[-1] += 1
-        assert fingerprint(weight) != first
+
+def test_the_weights_of_a_product_with_one_row_are_read_in_place(programs):
+    model, x = nn.Linear(3, 2), torch.randn(1, 3)
+    for frozen in (False, True):
+        check(compiled(model, options={"frozen": frozen}), model, x)
+    assert [len(inputs) for inputs in programs] == [3, 1]
+
+
+def test_compiling_leaves_nothing_on_the_weights():
+    model, x = nn.Linear(3, 2), torch.randn(40, 3)
+    fast = compiled(model)
+    check(fast, model, x)
+    assert not torch._C._is_cow_tensor(model.weight)
+    torch.utils.swap_tensors(model.weight, nn.Parameter(torch.randn(2, 3)))
+    check(fast, model, x)
 
 
 def test_frozen_weights_are_not_checked():
@@ -150,7 +164,7 @@ def test_frozen_weights_are_not_checked():
 def test_modules_of_one_class_have_a_program_each(programs):
     from tensorkiln._torch.weights import Programs
 
-    models, x = [nn.Linear(3, 2) for _ in range(5)], torch.randn(4, 3)
+    models, x = [nn.Linear(3, 2) for _ in range(5)], torch.randn(40, 3)
     fast = compiled(lambda model, x: model(x))
     for model in models * 2:
         torch.testing.assert_close(fast(model, x), model(x))
@@ -224,32 +238,81 @@ def test_gradients_are_left_to_pytorch():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: nn.functional.dropout(x), "random"),
-        (lambda x: x + torch.randn_like(x), "random"),
-        (lambda x: torch.linalg.eigvalsh(x), "eigh"),
-        (lambda x: x.logcumsumexp(0), "no exact translation"),
-        (lambda x: x.t().as_strided((2,), (1,)) + 1, "laid out"),
+        (lambda x: nn.functional.dropout(x.sin()).cos(), "native_dropout.*random"),
+        (lambda x: torch.rand_like(x) * x.sin() + torch.randn_like(x.cos()), "rand_like.*randn_like"),
+        (lambda x: torch.linalg.eigh(x.sin())[1].cos(), "eigh"),
+        (lambda x: torch.linalg.inv(x.sin().repeat(11, 11) + 9 * torch.eye(33)).cos(), "faster"),
+        (lambda x: torch.linalg.matrix_exp(torch.linalg.matrix_exp(x.sin()).t() / 9).cos(), "matrix_exp$"),
     ],
 )
-def test_what_cannot_be_compiled_is_left_to_pytorch(function, reason):
-    x = torch.randn(3, 3)
-    with pytest.warns(UserWarning, match=reason):
-        torch.manual_seed(1)
-        result = compiled(function)(x)
+def test_an_operator_that_is_left_to_pytorch_runs_there_alone(function, reason):
+    x, fast = torch.randn(3, 3), compiled(function)
+    with pytest.warns(UserWarning, match=f"^tensorkiln.*{reason}") as heard:
+        fast(x)
+    assert len([w for w in heard if "tensorkiln" in str(w.message)]) == 1
+    torch.manual_seed(1)
+    with Spy() as operators:
+        result = fast(x)
+    assert not {"sin", "cos"} & operators
     torch.manual_seed(1)
     torch.testing.assert_close(result, function(x))
 
 
-def test_a_result_that_is_not_pytorchs_is_never_returned(monkeypatch):
-    from tensorkiln._torch import weights
+def test_sizes_and_weights_pass_around_a_custom_operator(programs):
+    @torch.library.custom_op("tensorkiln_test::positives", mutates_args=["calls"])
+    def positives(x: torch.Tensor, calls: torch.Tensor) -> torch.Tensor:
+        calls += 1
+        return x[x[:, 0] > 0]
 
-    monkeypatch.setattr(
-        weights,
-        "make_constant",
-        lambda g, w, real=weights.make_constant: real(g, {k: -v for k, v in w.items()}),
-    )
-    model = nn.Linear(3, 2)
-    fast = compiled(model)
+    positives.register_fake(lambda x, calls: x.new_empty(torch.library.get_ctx().new_dynamic_size(), 3))
+    first, second = nn.Linear(3, 3), nn.Linear(3, 2)
+
+    def function(x, calls):
+        kept = positives(first(x.flatten(0, 1)), calls)
+        return second(kept).sum(0) / x.shape[1] + kept.shape[0]
+
+    fast, calls = compiled(function, dynamic=True, fullgraph=True), torch.zeros(())
+    with warnings.catch_warnings(action="ignore"):
+        for shape in (4, 5, 3), (6, 7, 3):
+            check(fast, function, torch.randn(shape), calls)
+    assert (len(programs), calls.item()) == (2, 4)
+
+
+def test_an_argument_that_a_lowering_does_not_take_is_refused(monkeypatch):
+    from tensorkiln._torch.aten.table import TABLE, lowers
+
+    monkeypatch.setitem(TABLE, torch.ops.aten.add.Tensor, None)
+    lowers("add.Tensor")(lambda out, a, b: a + b)
+    x = torch.randn(3)
+    check(compiled(lambda x: x + x), lambda x: x + x, x)
+    with pytest.warns(UserWarning, match=r"add.Tensor \(alpha=2 is not supported\)"):
+        torch.testing.assert_close(compiled(lambda x: torch.add(x, x, alpha=2))(x), 3 * x)
+
+
+def test_every_lowering_takes_the_arguments_that_have_no_default():
+    from tensorkiln._torch.aten.table import TABLE
+
+    for operator, lowering in TABLE.items():
+        args, _ = lowering.bind(operator, {a.name: a.default_value for a in operator._schema.arguments})
+        assert len(args) <= lowering.positional
+
+
+def test_a_result_that_is_not_pytorchs_is_never_returned(monkeypatch):
+    from tensorkiln._torch.aten.table import TABLE, lowers
+
+    monkeypatch.setitem(TABLE, torch.ops.aten.sin.default, None)
+    lowers("sin")(lambda out, x: x)
+    fast = compiled(lambda x: x.sin())
     with pytest.warns(UserWarning, match="differs from PyTorch's"):
-        check(fast, model, torch.randn(4, 3))
-    check(fast, model, torch.randn(4, 3))
+        check(fast, torch.sin, torch.randn(4, 3))
+    check(fast, torch.sin, torch.randn(4, 3))
+
+
+def test_a_constant_result_is_new_in_each_call():
+    fast, x = (
+        compiled(lambda x: (torch.ones(100), torch.ones(100), torch.cat([x, x + 1], 1))),
+        torch.ones(2, 3),
+    )
+    for _ in range(3):
+        first, second, joined = fast(x)
+        assert first.add_(1).sum() == 200 and second.sum() == 100 and joined.is_contiguous()

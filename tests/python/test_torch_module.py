@@ -1,6 +1,7 @@
 """`tk.compile(module, example_inputs)`."""
 
 import copy
+import math
 import runpy
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import tensorkiln as tk
 
-pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("error:tensorkiln")]
 
 
 @pytest.fixture(autouse=True)
@@ -51,11 +52,21 @@ def test_a_transformer_with_named_sizes():
         program.run(tokens(1, 41))
 
 
-def test_a_recurrent_layer_takes_any_length():
-    model = nn.LSTM(4, 5, batch_first=True).eval()
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("LSTM", {"num_layers": 2, "bidirectional": True}),
+        ("LSTM", {"proj_size": 3, "bidirectional": True}),
+        ("GRU", {"bias": False}),
+        ("RNN", {"nonlinearity": "relu", "bidirectional": True}),
+    ],
+)
+def test_a_recurrent_layer_takes_any_length(kind, options):
+    model = getattr(nn, kind)(4, 5, batch_first=True, **options).eval()
     program = tk.compile(model, torch.randn(2, 3, 4), shapes={"input": ("n", "t", 4)})
     for x in torch.randn(1, 1, 4), torch.randn(3, 7, 4):
-        check(program(x)[0], model(x)[0])
+        for result, expected in zip(program(x), torch.utils._pytree.tree_leaves(model(x)), strict=True):
+            check(result, expected)
 
 
 def test_a_batch_of_one_serves_as_the_example_and_as_an_input():
@@ -111,7 +122,7 @@ def test_a_condition_that_is_no_range_is_an_error(function, options, message):
         tk.compile(Forward(function), torch.randn(4, 3), shapes={"x": ("n", "m")}, **options)
 
 
-def test_values_that_the_exporter_gets_wrong():
+def test_delicate_values():
     from torch_support import delicate, delicate_inputs
 
     inputs = delicate_inputs()
@@ -121,9 +132,62 @@ def test_values_that_the_exporter_gets_wrong():
     )
 
 
-def test_a_loss_of_precision_is_refused():
-    with pytest.raises(NotImplementedError, match=r"0\.1 rounded to float32"):
-        tk.compile(nn.LeakyReLU(0.1), torch.randn(3, dtype=torch.float64))
+def test_float64_keeps_the_digits_of_a_parameter():
+    x = torch.tensor([-1.0], dtype=torch.float64)
+    assert tk.compile(nn.LeakyReLU(0.1), x)(x).item() == -0.1
+
+
+def test_sizes_follow_pythons_arithmetic():
+    def function(_, x):
+        n = x.shape[0]
+        return nn.functional.pad(x, (0, -n % 4)), x.new_ones(math.ceil(n * 0.6)), -(-n // 3), x + n**0.5
+
+    program = tk.compile(Forward(function), torch.randn(6), shapes={"x": ("n",)})
+    for x in map(torch.randn, (1, 8, 25, 35)):
+        for result, expected in zip(program(x), function(None, x), strict=True):
+            check(result, torch.as_tensor(expected))
+
+
+def test_sizes_and_branches_that_depend_on_data():
+    def function(_, x):
+        kept = x[x > 0]
+        return kept * kept.shape[0], x.unique(), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    program = tk.compile(Forward(function), torch.randn(6), shapes={"x": ("n",)})
+    for x in torch.tensor([2.0, -1, 2, 3]), -torch.ones(3):
+        for result, expected in zip(program(x), function(None, x), strict=True):
+            check(result, expected)
+
+
+def test_what_pytorch_refuses_at_run_time_a_program_refuses():
+    def function(_, x):
+        torch._assert_async((x < 9).all(), "too large")
+        return torch.arange(20)[None].gather(1, x[None]) // x
+
+    program = tk.compile(Forward(function), torch.tensor([1, 2]))
+    for values, message in ([1, -1], "out of range"), ([1, 0], "divisor"), ([1, 9], "too large"):
+        with pytest.raises(tk.Error, match=message):
+            program(torch.tensor(values))
+
+
+def test_random_numbers_come_from_our_generator():
+    def function(_, x):
+        chances = torch.tensor([0.0, 3, 1])
+        picks = torch.multinomial(chances, 4000, True), torch.multinomial(chances.expand(4000, 3), 1)
+        draws = torch.rand_like(x), torch.randn(4000) + 2, torch.randint(3, 6, (4000,)), x.bernoulli()
+        return *picks, *draws, nn.functional.dropout(x, 0.25), torch.empty(4000).uniform_(2, 4)
+
+    x = torch.full((4000,), 0.3)
+    program = tk.compile(Forward(function), x)
+    first, second = program(x), program(x)
+    assert [a.numpy().mean() for a in first] == pytest.approx([1.25, 1.25, 0.5, 2, 4, 0.3, 0.3, 3], abs=0.1)
+    assert all((a.numpy() != b.numpy()).any() for a, b in zip(first, second, strict=True))
+
+
+def test_every_missing_operator_is_named():
+    model = Forward(lambda _, x: torch.linalg.matrix_exp(x).igamma(x))
+    with pytest.raises(NotImplementedError, match=r"aten.linalg_matrix_exp, aten.igamma"):
+        tk.compile(model, torch.rand(3, 3))
 
 
 def test_training_mode_is_refused_where_it_matters():
@@ -145,15 +209,12 @@ def test_a_write_to_an_input_is_refused():
 
 
 def test_a_result_that_is_not_pytorchs_is_refused(monkeypatch):
-    from tensorkiln._torch import translation
+    from tensorkiln._torch.aten.table import TABLE, lowers
 
-    monkeypatch.setattr(
-        translation,
-        "make_constant",
-        lambda g, w, real=translation.make_constant: real(g, {k: -v for k, v in w.items()}),
-    )
+    monkeypatch.setitem(TABLE, torch.ops.aten.tanh.default, None)
+    lowers("tanh")(lambda out, x: x)
     with pytest.raises(RuntimeError, match="'output' differs from PyTorch's"):
-        tk.compile(nn.Linear(3, 2), torch.randn(4, 3))
+        tk.compile(nn.Tanh(), torch.randn(4, 3))
 
 
 def test_the_example(capsys):
@@ -174,7 +235,7 @@ def test_mistakes():
         ((linear, x), {"shapes": {"x": ("n", 3)}}, ValueError, r"inputs are \['input'\]"),
         ((linear, x), {"shapes": {"input": ("n", "n")}}, ValueError, r"is \(4, 3\)"),
         ((linear, x), {"dims": {"n": 4}}, ValueError, "named in shapes"),
-        ((linear, x.cfloat()), {}, NotImplementedError, "complex"),
+        ((nn.Identity(), x.to(torch.float8_e8m0fnu)), {}, NotImplementedError, "e8m0"),
         ((Forward(lambda _, x: x if x.sum() > 0 else -x), x), {}, NotImplementedError, "data-dependent"),
     ]:
         with pytest.raises(error, match=message) as raised:

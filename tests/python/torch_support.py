@@ -18,6 +18,19 @@ class Forward(nn.Module):
         return self.function(self, x)
 
 
+class Spy(torch.profiler.profile):
+    """Gives a set, which afterwards has the names of the operators that PyTorch ran."""
+
+    def __enter__(self):
+        super().__enter__()
+        self.names = set()
+        return self.names
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        self.names |= {event.name.removeprefix("aten::") for event in self.events()}
+
+
 def small_cnn():
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1)
     model = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(), nn.Linear(8, 4))
@@ -39,7 +52,7 @@ def tokens(batch, length):
 
 
 def delicate(x, counts, query, visible):
-    """The operators that the ONNX exporter gets wrong for some values, as `delicate_inputs` has."""
+    """Operators whose obvious formula is wrong for some values, such as `delicate_inputs` has."""
     attend, wide = nn.functional.scaled_dot_product_attention, x.double() * 1e300
     return (
         *(

@@ -1,5 +1,5 @@
 """PyTorch's ways in: `module` for `tk.compile`, and `backend` for `torch.compile`.
 
-Both have PyTorch's ONNX exporter translate the operators. The weights go around it, so no file is written and
-protobuf's limit of 2 GB does not apply.
+Both have PyTorch trace a functional graph of ATen operators. `lowering` interprets that over traced tensors,
+with the table in `aten`.
 """

@@ -1,26 +1,32 @@
 """`torch.compile(model, backend="tensorkiln")`.
 
 Dynamo finds the graphs and checks what they assume. AOTAutograd makes each one functional, with autocast as
-explicit casts, and writes the changed inputs back. A graph that we cannot take is left to PyTorch, with a
-warning that says why.
+explicit casts, and writes the changed inputs back. What we cannot take is left to PyTorch, with a warning
+that says why.
 """
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from tensorkiln import _errors
-from tensorkiln._torch import translation
-from tensorkiln._torch.attention import DECOMPOSITIONS
-from tensorkiln._torch.partition import Partition
+from tensorkiln._torch.aten.decompositions import decompositions
+from tensorkiln._torch.aten.whole import KeepWhole
+from tensorkiln._torch.checking import find_difference
+from tensorkiln._torch.lowering import describe
+from tensorkiln._torch.nodes import Node, is_view, name_of, record_of
+from tensorkiln._torch.partition import Partition, Stage
 from tensorkiln._torch.weights import Programs
 
 _OPTIONS = ("threads", "cache", "disable", "frozen")
+# On Zen 5, a product of 1, 2 and 4 rows takes 0.45, 0.75 and 2.1 times as long with its weights in place.
+_FEW_ROWS = 2
+
+aten = torch.ops.aten
 
 
 def compile_graph(
@@ -34,114 +40,145 @@ def compile_graph(
     settings = dict(options or {})
     if unknown := settings.keys() - _OPTIONS:
         raise _errors.ValueError(f"unknown options {sorted(unknown)}; there are {', '.join(_OPTIONS)}")
+    direct = None
 
     def for_training(graph: Any, _: object) -> Any:
-        _warn("gradients are required; call the model under torch.no_grad()")
+        _warn("a graph to PyTorch: gradients are required; call the model under torch.no_grad()")
         return make_boxed_func(graph)
 
     def for_inference(graph: Any, _: object) -> Any:
-        try:
-            return make_boxed_func(_compile(graph, **settings))
-        except _errors.Error as error:
-            _warn(error)
-            return make_boxed_func(graph)
+        nonlocal direct
+        facts = torch._guards.TracingContext.get().fw_metadata
+        arguments = graph.graph.find_nodes(op="placeholder")
+        lasting = {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
+        function, is_whole = compile_functional(graph, {arguments[index] for index in lasting}, **settings)
+        if is_whole and _needs_no_wrapper(facts, example_inputs, arguments):
+            direct = function
+        return make_boxed_func(function)
 
-    return aot_autograd(
+    _keep_operators_whole(module)
+    wrapped = aot_autograd(
         fw_compiler=for_training,
         bw_compiler=lambda graph, _: make_boxed_func(graph),
         inference_compiler=for_inference,
-        decompositions=DECOMPOSITIONS,
+        decompositions=decompositions(composites=False),
     )(module, example_inputs)
+    return direct or wrapped
 
 
-def _compile(module: Any, frozen: bool = False, **options: Any) -> Any:
-    if random := translation.find_random(module):
-        raise _errors.NotImplementedError(f"'{random.name}' draws from PyTorch's random generator")
-    partition = Partition(module)
-    if not partition.outputs:
-        return module
-    for node in module.graph.nodes:
-        if torch.is_tensor(value := node.meta.get("val")) and not (
-            value.is_cpu and value.layout == torch.strided
-        ):
-            raise _errors.NotImplementedError(f"'{node.name}' is not a dense tensor on the CPU")
+def compile_functional(
+    module: Any, lasting: set[Node], frozen: bool = False, **options: Any
+) -> tuple[Callable[..., Any], bool]:
+    """For a functional ATen graph, whose `lasting` arguments are parameters and buffers.
 
-    with translation.failing_as("PyTorch cannot export it"):
-        exported = partition.export()
-    reference = exported.graph_module
-    inputs = [node.name for node in partition.inputs]
-    outputs = [f"output.{index}" for index in range(len(partition.outputs))]
-    graph = translation.to_graph(translation.translate(exported), inputs, outputs)
-    weights = _weights(module, partition.inputs)
-    runner = _Runner(Programs(graph, frozen, options), inputs, weights, reference)
-    pairs = [index for index, node in enumerate(partition.outputs) if node.meta["val"].is_complex()]
-    return partition.around(runner.as_function(pairs))
+    Also says whether every operator was lowered.
+    """
+    try:
+        partition = Partition(module)
+        whole = partition.around(
+            lambda stage: _runner(stage, _weights(stage, lasting, frozen), frozen, options)
+        )
+    except _errors.Error as error:
+        _warn(f"a graph to PyTorch: {error}")
+        return module.forward, False
+    if costly := {node: reason for node, reason in partition.refused.items() if not _is_free(node)}:
+        _warn(f"these operators to PyTorch, and compiles the rest: {describe(costly)}")
+    return whole.forward, not partition.refused
 
 
-def _weights(module: Any, inputs: Sequence[Any]) -> list[str]:
+def _is_free(node: Node) -> bool:
+    """A view or a check computes nothing."""
+    return is_view(node) or name_of(node) == "aten._linalg_check_errors"
+
+
+def _keep_operators_whole(module: Any) -> None:
+    def keeping_whole(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with KeepWhole():
+                return function(*args, **kwargs)
+
+        return call
+
+    for part in module.modules():
+        nodes = part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ()
+        if calls := [n for n in nodes if n.op == "call_function" and KeepWhole.concerns(n.target)]:
+            for node in calls:
+                node.target = keeping_whole(node.target)
+            part.recompile()
+
+
+def _needs_no_wrapper(facts: Any, given: Sequence[Any], arguments: Sequence[Node]) -> bool:
+    """Whether AOTAutograd's wrapper would only pass the call on. It costs more than a small program."""
+    return (
+        len(given) == len(arguments)
+        and all(type(x) in (torch.Tensor, torch.nn.Parameter, torch.SymInt, int) for x in given)
+        and not any(x.mutates_data or x.mutates_metadata for x in facts.input_info)
+        and all(x.output_type.name in ("non_alias", "unsafe_view_alias") for x in facts.output_info)
+        and not facts.tokens
+        and facts.grad_enabled_mutation is None
+    )
+
+
+def _weights(stage: Stage, lasting: set[Node], frozen: bool) -> list[Node]:
     """The parameters, buffers and literals that are worth packing."""
-    facts = torch._guards.TracingContext.get().fw_metadata
-    arguments = module.graph.find_nodes(op="placeholder")
-    lasting = {
-        arguments[index] for index in {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
-    }
     return [
-        node.name
-        for node in inputs
+        node
+        for node in stage.lowering.inputs
         if (node in lasting or node.op == "get_attr")
-        and torch.is_tensor(node.meta["val"])
-        and all(isinstance(size, int) for size in node.meta["val"].shape)
-        # A call reads a few rows of an embedding table, which is as fast in place.
-        and any(user.target is not torch.ops.aten.embedding.default for user in node.users)
+        and all(isinstance(size, int) for size in record_of(node).shape)
+        and not (record_of(node).is_conj() or record_of(node).is_neg())
+        and not _is_better_in_place(node, frozen)
     ]
 
 
-class _Runner:
-    """Runs the program's part of a graph. The first call checks its results against PyTorch's."""
+def _is_better_in_place(weight: Node, frozen: bool) -> bool:
+    """Whether packing would gain less than the checksum costs."""
 
-    def __init__(
-        self, programs: Programs, inputs: Sequence[str], weights: Sequence[str], reference: Any
-    ) -> None:
-        self._programs, self._inputs, self._weights, self._reference = programs, inputs, weights, reference
-        self._call: Callable[..., Sequence[Any]] = self._check
-        self._complex: Sequence[int] = ()
+    def reads_once(user: Node) -> bool:
+        if is_view(user):
+            return _is_better_in_place(user, frozen)
+        if user.target in (aten.mm.default, aten.addmm.default) and not frozen:
+            rows = record_of(user).shape[0]
+            return isinstance(rows, int) and rows <= _FEW_ROWS
+        return user.target is aten.embedding.default
 
-    def as_function(self, complex_outputs: Sequence[int]) -> Callable[..., Sequence[Any]]:
-        self._complex = complex_outputs
+    return all(map(reads_once, weight.users))
 
-        def run_tensorkiln(*args: Any) -> Sequence[Any]:
-            return self._call(*args)
 
-        return run_tensorkiln
+def _runner(stage: Stage, weights: Sequence[Node], frozen: bool, options: Mapping[str, Any]) -> Any:
+    """Runs a stage. The first call checks its results against PyTorch's."""
+    programs = Programs(stage, weights, frozen, options)
+    run: Callable[[tuple[Any, ...]], Sequence[Any]]
 
-    def _check(self, *args: Any) -> Sequence[Any]:
-        expected: Sequence[Any] = self._reference(*args)
+    def first(args: tuple[Any, ...]) -> Sequence[Any]:
+        nonlocal run
+        expected = stage.run_in_pytorch(args)
         try:
-            results = self._run(*args)
-            for result, wanted in zip(results, expected, strict=True):
-                if difference := translation.find_difference(translation.as_array(result), wanted):
+            results = programs.run(args)
+            for result, wanted in zip(results, expected, strict=True) if stage.lowering.is_determined else ():
+                if difference := find_difference(result, wanted):
                     raise _errors.RuntimeError(f"a result {difference}")
         except _errors.Error as error:
-            _warn(error)
-            self._call = self._reference
+            _warn(f"a graph to PyTorch: {error}")
+            run = stage.run_in_pytorch
             return expected
-        self._call = self._run
+        run = programs.run
         return results
 
-    def _run(self, *args: Any) -> Sequence[Any]:
-        given = dict(zip(self._inputs, args, strict=True))
-        program = self._programs.find({name: given[name] for name in self._weights})
-        feed = {
-            name: translation.as_array(value)
-            if torch.is_tensor(value := given[name])
-            else np.array(value, ndmin=len(port.shape))
-            for name, port in program.inputs.items()
-        }
-        results = [torch.from_dlpack(result) for result in program.run(feed).values()]
-        for index in self._complex:
-            results[index] = torch.view_as_complex(results[index])
+    run = first
+
+    def run_tensorkiln(*args: Any) -> Sequence[Any]:
+        try:
+            return run(args)
+        except _errors.Error as error:
+            reason = str(error)
+        # For a bad index or divisor, this raises PyTorch's own exception.
+        results = stage.run_in_pytorch(args)
+        _warn(f"a call to PyTorch: {reason}")
         return results
 
+    return run_tensorkiln
 
-def _warn(reason: object) -> None:
-    warnings.warn(f"tensorkiln leaves a graph to PyTorch: {reason}", stacklevel=2)
+
+def _warn(what: str) -> None:
+    warnings.warn(f"tensorkiln leaves {what}", stacklevel=2)

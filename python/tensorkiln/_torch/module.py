@@ -1,15 +1,23 @@
 """`tk.compile(module, example_inputs)`."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from tensorkiln import _core, _errors
-from tensorkiln._torch import sizes, translation
+from tensorkiln import _core, _errors, te
+from tensorkiln._torch import ranges
+from tensorkiln._torch.aten.formulas import DTYPES, Tensor, at, convert
+from tensorkiln._torch.aten.table import TABLE
+from tensorkiln._torch.checking import find_difference
+from tensorkiln._torch.lowering import Lowering, describe, lower_all, prepare
+from tensorkiln._torch.nodes import record_of
+from tensorkiln._torch.symbols import expression_of
 
 
 def compile_module(
@@ -23,38 +31,110 @@ def compile_module(
     module = getattr(module, "_orig_mod", module)  # What `torch.compile` wraps has the parameters' names.
     call = _bind(module, example_inputs)
     examples = _named_inputs(call)
-    named = sizes.check_shapes(shapes or {}, examples)
-    with translation.failing_as("compile: PyTorch cannot export the module"):
-        exported = sizes.export(module, call.args, call.kwargs, named, examples)
-    random = translation.find_random(exported.graph_module)
+    named = ranges.check_shapes(shapes or {}, examples)
+    with _failing_as("compile: PyTorch cannot export the module"):
+        exported = ranges.export(module, call.args, call.kwargs, named, examples)
+    random = next((n for n in exported.graph.nodes if getattr(TABLE.get(n.target), "is_random", False)), None)
     if random is not None and any(part.training for part in module.modules()):
         raise _errors.ValueError(
             f"compile: the module is in training mode, where '{random.name}' is random; call .eval()"
         )
-    _drop_constant_results(exported)
-    translated = translation.translate(exported)
-    _check_writes(translated.exported_program.graph_signature)
-    ranges = sizes.valid_ranges(exported, named, examples, dims or {})
+    _check_writes(exported.graph_signature)
+    prepare(exported.graph_module)
+    limits = ranges.valid_ranges(exported, named, examples, dims or {})
+    lowering = Lowering(stands_alone=True)
+    ports, weights = _bind_inputs(lowering, exported, named, examples)
+    if refused := lower_all(lowering, list(exported.graph.nodes)):
+        raise _errors.NotImplementedError(
+            f"compile: these operators are not supported: {describe(refused)}; "
+            'torch.compile(module, backend="tensorkiln") runs them in PyTorch'
+        )
 
     with (
-        translation.failing_as("compile: PyTorch cannot run the example inputs"),
+        _failing_as("compile: PyTorch cannot run the example inputs"),
         torch.no_grad(),
         torch.random.fork_rng(devices=[], enabled=random is not None),
     ):
         args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (call.args, call.kwargs))
         expected = _named_results(exported.module(check_guards=False)(*args, **kwargs), exported, examples)
-    graph = translation.to_graph(translated, list(examples), list(expected))
-    for name, shape in named.items():
-        graph.set_input_desc(name, shape, _core.from_dlpack(examples[name].cpu()).dtype)
-    program = _core._compile_graph(graph, dims=ranges, **options)
+    computed = [node for node in exported.graph.output_node().args[0] if isinstance(node, torch.fx.Node)]
+    outputs = [
+        _output(name, lowering.value(node), x)
+        for (name, x), node in zip(expected.items(), computed, strict=True)
+    ]
+    program = _core._compile_lowered(
+        ports, outputs, lowering.symbols.requirements, weights, {**options, "dims": limits}
+    )
 
-    if random is None and sizes.contain(ranges, named, examples):
+    if lowering.is_determined and ranges.contain(limits, named, examples):
         results = program.run({name: tensor.cpu() for name, tensor in examples.items()})
         for name in results.keys() & expected.keys():
-            result = torch.from_dlpack(results[name].to("cpu"))
-            if difference := translation.find_difference(result, expected[name]):
+            if difference := find_difference(torch.from_dlpack(results[name].to("cpu")), expected[name]):
                 raise _errors.RuntimeError(f"compile: on the example inputs, output {name!r} {difference}")
     return program
+
+
+@contextlib.contextmanager
+def _failing_as(context: str) -> Iterator[None]:
+    """Turns PyTorch's many exceptions into one of ours, with the first line of the root cause."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            yield
+    except (_errors.Error, MemoryError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        summary = str(cause).strip().partition("\n")[0]
+        raise _errors.NotImplementedError(f"{context}: {summary}") from error
+
+
+def _bind_inputs(
+    lowering: Lowering, exported: Any, shapes: ranges.Shapes, examples: Mapping[str, Any]
+) -> tuple[list[Tensor], dict[int, Any]]:
+    """Gives the placeholders, and the weight that each of some stands for, by position."""
+    nodes = {
+        node.name: node
+        for node in exported.graph.find_nodes(op="placeholder")
+        if torch.is_tensor(record_of(node))
+    }
+    given = [nodes[name] for name in exported.graph_signature.user_inputs if name in nodes]
+    variables: dict[str, Any] = {}
+    ports, weights = [], {}
+    for (name, example), node in zip(examples.items(), given, strict=True):
+        shape = [
+            variables.setdefault(n, te.var(n)) if isinstance(n, str) else n
+            for n in shapes.get(name, example.shape)
+        ]
+        for recorded, size in zip(record_of(node).shape, shape, strict=True):
+            if expression_of(recorded).is_Symbol:
+                lowering.symbols.bind(expression_of(recorded), size)
+        ports.append(te.placeholder(shape, _dtype_of(name, example), name))
+    state = {**exported.state_dict, **exported.constants}
+    for spec in exported.graph_signature.input_specs:
+        if spec.target in state and spec.arg.name in nodes and nodes[spec.arg.name].users:
+            weight = weights[len(ports)] = state[spec.target].detach().cpu().resolve_conj().resolve_neg()
+            ports.append(te.placeholder(list(weight.shape), _dtype_of(spec.target, weight), spec.target))
+            given.append(nodes[spec.arg.name])
+    for node, port in zip(given, ports, strict=True):
+        lowering.bind(node, port)
+    return ports, weights
+
+
+def _dtype_of(name: str, tensor: Any) -> _core.DType:
+    if tensor.dtype not in DTYPES or tensor.layout != torch.strided:
+        raise _errors.NotImplementedError(
+            f"compile: {name!r} is {tensor.dtype} with the layout {tensor.layout}"
+        )
+    return DTYPES[tensor.dtype]
+
+
+def _output(name: str, value: Any, example: Any) -> Tensor:
+    """A result may be a size."""
+    return te.compute(
+        getattr(value, "shape", ()), lambda *i: convert(at(value, i), DTYPES[example.dtype]), name
+    )
 
 
 def _bind(module: Any, example_inputs: Any) -> inspect.BoundArguments:
@@ -100,7 +180,7 @@ def _named_inputs(call: inspect.BoundArguments) -> dict[str, Any]:
         if call.signature.parameters[name].kind is not inspect.Parameter.VAR_KEYWORD
     }
     leaves = _named_leaves(arguments | call.kwargs)
-    return {name: _port(name, leaf) for name, leaf in leaves if torch.is_tensor(leaf)}
+    return {name: leaf for name, leaf in leaves if torch.is_tensor(leaf)}
 
 
 def _named_results(result: Any, exported: Any, taken: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,26 +191,10 @@ def _named_results(result: Any, exported: Any, taken: Mapping[str, Any]) -> dict
         if isinstance(node, torch.fx.Node):
             while not name or name[0].isdigit() or name in taken or name in named:
                 name = f"output.{name}" if name else "output"
-            named[name] = _port(name, torch.as_tensor(leaf))
+            named[name] = torch.as_tensor(leaf)
     if not named:
         raise _errors.ValueError("compile: the module returns no tensor")
     return named
-
-
-def _drop_constant_results(exported: Any) -> None:
-    """The ONNX exporter skips a result of None, but fails on a number or a string."""
-    output = exported.graph.output_node()
-    output.args = (tuple(node if isinstance(node, torch.fx.Node) else None for node in output.args[0]),)
-    exported.graph_module.recompile()
-    for result in exported.graph_signature.output_specs:
-        if isinstance(result.arg, torch.export.graph_signature.ConstantArgument):
-            result.arg.value = None
-
-
-def _port(name: str, tensor: Any) -> Any:
-    if tensor.is_complex():
-        raise _errors.NotImplementedError(f"compile: {name!r} is complex; pass it through torch.view_as_real")
-    return tensor
 
 
 def _check_writes(signature: Any) -> None:
@@ -139,8 +203,8 @@ def _check_writes(signature: Any) -> None:
             f"compile: the module changes its own '{state[0]}', and a program has no state; call .eval(), "
             'or use torch.compile(module, backend="tensorkiln")'
         )
-    if written := list(signature.user_inputs_to_mutate.values()):
+    for name in signature.user_inputs_to_mutate.values():
         raise _errors.ValueError(
-            f"compile: the module writes to its input '{written[0]}', and a program does not; have it "
-            'work on a clone, or use torch.compile(module, backend="tensorkiln")'
+            f"compile: the module writes to its input '{name}', and a program does not; have it write to a "
+            'clone, or use torch.compile(module, backend="tensorkiln")'
         )

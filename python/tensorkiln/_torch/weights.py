@@ -1,97 +1,95 @@
 """Programs for weights that may change between calls.
 
-`torch.compile` gives a graph its weights as arguments, and may use it for many modules. A program is fast
-only with them packed as constants, so each call has to find out whether they are still the same.
+`torch.compile` gives a graph its weights as arguments, and may use it for many modules. A product is fastest
+with its weights packed as constants, so each call has to find out whether they are still the same. Only their
+bytes can say: a tensor's version misses writes through `.data`, and nothing in PyTorch sees one through a
+pointer. So each call takes a checksum of those that are packed.
 """
 
 import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from tensorkiln import _core
-from tensorkiln._torch.translation import as_array, make_constant
+from tensorkiln._torch.partition import Stage
 
 # Once this many packed programs have been dropped, weights must last this many calls to be packed.
 _DROPPED, _CALLS = 3, 16
 
 # By process, since a thread that was compiling at a fork never releases the child's copy.
 _locks: dict[int, threading.RLock] = {}
-_checksums: weakref.WeakKeyDictionary[Any, tuple[Hashable, int]] = weakref.WeakKeyDictionary()
+_exchange = _core._Exchange(torch.Tensor)
 
-
-def fingerprint(weight: Any) -> Hashable:
-    """Changes when the elements do.
-
-    A tensor's version misses writes through `.data`, and inference mode's tensors have none. But a storage
-    stops being copy-on-write as soon as PyTorch lets anything write to it, and with no second owner that
-    copies nothing. So while that mark stays, the last checksum holds.
-    """
-    storage = weight.untyped_storage()
-    # Memory that NumPy, a file or another process also has can change unseen.
-    if not storage.resizable() or storage.is_shared() or not storage.nbytes():
-        return _core._checksum(as_array(weight))
-    # So can memory that was exported through DLPack. An export holds the tensor or a view of it, where
-    # otherwise only `weight` holds the tensor, and only the tensor and `storage` hold the memory.
-    if weight._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2:
-        _checksums.pop(storage, None)
-        return _core._checksum(as_array(weight))
-    view = weight.storage_offset(), weight.shape, weight.stride()
-    if not torch._C._is_cow_tensor(weight) or _checksums.get(storage, (None,))[0] != view:
-        _checksums[storage] = view, _core._checksum(as_array(weight))
-        torch._lazy_clone(weight)
-    return _checksums[storage][1]
+# With the positions of its inputs among a call's arguments.
+_Compiled: TypeAlias = tuple[_core.Program, tuple[int, ...]]
 
 
 @dataclasses.dataclass
 class _Version:
-    fingerprints: list[Hashable]
+    fingerprint: int
     calls: int = 0
-    program: _core.Program | None = None
 
 
 class Programs:
-    """Those of one graph: one for each module that is alive, and one that takes the weights as inputs."""
+    """Those of one stage: one for each module that is alive, and one that takes the weights as inputs."""
 
-    def __init__(self, graph: _core.Graph, frozen: bool, options: Mapping[str, Any]) -> None:
-        self._graph, self._frozen, self._options = graph, frozen, options
-        self._versions: dict[tuple[int, ...], _Version] = {}
-        self._general: _core.Program | None = None
-        self._packed = 0
+    def __init__(
+        self, stage: Stage, weights: Sequence[Any], frozen: bool, options: Mapping[str, Any]
+    ) -> None:
+        self._stage, self._reads, self._options = stage, not frozen, dict(options)
+        self._ports = {stage.leaves.index(node): port for node, port in stage.lowering.inputs.items()}
+        self._ports |= enumerate(stage.carried.values(), len(stage.leaves))
+        self._weights = tuple(map(stage.leaves.index, weights))
+        self._versions: dict[int, _Version] = {}  # By the weights' addresses.
+        self._packed: dict[int, _Compiled] = {}  # By their fingerprint.
+        self._general: _Compiled | None = None
+        self._packings = 0
 
-    def find(self, weights: Mapping[str, Any]) -> _core.Program:
-        """A program that either holds those weights, or lists them among its inputs."""
+    def run(self, args: tuple[Any, ...]) -> list[Any]:
+        fingerprint = _exchange.fingerprint(args, self._weights, self._reads)
+        program, positions = self._packed.get(fingerprint) or self._find(args, fingerprint)
+        return _exchange.run(program, args, positions)
+
+    def _find(self, args: tuple[Any, ...], fingerprint: int) -> _Compiled:
         with _locks.setdefault(os.getpid(), threading.RLock()):
-            version = self._version(weights)
+            if found := self._packed.get(fingerprint):
+                return found
+            version = self._version(args, fingerprint)
             version.calls += 1
-            if version.program is None and (version.calls > _CALLS or self._dropped() < _DROPPED):
-                graph = self._graph.clone()
-                make_constant(graph, weights)
-                version.program = _core._compile_graph(graph, **self._options)
-                self._packed += 1
-            if version.program is None and self._general is None:
-                self._general = _core._compile_graph(self._graph, **self._options)
-            return version.program or self._general  # type: ignore[return-value]
+            if version.calls > _CALLS or self._packings - len(self._packed) < _DROPPED:
+                found = self._packed[fingerprint] = self._compile({k: args[k] for k in self._weights})
+                self._packings += 1
+                return found
+            self._general = self._general or self._compile({})
+            return self._general
 
-    def _version(self, weights: Mapping[str, Any]) -> _Version:
-        identity = tuple(map(id, weights.values()))
-        fingerprints = [] if self._frozen else list(map(fingerprint, weights.values()))
-        version = self._versions.get(identity)
-        if version is None:
-            for weight in weights.values():
-                weakref.finalize(weight, _forget, weakref.ref(self), identity)
-        if version is None or version.fingerprints != fingerprints:
-            version = self._versions[identity] = _Version(fingerprints)
-        return version
+    def _version(self, args: tuple[Any, ...], fingerprint: int) -> _Version:
+        addresses = _exchange.fingerprint(args, self._weights, False)
+        if addresses not in self._versions:
+            # A weak reference to the tensor itself would make `torch.utils.swap_tensors` refuse it.
+            for position in self._weights:
+                weakref.finalize(args[position].untyped_storage(), _forget, weakref.ref(self), addresses)
+        elif self._versions[addresses].fingerprint != fingerprint:
+            _forget(weakref.ref(self), addresses)
+        return self._versions.setdefault(addresses, _Version(fingerprint))
 
-    def _dropped(self) -> int:
-        return self._packed - sum(version.program is not None for version in list(self._versions.values()))
+    def _compile(self, constants: Mapping[int, Any]) -> _Compiled:
+        stage, positions = self._stage, list(self._ports)
+        program = _core._compile_lowered(
+            list(self._ports.values()),
+            stage.results,
+            stage.lowering.symbols.requirements,
+            {positions.index(position): weight.detach() for position, weight in constants.items()},
+            self._options,
+        )
+        return program, tuple(position for position in positions if position not in constants)
 
 
-def _forget(programs: weakref.ref[Programs], identity: tuple[int, ...]) -> None:
-    if alive := programs():
-        alive._versions.pop(identity, None)
+def _forget(programs: weakref.ref[Programs], addresses: int) -> None:
+    if (alive := programs()) and (version := alive._versions.pop(addresses, None)):
+        alive._packed.pop(version.fingerprint, None)

@@ -1,13 +1,13 @@
-"""The fused operators that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` use for inference.
+"""The operators that are rewritten in terms of plainer ones before a graph is lowered."""
 
-The ONNX exporter has no translation of them, so here they are in terms of plainer ones.
-"""
-
+import functools
 import math
 from typing import Any
 
 import torch
 from torch.nn import functional
+
+from tensorkiln._torch.aten.table import TABLE
 
 _KEY_PADDING = 1  # A mask of that type is [batch, key]. The others broadcast to [batch, head, query, key].
 
@@ -82,7 +82,25 @@ def _encoder_layer(
     return x
 
 
-DECOMPOSITIONS = {
+_OURS = {
+    # `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` use these for inference.
     torch.ops.aten._native_multi_head_attention.default: _attention,
     torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
+# PyTorch has these too, but does not use them to reach its core operators.
+_FURTHER = """_addmm_activation _batch_norm_no_update _euclidean_dist
+    narrow_copy tril_indices triu_indices unbind_copy"""
+
+
+@functools.cache
+def decompositions(composites: bool) -> dict[Any, Any]:
+    """PyTorch's own, for what has no lowering. `torch.compile` takes composite operators apart by itself."""
+    table = torch.export.default_decompositions()
+    table = dict(table.materialize() if composites else table.decomp_table)
+    table |= torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
+    return _OURS | {
+        operator: function
+        for operator, function in table.items()
+        # In pieces, a random operator would draw other numbers from the same seed.
+        if operator not in TABLE and (composites or torch.Tag.nondeterministic_seeded not in operator.tags)
+    }

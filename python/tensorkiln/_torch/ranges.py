@@ -1,7 +1,7 @@
 """The named sizes of a module's inputs, and the ranges in which its trace is right.
 
 A trace takes one path through the module's Python, and PyTorch records what that path assumed of the sizes.
-The ONNX exporter drops those conditions. Here they become ranges, which the program enforces.
+Here those conditions become ranges, which the program enforces.
 """
 
 import math
@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.onnx._internal.exporter._capture_strategies import patch_dynamic_shape_rnn_decompositions
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from tensorkiln import _errors
-from tensorkiln._torch.translation import operators
+from tensorkiln._torch.aten.decompositions import decompositions
+from tensorkiln._torch.aten.whole import KeepWhole
 
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 Range: TypeAlias = tuple[int, int | None]
@@ -46,7 +46,7 @@ def check_shapes(shapes: Shapes, examples: Mapping[str, Any]) -> Shapes:
 
 
 def export(module: Any, args: Any, kwargs: Any, shapes: Shapes, examples: Mapping[str, Any]) -> Any:
-    """Traces it with symbols for the named sizes. `examples` are the tensors in `args` and `kwargs`."""
+    """A functional graph, with symbols for the named sizes. `examples` are the arguments' tensors."""
     symbols, stand_ins = torch.export.ShapesCollection(), {}
     for name, shape in shapes.items():
         example, axes = examples[name], [axis for axis, size in enumerate(shape) if isinstance(size, str)]
@@ -59,12 +59,12 @@ def export(module: Any, args: Any, kwargs: Any, shapes: Shapes, examples: Mappin
         torch.no_grad(),
         # Otherwise PyTorch takes a symbol to be over 1, and records no condition for `if size == 1`.
         torch.fx.experimental._config.patch(backed_size_oblivious=True),
-        # Otherwise it unrolls an LSTM or a GRU, which fixes the length.
-        patch_dynamic_shape_rnn_decompositions(shapes),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", ".*_flat_weights")  # PyTorch's complaint about its own RNNs.
-        return torch.export.export(module, args, kwargs, dynamic_shapes=symbols if shapes else None)
+        with KeepWhole():
+            traced = torch.export.export(module, args, kwargs, dynamic_shapes=symbols if shapes else None)
+        return traced.run_decompositions(decompositions(composites=True))
 
 
 def contain(ranges: Mapping[str, Range], shapes: Shapes, examples: Mapping[str, Any]) -> bool:
@@ -127,8 +127,8 @@ def _conditions(exported: Any, shapes: Shapes, examples: Mapping[str, Any]) -> l
     conditions = [guard.expr for guard in environment.guards if not _is_about_layout(guard)]
     conditions += [sympy.Eq(name, size) for name, size in named] + [name >= 1 for name, _ in named]
     # PyTorch records no condition for leaving an axis unsqueezed.
-    for node in operators(exported.graph_module):
-        if getattr(node.target, "overloadpacket", None) in (torch.ops.aten.squeeze, torch.ops.aten.squeeze_):
+    for node in exported.graph.nodes:
+        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
             shape = node.args[0].meta["val"].shape
             axes = node.args[1] if len(node.args) > 1 else range(len(shape))
             squeezed = [
