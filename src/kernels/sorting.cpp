@@ -108,8 +108,10 @@ std::vector<Entry> rank_rows(const Argument& x, bool nans_differ) {
   for (std::int64_t i = 0; i < count; ++i) order[i] = {width == 0 ? 0 : keys[i * width], i};
   Pacer pacer;
   if (width <= 1) {
-    std::vector<Entry> spare(count);
-    radix_sort(std::span(order), spare.data(), [](const Entry& entry) { return entry.first; }, pacer);
+    const Tensor spare = empty({count, sizeof(Entry)}, DType::uint8);
+    radix_sort(
+        std::span(order), static_cast<Entry*>(spare.mutable_raw_data()),
+        [](const Entry& entry) { return entry.first; }, pacer);
     return order;
   }
   const auto less = [&](const Entry& a, const Entry& b) {
