@@ -10,6 +10,7 @@ namespace tensorkiln {
 /// A NaN counts as an infinity.
 struct Magnitudes {
   float least, least_nonzero, most;
+  bool has_negative;
 };
 
 /// Whether it is float32 or bfloat16, whose numbers can be subnormal in float32 arithmetic.
@@ -18,7 +19,7 @@ constexpr bool has_float32_range(DType dtype) { return dtype == DType::float32 |
 /// Of `count` contiguous elements of such a type, which may be unaligned.
 Magnitudes magnitudes_of(const void* data, DType dtype, std::int64_t count);
 
-/// A product of a few numbers up to this leaves a subnormal far too small to see.
+/// Subnormals may be flushed only in a run with no larger input.
 inline constexpr float most_moderate = 0x1p20F;
 
 }  // namespace tensorkiln

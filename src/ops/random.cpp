@@ -99,7 +99,12 @@ void define_random(Table& table) {
   table.add({"RandomNormal", 1, "-> output", "dtype mean scale seed shape"}, random_normal);
   table.add({"RandomNormalLike", 1, "input -> output", "dtype mean scale seed"}, random_normal);
   table.add({"RandomUniform", 1, "-> output", "dtype high low seed shape"}, random_uniform);
-  table.add({"RandomUniformLike", 1, "input -> output", "dtype high low seed"}, random_uniform);
+  table.add({.type = "RandomUniformLike",
+             .since = 1,
+             .ports = "input -> output",
+             .attributes = "dtype high low seed",
+             .typed_input = 0},
+            random_uniform);
 }
 
 }  // namespace tensorkiln::ops

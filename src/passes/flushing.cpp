@@ -1,11 +1,12 @@
-// Two analyses. Forwards: which values are moderate, and which are too large to feel a tiny error. Backwards:
-// where a tiny error would be magnified, as it is by a division, a logarithm, a comparison or a huge factor.
+// Two analyses. Forwards: the range of each value. Backwards: by how much a tiny error in it could be
+// magnified, as it is by a division, a logarithm, a comparison or a large factor.
 #include "passes/flushing.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <limits>
 #include <ranges>
+#include <tuple>
 #include <unordered_set>
 
 #include "core/dtype.h"
@@ -26,6 +27,11 @@ using TensorSet = std::unordered_set<const expr::TensorNode*>;
 constexpr float most_decayed = 0x1p-110F;
 /// Below the epsilon of any common normalisation, and far above every error that flushing makes.
 constexpr double least_absorbing = 0x1p-44;
+/// That makes a subnormal 1e-20.
+constexpr double most_gain = 0x1p60, unbounded = std::numeric_limits<double>::infinity();
+/// Weights up to this count as 1. A trained layer keeps the scale of its input, and the worst case of fifty
+/// would say nothing.
+constexpr double most_ordinary_weight = 0x1p10;
 
 Magnitudes magnitudes_in(const Tensor& data, std::int64_t first, std::int64_t count) {
   return magnitudes_of(static_cast<const std::byte*>(data.raw_data()) + first * itemsize(data.dtype()),
@@ -75,21 +81,23 @@ bool is_power(const PrimExpr& e) {
   return exponent && exponent->to_double() >= 1 && exponent->to_double() <= 4;
 }
 
-/// What is known of the size of a value.
-struct Facts {
-  bool is_moderate = false;
-  /// It has a term that is not tiny, so a tiny error in it is lost in its rounding.
-  bool absorbs = false;
+/// What is known of a value. Sums count as their largest term, which is what they come to in practice.
+struct Range {
+  double least = 0, most = unbounded;  ///< Of its magnitude.
+  bool is_nonnegative = false;
   /// It is exp(x - max(x)): at most 1, and 1 somewhere in each row.
   bool is_softmax_term = false;
+  /// It grows as this power of the norm of the rows of `norm_of`, so it may serve to normalise them.
+  const expr::TensorNode* norm_of = nullptr;
+  int norm_power = 0;
 };
 
-class Bounds {
+class Ranges {
  public:
-  Bounds(std::span<const Unit> units, const expr::Function& function) {
-    for (const expr::Input& input : function.inputs)
-      tensors_[input.tensor.get()].is_moderate =
-          has_float32_range(input.tensor.dtype()) || is_short(input.tensor);
+  Ranges(std::span<const Unit> units, const expr::Function& function) {
+    for (const expr::Input& input : function.inputs) {
+      if (has_float32_range(input.tensor.dtype())) tensors_[input.tensor.get()].most = most_moderate;
+    }
     for (const Unit& unit : units) {
       for (const schedule::Stage& stage : unit.group.stages) {
         const PrimExpr& body = bodies_[stage.tensor.get()] = schedule::usual_body(stage);
@@ -100,25 +108,33 @@ class Bounds {
 
   const PrimExpr& body_of(const schedule::Stage& stage) const { return bodies_.at(stage.tensor.get()); }
 
-  Facts of(const PrimExpr& e) {
+  Range of(const PrimExpr& e) {
     if (const auto known = nodes_.find(e.get()); known != nodes_.end()) return known->second;
-    const Facts facts = derive(e);
-    return nodes_[e.get()] = facts;
+    const Range range = e.dtype() == DType::bool_ ? Range{0, 1, true} : derive(e);
+    return nodes_[e.get()] = range;
+  }
+
+  Range of_reciprocal(const PrimExpr& e) {
+    const Range x = of(e);
+    // A size of 0 leaves nothing to divide.
+    const double least = e.op() == Op::cast && e.arg(0).op() == Op::index ? 1 : x.least;
+    return {0, 1 / least, x.is_nonnegative, false, x.norm_of, -x.norm_power};
   }
 
  private:
-  static bool is_short(const expr::Tensor& x) {
-    return itemsize(x.dtype()) <= 2 && x.dtype() != DType::bfloat16 && x.dtype() != DType::float8_e8m0fnu;
-  }
-
-  Facts of(const expr::Tensor& x) {
-    const auto [entry, is_new] = tensors_.try_emplace(x.get(), Facts{is_short(x)});
+  Range of(const expr::Tensor& x) {
+    const auto [entry, is_new] = tensors_.try_emplace(x.get());
     if (const Tensor& data = x->data; is_new && data.defined() && has_float32_range(x.dtype())) {
       const Magnitudes all = magnitudes_in(data, 0, data.numel());
       release_mapped_pages(data.raw_data(), data.nbytes());
-      entry->second = {all.most <= most_moderate, all.least >= least_absorbing};
+      entry->second = {all.least, all.most, !all.has_negative};
+    } else if (is_new && itemsize(x.dtype()) <= 2 && !has_float32_range(x.dtype()) &&
+               x.dtype() != DType::float8_e8m0fnu) {
+      entry->second.most = x->is_constant && is_float(x.dtype()) ? 1 : most_moderate;
     }
-    return entry->second;
+    Range range = entry->second;
+    if (x->is_constant && range.most <= most_ordinary_weight) range.most = 1;
+    return range;
   }
 
   bool is_less_its_maximum(const PrimExpr& e) const {
@@ -129,64 +145,86 @@ class Bounds {
     return maximum.is_fold(Op::max) && maximum.sources[0]->tensor == e.arg(0)->tensor;
   }
 
-  Facts derive(const PrimExpr& e) {
-    const auto all = [&](bool Facts::* fact, std::size_t first = 0) {
-      return std::ranges::all_of(std::span(e->args).subspan(first),
-                                 [&](const PrimExpr& x) { return of(x).*fact; });
-    };
-    const auto is_positive = [&](const PrimExpr& x) {
-      return x.op() == Op::constant && expr::as_constant(x)->to_double() >= least_absorbing;
-    };
-    if (e.dtype() == DType::bool_) return {true};
+  Range reduced(const PrimExpr& e) {
+    if (!is_plain_fold(e)) return {};
+    const PrimExpr& term = expr::Reduction(e).sources[0];
+    const Range each = of(term);
+    Range all{0, each.most, each.is_nonnegative};
+    if (!expr::Reduction(e).is_fold(Op::add)) return all;
+    if (each.is_softmax_term) all.least = 1;
+    if (term.op() == Op::mul && term.arg(0).same_as(term.arg(1)) && term.arg(0).op() == Op::read)
+      std::tie(all.norm_of, all.norm_power) = std::pair(term.arg(0)->tensor.get(), 2);
+    return all;
+  }
+
+  static Range product(const PrimExpr& left, const Range& a, const Range& b) {
+    if (left.op() == Op::read && b.norm_of == left->tensor.get() && b.norm_power == -1)
+      return {0, most_ordinary_weight};
+    Range both{a.least * b.least, std::max(a.most, 1.0) * std::max(b.most, 1.0),
+               a.is_nonnegative && b.is_nonnegative};
+    // As in a mean, or a reciprocal.
+    if (const Range &norm = a.norm_of != nullptr ? a : b, &factor = a.norm_of != nullptr ? b : a;
+        factor.most <= 1)
+      std::tie(both.norm_of, both.norm_power) = std::pair(norm.norm_of, norm.norm_power);
+    return both;
+  }
+
+  Range derive(const PrimExpr& e) {
+    if (const auto value = expr::as_constant(e)) {
+      const double number = value->to_double(), size = std::isnan(number) ? unbounded : std::fabs(number);
+      return {size, size, number >= 0};
+    }
+    if (e.op() == Op::index) return {0, most_moderate, range_of(e->index).low >= 0};
+    if (e.op() == Op::read) return of(e->tensor);
+    if (e.op() == Op::reduce) return reduced(e);
+    if (e->args.empty()) return {};
+    const PrimExpr& x = e.arg(e.op() == Op::select || e.op() == Op::if_then_else ? 1 : 0);
+    const Range a = of(x), b = of(e->args.back());
+    const double larger = std::max(a.most, b.most);
+    const bool are_nonnegative = a.is_nonnegative && b.is_nonnegative;
     switch (e.op()) {
-      case Op::constant: {
-        const double size = std::fabs(expr::as_constant(e)->to_double());
-        return {size <= most_moderate, size >= least_absorbing};
-      }
-      case Op::index: return {true, true};
-      case Op::read: return of(e->tensor);
-      case Op::reduce: {
-        if (!is_plain_fold(e)) return {};
-        const Facts term = of(expr::Reduction(e).sources[0]);
-        return {term.is_moderate, term.is_softmax_term && expr::Reduction(e).is_fold(Op::add)};
-      }
       case Op::select:
-      case Op::if_then_else: return {all(&Facts::is_moderate, 1), all(&Facts::absorbs, 1)};
+      case Op::if_then_else: return {std::min(a.least, b.least), larger, are_nonnegative};
       case Op::add:
-      case Op::sub: return {all(&Facts::is_moderate), of(e.arg(0)).absorbs || of(e.arg(1)).absorbs};
-      case Op::max: return {all(&Facts::is_moderate), std::ranges::any_of(e->args, is_positive)};
-      case Op::cast:
-      case Op::neg:
-      case Op::abs:
-      case Op::sqrt:
-      case Op::mul: return {all(&Facts::is_moderate), all(&Facts::absorbs)};
-      case Op::div: return {of(e.arg(0)).is_moderate && of(e.arg(1)).absorbs};
-      case Op::pow: return {all(&Facts::is_moderate) && is_power(e)};
-      case Op::min:
-      case Op::fma:
+        if (!are_nonnegative) return {0, larger};
+        return {a.least + b.least, larger, true, false, a.norm_of, a.norm_power};
+      case Op::sub: return {0, larger};
+      case Op::max: return {b.is_nonnegative ? b.least : 0, larger, a.is_nonnegative || b.is_nonnegative};
+      case Op::min: return {0, are_nonnegative ? std::min(a.most, b.most) : larger, are_nonnegative};
+      case Op::mul: {
+        Range both = product(x, a, b);
+        both.is_nonnegative = both.is_nonnegative || x.same_as(e.arg(1));
+        return both;
+      }
+      case Op::div: return product(x, a, of_reciprocal(e.arg(1)));
+      case Op::fma: return {0, std::max(product(x, a, of(e.arg(1))).most, b.most)};
+      case Op::pow: return {0, is_power(e) ? std::pow(std::max(a.most, 1.0), b.most) : unbounded};
+      case Op::sqrt: return {std::sqrt(a.least), std::sqrt(a.most), true, false, a.norm_of, a.norm_power / 2};
+      case Op::abs: return {a.least, a.most, true};
+      case Op::neg: return {a.least, a.most};
+      case Op::cast: return is_float(e.dtype()) && itemsize(e.dtype()) >= 4 ? a : Range{0, a.most};
       case Op::floor:
       case Op::ceil:
       case Op::trunc:
-      case Op::round:
-      case Op::log:
-      case Op::log1p: return {all(&Facts::is_moderate)};
+      case Op::round: return {0, a.most};
+      case Op::log1p: return a.is_nonnegative ? Range{0, a.most, true} : Range();
       case Op::erf:
-      case Op::sigmoid:
       case Op::tanh:
       case Op::sin:
-      case Op::cos: return {true};
+      case Op::cos: return {0, 1};
+      case Op::sigmoid: return {0, 1, true};
       case Op::exp: {
-        const PrimExpr& x = e.arg(0);
         const bool is_term = is_less_its_maximum(x);
-        return {is_term || (x.op() == Op::neg && x.arg(0).op() == Op::abs), false, is_term};
+        return {0, is_term || (x.op() == Op::neg && of(x.arg(0)).is_nonnegative) ? 1 : unbounded, true,
+                is_term};
       }
       default: return {};
     }
   }
 
   expr::TensorMap<PrimExpr> bodies_;
-  expr::TensorMap<Facts> tensors_;
-  std::unordered_map<const expr::ExprNode*, Facts> nodes_;
+  expr::TensorMap<Range> tensors_;
+  std::unordered_map<const expr::ExprNode*, Range> nodes_;
 };
 
 /// Whether `e` goes to zero with `x`.
@@ -204,52 +242,65 @@ bool is_continuous(const PrimExpr& choice) {
   return vanishes_with(choice.arg(1), x) && vanishes_with(choice.arg(2), x);
 }
 
-/// Visits stages last first.
-class Magnification {
+/// Follows the gain, the most by which an error may be multiplied later on, through the stages, last first.
+class Gains {
  public:
-  explicit Magnification(Bounds& bounds) : bounds_(bounds) {}
+  explicit Gains(Ranges& ranges) : ranges_(ranges) {}
 
-  void require(const expr::Tensor& x, bool is_magnified) { is_magnified_[x.get()] |= is_magnified; }
+  void require(const expr::Tensor& x, double gain) {
+    double& most = tensors_[x.get()];
+    most = std::max(most, gain);
+  }
 
   /// Whether a tiny error anywhere in the stage stays tiny.
   bool tolerates_errors(const schedule::Stage& stage) {
-    const auto found = is_magnified_.find(stage.tensor.get());
+    const auto found = tensors_.find(stage.tensor.get());
     // It only helps to decide whether another stage computes something again.
-    if (found == is_magnified_.end()) return true;
-    seen_ = {};
+    if (found == tensors_.end()) return true;
+    nodes_ = {};
     tolerates_ = true;
-    walk(bounds_.body_of(stage), found->second);
+    walk(ranges_.body_of(stage), found->second);
     return tolerates_;
   }
 
  private:
-  void walk(const PrimExpr& e, bool is_magnified) {
-    is_magnified = is_magnified && is_float(e.dtype()) && !is_zero(e) && !bounds_.of(e).absorbs;
-    if (std::exchange(seen_[e.get()][is_magnified ? 1 : 0], true)) return;
-    tolerates_ = tolerates_ && !is_magnified;
-    if (e.op() == Op::read) require(e->tensor, is_magnified);
+  /// Whether a tiny error beside this is lost in rounding.
+  bool absorbs(const PrimExpr& e) { return ranges_.of(e).least >= least_absorbing; }
+
+  void walk(const PrimExpr& e, double gain) {
+    const bool is_exact =
+        !is_float(e.dtype()) || is_zero(e) || (e.op() == Op::cast && !is_float(e.arg(0).dtype()));
+    const bool has_bias =
+        (e.op() == Op::add || e.op() == Op::sub) && (absorbs(e.arg(0)) || absorbs(e.arg(1)));
+    if (is_exact || has_bias || absorbs(e)) gain = 1;
+    // There are few powers of two, so a node is met few times.
+    gain = gain <= most_gain ? std::exp2(std::ceil(std::log2(gain))) : unbounded;
+    if (gain <= nodes_[e.get()]) return;
+    nodes_[e.get()] = gain;
+    tolerates_ = tolerates_ && gain != unbounded;
+    if (e.op() == Op::read) require(e->tensor, gain);
     const bool chooses = e.op() == Op::select || e.op() == Op::if_then_else;
     const std::size_t first = chooses && is_continuous(e) ? 1 : 0;
     const std::size_t end = e.op() == Op::reduce ? expr::Reduction(e).sources.size() : e->args.size();
-    for (std::size_t i = first; i < end; ++i) walk(e.arg(i), magnifies(e, i, is_magnified));
+    for (std::size_t i = first; i < end; ++i) walk(e.arg(i), std::max(gain_of_argument(e, i, gain), 1.0));
   }
 
-  /// Whether an error in the argument `i` is magnified, given whether one in `e` is.
-  bool magnifies(const PrimExpr& e, std::size_t i, bool later) {
-    if (expr::is_comparison(e.op())) return !e.arg(0).same_as(e.arg(1)) && !bounds_.of(e.arg(1 - i)).absorbs;
+  double gain_of_argument(const PrimExpr& e, std::size_t i, double gain) {
+    if (expr::is_comparison(e.op()))
+      return e.arg(0).same_as(e.arg(1)) || absorbs(e.arg(1 - i)) ? 1 : unbounded;
     switch (e.op()) {
       case Op::mul:
-      case Op::fma: return later || (i < 2 && !bounds_.of(e.arg(1 - i)).is_moderate);
-      case Op::div: return later || i == 1 || !bounds_.of(e.arg(1)).absorbs;
-      case Op::pow: return later || !is_power(e) || !bounds_.of(e).is_moderate;
-      case Op::cast: return later || e.dtype() == DType::bool_;
-      case Op::reduce: return later || !is_plain_fold(e);
+      case Op::fma: return i < 2 ? gain * std::max(ranges_.of(e.arg(1 - i)).most, 1.0) : gain;
+      case Op::div: return i == 0 ? gain * ranges_.of_reciprocal(e.arg(1)).most : unbounded;
+      case Op::pow: return gain * ranges_.of(e).most;
+      case Op::cast: return e.dtype() == DType::bool_ ? unbounded : gain;
+      case Op::reduce: return is_plain_fold(e) ? gain : unbounded;
       // Near zero, these do not change at all.
       case Op::exp:
       case Op::sigmoid:
       case Op::cos:
       case Op::round:
-      case Op::trunc: return false;
+      case Op::trunc: return 1;
       // These pass an error on as it is.
       case Op::select:
       case Op::if_then_else:
@@ -263,14 +314,14 @@ class Magnification {
       case Op::log1p:
       case Op::erf:
       case Op::sin:
-      case Op::tanh: return later;
-      default: return true;
+      case Op::tanh: return gain;
+      default: return unbounded;
     }
   }
 
-  Bounds& bounds_;
-  expr::TensorMap<bool> is_magnified_;
-  expr::NodeMap<std::array<bool, 2>> seen_;
+  Ranges& ranges_;
+  expr::TensorMap<double> tensors_;
+  expr::NodeMap<double> nodes_;
   bool tolerates_ = true;
 };
 
@@ -291,17 +342,18 @@ TensorSet operands_of_steps(const Outline& outline) {
 
 void mark_flushing(std::span<Unit> units, const Outline& outline, const expr::Function& function) {
   if (!has_decayed_weights(units)) return;
-  Bounds bounds(units, function);
-  Magnification errors(bounds);
+  Ranges ranges(units, function);
+  Gains gains(ranges);
   const TensorSet operands = operands_of_steps(outline);
   for (Unit& unit : std::views::reverse(units)) {
     if (unit.result >= 0) {
       const bool is_output = unit.result < std::ssize(function.outputs);
-      errors.require(unit.tensor(), !is_output || operands.contains(outline.results[unit.result].get()));
+      gains.require(unit.tensor(),
+                    is_output && !operands.contains(outline.results[unit.result].get()) ? 1 : unbounded);
     }
     bool tolerates = true;
     for (const schedule::Stage& stage : std::views::reverse(unit.group.stages))
-      tolerates = errors.tolerates_errors(stage) && tolerates;
+      tolerates = gains.tolerates_errors(stage) && tolerates;
     unit.flushes_subnormals = tolerates && unit.block != constant_block &&
                               std::ranges::any_of(unit.group.stages, has_float32_product);
   }

@@ -6,6 +6,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/dtype.h"
+#include "expr/build.h"
 #include "expr/node_map.h"
 #include "expr/traverse.h"
 #include "passes/split_axes.h"
@@ -73,11 +75,10 @@ bool is_padded_view(const PrimExpr& body) {
          expr::as_constant(body.arg(2));
 }
 
-/// Widening a half-precision weight is one instruction, and reading it narrow saves more than that.
-bool widens_weight(const PrimExpr& body) {
-  return body.op() == Op::cast && body.dtype() == DType::float32 && is_view(body.arg(0)) &&
-         is_float(body.arg(0).dtype()) && itemsize(body.arg(0).dtype()) == 2 &&
-         body.arg(0)->tensor->is_constant;
+/// Widening a half-precision float is one instruction, and reading it narrow saves more than that.
+bool is_widening(const PrimExpr& e) {
+  return e.op() == Op::cast && e.dtype() == DType::float32 && is_view(e.arg(0)) &&
+         is_float(e.arg(0).dtype()) && itemsize(e.arg(0).dtype()) == 2;
 }
 
 int count_operations(const PrimExpr& body) {
@@ -116,8 +117,12 @@ PrimExpr definition_at(const Stage& producer, const PrimExpr& read) {
 }
 
 PrimExpr inlined(const Stage& producer, const PrimExpr& body) {
+  const PrimExpr zero = expr::make_constant(DType::float32, 0);
   return expr::rewrite(body, [&](const PrimExpr& e) {
-    return e.op() == Op::read && e->tensor == producer.tensor ? definition_at(producer, e) : e;
+    if (e.op() == Op::read && e->tensor == producer.tensor) return definition_at(producer, e);
+    // The templates know an operand that is padded and then widened.
+    if (e.op() != Op::if_then_else || !is_widening(e.arg(1)) || !e.arg(2).same_as(zero)) return e;
+    return expr::cast(e.dtype(), expr::if_then_else(e.arg(0), e.arg(1).arg(0), 0));
   });
 }
 
@@ -162,7 +167,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       return "an index into it must be checked";
   }
   const int operations = count_operations(body);
-  const bool is_free = is_view(body) || widens_weight(body) ||
+  const bool is_free = is_view(body) || is_widening(body) ||
                        (!body->has_read && !body->has_reduce && operations <= 4 &&
                         typical(schedule::operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&

@@ -51,17 +51,18 @@ def test_the_first_node_that_differs_is_named(cli, saturating):
 
 
 def test_a_difference_that_only_fusion_makes(cli):
-    """A subnormal counts as zero in what is fused with a product."""
-    text = """g (float[4, 8] x, float[8] tiny) => (float[4, 8] y) {
-        p = MatMul(x, zeros)
-        q = Add(p, tiny)
+    """Fused with their sum, products are not rounded, and so do not quite cancel."""
+    text = """g (float[2, 32] x) => (float[1, 32] y) {
+        p = Mul(x, signed)
+        q = ReduceSum(p, first)
         [amplify] r = Mul(q, huge)
         s = Softmax(r)
         y = Add(s, r)
     }"""
-    onnx.save(parse(text, zeros=np.zeros((8, 8), np.float32), huge=np.float32(1e38)), "fused.onnx")
-    np.save("tiny", np.full(8, 1e-38, np.float32))
-    assert "first at node 'amplify'" in cli.error("run fused.onnx -i tiny.npy --compare")
+    constants = {"signed": np.float32([[0.3], [-0.3]]), "first": np.int64([0]), "huge": np.float32(1e12)}
+    onnx.save(parse(text, **constants), "fused.onnx")
+    np.save("x", np.full((2, 32), 0.7, np.float32))
+    assert "first at node 'amplify'" in cli.error("run fused.onnx -i x.npy --compare")
 
 
 def test_another_file_as_the_reference_and_a_tolerance(cli):

@@ -92,6 +92,11 @@ def test_types_are_still_those_of_the_model():
         tk.compile(model("g (float16[2] x, float[2] z) => (y) { a = Add(x, x)  y = Add(a, z) }"))
 
 
+def test_a_uniform_draw_stays_below_its_limit():
+    text = "g (float16[20000] x) => (y) { y = RandomUniformLike<seed = 1.0>(x) }"
+    assert run(model(text), x=np.zeros(20000, f16))[0].max() < 1
+
+
 def test_array_functions_round_each_result():
     x = f16([3, 400])
     for root in tk.sqrt(tk.multiply(x, x)), tk.jit(lambda v: tk.sqrt(v * v))(x):
@@ -116,9 +121,19 @@ def test_array_functions_round_each_result():
 def test_weights_stay_narrow(name, half, shape, weights, nodes):
     def held(name, dtype):
         text = f"g ({name}[{shape}] x) => (y) {{ a = Abs(x)  {nodes} }}"
-        return bytes_of_weights(tk.compile(model(text, w=noise(*weights).astype(dtype)), disable=["winograd"]))
+        return bytes_of_weights(
+            tk.compile(model(text, w=noise(*weights).astype(dtype)), disable=["winograd"])
+        )
 
     assert held(name, half) <= 0.55 * held("float", np.float32)
+
+
+def test_a_padded_input_is_widened_as_the_convolution_packs_it():
+    text = "g (float16[1, 32, 9, 9] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    x, w = noise(1, 32, 9, 9).astype(f16), noise(64, 32, 3, 3, seed=1).astype(f16)
+    program = tk.compile(model(text, w=w))
+    assert "stores 'x.packed'" in program.explain()
+    np.testing.assert_allclose(run(program, x=x)[0], tk.conv2d(x, w, padding=1), rtol=1e-3, atol=1e-3)
 
 
 def test_a_cache_still_grows_in_place_and_is_read_there():

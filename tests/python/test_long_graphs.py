@@ -60,7 +60,8 @@ def test_layers_that_differ_only_in_numbers_share_their_code(dtype):
         **{key: np.asarray(value, dtype) for key, value in constants.items()},
     )
     shared, apart = tk.compile(source), tk.compile(source, disable=["sharing"])
-    assert kernel_count(shared) == kernel_count(apart) - 39
+    # In float16, the last layer alone rounds its result.
+    assert kernel_count(shared) == kernel_count(apart) - (38 if dtype == "float16" else 39)
     x = noise(7, 8).astype(dtype)
     assert_same(run(shared, v0=x)[0], run(apart, v0=x)[0])
 

@@ -41,7 +41,7 @@ def test_a_reduction(shape, axes, symbolic, device):
 @pytest.mark.parametrize(
     ("equation", "a", "b"),
     [
-        ("ik,kj->ij", (5, 400_000), (400_000, 16)),
+        ("ik,kj->ij", (4, 4_000_000), (4_000_000, 4)),
         ("nck,ndk->cd", (3, 8, 150_001), (3, 16, 150_001)),
         ("nchw,ndwh->cd", (2, 7, 300, 301), (2, 16, 301, 300)),
     ],
@@ -49,7 +49,7 @@ def test_a_reduction(shape, axes, symbolic, device):
 def test_a_product(equation, a, b, symbolic, device):
     arrays = [np.full(a, TERM), np.ones(b, np.float32)]
     total = result_of(lambda x, y: tk.einsum(equation, x, y), arrays, symbolic, device)
-    np.testing.assert_allclose(total, np.prod(b) / 16 * float(TERM), rtol=BOUND)
+    np.testing.assert_allclose(total, np.prod(b) / total.shape[1] * float(TERM), rtol=BOUND)
 
 
 @fixed_or_symbolic

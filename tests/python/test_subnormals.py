@@ -93,13 +93,19 @@ def test_a_product_of_decayed_weights_flushes_on_every_thread(threads):
         "y = Mul(p, huge)",
         "y = MatMul(p, huge_weights)",
         "s = Mul(x, thirty)  e = Exp(s)  y = Mul(p, e)",
+        "m = Sub(thirty, thirty_times)  q = Add(p, m)  y = Log(q)",
+        "m = Sub(thirty, thirty_times)  q = Add(p, m)  y = Div(p, q)",
+        "m = Sub(thirty, thirty_times)  l = Log(m)  y = Gemm<transB = 1>(l, w)",
+        "m = Mul(x, x)  e = Add(m, epsilon)  a = Div(p, e)  b = Div(a, e)  y = Div(b, e)",
+        "a = Mul(x, thirty)  b = Mul(a, a)  c = Mul(b, b)  d = Mul(c, c)  y = Mul(p, d)",
         "r = Relu(p)  q = MatMul(r, eye)  y = Log(q)",
         "c = Greater(p, zero)  q = Add(p, thirty)  y = Where(c, q, p)",
     ],
 )
 def test_nothing_is_flushed_where_a_later_operator_would_magnify_it(tail):
-    numbers = {"tiny": 1e-38, "zero": 0, "huge": 1e37, "thirty": 30, "eye": EYE[:64, :64]}
+    numbers = {"tiny": 1e-38, "zero": 0, "huge": 1e37, "thirty": 30, "epsilon": 1e-12, "eye": EYE[:64, :64]}
     constants = {name: np.float32(value) for name, value in numbers.items()}
+    tail = f"ones = Div(x, x)  thirty_times = Mul(ones, thirty)  {tail}"
     source = layer(tail, one=[1], huge_weights=constants["eye"] * np.float32(1e37), **constants)
     x = np.minimum(np.abs(noise(8, 64)), 2.5)
     [y], [expected] = (run(tk.compile(source, disable=off), x=x) for off in ([], ["flushing"]))
@@ -129,6 +135,16 @@ def test_nothing_is_flushed_in_a_run_with_an_extreme_input(size):
 )
 def test_the_usual_layers_do_not_stop_flushing(tail):
     assert flushes_every_product(tk.compile(layer(tail, bias=noise(64))))
+
+
+def test_nor_does_a_deep_stack_of_them():
+    block = """n{i} = LayerNormalization(h{i}, bias, bias)  a{i} = Gemm(n{i}, w, bias)  g{i} = Gelu(a{i})
+        b{i} = Gemm(g{i}, w, bias)  c{i} = BatchNormalization(b{i}, bias, bias, bias, variance)
+        h{j} = Add(h{i}, c{i}) """
+    tail = "h0 = Identity(p) " + "".join(block.format(i=i, j=i + 1) for i in range(12)) + "y = Softmax(h12)"
+    program = tk.compile(layer(tail, bias=noise(64), variance=np.abs(noise(64)) + 1))
+    # The first has no bias, and its result goes through every norm.
+    assert program.explain().split("computes 'p'")[1].count("flushes subnormals") >= 24
 
 
 def test_every_convolution_of_a_decayed_network_flushes():

@@ -38,6 +38,6 @@ class Environment:
 def installed(request, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("user"))
     pip = [sys.executable, "-m", "pip", "--python", environment.python]
-    pinned = ["--constraint", Path(__file__).parents[2] / "constraints.txt"]
-    subprocess.run([*pip, "install", "--quiet", "--no-compile", *pinned, request.config.option.install], check=True)
+    options = ["--quiet", "--no-compile", "--constraint", Path(__file__).parents[2] / "constraints.txt"]
+    subprocess.run([*pip, "install", *options, request.config.option.install], check=True)
     return environment
