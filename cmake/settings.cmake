@@ -43,11 +43,15 @@ target_link_libraries(tensorkiln_settings INTERFACE tensorkiln_bundled Threads::
 
 # Parsing headers is much of a file's build, so a target precompiles the standard ones and those given. They go in
 # angle brackets, which keeps the checkout's path out of ccache's keys. clang-tidy runs without them, and so
-# notices a missing #include.
+# notices a missing #include. REUSE_FROM and a target with the same options takes that one's instead.
 function(tensorkiln_precompile target)
-  target_precompile_headers(${target} PRIVATE
-    <algorithm> <array> <atomic> <chrono> <cmath> <complex> <filesystem> <functional> <future> <map> <memory> <mutex>
-    <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> ${ARGN})
+  if(ARGV1 STREQUAL REUSE_FROM)
+    target_precompile_headers(${target} ${ARGN})
+  else()
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <atomic> <chrono> <cmath> <complex> <filesystem> <functional> <future> <map> <memory> <mutex>
+      <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> ${ARGN})
+  endif()
   # GCC would otherwise collect garbage as soon as it has loaded them.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess --param=ggc-min-expand=1000>)
   # A time stamp in Clang's would make every build a miss.

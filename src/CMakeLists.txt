@@ -39,9 +39,8 @@ if(TENSORKILN_COMPILER)
   tensorkiln_part(tensorkiln_compiler expr graph ops onnx schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
   tensorkiln_part(tensorkiln_api api)
-  foreach(part tensorkiln_compiler tensorkiln_api)
-    tensorkiln_precompile(${part} <core/error.h> <core/text.h> <expr/build.h> <expr/compute.h> <expr/traverse.h>)
-  endforeach()
+  tensorkiln_precompile(tensorkiln_compiler <expr/traverse.h> <ops/views.h> <passes/module.h> <schedule/tiling.h>)
+  tensorkiln_precompile(tensorkiln_api <expr/traverse.h> <ops/common.h> <tensorkiln/tensorkiln.h>)
   # This code runs once for each node or kernel, and spends that time in `core`, `expr` and LLVM. -O2 would
   # lengthen its build by a quarter.
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
