@@ -33,7 +33,8 @@ find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFI
 if(CUDA_INCLUDE_DIR)
   set_source_files_properties(devices/declarations_test.cpp PROPERTIES COMPILE_OPTIONS -idirafter${CUDA_INCLUDE_DIR})
 endif()
-set_target_properties(base_tests PROPERTIES ENABLE_EXPORTS ON)
+# A symbol that says so would keep the other tests from sharing its precompiled header.
+set_target_properties(base_tests PROPERTIES ENABLE_EXPORTS ON DEFINE_SYMBOL "")
 add_library(tail_extension MODULE extensions/tail.cpp)
 target_include_directories(tail_extension PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(tail_extension PRIVATE cxx_std_20)
