@@ -38,6 +38,9 @@ _FACTORISES = re.compile(
     r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|lu.*|cholesky.*|triangular_solve|geqrf"
     r"|ormqr|logdet|pinverse|.*svd.*|pca.*|norm\.nuc"
 )
+# Faults of the trace itself, which every backend has: a bound on the size of `masked_select` that ignores
+# broadcasting, and a check that is dropped.
+_MISTRACED = re.compile(r"Runtime assertion failed for expression u0 <=|no error, .*quantile\(\) q values")
 _TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4, torch.float64: 1e-8}
 
 
@@ -157,10 +160,14 @@ def run_sample(
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True),
     ):
         for variant, tensors in list(_variants(name, [leaves[k] for k in places], dtype, dynamic)):
-            # PyTorch sorts slices with a comparison that a NaN makes inconsistent, and its attention loses a
+            # PyTorch's `unique` puts NaNs, and slices that have one, in no fixed order. Its attention loses a
             # NaN where there are fewer keys than a vector has lanes.
-            sorts_slices = name == "unique" and sample.kwargs.get("dim") is not None
-            if variant in ("NaN", "infinities") and (sorts_slices or "attention" in name):
+            is_unordered = name == "unique" and (
+                sample.kwargs["dim"] is not None or sample.kwargs["return_inverse"]
+            )
+            if (variant == "NaN" and is_unordered) or (
+                variant in ("NaN", "infinities") and "attention" in name
+            ):
                 continue
             outcomes = []
             for function in (operate, compiled):
@@ -199,7 +206,7 @@ def run_sample(
                 )
                 wrong = _difference(name, result[0], exact, dtype) and wrong
             wrong = wrong or next((message for message in left if "a result" in message), None)
-            if wrong and (not graphs or "Runtime assertion failed" in wrong):
+            if wrong and (not graphs or _MISTRACED.search(wrong)):
                 return "untraced", wrong
             if wrong:
                 return "wrong", f"{variant}: {wrong}"

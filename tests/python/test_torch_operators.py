@@ -167,6 +167,27 @@ def test_infinities_stay_where_they_are():
     check(function, [x, torch.full((1, 2, 2), math.nan)])
 
 
+def test_results_that_are_empty_or_sized_by_data():
+    def function(x, counts):
+        ones = torch.ones(3)
+        return x.repeat_interleave(counts, 0), torch.native_batch_norm(x, ones, ones, ones, ones, False, 0, 1)
+
+    check(function, *([torch.randn(2, 3), torch.tensor(counts)] for counts in ([2, 3], [0, 1], [0, 0])))
+
+
+def test_a_nan_is_passed_over_where_pytorch_does_so():
+    def function(x):
+        ids = torch.tensor([[0, 1], [1, 0]])
+        distances = [torch.cdist(x, x, p) for p in (0, 1, math.inf)]
+        return (
+            distances,
+            F.embedding_bag(ids, x, mode="max"),
+            F.multi_margin_loss(x, ids[1], reduction="none"),
+        )
+
+    check(function, [torch.ones(2, 3)], [torch.tensor([[math.nan, 1, 2], [3, 5, -1]])])
+
+
 def test_small_matrices():
     def function(a, b):
         linalg, positive = torch.linalg, a @ a.mT + torch.eye(a.shape[-1])

@@ -249,6 +249,8 @@ class Lowering:
 
 def _conformed(value: Tensor, out: Result) -> Tensor:
     """With the recorded dtype, and PyTorch's formula for each size, so that equal sizes are the same."""
+    if any(same(size, 0) for size in out.shape):
+        return full(out.shape, 0, out.dtype)
     are_known = zip(value.shape, out.shape, strict=False)
     if value.ndim != len(out.shape) or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in are_known

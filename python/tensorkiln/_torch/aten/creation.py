@@ -69,7 +69,7 @@ def _evenly_spaced(out: Result, start: Tensor | Expr, end: Tensor | Expr, dtype:
     step = (last - first) / convert(most(count - 1, 1), first.dtype)
 
     def element(i: Expr) -> Expr:
-        rising = select(i == 0, first, first + step * i.astype(step.dtype))
+        rising = select(count > 1, first + step * i.astype(step.dtype), first)
         return select(i < most(count // 2, 1), rising, last - step * (count - 1 - i).astype(step.dtype))
 
     return compute(out.shape, element)

@@ -300,7 +300,10 @@ def _embedding_bag(
         value, counts = table(ids(k), column), ids(k) != padding if padding >= 0 else True
         count = te.sum(convert(1, table.dtype), k, where=counts)
         if mode == 2:
-            return select(count > 0, te.max(value, axis=k, where=counts), 0)
+            # PyTorch starts from a bag's first row, and passes over a NaN in any other.
+            first = te.min(k.astype("int64"), axis=k, where=counts)
+            start = only_if(count > 0, table(ids(first), column), 0)
+            return te.max(select(value == value, value, -math.inf), axis=k, where=counts, init=start)
         total = te.sum(value if weights is None else value * weights(k), k, where=counts)
         return total / maximum(count, 1) if mode == 1 else total
 

@@ -22,6 +22,7 @@ from tensorkiln._torch.aten.formulas import (
     full,
     iterate,
     maximum,
+    minimum,
     provided,
     put,
     same,
@@ -117,6 +118,13 @@ lowers("dist")(
 )
 
 
+def _distance(gaps: Tensor, p: float) -> Tensor:
+    """Unlike a norm, the count of a `p` of 0 is NaN if a gap is."""
+    if p == 0:
+        return tk.sum(each(lambda gap: minimum(te.ceil(abs(gap)), 1), gaps), -1)
+    return norm(gaps, p, (gaps.ndim - 1,))
+
+
 @lowers("_cdist_forward")
 def _cdist(out: Result, a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
     """The mode allows a quicker formula that is less exact."""
@@ -124,7 +132,9 @@ def _cdist(out: Result, a: Tensor, b: Tensor, p: float, compute_mode: int | None
     gaps = compute(
         [*out.shape, a.shape[-1]], lambda *i: at(a, drop(i, len(i) - 2)) - at(b, drop(i, len(i) - 3))
     )
-    return full(out.shape, 0, out.dtype) if same(a.shape[-1], 0) else norm(gaps, p, (gaps.ndim - 1,))
+    if p == math.inf:
+        gaps = each(lambda gap: select(gap == gap, gap, 0), gaps)  # PyTorch's maximum passes over a NaN here.
+    return full(out.shape, 0, out.dtype) if same(a.shape[-1], 0) else _distance(gaps, p)
 
 
 @lowers("_pdist_forward")
@@ -137,7 +147,7 @@ def _pdist(out: Result, x: Tensor, p: float) -> Tensor:
         row = ((te.sqrt(8 * back.astype("float64") + 1) - 1) / 2).astype("int64")
         return x(count - 2 - row, column) - x(count - 1 - (back - row * (row + 1) // 2), column)
 
-    return norm(compute([pairs, x.shape[1]], gap), p, (1,))
+    return _distance(compute([pairs, x.shape[1]], gap), p)
 
 
 # Along one axis, which the result keeps
@@ -181,6 +191,12 @@ _running_extreme("cummin", lambda a, b: a <= b)
 
 lowers("_softmax")(lambda out, x, dim, to_float: tk.softmax(*along(cast(x, out.dtype), dim)))
 lowers("_log_softmax")(lambda out, x, dim, to_float: tk.log_softmax(*along(cast(x, out.dtype), dim)))
+
+
+@lowers("_softmax_backward_data")
+def _softmax_gradient(out: Result, gradient: Tensor, y: Tensor, dim: int, input_dtype: Any) -> Tensor:
+    (gradient, axis), (y, _) = along(widen(gradient), dim), along(widen(y), dim)
+    return each(lambda g, y, total: y * (g - total), gradient, y, tk.sum(gradient * y, axis, keepdims=True))
 
 
 def softmax_parts(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

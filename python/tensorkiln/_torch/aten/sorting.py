@@ -98,6 +98,7 @@ def search(shape: Sequence[Size], size: Size, goes_after: Callable[[Sequence[Exp
         ]
 
     start = full(shape, 0, tk.int64)
+    shape = start.shape  # A size that is data has become a symbol.
     return start if same(size, 0) else iterate(bit_length(size), halve, start, full(shape, size, tk.int64))[0]
 
 
