@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "core/function_ref.h"
 #include "graph/graph.h"
 #include "tensorkiln/te.h"
 
