@@ -407,7 +407,8 @@ def test_a_new_shape_compiles_nothing():
             tk.sort(z, axis=k % 2), tk.searchsorted(v, z), tk.isin(z, y), tk.unique_all(z)
             z[z > 1], y[:, ids], tk.nonzero(z), tk.repeat(y, ids, axis=1), tk.tril(z, k), tk.eye(n, m, k)
             tk.fft.irfft(tk.fft.rfft(z, k), m), tk.fft.fftfreq(m, scale), tk.roll(z, k), tk.tile(z, (k, n))
-            tk.vecdot(z, z[:1]), tk.tensordot(z, y, 1), tk.diff(z, k), tk.nextafter(z, scale), tk.unique_counts(z)
+            tk.vecdot(z, z[:1]), tk.tensordot(z, y, 1), tk.diff(z, k), tk.nextafter(z, scale)
+            tk.unique_counts(z)
         work(4, 5, 3, 0.5)
         print("warm", file=sys.stderr, flush=True)
         for sizes in [(1, 1, 1, 2.0), (0, 3, 2, 3), (33, 17, 5, -1.0), (2, 1, 4, 0.0)]:

@@ -55,6 +55,34 @@ def test_sizes_and_numbers_follow_pythons_arithmetic():
     check(function, *((torch.randn(n), k) for n, k in [(12, 3), (25, -7), (10, -2), (91, 5)]), dynamic=True)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_scalars_are_rounded_to_a_half_type_just_where_pytorch_rounds_them(dtype):
+    def function(x, s):
+        sums = x - 1000.3, 1000.3 - x, x - s, torch.addcmul(x, x, -s / 1000)
+        return sums, s * x, x * s, s / x, 1.1**x, x**1.3, x // 0.1, x.div(0.1, rounding_mode="trunc")
+
+    x = torch.tensor([1000, 1.5, 50, -3, 0.7], dtype=getattr(torch, dtype))
+    check(function, (x, torch.tensor(1000.3)))
+
+
+def test_index_fill_counts_from_the_end():
+    check(lambda x, index: x.index_fill(1, index, 2.0), (torch.randn(3, 4), torch.tensor([0, -1])))
+
+
+def test_ties_in_a_sort_do_not_count_as_a_wrong_result():
+    order = torch.compile(lambda x: (x > 0).long().argsort(descending=True), backend="tensorkiln")
+    x = torch.randn(40)
+    assert torch.equal(order(x), (x > 0).long().argsort(descending=True, stable=True))
+
+
+def test_a_mask_takes_no_more_values_than_it_has_places():
+    assign = torch.compile(lambda x, new: x.index_put((x > 0,), new), backend="tensorkiln")
+    new = torch.tensor([5.0, 6])
+    assert assign(torch.tensor([1.0, -1, 1]), new).tolist() == [5, -1, 6]
+    with pytest.raises(RuntimeError, match="shape mismatch"):
+        assign(torch.tensor([1.0, -1, -1]), new)
+
+
 def test_casts():
     def function(x):
         narrow = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.bool, torch.float16

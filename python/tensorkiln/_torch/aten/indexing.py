@@ -28,6 +28,7 @@ from tensorkiln._torch.aten.formulas import (
     maximum,
     narrow,
     only_if,
+    provided,
     put,
     reshape,
     same,
@@ -153,6 +154,11 @@ def _index_put(
     chosen = _Selection(x, indices)
     count = len(chosen.shape)
     places = tk.stack([expand(cast(index, tk.int64), chosen.shape) for index in chosen.indices.values()], -1)
+    # With a mask, only a run knows how many values are needed.
+    for size, needed in zip(reversed(new.shape), reversed(chosen.result_shape), strict=False):
+        if not same(size, 1) and not same(size, needed):
+            fits = convert(size, tk.int64) == needed
+            places = each(lambda k, fits=fits: provided(fits, k, "the values, one for each place"), places)
     updates = tk.moveaxis(
         expand(new, chosen.result_shape), [chosen.place + k for k in range(count)], [*range(count)]
     )
@@ -166,6 +172,12 @@ def _index_put(
 @lowers("put")
 def _put(out: Result, x: Tensor, index: Tensor, new: Tensor, accumulate: bool) -> Tensor:
     return reshape(_index_put(out, flatten(x), [flatten(index)], flatten(new), accumulate), out.shape)
+
+
+@lowers("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(out: Result, x: Tensor, dim: int, index: Tensor, value: Tensor | Expr) -> Tensor:
+    x, axis = along(x, dim)
+    return _index_put(out, x, [*[None] * axis, flatten(index)], full((), at(value, []), x.dtype), False)
 
 
 # Scatters

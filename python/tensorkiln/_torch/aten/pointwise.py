@@ -34,23 +34,31 @@ from tensorkiln._torch.aten.formulas import (
 from tensorkiln._torch.aten.table import lowers, refuse
 
 
-def _operand(x: Tensor | Expr, indices: Sequence[Expr], dtype: tk.DType) -> Expr:
-    """In the type that an operator on `dtype` computes in. A scalar is not rounded to `dtype` on the way."""
+def _operand(x: Tensor | Expr, indices: Sequence[Expr], dtype: tk.DType, rounds: bool = False) -> Expr:
+    """In the type that an operator on `dtype` computes in. A scalar is cast to `dtype` only if `rounds`."""
     if x is None or isinstance(x, str):
         return x
     is_scalar = not isinstance(x, te.Tensor) or x.ndim == 0
-    return convert(at(x, indices), wide(dtype) if is_scalar else dtype).astype(wide(dtype))
+    return convert(at(x, indices), wide(dtype) if is_scalar and not rounds else dtype).astype(wide(dtype))
 
 
-def pointwise(names: str, formula: Callable[..., Expr], *, takes_complex: bool = False) -> None:
-    """The formula gets its positional arguments in the type that PyTorch computes the result in."""
+def pointwise(
+    names: str, formula: Callable[..., Expr], *, takes_complex: bool = False, rounded: int = 1
+) -> None:
+    """The formula gets its positional arguments in the type that PyTorch computes the result in.
+
+    The first `rounded` of them are cast to the result's dtype first, even if they are scalars.
+    """
 
     @lowers(names, parameters_of=formula)
     def lower(out: Result, *operands: Tensor | Expr, **options: Any) -> Tensor:
         if is_complex(out.dtype) and not takes_complex:
             raise refuse("complex numbers are not supported")
         return compute(
-            out.shape, lambda *i: formula(*(_operand(x, i, out.dtype) for x in operands), **options)
+            out.shape,
+            lambda *i: formula(
+                *(_operand(x, i, out.dtype, k < rounded) for k, x in enumerate(operands)), **options
+            ),
         )
 
 
@@ -71,16 +79,16 @@ def _scaled(x: Expr, factor: Expr) -> Expr:
 
 # Arithmetic
 
-pointwise(_both("add"), lambda a, b, *, alpha: a + _scaled(b, alpha), takes_complex=True)
-pointwise(_both("sub"), lambda a, b, *, alpha: a - _scaled(b, alpha), takes_complex=True)
-pointwise(_both("rsub"), lambda a, b, *, alpha: b - _scaled(a, alpha), takes_complex=True)
+pointwise(_both("add"), lambda a, b, *, alpha: a + _scaled(b, alpha), takes_complex=True, rounded=2)
+pointwise(_both("sub"), lambda a, b, *, alpha: a - _scaled(b, alpha), takes_complex=True, rounded=2)
+pointwise(_both("rsub"), lambda a, b, *, alpha: b - _scaled(a, alpha), takes_complex=True, rounded=2)
 pointwise(_both("mul"), lambda a, b: a * b, takes_complex=True)
 pointwise(_both("div") + " true_divide.Tensor", lambda a, b: a / b, takes_complex=True)
 pointwise("neg _neg_view", lambda x: -x, takes_complex=True)
 pointwise("reciprocal", lambda x: 1 / x, takes_complex=True)
 pointwise("_conj conj_physical _conj_physical", lambda x: x.conj(), takes_complex=True)
-pointwise("addcmul", lambda x, a, b, *, value: x + _scaled(a, value) * b, takes_complex=True)
-pointwise("addcdiv", lambda x, a, b, *, value: x + _scaled(a, value) / b, takes_complex=True)
+pointwise("addcmul", lambda x, a, b, *, value: x + _scaled(a, value) * b, takes_complex=True, rounded=3)
+pointwise("addcdiv", lambda x, a, b, *, value: x + _scaled(a, value) / b, takes_complex=True, rounded=3)
 pointwise("maximum", lambda a, b: maximum(a, b))
 pointwise("minimum", lambda a, b: minimum(a, b))
 pointwise("fmax", lambda a, b: select(a != a, b, select(b != b, a, maximum(a, b))))
@@ -139,7 +147,15 @@ def _divide(out: Result, a: Tensor, b: Tensor, function: Callable[[Tensor, Tenso
     return function(compute(out.shape, lambda *i: convert(at(a, i), out.dtype)), compute(out.shape, divisor))
 
 
-_division("floor_divide floor_divide.Scalar", tk.floor_divide)
+def _quotient(out: Result, a: Tensor, b: Tensor, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """A scalar divisor is not rounded to a half type, where a remainder's is."""
+    if isinstance(b, te.Tensor) and b.ndim:
+        return _divide(out, a, b, function)
+    dividend = compute(out.shape, lambda *i: convert(at(a, i), out.dtype))
+    return _divide(Result(out.shape, wide(out.dtype)), dividend, b, function)
+
+
+lowers("floor_divide floor_divide.Scalar")(lambda out, a, b: _quotient(out, a, b, tk.floor_divide))
 _division(_both("remainder") + " remainder.Scalar_Tensor", tk.remainder)
 _division(_both("fmod"), lambda a, b: each(te.truncmod, a, b))
 
@@ -147,21 +163,22 @@ _division(_both("fmod"), lambda a, b: each(te.truncmod, a, b))
 @lowers("div.Tensor_mode div.Scalar_mode")
 def _div(out: Result, a: Tensor, b: Tensor, *, rounding_mode: str | None) -> Tensor:
     if rounding_mode is None:
-        return compute(out.shape, lambda *i: _operand(a, i, out.dtype) / _operand(b, i, out.dtype))
-    return _divide(
+        return compute(out.shape, lambda *i: _operand(a, i, out.dtype, True) / _operand(b, i, out.dtype))
+    return _quotient(
         out, a, b, tk.floor_divide if rounding_mode == "floor" else lambda a, b: each(te.truncdiv, a, b)
     )
 
 
 @lowers("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
 def _pow(out: Result, base: Tensor | Expr, exponent: Tensor | Expr) -> Tensor:
-    x = compute(out.shape, lambda *i: _operand(base, i, out.dtype))
+    x = compute(out.shape, lambda *i: _operand(base, i, out.dtype, True))
     if isinstance(exponent, int | float) and is_float(out.dtype) and abs(exponent) == 0.5:
         # PyTorch takes the root, which for -inf is not the power.
         return tk.sqrt(x) if exponent > 0 else tk.rsqrt(x)
     if isinstance(exponent, int | float):
-        return tk.pow(x, exponent)
-    return tk.pow(x, compute(out.shape, lambda *i: _operand(exponent, i, out.dtype)))
+        is_narrow = wide(out.dtype) != out.dtype
+        return tk.pow(x, float(tk.tensor(exponent, out.dtype)) if is_narrow else exponent)
+    return tk.pow(x, compute(out.shape, lambda *i: _operand(exponent, i, out.dtype, True)))
 
 
 # Bits and logic

@@ -61,7 +61,9 @@ def _taps(
     i: Expr, size: Size, count: Size, step: Expr, aligns: bool, is_cubic: bool
 ) -> list[tuple[Expr, Expr]]:
     """Indices and their weights."""
-    place = step * i.astype(step.dtype) if aligns else step * (i.astype(step.dtype) + 0.5) - 0.5
+    # PyTorch's kernel rounds this once, with a fused multiply-add.
+    centred = (step.astype("float64") * (i.astype("float64") + 0.5) - 0.5).astype(step.dtype)
+    place = step * i.astype(step.dtype) if aligns else centred
     is_copy = te.add(count, 0).equal(size) & (not is_cubic)
     place = select(is_copy, i.astype(step.dtype), place if is_cubic else maximum(place, 0))
     index = minimum(te.floor(place).astype("int64"), size - 1)

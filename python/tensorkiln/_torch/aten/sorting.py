@@ -45,7 +45,7 @@ def ascending(x: Tensor, axis: int) -> Any:
     return top(x, axis, x.shape[axis], False)
 
 
-@lowers("sort sort.stable")
+@lowers("sort sort.stable", is_determined=False)
 def _sort(out: Sequence[Result], x: Tensor, *, dim: int, descending: bool, stable: bool | None = None) -> Any:
     x, axis = along(x, dim)
     return top(x, axis, x.shape[axis], descending)
