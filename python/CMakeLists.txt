@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE tensorkiln tensorkiln_settings)
-tensorkiln_precompile(_core <nanobind/nanobind.h> <core/error.h> <tensorkiln/tensorkiln.h>)
+tensorkiln_precompile(_core <nanobind/nanobind.h> <base/error.h> <tensorkiln/tensorkiln.h>)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 add_dependencies(_core tensorkiln_runtime)
 

@@ -28,24 +28,25 @@ function(tensorkiln_library name public_name)
   endif()
 endfunction()
 
-tensorkiln_part(tensorkiln_base core devices kernels runtime)
-tensorkiln_precompile(tensorkiln_base <core/error.h> <tensorkiln/tensor.h>)
+tensorkiln_part(tensorkiln_base base os symbolic target tensor devices kernels runtime)
+tensorkiln_precompile(tensorkiln_base <base/error.h> <tensorkiln/tensor.h>)
 include(${PROJECT_SOURCE_DIR}/cmake/release.cmake)
 tensorkiln_add_release(tensorkiln_base)
 tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)
 
 if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
-  tensorkiln_part(tensorkiln_compiler expr graph ops onnx schedule passes codegen compiler)
+  tensorkiln_part(tensorkiln_compiler expr graph lower ops formats ir schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
-  tensorkiln_part(tensorkiln_api api)
-  tensorkiln_precompile(tensorkiln_compiler <expr/traverse.h> <ops/views.h> <passes/module.h> <schedule/tiling.h>)
-  tensorkiln_precompile(tensorkiln_api <expr/traverse.h> <ops/common.h> <tensorkiln/tensorkiln.h>)
-  # This code runs once for each node or kernel, and spends that time in `core`, `expr` and LLVM. -O2 would
+  tensorkiln_part(tensorkiln_api program inspect frontends)
+  tensorkiln_precompile(tensorkiln_compiler <expr/traverse.h> <expr/compute.h>)
+  tensorkiln_precompile(tensorkiln_api <expr/traverse.h> <expr/compute.h> <tensorkiln/tensorkiln.h>)
+  # This code runs once for each node or kernel, and spends that time in `symbolic`, `expr` and LLVM. -O2 would
   # lengthen its build by a quarter.
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
-    api/*.cpp codegen/*.cpp compiler/*.cpp graph/*.cpp onnx/*.cpp ops/*.cpp passes/*.cpp schedule/*.cpp)
-  list(FILTER cold EXCLUDE REGEX "/src/api/array/")
+    codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp lower/*.cpp
+    ops/*.cpp passes/*.cpp program/*.cpp schedule/*.cpp)
+  list(FILTER cold EXCLUDE REGEX "/src/frontends/array/")
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   # A sanitised build is quickest at -O0, but for the code in which the tests spend their time.
   if(TENSORKILN_SANITIZE)

@@ -6,7 +6,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "onnx/signature.h"
+#include "formats/onnx/signature.h"
 
 namespace tensorkiln::python {
 namespace {

@@ -3,7 +3,7 @@
 #include <climits>
 
 #include "bindings.h"
-#include "core/symbolic.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::python {
 

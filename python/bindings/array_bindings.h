@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "api/array/operands.h"
 #include "bindings.h"
+#include "frontends/array/operands.h"
 
 namespace tensorkiln::python {
 

@@ -1,8 +1,8 @@
 // The array functions.
 #include <algorithm>
 
-#include "api/array/promotion.h"
 #include "array_bindings.h"
+#include "frontends/array/promotion.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
 #include "tensorkiln/ops.h"

@@ -1,5 +1,5 @@
 // Operators' attributes, to and from Python objects.
-#include "core/attribute.h"
+#include "tensor/attribute.h"
 
 #include <algorithm>
 

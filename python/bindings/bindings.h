@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "core/cancellation.h"
-#include "core/error.h"
-#include "core/function_ref.h"
+#include "base/error.h"
+#include "base/function_ref.h"
+#include "os/cancellation.h"
 #include "tensorkiln/attribute.h"
 
 namespace nb = nanobind;

@@ -1,6 +1,6 @@
 // The private calls behind the `tensorkiln` command. A path is bytes.
-#include "api/model_file.h"
-#include "core/atomic_file.h"
+#include "inspect/model_file.h"
+#include "os/atomic_file.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {

@@ -1,6 +1,6 @@
 // New tensors: from data, from a shape, and from a pickle.
-#include "core/format.h"
-#include "core/tensor_impl.h"
+#include "tensor/format.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

@@ -1,10 +1,10 @@
 // DLPack's Python protocol: capsules, and who frees them.
-#include "core/dlpack.h"
+#include "tensor/dlpack.h"
 
 #include <algorithm>
 
-#include "core/dtype.h"
-#include "core/tensor_impl.h"
+#include "base/dtype.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

@@ -1,7 +1,7 @@
 // tk.DType: one object for each dtype.
 #include <array>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

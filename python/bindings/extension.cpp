@@ -2,11 +2,11 @@
 #include <exception>
 #include <memory>
 
-#include "core/cache_folder.h"
-#include "core/cpu.h"
-#include "core/dtype.h"
-#include "core/extension_loader.h"
-#include "core/scalar_cast.h"
+#include "base/dtype.h"
+#include "kernels/extension_loader.h"
+#include "os/cache_folder.h"
+#include "target/cpu.h"
+#include "tensor/scalar_cast.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "api/graph/state.h"
+#include "frontends/graph/state.h"
 #include "graph_bindings.h"
 #include "program_bindings.h"
 #include "tensor_bindings.h"

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "api/graph/state.h"
+#include "frontends/graph/state.h"
 #include "graph_bindings.h"
 
 namespace tensorkiln::python {

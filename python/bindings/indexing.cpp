@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <array>
 
-#include "api/array/subscript.h"
-#include "api/te/handles.h"
 #include "array_bindings.h"
-#include "core/tensor_impl.h"
+#include "frontends/array/subscript.h"
+#include "frontends/te/handles.h"
 #include "te_bindings.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

@@ -1,6 +1,6 @@
 #include "adapters.h"
 #include "bindings.h"
-#include "core/exit.h"
+#include "os/exit.h"
 
 NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   using namespace tensorkiln::python;

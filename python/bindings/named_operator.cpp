@@ -1,5 +1,5 @@
 // tk.op, and calls of what tk.custom_op returns.
-#include "api/array/named_operator.h"
+#include "frontends/array/named_operator.h"
 
 #include <algorithm>
 #include <climits>

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/dtype.h"
-#include "core/scalar_cast.h"
-#include "core/tensor_impl.h"
-#include "core/unaligned.h"
+#include "base/dtype.h"
+#include "base/unaligned.h"
+#include "tensor/scalar_cast.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

@@ -2,8 +2,8 @@
 // left out it carries the types of ml_dtypes too.
 #include <memory>
 
-#include "core/loan.h"
-#include "core/tensor_impl.h"
+#include "tensor/loan.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

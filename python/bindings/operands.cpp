@@ -1,8 +1,8 @@
 // Python objects as the operands of array functions, and back.
 #include <cstring>
 
-#include "api/te/handles.h"
 #include "array_bindings.h"
+#include "frontends/te/handles.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
 #include "tensorkiln/ops.h"

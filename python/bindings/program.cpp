@@ -2,9 +2,9 @@
 #include <nanobind/stl/string.h>
 
 #include "array_bindings.h"
-#include "core/machine_limits.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "program_bindings.h"
+#include "target/machine_limits.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

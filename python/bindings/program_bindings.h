@@ -1,8 +1,8 @@
 // What the files that bind tk.Program and tk.compile share.
 #pragma once
 
-#include "api/compile.h"
 #include "bindings.h"
+#include "program/compile.h"
 
 namespace tensorkiln::python {
 

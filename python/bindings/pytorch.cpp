@@ -5,10 +5,10 @@
 #include <xxhash.h>
 
 #include "adapters.h"
-#include "api/te/frontend.h"
-#include "core/dlpack.h"
+#include "frontends/te/frontend.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
+#include "tensor/dlpack.h"
 #include "tensorkiln/parallel.h"
 
 namespace tensorkiln::python {

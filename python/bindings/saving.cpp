@@ -1,5 +1,5 @@
 // Program.save, tk.load and pickling.
-#include "api/pickle.h"
+#include "program/pickle.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {

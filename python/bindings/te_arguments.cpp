@@ -1,7 +1,7 @@
 // Python objects as expressions and as their tensors.
 #include <cstring>
 
-#include "api/te/handles.h"
+#include "frontends/te/handles.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
 

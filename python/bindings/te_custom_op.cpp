@@ -2,8 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/array/named_operator.h"
-#include "api/te/custom_op.h"
+#include "frontends/array/named_operator.h"
+#include "frontends/te/custom_op.h"
 #include "te_bindings.h"
 
 namespace tensorkiln::python {

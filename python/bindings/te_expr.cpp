@@ -1,7 +1,7 @@
 // te.PrimExpr and its operators.
 #include <nanobind/stl/string.h>
 
-#include "api/te/handles.h"
+#include "frontends/te/handles.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
 

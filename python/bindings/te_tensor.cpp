@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "api/te/handles.h"
 #include "array_bindings.h"
+#include "frontends/te/handles.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"

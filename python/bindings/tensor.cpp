@@ -3,9 +3,9 @@
 
 #include <numeric>
 
-#include "core/dtype.h"
-#include "core/format.h"
-#include "core/tensor_impl.h"
+#include "base/dtype.h"
+#include "tensor/format.h"
+#include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

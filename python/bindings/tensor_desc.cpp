@@ -1,11 +1,11 @@
 // tk.TensorDesc.
-#include "core/tensor_desc.h"
+#include "tensor/tensor_desc.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include "bindings.h"
-#include "core/format.h"
+#include "tensor/format.h"
 
 namespace tensorkiln::python {
 namespace {

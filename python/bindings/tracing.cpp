@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "api/array/programs.h"
-#include "api/te/handles.h"
 #include "array_bindings.h"
+#include "frontends/array/programs.h"
+#include "frontends/te/handles.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
 

@@ -13,19 +13,19 @@ TensorDesc describe(const expr::Tensor& tensor, std::string name) {
 
 runtime::Plan assemble(const expr::Function& function, const Optimised& code, const KernelSet& kernels,
                        const ConstantValues& constants) {
-  using Home = runtime::Buffer::Home;
+  using MemorySpace = runtime::Buffer::MemorySpace;
   runtime::Plan plan{.code = kernels.code, .device_code = kernels.device_code};
   Buffers buffers(plan, constants);
   for (const auto& [tensor, fallback] : function.inputs) {
     const int port = static_cast<int>(plan.inputs.size());
-    buffers.assign(tensor, buffers.add({Home::input, port, tensor.dtype(), tensor.shape()}));
+    buffers.assign(tensor, buffers.add({MemorySpace::input, port, tensor.dtype(), tensor.shape()}));
     plan.inputs.push_back({describe(tensor, tensor->name), fallback.defined() ? fallback.clone() : Tensor()});
   }
   std::vector<Destination> outputs;
   for (const auto& [name, tensor] : function.outputs) {
     const int port = static_cast<int>(plan.outputs.size());
-    outputs.push_back({buffers.add({Home::output, port, tensor.dtype(), tensor.shape()}),
-                       {runtime::Allocate{Home::output, port}}});
+    outputs.push_back({buffers.add({MemorySpace::output, port, tensor.dtype(), tensor.shape()}),
+                       {runtime::Allocate{MemorySpace::output, port}}});
     plan.outputs.push_back(describe(tensor, name));
   }
   const Assembly assembly{code, kernels, plan, buffers};

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "kernels/registry.h"
 
 namespace tensorkiln::compiler {
 
-using Home = runtime::Buffer::Home;
+using MemorySpace = runtime::Buffer::MemorySpace;
 
 BlockWriter::BlockWriter(const Assembly& assembly, const expr::Function& function, int block,
                          std::vector<Destination> destinations)
@@ -106,7 +106,7 @@ int BlockWriter::place(const expr::Tensor& tensor) {
   } else {
     if (!segment_) {
       segment_ = buffers_.add_shared_segment();
-      steps_.emplace_back(runtime::Allocate{Home::segment, *segment_});
+      steps_.emplace_back(runtime::Allocate{MemorySpace::segment, *segment_});
     }
     buffer = buffers_.add_shared(*segment_, tensor);
   }
@@ -117,8 +117,8 @@ int BlockWriter::place(const expr::Tensor& tensor) {
 
 Destination BlockWriter::own_segment(const expr::Tensor& tensor) {
   const int segment = buffers_.add_segment(bytes_of(tensor));
-  return {buffers_.add({Home::segment, segment, tensor.dtype(), tensor.shape()}),
-          {runtime::Allocate{Home::segment, segment}}};
+  return {buffers_.add({MemorySpace::segment, segment, tensor.dtype(), tensor.shape()}),
+          {runtime::Allocate{MemorySpace::segment, segment}}};
 }
 
 Destination BlockWriter::destination_for(const expr::Tensor& tensor) {

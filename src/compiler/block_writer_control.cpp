@@ -6,7 +6,7 @@
 namespace tensorkiln::compiler {
 namespace {
 
-using Home = runtime::Buffer::Home;
+using MemorySpace = runtime::Buffer::MemorySpace;
 
 /// Adds to `step` the operation's symbols in `declared`, with the values that they have in `actual`.
 void assign_sizes(const expr::Operation& operation, std::span<const Dim> declared,
@@ -110,8 +110,9 @@ Destination BlockWriter::add_stacked_output(const Perform& step, const expr::Loo
     return {slice_of(whole.buffer), {}};
   }
 
-  const runtime::Allocate grow{Home::segment, buffers_.add_segment((loop.counter + 1) * slice_bytes), true};
-  const int whole = buffers_.add({Home::segment, grow.index, stack.dtype(), stack.shape()});
+  const runtime::Allocate grow{MemorySpace::segment, buffers_.add_segment((loop.counter + 1) * slice_bytes),
+                               true};
+  const int whole = buffers_.add({MemorySpace::segment, grow.index, stack.dtype(), stack.shape()});
   Destination destination{slice_of(whole), {}};
   for (std::size_t i = 0; i < sizes.symbols.size(); ++i) {
     const Dim &before = sizes.symbols[i], &now = sizes.values[i];

@@ -4,7 +4,7 @@
 
 namespace tensorkiln::compiler {
 
-using Home = runtime::Buffer::Home;
+using MemorySpace = runtime::Buffer::MemorySpace;
 
 Dim bytes_of(const expr::Tensor& tensor) { return product(tensor.shape()) * itemsize(tensor.dtype()); }
 
@@ -23,7 +23,7 @@ int Buffers::add_shared_segment() { return shared_.emplace(add_segment(0), Share
 int Buffers::add_shared(int segment, const expr::Tensor& tensor) {
   Shared& shared = shared_.at(segment);
   shared.lifetimes.push_back({bytes_of(tensor), step_, step_});
-  return shared.buffers.emplace_back(add({Home::segment, segment, tensor.dtype(), tensor.shape()}));
+  return shared.buffers.emplace_back(add({MemorySpace::segment, segment, tensor.dtype(), tensor.shape()}));
 }
 
 int Buffers::use(const expr::Tensor& tensor) {
@@ -31,12 +31,13 @@ int Buffers::use(const expr::Tensor& tensor) {
   if (found == buffer_of_.end()) {
     if (tensor->memory_of.defined()) return use(tensor->memory_of);
     plan_.constants.push_back(constants_.at(tensor.get()));
-    return buffer_of_[tensor.get()] = add({Home::constant, static_cast<int>(plan_.constants.size()) - 1,
-                                           tensor.dtype(), tensor.shape()});
+    return buffer_of_[tensor.get()] =
+               add({MemorySpace::constant, static_cast<int>(plan_.constants.size()) - 1, tensor.dtype(),
+                    tensor.shape()});
   }
   const runtime::Buffer& buffer = plan_.buffers[found->second];
   if (const auto segment = shared_.find(buffer.index);
-      buffer.home == Home::segment && segment != shared_.end()) {
+      buffer.home == MemorySpace::segment && segment != shared_.end()) {
     auto& [buffers, lifetimes] = segment->second;
     lifetimes[std::ranges::lower_bound(buffers, found->second) - buffers.begin()].last = step_;
   }

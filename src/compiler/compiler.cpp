@@ -6,9 +6,9 @@
 #include "compiler/folding.h"
 #include "compiler/literals.h"
 #include "compiler/pipeline.h"
-#include "core/float_mode.h"
-#include "core/thread_pool.h"
 #include "devices/accelerator.h"
+#include "os/float_mode.h"
+#include "os/thread_pool.h"
 #include "runtime/executor.h"
 
 namespace tensorkiln::compiler {

@@ -3,10 +3,10 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/error.h"
 #include "codegen/source/source.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_traits.h"
-#include "core/error.h"
 #include "devices/nvrtc.h"
 #include "schedule/gpu/schedule.h"
 

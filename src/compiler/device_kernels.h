@@ -1,10 +1,10 @@
 // Generating kernels for a device.
 #pragma once
 
-#include "core/device_code.h"
+#include "devices/device_code.h"
+#include "ir/group.h"
 #include "runtime/serialize.h"
-#include "schedule/group.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace tensorkiln::compiler {
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstdlib>
 
-#include "core/cancellation.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::compiler {
 

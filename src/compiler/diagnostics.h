@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 
 namespace tensorkiln::compiler {
 

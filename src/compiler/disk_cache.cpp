@@ -2,7 +2,7 @@
 
 #include <xxhash.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace tensorkiln::compiler {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/cache_folder.h"
+#include "os/cache_folder.h"
 
 namespace tensorkiln::compiler {
 

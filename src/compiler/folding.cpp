@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "codegen/codegen.h"
+#include "codegen/llvm/codegen.h"
 #include "compiler/diagnostics.h"
 #include "compiler/folding_limits.h"
 #include "compiler/pipeline.h"
 #include "compiler/weights.h"
-#include "core/mapped_files.h"
 #include "expr/traverse.h"
 #include "kernels/registry.h"
+#include "os/mapped_files.h"
 #include "runtime/executor.h"
 #include "runtime/loader.h"
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "core/error.h"
-#include "schedule/estimate.h"
+#include "base/error.h"
+#include "ir/estimate.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -27,7 +27,7 @@ class Budget {
   const char* unit_;
 };
 
-double value_of(const Dim& count) { return static_cast<double>(schedule::typical(count)); }
+double value_of(const Dim& count) { return static_cast<double>(schedule::size_hint(count)); }
 
 double bytes_of(const expr::Tensor& tensor) {
   return value_of(product(tensor.shape()) * itemsize(tensor.dtype()));

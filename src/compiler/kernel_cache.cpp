@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "codegen/codegen.h"
+#include "codegen/llvm/codegen.h"
 #include "compiler/device_kernels.h"
-#include "core/loaded_binary.h"
+#include "os/loaded_binary.h"
 
 namespace tensorkiln::compiler {
 namespace {

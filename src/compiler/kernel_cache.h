@@ -2,9 +2,9 @@
 #pragma once
 
 #include "compiler/disk_cache.h"
+#include "ir/group.h"
 #include "runtime/serialize.h"
-#include "schedule/group.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace tensorkiln::compiler {
 

@@ -7,14 +7,14 @@
 #include <atomic>
 #include <unordered_map>
 
-#include "codegen/codegen.h"
 #include "codegen/linker.h"
+#include "codegen/llvm/codegen.h"
 #include "compiler/device_kernels.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/kernel_traits.h"
-#include "core/thread_pool.h"
-#include "schedule/schedule.h"
+#include "os/thread_pool.h"
+#include "schedule/cpu/schedule.h"
 
 namespace tensorkiln::compiler {
 namespace {

@@ -4,9 +4,9 @@
 #include <unordered_map>
 
 #include "expr/traverse.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
-#include "schedule/unrolled.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
+#include "schedule/cpu/unrolled.h"
 
 namespace tensorkiln::compiler {
 namespace {

@@ -1,7 +1,7 @@
 // What the runtime needs to know of a kernel, read from its formulas and not from its schedule.
 #pragma once
 
-#include "schedule/group.h"
+#include "ir/group.h"
 
 namespace tensorkiln::compiler {
 

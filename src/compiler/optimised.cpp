@@ -1,6 +1,6 @@
 #include "compiler/optimised.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace tensorkiln::compiler {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "compiler/diagnostics.h"
-#include "core/error.h"
-#include "core/text.h"
 #include "passes/appends.h"
 #include "passes/complex_parts.h"
 #include "passes/flushing.h"

@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "core/cancellation.h"
-#include "core/copy_queue.h"
-#include "core/error.h"
-#include "core/storage.h"
-#include "core/tensor_impl.h"
-#include "core/thread_pool.h"
+#include "base/error.h"
+#include "os/cancellation.h"
+#include "os/thread_pool.h"
+#include "tensor/copy_queue.h"
+#include "tensor/storage.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln {
 namespace drivers {

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "core/device_code.h"
+#include "devices/device_code.h"
 #include "devices/process.h"
 #include "devices/transfers.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/error.h"
-#include "core/host_memory.h"
+#include "base/error.h"
+#include "os/host_memory.h"
 
 namespace tensorkiln::drivers {
 namespace {

@@ -1,4 +1,4 @@
-// Launches of kernels, as data. core/device_code.h says what the arguments mean.
+// Launches of kernels, as data. devices/device_code.h says what the arguments mean.
 #pragma once
 
 #include <cstddef>

@@ -6,11 +6,11 @@
 #include <array>
 #include <climits>
 
-#include "core/cancellation.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "devices/cuda_api.h"
 #include "devices/driver.h"
 #include "devices/process.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::drivers {
 namespace cuda {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "devices/library.h"
+#include "os/library.h"
 
 namespace tensorkiln::drivers::cuda {
 

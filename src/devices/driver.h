@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
 #include "devices/batch.h"
+#include "tensor/backend.h"
 
 namespace tensorkiln::drivers {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "devices/nvrtc.h"
 
 namespace tensorkiln::drivers {

@@ -4,8 +4,8 @@
 #include <array>
 #include <mutex>
 
-#include "core/strided_copy.h"
 #include "devices/driver.h"
+#include "tensor/strided_copy.h"
 
 namespace tensorkiln::drivers {
 

@@ -9,11 +9,11 @@
 #include <mutex>
 #include <optional>
 
-#include "core/error.h"
-#include "core/exit.h"
-#include "core/fork.h"
-#include "core/text.h"
-#include "devices/library.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "os/exit.h"
+#include "os/fork.h"
+#include "os/library.h"
 
 namespace tensorkiln::drivers {
 namespace {

@@ -4,11 +4,11 @@
 #include <climits>
 #include <mutex>
 
-#include "core/cancellation.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "devices/driver.h"
 #include "devices/opencl_api.h"
 #include "devices/process.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::drivers {
 namespace opencl {

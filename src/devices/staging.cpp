@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/cancellation.h"
-#include "core/function_ref.h"
-#include "core/tensor_impl.h"
+#include "base/function_ref.h"
+#include "os/cancellation.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::drivers {
 namespace {

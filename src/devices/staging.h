@@ -5,8 +5,8 @@
 #include <deque>
 #include <mutex>
 
-#include "core/strided_copy.h"
 #include "devices/driver.h"
+#include "tensor/strided_copy.h"
 
 namespace tensorkiln::drivers {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/error.h"
-#include "core/narrow_float.h"
+#include "base/error.h"
+#include "base/narrow_float.h"
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/simplify.h"

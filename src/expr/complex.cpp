@@ -6,7 +6,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/derived.h"
 

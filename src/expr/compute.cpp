@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/conditional.h"
 #include "expr/elements.h"

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numbers>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
 

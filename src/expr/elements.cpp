@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/overflow.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
+#include "symbolic/overflow.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/narrow_float.h"
+#include "base/narrow_float.h"
 #include "expr/build.h"
 #include "expr/simplify.h"
 

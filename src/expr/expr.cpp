@@ -6,10 +6,10 @@
 #include <mutex>
 #include <utility>
 
-#include "core/cancellation.h"
-#include "core/error.h"
-#include "core/fork.h"
+#include "base/error.h"
 #include "expr/build.h"
+#include "os/cancellation.h"
+#include "os/fork.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/dim_factors.h"
-#include "core/overflow.h"
+#include "symbolic/dim_factors.h"
+#include "symbolic/overflow.h"
 
 namespace tensorkiln::expr {
 namespace {

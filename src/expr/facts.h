@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/symbolic.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 

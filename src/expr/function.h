@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/guard.h"
 #include "expr/expr.h"
+#include "symbolic/guard.h"
 
 namespace tensorkiln::expr {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/overflow.h"
+#include "symbolic/overflow.h"
 
 namespace tensorkiln::expr {
 namespace {

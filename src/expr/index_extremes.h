@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "core/symbolic.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 

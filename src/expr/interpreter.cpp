@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/zero_divisor.h"
+#include "base/error.h"
+#include "base/zero_divisor.h"
 #include "expr/complex.h"
 #include "expr/traverse.h"
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "core/host_kernel.h"
 #include "expr/function.h"
+#include "kernels/host_kernel.h"
 
 namespace tensorkiln::expr {
 

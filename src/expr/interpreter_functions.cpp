@@ -1,11 +1,11 @@
 // Interpreting whole functions: their inputs, symbols, guards and operations.
 #include <algorithm>
 
-#include "core/dim_factors.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/interpreter.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
+#include "symbolic/dim_factors.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -1,8 +1,8 @@
 // Tensors in a guard's message.
 #pragma once
 
-#include "core/guard.h"
 #include "expr/expr.h"
+#include "symbolic/guard.h"
 
 namespace tensorkiln::expr {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"

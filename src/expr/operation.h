@@ -3,8 +3,8 @@
 
 #include <variant>
 
-#include "core/host_kernel.h"
 #include "expr/function.h"
+#include "kernels/host_kernel.h"
 
 namespace tensorkiln::expr {
 
@@ -66,7 +66,7 @@ struct Operation {
 Tensors make_operation(Operation operation);
 
 /// The outputs of a precompiled kernel. Where a size depends on data, an earlier call counts it: see
-/// `graph::Sizes::read`.
+/// `graph::ShapeEnv::read`.
 Tensors host_call(HostCall call, Tensors operands, std::vector<TensorType> outputs);
 
 /// Made just before a body is built, it tells the body's own tensors from those around it.

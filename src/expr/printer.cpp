@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/error.h"
-#include "core/scalar_cast.h"
+#include "base/error.h"
+#include "tensor/scalar_cast.h"
 
 namespace tensorkiln::expr {
 namespace {

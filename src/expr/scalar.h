@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "expr/op.h"
 
 namespace tensorkiln::expr {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/dim_factors.h"
-#include "core/narrow_float.h"
+#include "base/narrow_float.h"
 #include "expr/build.h"
+#include "symbolic/dim_factors.h"
 
 namespace tensorkiln::expr {
 namespace {

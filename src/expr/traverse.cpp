@@ -4,12 +4,12 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "core/cancellation.h"
-#include "core/dim_factors.h"
 #include "expr/build.h"
 #include "expr/node_map.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
+#include "os/cancellation.h"
+#include "symbolic/dim_factors.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/attribute.h"
-#include "core/error.h"
-#include "core/format.h"
+#include "base/error.h"
 #include "graph/definition.h"
+#include "tensor/attribute.h"
+#include "tensor/format.h"
 
 namespace tensorkiln::graph {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/fork.h"
+#include "base/error.h"
 #include "graph/ports.h"
+#include "os/fork.h"
 
 namespace tensorkiln::graph {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "expr/function.h"
 
 namespace tensorkiln::graph {

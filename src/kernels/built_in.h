@@ -6,11 +6,11 @@
 #include <functional>
 #include <numeric>
 
-#include "core/attribute.h"
-#include "core/cancellation.h"
-#include "core/function_ref.h"
-#include "core/unaligned.h"
+#include "base/function_ref.h"
+#include "base/unaligned.h"
 #include "kernels/registry.h"
+#include "os/cancellation.h"
+#include "tensor/attribute.h"
 #include "tensorkiln/dispatch.h"
 #include "tensorkiln/parallel.h"
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/cancellation.h"
-#include "core/simd.h"
+#include "os/cancellation.h"
+#include "target/simd.h"
 
 namespace tensorkiln::kernels {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <memory>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "kernels/built_in.h"
 #include "kernels/fft.h"
 

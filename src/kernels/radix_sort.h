@@ -6,7 +6,7 @@
 #include <bit>
 #include <span>
 
-#include "core/cancellation.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::kernels {
 

@@ -3,12 +3,12 @@
 #include <map>
 #include <mutex>
 
-#include "core/custom_operator.h"
-#include "core/error.h"
-#include "core/fork.h"
-#include "core/mapped_files.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "kernels/built_in.h"
+#include "kernels/custom_operator.h"
+#include "os/fork.h"
+#include "os/mapped_files.h"
 
 namespace tensorkiln::kernels {
 namespace {

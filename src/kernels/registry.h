@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "core/host_kernel.h"
+#include "kernels/host_kernel.h"
 
 namespace tensorkiln::kernels {
 

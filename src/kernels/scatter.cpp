@@ -4,9 +4,9 @@
 #include <complex>
 #include <cstring>
 
-#include "core/dtype.h"
-#include "core/thread_pool.h"
+#include "base/dtype.h"
 #include "kernels/built_in.h"
+#include "os/thread_pool.h"
 
 namespace tensorkiln::kernels {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/dtype.h"
-#include "core/error.h"
+#include "base/dtype.h"
+#include "base/error.h"
 #include "kernels/built_in.h"
 #include "kernels/radix_sort.h"
 #include "kernels/sort_keys.h"

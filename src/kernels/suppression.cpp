@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "kernels/built_in.h"
 
 namespace tensorkiln::kernels {

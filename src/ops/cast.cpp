@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "core/narrow_float.h"
+#include "base/narrow_float.h"
 #include "expr/derived.h"
 #include "ops/onnx_dtype.h"
 

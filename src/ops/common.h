@@ -1,11 +1,11 @@
 // What the definitions of most operators need.
 #pragma once
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
-#include "graph/call.h"
+#include "lower/call.h"
 #include "ops/table.h"
 
 namespace tensorkiln::ops {

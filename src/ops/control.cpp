@@ -1,14 +1,14 @@
 // Operators that pass any value on, or choose between graphs, or between a value and none.
-#include "graph/control.h"
-#include "graph/composite.h"
-#include "graph/scope.h"
+#include "lower/control.h"
+#include "lower/aggregate.h"
+#include "lower/scope.h"
 #include "ops/common.h"
 
 namespace tensorkiln::ops {
 namespace {
 
 Tensors branch(Call& call) {
-  const auto body = [&](bool holds, graph::Sizes& sizes) {
+  const auto body = [&](bool holds, graph::ShapeEnv& sizes) {
     return call.scope.run_body(call.graph(holds ? "then_branch" : "else_branch"), {}, sizes);
   };
   for (const char* name : {"then_branch", "else_branch"}) {

@@ -1,8 +1,8 @@
 // Operators that extensions define in C++.
 #pragma once
 
-#include "core/custom_operator.h"
 #include "graph/definition.h"
+#include "kernels/custom_operator.h"
 
 namespace tensorkiln::ops {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "tensorkiln/ge/types.h"
 
 namespace tensorkiln::ops {

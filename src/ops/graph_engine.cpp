@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/format.h"
 #include "graph/conversion.h"
 #include "ops/contraction.h"
 #include "ops/delegate.h"
@@ -11,6 +10,7 @@
 #include "ops/softmax.h"
 #include "ops/views.h"
 #include "ops/window.h"
+#include "tensor/format.h"
 
 namespace tensorkiln::ops {
 namespace {

@@ -1,23 +1,23 @@
 // Loop and Scan.
 #include <limits>
 
-#include "graph/composite.h"
-#include "graph/control.h"
-#include "graph/scope.h"
+#include "lower/aggregate.h"
+#include "lower/control.h"
+#include "lower/scope.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
 namespace {
 
 using graph::Iteration;
-using graph::Sizes;
+using graph::ShapeEnv;
 
 Tensors part_of(const Tensors& all, std::size_t first, std::size_t end) {
   return {all.begin() + static_cast<std::ptrdiff_t>(first), all.begin() + static_cast<std::ptrdiff_t>(end)};
 }
 
 /// The only element of a tensor, as a size.
-Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, Sizes& sizes) {
+Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, ShapeEnv& sizes) {
   if (x->composite) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
   sizes.require_equal(product(x.shape()), 1, fmt::format("{} must have one element", name));
   return sizes.value(cast(dtype, x(Indices(x.shape().size()))));
@@ -38,7 +38,7 @@ Tensors loop(Call& call) {
   const Dim limit = call.has_input(0) ? only_value(call.input(0), DType::int64, "M", call.sizes)
                                       : Dim(std::numeric_limits<std::int64_t>::max());
   const Dim starts = call.has_input(1) ? only_value(call.input(1), DType::bool_, "cond", call.sizes) : Dim(1);
-  const auto iterate = [&](const Dim& counter, const Tensors& states, Sizes& sizes) {
+  const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& sizes) {
     // Some models declare these two as lists of one element.
     Tensors arguments = {filled(Shape(body.inputs[0].desc.shape.size(), 1), counter),
                          filled(Shape(body.inputs[1].desc.shape.size(), 1), truth(true))};
@@ -91,9 +91,9 @@ struct Scan {
     return size;
   }
 
-  Tensors run(Sizes& outer, const Dim& length, const Tensors& first_states, const Tensors& inputs,
+  Tensors run(ShapeEnv& outer, const Dim& length, const Tensors& first_states, const Tensors& inputs,
               const Axes& axes) const {
-    const auto iterate = [&](const Dim& counter, const Tensors& states, Sizes& sizes) {
+    const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& sizes) {
       Tensors arguments = states;
       for (std::size_t k = 0; k < inputs.size(); ++k)
         arguments.push_back(row_of(inputs[k], axes[k], backward[k] != 0 ? length - 1 - counter : counter));
@@ -140,7 +140,7 @@ Tensors scan_batches(Call& call) {
     call.sizes.require_equal(state.shape()[0], batch, batches_differ);
   if (call.has_input(0)) input_of_shape(call, 0, Shape{batch});
 
-  const auto one_sample = [&](const Dim& sample, const Tensors&, Sizes& sizes) {
+  const auto one_sample = [&](const Dim& sample, const Tensors&, ShapeEnv& sizes) {
     Dim length = longest;
     if (call.has_input(0)) {
       const Dim given = sizes.value(call.input(0)(sample));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/dtype.h"
-#include "core/error.h"
+#include "base/dtype.h"
+#include "base/error.h"
 
 namespace tensorkiln::ops {
 namespace {

@@ -1,7 +1,7 @@
 // Random numbers. A precompiled kernel draws standard ones, and expressions shape them.
-#include "core/scalar_cast.h"
 #include "expr/operation.h"
 #include "ops/softmax.h"
+#include "tensor/scalar_cast.h"
 
 namespace tensorkiln::ops {
 namespace {

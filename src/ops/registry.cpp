@@ -1,8 +1,8 @@
 #include "ops/registry.h"
 
-#include "core/fork.h"
 #include "ops/custom.h"
 #include "ops/table.h"
+#include "os/fork.h"
 
 namespace tensorkiln::ops {
 

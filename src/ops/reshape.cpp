@@ -1,7 +1,7 @@
 // Operators that change a shape and keep every element.
 #include <algorithm>
 
-#include "graph/specialisation.h"
+#include "lower/specialisation.h"
 #include "ops/broadcast.h"
 #include "ops/views.h"
 

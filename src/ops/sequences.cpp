@@ -1,9 +1,9 @@
 // The operators on sequences.
 #include <algorithm>
 
-#include "graph/control.h"
-#include "graph/scope.h"
-#include "graph/sequence.h"
+#include "lower/control.h"
+#include "lower/scope.h"
+#include "lower/sequence.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -197,7 +197,7 @@ Tensors map_sequence(Call& call) {
       length = call.sizes.require_equal(length, graph::length_of(input), "the sequences differ in length");
     has_list = has_list || form_if<graph::List>(input) != nullptr;
   }
-  const auto append_results = [&](const Dim& position, const Tensors& so_far, graph::Sizes& sizes) {
+  const auto append_results = [&](const Dim& position, const Tensors& so_far, graph::ShapeEnv& sizes) {
     Tensors arguments;
     for (const expr::Tensor& input : inputs)
       arguments.push_back(input->composite ? graph::item_at(input, position, sizes) : input);

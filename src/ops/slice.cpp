@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/dim_factors.h"
 #include "ops/views.h"
+#include "symbolic/dim_factors.h"
 
 namespace tensorkiln::ops {
 namespace {

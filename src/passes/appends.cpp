@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "expr/compute.h"
 #include "expr/redirect.h"
 #include "expr/traverse.h"

@@ -1,7 +1,7 @@
 // Outputs that extend an input, as a key-value cache does, so that a run can do that in place.
 #pragma once
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "expr/traverse.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 
 namespace tensorkiln::passes {
 namespace {
 
 using schedule::Halo;
-using schedule::typical;
+using schedule::size_hint;
 using schedule::volume;
 
 /// The rows that an index covers around a multiple of `row`.
@@ -34,7 +34,7 @@ std::optional<Banding> plan_bands(const Stage& producer, std::span<const Stage* 
   if (!bytes.is_constant() || bytes.value() <= 4 * target.l2_bytes) return std::nullopt;
   const auto form = schedule::match_contraction(producer.axes, producer.body);
   if (!form || !expr::is_constant({}, form->column_operand) || !form->batch.empty() ||
-      typical(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype()) >
+      size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype()) >
           target.l2_bytes / 2) {
     return std::nullopt;
   }
@@ -61,7 +61,7 @@ std::optional<Banding> plan_bands(const Stage& producer, std::span<const Stage* 
   // Enough bands for the threads, each of which fits the last level of cache with room to spare.
   constexpr std::int64_t enough_bands = 8;
   const std::span<const Dim> rows = std::span(readers[0]->axes).first(bands->row_axes).subspan(batch);
-  const std::int64_t count = typical(volume(rows)) / bands->halo.least_height();
+  const std::int64_t count = size_hint(volume(rows)) / bands->halo.least_height();
   const bool suits = count >= enough_bands && bytes.value() / count <= 4 * target.l2_bytes;
   return suits ? bands : std::nullopt;
 }

@@ -1,8 +1,8 @@
 // Computing a wide layer band by band, inside the kernel whose window slides over it.
 #pragma once
 
-#include "passes/module.h"
-#include "schedule/target.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::passes {
 

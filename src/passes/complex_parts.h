@@ -1,7 +1,7 @@
 // Complex tensors as real ones.
 #pragma once
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

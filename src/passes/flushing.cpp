@@ -9,14 +9,14 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "core/dtype.h"
-#include "core/magnitudes.h"
-#include "core/mapped_files.h"
+#include "base/dtype.h"
+#include "base/magnitudes.h"
 #include "expr/node_map.h"
 #include "expr/redirect.h"
 #include "expr/traverse.h"
-#include "schedule/contraction_form.h"
-#include "schedule/unrolled.h"
+#include "ir/contraction.h"
+#include "os/mapped_files.h"
+#include "schedule/cpu/unrolled.h"
 
 namespace tensorkiln::passes {
 namespace {

@@ -6,18 +6,18 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "expr/build.h"
 #include "expr/node_map.h"
 #include "expr/traverse.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 #include "passes/split_axes.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::typical;
+using schedule::size_hint;
 using schedule::volume;
 
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.
@@ -128,8 +128,8 @@ PrimExpr inlined(const Stage& producer, const PrimExpr& body) {
 
 bool would_recompute(const Stage& producer, const Stage& reader, const Use& use) {
   const Dim evaluations = volume(reader.axes) * (use.reduce.defined() ? volume(use.reduce->axes) : 1);
-  const std::int64_t elements = typical(volume(producer.axes));
-  if (typical(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
+  const std::int64_t elements = size_hint(volume(producer.axes));
+  if (size_hint(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
   // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
   const auto matters = [&](const Dim& axis) { return extent_of(axis) == 1 || expr::uses(use.read, axis); };
   return !use.guarded || use.reduce.defined() || !expr::are_plain(use.read->args) ||
@@ -169,7 +169,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
   const int operations = count_operations(body);
   const bool is_free = is_view(body) || is_widening(body) ||
                        (!body->has_read && !body->has_reduce && operations <= 4 &&
-                        typical(schedule::operation_count(body)) <= 4);
+                        size_hint(schedule::operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
       !absorbs_decoding(producer, reader, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";

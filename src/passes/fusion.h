@@ -3,7 +3,7 @@
 
 #include <unordered_set>
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/symbolic.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::passes {
 

@@ -1,7 +1,7 @@
 // Not computing what nothing reads.
 #pragma once
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

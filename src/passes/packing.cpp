@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "core/dim_factors.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 #include "passes/appends.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
 #include "schedule/gpu/contraction_tile.h"
+#include "symbolic/dim_factors.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -18,8 +18,8 @@ namespace {
 using schedule::axes_used;
 using schedule::Contraction;
 using schedule::extents_of;
+using schedule::size_hint;
 using schedule::stride_along;
-using schedule::typical;
 using schedule::volume;
 
 std::vector<Dim> operator+(std::vector<Dim> a, const std::vector<Dim>& b) {
@@ -35,7 +35,7 @@ std::vector<Dim> depth_order(std::vector<Dim> depth, const PrimExpr& operand) {
   std::ranges::stable_sort(depth, std::greater(), [&](const Dim& axis) {
     const auto stride = stride_along(plain->read, axis);
     return std::pair(plain->guard.defined() && expr::uses(plain->guard, axis),
-                     stride ? std::abs(typical(*stride)) : INT64_MAX);
+                     stride ? std::abs(size_hint(*stride)) : INT64_MAX);
   });
   return depth;
 }
@@ -134,10 +134,10 @@ class Packer {
     const Dim inner = depth_order(form.reduce->axes, operand).back();
     const auto plain = schedule::as_plain_operand(operand);
     // With one panel, each element is read once, so a copy would cost as much as it saved.
-    const bool is_reread = typical(volume(form.columns)) > width;
+    const bool is_reread = size_hint(volume(form.columns)) > width;
     if (plain && stride_along(plain->read, inner)) {
       const PrimExpr& read = plain->read;
-      const bool moves = (is_reread || plain->guard.defined()) && typical(extent_of(inner)) >= 16;
+      const bool moves = (is_reread || plain->guard.defined()) && size_hint(extent_of(inner)) >= 16;
       const std::ptrdiff_t position = moves ? axis_to_move(read, inner) : std::ssize(read->args);
       // The tile would otherwise convert each element again for every panel, one at a time.
       const bool converts = operand.op() == Op::cast && operand.arg(0).same_as(plain->guarded);

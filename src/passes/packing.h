@@ -1,7 +1,7 @@
 #pragma once
 
-#include "passes/module.h"
-#include "schedule/target.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::passes {
 

@@ -7,15 +7,15 @@
 #include <unordered_set>
 
 #include "expr/traverse.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 #include "passes/bands.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
 #include "schedule/gpu/rows.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::typical;
+using schedule::size_hint;
 using schedule::volume;
 
 constexpr std::size_t most_stages = 16;
@@ -61,12 +61,13 @@ bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> 
     return false;
   // An unknown first size is likely to be a batch, which may well be one.
   const std::int64_t images =
-      extent_of(rows[0]).is_constant() ? 1 : std::max<std::int64_t>(1, typical(extent_of(rows[0])));
-  const std::int64_t all = typical(volume(form.rows)) / images, shared = typical(volume(rows)) / images;
-  const std::int64_t bytes = typical(volume(form.batch) * volume(form.columns) * volume(form.reduce->axes)) *
-                             itemsize(form.reduce.dtype());
+      extent_of(rows[0]).is_constant() ? 1 : std::max<std::int64_t>(1, size_hint(extent_of(rows[0])));
+  const std::int64_t all = size_hint(volume(form.rows)) / images, shared = size_hint(volume(rows)) / images;
+  const std::int64_t bytes =
+      size_hint(volume(form.batch) * volume(form.columns) * volume(form.reduce->axes)) *
+      itemsize(form.reduce.dtype());
   constexpr std::int64_t enough_tiles = 12, least_tile = 12;
-  if (shared < enough_tiles || typical(extent_of(rows.back())) * (all / shared) < least_tile) return false;
+  if (shared < enough_tiles || size_hint(extent_of(rows.back())) * (all / shared) < least_tile) return false;
   // A batch of products has wide rows, which are worth keeping in cache even where the weights are not.
   if (!form.batch.empty()) return all >= enough_tiles * least_tile && bytes <= 8 * target.l2_bytes;
   return all >= enough_tiles * 4 * least_tile && bytes <= 2 * target.l2_bytes;
@@ -76,7 +77,7 @@ bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> 
 bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
                              inner = std::span(stage.axes).subspan(row_axes);
-  const std::int64_t length = typical(volume(inner));
+  const std::int64_t length = size_hint(volume(inner));
   if (stage.fits_any_rows) return true;
   if (!stage.unrolled.empty()) {
     // Each row would repeat the arithmetic that an unrolled axis shares.
@@ -87,17 +88,17 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
     if (expr::is_constant({}, form->column_operand)) return can_reread_weights(*form, rows, target);
     // Every tile of rows reads all the panels.
     const std::int64_t panel_bytes =
-        typical(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
+        size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
     const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
     return panel_bytes <= 2 * target.l2_bytes && !rows.empty() && !form->rows.empty() &&
            form->rows.back() == rows.back() && std::ranges::none_of(rows, is_column) &&
-           (typical(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
+           (size_hint(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
   }
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
   if (rows.empty() && !schedule::operation_count(stage.body).is_constant()) return false;
   std::int64_t terms = 1;
   for (const PrimExpr& reduce : expr::reductions_of(stage.body))
-    terms = std::max(terms, typical(volume(reduce->axes)));
+    terms = std::max(terms, size_hint(volume(reduce->axes)));
   const std::int64_t most = target.l2_bytes / 8;
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
 }

@@ -1,8 +1,8 @@
 // Deciding which stages share a kernel.
 #pragma once
 
-#include "passes/module.h"
-#include "schedule/target.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::passes {
 

@@ -4,14 +4,14 @@
 #include <unordered_map>
 
 #include "expr/traverse.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 #include "passes/packing.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::typical;
+using schedule::size_hint;
 using schedule::volume;
 
 constexpr std::int64_t most_known_rows = 4;    // Such as the heads that share keys.
@@ -34,7 +34,7 @@ Substitution single_row(const schedule::Contraction& form) {
   const Dim rows = substitute(volume(form.rows), ones);
   const bool pays =
       rows.is_constant() && rows.value() <= most_known_rows &&
-      typical(substitute(volume(form.columns) * volume(form.reduce->axes), ones)) >= least_elements;
+      size_hint(substitute(volume(form.columns) * volume(form.reduce->axes), ones)) >= least_elements;
   return pays ? ones : Substitution();
 }
 

@@ -1,7 +1,7 @@
 // Removing divisions from indices by splitting the axes that they divide.
 #pragma once
 
-#include "passes/module.h"
+#include "ir/module.h"
 
 namespace tensorkiln::passes {
 

@@ -6,8 +6,8 @@
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
+#include "ir/estimate.h"
 #include "schedule/accumulate.h"
-#include "schedule/estimate.h"
 #include "schedule/gpu/contraction_tile.h"
 #include "schedule/gpu/reduction.h"
 #include "schedule/gpu/threads.h"
@@ -85,7 +85,7 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
   if (count.is_constant()) return count;
   // Sizes that may well be small are no reason to keep a stage out of a row group.
   const bool may_be_long =
-      !volume(reduce->axes).is_constant() || schedule::typical(volume(reduce->axes)) >= 32768;
+      !volume(reduce->axes).is_constant() || schedule::size_hint(volume(reduce->axes)) >= 32768;
   return may_be_long && (stage.result >= 0 || provably_le(volume(stage.axes), few_outputs)) ? count : 1;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/device_info.h"
-#include "passes/module.h"
+#include "ir/module.h"
+#include "target/device_info.h"
 
 namespace tensorkiln::passes {
 

@@ -10,18 +10,18 @@
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
+#include "ir/contraction.h"
+#include "ir/estimate.h"
 #include "passes/fusion.h"
 #include "passes/winograd_transform.h"
-#include "schedule/contraction_form.h"
-#include "schedule/estimate.h"
-#include "schedule/unrolled.h"
+#include "schedule/cpu/unrolled.h"
 
 namespace tensorkiln::passes {
 namespace {
 
 using schedule::assign;
 using schedule::Contraction;
-using schedule::typical;
+using schedule::size_hint;
 using schedule::volume;
 using Axes = std::vector<Dim>;
 /// A constant index for each slide.
@@ -111,7 +111,7 @@ std::optional<Convolution> match_convolution(const Stage& stage) {
 
 /// Chooses the transforms that take least time, and says whether that beats the definition clearly.
 bool choose_transforms(Convolution& convolution, const schedule::Target& target) {
-  const auto size = [](const Dim& x) { return static_cast<double>(typical(x)); };
+  const auto size = [](const Dim& x) { return static_cast<double>(size_hint(x)); };
   const double inputs = size(volume(convolution.channels)), outputs = size(volume(convolution.form.columns));
   // Other rows whose number is unknown count as one: a batch of one must not wait for weights made for many.
   double images = 1;

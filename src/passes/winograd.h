@@ -1,8 +1,8 @@
 // Convolutions with fewer multiplications.
 #pragma once
 
-#include "passes/module.h"
-#include "schedule/target.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::passes {
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/function_ref.h"
-#include "core/strided_copy.h"
+#include "base/function_ref.h"
+#include "tensor/strided_copy.h"
 
 namespace tensorkiln::runtime {
 

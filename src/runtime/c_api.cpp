@@ -4,9 +4,9 @@
 #include <cstring>
 #include <deque>
 
-#include "core/dlpack.h"
-#include "core/error.h"
-#include "core/extension_loader.h"
+#include "base/error.h"
+#include "kernels/extension_loader.h"
+#include "tensor/dlpack.h"
 #include "tensorkiln/program.h"
 #include "tensorkiln/threads.h"
 

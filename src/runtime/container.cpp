@@ -9,11 +9,11 @@
 #include <memory>
 #include <new>
 
-#include "core/atomic_file.h"
-#include "core/cancellation.h"
-#include "core/error.h"
-#include "core/file_kinds.h"
-#include "core/unaligned.h"
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/unaligned.h"
+#include "os/atomic_file.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::runtime {
 namespace {

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/mapped_files.h"
+#include "os/mapped_files.h"
 
 namespace tensorkiln::runtime {
 

@@ -5,14 +5,14 @@
 #include <cstring>
 #include <optional>
 
-#include "core/cancellation.h"
-#include "core/dim_terms.h"
-#include "core/error.h"
-#include "core/float_mode.h"
-#include "core/magnitudes.h"
-#include "core/scalar_cast.h"
-#include "core/thread_pool.h"
+#include "base/error.h"
+#include "base/magnitudes.h"
+#include "os/cancellation.h"
+#include "os/float_mode.h"
+#include "os/thread_pool.h"
 #include "runtime/ports.h"
+#include "symbolic/dim_terms.h"
+#include "tensor/scalar_cast.h"
 
 namespace tensorkiln::runtime {
 namespace {

@@ -4,11 +4,11 @@
 #include <numeric>
 #include <optional>
 
-#include "core/cancellation.h"
-#include "core/dim_terms.h"
-#include "core/error.h"
-#include "core/scalar_cast.h"
-#include "core/storage.h"
+#include "base/error.h"
+#include "os/cancellation.h"
+#include "symbolic/dim_terms.h"
+#include "tensor/scalar_cast.h"
+#include "tensor/storage.h"
 
 namespace tensorkiln::runtime {
 namespace {

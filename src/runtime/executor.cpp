@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/thread_pool.h"
+#include "base/error.h"
+#include "os/thread_pool.h"
 #include "runtime/cpu_run.h"
 #include "runtime/device_run.h"
 #include "runtime/formats.h"

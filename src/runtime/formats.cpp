@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/format.h"
-#include "core/tensor_impl.h"
+#include "base/error.h"
 #include "runtime/ports.h"
+#include "tensor/format.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime {
 

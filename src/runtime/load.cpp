@@ -1,12 +1,12 @@
 #include "runtime/load.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "runtime/loader.h"
 #include "runtime/ports.h"
 #include "runtime/program_state.h"
 #include "runtime/release.h"
 #include "runtime/serialize.h"
-#include "runtime/ties.h"
+#include "runtime/shared_dims.h"
 
 namespace tensorkiln {
 namespace runtime {
@@ -47,7 +47,7 @@ class NoCompiler final : public detail::Recompiler {
 
  private:
   std::vector<std::size_t> defaults_taken_;  ///< Ports.
-  std::vector<Tie> ties_;
+  std::vector<SharedDim> ties_;
   bool has_assumed_;
 };
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/cpu.h"
-#include "core/error.h"
+#include "base/error.h"
+#include "target/cpu.h"
 
 namespace tensorkiln::runtime {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
+#include "os/pages.h"
 #include "runtime/kernel.h"
-#include "runtime/pages.h"
 
 namespace tensorkiln::runtime {
 

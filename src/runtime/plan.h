@@ -5,10 +5,10 @@
 #include <variant>
 #include <vector>
 
-#include "core/device_code.h"
-#include "core/guard.h"
-#include "core/host_kernel.h"
+#include "devices/device_code.h"
+#include "kernels/host_kernel.h"
 #include "runtime/kernel.h"
+#include "symbolic/guard.h"
 #include "tensorkiln/tensor.h"
 #include "tensorkiln/tensor_desc.h"
 
@@ -16,9 +16,9 @@ namespace tensorkiln::runtime {
 
 /// Where a contiguous tensor lives during a run.
 struct Buffer {
-  enum class Home { input, output, constant, segment };
+  enum class MemorySpace { input, output, constant, segment };
 
-  Home home;
+  MemorySpace home;
   int index;  ///< Into the plan's inputs, outputs, constants or arena segments.
   DType dtype;
   Shape shape;
@@ -31,7 +31,7 @@ using Block = std::vector<Step>;
 
 /// Makes room for an output or an arena segment, once the symbols in its size are bound.
 struct Allocate {
-  Buffer::Home home;
+  Buffer::MemorySpace home;
   int index;
   bool keeps = false;  ///< Whether a segment that grows keeps its contents.
 };

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/error.h"
-#include "core/tensor_impl.h"
+#include "base/error.h"
 #include "runtime/append.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/dim_factors.h"
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/storage.h"
-#include "core/tensor_impl.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "symbolic/dim_factors.h"
+#include "tensor/storage.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime::prepared {
 namespace {
@@ -62,8 +62,8 @@ class Preparer {
   }
 
   void add_rooms(const runtime::Append& step) {
-    const std::size_t input = base(Buffer::Home::input, step.input),
-                      output = base(Buffer::Home::output, step.output);
+    const std::size_t input = base(Buffer::MemorySpace::input, step.input),
+                      output = base(Buffer::MemorySpace::output, step.output);
     const TensorDesc &prefix = plan_.inputs[input].desc, &whole = plan_.outputs[step.output];
     checked_index(step.axis, prefix.shape.size(), "axis");
     require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
@@ -116,7 +116,7 @@ class Preparer {
     block_->push_back({tape_.take(), std::move(action)});
   }
 
-  std::uint32_t base(Buffer::Home home, int index) const {
+  std::uint32_t base(Buffer::MemorySpace home, int index) const {
     const std::size_t counts[] = {plan_.inputs.size(), plan_.outputs.size(), plan_.constants.size(),
                                   plan_.segments.size()};
     const std::string_view names[] = {"input", "output", "constant", "segment"};
@@ -164,12 +164,12 @@ class Preparer {
   void add(const runtime::Allocate& step) {
     const std::uint32_t position = base(step.home, step.index);
     const auto index = static_cast<std::size_t>(step.index);
-    if (step.home == Buffer::Home::segment) {
+    if (step.home == Buffer::MemorySpace::segment) {
       check_sizes({&plan_.segments[index], 1}, "the intermediate tensors");
       emit(AllocateSegment{index, position, tape_.slot_of(plan_.segments[index]), step.keeps});
       return;
     }
-    require(step.home == Buffer::Home::output, "it allocates an input or a constant");
+    require(step.home == Buffer::MemorySpace::output, "it allocates an input or a constant");
     const TensorDesc& desc = plan_.outputs[index];
     check_sizes(desc.shape, "output '" + desc.name + "'");
     AllocateOutput result{index, {}};
@@ -183,7 +183,7 @@ class Preparer {
 
   void add(const runtime::Check& step) {
     Check result{&step.guard, tape_.slot_of(step.guard.condition), {}, {}};
-    const Tape::Range condition = tape_.take();
+    const ShapeBytecode::Range condition = tape_.take();
     // The message's values are computed only on failure, so later steps must not reuse them.
     TapeWriter message = tape_.aside();
     for (const auto& part : step.guard.message) {
@@ -206,7 +206,7 @@ class Preparer {
                   .cost = tape_.slot_of(step.cost)};
     for (const int index : step.buffers) result.buffers.push_back(address(buffer(index)));
     make_room(step.buffers.size(), step.dims.size());
-    const Tape::Range values = tape_.take();
+    const ShapeBytecode::Range values = tape_.take();
     TapeWriter work = tape_.aside();
     result.flops = work.slot_of(step.flops);
     result.bytes = work.slot_of(step.bytes);
@@ -275,17 +275,18 @@ class Preparer {
 
   void add(const runtime::Swap& step) {
     emit(Swap{static_cast<std::size_t>(step.first), static_cast<std::size_t>(step.second),
-              base(Buffer::Home::segment, step.first), base(Buffer::Home::segment, step.second)});
+              base(Buffer::MemorySpace::segment, step.first),
+              base(Buffer::MemorySpace::segment, step.second)});
   }
 
   void add(const runtime::Append& step) {
-    require(result_.rooms[base(Buffer::Home::output, step.output)].has_value(), "an append is nested");
+    require(result_.rooms[base(Buffer::MemorySpace::output, step.output)].has_value(), "an append is nested");
     emit(Append{&step, address(buffer(step.tail))});
   }
 
   void add(const runtime::If& step) {
     const Slot condition = tape_.slot_of(step.condition);
-    const Tape::Range values = tape_.take();
+    const ShapeBytecode::Range values = tape_.take();
     If result{condition, nested(step.if_true), nested(step.if_false)};
     block_->push_back({values, std::move(result)});
   }

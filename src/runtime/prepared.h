@@ -8,7 +8,7 @@
 #include "kernels/registry.h"
 #include "runtime/loader.h"
 #include "runtime/plan.h"
-#include "runtime/tape.h"
+#include "runtime/shape_bytecode.h"
 
 namespace tensorkiln::runtime::prepared {
 
@@ -46,7 +46,7 @@ struct Check {
   const Guard* guard;
   Slot condition;
   std::vector<Slot> holes;  ///< Of the message, in order; evaluated by `message` only on failure.
-  Tape::Range message;
+  ShapeBytecode::Range message;
 };
 
 /// Refuses a negative size. Those that are provably not negative have no such step.
@@ -63,7 +63,7 @@ struct Launch {
   std::vector<Slot> dims;
   Slot chunks, scratch_bytes, cost;
   Slot flops, bytes;  ///< Evaluated by `work`, only for a profile.
-  Tape::Range work;
+  ShapeBytecode::Range work;
 
   // Only on a device.
   std::vector<Slot> buffer_bytes;  ///< Evaluated by `work`.
@@ -126,19 +126,19 @@ struct If {
 
 struct Loop {
   Slot counter, limit, condition;
-  Tape::Range test;  ///< Evaluated before each iteration.
+  ShapeBytecode::Range test;  ///< Evaluated before each iteration.
   Block body;
 };
 
 struct Step {
-  Tape::Range values;  ///< Evaluated first.
+  ShapeBytecode::Range values;  ///< Evaluated first.
   std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop,
                Assign, Swap, Append>
       action;
 };
 
 struct Prepared {
-  Tape tape;
+  ShapeBytecode tape;
   std::vector<std::vector<Axis>> inputs;
   /// By port, inputs first.
   std::vector<std::optional<Room>> rooms;

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/backend.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "kernels/generators.h"
 #include "runtime/profile.h"
 #include "runtime/program_state.h"
+#include "tensor/backend.h"
 
 namespace tensorkiln {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/cancellation.h"
-#include "core/error.h"
-#include "core/float_mode.h"
-#include "core/tensor_impl.h"
-#include "core/thread_pool.h"
-#include "core/zero_divisor.h"
+#include "base/error.h"
+#include "base/zero_divisor.h"
+#include "os/cancellation.h"
+#include "os/float_mode.h"
+#include "os/thread_pool.h"
 #include "runtime/ports.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime {
 

@@ -29,7 +29,7 @@ class Run {
   std::byte* pointer(prepared::Address address) const {
     return workspace_.bases[address.base] + value(address.offset);
   }
-  void evaluate(Tape::Range range) const {
+  void evaluate(ShapeBytecode::Range range) const {
     if (range.first != range.last) prepared_.tape.evaluate(range, workspace_.values.data());
   }
   /// Whether kernels can use the tensor at this port as it is, given that they can or cannot reach its

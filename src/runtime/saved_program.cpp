@@ -2,8 +2,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "core/error.h"
-#include "core/protobuf.h"
+#include "base/error.h"
+#include "base/protobuf.h"
 #include "runtime/executor.h"
 
 namespace tensorkiln::runtime {

@@ -7,12 +7,12 @@
 #include <cstring>
 #include <tuple>
 
-#include "core/attribute.h"
-#include "core/dim_terms.h"
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/packed_elements.h"
-#include "core/tensor_impl.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "symbolic/dim_terms.h"
+#include "tensor/attribute.h"
+#include "tensor/packed_elements.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -109,7 +109,7 @@ constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
 constexpr auto last_value(AtomKind) { return AtomKind::max; }
 constexpr auto last_value(DType) { return dtype_count - 1; }
 constexpr auto last_value(Format) { return Format::FRACTAL_NZ; }
-constexpr auto last_value(Buffer::Home) { return Buffer::Home::segment; }
+constexpr auto last_value(Buffer::MemorySpace) { return Buffer::MemorySpace::segment; }
 
 template <typename T>
 concept Number = std::is_integral_v<T> || std::is_enum_v<T>;

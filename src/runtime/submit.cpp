@@ -1,6 +1,6 @@
 // Runs that the caller does not wait for.
-#include "core/error.h"
-#include "core/task_queue.h"
+#include "base/error.h"
+#include "os/task_queue.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln {

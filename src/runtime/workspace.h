@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/pages.h"
+#include "os/pages.h"
 #include "runtime/prepared.h"
 
 namespace tensorkiln::runtime {

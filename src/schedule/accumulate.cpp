@@ -7,7 +7,7 @@
 #include "expr/build.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -201,7 +201,8 @@ void fold_unrolled(Accumulators& totals, const Exprs& sources, const Dim& axis, 
   for (const PrimExpr& read : expr::reads_of(sources[0])) {
     const auto by_copy = stride_along(read, bundle.copy), by_tap = stride_along(read, axis);
     if (by_copy && by_tap && by_copy != 0 && by_tap != 0)
-      std::tie(copy_stride, tap_stride) = std::pair(std::abs(typical(*by_copy)), std::abs(typical(*by_tap)));
+      std::tie(copy_stride, tap_stride) =
+          std::pair(std::abs(size_hint(*by_copy)), std::abs(size_hint(*by_tap)));
   }
   std::vector<std::array<std::int64_t, 3>> steps;
   for (std::int64_t k = 0; k < extent_of(axis).value(); ++k) {
@@ -280,7 +281,7 @@ Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundl
   const Dim &inner = reduction.axes.back(), &extent = extent_of(inner);
   const bool unrolls =
       extent.is_constant() && extent.value() <= longest_unrolled_axis &&
-      typical(operation_count(reduction.sources[0])) <= 16 &&
+      size_hint(operation_count(reduction.sources[0])) <= 16 &&
       std::ranges::none_of(reduction.sources, [](const PrimExpr& e) { return e->has_reduce; });
   const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
   loop_over_outer(totals, reduction.axes, extent, in_lanes, {},
@@ -311,7 +312,7 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     const Dim& extent = extent_of(inner);
     const int side_by_side = vectors_side_by_side(reduction.sources[0], extent);
     const int width = b.target().lanes() * side_by_side;
-    const bool is_long = typical(extent) >= std::int64_t{vectors_in_flight} * width;
+    const bool is_long = size_hint(extent) >= std::int64_t{vectors_in_flight} * width;
     const int vectors = is_long && side_by_side == 1 ? vectors_in_flight : 1;
 
     const auto in_lanes = [&](Builder::IndexedBody body) { b.lanes(width, width, body); };
@@ -352,7 +353,7 @@ double cost_along(const PrimExpr& reduce, const Dim& axis, int width) {
     const auto stride = stride_along(read, axis);
     per_vector += stride == 0 || stride == 1 ? 1 : 1.5 * width;
   }
-  const std::int64_t extent = std::max<std::int64_t>(1, typical(extent_of(axis)));
+  const std::int64_t extent = std::max<std::int64_t>(1, size_hint(extent_of(axis)));
   const std::int64_t vectors = (extent + width - 1) / width;
   return per_vector * static_cast<double>(vectors) / static_cast<double>(extent);
 }

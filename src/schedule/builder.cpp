@@ -1,6 +1,6 @@
 #include "schedule/builder.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"

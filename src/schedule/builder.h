@@ -2,9 +2,9 @@
 #pragma once
 
 #include "expr/redirect.h"
-#include "schedule/group.h"
+#include "ir/group.h"
 #include "schedule/loop_ir.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace tensorkiln::schedule {
 

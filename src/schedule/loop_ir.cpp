@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "expr/printer.h"
 
 namespace tensorkiln::schedule {

@@ -1,7 +1,7 @@
 // The steps that the templates share: merging axes, cutting them into tiles, and tiles into vectors.
 #pragma once
 
-#include "schedule/axes.h"
+#include "ir/axes.h"
 #include "schedule/builder.h"
 
 namespace tensorkiln::schedule {

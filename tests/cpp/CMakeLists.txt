@@ -22,11 +22,11 @@ function(tensorkiln_tests name)
 endfunction()
 
 if(TENSORKILN_SANITIZE STREQUAL thread)
-  # The other tests of core start no threads, and the threads of a device's driver are opaque to the sanitizer.
+  # The other tests start no threads, and the threads of a device's driver are opaque to the sanitizer.
   tensorkiln_tests(base_tests FOLDERS runtime LINK tensorkiln_base)
-  target_sources(base_tests PRIVATE core/cancellation_test.cpp core/pending_work_test.cpp core/thread_pool_test.cpp)
+  target_sources(base_tests PRIVATE os/cancellation_test.cpp os/thread_pool_test.cpp tensor/pending_work_test.cpp)
 else()
-  tensorkiln_tests(base_tests FOLDERS core devices runtime LINK tensorkiln_base)
+  tensorkiln_tests(base_tests FOLDERS os symbolic target tensor devices runtime LINK tensorkiln_base)
 endif()
 # Where there is a CUDA toolkit, a test checks our declarations against its header.
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
@@ -42,7 +42,7 @@ set_source_files_properties(runtime/extension_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS TAIL_EXTENSION="$<TARGET_FILE:tail_extension>")
 add_dependencies(base_tests tail_extension)
 if(TENSORKILN_COMPILER)
-  tensorkiln_tests(frontend_tests FOLDERS expr graph ops onnx LINK tensorkiln_base tensorkiln_compiler)
+  tensorkiln_tests(frontend_tests FOLDERS expr lower ops formats LINK tensorkiln_base tensorkiln_compiler)
   target_compile_definitions(frontend_tests PRIVATE TENSORKILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK tensorkiln_base tensorkiln_compiler)
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "api/kiln.h"
-#include "core/protobuf.h"
+#include "base/protobuf.h"
+#include "formats/kiln/kiln.h"
 #include "harness.h"
 
 namespace {

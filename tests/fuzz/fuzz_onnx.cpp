@@ -2,8 +2,8 @@
 #include <cstdint>
 #include <span>
 
+#include "formats/onnx/import.h"
 #include "harness.h"
-#include "onnx/import.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace tensorkiln;

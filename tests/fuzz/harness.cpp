@@ -1,7 +1,7 @@
 #include "harness.h"
 
-#include "core/error.h"
-#include "graph/lower.h"
+#include "base/error.h"
+#include "lower/lower.h"
 
 namespace tensorkiln::fuzz {
 

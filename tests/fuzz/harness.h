@@ -1,7 +1,7 @@
 // What the fuzz targets share.
 #pragma once
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 #include "graph/graph.h"
 
 namespace tensorkiln::fuzz {

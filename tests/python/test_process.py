@@ -20,7 +20,7 @@ def path(tmp_path):
 
 
 def test_no_static_variable_has_a_guard_that_a_child_could_inherit():
-    """`lazy` in core/fork.h takes their place. A child uses no driver, and a thread's own are not shared."""
+    """`lazy` in os/fork.h takes their place. A child uses no driver, and a thread's own are not shared."""
     library = Path(cpp_extension.library_paths()[0], "libtensorkiln.so")
     symbols = subprocess.check_output(["readelf", "--syms", "--wide", "--demangle", library], text=True)
     guarded = re.findall(r" OBJECT .* guard variable for (tensorkiln::.*\(.*)", symbols)

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "base/zero_divisor.h"
 #include "codegen/lanes.h"
 #include "codegen/source/arithmetic.h"
-#include "core/device_code.h"
-#include "core/error.h"
-#include "core/text.h"
-#include "core/zero_divisor.h"
+#include "devices/device_code.h"
 #include "expr/build.h"
 #include "expr/expand.h"
 #include "expr/traverse.h"
@@ -35,7 +35,7 @@ bool is_left_to_the_library(Op op) { return op == Op::sin || op == Op::cos; }
 
 }  // namespace
 
-void Expressions::bind(const expr::Tensor& buffer, std::string name, Home home) {
+void Expressions::bind(const expr::Tensor& buffer, std::string name, MemorySpace home) {
   buffers_[buffer.get()] = {std::move(name), home};
 }
 
@@ -179,7 +179,7 @@ Values Expressions::choose(const PrimExpr& e) {
 }
 
 int Expressions::elements_per_access(const PrimExpr& read) const {
-  if (lanes_ < 2 || buffers_.at(read->tensor.get()).home == Home::registers) return 1;
+  if (lanes_ < 2 || buffers_.at(read->tensor.get()).home == MemorySpace::registers) return 1;
   // An offset is some terms that depend on data, and then a Dim.
   PrimExpr affine = read.arg(0);
   while (affine.op() == Op::add && !varies(affine.arg(0))) affine = PrimExpr(affine.arg(1));
@@ -218,11 +218,11 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
                           count, w_.dialect().global));
     }
     places.emplace_back(
-        at, count == 1
-                ? fmt::format("{}[{}]", name, at)
-                : fmt::format(
-                      "*({}{}{}*)({} + {})", home == Home::shared ? w_.dialect().shared : w_.dialect().global,
-                      home == Home::input ? "const " : "", w_.vector_type(read.dtype(), count), name, at));
+        at, count == 1 ? fmt::format("{}[{}]", name, at)
+                       : fmt::format("*({}{}{}*)({} + {})",
+                                     home == MemorySpace::shared ? w_.dialect().shared : w_.dialect().global,
+                                     home == MemorySpace::input ? "const " : "",
+                                     w_.vector_type(read.dtype(), count), name, at));
   }
   return places;
 }
@@ -230,7 +230,7 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
 Values Expressions::load(const PrimExpr& read) {
   const DType dtype = read.dtype();
   const int count = elements_per_access(read);
-  read_writable_ = read_writable_ || buffers_.at(read->tensor.get()).home != Home::input;
+  read_writable_ = read_writable_ || buffers_.at(read->tensor.get()).home != MemorySpace::input;
   Values values;
   for (const auto& [offset, place] : locate(read, count)) {
     const std::string type = count == 1 ? std::string(w_.stored_type(dtype)) : w_.vector_type(dtype, count);

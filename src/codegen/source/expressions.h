@@ -12,13 +12,13 @@ using Values = std::vector<std::string>;
 
 class Expressions {
  public:
-  enum class Home { input, output, shared, registers };
+  enum class MemorySpace { input, output, shared, registers };
 
   Expressions(Writer& writer, Indices& indices, const schedule::Kernel& kernel, bool checks_accesses)
       : w_(writer), indices_(indices), kernel_(kernel), checks_accesses_(checks_accesses), known_(writer) {}
 
   /// `name` is a C pointer or array.
-  void bind(const expr::Tensor& buffer, std::string name, Home home);
+  void bind(const expr::Tensor& buffer, std::string name, MemorySpace home);
   void in_lanes(const Dim& lane, FunctionRef<void()> body);
 
   /// A value that is the same in every lane.
@@ -30,7 +30,7 @@ class Expressions {
 
   struct Buffer {
     std::string name;
-    Home home;
+    MemorySpace home;
   };
   struct Known {
     PrimExpr expression;  ///< Keeps the key alive.

@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codegen/source/arithmetic.h"
-#include "core/error.h"
-#include "core/text.h"
 
 namespace tensorkiln::codegen::source {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/source/writer.h"
-#include "core/symbolic.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::codegen::source {
 

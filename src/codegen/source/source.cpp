@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "codegen/source/expressions.h"
-#include "core/device_code.h"
-#include "core/error.h"
-#include "core/text.h"
-#include "schedule/estimate.h"
+#include "devices/device_code.h"
+#include "ir/estimate.h"
 
 namespace tensorkiln::codegen {
 namespace {
 
 namespace s = schedule;
 using source::Expressions;
-using Home = Expressions::Home;
+using MemorySpace = Expressions::MemorySpace;
 
 /// A GPU's thread stalls when it first uses a load, so a loop waits for memory once in this many iterations.
 constexpr int iterations_in_flight = 8;
@@ -25,7 +25,7 @@ std::int64_t straight_operations(const s::Block& block) {
   for (const s::Stmt& stmt : block) {
     if (std::holds_alternative<s::Loop>(stmt)) return most_operations_to_unroll + 1;
     if (const auto* store = std::get_if<s::Store>(&stmt))
-      count += s::typical(s::operation_count(store->value));
+      count += s::size_hint(s::operation_count(store->value));
     if (const auto* lanes = std::get_if<s::Lanes>(&stmt)) count += straight_operations(lanes->body);
     if (const auto* branch = std::get_if<s::Branch>(&stmt))
       count += straight_operations(branch->if_true) + straight_operations(branch->if_false);
@@ -51,7 +51,7 @@ class KernelPrinter {
     for (const expr::Tensor& buffer : buffers.subspan(inside.value_or(0))) {
       const bool is_written = &buffer == &buffers.back();
       const std::string name = w_.fresh_name('b');
-      expressions_.bind(buffer, name, is_written ? Home::output : Home::input);
+      expressions_.bind(buffer, name, is_written ? MemorySpace::output : MemorySpace::input);
       parameters.push_back(buffer_parameter(name, w_.stored_type(buffer.dtype()), is_written));
     }
     for (const Dim& symbol : inside ? std::span<const Dim>() : kernel_.symbols) {
@@ -109,14 +109,14 @@ class KernelPrinter {
     const std::string name = w_.fresh_name('s');
     w_.line(fmt::format("{0}{1}* const {2} = ({0}{1}*)(shared + {3});", dialect_.shared,
                         w_.stored_type(space.buffer.dtype()), name, space.byte_offset.value()));
-    expressions_.bind(space.buffer, name, Home::shared);
+    expressions_.bind(space.buffer, name, MemorySpace::shared);
   }
 
   void operator()(const s::Registers& registers) {
     const std::string name = w_.fresh_name('r');
     const expr::Tensor& buffer = registers.buffer;
     w_.line(fmt::format("{} {}[{}];", w_.stored_type(buffer.dtype()), name, buffer.shape()[0].value()));
-    expressions_.bind(buffer, name, Home::registers);
+    expressions_.bind(buffer, name, MemorySpace::registers);
   }
 
   void operator()(const s::Store& store) { expressions_.store(store.element, store.value); }
@@ -153,7 +153,7 @@ class KernelPrinter {
       const std::string name = w_.fresh_name('b');
       w_.line(fmt::format("{0}const {1}* {2} = ({0}const {1}*)(({0}const char*)block + block[{3}]);",
                           dialect_.global, w_.stored_type(buffer.dtype()), name, word++));
-      expressions_.bind(buffer, name, Home::input);
+      expressions_.bind(buffer, name, MemorySpace::input);
     }
     return parameter;
   }

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "core/device_info.h"
 #include "schedule/loop_ir.h"
+#include "target/device_info.h"
 
 namespace tensorkiln::codegen {
 
@@ -17,7 +17,7 @@ std::string source_header(const DeviceInfo& device);
 /// Put before the header, this lets a CUDA kernel have all the registers that it can use.
 inline constexpr const char* source_for_all_registers = "#define FEWEST_WORKGROUPS , 1\n";
 
-/// A function with the interface of core/device_code.h. It must be compiled with no fast-math, and with no
+/// A function with the interface of devices/device_code.h. It must be compiled with no fast-math, and with no
 /// multiplication fused into an addition unless it calls `fma`. If it `checks_accesses`, it crashes before
 /// any that would be misaligned or outside its buffer.
 std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device, bool checks_accesses);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace tensorkiln::codegen::source {
 

@@ -6,9 +6,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "codegen/source/dialect.h"
-#include "core/device_info.h"
-#include "core/function_ref.h"
+#include "target/device_info.h"
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln::codegen::source {

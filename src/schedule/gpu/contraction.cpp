@@ -7,7 +7,7 @@
 #include "expr/build.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/operand_tile.h"
 
 namespace tensorkiln::schedule::gpu {
@@ -56,7 +56,7 @@ class Workgroup {
   void locate(const Dim& group) {
     // The side with fewer tiles varies faster, so that the larger operand is fetched into the cache once.
     Shape counts = tiles({form_, tile_});
-    const bool rows_vary_faster = typical(counts[1]) < typical(counts[2]);
+    const bool rows_vary_faster = size_hint(counts[1]) < size_hint(counts[2]);
     if (rows_vary_faster) std::swap(counts[1], counts[2]);
     std::vector<Dim> at = b_.let_indices("tile", group, counts);
     if (rows_vary_faster) std::swap(at[1], at[2]);

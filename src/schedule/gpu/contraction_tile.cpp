@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
@@ -28,7 +28,7 @@ struct Problem {
 std::int64_t modest_volume(std::span<const Dim> axes, std::int64_t least_if_symbolic) {
   Dim known = 1;
   for (const Dim& axis : axes) known = known * (extent_of(axis).is_constant() ? extent_of(axis) : 1);
-  return std::max(typical(known), volume(axes).is_constant() ? 0 : least_if_symbolic);
+  return std::max(size_hint(known), volume(axes).is_constant() ? 0 : least_if_symbolic);
 }
 
 Problem describe(const Contraction& form) {
@@ -186,7 +186,7 @@ bool is_plain_product(const Contraction& form) {
 }
 
 std::int64_t panel_width(const Contraction& form) {
-  return std::min<std::int64_t>(32, divide_up(typical(volume(form.columns)), quad) * quad);
+  return std::min<std::int64_t>(32, divide_up(size_hint(volume(form.columns)), quad) * quad);
 }
 
 }  // namespace tensorkiln::schedule::gpu

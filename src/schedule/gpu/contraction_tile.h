@@ -1,7 +1,7 @@
 // How a contraction is cut up for a device: among workgroups, among their threads, and along its depth.
 #pragma once
 
-#include "schedule/contraction_form.h"
+#include "ir/contraction.h"
 
 namespace tensorkiln::schedule::gpu {
 

@@ -4,7 +4,7 @@
 
 #include "expr/build.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 
 namespace tensorkiln::schedule::gpu {
 

@@ -7,7 +7,7 @@
 
 #include "expr/build.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
@@ -34,7 +34,7 @@ void store_one(Builder& b, const Nest& nest, const Dim& index) {
 void schedule_vectors(Builder& b, const Nest& nest, int width, int copies) {
   const Vectors vectors{nest.axes, width};
   const Dim count = vectors.count(), left = mod(volume(nest.axes), width);
-  const int size = copies > 1 ? most_threads(device_of(b)) : workgroup_size(typical(count), device_of(b));
+  const int size = copies > 1 ? most_threads(device_of(b)) : workgroup_size(size_hint(count), device_of(b));
   const int span = size * copies;
   b.note(fmt::format("{} threads by vectors of {}{}", size, width,
                      copies > 1 ? fmt::format(", {} at once", copies) : ""));
@@ -60,7 +60,7 @@ void schedule_vectors(Builder& b, const Nest& nest, int width, int copies) {
 /// One load for each thread keeps too few bytes in flight to use all of a GPU's bandwidth.
 int vectors_for_thread(const Nest& nest, int width, const DeviceInfo& device) {
   const Dim count = volume(nest.axes);
-  const std::int64_t operations = typical(operation_count(nest.value));
+  const std::int64_t operations = size_hint(operation_count(nest.value));
   if (nest.value->has_reduce || operations > 48) return 1;
   // A choice that differed from one vector to the next would be made, and its operands read, lane by lane.
   bool has_choice = false;
@@ -77,7 +77,7 @@ struct Transposed {
 };
 
 Transposed find_transposed(const Nest& nest) {
-  const auto is_long = [](const Dim& axis) { return typical(extent_of(axis)) >= shortest_transposed_axis; };
+  const auto is_long = [](const Dim& axis) { return size_hint(extent_of(axis)) >= shortest_transposed_axis; };
   if (nest.axes.size() < 2 || nest.value->has_reduce || !is_long(nest.axes.back())) return {};
   Exprs scattered;
   expr::visit(nest.value, [&](const PrimExpr& e) {

@@ -5,9 +5,9 @@
 
 #include "expr/build.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/pointwise.h"
-#include "schedule/gpu/team.h"
+#include "schedule/gpu/subgroup.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -26,7 +26,7 @@ void schedule_reduction(Builder& b, const Nest& nest) {
   const DeviceInfo& device = device_of(b);
   const Exprs reductions = expr::reductions_of(nest.value);
   const PrimExpr& longest =
-      *std::ranges::max_element(reductions, {}, [](const PrimExpr& e) { return typical(volume(e->axes)); });
+      *std::ranges::max_element(reductions, {}, [](const PrimExpr& e) { return size_hint(volume(e->axes)); });
   const bool is_along = reduces_along(longest, nest.axes);
   Vectors outputs{nest.axes,
                   is_along ? 1 : vector_width(std::array{nest.element, nest.value}, nest.axes.back())};
@@ -40,7 +40,7 @@ void schedule_reduction(Builder& b, const Nest& nest) {
   b.note("reduction, " + shape.str());
   b.workgroups(ceildiv(outputs.count(), shape.count()), shape.threads,
                [&](const Dim& group, const Dim& thread) {
-                 const Team team(b, shape, outputs.count(), group, thread);
+                 const Subgroup team(b, shape, outputs.count(), group, thread);
                  const Dim lane = make_variable("lane", outputs.width);
                  const Substitution point = outputs.locate(b, team.position, lane);
                  const PrimExpr value = reduce_in_team(b, expr::substitute(nest.value, point), team, lane);

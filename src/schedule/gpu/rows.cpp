@@ -8,9 +8,9 @@
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/contraction_tile.h"
-#include "schedule/gpu/team.h"
+#include "schedule/gpu/subgroup.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -42,7 +42,7 @@ RowStorage plan_storage(const Group& group, const DeviceInfo& device) {
   for (std::size_t i = 0; i + 1 < group.stages.size(); ++i) {
     const Dim length = row_length(group.stages[i], group.row_axes);
     if (length == 1) continue;
-    const std::int64_t bytes = typical(length) * itemsize(group.stages[i].tensor.dtype());
+    const std::int64_t bytes = size_hint(length) * itemsize(group.stages[i].tensor.dtype());
     storage.is_recomputed[i] =
         !length.is_constant() || storage.bytes_for_row + bytes > storage.bytes_to_spare;
     if (!storage.is_recomputed[i]) storage.bytes_for_row += bytes;
@@ -70,11 +70,12 @@ bool suits_a_team(const Stage& stage, std::size_t row_axes, const DeviceInfo& de
   for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
     terms = max(terms, volume(reduce->axes));
     const bool is_shared = length == 1 && reduces_along(reduce, stage.axes);
-    if (!is_shared && typical(volume(reduce->axes)) > (length == 1 ? 8 : most_terms_in_thread)) return false;
+    if (!is_shared && size_hint(volume(reduce->axes)) > (length == 1 ? 8 : most_terms_in_thread))
+      return false;
   }
   if (rows.is_constant() && rows.value() <= 4 && !(length * terms).is_constant()) return false;
-  return typical(rows) >= std::int64_t{2} * device.compute_units ||
-         typical(length * terms) <= most_work_in_few_rows;
+  return size_hint(rows) >= std::int64_t{2} * device.compute_units ||
+         size_hint(length * terms) <= most_work_in_few_rows;
 }
 
 class RowKernel {
@@ -88,7 +89,7 @@ class RowKernel {
     b_.note(fmt::format("{} stages by rows, {}", group_.stages.size(), shape.str()));
     b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads,
                   [&](const Dim& group, const Dim& thread) {
-                    const Team team(b_, shape, product(rows), group, thread);
+                    const Subgroup team(b_, shape, product(rows), group, thread);
                     const std::vector<Dim> row = b_.let_indices("row", team.position, rows);
                     for (std::size_t i = 0; i < group_.stages.size(); ++i) add_stage(i, team, row);
                   });
@@ -104,7 +105,7 @@ class RowKernel {
   TeamShape choose_teams(const Dim& rows) const {
     Dim longest = 1;
     const auto consider = [&](const Dim& vectors) {
-      const auto rank = [](const Dim& x) { return std::pair(!x.is_constant(), typical(x)); };
+      const auto rank = [](const Dim& x) { return std::pair(!x.is_constant(), size_hint(x)); };
       if (rank(vectors) > rank(longest)) longest = vectors;
     };
     for (const Stage& stage : group_.stages) {
@@ -116,13 +117,13 @@ class RowKernel {
       for (const PrimExpr& reduce : expr::reductions_of(stage.body)) consider(vectors_of_terms(reduce));
     }
     if (storage_.bytes_for_row == 0) return teams_along(rows, longest, device_of(b_));
-    TeamShape shape = teams_along(rows, typical(longest), device_of(b_));
+    TeamShape shape = teams_along(rows, size_hint(longest), device_of(b_));
     while (shape.count().value() * storage_.bytes_for_row > storage_.bytes_to_spare)
       shape.size = shape.size * 2;
     return shape;
   }
 
-  void add_stage(std::size_t number, const Team& team, const std::vector<Dim>& row) {
+  void add_stage(std::size_t number, const Subgroup& team, const std::vector<Dim>& row) {
     const Stage& stage = group_.stages[number];
     const auto first_inner = static_cast<std::ptrdiff_t>(group_.row_axes);
     const Substitution in_row = assign(std::span(stage.axes).first(row.size()), row);
@@ -173,7 +174,7 @@ class RowKernel {
     return expr::make_read(held.element->tensor, {offset});
   }
 
-  void fill_row(const Nest& nest, const Team& team) {
+  void fill_row(const Nest& nest, const Subgroup& team) {
     const Vectors vectors{nest.axes, vector_width(std::array{nest.element, nest.value}, nest.axes.back())};
     b_.loop("step", ceildiv(vectors.count(), team.size), [&](const Dim& step) {
       const Dim vector = step * team.size + team.member, lane = make_variable("lane", vectors.width);

@@ -1,7 +1,7 @@
 // Row groups, for a device: a softmax or a layer norm as one kernel.
 #pragma once
 
-#include "schedule/group.h"
+#include "ir/group.h"
 #include "schedule/tiling.h"
 
 namespace tensorkiln::schedule::gpu {

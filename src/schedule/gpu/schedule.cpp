@@ -1,6 +1,6 @@
 #include "schedule/gpu/schedule.h"
 
-#include "schedule/estimate.h"
+#include "ir/estimate.h"
 #include "schedule/gpu/contraction.h"
 #include "schedule/gpu/pointwise.h"
 #include "schedule/gpu/reduction.h"

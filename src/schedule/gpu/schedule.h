@@ -1,9 +1,9 @@
 // Tensor expressions to loop nests, for a device.
 #pragma once
 
-#include "schedule/group.h"
+#include "ir/group.h"
 #include "schedule/loop_ir.h"
-#include "schedule/target.h"
+#include "target/target.h"
 
 namespace tensorkiln::schedule::gpu {
 

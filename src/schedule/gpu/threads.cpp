@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/device_code.h"
+#include "devices/device_code.h"
 #include "expr/traverse.h"
+#include "ir/estimate.h"
 #include "schedule/accumulate.h"
-#include "schedule/estimate.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -44,14 +44,14 @@ std::int64_t step_along(const PrimExpr& read, const Dim& axis) {
   const auto offset = offset_along(read, axis);
   if (!offset) return elements_in_sector;
   // The very first step may be lost in a clamp.
-  const std::int64_t first = typical(extent_of(axis)) > 2 ? 1 : 0;
+  const std::int64_t first = size_hint(extent_of(axis)) > 2 ? 1 : 0;
   const auto offset_at = [&](std::int64_t position) {
     Substitution point;
     for (const Dim& variable : expr::free_variables(*offset))
       point.emplace_back(variable, variable == axis ? position : 0);
     return substitute(*offset, point);
   };
-  return std::abs(typical(offset_at(first + 1) - offset_at(first)));
+  return std::abs(size_hint(offset_at(first + 1) - offset_at(first)));
 }
 
 std::int64_t traffic_along(const PrimExpr& e, const Dim& axis) {
@@ -66,7 +66,7 @@ std::int64_t traffic_along(const PrimExpr& e, const Dim& axis) {
 int widest_vector(std::span<const PrimExpr> expressions, const Dim& axis) {
   std::int64_t size = 1, operations = 0;
   for (const PrimExpr& e : expressions) {
-    operations += typical(operation_count(e));
+    operations += size_hint(operation_count(e));
     for (const PrimExpr& read : expr::reads_of(e)) {
       if (expr::uses(read, axis)) size = std::max(size, itemsize(read.dtype()));
     }

@@ -6,8 +6,8 @@
 
 #include "expr/interpreter.h"
 #include "expr/operation.h"
-#include "graph/control.h"
 #include "kernels/registry.h"
+#include "lower/control.h"
 #include "runtime/serialize.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
@@ -102,10 +102,10 @@ TEST(Loops, ACountedLoopCarriesAndStacks) {
 TEST(Loops, SizesChangeInABranchInsideALoop) {
   const expr::Tensor x = expr::placeholder({Dim("n"), 2}, DType::float32, "x");
   expr::Function function = function_of({x}, {});
-  graph::Sizes sizes(function);
-  const auto iterate = [&](const Dim& counter, const expr::Tensors& states, graph::Sizes& outer) {
+  graph::ShapeEnv sizes(function);
+  const auto iterate = [&](const Dim& counter, const expr::Tensors& states, graph::ShapeEnv& outer) {
     const expr::Tensor& state = states[0];
-    const auto side = [&](bool holds, graph::Sizes&) {
+    const auto side = [&](bool holds, graph::ShapeEnv&) {
       const auto repeated = [&](const Indices& i) { return state(floordiv(i[0], 2), i[1]) + 1; };
       return expr::Tensors{holds ? transposed(state)
                                  : expr::compute({state.shape()[0] * 2, state.shape()[1]}, repeated)};

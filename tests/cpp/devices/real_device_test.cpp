@@ -92,12 +92,12 @@ TEST_P(RealDevice, StridedCopiesAndCastsNeedNoCompiler) {
 }
 
 TEST_P(RealDevice, APlanWaitsForAnInputThatIsOnItsWay) {
-  using Home = runtime::Buffer::Home;
+  using MemorySpace = runtime::Buffer::MemorySpace;
   const runtime::Executor executor(
       {.inputs = {{{.shape = {3}, .name = "x"}}},
        .outputs = {{.shape = {3}, .name = "y"}},
-       .buffers = {{Home::input, 0, float32, {3}}, {Home::output, 0, float32, {3}}},
-       .steps = {runtime::Allocate{Home::output, 0}, runtime::Copy{0, 1}},
+       .buffers = {{MemorySpace::input, 0, float32, {3}}, {MemorySpace::output, 0, float32, {3}}},
+       .steps = {runtime::Allocate{MemorySpace::output, 0}, runtime::Copy{0, 1}},
        .device = device});
   const Tensor source = counting({3});
   const auto gate = Gate::before(source);

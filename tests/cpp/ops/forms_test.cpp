@@ -4,7 +4,7 @@
 
 #include "expr/printer.h"
 #include "expr/traverse.h"
-#include "graph/lower.h"
+#include "lower/lower.h"
 #include "ops/registry.h"
 
 namespace tensorkiln::ops {

@@ -3,9 +3,9 @@
 #include <latch>
 #include <thread>
 
-#include "core/host_memory.h"
-#include "core/task_queue.h"
 #include "kernels/registry.h"
+#include "os/host_memory.h"
+#include "os/task_queue.h"
 #include "runtime/executor.h"
 #include "runtime/plans.h"
 #include "support/cancellation.h"
@@ -76,11 +76,12 @@ TEST_F(ConcurrentRuns, KeepTheirOwnSymbolsInLoopsAndHostCalls) {
       static_cast<float*>(outputs[0].data)[i] = static_cast<const float*>(inputs[0].data)[i] + 1;
   });
   const Dim n("n");
-  const Executor executor({.inputs = {{port("x", {n})}},
-                           .outputs = {port("y", {n})},
-                           .buffers = {{Home::input, 0, float32, {n}}, {Home::output, 0, float32, {n}}},
-                           .steps = {Allocate{Home::output, 0}, Copy{0, 1},
-                                     Loop{Dim("i"), n, 1, {HostCall{"test.increment", {1}, {1}}}}}});
+  const Executor executor(
+      {.inputs = {{port("x", {n})}},
+       .outputs = {port("y", {n})},
+       .buffers = {{MemorySpace::input, 0, float32, {n}}, {MemorySpace::output, 0, float32, {n}}},
+       .steps = {Allocate{MemorySpace::output, 0}, Copy{0, 1},
+                 Loop{Dim("i"), n, 1, {HostCall{"test.increment", {1}, {1}}}}}});
   on_eight_threads(800, [&](int i) {
     const int size = 1 + i % 13;
     const Tensor x = full({size}, static_cast<float>(i));

@@ -25,7 +25,7 @@ std::vector<float> times(float factor, const Tensor& x) {
 /// A plan with one integer input, 'k', whose value is bound to `symbol`.
 Plan reading(const Dim& symbol, DType dtype = DType::int64) {
   return {.inputs = {{port("k", {}, dtype)}},
-          .buffers = {{Home::input, 0, dtype, {}}},
+          .buffers = {{MemorySpace::input, 0, dtype, {}}},
           .steps = {Bind{symbol, 0, 0}}};
 }
 
@@ -50,7 +50,7 @@ TEST(Executor, AGuardPrintsItsValues) {
   Plan plan = reading(k);
   plan.outputs = {port("y", {k * 3})};
   plan.steps.emplace_back(Check{{is_less_equal(k, 4), {"three times ", k, " is ", k * 3}}});
-  plan.steps.emplace_back(Allocate{Home::output, 0});
+  plan.steps.emplace_back(Allocate{MemorySpace::output, 0});
   EXPECT_THAT(running(plan, 5), Fails(ErrorKind::value, "three times 5 is 15"));
   EXPECT_EQ(running(plan, 4)()[0].numel(), 12);
 }
@@ -59,7 +59,7 @@ TEST(Executor, ImpossibleSizesAreErrors) {
   const Dim k = signed_symbol("k");
   Plan output = reading(k);
   output.outputs = {port("y", {k * 2})};
-  output.steps.emplace_back(Allocate{Home::output, 0});
+  output.steps.emplace_back(Allocate{MemorySpace::output, 0});
   EXPECT_THAT(running(output, -3),
               Fails(ErrorKind::value, "output 'y' would have a negative size: 2*k is -6"));
   EXPECT_THAT(running(output, std::int64_t{1} << 62), Fails(ErrorKind::overflow, "overflows int64"));
@@ -67,7 +67,7 @@ TEST(Executor, ImpossibleSizesAreErrors) {
 
   Plan arena = reading(k);
   arena.segments = {k};
-  arena.steps.emplace_back(Allocate{Home::segment, 0});
+  arena.steps.emplace_back(Allocate{MemorySpace::segment, 0});
   EXPECT_THAT(running(arena, -1), Fails(ErrorKind::value, "negative size"));
   EXPECT_THAT(running(arena, INT64_MAX), Fails(ErrorKind::memory, "bytes for intermediate tensors"));
 
@@ -81,9 +81,9 @@ TEST(Executor, ADestinationIsACapacityWhenTheSizeDependsOnData) {
   Plan plan = reading(n);
   plan.outputs = {port("y", {2, n})};
   plan.constants = {counting({6})};
-  plan.buffers.push_back({Home::constant, 0, DType::float32, {2, n}});
-  plan.buffers.push_back({Home::output, 0, DType::float32, {2, n}});
-  plan.steps.insert(plan.steps.end(), {Allocate{Home::output, 0}, Copy{1, 2}});
+  plan.buffers.push_back({MemorySpace::constant, 0, DType::float32, {2, n}});
+  plan.buffers.push_back({MemorySpace::output, 0, DType::float32, {2, n}});
+  plan.steps.insert(plan.steps.end(), {Allocate{MemorySpace::output, 0}, Copy{1, 2}});
   const Executor executor(plan);
 
   const Tensor room = full({2, 3}, -1.0F);
@@ -166,10 +166,11 @@ TEST(Executor, LoopsBranchesAndHostCalls) {
   const Dim k = signed_symbol("k");
   Plan plan = reading(k);
   plan.outputs = {port("state", {2}, DType::int64)};
-  plan.buffers.push_back({Home::output, 0, DType::int64, {2}});
+  plan.buffers.push_back({MemorySpace::output, 0, DType::int64, {2}});
   const If branch{mod(k, 2), {HostCall{"test.triple", {1}, {1}}}, {HostCall{"test.halve", {1}, {1}}}};
-  plan.steps.insert(plan.steps.end(), {Allocate{Home::output, 0}, HostCall{"test.start", {0}, {1}, "first"},
-                                       Loop{Dim("i"), 20, k - 1, {branch, Bind{k, 1, 0}}}});
+  plan.steps.insert(plan.steps.end(),
+                    {Allocate{MemorySpace::output, 0}, HostCall{"test.start", {0}, {1}, "first"},
+                     Loop{Dim("i"), 20, k - 1, {branch, Bind{k, 1, 0}}}});
   const auto state = [&](int start) { return values(running(plan, start)()[0].to(DType::float32)); };
   EXPECT_THAT(state(1), ElementsAre(1, 0));
   EXPECT_THAT(state(6), ElementsAre(1, 8));
@@ -184,7 +185,8 @@ TEST(Executor, AValueComputedInABranchIsNotReusedAfterIt) {
   const Dim n("n");
   Plan plan = reading(n);
   plan.outputs = {port("y", {n * n})};
-  plan.steps.insert(plan.steps.end(), {If{mod(n, 2), {Check{{n * n, {}}}}, {}}, Allocate{Home::output, 0}});
+  plan.steps.insert(plan.steps.end(),
+                    {If{mod(n, 2), {Check{{n * n, {}}}}, {}}, Allocate{MemorySpace::output, 0}});
   EXPECT_EQ(running(plan, 4)()[0].numel(), 16);
 }
 

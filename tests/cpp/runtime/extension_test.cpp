@@ -10,8 +10,9 @@ Plan tail_of(const Dim& length) {
   const Dim n("n");
   return {.inputs = {{port("x", {n})}},
           .outputs = {port("y", {length})},
-          .buffers = {{Home::input, 0, DType::float32, {n}}, {Home::output, 0, DType::float32, {length}}},
-          .steps = {Allocate{Home::output, 0}, HostCall{"test.Tail:1", {0}, {1}, "mine"}},
+          .buffers = {{MemorySpace::input, 0, DType::float32, {n}},
+                      {MemorySpace::output, 0, DType::float32, {length}}},
+          .steps = {Allocate{MemorySpace::output, 0}, HostCall{"test.Tail:1", {0}, {1}, "mine"}},
           .code = image_of({})};
 }
 

@@ -8,7 +8,7 @@
 namespace tensorkiln::runtime::fixtures {
 
 using namespace support;
-using Home = Buffer::Home;
+using MemorySpace = Buffer::MemorySpace;
 
 #if defined(__x86_64__)
 inline constexpr const char* baseline_target = "x86-64";
@@ -55,11 +55,12 @@ inline Plan add_twice() {
   return {.inputs = {{port("a", shape)}, {port("b", shape)}},
           .outputs = {port("y", shape)},
           .segments = {offset + n * 8},
-          .buffers = {{Home::input, 0, DType::float32, shape},
-                      {Home::input, 1, DType::float32, shape},
-                      {Home::segment, 0, DType::float32, shape, offset},
-                      {Home::output, 0, DType::float32, shape}},
-          .steps = {Allocate{Home::segment, 0}, Allocate{Home::output, 0}, launch(0, 1, 2), launch(2, 1, 3)},
+          .buffers = {{MemorySpace::input, 0, DType::float32, shape},
+                      {MemorySpace::input, 1, DType::float32, shape},
+                      {MemorySpace::segment, 0, DType::float32, shape, offset},
+                      {MemorySpace::output, 0, DType::float32, shape}},
+          .steps = {Allocate{MemorySpace::segment, 0}, Allocate{MemorySpace::output, 0}, launch(0, 1, 2),
+                    launch(2, 1, 3)},
           .code = image_of({add})};
 }
 

@@ -82,7 +82,7 @@ TEST_F(Ports, EachBadDestinationIsRefusedUntouched) {
 TEST_F(Ports, TwoDestinationsMayNotOverlap) {
   Plan plan = add_twice();
   plan.outputs.push_back(port("z", {2, 2}));
-  plan.steps.emplace_back(Allocate{Home::output, 1});
+  plan.steps.emplace_back(Allocate{MemorySpace::output, 1});
   std::vector<Tensor> outputs(2, zeros({2, 2}));
   EXPECT_THAT([&] { Executor(plan).run(std::vector{x, x}, outputs); },
               Fails(ErrorKind::value, "outputs 'y' and 'z' overlap"));

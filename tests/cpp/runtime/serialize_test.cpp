@@ -26,7 +26,7 @@ Plan with_every_step() {
   const If branch{k, {Copy{1, 2}}, {}};
   const Attributes attributes = {
       {"axis", -1}, {"mode", "up"}, {"none", std::vector<double>()}, {"scale", 0.5}};
-  plan.steps = {Allocate{Home::segment, 0, true},
+  plan.steps = {Allocate{MemorySpace::segment, 0, true},
                 Check{{involved, {"k is ", k, ""}}},
                 launch,
                 HostCall{"sort", {0}, {1, 2}, "origin", attributes},
@@ -42,7 +42,7 @@ TEST(Serialize, EveryKindOfStepSurvives) {
   EXPECT_EQ(serialize(plan), serialize(before));
 
   ASSERT_THAT(plan.steps, SizeIs(7));
-  EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(Home::segment, 0, true));
+  EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(MemorySpace::segment, 0, true));
   EXPECT_THAT(std::get<Check>(plan.steps[1]).guard,
               FieldsAre(involved, Message{"k is ", k, ""}, ErrorKind::value));
   EXPECT_THAT(std::get<Launch>(plan.steps[2]),

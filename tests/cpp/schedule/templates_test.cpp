@@ -3,12 +3,12 @@
 
 #include <sstream>
 
-#include "codegen/codegen.h"
+#include "codegen/llvm/codegen.h"
 #include "compiler/pipeline.h"
 #include "expr/interpreter.h"
-#include "graph/lower.h"
+#include "lower/lower.h"
 #include "ops/registry.h"
-#include "schedule/schedule.h"
+#include "schedule/cpu/schedule.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
 

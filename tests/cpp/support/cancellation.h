@@ -3,8 +3,8 @@
 #include <chrono>
 #include <thread>
 
-#include "core/cancellation.h"
-#include "core/error.h"
+#include "base/error.h"
+#include "os/cancellation.h"
 
 namespace tensorkiln::support {
 

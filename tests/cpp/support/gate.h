@@ -4,8 +4,8 @@
 #include <atomic>
 #include <memory>
 
-#include "core/storage.h"
-#include "core/tensor_impl.h"
+#include "tensor/storage.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln::support {
 

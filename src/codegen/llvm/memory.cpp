@@ -1,0 +1,91 @@
+#include "codegen/llvm/memory.h"
+
+#include <llvm/Config/llvm-config.h>
+
+#include <bit>
+#include <numeric>
+#include <optional>
+
+namespace tensorkiln::codegen {
+namespace {
+
+/// The masked intrinsics took an alignment before the mask until LLVM 22.
+Value masked(const Ir& ir, std::string_view name, Type type, Value data, Value address, Value mask) {
+  const bool loads = data == nullptr;
+  Value last = loads ? LLVMConstNull(type) : mask;
+  const std::initializer_list<Type> types = {type, LLVMTypeOf(address)};
+  if constexpr (LLVM_VERSION_MAJOR >= 22) {
+    return loads ? ir.intrinsic(name, types, {address, mask, last})
+                 : ir.intrinsic(name, types, {data, address, last});
+  }
+  Value alignment = ir.integer(1, 32);
+  return loads ? ir.intrinsic(name, types, {address, alignment, mask, last})
+               : ir.intrinsic(name, types, {data, address, alignment, last});
+}
+
+/// The number of lanes that are on, for a constant mask that has them first.
+std::optional<int> leading_lanes(Value mask) {
+  if (LLVMIsConstant(mask) == 0) return std::nullopt;
+  int count = 0;
+  for (int lane = 0; lane < Ir::lanes_of(mask); ++lane) {
+    if (LLVMIsNull(LLVMGetAggregateElement(mask, lane)) != 0) continue;
+    if (count++ != lane) return std::nullopt;
+  }
+  return count;
+}
+
+Value all_lanes(const Ir& ir, int lanes) {
+  return LLVMConstAllOnes(LLVMVectorType(ir.integer_type(1), lanes));
+}
+
+}  // namespace
+
+Value emit_load(const Ir& ir, const Access& access) {
+  Type element = ir.stored_type(access.dtype);
+  Type type = access.lanes == 0 ? element : LLVMVectorType(element, access.lanes);
+  Value value = nullptr;
+  if (Ir::lanes_of(access.address) != 0) {
+    value = masked(ir, "llvm.masked.gather", type, nullptr, access.address,
+                   access.mask != nullptr ? access.mask : all_lanes(ir, access.lanes));
+  } else if (access.lanes != 0 && access.mask != nullptr) {
+    value = masked(ir, "llvm.masked.load", type, nullptr, access.address, access.mask);
+  } else {
+    value = LLVMBuildLoad2(ir, type, access.address, "");
+    LLVMSetAlignment(value, 1);
+    if (access.constant) {
+      constexpr std::string_view kind = "invariant.load";
+      LLVMSetMetadata(value, LLVMGetMDKindIDInContext(ir.context(), kind.data(), kind.size()),
+                      LLVMMetadataAsValue(ir.context(), LLVMMDNodeInContext2(ir.context(), nullptr, 0)));
+    }
+  }
+  return access.dtype == DType::bool_ ? LLVMBuildIsNotNull(ir, value, "") : value;
+}
+
+void emit_store(const Ir& ir, const Access& access, Value value) {
+  Type element = ir.stored_type(access.dtype);
+  value = ir.splat(value, access.lanes);
+  if (access.dtype == DType::bool_) value = LLVMBuildZExt(ir, value, Ir::shaped(element, value), "");
+  const auto store = [&](Value part, Value address) {
+    LLVMSetAlignment(LLVMBuildStore(ir, part, address), 1);
+  };
+
+  if (Ir::lanes_of(access.address) != 0) {
+    masked(ir, "llvm.masked.scatter", LLVMTypeOf(value), value, access.address,
+           access.mask != nullptr ? access.mask : all_lanes(ir, access.lanes));
+  } else if (access.lanes == 0 || access.mask == nullptr) {
+    store(value, access.address);
+  } else if (const auto count = leading_lanes(access.mask)) {
+    // A masked store takes dozens of cycles on AMD cores; two or three plain ones do not.
+    for (int done = 0; done < *count;) {
+      std::vector<std::int64_t> picks(std::bit_floor(static_cast<unsigned>(*count - done)));
+      std::iota(picks.begin(), picks.end(), done);
+      store(LLVMBuildShuffleVector(ir, value, value, ir.integers(picks, 32), ""),
+            ir.element_address(element, access.address, ir.integer(done)));
+      done += static_cast<int>(picks.size());
+    }
+  } else {
+    masked(ir, "llvm.masked.store", LLVMTypeOf(value), value, access.address, access.mask);
+  }
+}
+
+}  // namespace tensorkiln::codegen

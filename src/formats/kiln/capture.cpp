@@ -1,0 +1,229 @@
+#include "formats/kiln/capture.h"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+
+#include "base/error.h"
+#include "expr/compute.h"
+#include "graph/check.h"
+#include "lower/call.h"
+#include "lower/expression.h"
+#include "lower/lower.h"
+#include "os/cancellation.h"
+#include "os/fork.h"
+
+namespace tensorkiln::graph::manifest {
+namespace {
+
+using Body = std::shared_ptr<const Graph>;
+
+/// Whether the function takes these arguments with no condition on their sizes.
+bool accepts(const expr::Function& function, const Tensors& arguments) {
+  std::unordered_map<Dim, Dim, DimHash> bound;
+  const auto same_size = [&](const Dim& declared, const Dim& size) {
+    return size == (declared.is_constant() ? declared : bound.emplace(declared, size).first->second);
+  };
+  return std::ranges::equal(function.inputs, arguments, [&](const expr::Input& input, const expr::Tensor& x) {
+    if (!x.defined()) return input.fallback.defined();
+    return input.tensor.dtype() == x.dtype() &&
+           std::ranges::equal(input.tensor.shape(), x.shape(), same_size);
+  });
+}
+
+Cases::const_iterator find_case(const Cases& cases, const Call& call) {
+  return std::ranges::find_if(cases, [&](const auto& function) { return accepts(*function, call.inputs()); });
+}
+
+bool is_same(const Attribute& a, const Attribute& b) {
+  if (a.str() != b.str()) return false;
+  // The text of a tensor is only its type.
+  if (a.get_if<Tensor>() == nullptr) return true;
+  const Tensor x = a.as<Tensor>().contiguous(), y = b.as<Tensor>().contiguous();
+  return x.nbytes() == 0 || std::memcmp(x.raw_data(), y.raw_data(), x.nbytes()) == 0;
+}
+
+/// What the operator gives for placeholders like the call's inputs. Each formula in a shape becomes a name.
+expr::Function trace(const Operator& op, const Call& call) {
+  expr::Function function;
+  std::unordered_map<Dim, Dim, DimHash> names;
+  Tensors inputs = call.inputs();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].defined()) {
+      // It keeps the later inputs in their places, and is never read.
+      function.inputs.push_back({expr::placeholder({0}, DType::float32, call.label(i)), empty({0})});
+      continue;
+    }
+    Shape shape = inputs[i].shape();
+    for (Dim& size : shape) {
+      if (!size.is_constant())
+        size = names.emplace(size, Dim(fmt::format("n{}", names.size()))).first->second;
+    }
+    inputs[i] = expr::placeholder(std::move(shape), inputs[i].dtype(), call.label(i));
+    function.inputs.push_back({inputs[i]});
+  }
+  ShapeEnv sizes(function);
+  Call traced(op, inputs, sizes, call.scope);
+  for (const expr::Tensor& output : op.definition->compute(traced)) {
+    TK_ASSERT(output.defined());
+    function.outputs.push_back({port_label(op.definition->outputs, function.outputs.size()), output});
+  }
+  return function;
+}
+
+/// What one node's formula has given. A program's threads share it.
+class Memory {
+ public:
+  explicit Memory(const Operator& op) : op_{op.name, op.definition, op.version, op.inputs, op.outputs, {}} {}
+
+  Tensors compute(Call& call) {
+    const auto function = recall(call);
+    return function ? inline_function(*function, call.inputs(), call.sizes) : op_.definition->compute(call);
+  }
+
+ private:
+  /// Null if the formula fails on placeholders. It may yet work on the inputs themselves, whose sizes may be
+  /// related and whose values may be constant. If not, it fails again.
+  std::shared_ptr<const expr::Function> recall(const Call& call) {
+    if (auto known = find(call, nullptr)) return known;
+    Operator op = op_;
+    op.attributes = call.attributes();
+    try {
+      return find(call, std::make_shared<const expr::Function>(trace(op, call)));
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
+  /// The case for the call. If there is none, `otherwise` becomes it.
+  std::shared_ptr<const expr::Function> find(const Call& call,
+                                             std::shared_ptr<const expr::Function> otherwise) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = find_case(cases_, call); known != cases_.end()) return *known;
+    if (otherwise) cases_.push_back(otherwise);
+    return otherwise;
+  }
+
+  /// With no attributes, whose tensors may be in the model's file.
+  const Operator op_;
+  /// Never held while the formula runs, since that may wait for Python.
+  ForkSafeMutex mutex_;
+  Cases cases_;
+};
+
+class Recorder {
+ public:
+  Captured captured;
+
+  /// Has each operator of `copy` that needs tracing record its cases as it is lowered, under the same
+  /// operator of `original`. Gives the values that such operators compute, directly or in a subgraph.
+  std::vector<std::string> attach(const Graph& original, Graph& copy) {
+    std::vector<std::string> values;
+    for (std::size_t i = 0; i < original.operators.size(); ++i) {
+      Operator& op = copy.operators[i];
+      if (!attach(original.operators[i], op)) continue;
+      for (const TensorDesc& output : op.outputs) {
+        if (!output.name.empty()) values.push_back(output.name);
+      }
+    }
+    return values;
+  }
+
+ private:
+  bool attach(const Operator& original, Operator& copy) {
+    bool records = false;
+    for (auto& [name, attribute] : copy.attributes) {
+      const Body* body = attribute.get_if<Body>();
+      if (body == nullptr) continue;
+      Graph inner = **body;
+      if (attach(**body, inner).empty()) continue;
+      attribute = std::make_shared<const Graph>(std::move(inner));
+      records = true;
+    }
+    if (original.definition->source != Definition::Source::expression) return records;
+    if (original.definition->function) {
+      captured[&original] = {original.definition->function};
+      return records;
+    }
+    Definition recording = *original.definition;
+    recording.compute = [this, &original](Call& call) {
+      Tensors outputs = original.definition->compute(call);
+      Cases& cases = captured[&original];
+      const expr::OriginScope anonymous("");
+      if (find_case(cases, call) == cases.end())
+        cases.push_back(std::make_shared<const expr::Function>(trace(original, call)));
+      return outputs;
+    };
+    copy.definition = std::make_shared<const Definition>(std::move(recording));
+    return true;
+  }
+};
+
+}  // namespace
+
+bool remember_expressions(Graph& graph) {
+  bool has_any = false;
+  for (Operator& op : graph.operators) {
+    for (auto& [name, attribute] : op.attributes) {
+      const Body* body = attribute.get_if<Body>();
+      if (body == nullptr) continue;
+      Graph inner = **body;
+      if (!remember_expressions(inner)) continue;
+      attribute = std::make_shared<const Graph>(std::move(inner));
+      has_any = true;
+    }
+    if (op.definition->source != Definition::Source::expression || op.definition->function) continue;
+    Definition remembering = *op.definition;
+    remembering.compute = [memory = std::make_shared<Memory>(op)](Call& call) {
+      return memory->compute(call);
+    };
+    op.definition = std::make_shared<const Definition>(std::move(remembering));
+    has_any = true;
+  }
+  return has_any;
+}
+
+Captured capture_expressions(const Graph& graph) {
+  Recorder recorder;
+  Graph copy = graph;
+  const std::vector<std::string> values = recorder.attach(graph, copy);
+  if (values.empty()) return std::move(recorder.captured);
+  try {
+    lower(copy, {.outputs = values});
+  } catch (const Error& error) {
+    fail(error.kind(), "a custom operator is saved as its expression, which needs its inputs' types: {}",
+         error.what());
+  }
+  return std::move(recorder.captured);
+}
+
+std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases) {
+  named.source = Definition::Source::expression;
+  std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(note_prefix); });
+  for (auto& [name, value] : attributes) {
+    named.attributes.push_back(name);
+    if (const auto* tensor = value.get_if<Tensor>()) value = tensor->clone();
+  }
+  if (cases.size() == 1 && attributes.empty()) named.function = cases[0];
+  named.compute = [attributes, cases = std::move(cases)](Call& call) {
+    for (const auto& [name, saved] : attributes) {
+      if (call.has(name) && is_same(call.attributes().at(name), saved)) continue;
+      fail(ErrorKind::value, "it was loaded as the expression for {} = {}, so that attribute cannot change",
+           name, saved.str());
+    }
+    // The last case, if none fits, for its error or its guards.
+    const auto chosen = std::min(find_case(cases, call), cases.end() - 1);
+    if (call.inputs().size() > (*chosen)->inputs.size()) {
+      fail(ErrorKind::value, "it has {} inputs, but its expression takes {}", call.inputs().size(),
+           (*chosen)->inputs.size());
+    }
+    Tensors arguments = call.inputs();
+    arguments.resize((*chosen)->inputs.size());
+    return inline_function(**chosen, arguments, call.sizes);
+  };
+  return std::make_shared<const Definition>(std::move(named));
+}
+
+}  // namespace tensorkiln::graph::manifest

@@ -1,0 +1,23 @@
+// Rough sizes and costs, for choices that affect speed and never results.
+#pragma once
+
+#include "ir/axes.h"
+
+namespace tensorkiln::schedule {
+
+/// The value with each symbol at a middling size and each variable at its largest. It saturates far from
+/// overflow.
+std::int64_t size_hint(const Dim& x);
+
+/// Simple operations that one of this kind is worth.
+int weight_of(expr::Op op);
+/// Simple operations in computing `e` once, reductions included.
+Dim operation_count(const expr::PrimExpr& e);
+
+/// How many vectors of `e` to compute at once. A math function is one long chain of dependent steps, which a
+/// core overlaps with few others unless they are interleaved.
+int chains_side_by_side(const expr::PrimExpr& e);
+/// The same, for neighbours along an axis.
+int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent);
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "lower/body.h"
+#include "lower/control.h"
+#include "lower/shape_env_shared.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+using Builder = FunctionRef<Tensors(bool, ShapeEnv&)>;
+
+/// An attempt to build one body.
+struct Side {
+  Side(ShapeEnv& outer, bool holds, Builder build) : body(outer) {
+    try {
+      values = build(holds, body.sizes);
+    } catch (const Error& error) {
+      needs_value = std::exchange(outer.shared().body_needs_value, false);
+      const ErrorKind kind = error.kind();
+      const bool depends_on_sizes =
+          kind == ErrorKind::value || kind == ErrorKind::index || kind == ErrorKind::overflow;
+      if (!needs_value && !depends_on_sizes) throw;
+      failure = std::current_exception();
+      refusal = {0, {std::string(error.what())}, kind};
+    }
+  }
+
+  Body body;
+  Tensors values;
+  bool needs_value = false;
+  std::exception_ptr failure;
+  Guard refusal;
+};
+
+/// The operation, unless the two sides differ in a rank.
+std::optional<Tensors> join(ShapeEnv& sizes, const Dim& condition, Side& yes, Side& no) {
+  if (yes.values.size() != no.values.size())
+    fail(ErrorKind::value, "one branch has {} outputs, and the other {}", yes.values.size(),
+         no.values.size());
+  std::vector<FlattenedType> carriers;
+  for (std::size_t k = 0; k < yes.values.size(); ++k) {
+    const auto carrier = yes.body.carrier_of(yes.values[k]).joined(no.body.carrier_of(no.values[k]));
+    if (!carrier) return std::nullopt;
+    carriers.push_back(*carrier);
+  }
+  for (Side* side : {&yes, &no}) {
+    for (std::size_t k = 0; k < carriers.size(); ++k) {
+      for (const expr::Tensor& part : carriers[k].pack(side->values[k], side->body.sizes))
+        side->body.add_output(part);
+    }
+  }
+
+  expr::Operation operation;
+  std::vector<std::pair<Dim, Dim>> choices;  // What each symbol stands for.
+  for (std::size_t k = 0; k < yes.body.function.outputs.size(); ++k) {
+    const expr::Tensor &a = yes.body.function.outputs[k].tensor, &b = no.body.function.outputs[k].tensor;
+    Shape shape = a.shape();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::pair choice(a.shape()[axis], b.shape()[axis]);
+      if (yes.body.is_outer(choice.first) && sizes.known_equal(choice.first, choice.second)) continue;
+      const auto position = std::ranges::find(choices, choice) - choices.begin();
+      if (position == std::ssize(choices)) {
+        choices.push_back(choice);
+        operation.symbols.push_back(sizes.new_size());
+      }
+      shape[axis] = operation.symbols[position];
+    }
+    operation.outputs.push_back({a.dtype(), std::move(shape)});
+  }
+  operation.action =
+      expr::Branch{condition, yes.body.finish(operation.operands), no.body.finish(operation.operands)};
+
+  const Tensors outputs = perform(std::move(operation), sizes);
+  std::span<const expr::Tensor> parts = outputs;
+  Tensors values;
+  for (const FlattenedType& carrier : carriers) values.push_back(carrier.unpack(parts));
+  return values;
+}
+
+}  // namespace
+
+Tensors make_branch(ShapeEnv& sizes, const Dim& given, Builder body) {
+  const Dim condition = sizes.simplify(given);
+  if (condition.is_constant()) return body(condition != 0, sizes);
+  Side yes(sizes, true, body), no(sizes, false, body);
+  if (!yes.needs_value && !no.needs_value) {
+    if (yes.failure && no.failure) std::rethrow_exception(yes.failure);
+    if (yes.failure || no.failure) {
+      Guard guard = yes.failure ? yes.refusal : no.refusal;
+      guard.condition = yes.failure ? is_equal(condition, 0) : condition;
+      sizes.require(std::move(guard));
+      return body(!yes.failure, sizes);
+    }
+    if (auto outputs = join(sizes, condition, yes, no)) return *outputs;
+  }
+  // An iteration forks only on what is provably 0 or 1.
+  const Dim question = sizes.shared().forks.empty() ? condition : 1 - is_equal(condition, 0);
+  return body(sizes.specialise(question, "the condition") != 0, sizes);
+}
+
+}  // namespace tensorkiln::graph

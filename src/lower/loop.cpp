@@ -1,0 +1,265 @@
+// A loop's body is built on the guess that each state keeps its first form and sizes, and built again with
+// what turned out to change, until nothing more does.
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "expr/compute.h"
+#include "expr/traverse.h"
+#include "lower/body.h"
+#include "lower/control.h"
+#include "lower/rows.h"
+#include "lower/sequence.h"
+#include "lower/shape_env_shared.h"
+#include "lower/unswitching.h"
+
+namespace tensorkiln::graph {
+namespace {
+
+using Builder = FunctionRef<Iteration(const Dim&, const Tensors&, ShapeEnv&)>;
+
+/// Room for more slices than this is not made before they are known to come.
+constexpr std::int64_t most_slices_ahead = std::int64_t{1} << 31;
+constexpr std::int64_t most_written_out = 64;
+
+struct State {
+  expr::Tensor value;
+  FlattenedType carrier;
+  Tensors first{};                                           ///< The parts of `value`.
+  std::set<std::pair<std::size_t, std::size_t>> changing{};  ///< Pairs of a part and an axis.
+  /// A stack that the body only appends to need not be carried, and so copied, at all: the items are slices.
+  enum class Collecting { untried, yes, no } collecting = Collecting::untried;
+};
+
+void check_slice(const expr::Tensor& slice) {
+  if (slice->composite) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
+}
+
+class Attempt {
+ public:
+  Attempt(ShapeEnv& sizes, const Dim& limit, std::vector<State>& states, Builder build)
+      : sizes_(sizes), states_(states), body_(sizes) {
+    counter_ = sizes.new_size();
+    // It always holds. Knowing it gives a slice at the counter a constant size.
+    if (!sizes.depends_on_data(limit) && !sizes.known_le(limit, 0) && !provably_lt(most_slices_ahead, limit))
+      body_.sizes.require_le(counter_ + 1, limit, "the counter has passed the limit");
+    Tensors values;
+    for (const State& state : states) {
+      Tensors& parts = stand_ins_.emplace_back();
+      for (const expr::Tensor& first : state.first) {
+        Shape shape = first.shape();
+        for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+          if (!state.changing.contains({parts.size(), axis})) continue;
+          shape[axis] = is_collected(state) ? shape[axis] + counter_
+                                            : operation_.symbols.emplace_back(sizes.new_size());
+        }
+        parts.push_back(expr::placeholder(std::move(shape), first.dtype(), first->name));
+      }
+      std::span<const expr::Tensor> rest = parts;
+      values.push_back(state.carrier.unpack(rest));
+    }
+    next_ = fork_iteration(body_.sizes, [&](ShapeEnv& inner) { return build(counter_, values, inner); });
+    TK_ASSERT(next_.states.size() == states.size());
+  }
+
+  /// Whether the guesses held. If not, it corrects them.
+  bool settles() {
+    bool settled = true;
+    for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_form(k) && settled;
+    if (!settled) return false;
+    for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_sizes(k) && settled;
+    for (const expr::Tensor& slice : next_.slices) {
+      check_slice(slice);
+      body_.add_output(slice);
+    }
+    return settled && collects_rightly();
+  }
+
+  Tensors finish(const Dim& limit, const Dim& starts) {
+    const Dim continues = body_.sizes.simplify(next_.continues);
+    const bool is_counted =
+        starts == 1 && continues == 1 && (!limit.is_constant() || limit.value() <= most_slices_ahead);
+    if (!is_counted) operation_.symbols.push_back(counter_);
+    for (std::size_t k = 0; k < states_.size(); ++k) {
+      if (is_collected(states_[k])) continue;
+      operation_.operands.insert(operation_.operands.end(), states_[k].first.begin(), states_[k].first.end());
+      for (const expr::Tensor& part : stand_ins_[k]) {
+        body_.function.inputs.push_back({part});
+        operation_.outputs.push_back({part.dtype(), part.shape()});
+      }
+    }
+    const std::size_t carried = operation_.outputs.size();
+    for (const expr::Output& slice : std::span(body_.function.outputs).subspan(carried)) {
+      Shape shape = {is_counted ? max(limit, 0) : counter_};
+      for (const Dim& size : slice.tensor.shape())
+        shape.push_back(body_.is_outer(size) ? size : operation_.symbols.emplace_back(sizes_.new_size()));
+      operation_.outputs.push_back({slice.tensor.dtype(), std::move(shape)});
+    }
+    operation_.action = expr::Loop{counter_, limit, starts, continues, body_.finish(operation_.operands)};
+
+    const Tensors outputs = perform(std::move(operation_), sizes_);
+    std::span<const expr::Tensor> parts = outputs, stacks = parts.subspan(carried, next_.slices.size());
+    auto collected = stacks.end();
+    Tensors results;
+    for (const State& state : states_) {
+      results.push_back(is_collected(state) ? as_value({Stack{join_rows(state.first[0], *collected++)}})
+                                            : state.carrier.unpack(parts));
+    }
+    results.insert(results.end(), stacks.begin(), stacks.end());
+    return results;
+  }
+
+ private:
+  static bool is_collected(const State& state) { return state.collecting == State::Collecting::yes; }
+
+  bool keeps_form(std::size_t k) {
+    State& state = states_[k];
+    const std::optional<FlattenedType> carrier = state.carrier.joined(body_.carrier_of(next_.states[k]));
+    if (!carrier) {
+      sizes_.shared().body_needs_value = true;
+      fail(ErrorKind::unsupported, "the carried value {} changes its rank, from {} to {}", k,
+           state.value.type_str(), next_.states[k].type_str());
+    }
+    if (carrier->same_as(state.carrier)) return true;
+    state = {state.value, *carrier};
+    return false;
+  }
+
+  /// Adds the next state to the body's outputs.
+  bool keeps_sizes(std::size_t k) {
+    State& state = states_[k];
+    if (is_collected(state)) return true;
+    const std::size_t known = state.changing.size();
+    const Tensors parts = state.carrier.pack(next_.states[k], body_.sizes);
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      body_.add_output(parts[part]);
+      for (std::size_t axis = 0; axis < parts[part].shape().size(); ++axis) {
+        if (!body_.sizes.known_equal(parts[part].shape()[axis], stand_ins_[k][part].shape()[axis]))
+          state.changing.emplace(part, axis);
+      }
+    }
+    return state.changing.size() == known;
+  }
+
+  /// The item that the body appends to a state, if that is all that it does to it.
+  expr::Tensor appended_to(std::size_t k) const {
+    const auto* stack = form_if<Stack>(next_.states[k]);
+    const bool appends =
+        stack != nullptr && !states_[k].carrier.is_optional && stack->before == stand_ins_[k][0] &&
+        states_[k].changing.size() == 1 &&
+        std::ranges::equal(stack->appended.shape(), std::span(states_[k].first[0].shape()).subspan(1));
+    return appends ? stack->appended : expr::Tensor();
+  }
+
+  /// Adds the collected items to the body's outputs.
+  bool collects_rightly() {
+    for (std::size_t k = 0; k < states_.size(); ++k) {
+      if (is_collected(states_[k]) && appended_to(k).defined()) body_.add_output(appended_to(k));
+    }
+    const Tensors read = expr::topological_order(
+        expr::roots_of(body_.function), [&](const expr::Tensor& tensor) { return !body_.has(tensor); });
+    bool settled = true;
+    for (std::size_t k = 0; k < states_.size(); ++k) {
+      State::Collecting& collecting = states_[k].collecting;
+      const State::Collecting before = collecting;
+      const bool appends = appended_to(k).defined();
+      if (before == State::Collecting::untried && appends) collecting = State::Collecting::yes;
+      if (before == State::Collecting::yes && (!appends || std::ranges::count(read, stand_ins_[k][0]) > 0))
+        collecting = State::Collecting::no;
+      settled = settled && collecting == before;
+    }
+    return settled;
+  }
+
+  ShapeEnv& sizes_;
+  std::vector<State>& states_;
+  Body body_;
+  Dim counter_;
+  std::vector<Tensors> stand_ins_;  ///< For each state's parts.
+  Iteration next_;
+  expr::Operation operation_;
+};
+
+Tensors settled_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+                     Builder body) {
+  std::vector<State> states;
+  for (const expr::Tensor& value : initial) states.push_back({value, FlattenedType(value)});
+  for (;;) {
+    for (State& state : states) {
+      if (state.first.empty()) state.first = state.carrier.pack(state.value, sizes);
+    }
+    Attempt attempt(sizes, sizes.simplify(limit), states, body);
+    if (attempt.settles()) return attempt.finish(sizes.simplify(limit), sizes.simplify(starts));
+  }
+}
+
+/// What a loop gives if it never runs.
+Tensors without_iterations(ShapeEnv& sizes, Tensors states, Builder body) {
+  std::vector<expr::TensorType> stacks;
+  {
+    Body unused(sizes);
+    for (const expr::Tensor& slice : body(0, states, unused.sizes).slices) {
+      check_slice(slice);
+      stacks.push_back({slice.dtype(), unused.carrier_of(slice).shapes[0]});
+      stacks.back().shape.emplace(stacks.back().shape.begin(), 0);
+    }
+  }
+  for (const expr::TensorType& type : stacks) states.push_back(zeros_of(type));
+  return states;
+}
+
+/// The slices of the first iterations, and then those of `rest`, which may be undefined.
+expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, ShapeEnv& sizes) {
+  constexpr std::string_view what = "a scan output must keep its shape";
+  const Shape& shape = slices[0].shape();
+  for (const expr::Tensor& slice : slices) {
+    if (slice->composite || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
+      fail(ErrorKind::value, "{}", what);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      sizes.require_equal(slice.shape()[axis], shape[axis], what);
+  }
+  expr::Tensor first = as_stack(as_value({List{slices[0].dtype(), slices}}), {});
+  if (!rest.defined()) return first;
+  if (rest.rank() != first.rank() || rest.dtype() != first.dtype()) fail(ErrorKind::value, "{}", what);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    sizes.require(max(is_equal(rest.shape()[0], 0), is_equal(rest.shape()[axis + 1], shape[axis])), what);
+  return join_rows(first, rest);
+}
+
+}  // namespace
+
+/// Where one body cannot serve every iteration, the first ones are written out until it can serve the rest.
+Tensors make_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+                  Builder body) {
+  if (starts == 0 || sizes.known_le(limit, 0)) return without_iterations(sizes, initial, body);
+  const std::size_t count = initial.size();
+  Iteration last{.states = initial, .continues = starts};
+  std::vector<Tensors> slices;  // By output, and then by iteration.
+  Tensors results;
+  for (std::int64_t done = 0;; ++done) {
+    try {
+      const auto rest = [&](const Dim& counter, const Tensors& states, ShapeEnv& inner) {
+        return body(counter + done, states, inner);
+      };
+      results = settled_loop(sizes, limit - done, last.continues, last.states, rest);
+      break;
+    } catch (const Error&) {
+      if (!std::exchange(sizes.shared().body_needs_value, false)) throw;
+      const Dim goes_on = (1 - is_equal(last.continues, 0)) * is_less_equal(done + 1, limit);
+      if (sizes.specialise(goes_on, "the number of iterations") == 0) {
+        results = done == 0 ? without_iterations(sizes, initial, body) : last.states;
+        break;
+      }
+      if (done == most_written_out) throw;
+    }
+    last = body(done, last.states, sizes);
+    slices.resize(last.slices.size());
+    for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(last.slices[k]);
+  }
+  if (!slices.empty()) results.resize(count + slices.size());
+  for (std::size_t k = 0; k < slices.size(); ++k)
+    results[count + k] = stack_before(slices[k], results[count + k], sizes);
+  return results;
+}
+
+}  // namespace tensorkiln::graph

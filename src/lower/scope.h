@@ -1,0 +1,48 @@
+// Running the definitions of a graph's operators.
+#pragma once
+
+#include <unordered_map>
+
+#include "graph/definition.h"
+#include "graph/graph.h"
+#include "lower/half_precision.h"
+#include "lower/shape_env.h"
+
+namespace tensorkiln::graph {
+
+/// The values of one graph, which sees those of the graphs around it.
+class Scope {
+ public:
+  /// Whether each operator rounds its results to a half type, or they stay in float32 until they leave the
+  /// graph.
+  enum class Halves { rounded, unrounded };
+
+  Scope(const Graph& graph, Halves halves) : graph_(graph), halves_(halves) {}
+
+  void define(std::string_view name, expr::Tensor tensor) {
+    values_.insert_or_assign(name, Value{std::move(tensor)});
+  }
+  /// Undefined if there is no such value.
+  expr::Tensor find(std::string_view name) { return value(name).declared; }
+
+  /// Runs the operators, and gives the `wanted` values.
+  Tensors run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
+              ShapeEnv& sizes);
+  /// The outputs of a graph inside this one, with an argument for each of its inputs.
+  Tensors run_body(const Graph& body, const Tensors& arguments, ShapeEnv& sizes);
+
+ private:
+  Scope(const Graph& graph, Scope& outer) : graph_(graph), halves_(outer.halves_), outer_(&outer) {}
+
+  Value value(std::string_view name);
+  void run(const Operator& op, ShapeEnv& sizes);
+  void define_outputs(const Operator& op, std::span<const Value> outputs);
+
+  const Graph& graph_;
+  Halves halves_;
+  Scope* outer_ = nullptr;
+  int nested_runs_ = 0;  ///< In the outermost scope: of the graphs inside the one that it is running.
+  std::unordered_map<std::string_view, Value> values_;
+};
+
+}  // namespace tensorkiln::graph

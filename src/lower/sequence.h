@@ -1,0 +1,28 @@
+// Operations on sequences of any form.
+#pragma once
+
+#include "expr/operation.h"
+#include "lower/aggregate.h"
+
+namespace tensorkiln::graph {
+
+Dim length_of(const expr::Tensor& sequence);
+
+// The caller keeps a position in range.
+
+expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, ShapeEnv& sizes);
+expr::Tensor with_item(const expr::Tensor& sequence, const Dim& position, const expr::Tensor& item,
+                       ShapeEnv& sizes);
+expr::Tensor without_item(const expr::Tensor& sequence, const Dim& position, ShapeEnv& sizes);
+
+/// Whether all its items are known to have one shape.
+bool is_uniform(const expr::Tensor& sequence);
+
+// Conversions. `example` gives the dtype and shape of an item, for a sequence that has none.
+
+/// For a uniform sequence.
+expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& example);
+/// For one whose items have one rank.
+Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, ShapeEnv& sizes);
+
+}  // namespace tensorkiln::graph

@@ -1,0 +1,73 @@
+// Dims as straight-line integer code, so that a run evaluates each shared subexpression once.
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "symbolic/symbolic.h"
+
+namespace tensorkiln::runtime {
+
+/// An index into a run's array of integers, which holds constants, symbols and computed values.
+using Slot = std::uint32_t;
+
+class ShapeBytecode {
+ public:
+  /// Some consecutive instructions.
+  struct Range {
+    std::uint32_t first = 0, last = 0;
+  };
+
+  /// What a run's array starts as.
+  const std::vector<std::int64_t>& initial_values() const { return initial_values_; }
+
+  /// Overflow is an Error.
+  void evaluate(Range range, std::int64_t* values) const;
+
+ private:
+  friend class TapeWriter;
+
+  /// result = a * b + c, or else an atom's operation on a and b.
+  struct Instruction {
+    bool is_multiply_add;
+    AtomKind kind;
+    Slot result, a, b, c;
+  };
+
+  std::vector<Instruction> instructions_;
+  std::vector<std::int64_t> initial_values_;
+};
+
+/// Appends to a tape, in the order that a run will evaluate it.
+class TapeWriter {
+ public:
+  explicit TapeWriter(ShapeBytecode& tape) : tape_(tape) {}
+
+  bool is_bound(const Dim& symbol) const { return lasting_.contains(symbol); }
+  /// The slot in which the run is about to store a symbol's value.
+  Slot bind(const Dim& symbol);
+  /// The slot that holds `x` once the next `take` has been evaluated. Its symbols must be bound.
+  Slot slot_of(const Dim& x);
+  /// The instructions appended since the last call.
+  ShapeBytecode::Range take();
+  /// A writer of instructions that a run may skip. It reuses this one's values, and adds none to them.
+  TapeWriter aside() const { return {tape_, this}; }
+  /// Stops reusing computed values: for where control flow may have skipped them.
+  void forget() { computed_.clear(); }
+
+ private:
+  TapeWriter(ShapeBytecode& tape, const TapeWriter* outer) : tape_(tape), outer_(outer) {}
+
+  Slot new_slot(std::int64_t initial_value);
+  Slot append(ShapeBytecode::Instruction instruction);
+  Slot compute(const Dim& x);
+
+  ShapeBytecode& tape_;
+  const TapeWriter* outer_ = nullptr;
+  std::uint32_t taken_ = 0;
+  std::unordered_map<Dim, Slot, DimHash> lasting_;  ///< Constants and symbols.
+  std::unordered_map<Dim, Slot, DimHash> computed_;
+};
+
+}  // namespace tensorkiln::runtime

@@ -1,0 +1,262 @@
+#include "schedule/cpu/contraction_multiply.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "ir/estimate.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// A sum of more than twice this many terms is added up in runs, or the terms would be lost against the
+/// total.
+constexpr std::int64_t terms_in_run = 2048;
+/// Two Zen 3 cores read 33 GB/s if each reads one place in memory, and 44 GB/s if each reads four at once.
+constexpr std::int64_t most_streams = 4;
+
+/// An element of the row operand, and whether its products count.
+struct Row {
+  PrimExpr element, counts;
+  Dim position = 0;  ///< In its tile.
+  Dim shift = 0;     ///< How many elements further on in the panel its columns are.
+
+  Row at(const Substitution& point) const {
+    return {expr::substitute(element, point), expr::substitute(counts, point), position, shift};
+  }
+};
+using Rows = std::vector<Row>;
+
+class Multiplier {
+ public:
+  Multiplier(Builder& b, const Product& p, const Tile& tile) : b_(b), p_(p), tile_(tile) {}
+
+  void emit() { multiply_any_height(heights()); }
+
+ private:
+  /// The tile heights that get code of their own, tallest first, and then one below the shortest tile.
+  std::vector<std::int64_t> heights() const {
+    if (const Dim& rows = extent_of(p_.m); rows.is_constant()) {
+      const std::int64_t least = floordiv(rows, p_.row_tiles()).value();
+      if (mod(rows, p_.row_tiles()) == 0) return {least, least - 1};
+      return {least + 1, least, least - 1};
+    }
+    std::vector<std::int64_t> heights;
+    for (std::int64_t h = p_.tile.rows; h > 1 || heights.empty(); h = heights.size() < 3 ? h - 1 : h / 2)
+      heights.push_back(h);
+    // A taller tile reads decoded columns, which are not there for so few rows.
+    if (heights.back() > decoding_height && !p_.has_plain_columns()) heights.push_back(decoding_height);
+    if (heights.back() > 1 && count_streams(1, p_.depth_step) > 1) heights.push_back(1);
+    heights.push_back(0);
+    return heights;
+  }
+
+  void multiply_any_height(std::span<const std::int64_t> heights) {
+    const auto tallest = [&] { multiply(heights[0], heights[1] + 1); };
+    if (heights.size() == 2) return tallest();
+    b_.branch(expr::lt(heights[1], tile_.rows), tallest, [&] { multiply_any_height(heights.subspan(1)); });
+  }
+
+  /// Rows past the first `certain` may repeat the last real one.
+  void multiply(std::int64_t height, std::int64_t certain) {
+    Rows rows;
+    for (std::int64_t r = 0; r < height; ++r) {
+      const Dim row = r < certain ? r : min(r, tile_.rows - 1);
+      rows.push_back(Row{p_.rows, p_.counts}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
+      rows.back().position = row;
+    }
+    const Span& piece = tile_.depth;
+    if (!is_long(piece.count, 0)) return add_run(piece, rows);
+    const Dim step = steps_in_run(0);
+    b_.loop("run", max(ceildiv(piece.count, step), 1), [&](const Dim& run) {
+      add_run({piece.start + run * step, min(step, piece.count - run * step), piece.extent}, rows);
+    });
+  }
+
+  Dim terms_inside(std::size_t level) const { return volume(std::span(p_.depth).subspan(level + 1)); }
+  /// Whether so many steps along an axis of the depth may be too many for one run.
+  bool is_long(const Dim& steps, std::size_t level) const {
+    return range_of(steps * terms_inside(level)).high > 2 * terms_in_run;
+  }
+  Dim steps_in_run(std::size_t level) const {
+    return max(floordiv(terms_in_run, max(terms_inside(level), 1)), 1);
+  }
+
+  /// A tile of one or two rows waits for memory. It reads several parts of its panel side by side, each into
+  /// registers of its own.
+  std::int64_t count_streams(std::int64_t height, const Dim& steps) const {
+    const auto rows = as_plain_operand(p_.rows);
+    if (!p_.blocks.prefetches || !p_.is_alone || !p_.has_plain_columns() || !steps.is_constant() ||
+        p_.form.guard.defined() || !rows || rows->guard.defined()) {
+      return 1;
+    }
+    const std::int64_t room = (b_.target().vector_registers - 4) / (height * p_.tile.vectors);
+    std::int64_t streams = most_streams;
+    while (streams > 1 && (streams > room || height > 2 || steps.value() % streams != 0)) streams /= 2;
+    return streams;
+  }
+
+  void add_run(const Span& run, const Rows& rows) {
+    const std::int64_t count = std::ssize(rows) * p_.tile.vectors,
+                       streams = count_streams(std::ssize(rows), run.count);
+    const Dim part = floordiv(run.count, streams);
+    Rows streamed = rows;
+    for (std::int64_t stream = 1; stream < streams; ++stream) {
+      for (const Row& row : rows) {
+        streamed.push_back(row.at({{p_.depth[0], p_.depth[0] + stream * part}}));
+        streamed.back().shift =
+            stream * part * stride_along(as_plain_operand(p_.columns).value().read, p_.depth[0]).value();
+      }
+    }
+    b_.lanes(p_.tile.lanes, p_.tile.lanes, [&](const Dim& lane) {
+      const expr::Tensor registers = b_.registers("tile", p_.dtype(), streams * count, p_.tile.lanes);
+      const auto held = [&](std::int64_t i) { return registers(i * p_.tile.lanes + lane); };
+      const auto column = [&](std::int64_t i) { return i % p_.tile.vectors * p_.tile.lanes + lane; };
+      const auto reset = [&] {
+        for (std::int64_t i = 0; i < streams * count; ++i)
+          b_.store(held(i), expr::Reduction(p_.form.reduce).identities[0]);
+      };
+      const auto join_streams = [&] {
+        for (std::int64_t i = count; i < streams * count; ++i)
+          b_.store(held(i % count), p_.form.fold(held(i % count), held(i)));
+      };
+      const auto keep = [&](bool adds) {
+        for (std::int64_t i = 0; i < count; ++i) {
+          const PrimExpr kept = tile_.sums(tile_.slot, i / p_.tile.vectors, column(i));
+          b_.store(kept, adds ? p_.form.fold(kept, held(i)) : held(i));
+        }
+      };
+      const auto end_run = [&] {
+        join_streams();
+        keep(true);
+        reset();
+      };
+      const Accumulation at{
+          {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.ahead : std::nullopt,
+          streams == 1 ? unrolled_steps : 1, end_run};
+
+      reset();
+      const bool has_inner_runs = is_long(1, 0);
+      if (has_inner_runs) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
+      loop_over_depth(at, 0, at.run, streamed,
+                      std::ssize(rows) > decoding_height ? tile_.decoded : tile_.columns);
+      join_streams();
+      if (has_inner_runs) return keep(true);
+      if (!p_.finishes_in_registers())
+        return b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
+      const auto store = [&] {
+        for (std::int64_t i = 0; i < count; ++i)
+          tile_.results.store_vector(rows[i / p_.tile.vectors].position, column(i), held(i));
+      };
+      b_.branch(tile_.results.is_whole(), store, [&] { keep(false); });
+    });
+  }
+
+  struct Accumulation {
+    Span run;  ///< Of the outermost axis of the reduction.
+    expr::Tensor registers;
+    Dim lane;
+    std::optional<Lookahead> ahead;
+    std::int64_t unrolled;
+    Builder::Body end_run;  ///< Adds the registers to the tile's sums, and starts them again.
+  };
+
+  /// The whole of an inner axis of the depth.
+  void loop_in_runs(const Accumulation& at, std::size_t level, const Rows& rows, const PrimExpr& panel) {
+    const Dim &extent = extent_of(p_.depth[level]), step = steps_in_run(level);
+    if (!is_long(extent, level)) return loop_over_depth(at, level, {0, extent, extent}, rows, panel);
+    b_.loop("run", ceildiv(extent, step), [&](const Dim& run) {
+      loop_over_depth(at, level, {run * step, min(step, extent - run * step), extent}, rows, panel);
+      b_.branch(expr::lt(step, extent), at.end_run);
+    });
+  }
+
+  void loop_over_depth(const Accumulation& at, std::size_t level, const Span& span, Rows rows,
+                       const PrimExpr& panel) {
+    const Dim& axis = p_.depth[level];
+    if (level + 1 < p_.depth.size()) {
+      return b_.loop("tap", span.count, [&](const Dim& i) {
+        const Substitution tap = {{axis, span.start + i}};
+        for (Row& row : rows) row = row.at(tap);
+        loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
+      });
+    }
+    PrimExpr all_count = expr::make_constant(DType::bool_, true);
+    for (Row& row : rows) {
+      row.element = without_guard(row.element, axis);
+      all_count = all_count & row.counts;
+    }
+    if (expr::uses(all_count, axis)) return loop_along(at, span, rows, panel);
+    Rows unguarded = rows;
+    for (Row& row : unguarded) row.counts = expr::make_constant(DType::bool_, true);
+    b_.branch(
+        all_count, [&] { loop_along(at, span, unguarded, panel); },
+        [&] {
+          b_.loop("k", span.count, [&](const Dim& k) { step(at, {{axis, span.start + k}}, rows, panel); });
+        });
+  }
+
+  /// The innermost loop.
+  void loop_along(const Accumulation& at, const Span& span, const Rows& rows, const PrimExpr& panel) {
+    const Dim& axis = p_.depth.back();
+    const auto steps = [&](const Dim& first, std::int64_t count) {
+      for (std::int64_t k = 0; k < count; ++k) step(at, {{axis, first + k}}, rows, panel);
+    };
+    if (span.count.is_constant() && span.count.value() < 2 * at.unrolled)
+      return steps(span.start, span.count.value());
+    for_each_step(
+        b_, span, at.unrolled,
+        [&](const Dim& first) {
+          if (at.ahead) {
+            const Dim& offset = as_plain_operand(panel).value().read.arg(0)->index;
+            at.ahead->fetch(b_, substitute(offset, {{axis, first}, {p_.column, 0}}), at.unrolled);
+          }
+          steps(first, at.unrolled);
+        },
+        [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });
+  }
+
+  /// A guard that holds or fails for a whole run of the innermost axis becomes a choice between two
+  /// addresses.
+  PrimExpr without_guard(const PrimExpr& row, const Dim& axis) {
+    const auto plain = as_plain_operand(row);
+    const Dim& extent = extent_of(axis);
+    if (!plain || !plain->guard.defined() || expr::uses(plain->guard, axis) ||
+        stride_along(plain->read, axis) != 1 || !extent.is_constant() || extent.value() > (1 << 16)) {
+      return row;
+    }
+    const expr::Tensor window =
+        b_.window(expr::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value());
+    return expr::replace(row, plain->guarded, window(axis));
+  }
+
+  /// One outer product. The code generator loads each vector and broadcasts each element once.
+  void step(const Accumulation& at, const Substitution& k, const Rows& rows, const PrimExpr& panel) {
+    Exprs vectors;
+    std::int64_t next = 0;
+    for (std::size_t r = 0; r < rows.size(); ++r) {
+      const auto [element, counts, position, shift] = rows[r].at(k);
+      if (r == 0 || shift != rows[r - 1].shift) {
+        vectors.clear();
+        // A panel's rows are consecutive, so a column beyond its width is in a later step.
+        for (std::int64_t v = 0; v < p_.tile.vectors; ++v)
+          vectors.push_back(
+              expr::substitute(panel, k + Substitution{{p_.column, shift + v * p_.tile.lanes + at.lane}}));
+      }
+      for (const PrimExpr& vector : vectors) {
+        const PrimExpr sum = at.registers(next++ * p_.tile.lanes + at.lane);
+        const PrimExpr term = p_.form.unguarded_term(element, vector);
+        b_.store(sum, expr::select(counts, p_.form.fold(sum, term), sum));
+      }
+    }
+  }
+
+  Builder& b_;
+  const Product& p_;
+  const Tile& tile_;
+};
+
+}  // namespace
+
+void multiply_tile(Builder& b, const Product& p, const Tile& tile) { Multiplier(b, p, tile).emit(); }
+
+}  // namespace tensorkiln::schedule

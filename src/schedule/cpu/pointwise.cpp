@@ -1,0 +1,206 @@
+#include "schedule/cpu/pointwise.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/traverse.h"
+#include "ir/estimate.h"
+#include "schedule/cpu/interior.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// The largest subexpressions whose reads are all contiguous along `across`, and not along `inner`. A guard
+/// stays with its reads.
+Exprs crossing_parts(const PrimExpr& value, const Dim& inner, const Dim& across) {
+  Exprs parts;
+  expr::visit(value, [&](const PrimExpr& e) {
+    if (!e->has_read) return false;
+    bool crosses = false, fits = true;
+    for (const PrimExpr& read : expr::reads_of(e)) {
+      const auto along = stride_along(read, inner), other = stride_along(read, across);
+      crosses = crosses || (along != 0 && along != 1 && other == 1);
+      fits = fits && (other == 0 || other == 1);
+    }
+    if (crosses && fits) parts.push_back(e);
+    return crosses && !fits && e.op() != Op::if_then_else && e.op() != Op::read;
+  });
+  return parts;
+}
+
+/// Transposes a square scratch tile in log2(width) rounds, each of which swaps the off-diagonal blocks of one
+/// size.
+void transpose_in_registers(Builder& b, const expr::Tensor& tile, int width) {
+  b.lanes(width, width, [&](const Dim& lane) {
+    expr::Tensor rows = b.registers("rows", tile.dtype(), width, width);
+    for (int r = 0; r < width; ++r) b.store(rows(r * width + lane), tile(r, lane));
+    for (int block = 1; block < width; block *= 2) {
+      const expr::Tensor swapped = b.registers("rows", tile.dtype(), width, width);
+      for (int r = 0; r < width; ++r) {
+        const Dim towards = mod(floordiv(lane, block), 2) - (r / block) % 2;
+        b.store(swapped(r * width + lane), rows(r * width + lane + towards * block * (width - 1)));
+      }
+      rows = swapped;
+    }
+    for (int r = 0; r < width; ++r) b.store(tile(r, lane), rows(r * width + lane));
+  });
+}
+
+/// One square of the output: `across` and `inner` each span at most a vector.
+void store_transposed_square(Builder& b, const Nest& nest, const Exprs& parts, const Substitution& origin,
+                             const Span& across, const Span& inner) {
+  const int width = b.target().lanes();
+  const Dim &across_axis = nest.axes[nest.axes.size() - 2], &inner_axis = nest.axes.back();
+  const Dim row = make_variable("row", width), column = make_variable("column", width);
+  const Substitution square =
+      origin + Substitution{{across_axis, across.start + row}, {inner_axis, inner.start + column}};
+
+  std::vector<expr::Tensor> tiles;
+  for (const PrimExpr& part : parts) {
+    const expr::Tensor& tile = tiles.emplace_back(b.scratch("square", part.dtype(), {width, width}));
+    const PrimExpr source = expr::substitute(part, square);
+    b.loop("column", inner.count, [&](const Dim& c) {
+      for_each_vector(b, {0, across.count, across.extent}, width, [&](const Dim& r, const Dim&) {
+        b.store(tile(c, r), expr::substitute(source, {{row, r}, {column, c}}));
+      });
+    });
+    transpose_in_registers(b, tile, width);
+  }
+  const PrimExpr value = expr::replace(nest.value, [&](const PrimExpr& e) {
+    const auto found = std::ranges::find(parts, e.get(), &PrimExpr::get);
+    return found == parts.end() ? PrimExpr() : tiles[found - parts.begin()](row, column);
+  });
+  b.loop("row", across.count, [&](const Dim& r) {
+    for_each_vector(b, {0, inner.count, inner.extent}, width, [&](const Dim& c, const Dim&) {
+      const auto at = [&](const PrimExpr& e) {
+        return expr::substitute(expr::substitute(e, square), {{row, r}, {column, c}});
+      };
+      b.store(at(nest.element), at(value));
+    });
+  });
+}
+
+/// For a nest whose second-innermost axis is the one that `parts` are contiguous along.
+void schedule_transposed(Builder& b, const Nest& nest, const Exprs& parts) {
+  b.note("pointwise with a transpose");
+  const int width = b.target().lanes();
+  const std::size_t outer = nest.axes.size() - 2;
+  // A chunk is a square of squares, so that both sides use whole cache lines.
+  std::vector<Dim> sizes(outer, 1);
+  sizes.insert(sizes.end(), 2, 64);
+  for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
+    const Substitution origin = tile_origin(std::span(nest.axes).first(outer), tile);
+    const std::vector<Dim> extents = {tile[outer].count, tile[outer + 1].count}, square_sizes(2, width);
+    for_each_tile(b, extents, square_sizes, [&](std::vector<Span> square) {
+      for (std::size_t i = 0; i < 2; ++i) {
+        square[i].start = square[i].start + tile[outer + i].start;
+        square[i].extent = tile[outer + i].extent;
+      }
+      store_transposed_square(b, nest, parts, origin, square[0], square[1]);
+    });
+  });
+}
+
+/// Where the innermost axis is a few cache lines long and its operand goes on along an axis that is not the
+/// next, as when a matrix is cut into panels: that axis.
+std::optional<std::size_t> axis_that_continues(const Nest& nest) {
+  const Dim& run = extent_of(nest.axes.back());
+  if (nest.axes.size() < 3 || !run.is_constant() || run.value() > 64) return std::nullopt;
+  for (const PrimExpr& read : expr::reads_of(nest.value)) {
+    if (stride_along(read, nest.axes.back()) != 1) continue;
+    for (std::size_t i = 0; i + 2 < nest.axes.size(); ++i) {
+      if (stride_along(read, nest.axes[i]) == run) return i;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Works through blocks of runs, so that both sides go through memory in long stretches.
+void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
+  const auto moved = nest.axes.begin() + static_cast<std::ptrdiff_t>(continuing);
+  std::rotate(moved, moved + 1, nest.axes.end() - 1);
+  const std::size_t inner = nest.axes.size() - 1, next = inner - 1, row = next - 1;
+  std::vector<Dim> sizes(nest.axes.size(), 1);
+  sizes[row] = 8;  // More streams than this are too many for the prefetcher of Zen 3.
+  sizes[next] = 64;
+  sizes[inner] = extent_of(nest.axes[inner]);
+  for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
+    Substitution point = tile_origin(nest.axes, tile);
+    b.loop("run", tile[next].count, [&](const Dim& n) {
+      b.loop("row", tile[row].count, [&](const Dim& r) {
+        point[next].second = tile[next].start + n;
+        point[row].second = tile[row].start + r;
+        for_each_vector(b, tile[inner], b.target().lanes(), [&](const Dim& index, const Dim&) {
+          point[inner].second = index;
+          b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+        });
+      });
+    });
+  });
+}
+
+}  // namespace
+
+std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
+  std::vector<Dim> sizes(nest.axes.size(), 1);
+  const std::size_t inner = sizes.size() - 1;
+  const std::int64_t elements = 16384 / (size_hint(operation_count(nest.value)) + 1);
+  const std::int64_t run = std::max(step, elements / step * step);
+  const Dim& extent = extent_of(nest.axes[inner]);
+  sizes[inner] = b.at_top() ? run : extent;
+  if (inner > 0 && extent.is_constant())
+    sizes[inner - 1] = std::max<std::int64_t>(1, run / std::max<std::int64_t>(1, extent.value()));
+  if (inner > 0 && !b.at_top()) sizes[inner - 1] = extent_of(nest.axes[inner - 1]);
+  return sizes;
+}
+
+void schedule_pointwise(Builder& b, const Nest& whole) {
+  Nest nest = collapse(b, whole);
+  if (nest.axes.empty()) {
+    b.note("pointwise");
+    return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.value); });
+  }
+  const int width = b.target().lanes();
+  const Dim inner = nest.axes.back();
+  const std::size_t outer = nest.axes.size() - 1;
+  for (std::size_t i = outer; i-- > 0;) {
+    if (2 * std::min(size_hint(extent_of(nest.axes[i])), size_hint(extent_of(inner))) < width) continue;
+    if (const Exprs parts = crossing_parts(nest.value, inner, nest.axes[i]); !parts.empty()) {
+      const auto across = nest.axes.begin() + static_cast<std::ptrdiff_t>(i);
+      std::rotate(across, across + 1, nest.axes.end() - 1);
+      return schedule_transposed(b, nest, parts);
+    }
+  }
+
+  b.note("pointwise");
+  if (b.at_top()) {
+    if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
+  }
+  const int step = width * vectors_side_by_side(nest.value, extent_of(inner));
+  for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, step), [&](const std::vector<Span>& tile) {
+    b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
+      Substitution point = tile_origin(nest.axes, tile);
+      if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
+      const auto store = [&](const Dim& index, const Dim& lane) {
+        point[outer].second = index;
+        with_interior(b, expr::substitute(nest.value, point), lane, {},
+                      [&](const PrimExpr& value) { b.store(expr::substitute(nest.element, point), value); });
+      };
+      if (step == width) return for_each_vector(b, tile[outer], width, store);
+      for_each_step(
+          b, tile[outer], step,
+          [&](const Dim& first) {
+            for (const PrimExpr& element : nest.wanted_next) {
+              for (std::int64_t i = 0; i < step; i += cache_line_bytes / itemsize(element.dtype())) {
+                point[outer].second = first + i;
+                b.prefetch(expr::substitute(element, point));
+              }
+            }
+            b.lanes(step, step, [&](const Dim& lane) { store(first + lane, lane); });
+          },
+          [&](const Span& rest) { for_each_vector(b, rest, width, store); });
+    });
+  });
+}
+
+}  // namespace tensorkiln::schedule

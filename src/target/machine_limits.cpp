@@ -1,0 +1,106 @@
+#include "target/machine_limits.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "os/thread_pool.h"
+#include "target/cpu.h"
+#include "tensorkiln/tensor.h"
+
+namespace tensorkiln {
+namespace {
+
+thread_local volatile std::uint32_t sink;
+
+constexpr std::int64_t steps = 200'000;
+
+// The loops are assembly, so that they are the same in every build. Each has enough independent chains to
+// hide a latency of 4 or 5 cycles on every port. `do_arithmetic` returns the number of operations.
+// clang-format off
+#if defined(__x86_64__)
+
+#define TK_REPEAT(chain, finish)                                                                         \
+  asm volatile(".irp i,0,1,2,3,4,5,6,7,8,9,10,11,12\n pxor %%xmm\\i, %%xmm\\i\n .endr\n"                 \
+               "1:\n .irp i,0,1,2,3,4,5,6,7,8,9,10,11\n" chain "\n .endr\n dec %0\n jnz 1b\n" finish     \
+               : "+r"(left) : : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7",    \
+                 "xmm8", "xmm9", "xmm10", "xmm11", "xmm12")
+
+double do_arithmetic() {
+  std::int64_t left = steps;
+  int lanes = 4;
+  if (host_cpu().x86_level >= 4) {
+    lanes = 16;
+    TK_REPEAT("vfmadd231ps %%zmm12, %%zmm12, %%zmm\\i", "vzeroupper");
+  } else if (host_cpu().x86_level >= 3) {
+    lanes = 8;
+    TK_REPEAT("vfmadd231ps %%ymm12, %%ymm12, %%ymm\\i", "vzeroupper");
+  } else {
+    TK_REPEAT("mulps %%xmm12, %%xmm\\i\n addps %%xmm12, %%xmm\\i", "");
+  }
+  return 2.0 * lanes * 12 * steps;
+}
+
+#else
+
+double do_arithmetic() {
+  std::int64_t left = steps;
+  asm volatile(".irp i,0,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n movi v\\i\\().4s, #0\n .endr\n"
+               "1:\n .irp i,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+               "fmla v\\i\\().4s, v0.4s, v0.4s\n .endr\n subs %0, %0, #1\n b.ne 1b"
+               : "+r"(left) : : "cc", "v0", "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24",
+                 "v25", "v26", "v27", "v28", "v29", "v30", "v31");
+  return 2.0 * 4 * 16 * steps;
+}
+
+#endif
+// clang-format on
+
+/// A value from each cache line. Several streams at once keep more lines in flight than one does.
+void read_lines(const float* data, std::int64_t count, int streams) {
+  constexpr int line = 16;
+  const std::int64_t length = count / streams;
+  std::uint32_t total = 0;
+  for (std::int64_t i = 0; i < length; i += line) {
+    for (int stream = 0; stream < streams; ++stream) {
+      std::uint32_t bits = 0;
+      std::memcpy(&bits, data + stream * length + i, sizeof bits);
+      total += bits;
+    }
+  }
+  sink = total;
+}
+
+double least_seconds(int trials, std::int64_t chunks, FunctionRef<void(std::int64_t)> action) {
+  std::chrono::duration<double> least = std::chrono::hours(1);
+  for (int trial = 0; trial < trials; ++trial) {
+    const auto start = std::chrono::steady_clock::now();
+    run_chunks(chunks, max_threads, [&](std::int64_t first, std::int64_t last, int) {
+      for (std::int64_t chunk = first; chunk < last; ++chunk) action(chunk);
+    });
+    least = std::min<std::chrono::duration<double>>(least, std::chrono::steady_clock::now() - start);
+  }
+  return least.count();
+}
+
+}  // namespace
+
+double measure_fma_peak() {
+  const int chunks = 4 * get_num_threads();
+  return do_arithmetic() * chunks / least_seconds(200, chunks, [](std::int64_t) { do_arithmetic(); });
+}
+
+double measure_read_bandwidth() {
+  constexpr std::int64_t chunks = 256, count = 512 << 10;
+  const Tensor memory = ones({chunks, count});
+  const auto* const data = memory.data<float>();
+  double best = 0;
+  for (const int streams : {1, 2, 4, 8}) {
+    const double seconds = least_seconds(
+        5, chunks, [&](std::int64_t chunk) { read_lines(data + chunk * count, count, streams); });
+    best = std::max(best, static_cast<double>(memory.nbytes()) / seconds);
+  }
+  return best;
+}
+
+}  // namespace tensorkiln

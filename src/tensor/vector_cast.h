@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "target/simd.h"
+#include "tensor/table_cast.h"
+#include "tensorkiln/dtype.h"
+
+namespace tensorkiln {
+
+/// Casts runs of adjacent elements, to the same values as `cast_element`.
+class VectorCast {
+ public:
+  /// Casts `blocks` blocks of elements.
+  using Kernel = void (*)(std::byte* target, const std::byte* source, std::int64_t blocks);
+
+  VectorCast(DType from, DType to, Isa isa = best_isa());
+
+  /// The runs need not be aligned, and must not overlap.
+  void operator()(std::byte* target, const std::byte* source, std::int64_t count) const;
+
+ private:
+  /// Between two dtypes that have C++ types.
+  void add_kernels(DType from, DType to, Isa isa);
+  void cast_blocks(std::byte* target, const std::byte* source, std::int64_t blocks) const;
+
+  struct Step {
+    Kernel kernel = nullptr;
+    TableCast table;  ///< If there is no kernel.
+  };
+
+  std::int64_t source_size_, target_size_;
+  Step steps_[4];
+  int step_count_ = 0;  ///< Zero when the bits do not change.
+};
+
+}  // namespace tensorkiln
