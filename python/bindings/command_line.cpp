@@ -6,7 +6,7 @@
 namespace tensorkiln::python {
 namespace {
 
-using api::ModelFile;
+using inspect::ModelFile;
 
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
@@ -17,7 +17,7 @@ nb::object copy_of(const TensorDesc* desc) {
 
 nb::list inputs(const ModelFile& model) {
   return to_list(model.graph().inputs, [](const graph::Input& input) {
-    return nb::make_tuple(copy_of(&input.desc), input.has_shape, input.fallback.defined());
+    return nb::make_tuple(copy_of(&input.desc), input.has_shape, input.default_value.defined());
   });
 }
 
@@ -79,11 +79,11 @@ void bind_model_file(nb::module_& m) {
 void bind_command_line(nb::module_& m) {
   bind_model_file(m);
   m.def("_read_onnx_tensor", [](const nb::bytes& path) {
-    auto [name, tensor] = api::read_onnx_tensor(view_of(path));
+    auto [name, tensor] = inspect::read_onnx_tensor(view_of(path));
     return nb::make_tuple(text_of(name), to_python(std::move(tensor)));
   });
   m.def("_expose_onnx_values",
-        [](const nb::bytes& path) { return to_bytes(api::expose_onnx_values(view_of(path))); });
+        [](const nb::bytes& path) { return to_bytes(inspect::expose_onnx_values(view_of(path))); });
   nb::class_<AtomicFile>(m, "_AtomicFile")
       .def("__init__", [](AtomicFile* self, const nb::bytes& path) { new (self) AtomicFile(view_of(path)); })
       .def("write_at", [](AtomicFile& self, std::uint64_t offset,

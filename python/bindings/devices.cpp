@@ -78,7 +78,7 @@ void bind_devices(nb::module_& m) {
           fail(ErrorKind::value, "set_num_threads: {} is out of range", value);
         set_num_threads(static_cast<int>(value));
       },
-      nb::arg("count").none(), "ShapeEnv the one thread pool, the calling thread included.");
+      nb::arg("count").none(), "Sizes the one thread pool, the calling thread included.");
 }
 
 }  // namespace tensorkiln::python

@@ -16,10 +16,11 @@ runtime::Plan assemble(const expr::Function& function, const Optimised& code, co
   using MemorySpace = runtime::Buffer::MemorySpace;
   runtime::Plan plan{.code = kernels.code, .device_code = kernels.device_code};
   Buffers buffers(plan, constants);
-  for (const auto& [tensor, fallback] : function.inputs) {
+  for (const auto& [tensor, default_value] : function.inputs) {
     const int port = static_cast<int>(plan.inputs.size());
     buffers.assign(tensor, buffers.add({MemorySpace::input, port, tensor.dtype(), tensor.shape()}));
-    plan.inputs.push_back({describe(tensor, tensor->name), fallback.defined() ? fallback.clone() : Tensor()});
+    plan.inputs.push_back(
+        {describe(tensor, tensor->name), default_value.defined() ? default_value.clone() : Tensor()});
   }
   std::vector<Destination> outputs;
   for (const auto& [name, tensor] : function.outputs) {

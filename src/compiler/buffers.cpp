@@ -37,7 +37,7 @@ int Buffers::use(const expr::Tensor& tensor) {
   }
   const runtime::Buffer& buffer = plan_.buffers[found->second];
   if (const auto segment = shared_.find(buffer.index);
-      buffer.home == MemorySpace::segment && segment != shared_.end()) {
+      buffer.space == MemorySpace::segment && segment != shared_.end()) {
     auto& [buffers, lifetimes] = segment->second;
     lifetimes[std::ranges::lower_bound(buffers, found->second) - buffers.begin()].last = step_;
   }

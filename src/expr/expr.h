@@ -116,7 +116,7 @@ struct TensorNode {
   std::shared_ptr<const Operation> operation;  ///< If it is the output of one,
   std::size_t output = 0;                      ///< which output.
   /// If it stands for a sequence or an optional while a graph is lowered. It has no elements then.
-  std::shared_ptr<const graph::Aggregate> composite;
+  std::shared_ptr<const graph::Aggregate> aggregate;
 
   /// Greater than that of every tensor made before it.
   std::uint64_t serial = 0;

@@ -14,7 +14,7 @@ struct Input {
   /// A placeholder, whose name is the port's. Each of its dimensions is an integer or one named size.
   Tensor tensor;
   /// If defined, the value when a run feeds none.
-  tensorkiln::Tensor fallback;
+  tensorkiln::Tensor default_value;
 };
 
 struct Output {

@@ -180,7 +180,7 @@ Values interpret(const Function& function, std::span<const Value> inputs, Kernel
   }
   Environment environment;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    bind_input(function.inputs[i].tensor, inputs[i].defined() ? inputs[i] : function.inputs[i].fallback,
+    bind_input(function.inputs[i].tensor, inputs[i].defined() ? inputs[i] : function.inputs[i].default_value,
                environment);
   }
   return Frame(std::move(environment), find_kernel).run(function);

@@ -43,7 +43,7 @@ struct Definition {
   /// What it cannot do, for the manual.
   std::string limits;
   /// Whether an input may be a sequence or an optional.
-  bool takes_composites = false;
+  bool takes_aggregates = false;
   /// An input whose exact dtype decides the result, so that no float32 may stand in for a half type there.
   std::optional<std::size_t> typed_input;
   /// It is in the default domain but not in the standard, so a user's operator may have the same name.

@@ -33,7 +33,7 @@ struct Input {
   /// If false, the shape is not known at all, and `LowerOptions::shapes` must give it.
   bool has_shape = true;
   /// If defined, the value when a run feeds none.
-  Tensor fallback;
+  Tensor default_value;
 };
 
 struct Graph {

@@ -15,7 +15,7 @@
 #include "lower/inputs.h"
 #include "lower/lower.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::inspect {
 namespace {
 
 void for_each_graph(const graph::Graph& graph, FunctionRef<void(const graph::Graph&)> visit) {
@@ -39,15 +39,15 @@ void fix_shapes(graph::Graph& graph, const graph::LowerOptions& options) {
     shaped[i]->desc.shape = fixed[i].tensor.shape();
     graph::attach_ranges(shaped[i]->desc, ranges);
     shaped[i]->has_shape = true;
-    shaped[i]->fallback = fixed[i].fallback;
+    shaped[i]->default_value = fixed[i].default_value;
   }
 }
 
 }  // namespace
 
 ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln_(api::is_kiln(path)) {
-  graph_ =
-      watch_.during([&] { return is_kiln_ ? load_graph(path) : onnx::import_file(path.string(), &files_); });
+  graph_ = watch_.during(
+      [&] { return is_kiln_ ? api::load_graph(path) : onnx::import_file(path.string(), &files_); });
   files_.insert(files_.begin(), path.string());
   if (!shapes.empty()) fix_shapes(graph_, {.shapes = std::move(shapes)});
 }
@@ -114,7 +114,7 @@ std::vector<ModelFile::Weight> ModelFile::weights() const {
   for_each_graph(graph_, [&](const graph::Graph& graph) {
     for (const auto& [name, tensor] : graph.constants) add(name, tensor);
     for (const graph::Input& input : graph.inputs) {
-      if (input.fallback.defined()) add(input.desc.name, input.fallback);
+      if (input.default_value.defined()) add(input.desc.name, input.default_value);
     }
     for (const graph::Operator& op : graph.operators) {
       for (const auto& [name, attribute] : op.attributes) {
@@ -129,8 +129,8 @@ std::vector<ModelFile::Weight> ModelFile::weights() const {
 std::string ModelFile::problem() const {
   return watch_.during([&]() -> std::string {
     try {
-      graph::Specialisation late{.takes_defaults = true};
-      graph::lower(graph_, {}, late);
+      graph::Specialisation specialisation{.takes_defaults = true};
+      graph::lower(graph_, {}, specialisation);
       return "";
     } catch (const Error& error) {
       return error.what();
@@ -163,11 +163,11 @@ std::string ModelFile::draw_operators() const {
 
 std::string ModelFile::draw_kernels(Device device) const {
   return watch_.during([&] {
-    graph::Specialisation late{.takes_defaults = true};
-    const expr::Function function = graph::lower(graph_, {}, late);
-    if (!late.needs.empty()) {
+    graph::Specialisation specialisation{.takes_defaults = true};
+    const expr::Function function = graph::lower(graph_, {}, specialisation);
+    if (!specialisation.needs.empty()) {
       fail(ErrorKind::unsupported,
-           "the model has no kernels until it runs, since its structure depends on {}", late.needs);
+           "the model has no kernels until it runs, since its structure depends on {}", specialisation.needs);
     }
     return compiler::draw_kernels(function, graph_.name, {.device = device});
   });
@@ -182,4 +182,4 @@ std::string expose_onnx_values(const std::filesystem::path& path) {
   return FileWatch().during([&] { return onnx::with_every_value_exposed(path.string()); });
 }
 
-}  // namespace tensorkiln::api
+}  // namespace tensorkiln::inspect

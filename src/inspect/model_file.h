@@ -9,7 +9,7 @@
 #include "os/mapped_files.h"
 #include "tensorkiln/program.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::inspect {
 
 using Shapes = std::map<std::string, std::vector<std::int64_t>>;
 
@@ -74,4 +74,4 @@ TENSORKILN_API std::pair<std::string, Tensor> read_onnx_tensor(const std::filesy
 /// As `onnx::with_every_value_exposed`.
 TENSORKILN_API std::string expose_onnx_values(const std::filesystem::path& path);
 
-}  // namespace tensorkiln::api
+}  // namespace tensorkiln::inspect

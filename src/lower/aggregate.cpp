@@ -4,7 +4,7 @@
 
 namespace tensorkiln::graph {
 
-expr::Tensor as_value(Aggregate composite) {
+expr::Tensor as_value(Aggregate aggregate) {
   const auto dtype_of = []<typename Form>(const Form& form) {
     if constexpr (std::is_same_v<Form, Optional>) {
       return form.value.defined() ? form.value.dtype() : DType::float32;
@@ -16,20 +16,21 @@ expr::Tensor as_value(Aggregate composite) {
       return form.whole.dtype();
     }
   };
-  const DType dtype = std::visit(dtype_of, composite.form);
+  const DType dtype = std::visit(dtype_of, aggregate.form);
   return expr::make_tensor({.name = "composite",
                             .dtype = dtype,
-                            .composite = std::make_shared<const Aggregate>(std::move(composite))});
+                            .aggregate = std::make_shared<const Aggregate>(std::move(aggregate))});
 }
 
 std::string_view kind_of(const expr::Tensor& value) {
-  return !value->composite ? "a tensor" : form_if<Optional>(value) != nullptr ? "an optional" : "a sequence";
+  return !value->aggregate ? "a tensor" : form_if<Optional>(value) != nullptr ? "an optional" : "a sequence";
 }
 
-expr::Tensor unwrap(const expr::Tensor& value, ShapeEnv& sizes) {
+expr::Tensor unwrap(const expr::Tensor& value, ShapeEnv& shape_env) {
   const auto* optional = form_if<Optional>(value);
   if (optional == nullptr) return value;
-  sizes.require(optional->value.defined() ? sizes.value(optional->is_present()) : 0, "the optional is empty");
+  shape_env.require(optional->value.defined() ? shape_env.value(optional->is_present()) : 0,
+                    "the optional is empty");
   return optional->value;
 }
 

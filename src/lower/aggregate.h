@@ -46,18 +46,18 @@ struct Aggregate {
 };
 
 /// The tensor that stands for it among a graph's values.
-expr::Tensor as_value(Aggregate composite);
+expr::Tensor as_value(Aggregate aggregate);
 
 /// Null if the value has another form.
 template <typename Form>
 const Form* form_if(const expr::Tensor& value) {
-  return value->composite ? std::get_if<Form>(&value->composite->form) : nullptr;
+  return value->aggregate ? std::get_if<Form>(&value->aggregate->form) : nullptr;
 }
 
 /// "a tensor", "a sequence" or "an optional".
 std::string_view kind_of(const expr::Tensor& value);
 
 /// The content of an optional, which is required to be there. Any other value is given as it is.
-expr::Tensor unwrap(const expr::Tensor& value, ShapeEnv& sizes);
+expr::Tensor unwrap(const expr::Tensor& value, ShapeEnv& shape_env);
 
 }  // namespace tensorkiln::graph

@@ -11,8 +11,8 @@ constexpr int most_bodies_built = 20'000;
 
 }  // namespace
 
-Body::Body(ShapeEnv& outer) : sizes(function, outer), time_(ShapeEnv::Shared::now()) {
-  ShapeEnv::Shared& shared = sizes.shared();
+Body::Body(ShapeEnv& outer) : shape_env(function, outer), time_(ShapeEnv::Shared::now()) {
+  ShapeEnv::Shared& shared = shape_env.shared();
   if (shared.open_bodies == 0) shared.bodies_built = 0;
   if (++shared.bodies_built > most_bodies_built) {
     fail(ErrorKind::unsupported,
@@ -22,16 +22,16 @@ Body::Body(ShapeEnv& outer) : sizes(function, outer), time_(ShapeEnv::Shared::no
   ++shared.open_bodies;
 }
 
-Body::~Body() { --sizes.shared().open_bodies; }
+Body::~Body() { --shape_env.shared().open_bodies; }
 
-bool Body::is_outer(const Dim& size) const { return !sizes.shared().has_symbol_since(size, time_); }
+bool Body::is_outer(const Dim& size) const { return !shape_env.shared().has_symbol_since(size, time_); }
 
-FlattenedType Body::carrier_of(const expr::Tensor& value) const {
-  FlattenedType carrier(value);
-  for (Shape& shape : carrier.shapes) {
+FlattenedType Body::flattened_type_of(const expr::Tensor& value) const {
+  FlattenedType type(value);
+  for (Shape& shape : type.shapes) {
     for (Dim& size : shape) size = is_outer(size) && range_of(size).low >= 0 ? size : Dim(0);
   }
-  return carrier;
+  return type;
 }
 
 expr::Function Body::finish(Tensors& operands) {
@@ -39,10 +39,10 @@ expr::Function Body::finish(Tensors& operands) {
   return std::move(function);
 }
 
-Tensors perform(expr::Operation operation, ShapeEnv& sizes) {
+Tensors perform(expr::Operation operation, ShapeEnv& shape_env) {
   if (operation.outputs.empty()) return {};
   Tensors outputs = expr::make_operation(std::move(operation));
-  sizes.add_symbols_of(outputs[0]);
+  shape_env.add_symbols_of(outputs[0]);
   return outputs;
 }
 

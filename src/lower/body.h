@@ -18,13 +18,13 @@ class Body {
   /// Whether a size means something outside the body.
   bool is_outer(const Dim& size) const;
   /// The value's carrier, with no size that does not.
-  FlattenedType carrier_of(const expr::Tensor& value) const;
+  FlattenedType flattened_type_of(const expr::Tensor& value) const;
   void add_output(const expr::Tensor& tensor) { function.outputs.push_back({tensor->name, tensor}); }
   /// The function, after adding what it reads from outside to `operands`.
   expr::Function finish(Tensors& operands);
 
   expr::Function function;
-  ShapeEnv sizes;
+  ShapeEnv shape_env;
 
  private:
   expr::BodyStart start_;
@@ -33,6 +33,6 @@ class Body {
 };
 
 /// The outputs of the operation, whose symbols are listed in `sizes`. It may have none.
-Tensors perform(expr::Operation operation, ShapeEnv& sizes);
+Tensors perform(expr::Operation operation, ShapeEnv& shape_env);
 
 }  // namespace tensorkiln::graph

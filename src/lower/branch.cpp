@@ -15,7 +15,7 @@ using Builder = FunctionRef<Tensors(bool, ShapeEnv&)>;
 struct Side {
   Side(ShapeEnv& outer, bool holds, Builder build) : body(outer) {
     try {
-      values = build(holds, body.sizes);
+      values = build(holds, body.shape_env);
     } catch (const Error& error) {
       needs_value = std::exchange(outer.shared().body_needs_value, false);
       const ErrorKind kind = error.kind();
@@ -35,19 +35,20 @@ struct Side {
 };
 
 /// The operation, unless the two sides differ in a rank.
-std::optional<Tensors> join(ShapeEnv& sizes, const Dim& condition, Side& yes, Side& no) {
+std::optional<Tensors> join(ShapeEnv& shape_env, const Dim& condition, Side& yes, Side& no) {
   if (yes.values.size() != no.values.size())
     fail(ErrorKind::value, "one branch has {} outputs, and the other {}", yes.values.size(),
          no.values.size());
-  std::vector<FlattenedType> carriers;
+  std::vector<FlattenedType> types;
   for (std::size_t k = 0; k < yes.values.size(); ++k) {
-    const auto carrier = yes.body.carrier_of(yes.values[k]).joined(no.body.carrier_of(no.values[k]));
-    if (!carrier) return std::nullopt;
-    carriers.push_back(*carrier);
+    const auto type =
+        yes.body.flattened_type_of(yes.values[k]).joined(no.body.flattened_type_of(no.values[k]));
+    if (!type) return std::nullopt;
+    types.push_back(*type);
   }
   for (Side* side : {&yes, &no}) {
-    for (std::size_t k = 0; k < carriers.size(); ++k) {
-      for (const expr::Tensor& part : carriers[k].pack(side->values[k], side->body.sizes))
+    for (std::size_t k = 0; k < types.size(); ++k) {
+      for (const expr::Tensor& part : types[k].pack(side->values[k], side->body.shape_env))
         side->body.add_output(part);
     }
   }
@@ -59,11 +60,11 @@ std::optional<Tensors> join(ShapeEnv& sizes, const Dim& condition, Side& yes, Si
     Shape shape = a.shape();
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const std::pair choice(a.shape()[axis], b.shape()[axis]);
-      if (yes.body.is_outer(choice.first) && sizes.known_equal(choice.first, choice.second)) continue;
+      if (yes.body.is_outer(choice.first) && shape_env.known_equal(choice.first, choice.second)) continue;
       const auto position = std::ranges::find(choices, choice) - choices.begin();
       if (position == std::ssize(choices)) {
         choices.push_back(choice);
-        operation.symbols.push_back(sizes.new_size());
+        operation.symbols.push_back(shape_env.new_size());
       }
       shape[axis] = operation.symbols[position];
     }
@@ -72,32 +73,32 @@ std::optional<Tensors> join(ShapeEnv& sizes, const Dim& condition, Side& yes, Si
   operation.action =
       expr::Branch{condition, yes.body.finish(operation.operands), no.body.finish(operation.operands)};
 
-  const Tensors outputs = perform(std::move(operation), sizes);
+  const Tensors outputs = perform(std::move(operation), shape_env);
   std::span<const expr::Tensor> parts = outputs;
   Tensors values;
-  for (const FlattenedType& carrier : carriers) values.push_back(carrier.unpack(parts));
+  for (const FlattenedType& type : types) values.push_back(type.unpack(parts));
   return values;
 }
 
 }  // namespace
 
-Tensors make_branch(ShapeEnv& sizes, const Dim& given, Builder body) {
-  const Dim condition = sizes.simplify(given);
-  if (condition.is_constant()) return body(condition != 0, sizes);
-  Side yes(sizes, true, body), no(sizes, false, body);
+Tensors make_branch(ShapeEnv& shape_env, const Dim& given, Builder body) {
+  const Dim condition = shape_env.simplify(given);
+  if (condition.is_constant()) return body(condition != 0, shape_env);
+  Side yes(shape_env, true, body), no(shape_env, false, body);
   if (!yes.needs_value && !no.needs_value) {
     if (yes.failure && no.failure) std::rethrow_exception(yes.failure);
     if (yes.failure || no.failure) {
       Guard guard = yes.failure ? yes.refusal : no.refusal;
       guard.condition = yes.failure ? is_equal(condition, 0) : condition;
-      sizes.require(std::move(guard));
-      return body(!yes.failure, sizes);
+      shape_env.require(std::move(guard));
+      return body(!yes.failure, shape_env);
     }
-    if (auto outputs = join(sizes, condition, yes, no)) return *outputs;
+    if (auto outputs = join(shape_env, condition, yes, no)) return *outputs;
   }
   // An iteration forks only on what is provably 0 or 1.
-  const Dim question = sizes.shared().forks.empty() ? condition : 1 - is_equal(condition, 0);
-  return body(sizes.specialise(question, "the condition") != 0, sizes);
+  const Dim test = shape_env.shared().unswitchings.empty() ? condition : 1 - is_equal(condition, 0);
+  return body(shape_env.specialise(test, "the condition") != 0, shape_env);
 }
 
 }  // namespace tensorkiln::graph

@@ -83,7 +83,7 @@ const Graph& Call::graph(std::string_view name) const {
 
 expr::Exprs Call::elements(std::size_t i) const {
   const expr::Tensor& list = input(i);
-  const std::int64_t count = sizes.specialise(product(list.shape()), "the length of " + label(i));
+  const std::int64_t count = shape_env.specialise(product(list.shape()), "the length of " + label(i));
   if (count > most_elements) {
     fail(ErrorKind::value, "{} has {} elements; the limit is {}", label(i), count, most_elements);
   }
@@ -96,7 +96,7 @@ expr::Exprs Call::elements(std::size_t i) const {
 
 expr::PrimExpr Call::scalar(std::size_t i) const {
   const expr::Tensor& tensor = input(i);
-  sizes.require_equal(product(tensor.shape()), 1, label(i) + " must have one element");
+  shape_env.require_equal(product(tensor.shape()), 1, label(i) + " must have one element");
   return tensor(expr::Indices(tensor.shape().size()));
 }
 
@@ -108,13 +108,13 @@ std::vector<Dim> Call::values(std::size_t i) const {
       fail(ErrorKind::unsupported, "more than {} elements of {} are known only at run time", most_from_data,
            label(i));
     }
-    result.push_back(sizes.value(element));
+    result.push_back(shape_env.value(element));
   }
   return result;
 }
 
 std::vector<std::int64_t> Call::constants(std::size_t i) const {
-  return sizes.specialise(elements(i), label(i));
+  return shape_env.specialise(elements(i), label(i));
 }
 
 std::int64_t Call::constant(std::size_t i) const {

@@ -16,10 +16,10 @@ class Scope;
 /// added.
 class Call {
  public:
-  Call(const Operator& op, Tensors inputs, ShapeEnv& sizes, Scope& scope)
-      : sizes(sizes), scope(scope), op_(op), inputs_(std::move(inputs)) {}
+  Call(const Operator& op, Tensors inputs, ShapeEnv& shape_env, Scope& scope)
+      : shape_env(shape_env), scope(scope), op_(op), inputs_(std::move(inputs)) {}
 
-  ShapeEnv& sizes;
+  ShapeEnv& shape_env;
   /// The values of the surrounding graph, which a graph that is an attribute may read.
   Scope& scope;
 
@@ -64,7 +64,7 @@ class Call {
   expr::PrimExpr scalar(std::size_t input) const;
   /// For bounds, pads and shapes, which may be read at run time.
   std::vector<Dim> values(std::size_t input) const;
-  Dim value(std::size_t input) const { return sizes.value(scalar(input)); }
+  Dim value(std::size_t input) const { return shape_env.value(scalar(input)); }
   /// For axes and the like, which decide the structure: see `ShapeEnv::specialise`.
   std::vector<std::int64_t> constants(std::size_t input) const;
   std::int64_t constant(std::size_t input) const;

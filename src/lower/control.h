@@ -11,7 +11,7 @@ namespace tensorkiln::graph {
 
 /// The outputs of `body(true, ...)` where the condition is not 0, and otherwise of `body(false, ...)`. A body
 /// that is not valid is an error only for a run that takes it.
-Tensors make_branch(ShapeEnv& sizes, const Dim& condition,
+Tensors make_branch(ShapeEnv& shape_env, const Dim& condition,
                     FunctionRef<Tensors(bool holds, ShapeEnv& inner)> body);
 
 struct Iteration {
@@ -21,7 +21,7 @@ struct Iteration {
 };
 
 /// The last states and then the stacked slices, after at most `limit` iterations. None runs if `starts` is 0.
-Tensors make_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+Tensors make_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, const Tensors& initial,
                   FunctionRef<Iteration(const Dim& counter, const Tensors& states, ShapeEnv& inner)> body);
 
 }  // namespace tensorkiln::graph

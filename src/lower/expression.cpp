@@ -48,7 +48,7 @@ std::shared_ptr<const Definition> define_expression(expr::Function function, std
   Definition definition{.domain = std::move(domain), .type = std::move(type)};
   for (const expr::Input& input : function.inputs) {
     definition.inputs.push_back(
-        {input.tensor->name, input.fallback.defined() ? Port::Kind::optional : Port::Kind::required});
+        {input.tensor->name, input.default_value.defined() ? Port::Kind::optional : Port::Kind::required});
   }
   for (const expr::Output& output : function.outputs) definition.outputs.push_back({output.name});
   definition.source = Definition::Source::expression;
@@ -56,7 +56,7 @@ std::shared_ptr<const Definition> define_expression(expr::Function function, std
   definition.compute = [function = definition.function](Call& call) {
     Tensors arguments = call.inputs();
     arguments.resize(function->inputs.size());
-    return inline_function(*function, arguments, call.sizes);
+    return inline_function(*function, arguments, call.shape_env);
   };
   return std::make_shared<const Definition>(std::move(definition));
 }
@@ -68,7 +68,7 @@ Graph graph_of(expr::Function function) {
   for (const expr::Input& input : function.inputs) {
     const expr::Tensor& tensor = input.tensor;
     op.inputs.push_back({.shape = tensor.shape(), .dtype = tensor.dtype(), .name = tensor->name});
-    graph.inputs.push_back({.desc = op.inputs.back(), .fallback = input.fallback});
+    graph.inputs.push_back({.desc = op.inputs.back(), .default_value = input.default_value});
     names.push_back(tensor->name);
   }
   for (const auto& [name, tensor] : function.outputs) {

@@ -26,8 +26,8 @@ FlattenedType::FlattenedType(const expr::Tensor& value) : is_optional(form_if<Op
   const expr::Tensor content = content_of(value);
   if (!content.defined()) return;
   dtype = content.dtype();
-  has_one_shape = !content->composite || is_uniform(content);
-  if (!content->composite) {
+  has_one_shape = !content->aggregate || is_uniform(content);
+  if (!content->aggregate) {
     kind = Kind::tensor;
     shapes = {content.shape()};
   } else if (const auto* list = form_if<List>(content)) {
@@ -69,7 +69,7 @@ bool FlattenedType::same_as(const FlattenedType& other) const {
   return is_optional == other.is_optional && kind == other.kind && same_ranks(shapes, other.shapes);
 }
 
-Tensors FlattenedType::pack(const expr::Tensor& value, ShapeEnv& sizes) const {
+Tensors FlattenedType::pack(const expr::Tensor& value, ShapeEnv& shape_env) const {
   Tensors parts;
   if (const auto* optional = form_if<Optional>(value)) {
     parts.push_back(optional->is_present);
@@ -82,7 +82,7 @@ Tensors FlattenedType::pack(const expr::Tensor& value, ShapeEnv& sizes) const {
     if (kind == Kind::stack) {
       parts.push_back(as_stack(sequence, {dtype, shapes[0]}));
     } else {
-      const Ragged ragged = as_ragged(sequence, {dtype, shapes[0]}, sizes);
+      const Ragged ragged = as_ragged(sequence, {dtype, shapes[0]}, shape_env);
       parts.insert(parts.end(), {ragged.elements, ragged.shapes});
     }
     return parts;

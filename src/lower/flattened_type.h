@@ -16,7 +16,7 @@ struct FlattenedType {
   std::optional<FlattenedType> joined(const FlattenedType& other) const;
   bool same_as(const FlattenedType& other) const;
 
-  Tensors pack(const expr::Tensor& value, ShapeEnv& sizes) const;
+  Tensors pack(const expr::Tensor& value, ShapeEnv& shape_env) const;
   /// Takes the value's tensors off the front of `parts`.
   expr::Tensor unpack(std::span<const expr::Tensor>& parts) const;
 

@@ -13,7 +13,7 @@ using expr::Op;
 using expr::PrimExpr;
 
 bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-bool has_half_type(const expr::Tensor& x) { return x.defined() && !x->composite && is_half(x.dtype()); }
+bool has_half_type(const expr::Tensor& x) { return x.defined() && !x->aggregate && is_half(x.dtype()); }
 
 expr::Tensor converted(const expr::Tensor& x, DType dtype) {
   return expr::compute(x.shape(), [&](const expr::Indices& i) { return expr::cast(dtype, x(i)); }, x->name);
@@ -27,7 +27,7 @@ bool has_fixed_types(const Operator& op, const Tensors& results) {
   };
   return op.definition->source != Definition::Source::built_in ||
          std::ranges::any_of(op.attributes, is_graph) ||
-         std::ranges::any_of(results, [](const expr::Tensor& x) { return x.defined() && x->composite; });
+         std::ranges::any_of(results, [](const expr::Tensor& x) { return x.defined() && x->aggregate; });
 }
 
 /// The operands that a result copies its elements from. None if it computes any.

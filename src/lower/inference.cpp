@@ -25,7 +25,7 @@ Inference::Inference(const Graph& graph)
     : graph_(graph),
       ranges_(input_ranges(graph.inputs)),
       function_(with_inputs(graph)),
-      sizes_(function_),
+      shape_env_(function_),
       scope_(graph, Scope::Halves::rounded) {
   std::size_t next = 0;
   for (const Input& input : graph.inputs) {
@@ -58,8 +58,8 @@ void Inference::define(const Input& input, const expr::Tensor& placeholder) {
   for (const Dim& size : input.desc.shape) {
     if (size.is_constant() || !symbols_.insert(as_atom(size)->name).second) continue;
     const Interval range = range_within(size, ranges_);
-    sizes_.require_le(range.low, size, "");
-    sizes_.require_le(size, range.high, "");
+    shape_env_.require_le(range.low, size, "");
+    shape_env_.require_le(size, range.high, "");
   }
 }
 
@@ -86,7 +86,7 @@ void Inference::run(const Operator& op) {
   const std::array operators = {&op};
   check_supported(operators);
   const std::size_t earlier = function_.guards.size();
-  scope_.run(operators, {}, sizes_);
+  scope_.run(operators, {}, shape_env_);
   check_guards(std::span(function_.guards).subspan(earlier), ranges_);
   if (is_conversion(op)) {
     const TensorDesc source = desc(op.inputs[0].name);
@@ -101,7 +101,7 @@ void Inference::run(const Operator& op) {
 
 bool Inference::reaches(std::string_view value) {
   const expr::Tensor tensor = stopped_by_.contains(value) ? expr::Tensor() : scope_.find(value);
-  return tensor.defined() && !tensor->composite;
+  return tensor.defined() && !tensor->aggregate;
 }
 
 TensorDesc Inference::desc(std::string_view value) {
@@ -115,7 +115,7 @@ TensorDesc Inference::desc(std::string_view value) {
   } else if (const auto constant = graph_.constants.find(value); constant != graph_.constants.end()) {
     result = constant->second.desc();
   } else if (const expr::Tensor tensor = scope_.find(value); tensor.defined()) {
-    if (tensor->composite) fail(ErrorKind::type, "'{}' is a sequence or an optional, not a tensor", value);
+    if (tensor->aggregate) fail(ErrorKind::type, "'{}' is a sequence or an optional, not a tensor", value);
     result = {.shape = tensor.shape(), .dtype = tensor.dtype()};
   } else {
     fail(ErrorKind::value, "'{}' is not an input, a constant or the output of any node", value);

@@ -46,7 +46,7 @@ class Inference {
   const Graph& graph_;
   Ranges ranges_;
   expr::Function function_;
-  ShapeEnv sizes_;
+  ShapeEnv shape_env_;
   Scope scope_;
   std::unordered_set<std::string> symbols_;
   std::unordered_set<const Operator*> added_;

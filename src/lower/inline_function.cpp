@@ -60,9 +60,9 @@ class Inliner {
 
   void bind(const expr::Input& input, expr::Tensor& argument) {
     const expr::Tensor& port = input.tensor;
-    if (!argument.defined() && !input.fallback.defined())
+    if (!argument.defined() && !input.default_value.defined())
       fail(ErrorKind::value, "input '{}' is missing, expected {}", port->name, port.type_str());
-    if (!argument.defined()) argument = expr::constant(input.fallback, port->name);
+    if (!argument.defined()) argument = expr::constant(input.default_value, port->name);
     if (argument.dtype() != port.dtype() || argument.rank() != port.rank()) {
       fail(argument.dtype() != port.dtype() ? ErrorKind::type : ErrorKind::value,
            "input '{}' is {}, expected {}", port->name, argument.type_str(), port.type_str());

@@ -16,11 +16,11 @@ namespace {
 using FixedSizes = std::map<std::string, std::optional<std::int64_t>>;
 
 void check_names(const Graph& graph, const LowerOptions& options) {
-  std::set<std::string> inputs, sizes;
+  std::set<std::string> inputs, symbols;
   for (const Input& input : graph.inputs) {
     inputs.insert(input.desc.name);
     for (const Dim& size : input.desc.shape) {
-      if (const Atom* symbol = as_atom(size)) sizes.insert(symbol->name);
+      if (const Atom* symbol = as_atom(size)) symbols.insert(symbol->name);
     }
   }
   for (const auto& [name, shape] : options.shapes) {
@@ -29,8 +29,9 @@ void check_names(const Graph& graph, const LowerOptions& options) {
     }
   }
   for (const auto& [name, range] : options.dims) {
-    if (!sizes.contains(name)) {
-      fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name, quoted_list(sizes));
+    if (!symbols.contains(name)) {
+      fail(ErrorKind::value, "dims: there is no dimension '{}'; the model has {}", name,
+           quoted_list(symbols));
     }
     if (range.low < 0 || range.low > range.high) {
       fail(ErrorKind::value, "compile: dims gives '{}' the range {} to {}, expected 0 <= low <= high", name,
@@ -96,10 +97,10 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
       if (value != fixed.end() && value->second) size = *value->second;
     }
     // A default that the constraints rule out is none.
-    const bool has_default = input->fallback.defined() && allows(shape, input->fallback);
+    const bool has_default = input->default_value.defined() && allows(shape, input->default_value);
     try {
       inputs.push_back({expr::placeholder(shape, input->desc.dtype, input->desc.name),
-                        has_default ? input->fallback : Tensor()});
+                        has_default ? input->default_value : Tensor()});
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::overflow) throw;
       fail(ErrorKind::overflow, "the input '{}' has the shape {}, whose size overflows", input->desc.name,
@@ -109,16 +110,16 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
   return inputs;
 }
 
-Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, ShapeEnv& sizes) {
+Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, ShapeEnv& shape_env) {
   TK_ASSERT(arguments.size() == inputs.size());
   std::map<std::string, Dim> bound;
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     const TensorDesc& desc = inputs[port].desc;
     expr::Tensor& argument = arguments[port];
-    if (!argument.defined() && !inputs[port].fallback.defined()) {
+    if (!argument.defined() && !inputs[port].default_value.defined()) {
       fail(ErrorKind::value, "input '{}' is missing, expected {}", desc.name, desc.str());
     }
-    if (!argument.defined()) argument = expr::constant(inputs[port].fallback, desc.name);
+    if (!argument.defined()) argument = expr::constant(inputs[port].default_value, desc.name);
     const std::string what =
         fmt::format("input '{}' is {}, expected {}", desc.name, argument.type_str(), desc.str());
     if (argument.dtype() != desc.dtype) fail(ErrorKind::type, "{}", what);
@@ -126,31 +127,31 @@ Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, ShapeEnv&
     if (argument.shape().size() != desc.shape.size()) fail(ErrorKind::value, "{}", what);
     for (std::size_t axis = 0; axis < desc.shape.size(); ++axis) {
       const Dim &declared = desc.shape[axis], &size = argument.shape()[axis];
-      sizes.require_equal(
+      shape_env.require_equal(
           size, declared.is_constant() ? declared : bound.emplace(declared.str(), size).first->second, what);
     }
     for (const auto& [name, range] : desc.ranges) {
       if (!bound.contains(name)) continue;
       const std::string limits =
           fmt::format("{} with {} as {}", what, name, range_text({range.low, range.high}));
-      sizes.require_le(range.low, bound.at(name), limits);
-      sizes.require_le(bound.at(name), range.high, limits);
+      shape_env.require_le(range.low, bound.at(name), limits);
+      shape_env.require_le(bound.at(name), range.high, limits);
     }
   }
   return arguments;
 }
 
-void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, ShapeEnv& sizes) {
+void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, ShapeEnv& shape_env) {
   for (const expr::Input& input : inputs) {
     for (const Dim& size : input.tensor.shape()) {
       const auto entry = size.is_constant() ? ranges.end() : ranges.find(as_atom(size)->name);
       if (entry == ranges.end()) continue;
-      const ShapeEnv::Place place(sizes, [&](std::string_view range) {
+      const ShapeEnv::Place place(shape_env, [&](std::string_view range) {
         return Message{fmt::format("input '{}': the dimension '{}' is ", input.tensor->name, entry->first),
                        size, fmt::format(", but the program was compiled for {}", range)};
       });
-      sizes.require_le(entry->second.low, size, range_text(entry->second));
-      sizes.require_le(size, entry->second.high, range_text(entry->second));
+      shape_env.require_le(entry->second.low, size, range_text(entry->second));
+      shape_env.require_le(size, entry->second.high, range_text(entry->second));
     }
   }
 }

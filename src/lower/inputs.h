@@ -19,9 +19,9 @@ std::vector<expr::Input> make_inputs(const Graph& graph, std::span<const Input* 
 
 /// Requires each argument to have its input's dtype, shape and ranges. An undefined one is replaced by the
 /// input's default.
-Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, ShapeEnv& sizes);
+Tensors match_inputs(std::span<const Input> inputs, Tensors arguments, ShapeEnv& shape_env);
 
 /// Requires each named size of the inputs to be in its range.
-void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, ShapeEnv& sizes);
+void require_ranges(std::span<const expr::Input> inputs, const Ranges& ranges, ShapeEnv& shape_env);
 
 }  // namespace tensorkiln::graph

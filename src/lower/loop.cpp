@@ -24,7 +24,7 @@ constexpr std::int64_t most_written_out = 64;
 
 struct State {
   expr::Tensor value;
-  FlattenedType carrier;
+  FlattenedType type;
   Tensors first{};                                           ///< The parts of `value`.
   std::set<std::pair<std::size_t, std::size_t>> changing{};  ///< Pairs of a part and an axis.
   /// A stack that the body only appends to need not be carried, and so copied, at all: the items are slices.
@@ -32,17 +32,18 @@ struct State {
 };
 
 void check_slice(const expr::Tensor& slice) {
-  if (slice->composite) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
+  if (slice->aggregate) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
 }
 
 class Attempt {
  public:
-  Attempt(ShapeEnv& sizes, const Dim& limit, std::vector<State>& states, Builder build)
-      : sizes_(sizes), states_(states), body_(sizes) {
-    counter_ = sizes.new_size();
+  Attempt(ShapeEnv& shape_env, const Dim& limit, std::vector<State>& states, Builder build)
+      : shape_env_(shape_env), states_(states), body_(shape_env) {
+    counter_ = shape_env.new_size();
     // It always holds. Knowing it gives a slice at the counter a constant size.
-    if (!sizes.depends_on_data(limit) && !sizes.known_le(limit, 0) && !provably_lt(most_slices_ahead, limit))
-      body_.sizes.require_le(counter_ + 1, limit, "the counter has passed the limit");
+    if (!shape_env.depends_on_data(limit) && !shape_env.known_le(limit, 0) &&
+        !provably_lt(most_slices_ahead, limit))
+      body_.shape_env.require_le(counter_ + 1, limit, "the counter has passed the limit");
     Tensors values;
     for (const State& state : states) {
       Tensors& parts = stand_ins_.emplace_back();
@@ -51,14 +52,15 @@ class Attempt {
         for (std::size_t axis = 0; axis < shape.size(); ++axis) {
           if (!state.changing.contains({parts.size(), axis})) continue;
           shape[axis] = is_collected(state) ? shape[axis] + counter_
-                                            : operation_.symbols.emplace_back(sizes.new_size());
+                                            : operation_.symbols.emplace_back(shape_env.new_size());
         }
         parts.push_back(expr::placeholder(std::move(shape), first.dtype(), first->name));
       }
       std::span<const expr::Tensor> rest = parts;
-      values.push_back(state.carrier.unpack(rest));
+      values.push_back(state.type.unpack(rest));
     }
-    next_ = fork_iteration(body_.sizes, [&](ShapeEnv& inner) { return build(counter_, values, inner); });
+    next_ =
+        unswitch_iteration(body_.shape_env, [&](ShapeEnv& inner) { return build(counter_, values, inner); });
     TK_ASSERT(next_.states.size() == states.size());
   }
 
@@ -76,7 +78,7 @@ class Attempt {
   }
 
   Tensors finish(const Dim& limit, const Dim& starts) {
-    const Dim continues = body_.sizes.simplify(next_.continues);
+    const Dim continues = body_.shape_env.simplify(next_.continues);
     const bool is_counted =
         starts == 1 && continues == 1 && (!limit.is_constant() || limit.value() <= most_slices_ahead);
     if (!is_counted) operation_.symbols.push_back(counter_);
@@ -92,18 +94,18 @@ class Attempt {
     for (const expr::Output& slice : std::span(body_.function.outputs).subspan(carried)) {
       Shape shape = {is_counted ? max(limit, 0) : counter_};
       for (const Dim& size : slice.tensor.shape())
-        shape.push_back(body_.is_outer(size) ? size : operation_.symbols.emplace_back(sizes_.new_size()));
+        shape.push_back(body_.is_outer(size) ? size : operation_.symbols.emplace_back(shape_env_.new_size()));
       operation_.outputs.push_back({slice.tensor.dtype(), std::move(shape)});
     }
     operation_.action = expr::Loop{counter_, limit, starts, continues, body_.finish(operation_.operands)};
 
-    const Tensors outputs = perform(std::move(operation_), sizes_);
+    const Tensors outputs = perform(std::move(operation_), shape_env_);
     std::span<const expr::Tensor> parts = outputs, stacks = parts.subspan(carried, next_.slices.size());
     auto collected = stacks.end();
     Tensors results;
     for (const State& state : states_) {
       results.push_back(is_collected(state) ? as_value({Stack{join_rows(state.first[0], *collected++)}})
-                                            : state.carrier.unpack(parts));
+                                            : state.type.unpack(parts));
     }
     results.insert(results.end(), stacks.begin(), stacks.end());
     return results;
@@ -114,14 +116,14 @@ class Attempt {
 
   bool keeps_form(std::size_t k) {
     State& state = states_[k];
-    const std::optional<FlattenedType> carrier = state.carrier.joined(body_.carrier_of(next_.states[k]));
-    if (!carrier) {
-      sizes_.shared().body_needs_value = true;
+    const std::optional<FlattenedType> type = state.type.joined(body_.flattened_type_of(next_.states[k]));
+    if (!type) {
+      shape_env_.shared().body_needs_value = true;
       fail(ErrorKind::unsupported, "the carried value {} changes its rank, from {} to {}", k,
            state.value.type_str(), next_.states[k].type_str());
     }
-    if (carrier->same_as(state.carrier)) return true;
-    state = {state.value, *carrier};
+    if (type->same_as(state.type)) return true;
+    state = {state.value, *type};
     return false;
   }
 
@@ -130,11 +132,11 @@ class Attempt {
     State& state = states_[k];
     if (is_collected(state)) return true;
     const std::size_t known = state.changing.size();
-    const Tensors parts = state.carrier.pack(next_.states[k], body_.sizes);
+    const Tensors parts = state.type.pack(next_.states[k], body_.shape_env);
     for (std::size_t part = 0; part < parts.size(); ++part) {
       body_.add_output(parts[part]);
       for (std::size_t axis = 0; axis < parts[part].shape().size(); ++axis) {
-        if (!body_.sizes.known_equal(parts[part].shape()[axis], stand_ins_[k][part].shape()[axis]))
+        if (!body_.shape_env.known_equal(parts[part].shape()[axis], stand_ins_[k][part].shape()[axis]))
           state.changing.emplace(part, axis);
       }
     }
@@ -145,7 +147,7 @@ class Attempt {
   expr::Tensor appended_to(std::size_t k) const {
     const auto* stack = form_if<Stack>(next_.states[k]);
     const bool appends =
-        stack != nullptr && !states_[k].carrier.is_optional && stack->before == stand_ins_[k][0] &&
+        stack != nullptr && !states_[k].type.is_optional && stack->before == stand_ins_[k][0] &&
         states_[k].changing.size() == 1 &&
         std::ranges::equal(stack->appended.shape(), std::span(states_[k].first[0].shape()).subspan(1));
     return appends ? stack->appended : expr::Tensor();
@@ -171,7 +173,7 @@ class Attempt {
     return settled;
   }
 
-  ShapeEnv& sizes_;
+  ShapeEnv& shape_env_;
   std::vector<State>& states_;
   Body body_;
   Dim counter_;
@@ -180,27 +182,27 @@ class Attempt {
   expr::Operation operation_;
 };
 
-Tensors settled_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+Tensors settled_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, const Tensors& initial,
                      Builder body) {
   std::vector<State> states;
   for (const expr::Tensor& value : initial) states.push_back({value, FlattenedType(value)});
   for (;;) {
     for (State& state : states) {
-      if (state.first.empty()) state.first = state.carrier.pack(state.value, sizes);
+      if (state.first.empty()) state.first = state.type.pack(state.value, shape_env);
     }
-    Attempt attempt(sizes, sizes.simplify(limit), states, body);
-    if (attempt.settles()) return attempt.finish(sizes.simplify(limit), sizes.simplify(starts));
+    Attempt attempt(shape_env, shape_env.simplify(limit), states, body);
+    if (attempt.settles()) return attempt.finish(shape_env.simplify(limit), shape_env.simplify(starts));
   }
 }
 
 /// What a loop gives if it never runs.
-Tensors without_iterations(ShapeEnv& sizes, Tensors states, Builder body) {
+Tensors without_iterations(ShapeEnv& shape_env, Tensors states, Builder body) {
   std::vector<expr::TensorType> stacks;
   {
-    Body unused(sizes);
-    for (const expr::Tensor& slice : body(0, states, unused.sizes).slices) {
+    Body unused(shape_env);
+    for (const expr::Tensor& slice : body(0, states, unused.shape_env).slices) {
       check_slice(slice);
-      stacks.push_back({slice.dtype(), unused.carrier_of(slice).shapes[0]});
+      stacks.push_back({slice.dtype(), unused.flattened_type_of(slice).shapes[0]});
       stacks.back().shape.emplace(stacks.back().shape.begin(), 0);
     }
   }
@@ -209,29 +211,29 @@ Tensors without_iterations(ShapeEnv& sizes, Tensors states, Builder body) {
 }
 
 /// The slices of the first iterations, and then those of `rest`, which may be undefined.
-expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, ShapeEnv& sizes) {
+expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, ShapeEnv& shape_env) {
   constexpr std::string_view what = "a scan output must keep its shape";
   const Shape& shape = slices[0].shape();
   for (const expr::Tensor& slice : slices) {
-    if (slice->composite || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
+    if (slice->aggregate || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
       fail(ErrorKind::value, "{}", what);
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      sizes.require_equal(slice.shape()[axis], shape[axis], what);
+      shape_env.require_equal(slice.shape()[axis], shape[axis], what);
   }
   expr::Tensor first = as_stack(as_value({List{slices[0].dtype(), slices}}), {});
   if (!rest.defined()) return first;
   if (rest.rank() != first.rank() || rest.dtype() != first.dtype()) fail(ErrorKind::value, "{}", what);
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    sizes.require(max(is_equal(rest.shape()[0], 0), is_equal(rest.shape()[axis + 1], shape[axis])), what);
+    shape_env.require(max(is_equal(rest.shape()[0], 0), is_equal(rest.shape()[axis + 1], shape[axis])), what);
   return join_rows(first, rest);
 }
 
 }  // namespace
 
 /// Where one body cannot serve every iteration, the first ones are written out until it can serve the rest.
-Tensors make_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Tensors& initial,
+Tensors make_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, const Tensors& initial,
                   Builder body) {
-  if (starts == 0 || sizes.known_le(limit, 0)) return without_iterations(sizes, initial, body);
+  if (starts == 0 || shape_env.known_le(limit, 0)) return without_iterations(shape_env, initial, body);
   const std::size_t count = initial.size();
   Iteration last{.states = initial, .continues = starts};
   std::vector<Tensors> slices;  // By output, and then by iteration.
@@ -241,24 +243,24 @@ Tensors make_loop(ShapeEnv& sizes, const Dim& limit, const Dim& starts, const Te
       const auto rest = [&](const Dim& counter, const Tensors& states, ShapeEnv& inner) {
         return body(counter + done, states, inner);
       };
-      results = settled_loop(sizes, limit - done, last.continues, last.states, rest);
+      results = settled_loop(shape_env, limit - done, last.continues, last.states, rest);
       break;
     } catch (const Error&) {
-      if (!std::exchange(sizes.shared().body_needs_value, false)) throw;
+      if (!std::exchange(shape_env.shared().body_needs_value, false)) throw;
       const Dim goes_on = (1 - is_equal(last.continues, 0)) * is_less_equal(done + 1, limit);
-      if (sizes.specialise(goes_on, "the number of iterations") == 0) {
-        results = done == 0 ? without_iterations(sizes, initial, body) : last.states;
+      if (shape_env.specialise(goes_on, "the number of iterations") == 0) {
+        results = done == 0 ? without_iterations(shape_env, initial, body) : last.states;
         break;
       }
       if (done == most_written_out) throw;
     }
-    last = body(done, last.states, sizes);
+    last = body(done, last.states, shape_env);
     slices.resize(last.slices.size());
     for (std::size_t k = 0; k < slices.size(); ++k) slices[k].push_back(last.slices[k]);
   }
   if (!slices.empty()) results.resize(count + slices.size());
   for (std::size_t k = 0; k < slices.size(); ++k)
-    results[count + k] = stack_before(slices[k], results[count + k], sizes);
+    results[count + k] = stack_before(slices[k], results[count + k], shape_env);
   return results;
 }
 

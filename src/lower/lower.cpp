@@ -22,18 +22,18 @@ struct WholeGraph {
   WholeGraph(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
       : function{.inputs = make_inputs(graph, inputs, options)},
         scope(graph, Scope::Halves::unrounded),
-        sizes(function) {
-    require_ranges(function.inputs, input_ranges(graph.inputs, options.dims), sizes);
+        shape_env(function) {
+    require_ranges(function.inputs, input_ranges(graph.inputs, options.dims), shape_env);
     for (const expr::Input& input : function.inputs) scope.define(input.tensor->name, input.tensor);
   }
 
   Tensors run(std::span<const Operator* const> operators, std::span<const std::string> wanted) {
-    return scope.run(operators, wanted, sizes);
+    return scope.run(operators, wanted, shape_env);
   }
 
   expr::Function function;
   Scope scope;
-  ShapeEnv sizes;
+  ShapeEnv shape_env;
 };
 
 template <typename T>
@@ -56,16 +56,17 @@ std::vector<const Input*> inputs_read(const Graph& graph, std::span<const Operat
 }
 
 /// The input with the rank that `late` gives it, and sizes of its own.
-Input with_rank(Input input, Specialisation& late) {
-  const auto rank = late.ranks.find(input.desc.name);
-  if (rank == late.ranks.end()) late.needs = fmt::format("the rank of input '{}'", input.desc.name);
-  for (std::size_t axis = 0; rank != late.ranks.end() && axis < rank->second; ++axis)
+Input with_rank(Input input, Specialisation& specialisation) {
+  const auto rank = specialisation.ranks.find(input.desc.name);
+  if (rank == specialisation.ranks.end())
+    specialisation.needs = fmt::format("the rank of input '{}'", input.desc.name);
+  for (std::size_t axis = 0; rank != specialisation.ranks.end() && axis < rank->second; ++axis)
     input.desc.shape.emplace_back(fmt::format("{}.shape[{}]", input.desc.name, axis));
   input.has_shape = true;
   return input;
 }
 
-expr::Function lower_with(const Graph& graph, const LowerOptions& options, Specialisation* late) {
+expr::Function lower_with(const Graph& graph, const LowerOptions& options, Specialisation* specialisation) {
   const bool whole = options.outputs.empty();
   const std::vector<std::string> wanted = output_names(graph, options);
   const std::vector<const Operator*> operators = operators_for(graph, wanted);
@@ -74,26 +75,26 @@ expr::Function lower_with(const Graph& graph, const LowerOptions& options, Speci
   std::vector<const Input*> inputs = whole ? addresses(graph.inputs) : inputs_read(graph, operators, wanted);
   std::deque<Input> ranked;
   for (const Input*& input : inputs) {
-    if (late != nullptr && !input->has_shape && !options.shapes.contains(input->desc.name))
-      input = &ranked.emplace_back(with_rank(*input, *late));
+    if (specialisation != nullptr && !input->has_shape && !options.shapes.contains(input->desc.name))
+      input = &ranked.emplace_back(with_rank(*input, *specialisation));
   }
 
   WholeGraph lowering(graph, inputs, options);
   expr::Function& function = lowering.function;
-  if (late != nullptr && !late->needs.empty()) return {.inputs = function.inputs};
-  lowering.sizes.shared().specialisation = late;
+  if (specialisation != nullptr && !specialisation->needs.empty()) return {.inputs = function.inputs};
+  lowering.shape_env.shared().specialisation = specialisation;
   try {
     for (const expr::Tensor& result : lowering.run(operators, wanted)) {
       const std::string& name = wanted[function.outputs.size()];
-      if (result->composite) {
+      if (result->aggregate) {
         fail(ErrorKind::unsupported, "the output '{}' is {}, but a program's outputs must be tensors", name,
              kind_of(result));
       }
       function.outputs.push_back({name, result});
     }
   } catch (const Error&) {
-    if (late == nullptr || late->needs.empty()) throw;
-    ask(function, late->question);
+    if (specialisation == nullptr || specialisation->needs.empty()) throw;
+    compute_missing_key(function, specialisation->missing);
   }
   check_guards(function.guards, input_ranges(graph.inputs, options.dims));
   return std::move(function);
@@ -113,20 +114,20 @@ expr::Function lower(const Graph& graph, const LowerOptions& options) {
   return lower_with(graph, options, nullptr);
 }
 
-expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& late) {
-  return lower_with(graph, options, &late);
+expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& specialisation) {
+  return lower_with(graph, options, &specialisation);
 }
 
-Tensors inline_graph(const Graph& graph, const Tensors& arguments, ShapeEnv& sizes) {
+Tensors inline_graph(const Graph& graph, const Tensors& arguments, ShapeEnv& shape_env) {
   const std::vector<const Operator*> operators = operators_for(graph, graph.outputs);
   check_supported(operators);
-  const Tensors inputs = match_inputs(graph.inputs, arguments, sizes);
+  const Tensors inputs = match_inputs(graph.inputs, arguments, shape_env);
   Scope scope(graph, Scope::Halves::unrounded);
   for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(graph.inputs[i].desc.name, inputs[i]);
-  return scope.run(operators, graph.outputs, sizes);
+  return scope.run(operators, graph.outputs, shape_env);
 }
 
-Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, ShapeEnv& sizes) {
+Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, ShapeEnv& shape_env) {
   if (output_count == 0) {
     Tensors all;
     Definition keeping = *op.definition;
@@ -134,7 +135,7 @@ Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_co
       return all = definition->compute(call);
     };
     op.definition = std::make_shared<const Definition>(std::move(keeping));
-    apply_operator(std::move(op), inputs, 1, sizes);
+    apply_operator(std::move(op), inputs, 1, shape_env);
     return all;
   }
   op.inputs.assign(inputs.size(), {});
@@ -150,7 +151,7 @@ Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_co
     wanted.push_back(output.name = fmt::format("output {}", wanted.size()));
   const std::array<const Operator*, 1> operators = {&op};
   check_supported(operators);
-  return scope.run(operators, wanted, sizes);
+  return scope.run(operators, wanted, shape_env);
 }
 
 }  // namespace tensorkiln::graph

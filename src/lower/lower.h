@@ -25,17 +25,17 @@ struct LowerOptions {
 expr::Function lower(const Graph& graph, const LowerOptions& options = {});
 /// The same, unless it meets a question that `late` has no answer to. Then the function computes the answers,
 /// or, if it is a rank that is missing, has nothing but inputs, in which that rank is 0.
-expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& late);
+expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& specialisation);
 
 /// The names of the outputs that `lower` gives.
 std::vector<std::string> output_names(const Graph& graph, const LowerOptions& options);
 
 /// The graph's outputs as part of a larger function, with one argument for each of its inputs: see
 /// `match_inputs`.
-Tensors inline_graph(const Graph& graph, const Tensors& arguments, ShapeEnv& sizes);
+Tensors inline_graph(const Graph& graph, const Tensors& arguments, ShapeEnv& shape_env);
 
 /// The first `output_count` outputs of one operator, or for 0 all that its definition gives. Its own ports
 /// are ignored. An undefined input is an optional one that is left out.
-Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, ShapeEnv& sizes);
+Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, ShapeEnv& shape_env);
 
 }  // namespace tensorkiln::graph

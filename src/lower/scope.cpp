@@ -25,7 +25,7 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
   Message message = {fmt::format("{}: {}", op.definition->type, what)};
   const char* separator = ": ";
   for (std::size_t i = 0; i < std::min(inputs.size(), inputs_described); ++i) {
-    if (!inputs[i].defined() || inputs[i]->composite) continue;
+    if (!inputs[i].defined() || inputs[i]->aggregate) continue;
     message.emplace_back(
         fmt::format("{}{} is ", std::exchange(separator, ", "), port_label(op.definition->inputs, i)));
     expr::append_type(message, inputs[i]);
@@ -52,8 +52,8 @@ Value Scope::value(std::string_view name) {
 }
 
 Tensors Scope::run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
-                   ShapeEnv& sizes) {
-  for (const Operator* op : operators) run(*op, sizes);
+                   ShapeEnv& shape_env) {
+  for (const Operator* op : operators) run(*op, shape_env);
   Tensors results;
   for (const std::string& name : wanted) {
     results.push_back(find(name));
@@ -64,7 +64,7 @@ Tensors Scope::run(std::span<const Operator* const> operators, std::span<const s
   return results;
 }
 
-Tensors Scope::run_body(const Graph& body, const Tensors& arguments, ShapeEnv& sizes) {
+Tensors Scope::run_body(const Graph& body, const Tensors& arguments, ShapeEnv& shape_env) {
   if (body.inputs.size() != arguments.size()) {
     fail(ErrorKind::value, "the graph '{}' has {} inputs, expected {}", body.name, body.inputs.size(),
          arguments.size());
@@ -80,14 +80,14 @@ Tensors Scope::run_body(const Graph& body, const Tensors& arguments, ShapeEnv& s
   check_supported(operators);
   Scope inner(body, *this);
   for (std::size_t i = 0; i < arguments.size(); ++i) inner.define(body.inputs[i].desc.name, arguments[i]);
-  return inner.run(operators, body.outputs, sizes);
+  return inner.run(operators, body.outputs, shape_env);
 }
 
-void Scope::run(const Operator& op, ShapeEnv& sizes) {
+void Scope::run(const Operator& op, ShapeEnv& shape_env) {
   Tensors inputs;
   poll_cancellation();
   const expr::OriginScope origin(op.name);
-  const ShapeEnv::Place place(sizes, [&](std::string_view what) { return describe(op, inputs, what); });
+  const ShapeEnv::Place place(shape_env, [&](std::string_view what) { return describe(op, inputs, what); });
   try {
     std::vector<Value> operands;
     for (const TensorDesc& port : op.inputs) {
@@ -98,14 +98,14 @@ void Scope::run(const Operator& op, ShapeEnv& sizes) {
       }
     }
     check_ports(op);
-    for (std::size_t i = 0; i < inputs.size() && !op.definition->takes_composites; ++i) {
-      if (inputs[i].defined() && inputs[i]->composite) {
+    for (std::size_t i = 0; i < inputs.size() && !op.definition->takes_aggregates; ++i) {
+      if (inputs[i].defined() && inputs[i]->aggregate) {
         fail(ErrorKind::type, "{} is {}, expected a tensor", port_label(op.definition->inputs, i),
              kind_of(inputs[i]));
       }
     }
     const auto compute = [&](const Tensors& arguments) {
-      Call call(op, arguments, sizes, *this);
+      Call call(op, arguments, shape_env, *this);
       return op.definition->compute(call);
     };
     const Tensors declared = compute(inputs);

@@ -27,15 +27,15 @@ class Scope {
 
   /// Runs the operators, and gives the `wanted` values.
   Tensors run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
-              ShapeEnv& sizes);
+              ShapeEnv& shape_env);
   /// The outputs of a graph inside this one, with an argument for each of its inputs.
-  Tensors run_body(const Graph& body, const Tensors& arguments, ShapeEnv& sizes);
+  Tensors run_body(const Graph& body, const Tensors& arguments, ShapeEnv& shape_env);
 
  private:
   Scope(const Graph& graph, Scope& outer) : graph_(graph), halves_(outer.halves_), outer_(&outer) {}
 
   Value value(std::string_view name);
-  void run(const Operator& op, ShapeEnv& sizes);
+  void run(const Operator& op, ShapeEnv& shape_env);
   void define_outputs(const Operator& op, std::span<const Value> outputs);
 
   const Graph& graph_;

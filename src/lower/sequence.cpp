@@ -31,7 +31,7 @@ expr::Tensor shape_row(const expr::Tensor& item) {
 }
 
 /// Where an item's elements start.
-Dim start_of(const Ragged& ragged, const Dim& position, ShapeEnv& sizes) {
+Dim start_of(const Ragged& ragged, const Dim& position, ShapeEnv& shape_env) {
   const Dim length = ragged.shapes.shape()[0];
   if (position == 0) return 0;
   if (position == length) return ragged.elements.shape()[0];
@@ -39,18 +39,18 @@ Dim start_of(const Ragged& ragged, const Dim& position, ShapeEnv& sizes) {
   PrimExpr count = 1;
   for (std::int64_t axis = 0; axis < ragged.shapes.shape()[1].value(); ++axis)
     count = count * ragged.shapes(k, axis);
-  return sizes.read(expr::sum(expr::select(expr::lt(k, position), count, 0), {k}));
+  return shape_env.read(expr::sum(expr::select(expr::lt(k, position), count, 0), {k}));
 }
 
-Shape shape_at(const Ragged& ragged, const Dim& position, ShapeEnv& sizes) {
+Shape shape_at(const Ragged& ragged, const Dim& position, ShapeEnv& shape_env) {
   Shape shape;
   for (std::int64_t axis = 0; axis < ragged.shapes.shape()[1].value(); ++axis)
-    shape.push_back(max(sizes.value(ragged.shapes(position, axis)), 0));
+    shape.push_back(max(shape_env.value(ragged.shapes(position, axis)), 0));
   return shape;
 }
 
-Ragged with_item(const Ragged& ragged, const Dim& position, const expr::Tensor& item, ShapeEnv& sizes) {
-  return {spliced(ragged.elements, start_of(ragged, position, sizes), 0, flattened(item)),
+Ragged with_item(const Ragged& ragged, const Dim& position, const expr::Tensor& item, ShapeEnv& shape_env) {
+  return {spliced(ragged.elements, start_of(ragged, position, shape_env), 0, flattened(item)),
           spliced(ragged.shapes, position, 0, shape_row(item))};
 }
 
@@ -66,19 +66,19 @@ std::optional<int> rank_of(const expr::Tensor& sequence) {
 }
 
 /// Items of different ranks can only be a list, so their positions are structure.
-Tensors listed(const expr::Tensor& sequence, ShapeEnv& sizes) {
+Tensors listed(const expr::Tensor& sequence, ShapeEnv& shape_env) {
   if (const auto* list = form_if<List>(sequence)) return list->items;
   Tensors items;
   const std::int64_t length =
-      sizes.specialise(length_of(sequence), "the length of a sequence with items of several ranks");
+      shape_env.specialise(length_of(sequence), "the length of a sequence with items of several ranks");
   if (length > most_items)
     fail(ErrorKind::unsupported, "a sequence with items of several ranks may have at most {}", most_items);
-  for (std::int64_t k = 0; k < length; ++k) items.push_back(item_at(sequence, k, sizes));
+  for (std::int64_t k = 0; k < length; ++k) items.push_back(item_at(sequence, k, shape_env));
   return items;
 }
 
-std::int64_t known_position(const Dim& position, std::size_t end, ShapeEnv& sizes) {
-  const std::int64_t value = sizes.specialise(position, "the position");
+std::int64_t known_position(const Dim& position, std::size_t end, ShapeEnv& shape_env) {
+  const std::int64_t value = shape_env.specialise(position, "the position");
   if (value < 0 || static_cast<std::size_t>(value) >= end)
     fail(ErrorKind::index, "the position is outside the sequence");
   return value;
@@ -114,7 +114,7 @@ expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& exam
                       : concatenated(std::move(rows));
 }
 
-Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, ShapeEnv& sizes) {
+Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, ShapeEnv& shape_env) {
   if (const auto* ragged = form_if<Ragged>(sequence)) return *ragged;
   if (const auto* stack = form_if<Stack>(sequence)) {
     const Shape item = row_shape(stack->whole);
@@ -139,14 +139,14 @@ Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, 
         with_item(Ragged{parts[0], parts[1]}, parts[1].shape()[0], item_at(sequence, counter, inner), inner);
     return Iteration{{next.elements, next.shapes}};
   };
-  const Tensors parts = make_loop(sizes, length_of(sequence), 1, {empty.elements, empty.shapes}, append);
+  const Tensors parts = make_loop(shape_env, length_of(sequence), 1, {empty.elements, empty.shapes}, append);
   return {parts[0], parts[1]};
 }
 
-expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, ShapeEnv& sizes) {
+expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, ShapeEnv& shape_env) {
   if (const auto* list = form_if<List>(sequence);
       list != nullptr && (position.is_constant() || !rank_of(sequence)))
-    return list->items[known_position(position, list->items.size(), sizes)];
+    return list->items[known_position(position, list->items.size(), shape_env)];
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
     return expr::compute(
@@ -162,48 +162,48 @@ expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, ShapeEnv
     };
     return expr::compute(shape, element, "item");
   }
-  const Ragged ragged = as_ragged(sequence, {}, sizes);
-  const Shape shape = shape_at(ragged, position, sizes);
-  const Dim start = start_of(ragged, position, sizes);
+  const Ragged ragged = as_ragged(sequence, {}, shape_env);
+  const Shape shape = shape_at(ragged, position, shape_env);
+  const Dim start = start_of(ragged, position, shape_env);
   return expr::compute(
       shape, [&](const Indices& i) { return ragged.elements(start + flatten_index(i, shape)); }, "item");
 }
 
 expr::Tensor with_item(const expr::Tensor& sequence, const Dim& position, const expr::Tensor& item,
-                       ShapeEnv& sizes) {
+                       ShapeEnv& shape_env) {
   // Exporters often give an empty sequence no dtype, which then defaults to float32.
   if (length_of(sequence) == 0) return as_value({List{item.dtype(), {item}}});
   if (item.dtype() != sequence.dtype())
     fail(ErrorKind::type, "a sequence of {} cannot hold {}", dtype_name(sequence.dtype()),
          dtype_name(item.dtype()));
   if ((position.is_constant() && is_short(sequence)) || rank_of(sequence) != item.rank()) {
-    Tensors items = listed(sequence, sizes);
-    items.insert(items.begin() + known_position(position, items.size() + 1, sizes), item);
+    Tensors items = listed(sequence, shape_env);
+    items.insert(items.begin() + known_position(position, items.size() + 1, shape_env), item);
     return as_value({List{item.dtype(), std::move(items)}});
   }
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
-    const auto equal = [&](const Dim& a, const Dim& b) { return sizes.known_equal(a, b); };
+    const auto equal = [&](const Dim& a, const Dim& b) { return shape_env.known_equal(a, b); };
     if (std::ranges::equal(row_shape(stack), item.shape(), equal)) {
       const expr::Tensor whole = spliced(stack, position, 0, as_row(item));
       return as_value({position == stack.shape()[0] ? Stack{whole, stack, item} : Stack{whole}});
     }
   }
   return as_value(
-      {with_item(as_ragged(sequence, {item.dtype(), item.shape()}, sizes), position, item, sizes)});
+      {with_item(as_ragged(sequence, {item.dtype(), item.shape()}, shape_env), position, item, shape_env)});
 }
 
-expr::Tensor without_item(const expr::Tensor& sequence, const Dim& position, ShapeEnv& sizes) {
+expr::Tensor without_item(const expr::Tensor& sequence, const Dim& position, ShapeEnv& shape_env) {
   const std::optional<int> rank = rank_of(sequence);
   if ((position.is_constant() && is_short(sequence)) || !rank) {
-    Tensors items = listed(sequence, sizes);
-    items.erase(items.begin() + known_position(position, items.size(), sizes));
+    Tensors items = listed(sequence, shape_env);
+    items.erase(items.begin() + known_position(position, items.size(), shape_env));
     return as_value({List{sequence.dtype(), std::move(items)}});
   }
   if (is_uniform(sequence)) return as_value({Stack{spliced(as_stack(sequence, {}), position, 1, {})}});
-  const Ragged ragged = as_ragged(sequence, {sequence.dtype(), Shape(*rank)}, sizes);
-  const Dim count = product(shape_at(ragged, position, sizes));
-  return as_value({Ragged{spliced(ragged.elements, start_of(ragged, position, sizes), count, {}),
+  const Ragged ragged = as_ragged(sequence, {sequence.dtype(), Shape(*rank)}, shape_env);
+  const Dim count = product(shape_at(ragged, position, shape_env));
+  return as_value({Ragged{spliced(ragged.elements, start_of(ragged, position, shape_env), count, {}),
                           spliced(ragged.shapes, position, 1, {})}});
 }
 

@@ -38,7 +38,8 @@ ShapeEnv::ShapeEnv(expr::Function& function)
       function_(function),
       shared_(std::make_shared<Shared>()) {
   for (const expr::Input& input : function.inputs) {
-    if (input.fallback.defined()) shared_->fallbacks.emplace(input.tensor.get(), input.fallback);
+    if (input.default_value.defined())
+      shared_->default_values.emplace(input.tensor.get(), input.default_value);
     for (const Dim& size : input.tensor.shape()) {
       if (const Atom* symbol = as_atom(size)) shared_->input_symbols.insert(symbol->name);
     }
@@ -82,10 +83,10 @@ Dim ShapeEnv::abbreviate(const Dim& size) {
     outermost = scope;
   }
   // One that depends on no data belongs to no body, so a branch or a loop may give it as a size.
-  const bool is_late = depends_on_data(formula);
-  ShapeEnv& owner = is_late ? *this : *outermost;
-  Dim symbol = is_late ? new_symbol(AtomKind::size, "size") : unused_symbol(AtomKind::size, "size");
-  if (!is_late) shared_->derived_symbols.insert(as_atom(symbol)->name);
+  const bool is_data_dependent = depends_on_data(formula);
+  ShapeEnv& owner = is_data_dependent ? *this : *outermost;
+  Dim symbol = is_data_dependent ? new_symbol(AtomKind::size, "size") : unused_symbol(AtomKind::size, "size");
+  if (!is_data_dependent) shared_->derived_symbols.insert(as_atom(symbol)->name);
   owner.function_.symbols.push_back({symbol, expr::from_elements({}, {formula}, DType::int64, symbol.str())});
   owner.abbreviations_.emplace(formula, symbol);
   return symbol;
@@ -117,11 +118,11 @@ void ShapeEnv::require_le(const Dim& a, const Dim& b, std::string_view what) {
   if (known_le(low, high)) return;
   require(is_less_equal(low, high), what);
   // What is checked only in the middle of a function or a body must not excuse a check at its start.
-  const auto is_late = [&](const Dim& x) {
+  const auto is_data_dependent = [&](const Dim& x) {
     const auto is_in_x = [&](const expr::SymbolSource& source) { return depends_on(x, source.symbol); };
     return depends_on_data(x) && (outer_ == nullptr || std::ranges::any_of(function_.symbols, is_in_x));
   };
-  if (is_late(low) || is_late(high)) return;
+  if (is_data_dependent(low) || is_data_dependent(high)) return;
   non_negative_.push_back(high - low);
   simplified_.clear();
 }
@@ -129,9 +130,9 @@ void ShapeEnv::require_le(const Dim& a, const Dim& b, std::string_view what) {
 bool ShapeEnv::assume(const Dim& condition, std::string_view what) {
   const Dim holds = simplify(condition);
   if (range_of(holds).low > 0) return true;
-  Specialisation* late = shared_->specialisation;
-  if (holds == 0 || (late != nullptr && !late->assumes)) return false;
-  if (late != nullptr) late->has_assumed = true;
+  Specialisation* specialisation = shared_->specialisation;
+  if (holds == 0 || (specialisation != nullptr && !specialisation->assumes)) return false;
+  if (specialisation != nullptr) specialisation->has_assumed = true;
   if (!guarded_.contains(holds)) require({holds, describe_(what), ErrorKind::unsupported});
   return true;
 }

@@ -27,14 +27,14 @@ class ShapeEnv {
   /// While one lives, it describes the guards of these sizes.
   class Place {
    public:
-    Place(ShapeEnv& sizes, Describe describe)
-        : sizes_(sizes), outer_(std::exchange(sizes.describe_, std::move(describe))) {}
-    ~Place() { sizes_.describe_ = std::move(outer_); }
+    Place(ShapeEnv& shape_env, Describe describe)
+        : shape_env_(shape_env), outer_(std::exchange(shape_env.describe_, std::move(describe))) {}
+    ~Place() { shape_env_.describe_ = std::move(outer_); }
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
 
    private:
-    ShapeEnv& sizes_;
+    ShapeEnv& shape_env_;
     Describe outer_;
   };
   /// For expressions that will join others: `read` then gives symbols that equal no other function's.

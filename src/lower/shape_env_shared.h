@@ -16,7 +16,7 @@ struct ShapeEnv::Shared {
   /// The abbreviations of formulas of the inputs' sizes, which like those are fixed when a run starts.
   std::unordered_set<std::string> derived_symbols;
   /// The value that an input takes if it is not fed.
-  std::unordered_map<const expr::TensorNode*, Tensor> fallbacks;
+  std::unordered_map<const expr::TensorNode*, Tensor> default_values;
 
   /// Null where the function cannot be lowered again.
   Specialisation* specialisation = nullptr;
@@ -26,17 +26,17 @@ struct ShapeEnv::Shared {
   int open_bodies = 0, bodies_built = 0;
 
   /// The questions that split an iteration in two (fork.h). Each is known by its node and its wording.
-  struct Fork {
+  struct Unswitching {
     const ShapeEnv* start;  ///< Those of the loop's body.
-    std::map<std::string, bool> answers{};
-    std::unordered_set<std::string> asked{};
-    bool may_ask = true;
+    std::map<std::string, bool> chosen{};
+    std::unordered_set<std::string> seen{};
+    bool may_unswitch = true;
     /// Set when lowering stops at a new one.
-    std::optional<Dim> question{};
+    std::optional<Dim> condition{};
     std::string subject{};
   };
   /// By the sizes with which the iteration is being built.
-  std::unordered_map<const ShapeEnv*, Fork*> forks;
+  std::unordered_map<const ShapeEnv*, Unswitching*> unswitchings;
 
   /// On the clock of `TensorNode::serial`.
   static std::uint64_t now() { return expr::make_tensor({})->serial; }

@@ -13,13 +13,15 @@ namespace {
 
 /// Some exporters list every constant as an input too.
 std::optional<Dim> default_of(const expr::PrimExpr& number, ShapeEnv::Shared& shared) {
-  const auto fallback = shared.fallbacks.find(number->tensor.get());
-  Specialisation* late = shared.specialisation;
-  if (fallback == shared.fallbacks.end() || (late != nullptr && !late->takes_defaults)) return std::nullopt;
-  const expr::Tensor stored = expr::constant(fallback->second, "default");
+  const auto default_value = shared.default_values.find(number->tensor.get());
+  Specialisation* specialisation = shared.specialisation;
+  if (default_value == shared.default_values.end() ||
+      (specialisation != nullptr && !specialisation->takes_defaults))
+    return std::nullopt;
+  const expr::Tensor stored = expr::constant(default_value->second, "default");
   if (stored.shape() != number->tensor.shape()) return std::nullopt;
   std::optional<Dim> value = expr::try_dim(stored(number->args));
-  if (value && late != nullptr) late->defaults_taken.push_back(number->tensor->name);
+  if (value && specialisation != nullptr) specialisation->defaults_taken.push_back(number->tensor->name);
   return value;
 }
 
@@ -62,31 +64,31 @@ std::vector<std::int64_t> ShapeEnv::specialise(const expr::Exprs& numbers, std::
     unknown.push_back(numbers[i]);
   }
   // Only the first time that a node asks can be recognised when the iteration is built again.
-  const auto found = shared_->forks.find(this);
+  const auto found = shared_->unswitchings.find(this);
   const std::string subject = fmt::format("{}: {}", expr::OriginScope::current(), what);
-  const bool is_first = found != shared_->forks.end() && found->second->asked.insert(subject).second;
+  const bool is_first = found != shared_->unswitchings.end() && found->second->seen.insert(subject).second;
   if (unknown.empty()) return result;
 
   if (is_first && unknown.size() == 1 && found->second->start->is_made_here(unknown[0])) {
-    Shared::Fork& fork = *found->second;
+    Shared::Unswitching& unswitching = *found->second;
     const Dim number = value(unknown[0]);
-    const auto answer = fork.answers.find(subject);
-    if (answer != fork.answers.end()) {
-      result[places[0]] = answer->second ? 1 : 0;
+    const auto side = unswitching.chosen.find(subject);
+    if (side != unswitching.chosen.end()) {
+      result[places[0]] = side->second ? 1 : 0;
       require_equal(number, result[places[0]], fmt::format("{} changed in the course of the run", what));
       return result;
     }
-    if (fork.may_ask && provably_le(0, number) && provably_le(number, 1)) {
-      fork.question = number;
-      fork.subject = subject;
+    if (unswitching.may_unswitch && provably_le(0, number) && provably_le(number, 1)) {
+      unswitching.condition = number;
+      unswitching.subject = subject;
       fail(ErrorKind::unsupported, "{} is not known yet", what);
     }
   }
 
-  Specialisation* late = shared_->specialisation;
-  if (late == nullptr)
+  Specialisation* specialisation = shared_->specialisation;
+  if (specialisation == nullptr)
     fail(ErrorKind::unsupported, "{} must be known at compile time, but depends on {}", what, cause);
-  std::vector<std::int64_t> answers;
+  std::vector<std::int64_t> values;
   if (outer_ != nullptr) {
     shared_->body_needs_value =
         std::ranges::any_of(unknown, [&](const expr::PrimExpr& x) { return is_made_here(x); });
@@ -95,18 +97,19 @@ std::vector<std::int64_t> ShapeEnv::specialise(const expr::Exprs& numbers, std::
            "{} decides the structure of a loop's body that computes it, which limits the loop to 64 "
            "iterations",
            what);
-    answers = outer_->specialise(unknown, what);
-  } else if (late->answers_used < late->answers.size()) {
-    TK_ASSERT(late->answers_used + unknown.size() <= late->answers.size());
-    for (std::size_t k = 0; k < unknown.size(); ++k) answers.push_back(late->answers[late->answers_used++]);
+    values = outer_->specialise(unknown, what);
+  } else if (specialisation->key_used < specialisation->key.size()) {
+    TK_ASSERT(specialisation->key_used + unknown.size() <= specialisation->key.size());
+    for (std::size_t k = 0; k < unknown.size(); ++k)
+      values.push_back(specialisation->key[specialisation->key_used++]);
   } else {
-    for (const expr::PrimExpr& number : unknown) late->question.push_back(value(number));
-    late->needs = fmt::format("{} of node '{}'", what, expr::OriginScope::current());
+    for (const expr::PrimExpr& number : unknown) specialisation->missing.push_back(value(number));
+    specialisation->needs = fmt::format("{} of node '{}'", what, expr::OriginScope::current());
     fail(ErrorKind::unsupported, "{} is not known yet", what);
   }
   for (std::size_t k = 0; k < unknown.size(); ++k) {
-    require_equal(value(unknown[k]), answers[k], fmt::format("{} changed in the course of the run", what));
-    result[places[k]] = answers[k];
+    require_equal(value(unknown[k]), values[k], fmt::format("{} changed in the course of the run", what));
+    result[places[k]] = values[k];
   }
   return result;
 }
@@ -115,25 +118,26 @@ std::int64_t ShapeEnv::specialise(const Dim& size, std::string_view what) {
   return specialise(expr::Exprs{size}, what)[0];
 }
 
-std::int64_t specialise_or_require(ShapeEnv& sizes, const Dim& size, std::int64_t usual,
+std::int64_t specialise_or_require(ShapeEnv& shape_env, const Dim& size, std::int64_t usual,
                                    std::string_view what) {
-  const Dim simple = sizes.simplify(size);
-  if (simple.is_constant() || sizes.shared().specialisation != nullptr) return sizes.specialise(simple, what);
-  sizes.require_equal(simple, usual,
-                      fmt::format("{} must be {}, unless it is known at compile time", what, usual));
+  const Dim simple = shape_env.simplify(size);
+  if (simple.is_constant() || shape_env.shared().specialisation != nullptr)
+    return shape_env.specialise(simple, what);
+  shape_env.require_equal(simple, usual,
+                          fmt::format("{} must be {}, unless it is known at compile time", what, usual));
   return usual;
 }
 
-void ask(expr::Function& function, std::span<const Dim> question) {
+void compute_missing_key(expr::Function& function, std::span<const Dim> missing) {
   function.outputs = {
-      {"answers", expr::from_elements({question.size()}, expr::Exprs(question.begin(), question.end()),
+      {"answers", expr::from_elements({missing.size()}, expr::Exprs(missing.begin(), missing.end()),
                                       DType::int64, "answers")}};
   // Whatever comes after the last symbol that the question needs is left to the run that follows.
   std::unordered_set<std::string> dropped;
   for (; !function.symbols.empty(); function.symbols.pop_back()) {
     const expr::SymbolSource& last = function.symbols.back();
     const auto is_needed = [&](const Dim& symbol) {
-      return std::ranges::any_of(question, [&](const Dim& x) { return depends_on(x, symbol); });
+      return std::ranges::any_of(missing, [&](const Dim& x) { return depends_on(x, symbol); });
     };
     if (last.is_operations ? std::ranges::any_of(last.tensor->operation->symbols, is_needed)
                            : is_needed(last.symbol)) {

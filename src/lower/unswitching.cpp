@@ -8,36 +8,36 @@ namespace tensorkiln::graph {
 namespace {
 
 using Builder = FunctionRef<Iteration(ShapeEnv&)>;
-using Fork = ShapeEnv::Shared::Fork;
+using Unswitching = ShapeEnv::Shared::Unswitching;
 
 /// Each doubles the code.
-constexpr std::size_t most_questions = 4;
+constexpr std::size_t most_conditions = 4;
 
 /// Nothing, if it stopped at a question.
-std::optional<Iteration> attempt(ShapeEnv& sizes, Fork& fork, Builder build) {
-  auto& forks = sizes.shared().forks;
-  forks[&sizes] = &fork;
+std::optional<Iteration> attempt(ShapeEnv& shape_env, Unswitching& unswitching, Builder build) {
+  auto& unswitchings = shape_env.shared().unswitchings;
+  unswitchings[&shape_env] = &unswitching;
   std::optional<Iteration> result;
   try {
-    result = build(sizes);
+    result = build(shape_env);
   } catch (...) {
-    forks.erase(&sizes);
-    if (!fork.question) throw;
+    unswitchings.erase(&shape_env);
+    if (!unswitching.condition) throw;
   }
-  forks.erase(&sizes);
+  unswitchings.erase(&shape_env);
   return result;
 }
 
-Iteration build_with(ShapeEnv& sizes, Fork fork, Builder build) {
-  fork.may_ask = fork.answers.size() < most_questions;
-  if (auto iteration = attempt(sizes, fork, build)) return *iteration;
+Iteration build_with(ShapeEnv& shape_env, Unswitching unswitching, Builder build) {
+  unswitching.may_unswitch = unswitching.chosen.size() < most_conditions;
+  if (auto iteration = attempt(shape_env, unswitching, build)) return *iteration;
 
   std::ptrdiff_t states = 0;
   bool always_continues = true;
-  const Tensors values = make_branch(sizes, *fork.question, [&](bool holds, ShapeEnv& inner) {
-    Fork answered{.start = fork.start, .answers = fork.answers};
-    answered.answers[fork.subject] = holds;
-    const Iteration next = build_with(inner, std::move(answered), build);
+  const Tensors values = make_branch(shape_env, *unswitching.condition, [&](bool holds, ShapeEnv& inner) {
+    Unswitching next_level{.start = unswitching.start, .chosen = unswitching.chosen};
+    next_level.chosen[unswitching.subject] = holds;
+    const Iteration next = build_with(inner, std::move(next_level), build);
     states = std::ssize(next.states);
     always_continues = always_continues && next.continues == 1;
     Tensors all = next.states;
@@ -47,13 +47,13 @@ Iteration build_with(ShapeEnv& sizes, Fork fork, Builder build) {
   });
   return {{values.begin(), values.begin() + states},
           {values.begin() + states, values.end() - 1},
-          always_continues ? Dim(1) : sizes.value(values.back()())};
+          always_continues ? Dim(1) : shape_env.value(values.back()())};
 }
 
 }  // namespace
 
-Iteration fork_iteration(ShapeEnv& sizes, Builder build) {
-  return build_with(sizes, {.start = &sizes}, build);
+Iteration unswitch_iteration(ShapeEnv& shape_env, Builder build) {
+  return build_with(shape_env, {.start = &shape_env}, build);
 }
 
 }  // namespace tensorkiln::graph

@@ -7,6 +7,6 @@ namespace tensorkiln::graph {
 
 /// Builds one iteration. Where `build` asks such a question, the iteration becomes a branch on it, with a
 /// whole iteration for each answer. What the question is computed from therefore runs twice.
-Iteration fork_iteration(ShapeEnv& sizes, FunctionRef<Iteration(ShapeEnv& inner)> build);
+Iteration unswitch_iteration(ShapeEnv& shape_env, FunctionRef<Iteration(ShapeEnv& inner)> build);
 
 }  // namespace tensorkiln::graph

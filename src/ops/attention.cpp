@@ -14,9 +14,9 @@ enum Input : std::size_t { query, key, value, mask, past_key, past_value, valid_
 bool is_padded_to(Call& call, const Dim& length, const Dim& keys) {
   if (call.version() >= 24) return true;
   if (length == 1) return false;
-  return call.sizes.known_equal(length, keys) ||
-         call.sizes.assume(max(1 - is_equal(length, 1), is_equal(keys, 1)),
-                           "attn_mask broadcasts along the keys");
+  return call.shape_env.known_equal(length, keys) ||
+         call.shape_env.assume(max(1 - is_equal(length, 1), is_equal(keys, 1)),
+                               "attn_mask broadcasts along the keys");
 }
 
 /// What is added to the scores, [batch, heads, queries, keys], with 1 for an axis that it does not vary
@@ -38,7 +38,7 @@ expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
     given = map(input_of_least_rank(call, mask, 1), additive, "mask");
     const int last = given.rank() - 1;
     if (is_padded_to(call, given.shape()[last], scores[3])) {
-      call.sizes.require_le(given.shape()[last], scores[3], "attn_mask is longer than the keys");
+      call.shape_env.require_le(given.shape()[last], scores[3], "attn_mask is longer than the keys");
       given = embed(given, with(given.shape(), last, scores[3]), Shape(given.rank()), barred);
     }
     require_broadcasts(call, given.shape(), scores, "attn_mask");
@@ -93,7 +93,7 @@ Tensors attention(Call& call) {
   const expr::Tensor q = input_by_heads(call, query, "q_num_heads"), k = with_past(key, past_key),
                      v = with_past(value, past_value);
   const auto agreed = [&](const expr::Tensor& a, const expr::Tensor& b, int axis, std::string_view what) {
-    return call.sizes.require_equal(a.shape()[axis], b.shape()[axis], what);
+    return call.shape_env.require_equal(a.shape()[axis], b.shape()[axis], what);
   };
   agreed(q, v, 0, "the batch sizes differ");
   const Shape shape = {agreed(q, k, 0, "the batch sizes differ"), q.shape()[1], q.shape()[2],

@@ -82,8 +82,8 @@ expr::Tensor unpack(Call& call) {
   const int axis = to_axis(call.integer("axis", -1), x.rank()), word_bits = bits_in_word(x.dtype());
   integer_input(call, 1);
   const Dim count = as_size(call, call.value(1), "count is negative"), &words = x.shape()[axis];
-  call.sizes.require_equal(words, grouping.words_for(count, word_bits),
-                           "X does not have the words for that count");
+  call.shape_env.require_equal(words, grouping.words_for(count, word_bits),
+                               "X does not have the words for that count");
 
   if (words == 0) return filled(x.shape(), expr::make_constant(DType::uint8, 0));
 

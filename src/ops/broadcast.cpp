@@ -6,7 +6,7 @@ Shape broadcast_shapes(Call& call, Dims a, Dims b, std::string_view what) {
   Shape shape(std::max(a.size(), b.size()));
   for (std::size_t back = 1; back <= shape.size(); ++back) {
     const auto size_in = [&](Dims dims) { return back <= dims.size() ? dims[dims.size() - back] : Dim(1); };
-    shape[shape.size() - back] = call.sizes.broadcast(size_in(a), size_in(b), what);
+    shape[shape.size() - back] = call.shape_env.broadcast(size_in(a), size_in(b), what);
   }
   return shape;
 }
@@ -16,7 +16,7 @@ void require_broadcasts(Call& call, Dims from, Dims shape, std::string_view name
   if (from.size() > shape.size()) fail(ErrorKind::value, "{}", what);
   const Dims to = shape.last(from.size());
   for (std::size_t axis = 0; axis < from.size(); ++axis) {
-    call.sizes.require_equal(to[axis], call.sizes.broadcast(to[axis], from[axis], what), what);
+    call.shape_env.require_equal(to[axis], call.shape_env.broadcast(to[axis], from[axis], what), what);
   }
 }
 
@@ -30,8 +30,8 @@ Indices broadcast_indices(const Call& call, Dims from, Dims to, Dims indices) {
   Indices result;
   for (std::size_t axis = 0; axis < from.size(); ++axis) {
     const Dim& index = indices[skipped + axis];
-    const bool whole = call.sizes.known_equal(from[axis], to[skipped + axis]);
-    result.push_back(whole ? index : index * call.sizes.simplify(is_less_equal(2, from[axis])));
+    const bool whole = call.shape_env.known_equal(from[axis], to[skipped + axis]);
+    result.push_back(whole ? index : index * call.shape_env.simplify(is_less_equal(2, from[axis])));
   }
   return result;
 }

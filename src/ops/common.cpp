@@ -68,7 +68,7 @@ const expr::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape) {
   const std::string what = fmt::format("{} must have the shape {}", call.label(i), to_string(shape));
   if (input.shape().size() != shape.size()) fail(ErrorKind::value, "{}", what);
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    call.sizes.require_equal(shape[axis], input.shape()[axis], what);
+    call.shape_env.require_equal(shape[axis], input.shape()[axis], what);
   return input;
 }
 
@@ -111,8 +111,8 @@ std::int64_t positive_attribute(const Call& call, std::string_view name,
 }
 
 Dim as_size(Call& call, const Dim& value, std::string_view what) {
-  call.sizes.require_le(0, value, what);
-  return call.sizes.depends_on_data(value) ? max(value, 0) : value;
+  call.shape_env.require_le(0, value, what);
+  return call.shape_env.depends_on_data(value) ? max(value, 0) : value;
 }
 
 Shape as_shape(Call& call, Shape values, std::string_view what) {

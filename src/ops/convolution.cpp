@@ -94,7 +94,8 @@ expr::Tensor conv_transpose(Call& call) {
   const expr::Tensor &x = float_input(call, 0), &w = call.input(1);
   check_ranks(x, w);
   const std::int64_t groups = positive_attribute(call, "group", 1);
-  const Dim channels = call.sizes.require_equal(x.shape()[1], w.shape()[0], "the channels of X and W differ");
+  const Dim channels =
+      call.shape_env.require_equal(x.shape()[1], w.shape()[0], "the channels of X and W differ");
   const Dim per_group = divide_evenly(call, channels, groups, "the channels do not divide into groups");
   const std::vector<Slide> slides = transposed_slides(call, spatial(x.shape()), kernel_of(call, w));
 
@@ -112,7 +113,7 @@ Tensors causal_conv(Call& call) {
   const expr::Tensor& x = input_of_rank(call, 0, 3);
   const Dim channels = x.shape()[1], length = x.shape()[2], taps = input_of_rank(call, 1, 3).shape()[2];
   const expr::Tensor& w = input_of_shape(call, 1, Shape{channels, 1, taps});
-  call.sizes.require_le(1, taps, "the kernel is empty");
+  call.shape_env.require_le(1, taps, "the kernel is empty");
   const std::int64_t dilation = positive_attribute(call, "dilation", 1);
   const Shape past = with(x.shape(), 2, (taps - 1) * dilation);
   const expr::Tensor history = concat(
@@ -136,7 +137,7 @@ expr::Tensor col2im(Call& call) {
   const Window window(call, image, kernel);
   const Dim channels =
       divide_evenly(call, x.shape()[1], product(kernel), "axis 1 does not divide into blocks");
-  call.sizes.require_equal(x.shape()[2], product(window.places()), "axis 2 is not the number of blocks");
+  call.shape_env.require_equal(x.shape()[2], product(window.places()), "axis 2 is not the number of blocks");
   const expr::Tensor columns = reshape(call, x.dtype() == DType::bool_ ? cast_to(DType::int64, x) : x,
                                        joined(Dims(x.shape()).first(2), window.places()));
   return cast_to(x.dtype(), overlap_add(columns, channels, window.slides));
@@ -147,8 +148,8 @@ expr::Tensor col2im(Call& call) {
 expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w) {
   check_ranks(x, w);
   const std::int64_t groups = positive_attribute(call, "group", 1);
-  call.sizes.require_equal(x.shape()[1], w.shape()[1] * groups,
-                           "the input's channels are not the weights' times the groups");
+  call.shape_env.require_equal(x.shape()[1], w.shape()[1] * groups,
+                               "the input's channels are not the weights' times the groups");
   const Dim outputs_per_group =
       divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
   const Window window(call, spatial(x.shape()), kernel_of(call, w));

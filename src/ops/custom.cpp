@@ -65,7 +65,7 @@ void read_sizes(const CustomOperator& op, Call& call, Descs& outputs) {
       expr::host_call({op.sizes_kernel_name(), call.attributes(), op.sizes_kernel()}, call.inputs(), lists);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     for (std::size_t axis = 0; axis < outputs[i].shape.size(); ++axis)
-      outputs[i].shape[axis] = call.sizes.read(shapes[i](axis));
+      outputs[i].shape[axis] = call.shape_env.read(shapes[i](axis));
   }
 }
 
@@ -73,7 +73,7 @@ Tensors call_kernel(const CustomOperator& op, Call& call) {
   Descs inputs;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) {
     TensorDesc& desc = inputs.emplace_back(TensorDesc{call.input(i).shape(), call.input(i).dtype()});
-    for (Dim& size : desc.shape) size = call.sizes.simplify(size);
+    for (Dim& size : desc.shape) size = call.shape_env.simplify(size);
   }
   auto [outputs, is_from_samples] = infer(op, inputs, call.attributes());
   check_names(inputs, outputs);

@@ -13,7 +13,7 @@ Tensors delegate_all(Call& call, const std::string& type, Tensors inputs, Attrib
                      .attributes = std::move(attributes)};
   TK_ASSERT(op.definition->compute != nullptr);
   for (const graph::Port& port : op.definition->outputs) op.outputs.push_back({.name = port.name});
-  Call inner(op, std::move(inputs), call.sizes, call.scope);
+  Call inner(op, std::move(inputs), call.shape_env, call.scope);
   return op.definition->compute(inner);
 }
 

@@ -77,10 +77,10 @@ std::pair<std::vector<Operand>, Labels> parse(const Call& call) {
 
 /// Whether one of two sizes for a letter may be 1 and broadcast. Allowing for that slows a contraction.
 bool may_stretch(Call& call, const Dim& a, const Dim& b) {
-  if (call.sizes.known_equal(a, b)) return false;
-  if (call.sizes.known_equal(a, 1) || call.sizes.known_equal(b, 1)) return true;
+  if (call.shape_env.known_equal(a, b)) return false;
+  if (call.shape_env.known_equal(a, 1) || call.shape_env.known_equal(b, 1)) return true;
   const Dim neither_is_one = (1 - is_equal(a, 1)) * (1 - is_equal(b, 1));
-  return !call.sizes.assume(max(is_equal(a, b), neither_is_one), "a size of 1 broadcasts along a letter");
+  return !call.shape_env.assume(max(is_equal(a, b), neither_is_one), "a size of 1 broadcasts along a letter");
 }
 
 /// Multiplies one or two operands and sums over every label but those of `result`.
@@ -95,8 +95,8 @@ Operand contract(Call& call, const std::vector<Operand>& operands, const Labels&
           is_letter(label) ? fmt::format("the sizes for '{}' differ", label) : "the sizes for '...' differ";
       const bool broadcasts =
           operand.labels.find(label) == axis && (!is_letter(label) || may_stretch(call, known, size));
-      known =
-          broadcasts ? call.sizes.broadcast(known, size, what) : call.sizes.require_equal(known, size, what);
+      known = broadcasts ? call.shape_env.broadcast(known, size, what)
+                         : call.shape_env.require_equal(known, size, what);
     }
   }
   Shape shape;

@@ -10,7 +10,7 @@ expr::Tensor scale_image(Call& call) {
   const expr::Tensor& x = float_input(call, 0, 2);
   const std::vector<double> listed = call.reals("bias");
   if (!listed.empty())
-    call.sizes.require_equal(x.shape()[1], listed.size(), "bias must have one value for each channel");
+    call.shape_env.require_equal(x.shape()[1], listed.size(), "bias must have one value for each channel");
   const Tensor values = from_blob(listed.data(), {std::ssize(listed)}, DType::float64).clone();
   const expr::Tensor bias = cast_to(widen(x.dtype()), expr::constant(values, "bias"));
   const auto element = [&](const Indices& i) {
@@ -31,7 +31,7 @@ expr::Tensor crop(Call& call) {
   for (const int axis : {2, 3}) {
     const Dim size = x.shape()[axis], start = as_size(call, border[3 - axis], what);
     const Dim length = as_size(call, scale.empty() ? size - start - border[5 - axis] : scale[axis - 2], what);
-    call.sizes.require_le(start + length, size, what);
+    call.shape_env.require_le(start + length, size, what);
     x = slice_axis(x, axis, start, length);
   }
   return x;

@@ -9,15 +9,16 @@ namespace {
 PrimExpr index_into(Call& call, const PrimExpr& index, int axis) {
   const Dim& size = call.input(0).shape()[axis];
   const auto known = call.input(1).rank() == 0 || product(call.input(1).shape()) == 1
-                         ? call.sizes.try_value(index)
+                         ? call.shape_env.try_value(index)
                          : std::nullopt;
   if (!known) return wrapped_index(index, size, fmt::format("axis {} of {}", axis, call.label(0)));
-  const std::string what = fmt::format("the index {}is out of range for axis {}",
-                                       call.sizes.depends_on_data(*known) ? "" : known->str() + " ", axis);
+  const std::string what =
+      fmt::format("the index {}is out of range for axis {}",
+                  call.shape_env.depends_on_data(*known) ? "" : known->str() + " ", axis);
   if (provably_le(size, *known) || provably_lt(*known, -size)) fail(ErrorKind::index, "{}", what);
-  call.sizes.require_le(-size, *known, what);
-  call.sizes.require_le(*known + 1, size, what);
-  return call.sizes.simplify(*known + size * is_less_equal(*known, -1));
+  call.shape_env.require_le(-size, *known, what);
+  call.shape_env.require_le(*known + 1, size, what);
+  return call.shape_env.simplify(*known + size * is_less_equal(*known, -1));
 }
 
 expr::Tensor gather(Call& call) {
@@ -38,7 +39,7 @@ expr::Tensor gather_elements(Call& call) {
   input_of_rank(call, 1, x.rank());
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   for (int k = 0; k < x.rank(); ++k) {
-    if (k != axis) call.sizes.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
+    if (k != axis) call.shape_env.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
   }
   const auto element = [&](const Indices& i) {
     return x(with_index(i, axis, index_into(call, indices(i), axis)));
@@ -49,13 +50,13 @@ expr::Tensor gather_elements(Call& call) {
 expr::Tensor gather_nd(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
   const std::int64_t batch = call.integer("batch_dims", 0);
-  const Dim depth = call.sizes.specialise(indices.shape().back(), "the last size of indices");
+  const Dim depth = call.shape_env.specialise(indices.shape().back(), "the last size of indices");
   if (batch < 0 || batch >= indices.rank() || depth.value() > x.rank() - batch) {
     fail(ErrorKind::value, "with batch_dims {}, the last size of indices must fit the rank of data", batch);
   }
   Shape outer(indices.shape().begin(), indices.shape().end() - 1);
   for (int k = 0; k < batch; ++k)
-    outer[k] = call.sizes.require_equal(outer[k], x.shape()[k], "the batch sizes differ");
+    outer[k] = call.shape_env.require_equal(outer[k], x.shape()[k], "the batch sizes differ");
   const auto element = [&](const Indices& all) {
     const Dims i = all;
     Exprs source(i.begin(), i.begin() + batch);

@@ -42,7 +42,7 @@ expr::Tensor shape_of(Call& call) {
   Exprs sizes;
   const std::int64_t end = position(call.integer("end", std::ssize(shape)));
   for (std::int64_t axis = position(call.integer("start", 0)); axis < end; ++axis) {
-    sizes.emplace_back(call.sizes.simplify(shape[axis]));
+    sizes.emplace_back(call.shape_env.simplify(shape[axis]));
   }
   return expr::from_elements({sizes.size()}, sizes, DType::int64, "shape");
 }
@@ -52,15 +52,15 @@ Dim steps_within(Call& call, const PrimExpr& start, const PrimExpr& limit, const
   if (is_float(delta.dtype())) {
     // In float32, a quotient just above a whole number would be rounded down to it.
     const auto precise = [](const PrimExpr& x) { return cast(DType::float64, x); };
-    return call.sizes.value(ceil((precise(limit) - precise(start)) / precise(delta)));
+    return call.shape_env.value(ceil((precise(limit) - precise(start)) / precise(delta)));
   }
   const PrimExpr distance = limit - start;
   const Dim *span = expr::as_index(distance), *step = expr::as_index(delta);
   if (span != nullptr && step != nullptr) {
-    if (call.sizes.known_le(0, *step)) return ceildiv(*span, *step);
-    if (call.sizes.known_le(*step, 0)) return ceildiv(-*span, -*step);
+    if (call.shape_env.known_le(0, *step)) return ceildiv(*span, *step);
+    if (call.shape_env.known_le(*step, 0)) return ceildiv(-*span, -*step);
   }
-  return call.sizes.value(-apply(Op::floordiv, {-distance, delta}));
+  return call.shape_env.value(-apply(Op::floordiv, {-distance, delta}));
 }
 
 expr::Tensor range(Call& call) {
@@ -71,14 +71,14 @@ expr::Tensor range(Call& call) {
   const DType wide = !is_float(dtype) ? DType::int64 : in_doubles ? DType::float64 : widen(dtype);
   const auto operand = [&](std::size_t i) {
     const PrimExpr value = call.scalar(i);
-    const auto known = is_float(dtype) ? std::nullopt : call.sizes.try_value(value);
+    const auto known = is_float(dtype) ? std::nullopt : call.shape_env.try_value(value);
     return known ? PrimExpr(*known) : cast(wide, value);
   };
   const PrimExpr start = operand(0), limit = operand(1), delta = operand(2);
-  call.sizes.require(call.sizes.value(ne(delta, 0)), "delta is 0");
+  call.shape_env.require(call.shape_env.value(ne(delta, 0)), "delta is 0");
   const Dim length = steps_within(call, start, limit, delta);
   const auto element = [&](const Indices& i) { return cast(dtype, start + expr::cast(wide, i[0]) * delta); };
-  return expr::compute({call.sizes.simplify(max(length, 0))}, element, "range");
+  return expr::compute({call.shape_env.simplify(max(length, 0))}, element, "range");
 }
 
 expr::Tensor one_hot(Call& call) {

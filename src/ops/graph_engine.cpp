@@ -28,7 +28,7 @@ Tensors call_with(Call& call, Tensors inputs, Attributes attributes, FunctionRef
                            .version = opset,
                            .outputs = std::vector(call.output_count(), TensorDesc{.name = "y"}),
                            .attributes = std::move(attributes)};
-  Call inner(op, std::move(inputs), call.sizes, call.scope);
+  Call inner(op, std::move(inputs), call.shape_env, call.scope);
   return compute(inner);
 }
 
@@ -118,7 +118,7 @@ expr::Tensor conv2d(Call& call) {
       order == "NCHW" ? filter : transpose(filter, order == "HWCN" ? Axes{3, 2, 0, 1} : Axes{0, 3, 1, 2});
   const expr::Tensor x = images.input();
   const std::int64_t groups = positive_attribute(call, "groups", 1);
-  call.sizes.require_equal(
+  call.shape_env.require_equal(
       x.shape()[1], w.shape()[1] * groups,
       fmt::format("the channels of x, read as {}, are not those of filter, read as {}, times groups",
                   images.channels_last() ? "NHWC" : "NCHW", order));
@@ -187,8 +187,8 @@ expr::Tensor trans_data(Call& call) {
 
   const Tiling from(source.format, plain, is_blocked(source.format) ? x.shape().back().value() : 0);
   for (std::size_t i = 0; i < from.stored.size(); ++i) {
-    call.sizes.require_equal(x.shape()[i], from.stored[i],
-                             "src does not have the shape that origin_shape gives");
+    call.shape_env.require_equal(x.shape()[i], from.stored[i],
+                                 "src does not have the shape that origin_shape gives");
   }
   x = reshape(call, transpose(reshape(call, x, from.permuted), axes(from.inverse_order)), from.padded);
   x = view(x, plain, [](const Indices& i) { return i; }, "plain");

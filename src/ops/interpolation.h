@@ -44,7 +44,7 @@ inline PrimExpr blend(const expr::Tensor& x, Exprs leading, std::span<const Taps
 /// Requires spatial sizes that `blend` can sample. Its formula doubles with each axis.
 inline void check_image(Call& call, Dims image) {
   if (image.size() > 4) fail(ErrorKind::unsupported, "more than 4 spatial axes are not supported");
-  for (const Dim& size : image) call.sizes.require_le(1, size, "the image is empty");
+  for (const Dim& size : image) call.shape_env.require_le(1, size, "the image is empty");
 }
 
 }  // namespace tensorkiln::ops

@@ -28,7 +28,7 @@ class LinearAttention {
       fail(ErrorKind::value, "{} query heads, {} key heads and {} value heads do not go together",
            query_heads_, key_heads_, heads_);
     }
-    call.sizes.require_equal(k_.shape()[3], q_.shape()[3], "the head sizes of query and key differ");
+    call.shape_env.require_equal(k_.shape()[3], q_.shape()[3], "the head sizes of query and key differ");
     const std::string_view rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
     if (rule.starts_with("gated") != call.has_input(decay) ||
         rule.ends_with("delta") != call.has_input(beta)) {
@@ -76,7 +76,7 @@ class LinearAttention {
   }
 
   void require_one_or(const Dim& size, const Dim& full, std::string_view what) {
-    call_.sizes.require(max(is_equal(size, 1), is_equal(size, full)), what);
+    call_.shape_env.require(max(is_equal(size, 1), is_equal(size, full)), what);
   }
 
   static PrimExpr read_spread(const expr::Tensor& x, const Indices& i) {

@@ -17,10 +17,10 @@ Tensors part_of(const Tensors& all, std::size_t first, std::size_t end) {
 }
 
 /// The only element of a tensor, as a size.
-Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, ShapeEnv& sizes) {
-  if (x->composite) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
-  sizes.require_equal(product(x.shape()), 1, fmt::format("{} must have one element", name));
-  return sizes.value(cast(dtype, x(Indices(x.shape().size()))));
+Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, ShapeEnv& shape_env) {
+  if (x->aggregate) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
+  shape_env.require_equal(product(x.shape()), 1, fmt::format("{} must have one element", name));
+  return shape_env.value(cast(dtype, x(Indices(x.shape().size()))));
 }
 
 const graph::Graph& body_of(const Call& call, std::size_t inputs, std::size_t least_outputs) {
@@ -35,23 +35,24 @@ const graph::Graph& body_of(const Call& call, std::size_t inputs, std::size_t le
 Tensors loop(Call& call) {
   const Tensors initial = call.inputs_from(2);
   const graph::Graph& body = body_of(call, 2 + initial.size(), 1 + initial.size());
-  const Dim limit = call.has_input(0) ? only_value(call.input(0), DType::int64, "M", call.sizes)
+  const Dim limit = call.has_input(0) ? only_value(call.input(0), DType::int64, "M", call.shape_env)
                                       : Dim(std::numeric_limits<std::int64_t>::max());
-  const Dim starts = call.has_input(1) ? only_value(call.input(1), DType::bool_, "cond", call.sizes) : Dim(1);
-  const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& sizes) {
+  const Dim starts =
+      call.has_input(1) ? only_value(call.input(1), DType::bool_, "cond", call.shape_env) : Dim(1);
+  const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& shape_env) {
     // Some models declare these two as lists of one element.
     Tensors arguments = {filled(Shape(body.inputs[0].desc.shape.size(), 1), counter),
                          filled(Shape(body.inputs[1].desc.shape.size(), 1), truth(true))};
     arguments.insert(arguments.end(), states.begin(), states.end());
-    const Tensors outputs = call.scope.run_body(body, arguments, sizes);
+    const Tensors outputs = call.scope.run_body(body, arguments, shape_env);
     Iteration next{part_of(outputs, 1, 1 + states.size()),
                    part_of(outputs, 1 + states.size(), outputs.size())};
     // The specification ignores this where there is a trip count and no `cond`. ONNX Runtime does not, and
     // exporters write a `break` so.
-    next.continues = only_value(outputs[0], DType::bool_, "the body's condition", sizes);
+    next.continues = only_value(outputs[0], DType::bool_, "the body's condition", shape_env);
     return next;
   };
-  return graph::make_loop(call.sizes, limit, starts, initial, iterate);
+  return graph::make_loop(call.shape_env, limit, starts, initial, iterate);
 }
 
 /// A list attribute with an entry for each of `count` values, which are 0 by default.
@@ -87,17 +88,17 @@ struct Scan {
   Dim common_size(const Axes& axes, std::string_view what) const {
     Dim size = scanned[0].shape()[axes[0]];
     for (std::size_t k = 1; k < scanned.size(); ++k)
-      size = call.sizes.require_equal(size, scanned[k].shape()[axes[k]], what);
+      size = call.shape_env.require_equal(size, scanned[k].shape()[axes[k]], what);
     return size;
   }
 
   Tensors run(ShapeEnv& outer, const Dim& length, const Tensors& first_states, const Tensors& inputs,
               const Axes& axes) const {
-    const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& sizes) {
+    const auto iterate = [&](const Dim& counter, const Tensors& states, ShapeEnv& shape_env) {
       Tensors arguments = states;
       for (std::size_t k = 0; k < inputs.size(); ++k)
         arguments.push_back(row_of(inputs[k], axes[k], backward[k] != 0 ? length - 1 - counter : counter));
-      const Tensors outputs = call.scope.run_body(*body, arguments, sizes);
+      const Tensors outputs = call.scope.run_body(*body, arguments, shape_env);
       return Iteration{part_of(outputs, 0, states.size()), part_of(outputs, states.size(), outputs.size())};
     };
     return graph::make_loop(outer, length, 1, first_states, iterate);
@@ -115,7 +116,7 @@ Tensors scan(Call& call) {
   for (const std::int64_t axis : entries(call, "scan_input_axes", scan.scanned.size()))
     axes.push_back(to_axis(axis, scan.scanned[axes.size()].rank()));
   const Dim length = scan.common_size(axes, "the scanned inputs differ in length");
-  Tensors outputs = scan.run(call.sizes, length, scan.initial, scan.scanned, axes);
+  Tensors outputs = scan.run(call.shape_env, length, scan.initial, scan.scanned, axes);
 
   const std::span<expr::Tensor> stacks = std::span(outputs).subspan(scan.initial.size());
   const std::vector<std::int64_t> output_axes = entries(call, "scan_output_axes", stacks.size()),
@@ -137,20 +138,20 @@ Tensors scan_batches(Call& call) {
   const Dim batch = scan.common_size(Axes(scan.scanned.size(), 0), batches_differ),
             longest = scan.common_size(Axes(scan.scanned.size(), 1), "the scanned inputs differ in length");
   for (const expr::Tensor& state : scan.initial)
-    call.sizes.require_equal(state.shape()[0], batch, batches_differ);
+    call.shape_env.require_equal(state.shape()[0], batch, batches_differ);
   if (call.has_input(0)) input_of_shape(call, 0, Shape{batch});
 
-  const auto one_sample = [&](const Dim& sample, const Tensors&, ShapeEnv& sizes) {
+  const auto one_sample = [&](const Dim& sample, const Tensors&, ShapeEnv& shape_env) {
     Dim length = longest;
     if (call.has_input(0)) {
-      const Dim given = sizes.value(call.input(0)(sample));
+      const Dim given = shape_env.value(call.input(0)(sample));
       length = clamp(given, 0, longest);
-      sizes.require(is_equal(given, length), "an entry of sequence_lens is outside the sequence");
+      shape_env.require(is_equal(given, length), "an entry of sequence_lens is outside the sequence");
     }
     Tensors states, inputs;
     for (const expr::Tensor& state : scan.initial) states.push_back(row_of(state, 0, sample));
     for (const expr::Tensor& input : scan.scanned) inputs.push_back(row_of(input, 0, sample));
-    Tensors outputs = scan.run(sizes, length, states, inputs, Axes(inputs.size(), 0));
+    Tensors outputs = scan.run(shape_env, length, states, inputs, Axes(inputs.size(), 0));
     for (expr::Tensor& stack : std::span(outputs).subspan(states.size())) {
       if (!call.has_input(0)) break;
       stack = embed(stack, with(stack.shape(), 0, longest), Shape(stack.shape().size(), 0),
@@ -158,7 +159,7 @@ Tensors scan_batches(Call& call) {
     }
     return Iteration{{}, std::move(outputs)};
   };
-  return graph::make_loop(call.sizes, batch, 1, {}, one_sample);
+  return graph::make_loop(call.shape_env, batch, 1, {}, one_sample);
 }
 
 }  // namespace
@@ -169,7 +170,7 @@ void define_loops(Table& table) {
              .ports = "M? cond? v_initial* -> v_final_and_scan_outputs*",
              .attributes = "body",
 
-             .takes_composites = true},
+             .takes_aggregates = true},
             loop);
   table.add({"Scan", 8, "sequence_lens? initial_state_and_scan_inputs* -> final_state_and_scan_outputs*",
              "body directions num_scan_inputs"},

@@ -30,7 +30,7 @@ expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b) {
   const Dims a_shape = a.shape(), b_shape = b.shape();
   const Dims a_batch = a_shape.first(a.rank() - 1 - rows), b_batch = b_shape.first(b.rank() - 1 - columns);
   const Dim depth =
-      call.sizes.require_equal(a_shape.back(), b_shape[b_batch.size()], "inner dimensions differ");
+      call.shape_env.require_equal(a_shape.back(), b_shape[b_batch.size()], "inner dimensions differ");
   const Shape batch = broadcast_shapes(call, a_batch, b_batch);
   const auto element = [&](const Indices& all) {
     const Dims i = all;
@@ -75,9 +75,9 @@ expr::Tensor grouped_matmul(Call& call) {
   const expr::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
                      &groups = input_of_rank(call, 2, 2);
   const expr::Tensor w = call.flag("transB") ? transpose_matrices(given) : given;
-  const Dim depth = call.sizes.require_equal(x.shape()[1], w.shape()[1], "inner dimensions differ");
+  const Dim depth = call.shape_env.require_equal(x.shape()[1], w.shape()[1], "inner dimensions differ");
   const Dim tokens =
-      call.sizes.require_equal(x.shape()[0], groups.shape()[0], "the numbers of tokens differ");
+      call.shape_env.require_equal(x.shape()[0], groups.shape()[0], "the numbers of tokens differ");
   const auto group = [&](const Indices& i) {
     return checked_index(groups(i[0], i[1]), w.shape()[0], "axis 0 of weights");
   };

@@ -9,7 +9,7 @@ Dim fold_inside(const Call& call, std::string_view mode, const Dim& at, const Di
   const Dim last = size - 1;
   if (mode == "edge") return clamp(at, 0, last);
   if (mode == "wrap") return mod(at, max(size, 1));
-  const Dim distance = call.sizes.known_le(reach, last) ? max(at, -at) : mod(at, max(last * 2, 1));
+  const Dim distance = call.shape_env.known_le(reach, last) ? max(at, -at) : mod(at, max(last * 2, 1));
   return min(distance, last * 2 - distance);
 }
 
@@ -38,9 +38,9 @@ expr::Tensor pad(Call& call) {
   const auto source = [&](Indices i) {
     for (const int axis : axes) {
       if (before[axis] == 0 && after[axis] == 0) continue;
-      const auto positive = [&](const Dim& value) { return call.sizes.simplify(max(value, 0)); };
+      const auto positive = [&](const Dim& value) { return call.shape_env.simplify(max(value, 0)); };
       const Dim first = positive(-before[axis]), size = x.shape()[axis] - first - positive(-after[axis]);
-      call.sizes.require_le(min(shape[axis], 1), size, "there is no element to repeat");
+      call.shape_env.require_le(min(shape[axis], 1), size, "there is no element to repeat");
       i[axis] = first + fold_inside(call, mode, i[axis] - positive(before[axis]), size,
                                     max(before[axis], after[axis]));
     }

@@ -25,7 +25,7 @@ PrimExpr parameter_at(Call& call, std::size_t input, const Indices& i) {
   const int axis = to_axis(given_axis, call.input(0).rank());
   if (block == 0 && is_symbolic) {
     const Dim& length = parameter.shape()[0];
-    call.sizes.require(
+    call.shape_env.require(
         max(is_equal(length, shape[axis]), is_equal(length, 1)),
         fmt::format("{} must have one element, or one for each index of the axis", call.label(input)));
     return read_broadcast(call, parameter, Shape{shape[axis]}, Indices{i[axis]});

@@ -80,7 +80,7 @@ Tensors dropout(Call& call) {
   const PrimExpr ratio = select(trains, call.has_input(1) ? cast(DType::float64, call.scalar(1)) : 0.5, 0.0);
   if (ratio.same_as(0.0)) return {x, filled(x.shape(), expr::make_constant(mask_type, 1))};
 
-  call.sizes.require(call.sizes.value(in_range(ratio, 0, 1)), "ratio must be at least 0 and below 1");
+  call.shape_env.require(call.shape_env.value(in_range(ratio, 0, 1)), "ratio must be at least 0 and below 1");
   const expr::Tensor mask =
       map(uniforms(call, x.shape()), [&](const PrimExpr& u) { return ge(u, ratio); }, "mask");
   const DType wide = widen(float_input(call, 0).dtype());

@@ -195,7 +195,7 @@ Tensors run_direction(const Cell& cell, const Kind& kind, bool backward, const T
       y, with(y.shape(), 0, steps), [&](const Indices& i) { return with(i, 0, time_of(i[0])); }, "outputs");
   // As in ONNX Runtime, a sample of length 0 ends in zeros and not in its initial state.
   for (std::size_t s = 0; s < first.size(); ++s) {
-    if (!call.has_input(first_state + s) || (!call.has_input(lengths) && call.sizes.known_le(1, steps)))
+    if (!call.has_input(first_state + s) || (!call.has_input(lengths) && call.shape_env.known_le(1, steps)))
       continue;
     const auto element = [&](const Indices& i) {
       const PrimExpr length = call.has_input(lengths) ? call.input(lengths)(i[0]) : PrimExpr(steps);
@@ -211,15 +211,15 @@ void check_lengths(Call& call, const Dim& batch, const Dim& steps) {
   const expr::Tensor& given = input_of_shape(call, lengths, Shape{batch});
   const Dim k = expr::reduce_axis(batch);
   const PrimExpr outside = ~expr::in_range(cast(DType::int64, given(k)), 0, steps + 1);
-  call.sizes.require_equal(call.sizes.value(expr::sum(cast(DType::int64, outside), {k})), 0,
-                           "an entry of sequence_lens is negative, or longer than the sequence");
+  call.shape_env.require_equal(call.shape_env.value(expr::sum(cast(DType::int64, outside), {k})), 0,
+                               "an entry of sequence_lens is negative, or longer than the sequence");
 }
 
 void check_weights(Call& call, const expr::Tensor& given, std::size_t input, const Shape& shape) {
   const std::string what =
       fmt::format("{} does not fit the layer's sizes, {}", call.label(input), to_string(shape));
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    call.sizes.require_equal(given.shape()[axis], shape[axis], what);
+    call.shape_env.require_equal(given.shape()[axis], shape[axis], what);
 }
 
 Tensors recurrent(Call& call, const Kind& kind, const RecurrentWeights& weights) {
@@ -227,13 +227,13 @@ Tensors recurrent(Call& call, const Kind& kind, const RecurrentWeights& weights)
   const bool batch_first = call.flag("layout");
   const auto swap_layout = [&](const expr::Tensor& t) { return batch_first ? transpose(t, {1, 0, 2}) : t; };
   const expr::Tensor x = weights.operand(swap_layout(input_of_rank(call, sequence, 3)));
-  const Dim steps = call.sizes.simplify(x.shape()[0]), batch = x.shape()[1],
+  const Dim steps = call.shape_env.simplify(x.shape()[0]), batch = x.shape()[1],
             hidden = weights.state.shape()[2];
   const std::string_view direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Dim width = hidden * kind.gates;
   if (call.has("hidden_size"))
-    call.sizes.require_equal(hidden, call.integer("hidden_size"), "hidden_size does not fit R");
+    call.shape_env.require_equal(hidden, call.integer("hidden_size"), "hidden_size does not fit R");
   check_weights(call, weights.input, input_weights, Shape{directions, width, x.shape()[2]});
   check_weights(call, weights.state, state_weights, Shape{directions, width, hidden});
   if (call.has_input(biases)) input_of_shape(call, biases, Shape{directions, width * 2});

@@ -129,7 +129,7 @@ expr::Tensor reduce_operator(Call& call, Reducer reducer) {
 expr::Tensor arg_extreme(Call& call, Fold fold) {
   const expr::Tensor& x = call.input(0);
   const Over over(x.shape(), {to_axis(call.integer("axis", 0), x.rank())});
-  call.sizes.require_le(min(product(over.others()), 1), over.count(), "the axis is empty");
+  call.shape_env.require_le(min(product(over.others()), 1), over.count(), "the axis is empty");
   return with_kept_axes(call, over, over.position_of_extreme(x, fold, call.flag("select_last_index")));
 }
 

@@ -42,13 +42,13 @@ expr::Tensor roi_align(Call& call) {
   };
   Shape most_samples;
   for (int axis = 0; axis < 2; ++axis) {
-    call.sizes.require_le(1, x.shape()[axis + 2], "the image is empty");
+    call.shape_env.require_le(1, x.shape()[axis + 2], "the image is empty");
     const expr::Tensor most =
         Over({count}, {0})
             .reduce(expr::reduce_max, [&](const Indices& i) { return samples(i[0], axis); }, "samples");
-    most_samples.push_back(ratio > 0 ? Dim(ratio) : max(call.sizes.value(most(0)), 0));
-    call.sizes.require_le(most_samples[axis], 1 << 16,
-                          "a box needs more than 65536 samples along an axis of a bin");
+    most_samples.push_back(ratio > 0 ? Dim(ratio) : max(call.shape_env.value(most(0)), 0));
+    call.shape_env.require_le(most_samples[axis], 1 << 16,
+                              "a box needs more than 65536 samples along an axis of a bin");
   }
 
   const auto pooled_element = [&](const Indices& i) {
@@ -111,7 +111,7 @@ expr::Tensor max_roi_pool(Call& call) {
     const expr::Tensor most =
         Over({count, bins[axis]}, {0, 1})
             .reduce(expr::reduce_max, [&](const Indices& i) { return length(axis, i[0], i[1]); }, "longest");
-    longest.push_back(max(call.sizes.value(most(0, 0)), 0));
+    longest.push_back(max(call.shape_env.value(most(0, 0)), 0));
   }
   const auto largest = [&](const Indices& i) {
     const std::vector<Dim> k = reduce_axes(longest);

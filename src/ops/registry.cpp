@@ -16,7 +16,7 @@ void Table::add(const Row& row, std::function<graph::Tensors(graph::Call&)> comp
                  .attributes = graph::words_of(row.attributes),
                  .compute = std::move(compute),
                  .limits = std::string(row.limits),
-                 .takes_composites = row.takes_composites,
+                 .takes_aggregates = row.takes_aggregates,
                  .typed_input = row.typed_input,
                  .is_experimental = row.is_experimental});
 }

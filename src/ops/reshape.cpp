@@ -14,9 +14,9 @@ constexpr int longest_formula = 24;
 /// The size that -1 stands for. Equal sizes cancel first, which polynomial division might not see.
 Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
   Shape dividend, divisor;
-  for (const Dim& size : whole) dividend.push_back(call.sizes.simplify(size));
+  for (const Dim& size : whole) dividend.push_back(call.shape_env.simplify(size));
   for (const Dim& size : known) {
-    const auto same = std::ranges::find(dividend, call.sizes.simplify(size));
+    const auto same = std::ranges::find(dividend, call.shape_env.simplify(size));
     if (same != dividend.end() && *same != 0) {
       dividend.erase(same);
     } else {
@@ -24,7 +24,7 @@ Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
     }
   }
   if (const auto exact = divide_exactly(product(dividend), product(divisor))) return *exact;
-  call.sizes.require_le(1, product(divisor), "the -1 in shape is ambiguous beside a size of 0");
+  call.shape_env.require_le(1, product(divisor), "the -1 in shape is ambiguous beside a size of 0");
   return floordiv(product(dividend), product(divisor));
 }
 
@@ -32,13 +32,13 @@ Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
 bool assume_plain(Call& call, const Shape& from, const Shape& target, bool zero_copies) {
   for (std::size_t axis = 0; axis < target.size(); ++axis) {
     const Dim& size = target[axis];
-    if (size.is_constant() || call.sizes.known_le(1, size)) continue;
-    if (!call.sizes.known_le(0, size) &&
-        !call.sizes.assume(1 - is_equal(size, -1), "a size computed for shape is -1"))
+    if (size.is_constant() || call.shape_env.known_le(1, size)) continue;
+    if (!call.shape_env.known_le(0, size) &&
+        !call.shape_env.assume(1 - is_equal(size, -1), "a size computed for shape is -1"))
       return false;
-    if (!zero_copies || axis >= from.size() || call.sizes.known_equal(size, from[axis])) continue;
-    if (!call.sizes.assume(max(1 - is_equal(size, 0), is_less_equal(from[axis], 0)),
-                           "a size computed for shape is 0, which would copy another from data"))
+    if (!zero_copies || axis >= from.size() || call.shape_env.known_equal(size, from[axis])) continue;
+    if (!call.shape_env.assume(max(1 - is_equal(size, 0), is_less_equal(from[axis], 0)),
+                               "a size computed for shape is 0, which would copy another from data"))
       return false;
   }
   return true;
@@ -63,7 +63,7 @@ Shape resolve_now(Call& call, const Shape& from, Shape target, bool zero_copies)
     }
     size = as_size(call, size, "shape has a negative size");
     if (zero_copies && !has_source)
-      call.sizes.require_le(1, size, "shape has a 0 where data has no size to copy");
+      call.shape_env.require_le(1, size, "shape has a 0 where data has no size to copy");
     known.push_back(size);
   }
   if (inferred) target[*inferred] = remaining_size(call, from, known);
@@ -87,10 +87,10 @@ Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_co
   for (const PrimExpr& size : target) {
     const PrimExpr resolved = select(eq(size, -1), whole / known, size);
     // Formulas with these choices in them would multiply from one Reshape to the next.
-    const auto formula = call.sizes.try_value(resolved);
+    const auto formula = call.shape_env.try_value(resolved);
     const bool is_short = formula && graph::complexity(*formula, longest_formula) <= longest_formula;
     shape.push_back(
-        as_size(call, is_short ? *formula : call.sizes.read(resolved), "shape has a negative size"));
+        as_size(call, is_short ? *formula : call.shape_env.read(resolved), "shape has a negative size"));
   }
   return shape;
 }
@@ -101,7 +101,7 @@ expr::Tensor reshape_operator(Call& call) {
   Exprs entries = call.elements(1);
   Shape target;
   for (PrimExpr& entry : entries) {
-    const auto size = call.sizes.try_value(entry);
+    const auto size = call.shape_env.try_value(entry);
     entry = size ? PrimExpr(*size) : cast(DType::int64, entry);
     if (size) target.push_back(*size);
   }
@@ -131,11 +131,11 @@ expr::Tensor squeeze(Call& call) {
   const bool all = axes.empty();
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Dim size = call.sizes.simplify(x.shape()[axis]);
+    const Dim size = call.shape_env.simplify(x.shape()[axis]);
     const std::string question = fmt::format("whether axis {} has the size 1", axis);
     if (contains(axes, axis) ||
-        (all && graph::specialise_or_require(call.sizes, is_equal(size, 1), 0, question) != 0)) {
-      call.sizes.require_equal(size, 1, fmt::format("axis {} must have the size 1", axis));
+        (all && graph::specialise_or_require(call.shape_env, is_equal(size, 1), 0, question) != 0)) {
+      call.shape_env.require_equal(size, 1, fmt::format("axis {} must have the size 1", axis));
       continue;
     }
     shape.push_back(size);

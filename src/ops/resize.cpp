@@ -53,7 +53,7 @@ class Resizer {
     for (int axis = x.rank(); axis-- > 0;) {
       for (const Stretch& s : stretches) {
         if (s.axis != axis || changes_nothing(s)) continue;
-        call_.sizes.require_le(min(s.to, 1), s.from, "an empty axis cannot be enlarged");
+        call_.shape_env.require_le(min(s.to, 1), s.from, "an empty axis cannot be enlarged");
         result = mode_ == "nearest" ? nearest(result, s) : interpolate(result, s);
       }
     }
@@ -156,7 +156,8 @@ class Resizer {
                excludes = call_.flag("exclude_outside");
     // Antialiasing widens the kernel when shrinking.
     const PrimExpr squeeze = antialias ? minimum(s.scale(), 1) : PrimExpr(1.0);
-    const Dim reach = max(call_.sizes.value(select(gt(squeeze, 0), ceil((cubic ? 2 : 1) / squeeze), 1)), 1);
+    const Dim reach =
+        max(call_.shape_env.value(select(gt(squeeze, 0), ceil((cubic ? 2 : 1) / squeeze), 1)), 1);
     const Shape table = {reach * 2, s.to};
     const auto tap_position = [&](const Indices& i) {
       return floor(position(s, i[1])) + real(i[0] + 1 - reach);
@@ -206,13 +207,13 @@ std::vector<Stretch> by_scales(Call& call, const Axes& axes, const Exprs& scales
   check_count("scales", scales.size(), axes.size());
   std::vector<Stretch> stretches;
   for (std::size_t k = 0; k < axes.size(); ++k) {
-    const Dim from = call.sizes.simplify(call.input(0).shape()[axes[k]]);
+    const Dim from = call.shape_env.simplify(call.input(0).shape()[axes[k]]);
     const PrimExpr scale = cast(DType::float32, scales[k]);
-    call.sizes.require(call.sizes.value(gt(scale, 0)), "a scale is not positive");
+    call.shape_env.require(call.shape_env.value(gt(scale, 0)), "a scale is not positive");
     // In float32, where 10 × 0.7 is 7 as its author meant. The exact product is just below.
     const Dim to = scale.same_as(expr::make_constant(DType::float32, 1))
                        ? from
-                       : call.sizes.value(floor(expr::cast(DType::float32, from) * scale));
+                       : call.shape_env.value(floor(expr::cast(DType::float32, from) * scale));
     stretches.push_back({axes[k], from, as_size(call, to, "a scale is not positive"), real(scale), 1.0});
   }
   return stretches;
@@ -222,7 +223,7 @@ std::vector<Stretch> by_sizes(Call& call, const Axes& axes, const std::vector<Di
   check_count("sizes", sizes.size(), axes.size());
   std::vector<Stretch> stretches;
   for (std::size_t k = 0; k < axes.size(); ++k) {
-    const Dim from = call.sizes.simplify(call.input(0).shape()[axes[k]]),
+    const Dim from = call.shape_env.simplify(call.input(0).shape()[axes[k]]),
               to = as_size(call, sizes[k], "a size is negative");
     stretches.push_back({axes[k], from, to, from == to ? 1.0 : real(to), from == to ? 1.0 : real(from)});
   }
@@ -233,7 +234,7 @@ std::vector<Stretch> by_sizes(Call& call, const Axes& axes, const std::vector<Di
   for (const Stretch& s : stretches)
     scale = apply(policy == "not_larger" ? Op::min : Op::max, {scale, s.scale()});
   for (Stretch& s : stretches)
-    s = {s.axis, s.from, max(call.sizes.value(scale * real(s.from) + 0.5), 0), scale, 1.0};
+    s = {s.axis, s.from, max(call.shape_env.value(scale * real(s.from) + 0.5), 0), scale, 1.0};
   return stretches;
 }
 

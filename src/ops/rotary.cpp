@@ -11,14 +11,14 @@ expr::Tensor rotary_embedding(Call& call) {
   const Shape& s = x.shape();
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
   const Dim rotated = given == 0 ? s[3] : as_size(call, given, "rotary_embedding_dim is negative");
-  call.sizes.require_le(rotated, s[3], "rotary_embedding_dim is larger than a head");
+  call.shape_env.require_le(rotated, s[3], "rotary_embedding_dim is larger than a head");
   const Dim half = divide_evenly(call, rotated, 2, "an odd number of elements cannot be rotated in pairs");
   const Shape tokens = {s[0], s[2]}, angles = {s[0], s[2], half};
 
   const auto table = [&](std::size_t input) {
     const expr::Tensor& cache = input_of_rank(call, input, call.has_input(3) ? 2 : 3);
-    call.sizes.require_equal(cache.shape().back(), half,
-                             call.label(input) + " must have one angle for each pair");
+    call.shape_env.require_equal(cache.shape().back(), half,
+                                 call.label(input) + " must have one angle for each pair");
     const auto element = [&](const Indices& i) {
       if (!call.has_input(3)) return read_broadcast(call, input_broadcast_to(call, input, angles), angles, i);
       const PrimExpr position =

@@ -84,7 +84,7 @@ expr::Tensor scatter_elements(Call& call) {
   input_of_shape(call, 2, integer_input(call, 1).shape());
   const int axis = to_axis(call.integer("axis", 0), x.rank());
   for (int k = 0; k < x.rank(); ++k) {
-    if (k != axis) call.sizes.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
+    if (k != axis) call.shape_env.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
   }
   const auto place = [&](const Indices& i) {
     return index_on(x, axis, indices(i)) * row_major_strides(x.shape())[axis] +
@@ -95,14 +95,14 @@ expr::Tensor scatter_elements(Call& call) {
 
 expr::Tensor scatter_nd(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1, 1);
-  const Dim depth = call.sizes.simplify(indices.shape().back());
+  const Dim depth = call.shape_env.simplify(indices.shape().back());
   // The rank of the updates says what the length of an index must be.
   const int key_rank = depth.is_constant()
                            ? static_cast<int>(std::min<std::int64_t>(depth.value(), x.rank() + 1))
                            : indices.rank() - 1 + x.rank() - call.input(2).rank();
   constexpr std::string_view unfit = "the last size of indices does not fit the ranks of data and updates";
   if (key_rank < 0 || key_rank > x.rank()) fail(ErrorKind::value, "{}", unfit);
-  call.sizes.require_equal(depth, key_rank, unfit);
+  call.shape_env.require_equal(depth, key_rank, unfit);
   const Shape outer(indices.shape().begin(), indices.shape().end() - 1);
   input_of_shape(call, 2, joined(outer, Dims(x.shape()).subspan(key_rank)));
   const auto place = [&](const Indices& u) {
@@ -138,7 +138,7 @@ expr::Tensor tensor_scatter(Call& call) {
   if (axis == 0) fail(ErrorKind::value, "axis must not be the batch's");
   const Dim capacity = cache.shape()[axis], length = input_of_rank(call, 1, cache.rank()).shape()[axis];
   const expr::Tensor& update = input_of_shape(call, 1, with(cache.shape(), axis, length));
-  call.sizes.require_le(length, capacity, "update is longer than past_cache");
+  call.shape_env.require_le(length, capacity, "update is longer than past_cache");
   const bool circular = call.choice("mode", {"linear", "circular"}) == "circular";
   const auto element = [&](const Indices& i) {
     const PrimExpr start =

@@ -18,7 +18,7 @@ expr::Tensor flattened(Call& call, const expr::Tensor& x) { return reshape(call,
 
 /// A size that a tensor of one element holds.
 Dim counted(Call& call, const expr::Tensor& count) {
-  return max(call.sizes.value(count(Indices(count.shape().size()))), 0);
+  return max(call.shape_env.value(count(Indices(count.shape().size()))), 0);
 }
 
 /// [the rank of `mask`, how many of its elements are true]: the indices of those.
@@ -50,7 +50,7 @@ expr::Tensor compress(Call& call) {
   // ONNX Runtime ignores the part of a condition that is past the end of the axis.
   const expr::Tensor& given = input_of_rank(call, 1, 1);
   const expr::Tensor condition =
-      slice_axis(given, 0, 0, call.sizes.simplify(min(given.shape()[0], x.shape()[axis])));
+      slice_axis(given, 0, 0, call.shape_env.simplify(min(given.shape()[0], x.shape()[axis])));
   const expr::Tensor positions = true_positions(call, cast_to(DType::bool_, condition));
   return take(x, axis, positions.shape()[1], [&](const Dim& k) { return positions(0, k); });
 }
@@ -66,7 +66,7 @@ Tensors top_k(Call& call) {
   const expr::Tensor x = comparable(call.input(0));
   const int axis = to_axis(call.integer("axis", -1), x.rank());
   const Dim k = as_size(call, call.version() < 10 ? call.integer("k") : call.value(1), "K is negative");
-  call.sizes.require_le(k, x.shape()[axis], "K is larger than the axis");
+  call.shape_env.require_le(k, x.shape()[axis], "K is larger than the axis");
   const Shape shape = with(x.shape(), axis, k);
   const Tensors best = host_call({"top_k", {{"axis", axis}, {"largest", call.flag("largest", true)}}}, {x},
                                  {{x.dtype(), shape}, {DType::int64, shape}});
@@ -105,7 +105,7 @@ Tensors non_max_suppression(Call& call) {
   const auto setting = [&](std::size_t i, DType dtype) {
     return has_elements(call, i) ? cast(dtype, call.scalar(i)) : expr::make_constant(dtype, 0);
   };
-  const Dim most = max(call.sizes.value(minimum(maximum(setting(2, DType::int64), 0), s[2])), 0);
+  const Dim most = max(call.shape_env.value(minimum(maximum(setting(2, DType::int64), 0), s[2])), 0);
   Tensors operands = {expr::compute(given.shape(), corner, "corners"), scores, filled({}, most),
                       filled({}, setting(3, DType::float32))};
   if (has_elements(call, 4)) operands.push_back(filled({}, setting(4, DType::float32)));
@@ -132,7 +132,7 @@ expr::Tensor search_sorted(Call& call, const expr::Tensor& sorted, const expr::T
   constexpr std::string_view unfit = "each sorted row needs its own row of values";
   if (sorted.rank() > 1 && values.rank() != sorted.rank()) fail(ErrorKind::value, "{}", unfit);
   for (int axis = 0; axis + 1 < sorted.rank(); ++axis)
-    call.sizes.require_equal(sorted.shape()[axis], values.shape()[axis], unfit);
+    call.shape_env.require_equal(sorted.shape()[axis], values.shape()[axis], unfit);
   return host_call({"search_sorted", {{"right", right}}}, {comparable(sorted), comparable(values)},
                    {{DType::int64, values.shape()}})[0];
 }
@@ -165,11 +165,12 @@ Tensors unique_counts(Call& call, const expr::Tensor& x) {
 
 expr::Tensor repeat(Call& call, const expr::Tensor& x, int axis, const expr::Tensor& counts) {
   const Over all(counts.shape(), {0});
-  call.sizes.require_le(0, call.sizes.value(minimum(all.reduce(expr::reduce_min, counts, "least")(0), 0)),
-                        "a count of repeats is negative");
+  call.shape_env.require_le(
+      0, call.shape_env.value(minimum(all.reduce(expr::reduce_min, counts, "least")(0), 0)),
+      "a count of repeats is negative");
   // In float64, since an int64 sum that wrapped could be any size.
   const PrimExpr about = all.reduce(expr::sum, cast_to(DType::float64, counts), "total")(0);
-  const Dim total = max(call.sizes.value(minimum(about, 0x1p53)), 0);
+  const Dim total = max(call.shape_env.value(minimum(about, 0x1p53)), 0);
   const expr::Tensor positions = host_call({"repeat_positions"}, {counts}, {{DType::int64, {total}}})[0];
   return take(x, axis, total, [&](const Dim& k) { return positions(k); });
 }

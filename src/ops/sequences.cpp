@@ -16,14 +16,14 @@ using graph::form_if;
 constexpr std::int64_t most_items_unrolled = 8;
 
 expr::Tensor sequence_input(Call& call, std::size_t i) {
-  expr::Tensor value = graph::unwrap(call.input(i), call.sizes);
-  if (!value->composite) fail(ErrorKind::type, "{} is a tensor, expected a sequence", call.label(i));
+  expr::Tensor value = graph::unwrap(call.input(i), call.shape_env);
+  if (!value->aggregate) fail(ErrorKind::type, "{} is a tensor, expected a sequence", call.label(i));
   return value;
 }
 
 const expr::Tensor& tensor_input(const Call& call, std::size_t i) {
   const expr::Tensor& value = call.input(i);
-  if (value->composite)
+  if (value->aggregate)
     fail(ErrorKind::type, "{} is {}, expected a tensor", call.label(i), graph::kind_of(value));
   return value;
 }
@@ -31,7 +31,7 @@ const expr::Tensor& tensor_input(const Call& call, std::size_t i) {
 /// The position that an input gives, or else `last`. It may count from the end, and is at most `last`.
 Dim position_input(Call& call, std::size_t i, const Dim& length, const Dim& last) {
   if (call.has_input(i)) tensor_input(call, i);
-  const Dim given = call.has_input(i) ? call.sizes.simplify(call.value(i)) : last;
+  const Dim given = call.has_input(i) ? call.shape_env.simplify(call.value(i)) : last;
   if (!call.has_input(i) && provably_le(0, last)) return last;
   Message message = {std::string("position "), given,
                      std::string(" is out of range for a sequence of length "), length,
@@ -39,7 +39,7 @@ Dim position_input(Call& call, std::size_t i, const Dim& length, const Dim& last
   const Dim first = call.has_input(i) ? -length : 0;
   const Dim is_valid =
       provably_lt(last, first) ? 0 : is_less_equal(first, given) * is_less_equal(given, last);
-  call.sizes.require({is_valid, std::move(message), ErrorKind::index});
+  call.shape_env.require({is_valid, std::move(message), ErrorKind::index});
   return call.has_input(i) ? given + length * is_less_equal(given, -1) : given;
 }
 
@@ -51,25 +51,25 @@ expr::Tensor insert(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);
   const Dim length = graph::length_of(sequence);
   const Dim position = call.has_input(2) ? position_input(call, 2, length, length) : length;
-  return graph::with_item(sequence, position, tensor_input(call, 1), call.sizes);
+  return graph::with_item(sequence, position, tensor_input(call, 1), call.shape_env);
 }
 
 expr::Tensor erase(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);
   const Dim length = graph::length_of(sequence);
-  return graph::without_item(sequence, position_input(call, 1, length, length - 1), call.sizes);
+  return graph::without_item(sequence, position_input(call, 1, length, length - 1), call.shape_env);
 }
 
 expr::Tensor item(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);
   const Dim length = graph::length_of(sequence);
-  return graph::item_at(sequence, position_input(call, 1, length, length - 1), call.sizes);
+  return graph::item_at(sequence, position_input(call, 1, length, length - 1), call.shape_env);
 }
 
 expr::Tensor split(Call& call) {
   const expr::Tensor& x = input_of_least_rank(call, 0, 1);
   const int axis = to_axis(call.integer("axis", 0), x.rank());
-  const Dim size = call.sizes.simplify(x.shape()[axis]);
+  const Dim size = call.shape_env.simplify(x.shape()[axis]);
   if (call.has_input(1) && call.input(1).rank() > 0) {
     Tensors items;
     Dim start = 0;
@@ -77,12 +77,12 @@ expr::Tensor split(Call& call) {
       const Dim length = as_size(call, given, "a length in split is negative");
       items.push_back(slice_axis(x, axis, std::exchange(start, start + length), length));
     }
-    call.sizes.require_equal(start, size, "the lengths in split do not add up to the axis");
+    call.shape_env.require_equal(start, size, "the lengths in split do not add up to the axis");
     return as_value({graph::List{x.dtype(), std::move(items)}});
   }
   Dim chunk = 1;
   if (call.has_input(1)) {
-    call.sizes.require_le(1, chunk = call.value(1), "split must be positive");
+    call.shape_env.require_le(1, chunk = call.value(1), "split must be positive");
     chunk = max(chunk, 1);
   }
   const std::optional<Dim> count = divide_exactly(size, chunk);
@@ -110,12 +110,12 @@ Shape common_shape(Call& call, const graph::Ragged& ragged, int free_axis) {
   Shape shape;
   PrimExpr differs = truth(false);
   for (int axis = 0; axis < shapes.shape()[1].value(); ++axis) {
-    shape.push_back(
-        max(call.sizes.value(axis == free_axis ? expr::sum(shapes(k, axis), {k}) : shapes(row, axis)), 0));
+    shape.push_back(max(
+        call.shape_env.value(axis == free_axis ? expr::sum(shapes(k, axis), {k}) : shapes(row, axis)), 0));
     if (axis != free_axis) differs = differs | (counts & ne(shapes(k, axis), shapes(row, axis)));
   }
-  call.sizes.require_equal(call.sizes.value(expr::sum(cast(DType::int64, differs), {k})), 0,
-                           "the items' shapes do not agree");
+  call.shape_env.require_equal(call.shape_env.value(expr::sum(cast(DType::int64, differs), {k})), 0,
+                               "the items' shapes do not agree");
   return shape;
 }
 
@@ -150,7 +150,7 @@ expr::Tensor concat_ragged(Call& call, const graph::Ragged& ragged, int axis) {
 expr::Tensor concat_sequence(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);
   const Dim length = graph::length_of(sequence);
-  call.sizes.require_le(1, length, "the sequence is empty");
+  call.shape_env.require_le(1, length, "the sequence is empty");
   const bool adds_axis = call.flag("new_axis");
   const auto axis_in = [&](std::int64_t rank) {
     return to_axis(call.integer("axis"), static_cast<int>(rank) + (adds_axis ? 1 : 0));
@@ -172,7 +172,7 @@ expr::Tensor concat_sequence(Call& call) {
     if (chunks != nullptr && !adds_axis && axis_in(chunks->whole.rank()) == chunks->axis)
       return chunks->whole;
     const graph::Ragged ragged = graph::as_ragged(
-        sequence, {sequence.dtype(), chunks != nullptr ? chunks->whole.shape() : Shape()}, call.sizes);
+        sequence, {sequence.dtype(), chunks != nullptr ? chunks->whole.shape() : Shape()}, call.shape_env);
     if (!adds_axis) return concat_ragged(call, ragged, axis_in(ragged.shapes.shape()[1].value()));
     const Shape shape = joined({&length, 1}, common_shape(call, ragged, -1));
     rows = view(
@@ -192,28 +192,30 @@ Tensors map_sequence(Call& call) {
   Tensors inputs;
   bool has_list = false;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) {
-    const expr::Tensor& input = inputs.emplace_back(graph::unwrap(call.input(i), call.sizes));
-    if (input->composite)
-      length = call.sizes.require_equal(length, graph::length_of(input), "the sequences differ in length");
+    const expr::Tensor& input = inputs.emplace_back(graph::unwrap(call.input(i), call.shape_env));
+    if (input->aggregate)
+      length =
+          call.shape_env.require_equal(length, graph::length_of(input), "the sequences differ in length");
     has_list = has_list || form_if<graph::List>(input) != nullptr;
   }
-  const auto append_results = [&](const Dim& position, const Tensors& so_far, graph::ShapeEnv& sizes) {
+  const auto append_results = [&](const Dim& position, const Tensors& so_far, graph::ShapeEnv& shape_env) {
     Tensors arguments;
     for (const expr::Tensor& input : inputs)
-      arguments.push_back(input->composite ? graph::item_at(input, position, sizes) : input);
+      arguments.push_back(input->aggregate ? graph::item_at(input, position, shape_env) : input);
     graph::Iteration next;
-    for (const expr::Tensor& result : call.scope.run_body(body, arguments, sizes)) {
-      if (result->composite)
+    for (const expr::Tensor& result : call.scope.run_body(body, arguments, shape_env)) {
+      if (result->aggregate)
         fail(ErrorKind::type, "the body gives {}, expected a tensor", graph::kind_of(result));
       const expr::Tensor& sequence = so_far[next.states.size()];
-      next.states.push_back(graph::with_item(sequence, graph::length_of(sequence), result, sizes));
+      next.states.push_back(graph::with_item(sequence, graph::length_of(sequence), result, shape_env));
     }
     return next;
   };
   Tensors outputs(body.outputs.size(), as_value({graph::List{inputs[0].dtype(), {}}}));
   if (!length.is_constant() || (!has_list && length.value() > most_items_unrolled))
-    return graph::make_loop(call.sizes, length, 1, outputs, append_results);
-  for (std::int64_t k = 0; k < length.value(); ++k) outputs = append_results(k, outputs, call.sizes).states;
+    return graph::make_loop(call.shape_env, length, 1, outputs, append_results);
+  for (std::int64_t k = 0; k < length.value(); ++k)
+    outputs = append_results(k, outputs, call.shape_env).states;
   return outputs;
 }
 
@@ -223,7 +225,7 @@ void define_sequences(Table& table) {
   const auto row = [](std::string_view type, int since, std::string_view ports,
                       std::string_view attributes = "") {
     return Row{
-        .type = type, .since = since, .ports = ports, .attributes = attributes, .takes_composites = true};
+        .type = type, .since = since, .ports = ports, .attributes = attributes, .takes_aggregates = true};
   };
   table.add({"SequenceEmpty", 11, "-> output", "dtype"}, [](Call& call) {
     return as_value({graph::List{dtype_attribute(call, "dtype", DType::float32), {}}});

@@ -20,9 +20,9 @@ PrimExpr turn(const Dim& numerator, const Dim& denominator) {
 }
 
 void check_length(Call& call, const Dim& length) {
-  call.sizes.require_le(1, length, "the length must be at least 1");
-  call.sizes.require_le(length, longest_transform,
-                        fmt::format("a length above {} is not supported", longest_transform));
+  call.shape_env.require_le(1, length, "the length must be at least 1");
+  call.shape_env.require_le(length, longest_transform,
+                            fmt::format("a length above {} is not supported", longest_transform));
 }
 
 struct Transform {
@@ -34,8 +34,8 @@ struct Transform {
 expr::Tensor fourier(Call& call, const expr::Tensor& x, int axis, const Transform& t) {
   const int last = x.rank() - 1;
   const Dim parts = x.shape()[last];
-  call.sizes.require(is_less_equal(1, parts) * is_less_equal(parts, 2),
-                     "the last axis must have the size 1 or 2");
+  call.shape_env.require(is_less_equal(1, parts) * is_less_equal(parts, 2),
+                         "the last axis must have the size 1 or 2");
   check_length(call, t.length);
   const Dim results = t.onesided && !t.inverse ? floordiv(t.length, 2) + 1 : t.length;
   const Shape shape = with(with(x.shape(), axis, results), last, t.inverse && t.onesided ? 1 : 2);
@@ -62,15 +62,15 @@ expr::Tensor stft(Call& call) {
   // PyTorch's exporter leaves out the axis of parts for a real signal.
   const expr::Tensor x = given.rank() == 2 ? unsqueeze(call, given, 2) : input_of_rank(call, 0, 3);
   const Dim step = call.value(1), samples = x.shape()[1];
-  call.sizes.require_le(1, step, "frame_step must be at least 1");
+  call.shape_env.require_le(1, step, "frame_step must be at least 1");
   Dim length = call.has_input(3) ? max(call.value(3), 0) : samples;
   if (call.has_input(2)) {
     const Dim size = input_of_rank(call, 2, 1).shape()[0];
     length = call.has_input(3)
-                 ? call.sizes.require_equal(size, length, "window is not as long as frame_length")
+                 ? call.shape_env.require_equal(size, length, "window is not as long as frame_length")
                  : size;
   }
-  call.sizes.require_le(length, samples, "the signal is shorter than a frame");
+  call.shape_env.require_le(length, samples, "the signal is shorter than a frame");
   const Shape shape = {x.shape()[0], max(floordiv(samples - length, max(step, 1)) + 1, 0), length,
                        x.shape()[2]};
   const auto windowed = [&](const Indices& i) {
@@ -98,7 +98,7 @@ expr::Tensor cosine_window(Call& call, double a, double b, double c) {
 expr::Tensor mel_weight_matrix(Call& call) {
   const Dim bands = as_size(call, call.value(0), "num_mel_bins is negative");
   const Dim length = as_size(call, call.value(1), "dft_length is negative");
-  call.sizes.require_le(1, call.value(2), "sample_rate must be at least 1");
+  call.shape_env.require_le(1, call.value(2), "sample_rate must be at least 1");
   const auto real = [](const PrimExpr& x) { return cast(DType::float64, x); };
   const auto pitch = [&](std::size_t input) { return apply(Op::log1p, {real(call.scalar(input)) / 700}); };
   const auto corner = [&](const Indices& i) {

@@ -19,27 +19,27 @@ Dim position_of(Call& call, const Dim& bound, const Dim& size) {
     const std::int64_t value = std::clamp(bound.value(), -beyond_any_size, beyond_any_size);
     if (size.is_constant() || std::abs(value) < far) return value < 0 ? size + value : Dim(value);
     if (std::abs(value) < beyond_any_size)
-      call.sizes.require_le(size, std::abs(value) - 1, "the axis is too long to slice");
+      call.shape_env.require_le(size, std::abs(value) - 1, "the axis is too long to slice");
     return value < 0 ? Dim(-1) : size;
   }
-  if (call.sizes.known_le(0, bound) && !call.sizes.depends_on_data(bound)) return bound;
+  if (call.shape_env.known_le(0, bound) && !call.shape_env.depends_on_data(bound)) return bound;
   // Data may hold the ends of int64, on which any arithmetic overflows.
-  const Dim near = call.sizes.depends_on_data(bound) ? clamp(bound, -size - 1, size) : bound;
-  return call.sizes.simplify(near + size * is_less_equal(near, -1));
+  const Dim near = call.shape_env.depends_on_data(bound) ? clamp(bound, -size - 1, size) : bound;
+  return call.shape_env.simplify(near + size * is_less_equal(near, -1));
 }
 
 /// As in ONNX Runtime, the greatest int32 or int64 means the end towards which the step leads.
 Dim end_of(Call& call, const Dim& end, const Dim& step) {
   constexpr std::int64_t int32_max = std::numeric_limits<std::int32_t>::max();
   if (end.is_constant() ? end != int32_max && end != Interval().high
-                        : call.sizes.known_le(1, step) ||
-                              (!call.sizes.depends_on_data(end) && has_coefficients_below(end, far)))
+                        : call.shape_env.known_le(1, step) ||
+                              (!call.shape_env.depends_on_data(end) && has_coefficients_below(end, far)))
     return end;
   // Proofs about sizes take it that none reaches the end of int64, so this compares the bits.
   const PrimExpr bits = expr::cast(DType::uint64, end),
                  is_open = eq(bits, int32_max) | eq(bits, Interval().high);
   const PrimExpr meant = select(is_open, select(expr::lt(step, 0), -beyond_any_size, beyond_any_size), end);
-  return expr::as_constant(meant) ? meant->index : call.sizes.read(meant);
+  return expr::as_constant(meant) ? meant->index : call.shape_env.read(meant);
 }
 
 struct Span {
@@ -67,12 +67,12 @@ Span span_of(Call& call, const Dim& start_bound, const Dim& end_bound, const Dim
   const Dim step = is_short
                        ? given_step
                        : clamp(clamp(given_step, -beyond_any_size, beyond_any_size), -size - 1, size + 1);
-  call.sizes.require(1 - is_equal(clamp(given_step, -1, 1), 0), "a step is 0");
-  if (call.sizes.known_le(1, given_step)) return forward(start, end, step, size);
-  if (call.sizes.known_le(given_step, -1)) return backward(start, end, step, size);
+  call.shape_env.require(1 - is_equal(clamp(given_step, -1, 1), 0), "a step is 0");
+  if (call.shape_env.known_le(1, given_step)) return forward(start, end, step, size);
+  if (call.shape_env.known_le(given_step, -1)) return backward(start, end, step, size);
   const Span up = forward(start, end, max(step, 1), size), down = backward(start, end, min(step, -1), size);
   const PrimExpr rises = expr::lt(0, step);
-  const auto either = [&](const Dim& a, const Dim& b) { return call.sizes.read(select(rises, a, b)); };
+  const auto either = [&](const Dim& a, const Dim& b) { return call.shape_env.read(select(rises, a, b)); };
   return {either(up.start, down.start), max(either(up.length, down.length), 0), step};
 }
 
@@ -90,12 +90,12 @@ expr::Tensor slice(Call& call) {
   Shape shape = x.shape();
   std::vector<Span> spans;
   for (std::size_t k = 0; k < axes.size(); ++k) {
-    spans.push_back(span_of(call, starts[k], ends[k], steps[k], call.sizes.simplify(shape[axes[k]])));
-    shape[axes[k]] = call.sizes.simplify(spans[k].length);
+    spans.push_back(span_of(call, starts[k], ends[k], steps[k], call.shape_env.simplify(shape[axes[k]])));
+    shape[axes[k]] = call.shape_env.simplify(spans[k].length);
   }
   const auto source = [&](Indices i) {
     for (std::size_t k = 0; k < axes.size(); ++k) {
-      i[axes[k]] = call.sizes.simplify(spans[k].start) + i[axes[k]] * spans[k].step;
+      i[axes[k]] = call.shape_env.simplify(spans[k].start) + i[axes[k]] * spans[k].step;
     }
     return i;
   };
@@ -125,7 +125,7 @@ Tensors split(Call& call) {
     parts.push_back(slice_axis(x, axis, start, as_size(call, length, "a part would have a negative size")));
     start = start + length;
   }
-  call.sizes.require_equal(size, start, "the sizes in split do not add up to the axis");
+  call.shape_env.require_equal(size, start, "the sizes in split do not add up to the axis");
   return parts;
 }
 

@@ -13,7 +13,7 @@ struct Row {
   std::string_view attributes;  ///< Separated by spaces.
   std::string_view limits;
   std::string_view domain;
-  bool takes_composites = false;
+  bool takes_aggregates = false;
   std::optional<std::size_t> typed_input;
   bool is_experimental = false;
 };

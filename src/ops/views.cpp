@@ -36,7 +36,7 @@ std::optional<Group> take_group(Group& rest, bool from_front) {
 std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
   std::pair<Shape, Axes> result;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Dim size = call.sizes.simplify(shape[axis]);
+    const Dim size = call.shape_env.simplify(shape[axis]);
     if (size == 1) continue;
     result.first.push_back(size);
     result.second.push_back(static_cast<int>(axis));
@@ -50,10 +50,10 @@ bool assume_no_empty_misfit(Call& call, const Tensors& parts, int axis) {
   for (const expr::Tensor& part : std::span(parts).subspan(1)) {
     const Shape& shape = part.shape();
     for (int k = 0; k < part.rank(); ++k) {
-      if (k == axis || call.sizes.known_equal(first[k], shape[k])) continue;
+      if (k == axis || call.shape_env.known_equal(first[k], shape[k])) continue;
       const Dim both_count = is_less_equal(1, first[axis]) * is_less_equal(1, shape[axis]);
-      if (!call.sizes.assume(max(is_equal(first[k], shape[k]), both_count),
-                             "an empty part differs from the others in shape"))
+      if (!call.shape_env.assume(max(is_equal(first[k], shape[k]), both_count),
+                                 "an empty part differs from the others in shape"))
         return false;
     }
   }
@@ -63,20 +63,21 @@ bool assume_no_empty_misfit(Call& call, const Tensors& parts, int axis) {
 /// The size on axis `k` of the parts whose length is not 0, or of the first if there are none.
 Dim size_of_filled_parts(Call& call, const Tensors& parts, int axis, int k) {
   const Dim& first = parts[0].shape()[k];
-  if (std::ranges::all_of(
-          parts, [&](const expr::Tensor& part) { return call.sizes.known_equal(part.shape()[k], first); }))
+  if (std::ranges::all_of(parts, [&](const expr::Tensor& part) {
+        return call.shape_env.known_equal(part.shape()[k], first);
+      }))
     return first;
   const auto filled = std::ranges::find_if(
-      parts, [&](const expr::Tensor& part) { return call.sizes.known_le(1, part.shape()[axis]); });
+      parts, [&](const expr::Tensor& part) { return call.shape_env.known_le(1, part.shape()[axis]); });
   PrimExpr chosen = filled != parts.end() ? filled->shape()[k] : first;
   for (const expr::Tensor& part : parts) {
     if (filled == parts.end()) chosen = select(expr::lt(0, part.shape()[axis]), part.shape()[k], chosen);
   }
   // A formula with these choices in it would multiply from one Concat to the next.
-  const Dim size = chosen.op() == Op::index ? chosen->index : max(call.sizes.read(chosen), 0);
+  const Dim size = chosen.op() == Op::index ? chosen->index : max(call.shape_env.read(chosen), 0);
   for (const expr::Tensor& part : parts) {
-    call.sizes.require(max(is_equal(part.shape()[axis], 0), is_equal(part.shape()[k], size)),
-                       fmt::format("the parts differ on axis {}", k));
+    call.shape_env.require(max(is_equal(part.shape()[axis], 0), is_equal(part.shape()[k], size)),
+                           fmt::format("the parts differ on axis {}", k));
   }
   return size;
 }
@@ -91,11 +92,11 @@ expr::Tensor view(const expr::Tensor& x, Shape shape, FunctionRef<Indices(const 
 expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape) {
   if (shape == x.shape()) return x;
   const bool is_data =
-      std::ranges::any_of(shape, [&](const Dim& size) { return call.sizes.depends_on_data(size); });
+      std::ranges::any_of(shape, [&](const Dim& size) { return call.shape_env.depends_on_data(size); });
   const std::string what = fmt::format("cannot reshape to {}: the number of elements differs",
                                        is_data ? "the shape given" : to_string(shape));
   if (product(shape) == 0 || product(x.shape()) == 0) {
-    call.sizes.require_equal(product(shape), product(x.shape()), what);
+    call.shape_env.require_equal(product(shape), product(x.shape()), what);
     return filled(shape, expr::make_constant(x.dtype(), 0));
   }
 
@@ -106,7 +107,7 @@ expr::Tensor reshape(Call& call, const expr::Tensor& x, const Shape& shape) {
   for (const bool from_front : {true, false}) {
     while (const auto group = take_group(rest, from_front)) groups.push_back(*group);
   }
-  call.sizes.require_equal(product(rest.from), product(rest.to), what);
+  call.shape_env.require_equal(product(rest.from), product(rest.to), what);
   if (!rest.from.empty()) groups.push_back(rest);
 
   const auto source = [&](const Indices& i) {
@@ -179,8 +180,8 @@ expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
     if (part.rank() != parts[0].rank()) fail(ErrorKind::value, "the parts differ in rank");
     for (int k = 0; k < part.rank(); ++k) {
       if (k == axis || shape[k] == part.shape()[k]) continue;
-      shape[k] =
-          call.sizes.require_equal(shape[k], part.shape()[k], fmt::format("the parts differ on axis {}", k));
+      shape[k] = call.shape_env.require_equal(shape[k], part.shape()[k],
+                                              fmt::format("the parts differ on axis {}", k));
     }
     if (part.shape()[axis] == 0) continue;
     filled_parts.push_back(part);
@@ -248,9 +249,9 @@ expr::Tensor embed(const expr::Tensor& x, const Shape& shape, Dims offsets, cons
 }
 
 Dim divide_evenly(Call& call, const Dim& size, const Dim& parts, std::string_view what) {
-  call.sizes.require_le(1, parts, what);
-  Dim part = floordiv(call.sizes.simplify(size), parts);
-  call.sizes.require_equal(size, part * parts, what);
+  call.shape_env.require_le(1, parts, what);
+  Dim part = floordiv(call.shape_env.simplify(size), parts);
+  call.shape_env.require_equal(size, part * parts, what);
   return part;
 }
 

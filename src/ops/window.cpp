@@ -32,16 +32,16 @@ bool count_places(Call& call, Slide& s, bool may_be_short) {
   const Dim room = s.size + s.before + s.after - s.span();
   s.places = (rounds_up ? ceildiv(room, s.stride) : floordiv(room, s.stride)) + 1;
   // ONNX Runtime's pools divide toward zero, which leaves one partial window or none.
-  const bool is_short = may_be_short && !call.sizes.known_le(1, s.places) &&
-                        !call.sizes.assume(is_less_equal(1, s.places), too_large);
+  const bool is_short = may_be_short && !call.shape_env.known_le(1, s.places) &&
+                        !call.shape_env.assume(is_less_equal(1, s.places), too_large);
   if (is_short && !rounds_up)
     s.places = floordiv(max(room, 0), s.stride) - floordiv(max(-room, 0), s.stride) + 1;
   // A window that would start in the padding at the end is left out.
   if (rounds_up && !provably_le(s.after + s.stride, s.span()))
     s.places = min(s.places, ceildiv(s.size + s.before, s.stride));
-  call.sizes.require_le(is_short ? 0 : 1, s.places, too_large);
+  call.shape_env.require_le(is_short ? 0 : 1, s.places, too_large);
   if (is_short) {
-    call.sizes.require_le(1, s.size, "the image is empty");
+    call.shape_env.require_le(1, s.size, "the image is empty");
     s.places = max(s.places, 0);
   }
   return rounds_up || is_short;
@@ -72,8 +72,8 @@ Shape kernel_of(Call& call, const expr::Tensor& w) {
   if (call.integers("kernel_shape").empty()) return kernel;
   const std::vector<std::int64_t> stated = axis_attribute(call, "kernel_shape", kernel.size(), 1);
   for (std::size_t k = 0; k < kernel.size(); ++k) {
-    kernel[k] =
-        call.sizes.require_equal(kernel[k], stated[k], "kernel_shape differs from the shape of the weights");
+    kernel[k] = call.shape_env.require_equal(kernel[k], stated[k],
+                                             "kernel_shape differs from the shape of the weights");
   }
   return kernel;
 }
@@ -86,7 +86,7 @@ std::vector<Slide> read_slides(Call& call, Dims kernel) {
                                                   : std::vector<std::int64_t>(2 * rank);
   std::vector<Slide> slides;
   for (std::size_t k = 0; k < rank; ++k) {
-    call.sizes.require_le(1, kernel[k], "the kernel is empty");
+    call.shape_env.require_le(1, kernel[k], "the kernel is empty");
     slides.push_back({.taps = kernel[k],
                       .stride = strides[k],
                       .dilation = dilations[k],
@@ -101,7 +101,7 @@ Window::Window(Call& call, Dims image, Dims kernel, Use use) : slides(read_slide
   const bool is_strict = call.flag(strict_window);
   for (std::size_t k = 0; k < slides.size(); ++k) {
     Slide& s = slides[k];
-    s.size = call.sizes.simplify(image[k]);
+    s.size = call.shape_env.simplify(image[k]);
     bool may_overhang = false;
     if (mode.starts_with("SAME")) {
       pad_to_same(s, mode == "SAME_LOWER");

@@ -12,7 +12,7 @@ void replace_tensors(graph::Graph& graph, FunctionRef<Tensor(const Tensor&)> rep
   using GraphPtr = std::shared_ptr<const graph::Graph>;
   for (auto& [name, tensor] : graph.constants) tensor = replace(tensor);
   for (graph::Input& input : graph.inputs) {
-    if (input.fallback.defined()) input.fallback = replace(input.fallback);
+    if (input.default_value.defined()) input.default_value = replace(input.default_value);
   }
   for (graph::Operator& op : graph.operators) {
     for (auto& [name, attribute] : op.attributes) {

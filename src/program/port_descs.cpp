@@ -39,7 +39,8 @@ void describe_outputs(const graph::Graph& graph, runtime::Plan& plan) {
       std::ranges::none_of(plan.inputs, has_format))
     return;
   graph::Graph fed{.constants = graph.constants};
-  for (const auto& [desc, fallback] : plan.inputs) fed.inputs.push_back({.desc = desc, .fallback = fallback});
+  for (const auto& [desc, default_value] : plan.inputs)
+    fed.inputs.push_back({.desc = desc, .default_value = default_value});
   std::vector<std::string> wanted;
   wanted.reserve(plan.outputs.size());
   for (const TensorDesc& port : plan.outputs) wanted.push_back(port.name);

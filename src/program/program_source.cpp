@@ -32,7 +32,7 @@ void narrow_to(const runtime::Plan& plan, const CompileOptions& options, graph::
   for (const graph::Input& input : std::exchange(graph.inputs, {})) declared.emplace(input.desc.name, input);
   for (const runtime::Plan::Input& port : plan.inputs) {
     const bool has_shape = declared.at(port.desc.name).has_shape || options.shapes.contains(port.desc.name);
-    graph.inputs.push_back({.desc = port.desc, .has_shape = has_shape, .fallback = port.fallback});
+    graph.inputs.push_back({.desc = port.desc, .has_shape = has_shape, .default_value = port.default_value});
   }
   graph.outputs.clear();
   for (const TensorDesc& port : plan.outputs) graph.outputs.push_back(port.name);
@@ -97,8 +97,9 @@ Program make_program(graph::Graph graph, FirstCompile first, const Request& requ
   std::vector<std::string> unranked;
   for (const graph::Input& input : graph.inputs) {
     if (!input.has_shape) unranked.push_back(input.desc.name);
-    if (input.fallback.defined())
-      compiled.weights.emplace(input.fallback.raw_data(), expr::constant(input.fallback, input.desc.name));
+    if (input.default_value.defined())
+      compiled.weights.emplace(input.default_value.raw_data(),
+                               expr::constant(input.default_value, input.desc.name));
   }
   KeptGraph kept(std::move(graph), compiled.weights);
   kept.follow_uploads(constants, plan.constants);

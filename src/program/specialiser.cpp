@@ -62,8 +62,7 @@ Specialiser::CasePtr Specialiser::compile(const Key& key) const {
   }
   if (CasePtr meanwhile = find(key)) return meanwhile;
   const FloatMode mode;
-  graph::Specialisation late{.answers = {key.begin() + std::ssize(unranked_), key.end()},
-                             .assumes = assumes_};
+  graph::Specialisation late{.key = {key.begin() + std::ssize(unranked_), key.end()}, .assumes = assumes_};
   for (std::size_t k = 0; k < unranked_.size(); ++k)
     late.ranks[ports_.inputs[unranked_[k]].desc.name] = key[k];
   const std::shared_ptr<const graph::Graph> graph = source_.restore();

@@ -5,18 +5,18 @@
 namespace tensorkiln::runtime {
 namespace {
 
-const std::int64_t* strides_of(const RoomyArray& array, int axis, AxisArray& strides) {
+const std::int64_t* strides_of(const ArrayWithCapacity& array, int axis, AxisArray& strides) {
   AxisArray sizes;
   std::ranges::copy(array.shape, sizes.begin());
-  sizes[axis] += array.spare;
+  sizes[axis] += array.spare_capacity;
   return contiguous_strides(std::span(sizes).first(array.shape.size()), strides).data();
 }
 
 }  // namespace
 
-std::optional<std::int64_t> spare_room(const Tensor& tensor, int axis) {
+std::optional<std::int64_t> spare_capacity_of(const Tensor& tensor, int axis) {
   if (tensor.is_contiguous()) return 0;
-  std::int64_t expected = 1, spare = 0;
+  std::int64_t expected = 1, spare_capacity = 0;
   bool is_measured = false;
   for (int k = tensor.ndim() - 1; k >= 0; --k) {
     const std::int64_t size = tensor.shape()[k], stride = tensor.strides()[k];
@@ -24,13 +24,13 @@ std::optional<std::int64_t> spare_room(const Tensor& tensor, int axis) {
     if (k < axis && !std::exchange(is_measured, true)) {
       const std::int64_t step = expected / std::max<std::int64_t>(tensor.shape()[axis], 1);
       if (step == 0 || stride < expected || stride % step != 0) return std::nullopt;
-      spare = (stride - expected) / step;
+      spare_capacity = (stride - expected) / step;
       expected = stride;
     }
     if (stride != expected) return std::nullopt;
     expected *= size;
   }
-  return spare;
+  return spare_capacity;
 }
 
 bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
@@ -42,8 +42,8 @@ bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
   return true;
 }
 
-void append(const RoomyArray& whole, const RoomyArray& prefix, std::byte* tail, int axis, DType dtype,
-            FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
+void append(const ArrayWithCapacity& whole, const ArrayWithCapacity& prefix, std::byte* tail, int axis,
+            DType dtype, FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
   AxisArray sizes, to, from;
   std::ranges::copy(whole.shape, sizes.begin());
   const std::span part = std::span(sizes).first(whole.shape.size());

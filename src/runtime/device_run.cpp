@@ -60,7 +60,7 @@ DeviceWorkspace::DeviceWorkspace(const Plan& plan, const prepared::Prepared& pre
                                  drivers::Accelerator& accelerator)
     : segments(plan.segments.size()),
       staging(plan.inputs.size() + plan.outputs.size()),
-      holds_fallback(plan.inputs.size()),
+      holds_default(plan.inputs.size()),
       aligned(prepared.max_buffers),
       status(prepared.checks.empty() ? Tensor() : zeros({sizeof(DeviceStatus)}, DType::uint8, plan.device)),
       launcher(accelerator.driver()),
@@ -152,8 +152,8 @@ std::byte* DeviceRun::place_input(std::size_t port, const Tensor& input) {
   if (takes_in_place(port, input, is_reachable(input))) return start_of(input);
   if (!prepared_.is_used[port]) return nullptr;
   std::byte* const copy = reserve(memory_.staging[port], input.nbytes(), "a copy of an input");
-  const bool is_fallback = input.is_same(plan_.inputs[port].fallback);
-  if (is_fallback && memory_.holds_fallback[port]) return copy;
+  const bool is_default = input.is_same(plan_.inputs[port].default_value);
+  if (is_default && memory_.holds_default[port]) return copy;
   AxisArray strides;
   const StridedArray target{copy, contiguous_strides(input.shape(), strides).data(), input.dtype()};
   if (input.device().is_cpu()) {
@@ -161,7 +161,7 @@ std::byte* DeviceRun::place_input(std::size_t port, const Tensor& input) {
   } else {
     transfers_.copy(input.shape(), target, array_of(input));
   }
-  memory_.holds_fallback[port] = is_fallback;
+  memory_.holds_default[port] = is_default;
   return copy;
 }
 
@@ -246,8 +246,8 @@ void DeviceRun::launch_misaligned(const prepared::Launch& step, std::span<std::b
   add_to_batch(step, buffers);
   // Only the last is written.
   const std::size_t last = step.buffers.size() - 1;
-  if (std::byte* const home = pointer(step.buffers[last]); home != buffers[last])
-    copy_bytes(home, buffers[last], value(step.buffer_bytes[last]));
+  if (std::byte* const original = pointer(step.buffers[last]); original != buffers[last])
+    copy_bytes(original, buffers[last], value(step.buffer_bytes[last]));
 }
 
 void DeviceRun::call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) {

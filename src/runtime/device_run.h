@@ -24,7 +24,7 @@ struct DeviceWorkspace {
   /// By port: a stand-in for a tensor that is strided, misaligned or on the CPU.
   std::vector<Tensor> staging;
   /// By input: whether its stand-in holds its fallback.
-  std::vector<bool> holds_fallback;
+  std::vector<bool> holds_default;
   /// By position in a launch: a stand-in for a misaligned part of a buffer.
   std::vector<Tensor> aligned;
   Tensor scratch;

@@ -18,7 +18,7 @@ namespace tensorkiln::runtime {
 struct Buffer {
   enum class MemorySpace { input, output, constant, segment };
 
-  MemorySpace home;
+  MemorySpace space;
   int index;  ///< Into the plan's inputs, outputs, constants or arena segments.
   DType dtype;
   Shape shape;
@@ -31,7 +31,7 @@ using Block = std::vector<Step>;
 
 /// Makes room for an output or an arena segment, once the symbols in its size are bound.
 struct Allocate {
-  Buffer::MemorySpace home;
+  Buffer::MemorySpace space;
   int index;
   bool keeps = false;  ///< Whether a segment that grows keeps its contents.
 };
@@ -102,7 +102,7 @@ struct Swap {
 struct Append {
   int input, output, axis;
   int tail;
-  Dim input_spare, output_spare;
+  Dim input_spare_capacity, output_spare_capacity;
 };
 
 struct If {
@@ -128,7 +128,7 @@ struct Plan {
   struct Input {
     /// Each dimension is an integer or one named size, which the first input to have it binds.
     TensorDesc desc;
-    Tensor fallback;  ///< If defined, the value when a run feeds none.
+    Tensor default_value;  ///< If defined, the value when a run feeds none.
   };
 
   std::vector<Input> inputs;

@@ -101,10 +101,10 @@ std::vector<std::size_t> ports_named(const Plan& plan, std::span<const std::stri
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port) {
   if (inputs[port].defined()) return inputs[port];
   const Plan::Input& input = plan.inputs[port];
-  if (!input.fallback.defined()) {
+  if (!input.default_value.defined()) {
     fail(ErrorKind::value, "input '{}' is missing, expected {}", input.desc.name, input.desc.str());
   }
-  return input.fallback;
+  return input.default_value;
 }
 
 void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
@@ -139,10 +139,11 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
       fail(ErrorKind::value, "the buffer for output '{}' may overlap itself: shape {}, strides {}", name,
            list_text(destination.shape()), list_text(destination.strides()));
     }
-    const std::optional<prepared::Room>& room = prepared.rooms[inputs.size() + port];
+    const std::optional<prepared::AppendPort>& append_port = prepared.append_ports[inputs.size() + port];
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = chosen_input(plan, inputs, i);
-      if (room && room->input == i && extends_in_place(destination, input, room->axis)) continue;
+      if (append_port && append_port->input == i && extends_in_place(destination, input, append_port->axis))
+        continue;
       if (share_memory(destination, input)) {
         fail(ErrorKind::value, "the buffer for output '{}' overlaps input '{}'", name,
              plan.inputs[i].desc.name);
@@ -160,9 +161,9 @@ Tensor fit_destination(const TensorDesc& output, std::span<const prepared::Axis>
                        const Tensor& destination) {
   Tensor result = destination;
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    const std::int64_t room = destination.shape()[axis];
-    if (room == shape[axis]) continue;
-    if (room < shape[axis] || axes[axis].role != Role::capacity) {
+    const std::int64_t capacity = destination.shape()[axis];
+    if (capacity == shape[axis]) continue;
+    if (capacity < shape[axis] || axes[axis].role != Role::capacity) {
       fail(ErrorKind::value, "the buffer for output '{}' has shape {}, but the result has shape {}",
            output.name, list_text(destination.shape()), list_text(shape));
     }

@@ -28,7 +28,7 @@ Dim bytes_of(const Buffer& buffer) { return product(buffer.shape) * itemsize(buf
 class Preparer {
  public:
   Preparer(const Plan& plan, const LoadedCode& code, Prepared& result)
-      : plan_(plan), code_(code), result_(result), tape_(result.tape) {}
+      : plan_(plan), code_(code), result_(result), bytecode_(result.bytecode) {}
 
   void run() {
     result_.bases.resize(plan_.inputs.size() + plan_.outputs.size());
@@ -41,9 +41,9 @@ class Preparer {
     result_.bases.resize(result_.bases.size() + plan_.segments.size());
     result_.is_used.resize(result_.bases.size());
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
-    result_.rooms.resize(plan_.inputs.size() + plan_.outputs.size());
+    result_.append_ports.resize(plan_.inputs.size() + plan_.outputs.size());
     for (const runtime::Step& step : plan_.steps) {
-      if (const auto* append = std::get_if<runtime::Append>(&step)) add_rooms(*append);
+      if (const auto* append = std::get_if<runtime::Append>(&step)) add_append_ports(*append);
     }
     result_.steps = block(plan_.steps);
   }
@@ -52,16 +52,16 @@ class Preparer {
   std::vector<Axis> input_axes(const TensorDesc& desc) {
     std::vector<Axis> axes;
     for (const Dim& size : desc.shape) {
-      if (size.is_constant() || tape_.is_bound(size)) {
-        axes.push_back({tape_.slot_of(size), Axis::Role::exact});
+      if (size.is_constant() || bytecode_.is_bound(size)) {
+        axes.push_back({bytecode_.slot_of(size), Axis::Role::exact});
       } else {
-        axes.push_back({tape_.bind(size), Axis::Role::binds});
+        axes.push_back({bytecode_.bind(size), Axis::Role::binds});
       }
     }
     return axes;
   }
 
-  void add_rooms(const runtime::Append& step) {
+  void add_append_ports(const runtime::Append& step) {
     const std::size_t input = base(Buffer::MemorySpace::input, step.input),
                       output = base(Buffer::MemorySpace::output, step.output);
     const TensorDesc &prefix = plan_.inputs[input].desc, &whole = plan_.outputs[step.output];
@@ -69,20 +69,20 @@ class Preparer {
     require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
             "an append mixes types");
     result_.is_used[input] = true;
-    result_.rooms[input] = {step.axis, tape_.bind(step.input_spare), input};
-    result_.rooms[output] = {step.axis, tape_.bind(step.output_spare), input};
-    spares_[input] = step.input_spare;
-    spares_[output] = step.output_spare;
+    result_.append_ports[input] = {step.axis, bytecode_.bind(step.input_spare_capacity), input};
+    result_.append_ports[output] = {step.axis, bytecode_.bind(step.output_spare_capacity), input};
+    spare_capacities_[input] = step.input_spare_capacity;
+    spare_capacities_[output] = step.output_spare_capacity;
   }
 
   /// From a buffer's first element to its last, with any spare room between.
   Dim bytes_spanned(const Buffer& b) const {
-    const std::size_t port = base(b.home, b.index);
+    const std::size_t port = base(b.space, b.index);
     Dim bytes = bytes_of(b);
-    if (!spares_.contains(port)) return bytes;
+    if (!spare_capacities_.contains(port)) return bytes;
     const std::span shape(b.shape);
-    const auto axis = static_cast<std::size_t>(result_.rooms[port].value().axis);
-    const Dim gap = spares_.at(port) * product(shape.subspan(axis + 1)) * itemsize(b.dtype);
+    const auto axis = static_cast<std::size_t>(result_.append_ports[port].value().axis);
+    const Dim gap = spare_capacities_.at(port) * product(shape.subspan(axis + 1)) * itemsize(b.dtype);
     return bytes + min(bytes, 1) * (product(shape.first(axis)) - 1) * gap;
   }
 
@@ -107,20 +107,20 @@ class Preparer {
   }
 
   void forget() {
-    tape_.forget();
+    bytecode_.forget();
     checked_sizes_.clear();
   }
 
   template <typename Action>
   void emit(Action action) {
-    block_->push_back({tape_.take(), std::move(action)});
+    block_->push_back({bytecode_.take(), std::move(action)});
   }
 
-  std::uint32_t base(Buffer::MemorySpace home, int index) const {
+  std::uint32_t base(Buffer::MemorySpace space, int index) const {
     const std::size_t counts[] = {plan_.inputs.size(), plan_.outputs.size(), plan_.constants.size(),
                                   plan_.segments.size()};
     const std::string_view names[] = {"input", "output", "constant", "segment"};
-    const auto kind = static_cast<std::size_t>(home);
+    const auto kind = static_cast<std::size_t>(space);
     std::size_t position = checked_index(index, counts[kind], names[kind]);
     for (std::size_t i = 0; i < kind; ++i) position += counts[i];
     return static_cast<std::uint32_t>(position);
@@ -131,22 +131,22 @@ class Preparer {
   }
 
   Address address(const Buffer& b, std::int64_t extra = 0) {
-    const std::uint32_t position = base(b.home, b.index);
+    const std::uint32_t position = base(b.space, b.index);
     result_.is_used[position] = true;
-    return {position, tape_.slot_of(b.offset + extra)};
+    return {position, bytecode_.slot_of(b.offset + extra)};
   }
 
   std::vector<Slot> slots(const std::vector<Dim>& dims) {
     std::vector<Slot> result;
     result.reserve(dims.size());
-    for (const Dim& dim : dims) result.push_back(tape_.slot_of(dim));
+    for (const Dim& dim : dims) result.push_back(bytecode_.slot_of(dim));
     return result;
   }
 
   void check_sizes(std::span<const Dim> sizes, const std::string& owner) {
     for (const Dim& size : sizes) {
       if (range_of(size).low < 0 && checked_sizes_.insert(size).second) {
-        emit(CheckSize{size, tape_.slot_of(size), owner});
+        emit(CheckSize{size, bytecode_.slot_of(size), owner});
       }
     }
   }
@@ -156,40 +156,40 @@ class Preparer {
     for (const int index : buffers) check_sizes(buffer(index).shape, owner);
   }
 
-  void make_room(std::size_t buffers, std::size_t integers) {
+  void reserve_arguments(std::size_t buffers, std::size_t integers) {
     result_.max_buffers = std::max(result_.max_buffers, buffers);
     result_.max_integers = std::max(result_.max_integers, integers);
   }
 
   void add(const runtime::Allocate& step) {
-    const std::uint32_t position = base(step.home, step.index);
+    const std::uint32_t position = base(step.space, step.index);
     const auto index = static_cast<std::size_t>(step.index);
-    if (step.home == Buffer::MemorySpace::segment) {
+    if (step.space == Buffer::MemorySpace::segment) {
       check_sizes({&plan_.segments[index], 1}, "the intermediate tensors");
-      emit(AllocateSegment{index, position, tape_.slot_of(plan_.segments[index]), step.keeps});
+      emit(AllocateSegment{index, position, bytecode_.slot_of(plan_.segments[index]), step.keeps});
       return;
     }
-    require(step.home == Buffer::MemorySpace::output, "it allocates an input or a constant");
+    require(step.space == Buffer::MemorySpace::output, "it allocates an input or a constant");
     const TensorDesc& desc = plan_.outputs[index];
     check_sizes(desc.shape, "output '" + desc.name + "'");
     AllocateOutput result{index, {}};
     for (const Dim& size : desc.shape) {
       result.axes.push_back(
-          {tape_.slot_of(size), is_from_data(size) ? Axis::Role::capacity : Axis::Role::exact});
+          {bytecode_.slot_of(size), is_from_data(size) ? Axis::Role::capacity : Axis::Role::exact});
     }
-    make_room(0, desc.shape.size());
+    reserve_arguments(0, desc.shape.size());
     emit(std::move(result));
   }
 
   void add(const runtime::Check& step) {
-    Check result{&step.guard, tape_.slot_of(step.guard.condition), {}, {}};
-    const ShapeBytecode::Range condition = tape_.take();
+    Check result{&step.guard, bytecode_.slot_of(step.guard.condition), {}, {}};
+    const ShapeBytecode::Range condition = bytecode_.take();
     // The message's values are computed only on failure, so later steps must not reuse them.
-    TapeWriter message = tape_.aside();
+    BytecodeWriter message = bytecode_.aside();
     for (const auto& part : step.guard.message) {
       if (const Dim* hole = std::get_if<Dim>(&part)) result.holes.push_back(message.slot_of(*hole));
     }
-    result.message = tape_.take();
+    result.message = bytecode_.take();
     block_->push_back({condition, std::move(result)});
   }
 
@@ -201,13 +201,13 @@ class Preparer {
     Launch result{.source = &step,
                   .kernel = is_on_cpu ? code_.kernel(entry) : nullptr,
                   .dims = slots(step.dims),
-                  .chunks = tape_.slot_of(step.chunks),
-                  .scratch_bytes = tape_.slot_of(step.scratch_bytes),
-                  .cost = tape_.slot_of(step.cost)};
+                  .chunks = bytecode_.slot_of(step.chunks),
+                  .scratch_bytes = bytecode_.slot_of(step.scratch_bytes),
+                  .cost = bytecode_.slot_of(step.cost)};
     for (const int index : step.buffers) result.buffers.push_back(address(buffer(index)));
-    make_room(step.buffers.size(), step.dims.size());
-    const ShapeBytecode::Range values = tape_.take();
-    TapeWriter work = tape_.aside();
+    reserve_arguments(step.buffers.size(), step.dims.size());
+    const ShapeBytecode::Range values = bytecode_.take();
+    BytecodeWriter work = bytecode_.aside();
     result.flops = work.slot_of(step.flops);
     result.bytes = work.slot_of(step.bytes);
     if (!is_on_cpu) {
@@ -217,7 +217,7 @@ class Preparer {
       for (const std::string& check : step.checks) result_.checks.push_back(&check);
       result.takes_scratch = step.scratch_bytes != Dim(0);
     }
-    result.work = tape_.take();
+    result.work = bytecode_.take();
     block_->push_back({values, std::move(result)});
   }
 
@@ -232,7 +232,7 @@ class Preparer {
       result.operands.push_back({address(operand), operand.dtype, slots(operand.shape)});
       axes += operand.shape.size();
     }
-    make_room(operands.size(), axes);
+    reserve_arguments(operands.size(), axes);
     emit(std::move(result));
   }
 
@@ -246,8 +246,8 @@ class Preparer {
   }
 
   Slot bind(const Dim& symbol, bool is_exact = false) {
-    if (tape_.is_bound(symbol)) checked_sizes_.clear();
-    const Slot slot = tape_.bind(symbol);
+    if (bytecode_.is_bound(symbol)) checked_sizes_.clear();
+    const Slot slot = bytecode_.bind(symbol);
     if (!is_exact) read_symbols_.insert(as_atom(symbol)->name);
     return slot;
   }
@@ -259,7 +259,7 @@ class Preparer {
   void add(const runtime::Copy& step) {
     check_buffers({step.from, step.to}, "");
     const Buffer &from = buffer(step.from), &to = buffer(step.to);
-    emit(Copy{address(from), address(to), tape_.slot_of(min(bytes_of(from), bytes_of(to)))});
+    emit(Copy{address(from), address(to), bytecode_.slot_of(min(bytes_of(from), bytes_of(to)))});
   }
 
   void add(const runtime::Assign& step) {
@@ -269,7 +269,7 @@ class Preparer {
     const bool is_exact =
         depth_ == 0 && std::ranges::none_of(step.values, [&](const Dim& x) { return is_from_data(x); });
     for (const Dim& symbol : step.symbols) result.symbols.push_back(bind(symbol, is_exact));
-    make_room(0, step.values.size());
+    reserve_arguments(0, step.values.size());
     emit(std::move(result));
   }
 
@@ -280,33 +280,34 @@ class Preparer {
   }
 
   void add(const runtime::Append& step) {
-    require(result_.rooms[base(Buffer::MemorySpace::output, step.output)].has_value(), "an append is nested");
+    require(result_.append_ports[base(Buffer::MemorySpace::output, step.output)].has_value(),
+            "an append is nested");
     emit(Append{&step, address(buffer(step.tail))});
   }
 
   void add(const runtime::If& step) {
-    const Slot condition = tape_.slot_of(step.condition);
-    const ShapeBytecode::Range values = tape_.take();
+    const Slot condition = bytecode_.slot_of(step.condition);
+    const ShapeBytecode::Range values = bytecode_.take();
     If result{condition, nested(step.if_true), nested(step.if_false)};
     block_->push_back({values, std::move(result)});
   }
 
   void add(const runtime::Loop& step) {
     forget();
-    Loop result{bind(step.counter), tape_.slot_of(step.limit), tape_.slot_of(step.condition), tape_.take(),
-                nested(step.body)};
+    Loop result{bind(step.counter), bytecode_.slot_of(step.limit), bytecode_.slot_of(step.condition),
+                bytecode_.take(), nested(step.body)};
     emit(std::move(result));
   }
 
   const Plan& plan_;
   const LoadedCode& code_;
   Prepared& result_;
-  TapeWriter tape_;
+  BytecodeWriter bytecode_;
   Block* block_ = nullptr;
   int depth_ = 0;                                 ///< In branches and loops.
   std::unordered_set<std::string> read_symbols_;  ///< Those that the inputs' shapes do not decide.
   std::unordered_set<Dim, DimHash> checked_sizes_;
-  std::unordered_map<std::size_t, Dim> spares_;  ///< By port.
+  std::unordered_map<std::size_t, Dim> spare_capacities_;  ///< By port.
 };
 
 }  // namespace

@@ -110,9 +110,9 @@ struct Append {
 };
 
 /// A port that may have spare room along an axis.
-struct Room {
+struct AppendPort {
   int axis;
-  Slot spare;
+  Slot spare_capacity;
   std::size_t input;  ///< The port that is extended.
 };
 
@@ -138,10 +138,10 @@ struct Step {
 };
 
 struct Prepared {
-  ShapeBytecode tape;
+  ShapeBytecode bytecode;
   std::vector<std::vector<Axis>> inputs;
   /// By port, inputs first.
-  std::vector<std::optional<Room>> rooms;
+  std::vector<std::optional<AppendPort>> append_ports;
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;

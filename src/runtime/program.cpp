@@ -27,7 +27,7 @@ std::string list_ports(std::span<const TensorDesc> ports) {
 std::string list_inputs(const detail::ProgramState& state) {
   std::vector<TensorDesc> optional;
   for (const Input& input : state.executor.plan().inputs) {
-    if (input.fallback.defined()) optional.push_back(input.desc);
+    if (input.default_value.defined()) optional.push_back(input.desc);
   }
   return "its inputs are " + list_ports(state.required_inputs) +
          (optional.empty() ? "" : ", and optionally " + list_ports(optional));
@@ -75,7 +75,7 @@ detail::ProgramState::ProgramState(runtime::Plan plan, int threads)
     : executor(std::move(plan), threads),
       outputs(std::make_shared<const std::vector<TensorDesc>>(executor.plan().outputs)) {
   for (const Input& input : executor.plan().inputs) {
-    if (!input.fallback.defined()) required_inputs.push_back(input.desc);
+    if (!input.default_value.defined()) required_inputs.push_back(input.desc);
   }
 }
 
@@ -134,7 +134,7 @@ Outputs Program::operator()(std::span<const Tensor> inputs) const {
   const std::vector<Input>& ports = state().executor.plan().inputs;
   detail::TensorList ordered(ports.size());
   for (std::size_t port = 0, next = 0; next < inputs.size(); ++port) {
-    if (!ports[port].fallback.defined()) ordered.span()[port] = inputs[next++];
+    if (!ports[port].default_value.defined()) ordered.span()[port] = inputs[next++];
   }
   return execute(ordered.span(), {}, nullptr);
 }
@@ -143,7 +143,7 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
                          runtime::Profile* profile) const {
   const std::vector<Input>& ports = state().executor.plan().inputs;
   for (std::size_t port = 0; port < ports.size(); ++port) {
-    if (inputs[port].defined() || ports[port].fallback.defined()) continue;
+    if (inputs[port].defined() || ports[port].default_value.defined()) continue;
     fail(ErrorKind::value, "the program's input '{}' is missing; {}", ports[port].desc.name,
          list_inputs(state()));
   }

@@ -29,11 +29,12 @@ void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
 }
 
 bool Run::takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable) const {
-  const std::optional<prepared::Room>& room = prepared_.rooms[port];
-  if (!room) return is_reachable && tensor.is_contiguous();
-  const std::optional<std::int64_t> spare = is_reachable ? spare_room(tensor, room->axis) : std::nullopt;
-  value(room->spare) = spare.value_or(0);
-  return spare.has_value();
+  const std::optional<prepared::AppendPort>& append_port = prepared_.append_ports[port];
+  if (!append_port) return is_reachable && tensor.is_contiguous();
+  const std::optional<std::int64_t> spare_capacity =
+      is_reachable ? spare_capacity_of(tensor, append_port->axis) : std::nullopt;
+  value(append_port->spare_capacity) = spare_capacity.value_or(0);
+  return spare_capacity.has_value();
 }
 
 void Run::finish_output(std::size_t port) {
@@ -43,12 +44,12 @@ void Run::finish_output(std::size_t port) {
   if (written == impl_of(result).data) return;
   AxisArray strides;
   StridedArray source{written, contiguous_strides(result.shape(), strides).data(), result.dtype()};
-  const std::optional<prepared::Room>& room = prepared_.rooms[plan_.inputs.size() + port];
-  const Tensor prefix = room ? chosen_input(plan_, inputs_, room->input) : Tensor();
-  if (!room || !extends_in_place(result, prefix, room->axis)) return deliver(result, source);
-  const std::int64_t length = prefix.size(room->axis);
-  source.data += length * strides[room->axis] * itemsize(result.dtype());
-  deliver(result.slice(room->axis, length, INT64_MAX), source);
+  const std::optional<prepared::AppendPort>& append_port = prepared_.append_ports[plan_.inputs.size() + port];
+  const Tensor prefix = append_port ? chosen_input(plan_, inputs_, append_port->input) : Tensor();
+  if (!append_port || !extends_in_place(result, prefix, append_port->axis)) return deliver(result, source);
+  const std::int64_t length = prefix.size(append_port->axis);
+  source.data += length * strides[append_port->axis] * itemsize(result.dtype());
+  deliver(result.slice(append_port->axis, length, INT64_MAX), source);
 }
 
 void Run::perform(const prepared::Block& block) {
@@ -172,7 +173,8 @@ void Run::perform(const prepared::Append& step) {
   const runtime::Append& source = *step.source;
   const Tensor& result = workspace_.results[source.output];
   const auto array = [&](std::size_t port, const Tensor& tensor) {
-    return RoomyArray{workspace_.bases[port], tensor.shape(), value(prepared_.rooms[port].value().spare)};
+    return ArrayWithCapacity{workspace_.bases[port], tensor.shape(),
+                             value(prepared_.append_ports[port].value().spare_capacity)};
   };
   append(array(plan_.inputs.size() + source.output, result),
          array(source.input, chosen_input(plan_, inputs_, source.input)), pointer(step.tail), source.axis,

@@ -30,7 +30,7 @@ class Run {
     return workspace_.bases[address.base] + value(address.offset);
   }
   void evaluate(ShapeBytecode::Range range) const {
-    if (range.first != range.last) prepared_.tape.evaluate(range, workspace_.values.data());
+    if (range.first != range.last) prepared_.bytecode.evaluate(range, workspace_.values.data());
   }
   /// Whether kernels can use the tensor at this port as it is, given that they can or cannot reach its
   /// memory. If it has spare room, that is recorded.

@@ -51,7 +51,7 @@ Plan take_plan(SavedCode& code, int threads) {
     release_mapped_pages(stored.raw_data(), stored.nbytes());
   }
   for (Plan::Input& input : plan.inputs) {
-    if (input.fallback.defined()) input.fallback = input.fallback.clone();
+    if (input.default_value.defined()) input.default_value = input.default_value.clone();
   }
   std::vector<Tensor> packed;
   if (!code.packing.outputs.empty()) packed = Executor(std::move(code.packing), threads).run({});

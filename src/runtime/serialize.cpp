@@ -73,8 +73,8 @@ auto fields(TensorDesc& x) {
   return std::tie(x.shape, x.dtype, x.format, x.name, x.ranges, x.origin_shape, x.origin_format);
 }
 auto fields(Guard& x) { return std::tie(x.condition, x.message, x.kind); }
-auto fields(Buffer& x) { return std::tie(x.home, x.index, x.dtype, x.shape, x.offset, x.device); }
-auto fields(Allocate& x) { return std::tie(x.home, x.index, x.keeps); }
+auto fields(Buffer& x) { return std::tie(x.space, x.index, x.dtype, x.shape, x.offset, x.device); }
+auto fields(Allocate& x) { return std::tie(x.space, x.index, x.keeps); }
 auto fields(Check& x) { return std::tie(x.guard); }
 auto fields(Launch& x) {
   return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins,
@@ -85,7 +85,9 @@ auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
 auto fields(Copy& x) { return std::tie(x.from, x.to); }
 auto fields(Assign& x) { return std::tie(x.symbols, x.values); }
 auto fields(Swap& x) { return std::tie(x.first, x.second); }
-auto fields(Append& x) { return std::tie(x.input, x.output, x.axis, x.tail, x.input_spare, x.output_spare); }
+auto fields(Append& x) {
+  return std::tie(x.input, x.output, x.axis, x.tail, x.input_spare_capacity, x.output_spare_capacity);
+}
 auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
@@ -94,7 +96,7 @@ auto fields(KernelObject& x) {
   return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary,
                   x.workgroup_size);
 }
-auto fields(Plan::Input& x) { return std::tie(x.desc, x.fallback); }
+auto fields(Plan::Input& x) { return std::tie(x.desc, x.default_value); }
 // `code` is required and last, so bytes that were cut off never make a plan.
 auto fields(Plan& x) {
   return std::tie(x.inputs, x.outputs, x.constants, x.segments, x.buffers, x.steps, x.code);

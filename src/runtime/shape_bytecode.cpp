@@ -15,7 +15,7 @@ void ShapeBytecode::evaluate(Range range, std::int64_t* values) const {
   }
 }
 
-Slot TapeWriter::bind(const Dim& symbol) {
+Slot BytecodeWriter::bind(const Dim& symbol) {
   const Atom* atom = as_atom(symbol);
   if (atom == nullptr || !atom->is_leaf()) {
     fail(ErrorKind::internal, "malformed plan: it binds '{}', which is not a symbol", symbol.str());
@@ -25,8 +25,8 @@ Slot TapeWriter::bind(const Dim& symbol) {
   return lasting_.at(symbol);
 }
 
-Slot TapeWriter::slot_of(const Dim& x) {
-  for (const TapeWriter* writer = this; writer != nullptr; writer = writer->outer_) {
+Slot BytecodeWriter::slot_of(const Dim& x) {
+  for (const BytecodeWriter* writer = this; writer != nullptr; writer = writer->outer_) {
     for (const auto* known : {&writer->lasting_, &writer->computed_}) {
       if (const auto found = known->find(x); found != known->end()) return found->second;
     }
@@ -36,23 +36,23 @@ Slot TapeWriter::slot_of(const Dim& x) {
   return computed_[x] = slot;
 }
 
-ShapeBytecode::Range TapeWriter::take() {
-  const auto end = static_cast<std::uint32_t>(tape_.instructions_.size());
+ShapeBytecode::Range BytecodeWriter::take() {
+  const auto end = static_cast<std::uint32_t>(bytecode_.instructions_.size());
   return {std::exchange(taken_, end), end};
 }
 
-Slot TapeWriter::new_slot(std::int64_t initial_value) {
-  tape_.initial_values_.push_back(initial_value);
-  return static_cast<Slot>(tape_.initial_values_.size() - 1);
+Slot BytecodeWriter::new_slot(std::int64_t initial_value) {
+  bytecode_.initial_values_.push_back(initial_value);
+  return static_cast<Slot>(bytecode_.initial_values_.size() - 1);
 }
 
-Slot TapeWriter::append(ShapeBytecode::Instruction instruction) {
+Slot BytecodeWriter::append(ShapeBytecode::Instruction instruction) {
   instruction.result = new_slot(0);
-  tape_.instructions_.push_back(instruction);
+  bytecode_.instructions_.push_back(instruction);
   return instruction.result;
 }
 
-Slot TapeWriter::compute(const Dim& x) {
+Slot BytecodeWriter::compute(const Dim& x) {
   if (const Atom* atom = as_atom(x)) {
     if (atom->is_leaf())
       fail(ErrorKind::internal, "malformed plan: '{}' is used before it is bound", x.str());

@@ -26,7 +26,7 @@ class ShapeBytecode {
   void evaluate(Range range, std::int64_t* values) const;
 
  private:
-  friend class TapeWriter;
+  friend class BytecodeWriter;
 
   /// result = a * b + c, or else an atom's operation on a and b.
   struct Instruction {
@@ -40,9 +40,9 @@ class ShapeBytecode {
 };
 
 /// Appends to a tape, in the order that a run will evaluate it.
-class TapeWriter {
+class BytecodeWriter {
  public:
-  explicit TapeWriter(ShapeBytecode& tape) : tape_(tape) {}
+  explicit BytecodeWriter(ShapeBytecode& bytecode) : bytecode_(bytecode) {}
 
   bool is_bound(const Dim& symbol) const { return lasting_.contains(symbol); }
   /// The slot in which the run is about to store a symbol's value.
@@ -52,19 +52,19 @@ class TapeWriter {
   /// The instructions appended since the last call.
   ShapeBytecode::Range take();
   /// A writer of instructions that a run may skip. It reuses this one's values, and adds none to them.
-  TapeWriter aside() const { return {tape_, this}; }
+  BytecodeWriter aside() const { return {bytecode_, this}; }
   /// Stops reusing computed values: for where control flow may have skipped them.
   void forget() { computed_.clear(); }
 
  private:
-  TapeWriter(ShapeBytecode& tape, const TapeWriter* outer) : tape_(tape), outer_(outer) {}
+  BytecodeWriter(ShapeBytecode& bytecode, const BytecodeWriter* outer) : bytecode_(bytecode), outer_(outer) {}
 
   Slot new_slot(std::int64_t initial_value);
   Slot append(ShapeBytecode::Instruction instruction);
   Slot compute(const Dim& x);
 
-  ShapeBytecode& tape_;
-  const TapeWriter* outer_ = nullptr;
+  ShapeBytecode& bytecode_;
+  const BytecodeWriter* outer_ = nullptr;
   std::uint32_t taken_ = 0;
   std::unordered_map<Dim, Slot, DimHash> lasting_;  ///< Constants and symbols.
   std::unordered_map<Dim, Slot, DimHash> computed_;

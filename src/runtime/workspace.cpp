@@ -26,7 +26,7 @@ std::byte* Region::extend(std::int64_t bytes, std::string_view purpose) {
 }
 
 Workspace::Workspace(const Plan& plan, const prepared::Prepared& prepared)
-    : values(prepared.tape.initial_values()),
+    : values(prepared.bytecode.initial_values()),
       bases(prepared.bases),
       segments(plan.segments.size()),
       short_chunk_costs(plan.code.entries.size()),

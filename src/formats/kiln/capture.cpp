@@ -25,7 +25,7 @@ bool accepts(const expr::Function& function, const Tensors& arguments) {
     return size == (declared.is_constant() ? declared : bound.emplace(declared, size).first->second);
   };
   return std::ranges::equal(function.inputs, arguments, [&](const expr::Input& input, const expr::Tensor& x) {
-    if (!x.defined()) return input.fallback.defined();
+    if (!x.defined()) return input.default_value.defined();
     return input.tensor.dtype() == x.dtype() &&
            std::ranges::equal(input.tensor.shape(), x.shape(), same_size);
   });
@@ -78,7 +78,8 @@ class Memory {
 
   Tensors compute(Call& call) {
     const auto function = recall(call);
-    return function ? inline_function(*function, call.inputs(), call.sizes) : op_.definition->compute(call);
+    return function ? inline_function(*function, call.inputs(), call.shape_env)
+                    : op_.definition->compute(call);
   }
 
  private:
@@ -221,7 +222,7 @@ std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes a
     }
     Tensors arguments = call.inputs();
     arguments.resize((*chosen)->inputs.size());
-    return inline_function(**chosen, arguments, call.sizes);
+    return inline_function(**chosen, arguments, call.shape_env);
   };
   return std::make_shared<const Definition>(std::move(named));
 }

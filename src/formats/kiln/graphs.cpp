@@ -50,7 +50,7 @@ class Writer {
     return make_message([&](pbf_writer& out) {
       out.add_message(1, write_desc(input.desc));
       if (!input.has_shape) out.add_bool(2, true);
-      if (input.fallback.defined()) out.add_message(3, constants_.write(input.fallback));
+      if (input.default_value.defined()) out.add_message(3, constants_.write(input.default_value));
     });
   }
 
@@ -112,10 +112,11 @@ void check_input(const Input& input) {
     fail(ErrorKind::value, "the input '{}' is {}; each dimension must be an integer or one name", desc.name,
          desc.str());
   }
-  if (!input.fallback.defined()) return;
-  if (input.fallback.dtype() != desc.dtype || (input.has_shape && !allows(desc.shape, input.fallback))) {
+  if (!input.default_value.defined()) return;
+  if (input.default_value.dtype() != desc.dtype ||
+      (input.has_shape && !allows(desc.shape, input.default_value))) {
     fail(ErrorKind::value, "the input '{}' is {}, but its default is {}", desc.name, desc.str(),
-         input.fallback.desc().str());
+         input.default_value.desc().str());
   }
 }
 
@@ -153,7 +154,7 @@ class Reader {
     for (Fields fields(message); fields.next();) {
       if (fields.tag() == 1) input.desc = read_desc(fields.bytes());
       if (fields.tag() == 2) input.has_shape = fields.integer() == 0;
-      if (fields.tag() == 3) input.fallback = constants_.read(fields.bytes()).second;
+      if (fields.tag() == 3) input.default_value = constants_.read(fields.bytes()).second;
     }
     check_input(input);
     return input;

@@ -234,7 +234,7 @@ class FunctionReader {
     expr::Input input{tensor_of(message)};
     require(input.tensor->is_placeholder(), "an input is not a placeholder");
     for (Fields fields(message); fields.next();) {
-      if (fields.tag() == 2) input.fallback = constants_.read(fields.bytes()).second;
+      if (fields.tag() == 2) input.default_value = constants_.read(fields.bytes()).second;
     }
     return input;
   }

@@ -58,7 +58,8 @@ class FunctionWriter {
       for (const expr::Input& input : function.inputs) {
         out.add_message(1, make_message([&](pbf_writer& port) {
                           port.add_uint64(1, number_of(input.tensor));
-                          if (input.fallback.defined()) port.add_message(2, constants_.write(input.fallback));
+                          if (input.default_value.defined())
+                            port.add_message(2, constants_.write(input.default_value));
                         }));
       }
       for (const expr::Output& output : function.outputs) {

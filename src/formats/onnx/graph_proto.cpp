@@ -238,10 +238,10 @@ class Reader {
       if (input.desc.name.empty()) fail(ErrorKind::value, "an input has no name");
       const auto initializer = graph.constants.extract(input.desc.name);
       if (initializer.empty()) continue;
-      input.fallback = initializer.mapped();
-      const TensorDesc actual = input.fallback.desc();
+      input.default_value = initializer.mapped();
+      const TensorDesc actual = input.default_value.desc();
       if (!std::exchange(input.has_shape, true)) input.desc.shape = actual.shape;
-      if (actual.dtype != input.desc.dtype || !graph::allows(input.desc.shape, input.fallback)) {
+      if (actual.dtype != input.desc.dtype || !graph::allows(input.desc.shape, input.default_value)) {
         fail(ErrorKind::value, "the input '{}' is {}, but its initializer is {}", input.desc.name,
              input.desc.str(), actual.str());
       }

@@ -99,12 +99,12 @@ expr::Tensor arange(Call& call) {
   const expr::Tensor values = use_operator(call, "Range", bounds);
   if (is_integer(wide) && is_integer(dtype) && dtype != wide) {
     const int bits = std::min(bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0), 62);
-    const Dim count = values.shape()[0], first = call.sizes.value(bounds[0]()),
-              last = first + (count - 1) * call.sizes.value(bounds[2]());
+    const Dim count = values.shape()[0], first = call.shape_env.value(bounds[0]()),
+              last = first + (count - 1) * call.shape_env.value(bounds[2]());
     const Dim fits = is_less_equal(is_signed_integer(dtype) ? -(1LL << bits) : 0, min(first, last)) *
                      is_less_equal(max(first, last), (1LL << bits) - 1);
-    call.sizes.require(max(fits, is_equal(count, 0)),
-                       fmt::format("the values do not fit in {}", dtype_name(dtype)));
+    call.shape_env.require(max(fits, is_equal(count, 0)),
+                           fmt::format("the values do not fit in {}", dtype_name(dtype)));
   }
   return ops::cast_to(dtype, values);
 }
@@ -124,7 +124,7 @@ Operands call_linspace(Request& request) {
 }
 
 expr::Tensor linspace(Call& call) {
-  const Dim count = ops::as_size(call, call.sizes.value(integer_scalar(call, 2)), "num is negative");
+  const Dim count = ops::as_size(call, call.shape_env.value(integer_scalar(call, 2)), "num is negative");
   const Dim steps = max(call.flag("endpoint") ? count - 1 : count, 1);
   const auto element = [&](const expr::Indices& i) {
     const auto between = [&](const PrimExpr& start, const PrimExpr& stop) {
@@ -152,7 +152,7 @@ expr::Tensor eye(Call& call) {
   Shape shape;
   for (const int i : {0, 1})
     shape.push_back(
-        ops::as_size(call, call.sizes.value(integer_scalar(call, i)), call.label(i) + " is negative"));
+        ops::as_size(call, call.shape_env.value(integer_scalar(call, i)), call.label(i) + " is negative"));
   const PrimExpr k = diagonal_offset(call, 2);
   const DType dtype = dtype_from_name(call.text("dtype"));
   return expr::compute(shape, [&](const expr::Indices& i) { return cast(dtype, eq(i[1] - i[0], k)); }, "eye");

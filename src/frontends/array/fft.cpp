@@ -88,8 +88,8 @@ Operands call_frequencies(Request& request) {
 
 Formula frequencies(bool is_half) {
   return [is_half](Call& call) {
-    const Dim n = max(call.sizes.value(integer_scalar(call, 0)), 0);
-    call.sizes.require_le(1, n, "n must be at least 1");
+    const Dim n = max(call.shape_env.value(integer_scalar(call, 0)), 0);
+    call.shape_env.require_le(1, n, "n must be at least 1");
     const PrimExpr duration = expr::cast(DType::float64, n) * call.scalar(1);
     const auto element = [&](const expr::Indices& i) {
       const PrimExpr cycles = is_half ? i[0] : select(expr::lt(2 * i[0], n), i[0], i[0] - n);

@@ -81,7 +81,7 @@ expr::Tensor vecdot(Call& call) {
   Tensors x = inputs_as(call, dtype == DType::bool_ ? DType::float32 : dtype);
   for (expr::Tensor& side : x)
     side = ops::move_axis(side, ops::to_axis(call.integer("axis"), side.rank()), side.rank() - 1);
-  call.sizes.require_equal(x[0].shape().back(), x[1].shape().back(), "the vectors differ in length");
+  call.shape_env.require_equal(x[0].shape().back(), x[1].shape().back(), "the vectors differ in length");
   if (is_complex(dtype)) x[0] = ops::map(x[0], [](const PrimExpr& z) { return expr::conj(z); }, "conjugate");
   return ops::cast_to(dtype, use_operator(call, "Einsum", x, {{"equation", "...i,...i->..."}}));
 }

@@ -67,7 +67,7 @@ expr::Tensor reduce_with(Call& call, const char* type, const expr::Tensor& x) {
 
 /// The operand of a reduction that has no identity.
 const expr::Tensor& not_empty(Call& call, const ops::Over& over) {
-  call.sizes.require_le(1, over.count(), "there are no elements to reduce");
+  call.shape_env.require_le(1, over.count(), "there are no elements to reduce");
   return call.input(0);
 }
 

@@ -127,7 +127,7 @@ expr::Tensor use_operator(Call& call, const std::string& type, Tensors inputs, A
                            .version = ops::newest_opset,
                            .outputs = {{.name = "result"}},
                            .attributes = std::move(attributes)};
-  Call inner(op, std::move(inputs), call.sizes, call.scope);
+  Call inner(op, std::move(inputs), call.shape_env, call.scope);
   return op.definition->compute(inner)[0];
 }
 

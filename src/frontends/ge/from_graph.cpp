@@ -69,7 +69,7 @@ class Loader {
     });
     for (const auto& [name, tensor] : whole_->constants) add_const(name, tensor);
     for (const graph::Input& input : whole_->inputs) {
-      input.fallback.defined() ? add_const(input.desc.name, input.fallback) : add_data(input);
+      input.default_value.defined() ? add_const(input.desc.name, input.default_value) : add_data(input);
     }
     for (const graph::Operator* op : tk::detail::in_running_order(*whole_)) add_operator(*op);
     add_outputs();

@@ -147,9 +147,10 @@ void Graph::set_input_desc(const TensorDesc& desc) {
   if (found == inputs.end()) {
     fail(ErrorKind::value, "the graph has no input '{}'; it has {}", desc.name, quoted_list(inputs, name_of));
   }
-  const Tensor fallback = std::exchange(*found, checked_input(desc)).fallback;
-  if (fallback.defined() && fallback.dtype() == desc.dtype && graph::allows(desc.shape, fallback)) {
-    found->fallback = fallback;
+  const Tensor default_value = std::exchange(*found, checked_input(desc)).default_value;
+  if (default_value.defined() && default_value.dtype() == desc.dtype &&
+      graph::allows(desc.shape, default_value)) {
+    found->default_value = default_value;
   }
   graph::input_ranges(inputs);
   state->forget_inference();

@@ -43,7 +43,7 @@ graph::Tensors apply_formula(const OpFormula& formula, std::size_t ports, graph:
   Attributes attributes = call.attributes();
   std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(graph::note_prefix); });
   const te::Tensors outputs = formula(given, attributes);
-  return graph::inline_function(te::detail::collect(stand_ins, outputs), arguments, call.sizes);
+  return graph::inline_function(te::detail::collect(stand_ins, outputs), arguments, call.shape_env);
 }
 
 }  // namespace

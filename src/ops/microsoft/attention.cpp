@@ -20,7 +20,7 @@ PrimExpr is_unmasked(Call& call, std::size_t input, const Shape& scores, const I
     return gt(read_broadcast(call, input_broadcast_to(call, input, pick(scores)), pick(scores), pick(i)), 0);
   }
   const Dim &batch = scores[0], &length = mask.shape()[0];
-  call.sizes.require(
+  call.shape_env.require(
       max(max(is_equal(length, batch), is_equal(length, 2 * batch)), is_equal(length, 3 * batch + 2)),
       call.label(input) + " must have one or two numbers for each sample");
   const auto start = [&] { return cast(DType::int64, mask(batch + i[0])); };
@@ -39,7 +39,7 @@ Attended attend_masked(Call& call, Tensors qkv, const Dim& past, std::size_t mas
     if (!causal) return penalty;
     // As in ONNX Runtime, the last query sees every key, even of a longer sequence.
     const PrimExpr is_last =
-        truth(!call.sizes.known_equal(past + scores[2], scores[3])) & expr::eq(i[2], scores[2] - 1);
+        truth(!call.shape_env.known_equal(past + scores[2], scores[3])) & expr::eq(i[2], scores[2] - 1);
     return select(expr::le(i[3], past + i[2]) | is_last, penalty, -FLT_MAX);
   };
   const bool by_query = causal || (masked && call.input(mask).rank() == 3);
@@ -56,8 +56,8 @@ Attended attend_masked(Call& call, Tensors qkv, const Dim& past, std::size_t mas
 /// length.
 expr::Tensor written_into(Call& call, const expr::Tensor& cache, const Dim& used, const expr::Tensor& fresh) {
   const Dim end = used + fresh.shape()[2];
-  call.sizes.require_le(end, cache.shape()[2],
-                        "the cache has no room for the new tokens after past_sequence_length");
+  call.shape_env.require_le(end, cache.shape()[2],
+                            "the cache has no room for the new tokens after past_sequence_length");
   return concat(call,
                 {slice_axis(cache, 2, 0, used), fresh, slice_axis(cache, 2, end, cache.shape()[2] - end)}, 2);
 }
@@ -76,8 +76,8 @@ Tensors self_attention(Call& call, const expr::Tensor& projected, std::size_t ma
     sizes.assign(3,
                  divide_evenly(call, projected.shape()[2], 3, "the weights do not divide into Q, K and V"));
   if (sizes.size() != 3) fail(ErrorKind::value, "qkv_hidden_sizes must have 3 sizes");
-  call.sizes.require_equal(sizes[0] + sizes[1] + sizes[2], projected.shape()[2],
-                           "the weights are not as wide as qkv_hidden_sizes");
+  call.shape_env.require_equal(sizes[0] + sizes[1] + sizes[2], projected.shape()[2],
+                               "the weights are not as wide as qkv_hidden_sizes");
   Tensors qkv;
   Dim start = 0;
   for (const Dim& size : sizes) {
@@ -143,9 +143,9 @@ expr::Tensor follow_beams(Call& call, const expr::Tensor& cache, std::size_t inp
                           const Dim& queries) {
   const expr::Tensor& sources = integer_input(call, input);
   const Shape& s = input_of_rank(call, input, 3).shape();
-  call.sizes.require_equal(s[0] * s[1], cache.shape()[0],
-                           "cache_indirection does not have a beam for each row");
-  call.sizes.require_le(past, s[2], "cache_indirection is shorter than past_sequence_length");
+  call.shape_env.require_equal(s[0] * s[1], cache.shape()[0],
+                               "cache_indirection does not have a beam for each row");
+  call.shape_env.require_le(past, s[2], "cache_indirection is shorter than past_sequence_length");
   const auto row = [&](const Indices& i) {
     const auto source = [&] {
       const Dim sample = floordiv(i[0], s[1]);
@@ -181,24 +181,25 @@ Tensors multi_head_attention(Call& call, const MultiHeadInputs& ports) {
     if (x.rank() == 4) continue;
     if (call.has_input(ports.bias) && x.rank() == 3) {
       const Dim width = x.shape()[2];
-      call.sizes.require_le(start + width, input_of_rank(call, ports.bias, 1).shape()[0],
-                            "bias is too short");
+      call.shape_env.require_le(start + width, input_of_rank(call, ports.bias, 1).shape()[0],
+                                "bias is too short");
       x = cast_to(dtype, wide_sum(call, {x, slice_axis(call.input(ports.bias), 0, start, width)}));
       start = start + width;
     }
     x = split_heads(call, x, positive_attribute(call, "num_heads"));
   }
   // With a length, the cache has spare room. Without a cache, the length and the beams say nothing.
-  const bool cached = call.has_input(past_key), has_room = cached && call.has_input(ports.past_length);
-  const Dim past = has_room ? past_length_from(call, ports.past_length)
-                   : cached ? input_of_rank(call, past_key, 4).shape()[2]
-                            : 0;
+  const bool cached = call.has_input(past_key),
+             has_spare_capacity = cached && call.has_input(ports.past_length);
+  const Dim past = has_spare_capacity ? past_length_from(call, ports.past_length)
+                   : cached           ? input_of_rank(call, past_key, 4).shape()[2]
+                                      : 0;
   Tensors present = {qkv[1], qkv[2]};
   for (std::size_t k = 0; k < 2 && cached; ++k) {
     const expr::Tensor old = input_of_rank(call, past_key + k, 4), fresh = qkv[k + 1];
     if (old.dtype() != dtype)
       fail(ErrorKind::type, "{} must have the dtype of query", call.label(past_key + k));
-    if (!has_room) {
+    if (!has_spare_capacity) {
       qkv[k + 1] = present[k] = delegate(call, "Concat", {old, fresh}, {{"axis", 2}});
       continue;
     }
@@ -219,8 +220,8 @@ Tensors decoder_masked_attention(Call& call) {
   if (call.has_input(ports.past_key) &&
       !(call.flag("past_present_share_buffer") && call.has_input(ports.past_length)))
     fail(ErrorKind::value, "past_key needs past_present_share_buffer and a past_sequence_length");
-  call.sizes.require_equal(input_of_rank(call, 0, 3).shape()[1], 1,
-                           "there must be one query for each sample");
+  call.shape_env.require_equal(input_of_rank(call, 0, 3).shape()[1], 1,
+                               "there must be one query for each sample");
   if (!call.has_input(1) || !call.has_input(2))
     fail(ErrorKind::unsupported, "a packed query is not supported");
   return multi_head_attention(call, ports);
@@ -231,12 +232,12 @@ Tensors decoder_masked_attention(Call& call) {
 expr::Tensor angle_table(Call& call, std::size_t input, const Dim& head_size) {
   const expr::Tensor& table = input_of_rank(call, input, 2);
   const Dim pairs = call.integer("rotary_embedding_dim", 0) / 2, width = table.shape()[1];
-  if (pairs == 0 || call.sizes.known_equal(width, pairs)) return table;
-  call.sizes.require(
+  if (pairs == 0 || call.shape_env.known_equal(width, pairs)) return table;
+  call.shape_env.require(
       max(is_equal(width, pairs), is_equal(width, floordiv(head_size, 2))),
       call.label(input) + " must have one angle for each pair that turns, or for each of a head");
   const auto source = [&](const Indices& i) { return unflatten_index(i[0] * pairs + i[1], table.shape()); };
-  call.sizes.require_le(pairs, width, "rotary_embedding_dim is larger than a head");
+  call.shape_env.require_le(pairs, width, "rotary_embedding_dim is larger than a head");
   return view(table, {table.shape()[0], as_size(call, pairs, "rotary_embedding_dim is negative")}, source,
               "angles");
 }

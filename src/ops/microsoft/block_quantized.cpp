@@ -35,7 +35,7 @@ expr::Tensor dequantized_weights(Call& call, const Shape& shape, const Dim& dept
   const auto element = [&](const Indices& i) {
     PrimExpr block = i[1];
     if (call.has_input(groups)) {
-      call.sizes.require_le(depth, input_of_rank(call, groups, 1).shape()[0], "g_idx is shorter than K");
+      call.shape_env.require_le(depth, input_of_rank(call, groups, 1).shape()[0], "g_idx is shorter than K");
       const Dim k = min(flatten_index(Dims(i).subspan(1), Dims(shape).subspan(1)), depth - 1);
       block = checked_index(call.input(groups)(k), shape[1], "the blocks of B");
     }
@@ -55,7 +55,7 @@ expr::Tensor matmul_nbits(Call& call) {
   if (block % per_byte != 0)
     fail(ErrorKind::value, "block_size is {}, which does not fill whole bytes", block);
   const Dim depth = positive_attribute(call, "K"), columns = positive_attribute(call, "N");
-  call.sizes.require_equal(a.shape()[last], depth, "the last axis of A is not K");
+  call.shape_env.require_equal(a.shape()[last], depth, "the last axis of A is not K");
 
   const Shape along_k = {ceildiv(depth, block), block / per_byte, per_byte},
               shape = with(a.shape(), last, columns);

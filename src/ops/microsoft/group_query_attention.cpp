@@ -103,18 +103,18 @@ class Step {
  public:
   Step(Call& call, const Dim& batch, const Dim& queries, const Dim& new_keys)
       : call_(call), batch_(batch), queries_(queries), slides_(call.flag("sliding_window_cache")) {
-    call.sizes.require_le(new_keys, queries, "there are more keys than queries");
-    const bool appends = call.sizes.known_equal(new_keys, queries);
+    call.shape_env.require_le(new_keys, queries, "there are more keys than queries");
+    const bool appends = call.shape_env.known_equal(new_keys, queries);
     if (!appends) {
-      call.sizes.require(max(is_equal(new_keys, queries), is_equal(new_keys, 0)),
-                         "there must be as many keys as queries, or none");
+      call.shape_env.require(max(is_equal(new_keys, queries), is_equal(new_keys, 0)),
+                             "there must be as many keys as queries, or none");
     }
     total_ = as_size(call, call.value(total_length), "total_sequence_length is negative");
     held_ = call.has_input(past_key) ? input_of_rank(call, past_key, 4).shape()[2] : 0;
-    rows_ = call.sizes.simplify(slides_ ? held_ + new_keys : max(total_, held_));
+    rows_ = call.shape_env.simplify(slides_ ? held_ + new_keys : max(total_, held_));
     if (slides_) {
-      call.sizes.require_le(positive_attribute(call, "local_window_size"), held_,
-                            "past_key is shorter than local_window_size");
+      call.shape_env.require_le(positive_attribute(call, "local_window_size"), held_,
+                                "past_key is shorter than local_window_size");
     }
     const Dim any = std::numeric_limits<std::int32_t>::max();
 
@@ -146,14 +146,15 @@ class Step {
         return minimum(first_query_(i[0]) + i[1], maximum(after_(i[0]), table[0]) - 1);
       // A first prompt counts on from the first position that is given, and ignores the others.
       const expr::Tensor& given = input_of_rank(call_, position_ids, 2);
-      call_.sizes.require_equal(given.shape()[0], batch_, "position_ids does not have a row for each sample");
-      call_.sizes.require_le(queries_, given.shape()[1], "position_ids is shorter than the queries");
+      call_.shape_env.require_equal(given.shape()[0], batch_,
+                                    "position_ids does not have a row for each sample");
+      call_.shape_env.require_le(queries_, given.shape()[1], "position_ids is shorter than the queries");
       const PrimExpr is_prompt = truth(!call_.has_input(query_lengths)) & expr::eq(queries_, total_);
       return select(is_prompt, cast(DType::int64, given(0, 0)) + i[1], cast(DType::int64, given(i)));
     };
     const expr::Tensor positions = expr::compute({batch_, x.shape()[2]}, position, "positions");
     const Dim size = table[1] * 2;
-    call_.sizes.require_le(size, x.shape()[3], "cos_cache is wider than half a head");
+    call_.shape_env.require_le(size, x.shape()[3], "cos_cache is wider than half a head");
     const expr::Tensor turned =
         delegate(call_, "RotaryEmbedding",
                  {slice_axis(x, 3, 0, size), call_.input(cosines), call_.input(sines), positions},
@@ -163,7 +164,7 @@ class Step {
 
   /// The cache with this step's tokens after each sample's own, and then zeros.
   expr::Tensor extended(std::size_t past, const expr::Tensor& fresh) const {
-    call_.sizes.require_equal(fresh.shape()[0], batch_, "the batch sizes differ");
+    call_.shape_env.require_equal(fresh.shape()[0], batch_, "the batch sizes differ");
     if (call_.has_input(past) && call_.input(past).dtype() != fresh.dtype())
       fail(ErrorKind::type, "{} must be {}", call_.label(past), dtype_name(fresh.dtype()));
     const auto element = [&](const Indices& i) {
@@ -201,8 +202,8 @@ class Step {
     expr::Tensor mask = expr::compute({batch_, 1, queries_, rows_}, element, "mask");
     if (!call_.has_input(attention_bias)) return mask;
     const expr::Tensor& given = input_of_rank(call_, attention_bias, 4);
-    call_.sizes.require_equal(given.shape()[3], total_,
-                              "attention_bias is not as long as total_sequence_length");
+    call_.shape_env.require_equal(given.shape()[3], total_,
+                                  "attention_bias is not as long as total_sequence_length");
     if (!slides_) return wide_sum(call_, {mask, embed(given, with(given.shape(), 3, rows_), Shape(4), 0)});
     // Its columns are positions.
     const Shape shape = with(given.shape(), 0, batch_);
@@ -277,8 +278,8 @@ Tensors group_query_attention(Call& call) {
   check_pairs(call);
   const DType dtype = shared_dtype(call, query, past_key);
   Tensors qkv = queries_keys_and_values(call);
-  const Dim new_keys =
-      call.sizes.require_equal(qkv[1].shape()[2], qkv[2].shape()[2], "there are not as many keys as values");
+  const Dim new_keys = call.shape_env.require_equal(qkv[1].shape()[2], qkv[2].shape()[2],
+                                                    "there are not as many keys as values");
   const Step step(call, qkv[0].shape()[0], qkv[0].shape()[2], new_keys);
   for (std::size_t k = 0; k < 2; ++k) {
     if (call.has_input(query_norm)) {

@@ -45,7 +45,7 @@ Tensors embed_and_normalize(Call& call, const Tensors& inputs) {
     const Dim rows = input_of_rank(call, table, 2).shape()[0];
     input_of_shape(call, table, Shape{rows, width});
     if (!inputs[ids].defined()) {
-      call.sizes.require_le(tokens[1], rows, "the sequence is longer than " + call.label(table));
+      call.shape_env.require_le(tokens[1], rows, "the sequence is longer than " + call.label(table));
       return slice_axis(inputs[table], 0, 0, tokens[1]);
     }
     const auto element = [&](const Indices& i) {

@@ -102,7 +102,7 @@ TEST(Loops, ACountedLoopCarriesAndStacks) {
 TEST(Loops, SizesChangeInABranchInsideALoop) {
   const expr::Tensor x = expr::placeholder({Dim("n"), 2}, DType::float32, "x");
   expr::Function function = function_of({x}, {});
-  graph::ShapeEnv sizes(function);
+  graph::ShapeEnv shape_env(function);
   const auto iterate = [&](const Dim& counter, const expr::Tensors& states, graph::ShapeEnv& outer) {
     const expr::Tensor& state = states[0];
     const auto side = [&](bool holds, graph::ShapeEnv&) {
@@ -115,7 +115,7 @@ TEST(Loops, SizesChangeInABranchInsideALoop) {
                             {expr::from_elements({}, {next[0].shape()[0]}, DType::int64)},
                             is_less_equal(product(next[0].shape()), 40)};
   };
-  for (const expr::Tensor& result : graph::make_loop(sizes, 7, 1, {x}, iterate))
+  for (const expr::Tensor& result : graph::make_loop(shape_env, 7, 1, {x}, iterate))
     function.outputs.push_back({result->name, result});
   expect_as_interpreted(function, {{counting({3, 2})}, {counting({0, 2})}, {counting({30, 2})}});
 }

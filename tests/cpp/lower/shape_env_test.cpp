@@ -18,7 +18,7 @@ class SizesTest : public ::testing::Test {
   Dim m{"m"}, n{"n"};
   expr::Tensor data = expr::placeholder({m, n, Dim("value0")}, DType::int64, "data");
   expr::Function function{.inputs = {{data}}};
-  ShapeEnv sizes{function};
+  ShapeEnv shape_env{function};
 };
 
 std::int64_t at(const Dim& x, std::int64_t m, std::int64_t n) {
@@ -26,30 +26,30 @@ std::int64_t at(const Dim& x, std::int64_t m, std::int64_t n) {
 }
 
 TEST_F(SizesTest, OnlyWhatIsNeitherProvedNorDisprovedIsGuarded) {
-  sizes.require_le(m, m + n, "proved");
-  EXPECT_THAT([&] { sizes.require_le(m + 1, m, "disproved"); }, Fails(ErrorKind::value, "disproved"));
+  shape_env.require_le(m, m + n, "proved");
+  EXPECT_THAT([&] { shape_env.require_le(m + 1, m, "disproved"); }, Fails(ErrorKind::value, "disproved"));
   EXPECT_TRUE(function.guards.empty());
-  sizes.require_le(3, m, "new");
-  sizes.require_le(3, m, "repeated");
-  sizes.require_le(1, m * 2, "implied");
+  shape_env.require_le(3, m, "new");
+  shape_env.require_le(3, m, "repeated");
+  shape_env.require_le(1, m * 2, "implied");
   EXPECT_EQ(function.guards.size(), 1);
-  EXPECT_EQ(sizes.simplify(max(m - 2, 0)), m - 2);
+  EXPECT_EQ(shape_env.simplify(max(m - 2, 0)), m - 2);
 }
 
 TEST_F(SizesTest, AnEqualityLeavesTheSimplerSize) {
-  EXPECT_EQ(sizes.require_equal(floordiv(m, 2) + 1, n, "differ"), n);
-  EXPECT_EQ(sizes.require_equal(n, 5, "differ"), 5);
-  EXPECT_EQ(sizes.simplify(floordiv(m, 2) + 1), 5);
-  EXPECT_THAT([&] { sizes.require_equal(n, 6, "differ"); }, Fails(ErrorKind::value, "differ"));
+  EXPECT_EQ(shape_env.require_equal(floordiv(m, 2) + 1, n, "differ"), n);
+  EXPECT_EQ(shape_env.require_equal(n, 5, "differ"), 5);
+  EXPECT_EQ(shape_env.simplify(floordiv(m, 2) + 1), 5);
+  EXPECT_THAT([&] { shape_env.require_equal(n, 6, "differ"); }, Fails(ErrorKind::value, "differ"));
 }
 
 TEST_F(SizesTest, BroadcastingKeepsSizesPlainWhereItCan) {
-  EXPECT_EQ(sizes.broadcast(min(m, 512), m, ""), m);
-  EXPECT_TRUE(sizes.known_equal(min(m, 512), m));
-  EXPECT_EQ(sizes.broadcast(min(n, 1), n, ""), n);
-  EXPECT_FALSE(sizes.known_equal(min(n, 1), n));
-  const Dim either = sizes.broadcast(m, n, "");
-  EXPECT_EQ(sizes.broadcast(n, either, ""), either);
+  EXPECT_EQ(shape_env.broadcast(min(m, 512), m, ""), m);
+  EXPECT_TRUE(shape_env.known_equal(min(m, 512), m));
+  EXPECT_EQ(shape_env.broadcast(min(n, 1), n, ""), n);
+  EXPECT_FALSE(shape_env.known_equal(min(n, 1), n));
+  const Dim either = shape_env.broadcast(m, n, "");
+  EXPECT_EQ(shape_env.broadcast(n, either, ""), either);
 }
 
 TEST_F(SizesTest, BroadcastingAgreesWithNumPyOrIsGuarded) {
@@ -85,20 +85,20 @@ TEST_F(SizesTest, BroadcastingAgreesWithNumPyOrIsGuarded) {
 
 TEST_F(SizesTest, FloatArithmeticIsAFormulaOnlyWhileItIsExact) {
   const expr::PrimExpr size = expr::cast(DType::float32, m);
-  EXPECT_EQ(sizes.try_value(floor(size * 1.5)), floordiv(m * 3, 2));
-  EXPECT_EQ(sizes.try_value(ceil(size / 7)), ceildiv(m, 7));
+  EXPECT_EQ(shape_env.try_value(floor(size * 1.5)), floordiv(m * 3, 2));
+  EXPECT_EQ(shape_env.try_value(ceil(size / 7)), ceildiv(m, 7));
   ASSERT_FALSE(function.guards.empty());
   EXPECT_EQ(at(function.guards[0].condition, 1 << 24, 0), 1);
   EXPECT_EQ(at(function.guards[0].condition, (1 << 24) + 1, 0), 0);
-  EXPECT_EQ(sizes.try_value(size * 0.7), std::nullopt);
-  EXPECT_EQ(sizes.try_value(size / 7 * 7), std::nullopt);
+  EXPECT_EQ(shape_env.try_value(size * 0.7), std::nullopt);
+  EXPECT_EQ(shape_env.try_value(size / 7 * 7), std::nullopt);
 }
 
 TEST_F(SizesTest, DataIsReadOnceIntoASymbolThatNoInputNames) {
-  const Dim symbol = sizes.value(data(0, 0, 0));
-  EXPECT_EQ(sizes.value(data(0, 0, 0)), symbol);
+  const Dim symbol = shape_env.value(data(0, 0, 0));
+  EXPECT_EQ(shape_env.value(data(0, 0, 0)), symbol);
   EXPECT_EQ(function.symbols.size(), 1);
-  EXPECT_TRUE(sizes.depends_on_data(symbol + m));
+  EXPECT_TRUE(shape_env.depends_on_data(symbol + m));
   EXPECT_NE(symbol.str(), "value0");
 }
 

@@ -42,12 +42,12 @@ TEST_F(Ports, InputsMayHaveAnyStrides) {
   EXPECT_THAT(values(y), ElementsAre(20, 22, 21, 23));
 }
 
-TEST_F(Ports, AFallbackStandsInForAMissingInput) {
+TEST_F(Ports, ADefaultValueStandsInForAMissingInput) {
   Plan plan = add_twice();
-  plan.inputs[1].fallback = ones({2, 2});
-  const Executor with_fallback(std::move(plan));
-  EXPECT_THAT(values(with_fallback.run(std::vector{x, Tensor()})[0]), ElementsAre(2, 3, 4, 5));
-  EXPECT_THAT(values(with_fallback.run(std::vector{x, x})[0]), ElementsAre(0, 3, 6, 9));
+  plan.inputs[1].default_value = ones({2, 2});
+  const Executor with_default(std::move(plan));
+  EXPECT_THAT(values(with_default.run(std::vector{x, Tensor()})[0]), ElementsAre(2, 3, 4, 5));
+  EXPECT_THAT(values(with_default.run(std::vector{x, x})[0]), ElementsAre(0, 3, 6, 9));
 }
 
 TEST_F(Ports, WritesIntoADestination) {

@@ -19,7 +19,7 @@ const Dim involved = max(mod(n * n - k, 7), min(floordiv(k, n + 1), -5)) * n - 1
 
 Plan with_every_step() {
   Plan plan = add_twice();
-  plan.inputs[1].fallback = counting({2, 3}).permute({1, 0});
+  plan.inputs[1].default_value = counting({2, 3}).permute({1, 0});
   plan.constants = {full({}, -7, DType::int8), zeros({0, 3}, DType::complex64)};
   plan.code.imports = {{"expf", 8}};
   const Launch launch{3, {2, 1}, {involved, 0}, n, 64, 9, {"a check", ""}, {"a node"}};
@@ -60,8 +60,8 @@ TEST(Serialize, EveryKindOfStepSurvives) {
   EXPECT_THAT(std::get<Bind>(loop.body[1]), FieldsAre(k, 1, 4));
 
   EXPECT_EQ(plan.outputs, before.outputs);
-  EXPECT_FALSE(plan.inputs[0].fallback.defined());
-  EXPECT_THAT(values(plan.inputs[1].fallback), ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_FALSE(plan.inputs[0].default_value.defined());
+  EXPECT_THAT(values(plan.inputs[1].default_value), ElementsAre(0, 3, 1, 4, 2, 5));
   EXPECT_EQ(plan.constants[0].item<int>(), -7);
   EXPECT_EQ(plan.constants[1].desc().str(), before.constants[1].desc().str());
   EXPECT_THAT(plan.code.imports, ElementsAre(FieldsAre("expf", 8)));

@@ -18,16 +18,16 @@ TEST(ShapeBytecode, AgreesWithEvaluatingEachDim) {
       dims.push_back(choices[random() % std::size(choices)]);
     }
 
-    ShapeBytecode tape;
-    TapeWriter writer(tape);
+    ShapeBytecode bytecode;
+    BytecodeWriter writer(bytecode);
     const Slot n = writer.bind(dims[0]), k = writer.bind(dims[1]);
     std::vector<Slot> slots;
     slots.reserve(dims.size());
     for (const Dim& dim : dims) slots.push_back(writer.slot_of(dim));
-    std::vector<std::int64_t> values = tape.initial_values();
+    std::vector<std::int64_t> values = bytecode.initial_values();
     values[n] = static_cast<std::int64_t>(random() % 9);
     values[k] = static_cast<std::int64_t>(random() % 9) - 4;
-    tape.evaluate(writer.take(), values.data());
+    bytecode.evaluate(writer.take(), values.data());
 
     for (std::size_t i = 0; i < dims.size(); ++i) {
       const auto leaf = [&](const Atom& atom) { return values[atom.name == "n" ? n : k]; };
@@ -38,8 +38,8 @@ TEST(ShapeBytecode, AgreesWithEvaluatingEachDim) {
 
 TEST(ShapeBytecode, ComputesACommonProductOnceUntilItsSymbolIsBoundAgain) {
   const Dim batch("batch"), seq("seq");
-  ShapeBytecode tape;
-  TapeWriter writer(tape);
+  ShapeBytecode bytecode;
+  BytecodeWriter writer(bytecode);
   writer.bind(batch);
   writer.bind(seq);
   const auto instructions_for = [&](const Dim& x) {

@@ -17,22 +17,22 @@
 namespace tensorkiln {
 namespace {
 
-using ShapeEnv = std::vector<std::int64_t>;
+using Ints = std::vector<std::int64_t>;
 using support::Random;
 
 struct Array {
   StridedArray view() { return {bytes.data() + start, strides.data(), dtype}; }
 
   DType dtype;
-  ShapeEnv strides;
+  Ints strides;
   std::int64_t start = 0;
   std::vector<std::byte> bytes;
 };
 
 /// Axes in any order, some reversed, stepped, padded or broadcast, at any alignment.
-Array random_array(const ShapeEnv& shape, DType dtype, bool may_broadcast, Random& random) {
-  Array array{dtype, ShapeEnv(shape.size())};
-  ShapeEnv order(shape.size());
+Array random_array(const Ints& shape, DType dtype, bool may_broadcast, Random& random) {
+  Array array{dtype, Ints(shape.size())};
+  Ints order(shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
   for (std::size_t i = 1; i < order.size(); ++i) {
     if (random.one_in(2)) std::swap(order[i], order[random.below(i + 1)]);
@@ -67,7 +67,7 @@ TEST(StridedCopy, MatchesThePlainLoopOnRandomLayouts) {
   const support::Seeds seeds(600);
   for (std::uint64_t seed = seeds.first; seed < seeds.end; ++seed) {
     Random random(seed);
-    ShapeEnv shape;
+    Ints shape;
     std::int64_t room = random.one_in(50) ? 200'000 : 6000;
     for (std::int64_t axes = random.between(0, 4); axes > 0; --axes) {
       shape.push_back(std::min<std::int64_t>(room, random.pick({1, 2, 3, 4, 5, 16, 33, 64, 70, 300, 5000})));
