@@ -45,13 +45,13 @@ TENSORKILN_API void define_operator(const std::string& domain, const std::string
                                     OperatorCode* code);
 [[noreturn]] TENSORKILN_API void throw_unfit_parameters(std::size_t inputs, std::size_t outputs);
 
-/// Gives each parameter its operand: one item, the attributes, or a list of all the inputs or all the
-/// outputs.
+/// Supplies the arguments of a user's function in order. A parameter takes one item, the attributes, or a
+/// list of all the inputs or all the outputs.
 template <typename Item>
-class Dealer {
+class ArgumentUnpacker {
  public:
-  /// `outputs` is how many of those the parameters must cover.
-  Dealer(Operands<Item>& operands, std::size_t outputs) : operands_(operands), outputs_(outputs) {}
+  /// The parameters must cover this many `outputs`.
+  ArgumentUnpacker(Operands<Item>& operands, std::size_t outputs) : operands_(operands), outputs_(outputs) {}
 
   template <typename Parameter>
   auto& next() {
@@ -100,11 +100,11 @@ struct OperandFunction<Item, F, Result (*)(Params...)> {
   }();
 
   void operator()(Operands<Item>& operands) {
-    Dealer<Item> dealer(operands, results == 0 ? operands.outputs.size() : 0);
+    ArgumentUnpacker<Item> unpacker(operands, results == 0 ? operands.outputs.size() : 0);
     // Braces evaluate from left to right.
-    const std::tuple<decltype(dealer.template next<std::decay_t<Params>>())...> arguments{
-        dealer.template next<std::decay_t<Params>>()...};
-    dealer.finish();
+    const std::tuple<decltype(unpacker.template next<std::decay_t<Params>>())...> arguments{
+        unpacker.template next<std::decay_t<Params>>()...};
+    unpacker.finish();
     if constexpr (std::is_void_v<Result>) {
       std::apply(function, arguments);
     } else if constexpr (TupleLike<Result>) {

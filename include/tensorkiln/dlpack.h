@@ -80,7 +80,7 @@ typedef struct DLManagedTensor {
 
 #define DLPACK_FLAG_BITMASK_READ_ONLY 1UL
 #define DLPACK_FLAG_BITMASK_IS_COPIED 2UL
-/// Elements of less than a byte have one each.
+/// Each sub-byte element is padded to a whole byte.
 #define DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED 4UL
 
 typedef struct DLManagedTensorVersioned {

@@ -26,7 +26,8 @@ enum class DType : std::uint8_t {
   float8_e5m2,
   complex64,
   complex128,
-  // As in ml_dtypes, each of these has a byte to itself, and one of fewer bits is in the low ones.
+  // As in ml_dtypes, each element of these types takes a whole byte. One with fewer bits is in the byte's low
+  // bits.
   int4,
   int2,
   uint4,

@@ -13,7 +13,8 @@ using enum DType;  // tk::float32, as in Python
 
 namespace detail {
 
-/// Clears the `count` lowest bits, and sets the next one if any of them was set.
+/// Rounds to odd: clears the `count` lowest bits, and sets the next one (the sticky bit) if any of them was
+/// set.
 constexpr std::uint64_t fold_low_bits(std::uint64_t bits, int count) {
   const std::uint64_t low = (std::uint64_t{1} << count) - 1;
   return (bits | ((bits & low) + low)) & ~low;

@@ -21,6 +21,7 @@ struct GraphNode;
 struct GraphAccess;
 }  // namespace detail
 
+/// A dynamic port is variadic: it takes any number of values.
 enum class PortKind { required, optional, dynamic };
 
 struct PortInfo {
@@ -39,7 +40,7 @@ class TENSORKILN_API Operator {
   std::string type() const;
   /// Empty for ONNX's own operators.
   std::string domain() const;
-  /// Of the domain: ONNX's opset.
+  /// The version of the domain: ONNX's opset.
   int version() const;
   Attributes attributes() const;
 
@@ -79,10 +80,10 @@ class TENSORKILN_API Operator {
 };
 
 struct OperatorOptions {
-  /// Made up from the type if it is empty.
+  /// If empty, a unique name is generated from the type.
   std::string name{};
   std::string domain{};
-  /// Of the domain. 0 is the newest.
+  /// The version of the domain (the opset). 0 is the newest.
   int version = 0;
   Attributes attributes{};
   /// Values by port name, beside those given by position.
@@ -90,7 +91,7 @@ struct OperatorOptions {
   /// Names for the outputs; an empty one leaves an optional port out. By default they are named after the
   /// node.
   std::vector<std::string> outputs{};
-  /// How many outputs to name in that way. 0 is those that are required.
+  /// How many outputs get default names. 0 means the required ones.
   std::size_t output_count = 0;
 };
 
@@ -115,7 +116,7 @@ class TENSORKILN_API Graph {
 
   std::string name() const;
   std::map<std::string, std::string> metadata() const;
-  /// In the order of the file, and then of their adding.
+  /// In the file's order, and then in the order that they were added.
   std::vector<Operator> operators() const;
   /// The first operator of that name.
   Operator find(std::string_view name) const;
@@ -146,8 +147,8 @@ class TENSORKILN_API Graph {
 
   /// Gives the input that `desc` names another type, shape, format or ranges.
   void set_input_desc(const TensorDesc& desc);
-  /// Whatever reads `value`, the graph's outputs included, reads `replacement` instead; but not the operators
-  /// that `replacement` is computed from.
+  /// Replaces all uses of `value`, the graph's outputs included, except in the operators that `replacement`
+  /// is computed from.
   void replace_uses(const std::string& value, const std::string& replacement);
   /// Removes an operator, or an input or a constant. Throws if it is still used.
   void remove(const Operator& op);

@@ -24,14 +24,15 @@ class Operand {
   template <typename Handle>
   Operand(const Subtensor<Handle>& part) : tensor_(part.tensor()) {}
   Operand(te::Tensor traced) : traced_(std::move(traced)) {}
-  /// A number is weak: it has a kind, such as integer, but takes its width from the tensors beside it.
+  /// A number is weakly typed, as in NumPy: it has a kind, such as integer, but takes its width from the
+  /// tensors beside it.
   template <typename T>
     requires std::is_arithmetic_v<T>
   Operand(T number) : tensor_(full({}, static_cast<te::detail::Widest<T>>(number))), weak_(true) {}
   template <typename T>
   Operand(std::complex<T> number) : tensor_(full({}, std::complex<double>(number))), weak_(true) {}
 
-  /// The same value, weak as a number is.
+  /// The same value, weakly typed like a number.
   Operand weak() && {
     weak_ = true;
     return std::move(*this);
@@ -75,7 +76,8 @@ namespace detail {
 template <typename T>
 concept Array = std::same_as<T, Tensor> || std::same_as<T, te::Tensor>;
 
-/// Operands of which one at least is a tensor, so that `exp(1.0)` and `exp(a[i])` keep their meanings.
+/// Requires at least one tensor among the operands, so that `exp(1.0)` and `exp(a[i])` do not resolve to
+/// these functions.
 template <typename... T>
 concept ArrayOperands = (Array<T> || ...) && (std::constructible_from<Operand, const T&> && ...);
 

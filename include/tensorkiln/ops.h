@@ -161,7 +161,8 @@ struct CreationOptions {
 
 namespace detail {
 
-/// A formula that uses no index. One of sizes is weak, as it would be if they were known.
+/// Wraps a scalar formula that uses no index. A formula of sizes is weakly typed, like the integer that it
+/// stands for.
 TENSORKILN_API Operand to_operand(const te::PrimExpr& number);
 template <typename T>
   requires std::constructible_from<Operand, const T&>
@@ -320,7 +321,7 @@ struct SortOptions {
   bool descending = false;
 };
 
-/// Both are stable.
+/// `sort` and `argsort` are stable.
 template <detail::Array X>
 X sort(const X& x, const SortOptions& options = {}) {
   return detail::call_on("sort", {{"axis", options.axis}, {"descending", options.descending}}, x);
@@ -640,9 +641,10 @@ X ifftshift(const X& x, const std::optional<Integers>& axes = {}) {
 // Any registered operator
 
 struct OpOptions {
-  /// By default the name says: "my.domain.Cube", or "Cube" if it is ONNX's or only one domain has it.
+  /// By default it comes from the name: "my.domain.Cube", or "Cube" if it is ONNX's or only one domain has
+  /// it.
   std::optional<std::string> domain{};
-  int version = 0;  ///< Of the domain. 0 is the newest.
+  int version = 0;  ///< The domain's version. 0 is the newest.
   int outputs = 0;  ///< How many to compute. 0 is those that are not optional.
 };
 

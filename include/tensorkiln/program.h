@@ -47,7 +47,8 @@ struct RunOptions {
 struct SaveOptions {
   /// The CPU that the code is for: "x86-64", "avx2", "avx512" or "neon". Empty means this one.
   std::string target{};
-  /// Told why, if the file will need the compiler to load. The default writes a line to standard error.
+  /// Called with the reason, if the file will need the compiler to load. The default writes a line to
+  /// standard error.
   std::function<void(const std::string& message)> warn{};
 };
 
@@ -68,7 +69,7 @@ namespace detail {
 struct ProgramState;
 struct ProgramAccess;
 
-/// Tensors that need no allocation while they are few.
+/// A small vector of tensors, which allocates only when they are many.
 class TensorList {
  public:
   explicit TensorList(std::size_t size = 0) : size_(size), many_(size > inline_capacity ? size : 0) {}
@@ -159,7 +160,7 @@ class TENSORKILN_API Program {
   /// Starts a run on another thread, and returns at once. It holds the program and the tensors until it is
   /// done, and the caller must not write to those meanwhile. Any error is the future's.
   std::future<Outputs> submit(std::map<std::string, Tensor> inputs, RunOptions options = {}) const;
-  /// Given the outputs, or else no outputs and the error. An exception that it throws is dropped.
+  /// Receives the outputs, or else empty outputs and the error. An exception that it throws is dropped.
   using Callback = std::function<void(Outputs outputs, std::exception_ptr error)>;
   /// The same, but calls `done` on that thread.
   template <std::convertible_to<Callback> F>

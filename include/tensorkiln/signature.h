@@ -8,7 +8,7 @@ namespace tensorkiln::detail {
 template <typename T>
 concept TupleLike = requires { std::tuple_size<T>::value; };
 
-/// Declared for its type: the plain function with the signature of a function or a lambda.
+/// Never defined. Its return type is the plain function type with the signature of a function or a lambda.
 template <typename Result, typename... Params>
 auto plain_signature(Result (*)(Params...)) -> Result (*)(Params...);
 template <typename Result, typename Class, typename... Params>

@@ -115,7 +115,8 @@ TENSORKILN_API std::ostream& operator<<(std::ostream& out, const Tensor& tensor)
 
 // Tensors. A size is any integer expression that uses no index. It may depend on data.
 
-/// A size that a run takes from the shape of an input. Each call gives a different one, whatever its name.
+/// A symbolic size, which a run takes from the shape of an input. Each call gives a distinct symbol, whatever
+/// its name.
 TENSORKILN_API PrimExpr var(const std::string& name = "n");
 TENSORKILN_API Tensor placeholder(const Exprs& shape, DType dtype = DType::float32,
                                   const std::string& name = "placeholder");

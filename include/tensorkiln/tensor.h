@@ -54,7 +54,7 @@ struct TensorLayout {
   bool is_direct() const noexcept { return __atomic_load_n(indirect, __ATOMIC_ACQUIRE) == 0; }
 };
 
-/// What is left of a tensor after indexing its first `depth` axes, `offset` elements from its start.
+/// A partly indexed tensor: its first `depth` axes are fixed, at `offset` elements from its start.
 struct Position {
   const TensorLayout* layout;
   std::int64_t offset;
@@ -159,8 +159,8 @@ class TENSORKILN_API Tensor {
     return to(other.device(), other.dtype(), options);
   }
 
-  /// The elements rearranged. The result's `desc()` has the format, and remembers the origin, so it converts
-  /// back.
+  /// A copy in another memory format. The result's `desc()` records the original shape and format, so it can
+  /// be converted back.
   Tensor to_format(Format format) const;
 
   /// Overwrites the elements with `source`, broadcast, and cast as by `to`. The two may overlap.

@@ -9,7 +9,8 @@
 
 namespace tensorkiln {
 
-/// How a tensor's axes are to be read.
+/// A tensor's memory format, with Graph Engine's names. ND is plain row-major, and the last three are blocked
+/// layouts.
 enum class Format { ND, NCHW, NHWC, NC1HWC0, FRACTAL_Z, FRACTAL_NZ };
 
 /// A tensor without its data.

@@ -13,8 +13,8 @@ namespace tensorkiln::python {
 std::optional<Operand> find_operand(nb::handle object, DType target = DType::int64);
 /// The same, where None is an operand that is left out. `what` names the function in an error.
 Operand as_operand(nb::handle object, std::string_view what, DType target = DType::int64);
-/// Whether the operators of a tensor take it. Other objects get their own turn, and a formula in te.compute
-/// is te's business.
+/// Whether a tensor's operators accept it. For anything else they return NotImplemented, so that Python tries
+/// the reflected method, as a formula in te.compute needs.
 bool is_array_operand(nb::handle other);
 
 /// A tk.Tensor or a te.Tensor.
@@ -27,14 +27,14 @@ Dim as_dim(nb::handle object, const char* what);
 /// `detail::call_function` on Python's objects, without the GIL.
 array::Operands call_array_function(std::string_view function, std::span<const nb::handle> arguments,
                                     const Attributes& options = {}, std::span<const Dim> sizes = {});
-/// `self[key]` for a te.Tensor, where that is no read of one element in a formula.
+/// NumPy-style `self[key]` on a te.Tensor, as opposed to a read of one element in a formula.
 nb::object traced_subscript(nb::handle self, nb::handle key);
 
 /// Whether this thread is running a function for tk.jit.
 bool is_tracing();
 /// Notes a te.Tensor that is to become invalid when the current trace, if there is one, ends.
 void belongs_to_trace(nb::handle tensor);
-/// Notes that an operator in place gave `result` instead of writing to `target`.
+/// Records that a traced in-place operator gave `result`, in place of writing to `target`.
 void note_update(const Operand& target, const te::Tensor& result);
 /// The outputs of `program(*args, **kwargs)` if any argument is traced, and otherwise nothing.
 std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,

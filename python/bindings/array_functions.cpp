@@ -12,7 +12,7 @@ namespace {
 
 using array::Operands;
 
-/// Numbers come last, when it is known whether a huge integer is to be a float.
+/// Converts numbers last, when the other operands show whether a huge integer should become a float.
 Operands as_operands(std::string_view function, std::span<const nb::handle> objects) {
   Operands operands(objects.size());
   for (const bool integers : {false, true}) {
@@ -55,7 +55,7 @@ Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb:
       } else if (option == std::string_view("dtype")) {
         options[option] = std::string(dtype_name(as_dtype(value)));
       } else if (option == std::string_view("device")) {
-        // A traced result ignores it, so it need not be present.
+        // A traced result ignores the device, so that need not exist on this machine.
         options[option] = nb::isinstance<nb::str>(value) ? as_string(value, option) : as_device(value).str();
       } else {
         options[option] = PyLong_Check(value.ptr()) ? as_integer(value, option) : as_attribute(value, option);

@@ -57,7 +57,7 @@ nb::object to_python(DType dtype);
 Device as_device(nb::handle object);
 /// From anything with `__index__`. `what` names the argument in an error.
 std::int64_t as_integer(nb::handle object, const char* what);
-/// The same, where a value beyond the range of an int is as bad as its nearer end.
+/// The same, clamped to the range of an int.
 int as_clamped_int(nb::handle object, const char* what);
 /// From one integer or a sequence of them.
 std::vector<std::int64_t> as_integers(nb::handle object, const char* what);
@@ -78,7 +78,7 @@ inline bool is_list(nb::handle object) { return PyList_Check(object.ptr()) || Py
 Attribute as_attribute(nb::handle object, const char* what);
 /// From a mapping from names, such as keyword arguments. An entry that is None is left out.
 Attributes as_attributes(nb::handle object);
-/// A list is a tuple, and a graph is `...`.
+/// A list becomes a tuple, and a subgraph becomes `...`.
 nb::object to_python(const Attribute& attribute);
 /// The name of the object's type, for messages.
 inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
@@ -87,7 +87,7 @@ inline nb::object checked(PyObject* object) {
   if (object == nullptr) throw nb::python_error();
   return nb::steal(object);
 }
-/// Names come from files, in any encoding.
+/// Decodes a name, which may come from a file and need not be valid UTF-8.
 inline nb::object text_of(std::string_view name) {
   return checked(PyUnicode_DecodeUTF8(name.data(), static_cast<Py_ssize_t>(name.size()), "backslashreplace"));
 }

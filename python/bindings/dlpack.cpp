@@ -97,7 +97,7 @@ nb::object request_capsule(nb::handle producer, std::optional<bool> copy, std::o
   }
 }
 
-/// Null if the producer cannot do that. The standard has it raise either of two errors.
+/// Null if the producer refuses, which the standard lets it signal with either of two exceptions.
 nb::object try_request(nb::handle producer, std::optional<bool> copy, std::optional<Device> device = {}) {
   try {
     return request_capsule(producer, copy, device);
@@ -107,7 +107,7 @@ nb::object try_request(nb::handle producer, std::optional<bool> copy, std::optio
   }
 }
 
-/// Gives the errors of the producer in `import` as ours.
+/// Calls `import`, and rethrows the producer's exceptions as tk.Error.
 template <typename Import>
 auto importing(nb::handle producer, Import import) {
   try {
@@ -133,7 +133,7 @@ Imported from_producer(nb::handle producer, std::optional<bool> copy, std::optio
   if (device && device->type() == DeviceType::opencl) device.reset();
   const nb::object capsule = importing(producer, [&] {
     if (!device || copy == false) return request_capsule(producer, copy, device);
-    // What the producer cannot move, we may.
+    // If the producer cannot move it to the device, import it where it is and copy it here.
     const nb::object moved = try_request(producer, copy, device);
     return moved.is_valid() ? moved : request_capsule(producer, copy);
   });
@@ -211,7 +211,7 @@ nb::object export_capsule(const Tensor& self, nb::handle stream, nb::handle max_
   const std::vector<std::int64_t> least = {1, bit_width(self.dtype()) < 8 ? 1 : 0};
   const bool versioned = !max_version.is_none() && as_pair(max_version, "max_version") >= least;
   const Tensor tensor = moved(self, device, as_copy(copy));
-  // It has no such tensors, and up to release 2.12 it ends the process on meeting one.
+  // PyTorch has no negative strides, and up to release 2.12 it aborts the process on meeting one.
   if (has_negative_stride(tensor) && is_asked_by_pytorch())
     fail(ErrorKind::buffer, "PyTorch cannot share a reversed view: give it the view's contiguous()");
   const auto lend = [&](auto export_tensor) {

@@ -44,7 +44,7 @@ std::optional<DType> find_dtype(nb::handle object) {
   if (!object.is_type() && !nb::isinstance(object, numpy_class)) return std::nullopt;
   try {
     const std::optional<DType> dtype = find_name(nb::str(numpy_class(object).attr("name")).c_str());
-    if (dtype) numpy_dtype(*dtype);  // Next time the first loop finds it.
+    if (dtype) numpy_dtype(*dtype);  // Caches it, for the fast path above.
     return dtype;
   } catch (const nb::python_error&) {
     return std::nullopt;  // An abstract type, such as numpy.floating.

@@ -34,7 +34,7 @@ void set_error(const Error& error) noexcept {
   }
 }
 
-/// Rethrows what is not ours.
+/// Rethrows any other library's exception, for nanobind's next translator.
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);

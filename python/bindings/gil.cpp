@@ -17,7 +17,7 @@ void sleep_if_unwound(F take_gil) noexcept {
 }
 
 void run_signal_handlers() {
-  if (gettid() != getpid()) return;  // Only the main thread runs them.
+  if (gettid() != getpid()) return;  // Only the main thread runs signal handlers.
   std::exception_ptr raised;
   call_with_gil(
       [](void* result) {

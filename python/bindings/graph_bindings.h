@@ -11,7 +11,8 @@ namespace tensorkiln::python {
 
 /// A value is its name, or an operator that has one output. None leaves a port out.
 std::string as_value(nb::handle object);
-/// The same for a value of `graph`, where another graph's operator could pass by its name.
+/// The same, but refuses an operator of another graph, whose output might share a name with a value of
+/// `graph`.
 std::string as_value_in(const std::shared_ptr<detail::GraphState>& graph, nb::handle object);
 
 }  // namespace tensorkiln::python

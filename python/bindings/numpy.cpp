@@ -36,7 +36,7 @@ Tensor share(nb::handle array, DType dtype, bool is_copy = false) {
   return tensor;
 }
 
-/// Offers the bytes that a lent tensor spans.
+/// The buffer protocol, over the bytes that the tensor spans.
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   const Tensor& tensor = nb::inst_ptr<Loan>(self)->tensor();
   const Extent extent = extent_of(tensor);

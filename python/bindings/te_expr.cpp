@@ -11,8 +11,8 @@ namespace {
 using te::PrimExpr;
 using Binary = PrimExpr (*)(const PrimExpr&, const PrimExpr&);
 
-/// `a == b` for two sizes or indices. As a truth value it says whether they are the same one, so that they
-/// work in lists and shapes can be compared.
+/// The result of `a == b` for two sizes or indices. Its truth value is structural equality, so that they can
+/// be looked up in lists and shapes can be compared.
 struct Comparison : PrimExpr {
   bool holds;
 };

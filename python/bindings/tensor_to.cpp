@@ -28,7 +28,7 @@ std::span<const Parameter> positional_parameters(const nb::args& args, bool is_t
   if (!nb::isinstance<nb::str>(first)) {
     fail(ErrorKind::type, "to: expected a dtype, a device or a tensor, got {}", nb::repr(first).c_str());
   }
-  // Where it has no effect, a device need not be present.
+  // Under tracing the device is ignored, so it need not exist on this machine.
   if (is_traced && nb::cast<bool>(first.attr("lower")().attr("startswith")(nb::make_tuple("cuda", "opencl"))))
     return by_device;
   try {

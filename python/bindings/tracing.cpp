@@ -18,7 +18,7 @@ class Trace {
   Trace() : outer_(std::exchange(current, this)) {}
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  /// Whatever the function kept would stand for the arguments of no call.
+  /// Invalidates the traced tensors, so that one which escaped from the function cannot be used later.
   ~Trace() {
     current = outer_;
     for (const nb::object& tensor : tensors) *nb::inst_ptr<te::Tensor>(tensor) = {};

@@ -22,7 +22,7 @@ TensorDesc conversion_source(const Attributes& attributes, TensorDesc source) {
     source.origin_shape.assign(sizes.begin(), sizes.end());
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       if (sizes[axis] >= 0) continue;
-      // These axes are stored whole, in the same place.
+      // An axis that the format does not block keeps its size and position, so the source's shape gives it.
       const bool is_stored = source.format == Format::FRACTAL_NZ
                                  ? axis + 2 < sizes.size()
                                  : source.format == Format::NC1HWC0 && axis != 1;

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "graph/definition.h"
-#include "graph/order.h"
+#include "graph/graph.h"
 #include "inspect/digraph.h"
 #include "tensor/format.h"
 

@@ -6,10 +6,9 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "formats/kiln/kiln.h"
-#include "formats/onnx/exposed_values.h"
 #include "formats/onnx/import.h"
-#include "formats/onnx/tensor_file.h"
-#include "graph/order.h"
+#include "formats/onnx/tensor_proto.h"
+#include "graph/graph.h"
 #include "inspect/graph_drawing.h"
 #include "inspect/kernel_drawing.h"
 #include "lower/inputs.h"
@@ -17,16 +16,6 @@
 
 namespace tensorkiln::inspect {
 namespace {
-
-void for_each_graph(const graph::Graph& graph, FunctionRef<void(const graph::Graph&)> visit) {
-  visit(graph);
-  for (const graph::Operator& op : graph.operators) {
-    for (const auto& [name, attribute] : op.attributes) {
-      if (const auto* body = attribute.get_if<std::shared_ptr<const graph::Graph>>())
-        for_each_graph(**body, visit);
-    }
-  }
-}
 
 void fix_shapes(graph::Graph& graph, const graph::LowerOptions& options) {
   std::vector<graph::Input*> shaped;
@@ -54,11 +43,11 @@ ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln
 
 graph::ValueDescs ModelFile::inferred() const {
   std::vector<std::string> results;
-  for (const graph::Operator& op : graph_.operators) {
-    for (const TensorDesc& output : op.outputs) results.push_back(output.name);
-  }
   graph::Inference inference(graph_);
-  for (const graph::Operator* op : graph::operators_for(graph_, results)) inference.add(*op);
+  for (const graph::Operator* op : graph::topological_order(graph_)) {
+    inference.add(*op);
+    for (const TensorDesc& output : op->outputs) results.push_back(output.name);
+  }
 
   for (const graph::Input& input : graph_.inputs) results.push_back(input.desc.name);
   for (const auto& constant : graph_.constants) results.push_back(constant.first);

@@ -1,4 +1,4 @@
-// What the command line learns from its files without compiling them.
+// Inspecting a model file without compiling it, for the command line.
 #pragma once
 
 #include <filesystem>
@@ -33,7 +33,8 @@ class TENSORKILN_API ModelFile {
   /// A node's result.
   struct Value {
     std::string name, node, type;
-    /// The position in `values` of the last result that is computed from it; past the end for an output.
+    /// The end of its live range: the position in `values` of its last reader's result, or past the end for
+    /// an output.
     std::size_t needed_until;
   };
 
@@ -41,7 +42,7 @@ class TENSORKILN_API ModelFile {
   ModelFile(const std::filesystem::path& path, Shapes shapes);
 
   bool is_kiln() const { return is_kiln_; }
-  /// Its own, and those of its external weights.
+  /// The model's own file, and those of its external weights.
   const std::vector<std::string>& files() const { return files_; }
   const graph::Graph& graph() const { return graph_; }
 
@@ -51,9 +52,9 @@ class TENSORKILN_API ModelFile {
   std::vector<OperatorCount> operators() const;
   /// The largest first.
   std::vector<Weight> weights() const;
-  /// The error that lowering it gives, or else nothing.
+  /// The message of the error that lowering gives, or an empty string.
   std::string problem() const;
-  /// Those of the main graph that the outputs need, in an order in which they can be computed.
+  /// The main graph's values that the outputs need, in topological order.
   std::vector<Value> values() const;
 
   // In Graphviz's language.

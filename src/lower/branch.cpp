@@ -1,17 +1,21 @@
+// Lowering a branch: both sides are built, and their results are unified into the outputs of one operation.
+
 #include <algorithm>
 #include <array>
 
 #include "base/error.h"
-#include "lower/body.h"
 #include "lower/control.h"
-#include "lower/shape_env_shared.h"
+#include "lower/shape_env.h"
 
 namespace tensorkiln::graph {
 namespace {
 
+/// A body may be built several times, so the work can grow exponentially with nesting.
+constexpr int most_bodies_built = 20'000;
+
 using Builder = FunctionRef<Tensors(bool, ShapeEnv&)>;
 
-/// An attempt to build one body.
+/// One side of the branch, or the error that building it gave.
 struct Side {
   Side(ShapeEnv& outer, bool holds, Builder build) : body(outer) {
     try {
@@ -34,7 +38,8 @@ struct Side {
   Guard refusal;
 };
 
-/// The operation, unless the two sides differ in a rank.
+/// The outputs of the branch, with a new symbol for each size in which the sides differ. Empty if they differ
+/// in a rank.
 std::optional<Tensors> join(ShapeEnv& shape_env, const Dim& condition, Side& yes, Side& no) {
   if (yes.values.size() != no.values.size())
     fail(ErrorKind::value, "one branch has {} outputs, and the other {}", yes.values.size(),
@@ -54,7 +59,7 @@ std::optional<Tensors> join(ShapeEnv& shape_env, const Dim& condition, Side& yes
   }
 
   expr::Operation operation;
-  std::vector<std::pair<Dim, Dim>> choices;  // What each symbol stands for.
+  std::vector<std::pair<Dim, Dim>> choices;  // For each new symbol, its size on either side.
   for (std::size_t k = 0; k < yes.body.function.outputs.size(); ++k) {
     const expr::Tensor &a = yes.body.function.outputs[k].tensor, &b = no.body.function.outputs[k].tensor;
     Shape shape = a.shape();
@@ -82,6 +87,41 @@ std::optional<Tensors> join(ShapeEnv& shape_env, const Dim& condition, Side& yes
 
 }  // namespace
 
+Body::Body(ShapeEnv& outer) : shape_env(function, outer), time_(ShapeEnv::Shared::now()) {
+  ShapeEnv::Shared& shared = shape_env.shared();
+  if (shared.open_bodies == 0) shared.bodies_built = 0;
+  if (++shared.bodies_built > most_bodies_built) {
+    fail(ErrorKind::unsupported,
+         "its loops and branches are nested too deeply: their shapes do not settle in {} attempts",
+         most_bodies_built);
+  }
+  ++shared.open_bodies;
+}
+
+Body::~Body() { --shape_env.shared().open_bodies; }
+
+bool Body::is_outer(const Dim& size) const { return !shape_env.shared().has_symbol_since(size, time_); }
+
+FlattenedType Body::flattened_type_of(const expr::Tensor& value) const {
+  FlattenedType type(value);
+  for (Shape& shape : type.shapes) {
+    for (Dim& size : shape) size = is_outer(size) && range_of(size).low >= 0 ? size : Dim(0);
+  }
+  return type;
+}
+
+expr::Function Body::finish(Tensors& operands) {
+  start_.capture(function, operands);
+  return std::move(function);
+}
+
+Tensors perform(expr::Operation operation, ShapeEnv& shape_env) {
+  if (operation.outputs.empty()) return {};
+  Tensors outputs = expr::make_operation(std::move(operation));
+  shape_env.add_symbols_of(outputs[0]);
+  return outputs;
+}
+
 Tensors make_branch(ShapeEnv& shape_env, const Dim& given, Builder body) {
   const Dim condition = shape_env.simplify(given);
   if (condition.is_constant()) return body(condition != 0, shape_env);
@@ -96,7 +136,8 @@ Tensors make_branch(ShapeEnv& shape_env, const Dim& given, Builder body) {
     }
     if (auto outputs = join(shape_env, condition, yes, no)) return *outputs;
   }
-  // An iteration forks only on what is provably 0 or 1.
+  // One operation cannot express this branch, so specialise on its condition. In a loop that means
+  // unswitching, which needs a value that is provably 0 or 1.
   const Dim test = shape_env.shared().unswitchings.empty() ? condition : 1 - is_equal(condition, 0);
   return body(shape_env.specialise(test, "the condition") != 0, shape_env);
 }

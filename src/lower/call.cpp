@@ -13,7 +13,7 @@ namespace {
 
 /// More than any list of sizes needs: the longest is that of a split's parts.
 constexpr std::int64_t most_elements = 1 << 16;
-/// Each becomes a symbol, and sums of them take time that grows faster than their number.
+/// Each element that is read at run time becomes a symbol, and adding up symbols takes superlinear time.
 constexpr int most_from_data = 600;
 
 /// Looks through the views, concatenations and casts behind `e`, so that the known entries of a list stay

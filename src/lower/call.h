@@ -1,4 +1,4 @@
-// What a definition sees of the operator that it is computing.
+// The context in which a definition lowers one node: its inputs, its attributes and the shape environment.
 #pragma once
 
 #include <initializer_list>
@@ -12,8 +12,8 @@ namespace tensorkiln::graph {
 
 class Scope;
 
-/// A definition's errors need only say what is wrong. The operator, its inputs' shapes and the node are
-/// added.
+/// A definition's errors need only say what is wrong. Lowering adds the operator, its inputs' shapes and the
+/// node's name.
 class Call {
  public:
   Call(const Operator& op, Tensors inputs, ShapeEnv& shape_env, Scope& scope)
@@ -56,16 +56,19 @@ class Call {
   Tensor tensor(std::string_view name) const;
   const Graph& graph(std::string_view name) const;
 
-  // Small inputs that say how to compute. Each needs a constant number of elements.
+  // Inputs that act as parameters, such as shapes, axes and bounds. Their number of elements must be a
+  // compile-time constant.
 
-  /// As simple as they can be made: constants or formulas of sizes, where they are.
+  /// The elements, partially evaluated to constants or formulas of sizes where possible.
   expr::Exprs elements(std::size_t input) const;
   /// The only element.
   expr::PrimExpr scalar(std::size_t input) const;
-  /// For bounds, pads and shapes, which may be read at run time.
+  /// As Dims, for bounds, pads and shapes. An element that depends on data becomes a symbol that is read at
+  /// run time.
   std::vector<Dim> values(std::size_t input) const;
   Dim value(std::size_t input) const { return shape_env.value(scalar(input)); }
-  /// For axes and the like, which decide the structure: see `ShapeEnv::specialise`.
+  /// As compile-time constants, for axes and other values that decide the structure. See
+  /// `ShapeEnv::specialise`.
   std::vector<std::int64_t> constants(std::size_t input) const;
   std::int64_t constant(std::size_t input) const;
   /// From the input if there is one, or else from the attribute that older versions have in its place.

@@ -19,8 +19,7 @@ expr::Tensor converted(const expr::Tensor& x, DType dtype) {
   return expr::compute(x.shape(), [&](const expr::Indices& i) { return expr::cast(dtype, x(i)); }, x->name);
 }
 
-/// The ports of a subgraph, the items of a sequence and the operands of a user's operator have just the types
-/// that they declare.
+/// Whether the operands must keep their declared types: true for subgraphs, sequences and a user's operators.
 bool has_fixed_types(const Operator& op, const Tensors& results) {
   const auto is_graph = [](const auto& attribute) {
     return attribute.second.template get_if<std::shared_ptr<const Graph>>() != nullptr;
@@ -30,7 +29,8 @@ bool has_fixed_types(const Operator& op, const Tensors& results) {
          std::ranges::any_of(results, [](const expr::Tensor& x) { return x.defined() && x->aggregate; });
 }
 
-/// The operands that a result copies its elements from. None if it computes any.
+/// If `result` only moves data, the operands that it copies from. Empty if it does any half-precision
+/// arithmetic.
 Tensors copied_operands(const expr::Tensor& result, std::span<const Value> operands) {
   std::uint64_t newest = 0;
   for (const Value& operand : operands)
@@ -54,8 +54,9 @@ Tensors copied_operands(const expr::Tensor& result, std::span<const Value> opera
   return copies ? sources : Tensors();
 }
 
-/// Whether an output of the graph is one of its inputs with more written into it, as a key-value cache is.
-/// What reads it then shares the caller's memory, and sees what a later run will.
+/// Whether `op` writes into a graph input to give a graph output, as with a key-value cache. That stays in
+/// half precision, so that its readers use the caller's memory, and see the same rounded values as a later
+/// run.
 bool updates_cache(const Graph& graph, const Operator& op, std::span<const Value> operands,
                    const Tensors& results) {
   for (std::size_t i = 0; i < std::min(results.size(), op.outputs.size()); ++i) {

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "base/error.h"
-#include "graph/check.h"
 #include "graph/conversion.h"
-#include "graph/order.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
 #include "lower/inputs.h"
 
 namespace tensorkiln::graph {
@@ -91,7 +91,8 @@ void Inference::run(const Operator& op) {
   if (is_conversion(op)) {
     const TensorDesc source = desc(op.inputs[0].name);
     TensorDesc& result = described_[op.outputs[0].name] = conversion_result(op.attributes, source);
-    // The attributes say only the plain order of a blocked source's origin.
+    // The attributes give the original shape only in the default axis order, so keep the source's exact
+    // origin.
     if (!result.origin_shape.empty() && !source.origin_shape.empty()) {
       result.origin_shape = source.origin_shape;
       result.origin_format = source.origin_format;

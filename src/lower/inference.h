@@ -1,19 +1,19 @@
-// The dtypes and shapes of a graph's values, found one operator at a time.
+// Incremental shape and type inference.
 #pragma once
 
 #include <deque>
 #include <unordered_set>
 
-#include "lower/ranges.h"
+#include "lower/inputs.h"
 #include "lower/scope.h"
 
 namespace tensorkiln::graph {
 
-/// By name, for the values that inference reaches.
+/// The type of each value that inference reaches, by name.
 using ValueDescs = std::map<std::string, TensorDesc, std::less<>>;
 
-/// Inference is lowering, so it cannot disagree with a compile. An operator that fails stops only what
-/// depends on it.
+/// It lowers each operator, so it cannot disagree with a compile. A failure affects only the values that
+/// depend on it.
 class Inference {
  public:
   struct Failure {
@@ -21,14 +21,16 @@ class Inference {
     const Operator* op;  ///< Null for an input whose rank is unknown.
   };
 
-  /// Starts from the graph's inputs. The graph may gain constants meanwhile; its operators are not looked at.
+  /// Starts from the graph's inputs. Constants may be added to the graph later. Its operators are ignored
+  /// until they are passed to `add`.
   explicit Inference(const Graph& graph);
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
 
   /// False if the input narrows a size that is already in use, so that inference has to start again.
   bool add(const Input& input);
-  /// Its sources must have been added, and it must stay as it is. Gives what it, or one of them, failed with.
+  /// The operator's producers must have been added, and it must not change afterwards. Returns its failure or
+  /// a producer's, or null.
   const Failure* add(const Operator& op);
   bool has(const Operator& op) const { return added_.contains(&op); }
 
@@ -50,7 +52,7 @@ class Inference {
   Scope scope_;
   std::unordered_set<std::string> symbols_;
   std::unordered_set<const Operator*> added_;
-  /// The values of which more is known than their expression says: inputs, and results in a format.
+  /// Descriptions with more than a shape and a dtype: those of inputs, and of results that have a format.
   std::map<std::string, TensorDesc, std::less<>> described_;
   std::deque<Failure> failures_;
   std::map<std::string, const Failure*, std::less<>> stopped_by_;

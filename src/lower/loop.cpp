@@ -1,33 +1,82 @@
-// A loop's body is built on the guess that each state keeps its first form and sizes, and built again with
-// what turned out to change, until nothing more does.
+// Lowering a loop, by iteration to a fixed point. The body is built on the guess that each loop-carried value
+// keeps its initial type and sizes, and built again with symbols for those that changed, until no more do.
+
 #include <algorithm>
 #include <set>
 
 #include "base/error.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
-#include "lower/body.h"
+#include "lower/aggregate.h"
 #include "lower/control.h"
 #include "lower/rows.h"
-#include "lower/sequence.h"
-#include "lower/shape_env_shared.h"
-#include "lower/unswitching.h"
+#include "lower/shape_env.h"
 
 namespace tensorkiln::graph {
 namespace {
 
+using Unswitching = ShapeEnv::Shared::Unswitching;
+
+/// Each condition that is unswitched doubles the size of the body.
+constexpr std::size_t most_conditions = 4;
+
+/// Empty if lowering stopped at a new condition, which is then in `unswitching.condition`.
+std::optional<Iteration> attempt(ShapeEnv& shape_env, Unswitching& unswitching,
+                                 FunctionRef<Iteration(ShapeEnv&)> build) {
+  auto& unswitchings = shape_env.shared().unswitchings;
+  unswitchings[&shape_env] = &unswitching;
+  std::optional<Iteration> result;
+  try {
+    result = build(shape_env);
+  } catch (...) {
+    unswitchings.erase(&shape_env);
+    if (!unswitching.condition) throw;
+  }
+  unswitchings.erase(&shape_env);
+  return result;
+}
+
+/// Builds one iteration. If its structure depends on a condition that the iteration itself computes, it
+/// becomes a branch on that condition, with a whole copy of the body on each side. The condition's operands
+/// are then computed twice.
+Iteration unswitch(ShapeEnv& shape_env, Unswitching unswitching, FunctionRef<Iteration(ShapeEnv&)> build) {
+  unswitching.may_unswitch = unswitching.chosen.size() < most_conditions;
+  if (auto iteration = attempt(shape_env, unswitching, build)) return *iteration;
+
+  std::ptrdiff_t states = 0;
+  bool always_continues = true;
+  const Tensors values = make_branch(shape_env, *unswitching.condition, [&](bool holds, ShapeEnv& inner) {
+    Unswitching next_level{.start = unswitching.start, .chosen = unswitching.chosen};
+    next_level.chosen[unswitching.subject] = holds;
+    const Iteration next = unswitch(inner, std::move(next_level), build);
+    states = std::ssize(next.states);
+    always_continues = always_continues && next.continues == 1;
+    Tensors all = next.states;
+    all.insert(all.end(), next.slices.begin(), next.slices.end());
+    all.push_back(expr::from_elements({}, {next.continues}, DType::int64, "continues"));
+    return all;
+  });
+  return {{values.begin(), values.begin() + states},
+          {values.begin() + states, values.end() - 1},
+          always_continues ? Dim(1) : shape_env.value(values.back()())};
+}
+
 using Builder = FunctionRef<Iteration(const Dim&, const Tensors&, ShapeEnv&)>;
 
-/// Room for more slices than this is not made before they are known to come.
+/// A larger trip count is taken to mean "no limit": its scan outputs grow as it runs, and are not allocated
+/// in advance.
 constexpr std::int64_t most_slices_ahead = std::int64_t{1} << 31;
-constexpr std::int64_t most_written_out = 64;
+constexpr std::int64_t most_peeled = 64;
 
+/// A loop-carried value, and the current guess at its type.
 struct State {
   expr::Tensor value;
   FlattenedType type;
-  Tensors first{};                                           ///< The parts of `value`.
-  std::set<std::pair<std::size_t, std::size_t>> changing{};  ///< Pairs of a part and an axis.
-  /// A stack that the body only appends to need not be carried, and so copied, at all: the items are slices.
+  Tensors first{};  ///< `value`, flattened.
+  std::set<std::pair<std::size_t, std::size_t>>
+      changing{};  ///< The sizes that vary, as pairs of a part and an axis.
+  /// A stack that the body only appends to becomes a scan output, so that it is not carried, and copied, on
+  /// every iteration.
   enum class Collecting { untried, yes, no } collecting = Collecting::untried;
 };
 
@@ -35,18 +84,19 @@ void check_slice(const expr::Tensor& slice) {
   if (slice->aggregate) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
 }
 
+/// One build of the body, under the current guesses.
 class Attempt {
  public:
   Attempt(ShapeEnv& shape_env, const Dim& limit, std::vector<State>& states, Builder build)
       : shape_env_(shape_env), states_(states), body_(shape_env) {
     counter_ = shape_env.new_size();
-    // It always holds. Knowing it gives a slice at the counter a constant size.
+    // This always holds. As a known fact, it lets a slice that starts at the counter have a constant size.
     if (!shape_env.depends_on_data(limit) && !shape_env.known_le(limit, 0) &&
         !provably_lt(most_slices_ahead, limit))
       body_.shape_env.require_le(counter_ + 1, limit, "the counter has passed the limit");
     Tensors values;
     for (const State& state : states) {
-      Tensors& parts = stand_ins_.emplace_back();
+      Tensors& parts = placeholders_.emplace_back();
       for (const expr::Tensor& first : state.first) {
         Shape shape = first.shape();
         for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -59,12 +109,12 @@ class Attempt {
       std::span<const expr::Tensor> rest = parts;
       values.push_back(state.type.unpack(rest));
     }
-    next_ =
-        unswitch_iteration(body_.shape_env, [&](ShapeEnv& inner) { return build(counter_, values, inner); });
+    next_ = unswitch(body_.shape_env, {.start = &body_.shape_env},
+                     [&](ShapeEnv& inner) { return build(counter_, values, inner); });
     TK_ASSERT(next_.states.size() == states.size());
   }
 
-  /// Whether the guesses held. If not, it corrects them.
+  /// Whether the fixed point is reached. If not, it weakens the guesses that failed.
   bool settles() {
     bool settled = true;
     for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_form(k) && settled;
@@ -85,7 +135,7 @@ class Attempt {
     for (std::size_t k = 0; k < states_.size(); ++k) {
       if (is_collected(states_[k])) continue;
       operation_.operands.insert(operation_.operands.end(), states_[k].first.begin(), states_[k].first.end());
-      for (const expr::Tensor& part : stand_ins_[k]) {
+      for (const expr::Tensor& part : placeholders_[k]) {
         body_.function.inputs.push_back({part});
         operation_.outputs.push_back({part.dtype(), part.shape()});
       }
@@ -127,7 +177,7 @@ class Attempt {
     return false;
   }
 
-  /// Adds the next state to the body's outputs.
+  /// Whether no new size of state `k` turned out to vary. It adds the next state to the body's outputs.
   bool keeps_sizes(std::size_t k) {
     State& state = states_[k];
     if (is_collected(state)) return true;
@@ -136,7 +186,7 @@ class Attempt {
     for (std::size_t part = 0; part < parts.size(); ++part) {
       body_.add_output(parts[part]);
       for (std::size_t axis = 0; axis < parts[part].shape().size(); ++axis) {
-        if (!body_.shape_env.known_equal(parts[part].shape()[axis], stand_ins_[k][part].shape()[axis]))
+        if (!body_.shape_env.known_equal(parts[part].shape()[axis], placeholders_[k][part].shape()[axis]))
           state.changing.emplace(part, axis);
       }
     }
@@ -147,13 +197,14 @@ class Attempt {
   expr::Tensor appended_to(std::size_t k) const {
     const auto* stack = form_if<Stack>(next_.states[k]);
     const bool appends =
-        stack != nullptr && !states_[k].type.is_optional && stack->before == stand_ins_[k][0] &&
+        stack != nullptr && !states_[k].type.is_optional && stack->before == placeholders_[k][0] &&
         states_[k].changing.size() == 1 &&
         std::ranges::equal(stack->appended.shape(), std::span(states_[k].first[0].shape()).subspan(1));
     return appends ? stack->appended : expr::Tensor();
   }
 
-  /// Adds the collected items to the body's outputs.
+  /// Whether each state was rightly guessed to be a scan output, or not one. It adds the appended items to
+  /// the body's outputs.
   bool collects_rightly() {
     for (std::size_t k = 0; k < states_.size(); ++k) {
       if (is_collected(states_[k]) && appended_to(k).defined()) body_.add_output(appended_to(k));
@@ -166,7 +217,7 @@ class Attempt {
       const State::Collecting before = collecting;
       const bool appends = appended_to(k).defined();
       if (before == State::Collecting::untried && appends) collecting = State::Collecting::yes;
-      if (before == State::Collecting::yes && (!appends || std::ranges::count(read, stand_ins_[k][0]) > 0))
+      if (before == State::Collecting::yes && (!appends || std::ranges::count(read, placeholders_[k][0]) > 0))
         collecting = State::Collecting::no;
       settled = settled && collecting == before;
     }
@@ -177,7 +228,7 @@ class Attempt {
   std::vector<State>& states_;
   Body body_;
   Dim counter_;
-  std::vector<Tensors> stand_ins_;  ///< For each state's parts.
+  std::vector<Tensors> placeholders_;  ///< The body's parameters: the parts of each state.
   Iteration next_;
   expr::Operation operation_;
 };
@@ -195,7 +246,7 @@ Tensors settled_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, c
   }
 }
 
-/// What a loop gives if it never runs.
+/// The results of a loop that runs zero times.
 Tensors without_iterations(ShapeEnv& shape_env, Tensors states, Builder body) {
   std::vector<expr::TensorType> stacks;
   {
@@ -210,7 +261,7 @@ Tensors without_iterations(ShapeEnv& shape_env, Tensors states, Builder body) {
   return states;
 }
 
-/// The slices of the first iterations, and then those of `rest`, which may be undefined.
+/// Stacks the slices of the peeled iterations, followed by the rows of `rest`, which may be undefined.
 expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, ShapeEnv& shape_env) {
   constexpr std::string_view what = "a scan output must keep its shape";
   const Shape& shape = slices[0].shape();
@@ -230,7 +281,7 @@ expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, Shape
 
 }  // namespace
 
-/// Where one body cannot serve every iteration, the first ones are written out until it can serve the rest.
+/// If no single body can serve every iteration, the first iterations are peeled until one can serve the rest.
 Tensors make_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, const Tensors& initial,
                   Builder body) {
   if (starts == 0 || shape_env.known_le(limit, 0)) return without_iterations(shape_env, initial, body);
@@ -252,7 +303,7 @@ Tensors make_loop(ShapeEnv& shape_env, const Dim& limit, const Dim& starts, cons
         results = done == 0 ? without_iterations(shape_env, initial, body) : last.states;
         break;
       }
-      if (done == most_written_out) throw;
+      if (done == most_peeled) throw;
     }
     last = body(done, last.states, shape_env);
     slices.resize(last.slices.size());

@@ -7,17 +7,17 @@
 
 #include "base/error.h"
 #include "expr/compute.h"
-#include "graph/check.h"
-#include "graph/order.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
 #include "lower/aggregate.h"
 #include "lower/inputs.h"
 #include "lower/scope.h"
-#include "lower/shape_env_shared.h"
+#include "lower/shape_env.h"
 
 namespace tensorkiln::graph {
 namespace {
 
-/// The lowering of a graph as a function of its own.
+/// The state for lowering a top-level graph.
 struct WholeGraph {
   WholeGraph(const Graph& graph, std::span<const Input* const> inputs, const LowerOptions& options)
       : function{.inputs = make_inputs(graph, inputs, options)},
@@ -55,7 +55,7 @@ std::vector<const Input*> inputs_read(const Graph& graph, std::span<const Operat
   return inputs;
 }
 
-/// The input with the rank that `late` gives it, and sizes of its own.
+/// The input with the rank that the specialisation gives it, and a new symbol for each size.
 Input with_rank(Input input, Specialisation& specialisation) {
   const auto rank = specialisation.ranks.find(input.desc.name);
   if (rank == specialisation.ranks.end())

@@ -1,4 +1,4 @@
-// From a graph of operators to tensor expressions.
+// Lowering: from a graph of operators to tensor expressions.
 #pragma once
 
 #include <map>
@@ -23,19 +23,20 @@ struct LowerOptions {
 /// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in
 /// order; with `options.outputs`, only those that the outputs need. Its constants share the graph's memory.
 expr::Function lower(const Graph& graph, const LowerOptions& options = {});
-/// The same, unless it meets a question that `late` has no answer to. Then the function computes the answers,
-/// or, if it is a rank that is missing, has nothing but inputs, in which that rank is 0.
+/// The same, specialised on a key. If the key is incomplete, `specialisation.needs` says so, and the function
+/// instead computes the key's next values. If a rank is missing, the function has only inputs, with rank 0
+/// for that one.
 expr::Function lower(const Graph& graph, const LowerOptions& options, Specialisation& specialisation);
 
 /// The names of the outputs that `lower` gives.
 std::vector<std::string> output_names(const Graph& graph, const LowerOptions& options);
 
-/// The graph's outputs as part of a larger function, with one argument for each of its inputs: see
+/// Inlines the graph into a function that is being built, with one argument for each input: see
 /// `match_inputs`.
 Tensors inline_graph(const Graph& graph, const Tensors& arguments, ShapeEnv& shape_env);
 
-/// The first `output_count` outputs of one operator, or for 0 all that its definition gives. Its own ports
-/// are ignored. An undefined input is an optional one that is left out.
+/// Lowers one operator on `inputs`, ignoring the value names in `op`. Returns its first `output_count`
+/// outputs, or all of them for 0. An undefined input is an omitted optional one.
 Tensors apply_operator(Operator op, const Tensors& inputs, std::size_t output_count, ShapeEnv& shape_env);
 
 }  // namespace tensorkiln::graph

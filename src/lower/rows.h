@@ -1,4 +1,4 @@
-// Cutting and joining tensors along their first axis.
+// Slicing and concatenating tensors along their first axis, for sequences and scan outputs.
 #pragma once
 
 #include "expr/operation.h"
@@ -23,7 +23,7 @@ struct Rows {
       : source(std::move(source)), first(std::move(first)), count(std::move(count)) {}
 };
 
-/// There is at least one piece.
+/// `pieces` must not be empty.
 expr::Tensor concatenated(std::vector<Rows> pieces);
 /// The rows of one tensor, and then of the other.
 expr::Tensor join_rows(const expr::Tensor& first, const expr::Tensor& second);

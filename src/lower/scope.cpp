@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "expr/compute.h"
 #include "expr/message.h"
-#include "graph/check.h"
-#include "graph/order.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
 #include "lower/aggregate.h"
 #include "lower/call.h"
 #include "os/cancellation.h"
@@ -14,7 +14,7 @@
 namespace tensorkiln::graph {
 namespace {
 
-/// In atoms. Everything that handles a Dim recurses on it.
+/// The most atoms in one size. Every operation on a Dim recurses through its atoms.
 constexpr int most_complex_size = 600;
 /// An operator may run its graph several times, so the work can grow exponentially with nesting.
 constexpr int most_nested_runs = 30'000;

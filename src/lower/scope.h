@@ -1,4 +1,4 @@
-// Running the definitions of a graph's operators.
+// Lowering a graph's operators one by one.
 #pragma once
 
 #include <unordered_map>
@@ -10,7 +10,8 @@
 
 namespace tensorkiln::graph {
 
-/// The values of one graph, which sees those of the graphs around it.
+/// The symbol table of one graph: a tensor expression for each value. A subgraph's scope also sees the
+/// enclosing ones.
 class Scope {
  public:
   /// Whether each operator rounds its results to a half type, or they stay in float32 until they leave the
@@ -25,10 +26,10 @@ class Scope {
   /// Undefined if there is no such value.
   expr::Tensor find(std::string_view name) { return value(name).declared; }
 
-  /// Runs the operators, and gives the `wanted` values.
+  /// Lowers the operators, and returns the `wanted` values.
   Tensors run(std::span<const Operator* const> operators, std::span<const std::string> wanted,
               ShapeEnv& shape_env);
-  /// The outputs of a graph inside this one, with an argument for each of its inputs.
+  /// Lowers a subgraph, with an argument for each of its inputs, and returns its outputs.
   Tensors run_body(const Graph& body, const Tensors& arguments, ShapeEnv& shape_env);
 
  private:
@@ -41,7 +42,7 @@ class Scope {
   const Graph& graph_;
   Halves halves_;
   Scope* outer_ = nullptr;
-  int nested_runs_ = 0;  ///< In the outermost scope: of the graphs inside the one that it is running.
+  int nested_runs_ = 0;  ///< Kept by the outermost scope: subgraphs lowered for the current node.
   std::unordered_map<std::string_view, Value> values_;
 };
 

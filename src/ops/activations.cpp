@@ -1,11 +1,12 @@
-// Activation functions. Each keeps a NaN unless its specification compares it away.
+// Activation functions. Each propagates NaN, unless its specification defines it by a comparison that NaN
+// fails.
 #include "ops/activations.h"
 
 #include <cfloat>
 #include <cmath>
 #include <numbers>
 
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -30,7 +31,7 @@ PrimExpr shrink(const Call& call, const PrimExpr& given) {
   const bool whole = !is_float(given.dtype());
   const PrimExpr x = whole ? cast(DType::float64, given) : given;
   const double bias = call.real("bias", 0), threshold = call.real("lambd", 0.5);
-  // Integers stay exact, and wrap, where the bias is one too.
+  // With an integer input and a whole bias, the arithmetic stays in integers, so it is exact and wraps.
   const PrimExpr base = whole && bias == std::trunc(bias) ? cast(DType::int64, given) : x;
   const PrimExpr shift = expr::make_constant(base.dtype(), bias);
   return select(lt(x, -threshold), base + shift, select(gt(x, threshold), base - shift, 0));
@@ -48,7 +49,7 @@ expr::Tensor prelu(Call& call) {
   const expr::Tensor& x = call.input(0);
   expr::Tensor slope = call.input(1);
   if (call.version() < 7 && slope.rank() == 1 && x.rank() > 2) {
-    // It then had one slope for each channel.
+    // Early opsets have one slope for each channel, and no broadcasting.
     slope = reshape(call, slope, joined(slope.shape(), Shape(x.rank() - 2, 1)));
   }
   return zip(
@@ -58,7 +59,7 @@ expr::Tensor prelu(Call& call) {
 
 expr::Tensor clip(Call& call) {
   const DType dtype = shared_dtype(call);
-  // One that is left out is the greatest finite number, and as in ONNX Runtime a NaN limits nothing.
+  // An omitted bound is the dtype's finite extreme. As in ONNX Runtime, a NaN bound is ignored.
   const auto limit = [&](const PrimExpr& x, Op op, std::size_t input) {
     const double sign = op == Op::max ? -1 : 1;
     if (!call.has_input(input)) {
@@ -77,7 +78,7 @@ expr::Tensor clip(Call& call) {
   return map(call.input(0), limited, "y");
 }
 
-/// The activation of A, times B.
+/// A gated linear unit: activation(A) * B.
 expr::Tensor gated(Call& call, Activation activation) {
   const DType dtype = shared_dtype(call);
   const expr::Tensor &gate = call.input(0), &value = input_of_shape(call, 1, gate.shape());

@@ -1,5 +1,5 @@
 // Scaled dot-product attention.
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/contraction.h"
 #include "ops/heads.h"
 #include "ops/softmax.h"
@@ -9,7 +9,7 @@ namespace {
 
 enum Input : std::size_t { query, key, value, mask, past_key, past_value, valid_lengths };
 
-/// Whether a mask that is shorter than the keys bars the rest of them. Before opset 24 one of length 1
+/// Whether a mask that is shorter than the keys is padded, to mask the rest. Before opset 24, one of length 1
 /// broadcasts instead.
 bool is_padded_to(Call& call, const Dim& length, const Dim& keys) {
   if (call.version() >= 24) return true;
@@ -19,8 +19,8 @@ bool is_padded_to(Call& call, const Dim& length, const Dim& keys) {
                                "attn_mask broadcasts along the keys");
 }
 
-/// What is added to the scores, [batch, heads, queries, keys], with 1 for an axis that it does not vary
-/// along. Undefined if nothing is.
+/// The additive mask, [batch, heads, queries, keys], with size 1 on each axis that it is constant along.
+/// Undefined if there is none.
 expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
   const std::int64_t left = call.integer("left_window_size", -1),
                      right = call.integer("right_window_size", -1);
@@ -63,7 +63,7 @@ expr::Tensor attention_bias(Call& call, const Shape& scores, DType dtype) {
   return expr::compute(shape, element, "bias");
 }
 
-/// The softmax over the keys. A query that may see no key gets zeros.
+/// The softmax over the keys. A fully masked row gives zeros.
 expr::Tensor attention_weights(Call& call, const expr::Tensor& logits, const expr::Tensor& bias) {
   const bool in_doubles = dtype_attribute(call, "softmax_precision", DType::float32) == DType::float64;
   const Softmax softmax(in_doubles ? cast_to(DType::float64, logits) : logits, {3});

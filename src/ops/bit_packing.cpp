@@ -65,7 +65,7 @@ expr::Tensor pack(Call& call) {
   const expr::Tensor numbers = expr::compute(with(x.shape(), axis, groups), number, "groups");
 
   const auto word = [&](const Indices& i) {
-    // The groups that reach into the word share no bit, so their sum joins them.
+    // The groups that overlap this word share no bit, so their sum is their bitwise OR.
     const Dim k = expr::reduce_axis(word_bits / grouping.width + 2), first_bit = i[axis] * word_bits;
     const Dim group = floordiv(first_bit, grouping.width) + k;
     const auto part = [&] {

@@ -5,7 +5,7 @@
 
 #include "base/narrow_float.h"
 #include "expr/derived.h"
-#include "ops/onnx_dtype.h"
+#include "ops/dtype_codes.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -24,7 +24,8 @@ PrimExpr to_exponent(const Call& call, const PrimExpr& x) {
   return bitcast(DType::float8_e8m0fnu, cast(DType::uint8, select(is_number, code, 0xFF)));
 }
 
-/// ONNX leaves a float that is out of range undefined. This is what its reference and its tests give.
+/// ONNX leaves the cast of an out-of-range float undefined. This follows its reference implementation and its
+/// tests.
 PrimExpr to_narrow_integer(DType dtype, const PrimExpr& x) {
   const PrimExpr whole = cast(DType::int32, x), wrapped = cast(dtype, whole);
   return select(eq(cast(DType::int32, wrapped), whole), wrapped, 0);

@@ -1,6 +1,8 @@
 // What the definitions of most operators need.
 #pragma once
 
+#include <initializer_list>
+
 #include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -41,14 +43,14 @@ Exprs with_index(Dims indices, int position, const PrimExpr& index);
 /// A `reduce_axis` for each extent.
 std::vector<Dim> reduce_axes(Dims extents);
 
-// Checks on inputs, which give the input
+// Checks on inputs. Each returns the input.
 
 const expr::Tensor& input_of_rank(const Call& call, std::size_t i, int rank);
 const expr::Tensor& input_of_least_rank(const Call& call, std::size_t i, int rank);
 const expr::Tensor& input_of_shape(Call& call, std::size_t i, Dims shape);
 const expr::Tensor& float_input(const Call& call, std::size_t i, int least_rank = 0);
 const expr::Tensor& integer_input(const Call& call, std::size_t i, int least_rank = 0);
-/// The dtype that the inputs from `first` to `end` - 1 must share, those that are there.
+/// Requires the inputs from `first` to `end` - 1 that are present to have one dtype, and returns it.
 DType shared_dtype(const Call& call, std::size_t first = 0, std::size_t end = -1);
 
 /// Whether an input is there and not empty. Some exporters write an empty tensor for one that is left out.
@@ -64,11 +66,11 @@ Shape as_shape(Call& call, Shape values, std::string_view what);
 
 // Elements
 
-/// A narrow float as a float32, so that a formula is rounded once, at its end.
+/// Promotes a narrow float to float32, so that a formula is rounded only once, at its end.
 DType widen(DType dtype);
 PrimExpr widen(const PrimExpr& x);
 PrimExpr zero_like(const PrimExpr& x);
-/// `inside()` where the condition holds, which may then guard its reads, and elsewhere `outside`.
+/// `if_then_else(condition, inside(), outside)`, so the condition guards the reads that `inside` makes.
 PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside);
 PrimExpr truth(bool value);
 
@@ -77,5 +79,35 @@ PrimExpr truth(bool value);
 expr::Tensor map(const expr::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name);
 expr::Tensor cast_to(DType dtype, const expr::Tensor& x);
 expr::Tensor filled(Shape shape, const PrimExpr& value);
+
+// NumPy's broadcasting, where a symbolic size may turn out to be 1
+
+Shape broadcast_shapes(Call& call, Dims a, Dims b, std::string_view what = "the shapes do not broadcast");
+/// Requires that `from`, the shape of `name`, broadcasts to `shape` without changing it.
+void require_broadcasts(Call& call, Dims from, Dims shape, std::string_view name);
+/// The same check for an input, which it returns.
+const expr::Tensor& input_broadcast_to(Call& call, std::size_t i, Dims shape);
+
+/// The indices into a tensor of shape `from`, for the element at `indices` of its broadcast to `to`.
+Indices broadcast_indices(const Call& call, Dims from, Dims to, Dims indices);
+PrimExpr read_broadcast(const Call& call, const expr::Tensor& x, Dims to, Dims indices);
+
+/// `function` of the elements of the tensors, broadcast together.
+expr::Tensor zip(Call& call, const Tensors& tensors, FunctionRef<PrimExpr(const Exprs&)> function,
+                 std::string name);
+
+// Decomposition: defining one operator in terms of others
+
+/// The results of an operator of the default domain, in its newest meaning. An undefined input is left out.
+Tensors delegate_all(Call& call, const std::string& type, Tensors inputs, Attributes attributes = {});
+
+/// Its first result.
+inline expr::Tensor delegate(Call& call, const std::string& type, Tensors inputs,
+                             Attributes attributes = {}) {
+  return delegate_all(call, type, std::move(inputs), std::move(attributes))[0];
+}
+
+/// The inputs at these positions, with an undefined tensor for one that is left out.
+Tensors inputs_at(const Call& call, std::initializer_list<std::size_t> positions);
 
 }  // namespace tensorkiln::ops

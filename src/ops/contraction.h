@@ -1,5 +1,5 @@
-// Sums of products. Each is a tensor of its own, in the accumulator's dtype, whose element is exactly
-// sum(a(...) * b(...)): the form that the contraction schedule takes.
+// Contractions: matrix products and convolutions. Each is a separate tensor, in the accumulator's dtype,
+// whose element is exactly sum(a(...) * b(...)), which is the form that the contraction template matches.
 #pragma once
 
 #include "ops/common.h"
@@ -15,7 +15,7 @@ expr::Tensor matmul(Call& call, const expr::Tensor& a, const expr::Tensor& b);
 /// The convolution that the call's attributes describe, with no bias.
 expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w);
 
-/// The sums plus the input `bias`, if it is there, along an axis, and then narrowed to `dtype`.
+/// The usual epilogue: adds input `bias`, if it is present, along `axis`, and casts to `dtype`.
 expr::Tensor add_bias(Call& call, const expr::Tensor& sums, std::size_t bias, int axis, DType dtype);
 
 }  // namespace tensorkiln::ops

@@ -32,7 +32,7 @@ expr::Tensor contract_channels(const expr::Tensor& image, const expr::Tensor& w,
   return expr::compute(joined(Shape{image.shape()[0], w.shape()[0]}, places), element, "conv");
 }
 
-/// Adds up the windows in `columns`, [N, C × taps, places...], where they fall in the image.
+/// col2im: accumulates the windows in `columns`, [N, C × taps, output positions...], into the image.
 expr::Tensor overlap_add(const expr::Tensor& columns, const Dim& channels, const std::vector<Slide>& slides) {
   Shape shape = {columns.shape()[0], channels}, taps;
   for (const Slide& s : slides) {
@@ -63,7 +63,8 @@ expr::Tensor overlap_add(const expr::Tensor& columns, const Dim& channels, const
   return expr::compute(shape, element, "overlapped");
 }
 
-/// The slides of the convolution whose gradient this is: its places are our input's pixels.
+/// The geometry of the forward convolution whose gradient this is. Its output positions are our input's
+/// pixels.
 std::vector<Slide> transposed_slides(Call& call, Dims image, Dims kernel) {
   std::vector<Slide> slides = read_slides(call, kernel);
   const auto extra = axis_attribute(call, "output_padding", slides.size(), 0);
@@ -87,8 +88,8 @@ std::vector<Slide> transposed_slides(Call& call, Dims image, Dims kernel) {
   return slides;
 }
 
-/// Each pixel times every tap, as one dense contraction, and then the overlaps added: no product is wasted on
-/// the zeros that a stride would insert.
+/// A GEMM of each pixel with every tap, followed by col2im, so that no product is wasted on the zeros that a
+/// stride would insert.
 expr::Tensor conv_transpose(Call& call) {
   shared_dtype(call);
   const expr::Tensor &x = float_input(call, 0), &w = call.input(1);
@@ -107,7 +108,7 @@ expr::Tensor conv_transpose(Call& call) {
   return finish(call, overlap_add(columns, w.shape()[1] * groups, slides));
 }
 
-/// A depthwise convolution that looks only back, and the samples that the next call will look back at.
+/// A causal depthwise convolution, and its state: the trailing samples that the next call needs.
 Tensors causal_conv(Call& call) {
   const DType dtype = shared_dtype(call);
   const expr::Tensor& x = input_of_rank(call, 0, 3);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "expr/operation.h"
-#include "graph/check.h"
+#include "graph/definition.h"
 #include "ops/common.h"
 
 namespace tensorkiln::ops {
@@ -11,7 +11,8 @@ namespace {
 
 using Descs = std::vector<TensorDesc>;
 
-/// Divisible by much, so that a shape function's own checks are likely to pass.
+/// Replaces each symbolic size when a shape function needs integers. It has many divisors, so that the
+/// function's own checks are likely to pass.
 constexpr std::int64_t sample_size = 1920;
 
 std::vector<graph::Port> ports_for(const std::string& name, int count) {
@@ -38,7 +39,7 @@ void check_names(const Descs& inputs, const Descs& outputs) {
 
 struct Inference {
   Descs outputs;
-  /// Whether the shape function needs numbers, so that only the outputs' ranks and dtypes are right.
+  /// Whether the shape function ran on `sample_size`, so that only the outputs' ranks and dtypes are valid.
   bool is_from_samples = false;
 };
 
@@ -57,7 +58,7 @@ Inference infer(const CustomOperator& op, Descs inputs, const Attributes& attrib
   }
 }
 
-/// Makes each size one that a run gets from the shape function.
+/// Replaces each output size by a symbol that is bound at run time, by calling the shape function.
 void read_sizes(const CustomOperator& op, Call& call, Descs& outputs) {
   std::vector<expr::TensorType> lists;
   for (const TensorDesc& output : outputs) lists.push_back({DType::int64, {output.shape.size()}});

@@ -7,7 +7,7 @@
 namespace tensorkiln::ops {
 
 graph::Definition definition_of(const CustomOperator& op);
-/// What a definition was made from, or null.
+/// The extension's operator behind a definition, or null.
 const CustomOperator* custom_operator_of(const graph::Definition& definition);
 
 }  // namespace tensorkiln::ops

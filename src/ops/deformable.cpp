@@ -1,4 +1,4 @@
-// Convolution whose taps are moved by offsets that are data.
+// Deformable convolution: each tap is displaced by an offset that is an input.
 #include "ops/contraction.h"
 #include "ops/interpolation.h"
 #include "ops/views.h"
@@ -7,7 +7,7 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// What each tap of a deformable convolution sees: [N, C, taps, places...].
+/// The im2col matrix of a deformable convolution: [N, C, taps, output positions...].
 expr::Tensor deformed_columns(Call& call, const Window& window) {
   const expr::Tensor& x = call.input(0);
   const int rank = x.rank() - 2;

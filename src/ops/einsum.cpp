@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/contraction.h"
 
 namespace tensorkiln::ops {
@@ -29,12 +29,12 @@ Labels ellipsis_labels(std::size_t count) {
   fail(ErrorKind::value, "the equation '{}' {}", call.text("equation"), fault);
 }
 
-/// `spare(n)` is the number of axes that an ellipsis stands for beside n letters.
-Labels parse_term(const Call& call, std::string term, FunctionRef<std::size_t(std::size_t)> spare) {
+/// `ellipsis_rank(n)` is the number of axes that an ellipsis stands for in a term of n letters.
+Labels parse_term(const Call& call, std::string term, FunctionRef<std::size_t(std::size_t)> ellipsis_rank) {
   const std::size_t ellipsis = term.find("...");
   if (ellipsis != term.npos) term.erase(ellipsis, 3);
   if (!std::ranges::all_of(term, is_letter)) refuse(call, "may have only letters and one '...' in a term");
-  return ellipsis == term.npos ? term : term.insert(ellipsis, ellipsis_labels(spare(term.size())));
+  return ellipsis == term.npos ? term : term.insert(ellipsis, ellipsis_labels(ellipsis_rank(term.size())));
 }
 
 std::pair<std::vector<Operand>, Labels> parse(const Call& call) {
@@ -57,11 +57,11 @@ std::pair<std::vector<Operand>, Labels> parse(const Call& call) {
   }
   if (operands.size() != call.inputs().size()) refuse(call, "has fewer terms than there are inputs");
 
-  const std::size_t spare =
+  const std::size_t ellipsis_rank =
       std::ranges::count_if(uses, [](const auto& use) { return !is_letter(use.first); });
-  Labels result = ellipsis_labels(spare);
+  Labels result = ellipsis_labels(ellipsis_rank);
   if (arrow < equation.size()) {
-    result = parse_term(call, equation.substr(arrow + 2), [&](std::size_t) { return spare; });
+    result = parse_term(call, equation.substr(arrow + 2), [&](std::size_t) { return ellipsis_rank; });
   } else {
     for (const auto& [label, count] : uses) {
       if (is_letter(label) && count == 1) result += label;
@@ -138,7 +138,7 @@ expr::Tensor einsum(Call& call) {
   const auto [operands, result] = parse(call);
   if (operands.size() == 1) return cast_to(dtype, contract(call, operands, result).tensor);
 
-  // What the operands from each position on, and the result, still need.
+  // For each position, the labels that the result or an operand from there on still uses.
   std::vector<Labels> needed(operands.size() + 1, result);
   for (std::size_t k = operands.size(); k-- > 0;) {
     const Labels both = needed[k + 1] + operands[k].labels;

@@ -3,7 +3,7 @@
 
 #include "expr/complex.h"
 #include "expr/derived.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -49,7 +49,7 @@ expr::Tensor divide(Call& call, Op op) {
       call, [&](const PrimExpr& a, const PrimExpr& b) { return apply(op, {a, checked_divisor(b, what)}); });
 }
 
-/// By squaring, so that it is exact, and wraps as multiplication does.
+/// Exponentiation by squaring, which is exact, and wraps as multiplication does.
 PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
   const PrimExpr one = expr::make_constant(base.dtype(), 1);
   const auto known = expr::as_constant(exponent);
@@ -72,7 +72,7 @@ PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
     if (known && expr::as_constant(cast(exponent.dtype(), whole)) == known) return integer_power(base, whole);
     return cast(base.dtype(), pow(cast(DType::float64, base), cast(DType::float64, exponent)));
   }
-  // The exponent keeps its value: rounding a large odd one would lose the result's sign.
+  // The exponent is not narrowed: rounding a large odd one would lose the result's sign.
   const DType wide = widen(base.dtype());
   const bool fits = known ? known->cast(wide).cast(known->dtype) == *known : widen(exponent.dtype()) == wide;
   const DType dtype = fits ? wide : DType::float64;

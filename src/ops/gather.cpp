@@ -1,11 +1,11 @@
-// Reading at indices that are themselves a tensor.
+// Gather and its relatives: reading at indices that come from a tensor.
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
 namespace {
 
-/// An index that may count from the end. One that is a formula of sizes is checked by a guard, so that
-/// reading at it is a plain view.
+/// Normalises and checks an index, which may be negative. One that is a formula of sizes is checked by a
+/// guard, so that the read stays a plain view.
 PrimExpr index_into(Call& call, const PrimExpr& index, int axis) {
   const Dim& size = call.input(0).shape()[axis];
   const auto known = call.input(1).rank() == 0 || product(call.input(1).shape()) == 1

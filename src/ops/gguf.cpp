@@ -69,7 +69,7 @@ PrimExpr nonlinear_nibbles(const Block& b, const Dim& i) {
                  b.field(At, 4, 16, i));
 }
 
-/// Doubled, to be whole numbers.
+/// The FP4 (E2M1) values, doubled to make them integers.
 template <int At, int Run>
 PrimExpr float4_nibbles(const Block& b, const Dim& i) {
   return int32(real(bitcast(DType::float4_e2m1fn, cast(DType::uint8, b.field(At, 4, Run, i)))) * 2);
@@ -155,7 +155,8 @@ expr::Tensor dequantize_packed(Call& call) {
   const Dim blocks = floordiv(product(shape), format->elements);
   const expr::Tensor& bytes = input_of_shape(call, 0, Shape{blocks * format->bytes});
 
-  // With the codes a tensor of their own, constant weights take a byte each.
+  // The codes are a separate tensor, so that constant folding stores weights as one byte each, and not
+  // dequantised.
   const auto tensor_of = [&](Part part, int count, DType as) {
     const auto element = [&](const Indices& i) {
       return cast(as, part({bytes, i[0] * format->bytes}, i[1]));

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "graph/conversion.h"
+#include "ops/common.h"
 #include "ops/contraction.h"
-#include "ops/delegate.h"
-#include "ops/ge_dtype.h"
+#include "ops/dtype_codes.h"
 #include "ops/registry.h"
 #include "ops/softmax.h"
 #include "ops/views.h"
@@ -17,7 +17,7 @@ namespace {
 
 using Integers = std::vector<std::int64_t>;
 
-/// The version whose meanings are borrowed.
+/// The ONNX opset that these delegate to.
 constexpr int opset = 21;
 
 /// Runs `compute` as an operator with other inputs and attributes. Its errors still name the call's ports.
@@ -63,7 +63,7 @@ expr::Tensor product_of(Call& call, std::string_view first_flag, std::string_vie
   return finish(call, sums, sums.rank() - 1);
 }
 
-/// An operator over images, which ONNX defines for NCHW alone.
+/// Adapts an image operator's data_format to NCHW, the only layout that ONNX defines.
 class Images {
  public:
   Images(const Call& call, bool last_by_default)
@@ -162,7 +162,7 @@ expr::Tensor softmax(Call& call) {
 }
 
 Tensors concat_d(Call& call) {
-  // Code that leaves N at its default runs too.
+  // N is not checked at its default, which much code leaves unset.
   if (const std::int64_t count = call.integer("N", 1); count != 1 && count != std::ssize(call.inputs())) {
     fail(ErrorKind::value, "N is {}, but there are {} inputs", count, call.inputs().size());
   }
@@ -215,7 +215,7 @@ expr::Tensor leaky_relu(Call& call) {
   return delegate(call, "LeakyRelu", {float_input(call, 0)}, {{"alpha", slope}});
 }
 
-/// Of a float input, rounded once.
+/// Applies `function` to a float input, in float32 or wider, and rounds once.
 expr::Tensor map_floats(const Call& call, FunctionRef<PrimExpr(const PrimExpr&)> function) {
   return map(
       float_input(call, 0), [&](const PrimExpr& x) { return cast(x.dtype(), function(widen(x))); }, "y");
@@ -241,7 +241,7 @@ expr::Tensor elu(Call& call) {
   });
 }
 
-/// Adds rows of this domain.
+/// A function that adds a row to the table in the domain "ge".
 auto adder(Table& table) {
   return [&table](std::string_view type, std::string_view ports, std::string_view attributes, auto compute,
                   std::string_view limits = "") {
@@ -249,8 +249,8 @@ auto adder(Table& table) {
   };
 }
 
-/// The operators that only a REG_OP declares. Each has a namesake in ONNX, but a shared name proves nothing:
-/// ONNX's Mod, Slice, Where, Pad and many more take the same inputs to mean something else.
+/// The operators that a user's REG_OP may declare. They are listed one by one, because ONNX's operator of the
+/// same name often differs: its Mod, Slice, Where, Pad and many more read the same inputs in another way.
 void define_namesakes(Table& table) {
   const auto add = adder(table);
   const auto same = [](const char* type) {

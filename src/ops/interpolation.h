@@ -5,7 +5,7 @@
 
 namespace tensorkiln::ops {
 
-// Weights, at a distance measured in samples.
+// Interpolation kernels, as functions of a distance in samples.
 
 inline PrimExpr linear_weight(const PrimExpr& distance) { return maximum(1 - abs(distance), 0); }
 
@@ -16,12 +16,13 @@ inline PrimExpr cubic_weight(const PrimExpr& distance, double a) {
                 select(lt(d, 2), (((d - 5) * d + 8) * d - 4) * a, 0));
 }
 
-/// The sample at `at`, or the nearest one that there is.
+/// `at`, clamped to a valid index.
 inline PrimExpr clamped_index(const PrimExpr& at, const Dim& size) {
   return minimum(maximum(cast(DType::int64, at), 0), size - 1);
 }
 
-/// One sample along one axis. Its index is inside the axis even where it does not count.
+/// The index and the weight of one sample along one axis. The index is in range even where the sample is
+/// unused.
 struct Tap {
   PrimExpr index, weight, counts;
 };

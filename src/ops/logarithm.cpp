@@ -1,7 +1,7 @@
-// Log, which takes care over a sum of exponentials.
+// Log, with a numerically stable form for the logarithm of a sum of exponentials.
 //
-// Where a log-softmax is written out, its largest term is exactly 1, and the sum is rounded to 1 as soon as
-// that term is near certain. The terms that the logarithm depends on are then lost.
+// In a log-softmax that a model spells out, the largest term is exactly 1. When its probability is near 1 the
+// sum rounds to 1, and the small terms on which the logarithm depends are lost.
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "ops/common.h"
@@ -19,7 +19,7 @@ bool is_plain_sum(const expr::Reduction& reduction) {
 /// The `reduce` node that gives the elements of `x`, if one operator computed them as sums of exponentials.
 std::optional<PrimExpr> as_sum_of_exponentials(const expr::Tensor& x) {
   if (!x->is_computed() || !is_float(x.dtype())) return std::nullopt;
-  // An operator's sum is at most a reshape and a rounding away from its output.
+  // At most a reshape and a cast lie between an operator's sum and its output.
   PrimExpr e = without_cast(x->body);
   for (int step = 0; step < 2 && e.op() == Op::read; ++step) {
     const expr::Tensor tensor = e->tensor;

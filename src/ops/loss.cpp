@@ -5,7 +5,8 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// Of [N, C, ...], at the classes in input 1, weighted by any input 2.
+/// `log_probabilities` is [N, C, ...]. Input 1 has the target classes, and the optional input 2 their
+/// weights.
 expr::Tensor negative_log_likelihood(Call& call, const expr::Tensor& log_probabilities) {
   const Shape& shape = log_probabilities.shape();
   const Shape samples = Over(shape, {1}).others();

@@ -1,7 +1,9 @@
-// Matrix products.
+// Matrix products, and the determinant.
+
 #include <cmath>
 
-#include "ops/broadcast.h"
+#include "expr/operation.h"
+#include "ops/common.h"
 #include "ops/contraction.h"
 #include "ops/views.h"
 
@@ -69,7 +71,7 @@ expr::Tensor gemm(Call& call) {
   return expr::compute(product.shape(), element, "y");
 }
 
-/// Each token times the matrices of the groups that it selects.
+/// As in a mixture of experts: multiplies each token by the matrices of the groups that it selects.
 expr::Tensor grouped_matmul(Call& call) {
   const DType dtype = shared_dtype(call, 0, 2);
   const expr::Tensor &x = input_of_rank(call, 0, 2), &given = input_of_rank(call, 1, 3),
@@ -102,6 +104,14 @@ void define_matmuls(Table& table) {
     return cast_to(dtype, matmul(call, call.input(0), call.input(1)));
   });
   table.add({"Gemm", 1, "A B C? -> Y", "alpha beta broadcast transA transB"}, gemm);
+  // A precompiled kernel computes it, in float64.
+  table.add({"Det", 11, "X -> Y"}, [](Call& call) {
+    const expr::Tensor& x = float_input(call, 0, 2);
+    call.shape_env.require_equal(x.shape()[x.rank() - 2], x.shape().back(), "the matrices are not square");
+    const Shape batch(x.shape().begin(), x.shape().end() - 2);
+    return cast_to(x.dtype(), expr::host_call({"determinant"}, {cast_to(DType::float64, x)},
+                                              {{DType::float64, batch}})[0]);
+  });
 }
 
 }  // namespace tensorkiln::ops

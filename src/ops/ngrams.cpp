@@ -48,7 +48,7 @@ Tensors vocabularies(const Call& call, const Integers& columns) {
   return tables;
 }
 
-/// The attribute has them in the order of the pool.
+/// The `weights` attribute, reordered from the pool's order to that of the result's columns.
 expr::Tensor weights_by_column(const Call& call, const Integers& columns, std::int64_t width) {
   const std::vector<double> given = call.reals("weights");
   if (!given.empty() && given.size() != columns.size())

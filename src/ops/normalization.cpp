@@ -1,5 +1,5 @@
-// Normalisations. A variance is always taken of centred values: the one-pass formula cancels badly.
-#include "ops/broadcast.h"
+// Normalisations. Variance always takes two passes, since E[x²] - E[x]² suffers from cancellation.
+#include "ops/common.h"
 #include "ops/reduction.h"
 #include "ops/views.h"
 
@@ -121,7 +121,7 @@ Tensors batch_normalization(Call& call) {
   Tensors outputs(1);
   const bool wants_statistics =
       call.wants_output(1) || call.wants_output(2) || call.wants_output(3) || call.wants_output(4);
-  // Before opset 14, asking for the statistics was how a model asked for training.
+  // Before opset 14, a model selects training mode by using the statistics outputs.
   if (call.version() < 14 ? wants_statistics && !call.flag("is_test") : call.flag("training_mode")) {
     Axes axes = axis_range(static_cast<int>(features.size()), x.rank());
     axes[0] = 0;

@@ -4,7 +4,7 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// The element of an axis of `size` that stands at position `at`, which may be outside it by up to `reach`.
+/// The source index for position `at` under a padding mode. `at` may lie outside [0, size) by up to `reach`.
 Dim fold_inside(const Call& call, std::string_view mode, const Dim& at, const Dim& size, const Dim& reach) {
   const Dim last = size - 1;
   if (mode == "edge") return clamp(at, 0, last);

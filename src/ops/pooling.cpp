@@ -96,7 +96,7 @@ expr::Tensor average_pool(Call& call) {
   return expr::compute(sums.shape(), element, "average");
 }
 
-/// The p-norm, given a way to sum a tensor over what it pools.
+/// The p-norm. `total` sums a tensor over each pooling window.
 expr::Tensor lp_norm(Call& call, FunctionRef<expr::Tensor(const expr::Tensor&)> total) {
   const expr::Tensor& x = float_input(call, 0, 2);
   const auto p = static_cast<double>(positive_attribute(call, "p", 2));

@@ -1,6 +1,6 @@
 // Linear quantisation, and products of quantised tensors.
-#include "ops/broadcast.h"
 #include "ops/cast.h"
+#include "ops/common.h"
 #include "ops/contraction.h"
 #include "ops/reduction.h"
 #include "ops/views.h"
@@ -10,8 +10,7 @@ namespace {
 
 bool is_single(const expr::Tensor& parameter) { return product(parameter.shape()) == 1; }
 
-/// The scale or zero point for an element of input 0: one for all, one for each index of an axis, or one for
-/// each block along it.
+/// The scale or zero point for an element of input 0: per tensor, per axis or per block.
 PrimExpr parameter_at(Call& call, std::size_t input, const Indices& i) {
   const std::int64_t block = call.integer("block_size", 0);
   if (block < 0) fail(ErrorKind::value, "block_size is negative");
@@ -40,7 +39,8 @@ PrimExpr to_integer(DType dtype, const PrimExpr& scaled, const PrimExpr& zero_po
   return cast(dtype, round(widen(scaled)) + cast(widen(scaled.dtype()), zero_point));
 }
 
-/// An integer or a float8_e8m0fnu cannot hold the results of arithmetic with it.
+/// The dtype to compute in. It is not the scale's if that is an integer or a float8_e8m0fnu, which could not
+/// hold the results.
 DType precision_of_scale(const Call& call) {
   const DType dtype = call.input(1).dtype();
   return is_float(dtype) && itemsize(dtype) > 1 ? dtype : DType::float32;
@@ -101,7 +101,7 @@ expr::Tensor aligned(Call& call, std::size_t input, std::optional<int> trailing)
                                : parameter;
 }
 
-/// An 8-bit input less any zero point, which needs 16 bits, or for a float8 a float32.
+/// An 8-bit input minus its zero point, if it has one: an int16, or a float32 for a float8 input.
 expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, std::optional<int> trailing) {
   const expr::Tensor& x = call.input(input);
   if (x.dtype() == DType::bool_ || itemsize(x.dtype()) != 1)
@@ -114,7 +114,8 @@ expr::Tensor centred(Call& call, std::size_t input, std::size_t zero_point, std:
       call, {x, offset}, [&](const Exprs& v) { return cast(wide, v[0]) - cast(wide, v[1]); }, "centred");
 }
 
-/// For the QLinear operators, whose inputs 1 and 4 scale the operands, and 6 and 7 describe the result.
+/// Requantises the sums of a QLinear operator. Inputs 1 and 4 are the operands' scales, and 6 and 7 the
+/// result's scale and zero point.
 expr::Tensor requantize(Call& call, const expr::Tensor& sums, std::optional<int> first_trailing,
                         std::optional<int> second_trailing) {
   const auto ratio = [](const Exprs& s) { return widen(s[0]) * widen(s[1]) / widen(s[2]); };
@@ -131,7 +132,7 @@ expr::Tensor requantize(Call& call, const expr::Tensor& sums, std::optional<int>
   return zip(call, {sums, factor, aligned(call, 7, first_trailing)}, element, "quantized");
 }
 
-/// `trailing`, for the rows or the columns of an operand. A vector has neither.
+/// `trailing` if the input is a matrix, and empty for a vector, which has no per-row or per-column scales.
 std::optional<int> if_matrix(const Call& call, std::size_t input, int trailing) {
   return call.input(input).rank() > 1 ? std::optional(trailing) : std::nullopt;
 }

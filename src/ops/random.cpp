@@ -9,7 +9,7 @@ namespace {
 expr::Tensor draw(const Call& call, std::string kernel, Tensors operands, expr::TensorType type) {
   expr::HostCall action{.name = std::move(kernel), .is_random = true};
   if (call.has("seed")) {
-    // Dropout's is an integer, and the others' a float.
+    // Dropout's seed is an integer, and that of the other operators a float.
     const auto* whole = call.attributes().find("seed")->second.get_if<std::int64_t>();
     action.attributes["seed"] = whole != nullptr ? *whole : saturate<std::int64_t>(call.real("seed"));
   }

@@ -1,4 +1,4 @@
-// An LSTM whose weights are not simply its inputs.
+// An LSTM with weights that the caller supplies, for the quantised form.
 #pragma once
 
 #include <functional>

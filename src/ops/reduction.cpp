@@ -36,7 +36,7 @@ expr::Tensor Over::average(const expr::Tensor& sum) const {
 }
 
 expr::Tensor Over::position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const {
-  // Two plain folds vectorise where one that carries a value and its position would not.
+  // Two plain reductions vectorise, where one over (value, index) pairs would not.
   const expr::Tensor extreme = reduce(fold, x, "extreme");
   const auto candidate = [&](const Indices& i) {
     const PrimExpr value = widen(x(i));
@@ -65,7 +65,7 @@ namespace {
 
 using Reducer = expr::Tensor (*)(const Over& over, const expr::Tensor& x);
 
-/// Integers take a root or a logarithm as float64.
+/// Casts an integer to float64, for a root or a logarithm.
 PrimExpr as_real(const PrimExpr& x) {
   return is_float(x.dtype()) || is_complex(x.dtype()) ? widen(x) : cast(DType::float64, x);
 }

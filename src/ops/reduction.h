@@ -8,7 +8,7 @@ namespace tensorkiln::ops {
 /// `expr::sum` or one of its kind.
 using Fold = PrimExpr (*)(const PrimExpr& source, const std::vector<Dim>& axes);
 
-/// Some axes of a shape, to reduce over. A reduced tensor keeps them, with the size 1.
+/// A shape and the axes to reduce over. A reduced tensor keeps those axes with size 1, as with keepdims.
 class Over {
  public:
   Over(Shape shape, Axes axes);
@@ -21,8 +21,8 @@ class Over {
   PrimExpr read(const expr::Tensor& reduced, Indices indices) const;
   /// Divides a reduced tensor by the number of elements that went into each of its own.
   expr::Tensor average(const expr::Tensor& sum) const;
-  /// The row-major position among the reduced axes of the first, or last, largest or smallest element. A NaN
-  /// is both.
+  /// Argmax or argmin: the row-major position among the reduced axes of the first, or `last`, extreme
+  /// element. NaN counts as extreme in both directions.
   expr::Tensor position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const;
 
   /// The sizes or indices on the reduced axes.

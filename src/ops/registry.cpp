@@ -29,20 +29,26 @@ graph::Registry& registry() {
   struct BuiltIn : graph::Registry {
     BuiltIn() {
       Table table(*this);
-      for (const auto define : {define_activations,    define_attention,    define_bit_packing,
-                                define_casts,          define_control,      define_convolutions,
-                                define_deformable,     define_determinant,  define_einsum,
-                                define_elementwise,    define_gathers,      define_generators,
-                                define_gguf,           define_graph_engine, define_linear_attention,
-                                define_logarithm,      define_loops,        define_losses,
-                                define_matmuls,        define_microsoft,    define_ngrams,
-                                define_normalizations, define_pads,         define_pools,
-                                define_quantization,   define_random,       define_recurrences,
-                                define_reductions,     define_regions,      define_reshapes,
-                                define_resizes,        define_rotary,       define_samplers,
-                                define_scans,          define_scatters,     define_selections,
-                                define_sequences,      define_signals,      define_slices,
-                                define_softmaxes,      define_experimental}) {
+      for (const auto define : {define_activations,  define_attention,
+                                define_bit_packing,  define_casts,
+                                define_control,      define_convolutions,
+                                define_deformable,   define_einsum,
+                                define_elementwise,  define_gathers,
+                                define_generators,   define_gguf,
+                                define_graph_engine, define_linear_attention,
+                                define_logarithm,    define_losses,
+                                define_matmuls,      define_microsoft,
+                                define_ngrams,       define_normalizations,
+                                define_pads,         define_pools,
+                                define_quantization, define_random,
+                                define_recurrences,  define_reductions,
+                                define_regions,      define_reshapes,
+                                define_resizes,      define_rotary,
+                                define_samplers,     define_scans,
+                                define_scatters,     define_selections,
+                                define_sequences,    define_signals,
+                                define_slices,       define_softmaxes,
+                                define_experimental}) {
         define(table);
       }
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });

@@ -2,13 +2,13 @@
 #include <algorithm>
 
 #include "lower/specialisation.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
 namespace {
 
-/// In atoms.
+/// The most atoms in a size that stays a formula. A longer one is read at run time.
 constexpr int longest_formula = 24;
 
 /// The size that -1 stands for. Equal sizes cancel first, which polynomial division might not see.
@@ -28,7 +28,7 @@ Dim remaining_size(Call& call, const Shape& whole, const Shape& known) {
   return floordiv(product(dividend), product(divisor));
 }
 
-/// Whether the entries that are not constants can be taken as sizes, and not as a -1 or a 0 that copies.
+/// Tries to assume that each symbolic entry is a real size: not -1, and not a 0 that means "copy".
 bool assume_plain(Call& call, const Shape& from, const Shape& target, bool zero_copies) {
   for (std::size_t axis = 0; axis < target.size(); ++axis) {
     const Dim& size = target[axis];
@@ -86,7 +86,7 @@ Shape resolve_when_run(Call& call, const Shape& from, Exprs target, bool zero_co
   Shape shape;
   for (const PrimExpr& size : target) {
     const PrimExpr resolved = select(eq(size, -1), whole / known, size);
-    // Formulas with these choices in them would multiply from one Reshape to the next.
+    // Formulas with these selects in them would grow exponentially over a chain of Reshapes.
     const auto formula = call.shape_env.try_value(resolved);
     const bool is_short = formula && graph::complexity(*formula, longest_formula) <= longest_formula;
     shape.push_back(

@@ -1,5 +1,5 @@
-// Resampling, one axis at a time. Positions and weights are small tables of their own, worked out in float64,
-// which fold to constants wherever the sizes are.
+// Resize and Upsample, as separable resampling, one axis at a time. Positions and weights are small float64
+// tables, which constant folding computes wherever the sizes are static.
 #include <cmath>
 
 #include "expr/complex.h"
@@ -89,7 +89,8 @@ class Resizer {
     return whole_scale(s) == 1 && s.roi_start.same_as(0.0) && s.roi_end.same_as(1.0);
   }
 
-  /// ONNX Runtime truncates a plain linear blend of integers. One that is whole but for rounding stays so.
+  /// ONNX Runtime truncates the linear interpolation of integers. A result that misses an integer only by
+  /// rounding error becomes that integer.
   PrimExpr to_whole(const PrimExpr& blend) const {
     if (mode_ == "cubic" || call_.flag("antialias")) return round(blend);
     return select(lt(abs(blend - round(blend)), 1e-4), round(blend), apply(Op::trunc, {blend}));
@@ -128,7 +129,7 @@ class Resizer {
   PrimExpr rounded(const Stretch& s, const PrimExpr& at) const {
     if (old_) return select(lt(s.scale(), 1), ceil(at), floor(at));
     if (rounding_ == "floor" || rounding_ == "ceil") return rounding_ == "floor" ? floor(at) : ceil(at);
-    // As in ONNX Runtime, a position that only a scale's rounding keeps from a tie is one.
+    // As in ONNX Runtime, a position that misses a tie only by the scale's rounding error counts as a tie.
     const double half = s.scale_denominator.same_as(1.0) ? 0.5 + 1e-6 : 0.5;
     return rounding_ == "round_prefer_floor" ? ceil(at - half) : floor(at + half);
   }

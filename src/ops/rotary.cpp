@@ -1,5 +1,5 @@
 // Rotary position embeddings.
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/heads.h"
 
 namespace tensorkiln::ops {

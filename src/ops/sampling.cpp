@@ -1,4 +1,4 @@
-// Sampling an image on a grid of positions that are data.
+// GridSample and AffineGrid.
 #include "ops/interpolation.h"
 
 namespace tensorkiln::ops {

@@ -1,5 +1,4 @@
-// Running sums and products. Each element folds those before it, in blocks, so that the work is about
-// n × 64 for each level rather than n².
+// Prefix sums and products, as a blocked scan: the work is about 64 n for each level, and not n².
 #include "expr/derived.h"
 #include "ops/views.h"
 

@@ -1,5 +1,5 @@
-// Writing at indices that are themselves a tensor. Expressions check the indices and turn them into places,
-// and a precompiled kernel applies the updates in order.
+// Scatter and its relatives. Expressions check the indices and turn them into offsets, and a precompiled
+// kernel applies the updates in order.
 #include "expr/operation.h"
 #include "ops/views.h"
 #include "ops/window.h"
@@ -7,8 +7,8 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// With no more updates than this, each element looks through them itself. That fuses, and keeps a list of
-/// sizes known at compile time.
+/// Up to this many updates, a scatter is lowered to selects on each element. That fuses, and lets shape
+/// computations be partially evaluated.
 constexpr std::int64_t few_updates = 4;
 
 /// Where updates go: `places` has a row-major position in the data's first `key_rank` axes for each.

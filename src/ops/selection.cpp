@@ -16,12 +16,12 @@ using expr::host_call;
 
 expr::Tensor flattened(Call& call, const expr::Tensor& x) { return reshape(call, x, {product(x.shape())}); }
 
-/// A size that a tensor of one element holds.
+/// The only element of `count`, as a data-dependent size.
 Dim counted(Call& call, const expr::Tensor& count) {
   return max(call.shape_env.value(count(Indices(count.shape().size()))), 0);
 }
 
-/// [the rank of `mask`, how many of its elements are true]: the indices of those.
+/// NonZero: the indices of the true elements, with the shape [rank, count].
 expr::Tensor true_positions(Call& call, const expr::Tensor& mask) {
   const Over all(mask.shape(), axis_range(0, mask.rank()));
   const Dim count = counted(call, all.reduce(expr::sum, cast_to(DType::int64, mask), "count"));

@@ -24,7 +24,8 @@ struct UniqueOptions {
 /// occurs.
 Tensors unique(Call& call, const expr::Tensor& x, int axis, const UniqueOptions& options);
 
-/// The first and the last of those for a real vector, where NaNs differ. It need not sort positions.
+/// The distinct values and their counts, for a real vector, with every NaN distinct. It is quicker, since it
+/// sorts no indices.
 Tensors unique_counts(Call& call, const expr::Tensor& x);
 
 /// Each slice along `axis`, as often as its element of `counts`, an int64 vector, says.

@@ -1,9 +1,9 @@
 // The operators on sequences.
 #include <algorithm>
 
+#include "lower/aggregate.h"
 #include "lower/control.h"
 #include "lower/scope.h"
-#include "lower/sequence.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -12,7 +12,7 @@ namespace {
 using graph::as_value;
 using graph::form_if;
 
-/// A map over more items than this is a loop, where it can be.
+/// SequenceMap is unrolled for up to this many items, and beyond that is a loop where possible.
 constexpr std::int64_t most_items_unrolled = 8;
 
 expr::Tensor sequence_input(Call& call, std::size_t i) {

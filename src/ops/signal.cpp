@@ -10,7 +10,7 @@
 namespace tensorkiln::ops {
 namespace {
 
-/// Its tables and working space then take from 3 to 13 GiB.
+/// A transform of this length takes from 3 to 13 GiB of tables and working space.
 constexpr std::int64_t longest_transform = 1 << 26;
 
 /// 2π × numerator / denominator.

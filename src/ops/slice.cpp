@@ -35,7 +35,7 @@ Dim end_of(Call& call, const Dim& end, const Dim& step) {
                         : call.shape_env.known_le(1, step) ||
                               (!call.shape_env.depends_on_data(end) && has_coefficients_below(end, far)))
     return end;
-  // Proofs about sizes take it that none reaches the end of int64, so this compares the bits.
+  // The simplifier assumes that no size reaches the limits of int64, so this compares the bits instead.
   const PrimExpr bits = expr::cast(DType::uint64, end),
                  is_open = eq(bits, int32_max) | eq(bits, Interval().high);
   const PrimExpr meant = select(is_open, select(expr::lt(step, 0), -beyond_any_size, beyond_any_size), end);

@@ -14,7 +14,8 @@ expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes) {
   const Over over(x.shape(), axes);
   const expr::Tensor largest = over.reduce(expr::reduce_max, x, "max");
   const auto shifted = [&](const Indices& i) { return widen(x(i)) - over.read(largest, i); };
-  // The largest element adds exactly 1 to the sum, which would swamp the rest when it is near certain.
+  // The maximum contributes exactly 1 to the sum. It is kept apart for log1p, or it would swamp the other
+  // terms when its probability is near 1.
   const expr::Tensor ties = over.reduce(
       expr::sum, [&](const Indices& i) { return cast(largest.dtype(), eq(shifted(i), 0)); }, "ties");
   const expr::Tensor rest = over.reduce(

@@ -44,7 +44,7 @@ std::pair<Shape, Axes> long_axes(const Call& call, const Shape& shape) {
   return result;
 }
 
-/// Whether it can be assumed that parts which differ off the axis are an error, since neither has length 0.
+/// Tries to assume that no part is empty with mismatched other sizes, so that any mismatch is an error.
 bool assume_no_empty_misfit(Call& call, const Tensors& parts, int axis) {
   const Shape& first = parts[0].shape();
   for (const expr::Tensor& part : std::span(parts).subspan(1)) {
@@ -73,7 +73,7 @@ Dim size_of_filled_parts(Call& call, const Tensors& parts, int axis, int k) {
   for (const expr::Tensor& part : parts) {
     if (filled == parts.end()) chosen = select(expr::lt(0, part.shape()[axis]), part.shape()[k], chosen);
   }
-  // A formula with these choices in it would multiply from one Concat to the next.
+  // A formula with these selects in it would grow exponentially over a chain of Concats.
   const Dim size = chosen.op() == Op::index ? chosen->index : max(call.shape_env.read(chosen), 0);
   for (const expr::Tensor& part : parts) {
     call.shape_env.require(max(is_equal(part.shape()[axis], 0), is_equal(part.shape()[k], size)),

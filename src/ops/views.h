@@ -1,4 +1,4 @@
-// Tensors whose elements are those of others, rearranged.
+// Data movement: reshapes, transposes, slices, concatenation and padding, as index maps.
 #pragma once
 
 #include "ops/common.h"
@@ -25,11 +25,12 @@ expr::Tensor reversed(const expr::Tensor& x, int axis);
 expr::Tensor slice_axis(const expr::Tensor& x, int axis, const Dim& start, const Dim& length);
 /// Requires that the other axes agree.
 expr::Tensor concat(Call& call, const Tensors& parts, int axis);
-/// As ONNX Runtime joins: a part of length 0 may have any other sizes. The axis may be negative.
+/// ONNX Runtime's Concat: a part of length 0 may have any other sizes. The axis may be negative.
 expr::Tensor concat_ignoring_empty(Call& call, Tensors parts, std::int64_t axis);
 /// `concat` along a new axis.
 expr::Tensor stack(Call& call, Tensors parts, int axis);
-/// One tensor for each run of neighbours. It makes a tree of small kernels of an operator with many inputs.
+/// Combines each run of up to `longest` neighbours, so that an operator with many inputs becomes a tree of
+/// small kernels.
 Tensors combine_runs(const Tensors& tensors, std::size_t longest,
                      FunctionRef<expr::Tensor(const Tensors&)> combine);
 /// A tensor of `shape` that has `x` at `offsets`, which may be negative, and `fill` elsewhere.

@@ -25,17 +25,17 @@ Dim skipped_by_same(const Slide& s, bool more_before, Window::Use use) {
   return floordiv(max(-excess(s) - kept, 0), 2);
 }
 
-/// Gives whether the last window may overhang the padded image.
+/// Sets the output's size, and returns whether the last window may overhang the padded image.
 bool count_places(Call& call, Slide& s, bool may_be_short) {
   constexpr std::string_view too_large = "the kernel is larger than the padded input";
   const bool rounds_up = call.flag("ceil_mode");
-  const Dim room = s.size + s.before + s.after - s.span();
-  s.places = (rounds_up ? ceildiv(room, s.stride) : floordiv(room, s.stride)) + 1;
+  const Dim slack = s.size + s.before + s.after - s.span();
+  s.places = (rounds_up ? ceildiv(slack, s.stride) : floordiv(slack, s.stride)) + 1;
   // ONNX Runtime's pools divide toward zero, which leaves one partial window or none.
   const bool is_short = may_be_short && !call.shape_env.known_le(1, s.places) &&
                         !call.shape_env.assume(is_less_equal(1, s.places), too_large);
   if (is_short && !rounds_up)
-    s.places = floordiv(max(room, 0), s.stride) - floordiv(max(-room, 0), s.stride) + 1;
+    s.places = floordiv(max(slack, 0), s.stride) - floordiv(max(-slack, 0), s.stride) + 1;
   // A window that would start in the padding at the end is left out.
   if (rounds_up && !provably_le(s.after + s.stride, s.span()))
     s.places = min(s.places, ceildiv(s.size + s.before, s.stride));

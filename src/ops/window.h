@@ -8,12 +8,12 @@ namespace tensorkiln::ops {
 /// One spatial axis.
 struct Slide {
   Dim size;  ///< Of the image, without padding.
-  Dim taps;
+  Dim taps;  ///< The kernel's size.
   std::int64_t stride, dilation;
   Dim before, after;  ///< Padding.
-  Dim places;         ///< How many windows there are.
+  Dim places;         ///< The output's size: the number of window positions.
 
-  /// The distance that the taps cover.
+  /// The dilated kernel size.
   Dim span() const { return (taps - 1) * dilation + 1; }
   /// Where a tap falls in the padded image.
   Dim position(const Dim& place, const Dim& tap) const { return place * stride + tap * dilation; }
@@ -29,9 +29,9 @@ std::vector<std::int64_t> axis_attribute(const Call& call, std::string_view name
                                          std::int64_t least);
 std::string_view auto_pad_of(const Call& call);
 
-/// An attribute that no file has, for the definitions that delegate to ONNX's but follow other frameworks.
-/// With it, SAME padding never skips the start of an image, and a pool's kernel must fit, unlike in ONNX
-/// Runtime.
+/// An internal attribute, set by definitions that delegate to ONNX's but follow another framework. With it,
+/// SAME padding is never negative at the start, and a pool's kernel must fit in the padded input. ONNX
+/// Runtime allows both.
 inline constexpr const char* strict_window = "strict_window";
 
 class Window {
@@ -49,7 +49,7 @@ class Window {
   Shape taps() const;
   /// `x` with `fill` wherever a window reaches outside it.
   expr::Tensor padded(const expr::Tensor& x, const PrimExpr& fill) const;
-  /// The spatial indices in that of one tap of one window.
+  /// The spatial indices, in the padded image, of one tap of one window.
   Indices position(Dims place, Dims tap) const;
 
  private:

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "graph/conversion.h"
-#include "graph/order.h"
+#include "graph/graph.h"
 #include "lower/inference.h"
 #include "tensor/format.h"
 

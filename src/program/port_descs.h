@@ -1,7 +1,7 @@
 // What a program's ports say beyond their dtypes and shapes.
 #pragma once
 
-#include "lower/ranges.h"
+#include "lower/inputs.h"
 #include "runtime/plan.h"
 
 namespace tensorkiln::api {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "expr/compute.h"
-#include "graph/order.h"
+#include "graph/graph.h"
 #include "os/float_mode.h"
 #include "program/port_descs.h"
 #include "program/saving.h"

@@ -62,7 +62,7 @@ struct tk_program {
 
 namespace {
 
-/// Copying an exception cannot fail, as copying its message could when memory has run out.
+/// An Error and not a string, since copying an exception cannot fail when memory has run out.
 thread_local std::optional<Error> last_error;
 
 tk_status status_of(ErrorKind kind) {
@@ -102,7 +102,8 @@ T* not_null(T* pointer, std::string_view name) {
   return pointer;
 }
 
-/// `first_size` is that of the struct's first release. Fields that the caller's header lacks are zero.
+/// `first_size` is the struct's size in the first release that had it. Fields that the caller's header lacks
+/// are zero.
 template <typename Options>
 Options read_options(const Options* given, std::size_t first_size, const char* type) {
   constexpr std::size_t most_size = 4096;

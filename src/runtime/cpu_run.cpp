@@ -24,8 +24,8 @@ constexpr std::int64_t cycles_for_each_thread = 5'000;
 // Two cache lines, since the adjacent-line prefetcher makes a pair act as one.
 constexpr std::int64_t scratch_alignment = 2 * buffer_alignment;
 
-// A launch's cost is a guess. It is 250 times too low for a loop of 64-bit divisions, and even then these
-// take only a tenth and a third of a second.
+// A launch's cost is an estimate, at worst about 250 times too low (for a loop of 64-bit divisions). Even
+// then, these limits come to only 0.1 s and 0.3 s.
 constexpr std::int64_t cycles_between_polls = 1 << 20, cycles_in_a_short_chunk = 1 << 22;
 constexpr std::chrono::duration<double> longest_short_chunk = std::chrono::milliseconds(200);
 
@@ -75,12 +75,13 @@ void CpuRun::launch(const prepared::Launch& step) {
   profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes));
 }
 
+/// Whether the largest magnitude of each input is in the range in which flushing subnormals is harmless.
 bool CpuRun::has_moderate_inputs() {
   if (has_moderate_inputs_) return *has_moderate_inputs_;
   has_moderate_inputs_ = true;
   for (std::size_t port = 0; port < inputs_.size(); ++port) {
     const Tensor& input = chosen_input(plan_, inputs_, port);
-    // One with room to grow has gaps, and the compiler assumes nothing of its values.
+    // An input with spare capacity has gaps, and the compiler assumes nothing about its values.
     if (!has_float32_range(input.dtype()) || prepared_.append_ports[port]) continue;
     const float most = magnitudes_of(workspace_.bases[port], input.dtype(), input.numel()).most;
     if (most > most_moderate || (most > 0 && most < 1 / most_moderate)) has_moderate_inputs_ = false;
@@ -130,8 +131,8 @@ void CpuRun::run_kernel(const prepared::Launch& step) {
       static_cast<double>(chunk_cost) < known_to_be_short)
     return share_out();
 
-  // A single chunk may be too long to wait for. This costs a thread, so it is timed to learn when it is
-  // needless.
+  // One chunk may run too long between polls, so the launch moves to another thread while this one polls for
+  // cancellation. That is costly, so it is timed, to learn up to which cost it can be skipped.
   is_cancelled = &scope->flag();
   const auto start = std::chrono::steady_clock::now();
   run_while_polling(share_out);

@@ -46,7 +46,7 @@ DeviceProgram::DeviceProgram(Plan& plan, int threads)
   try {
     for (Tensor& constant : plan.constants) {
       if (constant.device() == plan.device) continue;
-      // Unlike `to`, this does not wait for each.
+      // Unlike `to`, this does not wait for each upload.
       const Tensor uploaded = empty(constant.shape(), constant.dtype(), plan.device);
       uploaded.copy_from(constant);
       constant = uploaded;
@@ -88,11 +88,11 @@ void DeviceRun::finish() {
   // Once the run ends, even by an exception, another library may free the memory that it shares.
   std::optional<CancellationScope> cannot_be_cancelled;
   if (has_shared_port_) cannot_be_cancelled.emplace();
-  settle();
+  flush_and_check();
   if (has_shared_port_) program_.accelerator.synchronize();
 }
 
-void DeviceRun::settle() {
+void DeviceRun::flush_and_check() {
   flush();
   if (!std::exchange(has_unread_checks_, false)) return;
   DeviceStatus status{};
@@ -173,7 +173,7 @@ std::byte* DeviceRun::place_output(std::size_t port, const Tensor& result) {
 
 void DeviceRun::deliver(const Tensor& result, const StridedArray& written) {
   if (!result.device().is_cpu()) return copy_array(result.shape(), array_of(result), written);
-  settle();
+  flush_and_check();
   transfers_.download(result.shape(), array_of(result), written);
 }
 
@@ -234,7 +234,7 @@ std::byte* DeviceRun::fill_argument_block(const prepared::Launch& step, std::spa
   return block;
 }
 
-/// One iteration's slice of a loop's output may start anywhere.
+/// Stages the buffers that are misaligned, as one iteration's slice of a loop's output may be.
 void DeviceRun::launch_misaligned(const prepared::Launch& step, std::span<std::byte*> buffers) {
   evaluate(step.work);
   for (std::size_t i = 0; i < step.buffers.size(); ++i) {
@@ -251,7 +251,7 @@ void DeviceRun::launch_misaligned(const prepared::Launch& step, std::span<std::b
 }
 
 void DeviceRun::call(const prepared::HostCall& step, std::span<kernels::Argument> arguments) {
-  settle();
+  flush_and_check();
   const auto padded = [](std::int64_t bytes) {
     return detail::checked_add(bytes, buffer_alignment - 1) & -buffer_alignment;
   };
@@ -274,7 +274,7 @@ void DeviceRun::call(const prepared::HostCall& step, std::span<kernels::Argument
 }
 
 std::int64_t DeviceRun::read_integer(std::byte* element, DType dtype) {
-  settle();
+  flush_and_check();
   std::int64_t integer = 0;
   transfers_.download({}, {reinterpret_cast<std::byte*>(&integer), nullptr, DType::int64},
                       {element, nullptr, dtype});

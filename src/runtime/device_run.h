@@ -16,16 +16,16 @@ struct DeviceProgram {
   std::shared_ptr<const drivers::LoadedKernels> kernels;
 };
 
-/// What a Workspace has on the device. Its blocks are tensors of bytes, undefined until they are needed.
+/// The device's part of a Workspace. Its buffers are tensors of bytes, undefined until they are needed.
 struct DeviceWorkspace {
   DeviceWorkspace(const Plan& plan, const prepared::Prepared& prepared, drivers::Accelerator& accelerator);
 
   std::vector<Tensor> segments;
-  /// By port: a stand-in for a tensor that is strided, misaligned or on the CPU.
+  /// By port: the staging buffer for a tensor that is strided, misaligned or on the CPU.
   std::vector<Tensor> staging;
-  /// By input: whether its stand-in holds its fallback.
+  /// By input: whether its staging buffer already holds its default value.
   std::vector<bool> holds_default;
-  /// By position in a launch: a stand-in for a misaligned part of a buffer.
+  /// By argument position: the staging buffer for a misaligned slice.
   std::vector<Tensor> aligned;
   Tensor scratch;
   Tensor argument_block;
@@ -36,9 +36,9 @@ struct DeviceWorkspace {
   std::vector<std::byte*> pointers;
 };
 
-/// Launches are collected, and go to the device together when something else must follow them. The host
-/// waits for the device only where a step needs a value from it, and at the end if a kernel has checked an
-/// index or if another library can see one of the ports.
+/// Launches are batched, and submitted when a copy or another step must follow them. The host waits for the
+/// device only when a step needs a value from it; and at the end of the run if a kernel has index checks, or
+/// another library shares a port's memory.
 class DeviceRun final : public Run {
  public:
   DeviceRun(const Plan& plan, const prepared::Prepared& prepared, const DeviceProgram& program,
@@ -64,14 +64,15 @@ class DeviceRun final : public Run {
   /// Grows the block if need be.
   std::byte* reserve(Tensor& block, std::int64_t bytes, std::string_view purpose, bool keeps = false);
   void add_to_batch(const prepared::Launch& step, std::span<std::byte* const> buffers);
-  /// Queues the filling of an argument block with these, and gives its address.
+  /// For a kernel with more arguments than the device allows: queues their copying into one buffer, and
+  /// returns its address.
   std::byte* fill_argument_block(const prepared::Launch& step, std::span<const std::int64_t> sizes,
                                  std::span<std::byte* const> buffers);
   void launch_misaligned(const prepared::Launch& step, std::span<std::byte*> buffers);
   void time_batch();
-  /// Flushes, and throws if an index check has failed. Whatever the host reads from the device comes after
-  /// it.
-  void settle();
+  /// Flushes, and throws if an index check has failed. Call it before the host reads anything from the
+  /// device.
+  void flush_and_check();
   void finish();
 
   struct Timed {

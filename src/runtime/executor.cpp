@@ -6,7 +6,7 @@
 #include "os/thread_pool.h"
 #include "runtime/cpu_run.h"
 #include "runtime/device_run.h"
-#include "runtime/formats.h"
+#include "runtime/ports.h"
 
 namespace tensorkiln::runtime {
 

@@ -25,7 +25,7 @@ class Executor {
 
   const Plan& plan() const;
 
-  /// `inputs` are in port order. One that is undefined takes its fallback.
+  /// `inputs` are in port order. An undefined one takes its default value.
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
 
   /// The same, with an entry of `outputs` for each port. An undefined entry receives a new tensor. A defined

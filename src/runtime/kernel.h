@@ -1,4 +1,4 @@
-// Generated code as data, and the interface of the kernels in it.
+// The calling convention of generated kernels, and their machine code as data.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,7 @@ namespace tensorkiln::runtime {
 
 inline const std::atomic<bool> never_cancelled{false};
 
-/// What a kernel and its caller tell each other beyond the status. One for each thread of a launch.
+/// A kernel's error details and cancellation flag. Each thread of a launch has its own.
 struct KernelContext {
   std::int64_t bad_index = 0;  ///< With a positive status: the index that was out of range,
   std::int64_t extent = 0;     ///< and the size of the axis; or `zero_divisor`.

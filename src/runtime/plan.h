@@ -1,4 +1,5 @@
-// A compiled program as data: steps over buffers whose sizes and offsets are symbolic.
+// The execution plan: a compiled program as data. It is a list of steps over buffers whose sizes and offsets
+// are symbolic.
 #pragma once
 
 #include <string>
@@ -22,14 +23,14 @@ struct Buffer {
   int index;  ///< Into the plan's inputs, outputs, constants or arena segments.
   DType dtype;
   Shape shape;
-  Dim offset = 0;  ///< In bytes, from the start of its home.
+  Dim offset = 0;  ///< In bytes, from the start of that input, output, constant or segment.
   Device device;
 };
 
 struct Step;
 using Block = std::vector<Step>;
 
-/// Makes room for an output or an arena segment, once the symbols in its size are bound.
+/// Allocates an output or an arena segment, once the symbols in its size are bound.
 struct Allocate {
   Buffer::MemorySpace space;
   int index;
@@ -54,7 +55,7 @@ struct Launch {
   std::vector<std::string> checks;
   std::vector<std::string> origins;  ///< The graph nodes that it computes.
   Dim flops = 0, bytes = 0;          ///< Its arithmetic and its memory traffic, for a profile.
-  /// Whether subnormals count as zero, in a run whose inputs are all of moderate size.
+  /// Whether to run with flush-to-zero. It applies only if no input has a very large or very small magnitude.
   bool flushes_subnormals = false;
 };
 
@@ -65,7 +66,7 @@ struct HostCall {
   std::vector<int> outputs;
   std::string origin;
   Attributes attributes{};
-  /// It is not serialised. If empty, it is the one that has `name` when the plan is loaded.
+  /// Not serialised. If empty, it is looked up by `name` when the plan is loaded.
   kernels::HostKernel kernel{};
 };
 
@@ -82,7 +83,7 @@ struct Copy {
   int to;
 };
 
-/// Gives each symbol the value beside it, all at once.
+/// A parallel assignment: all the values are read before any symbol is written.
 struct Assign {
   std::vector<Dim> symbols;
   std::vector<Dim> values;
@@ -94,10 +95,11 @@ struct Swap {
   int second;
 };
 
-/// Fills an output with an input and then, along one axis, the buffer `tail`. Only at a plan's top level.
+/// Concatenates an input and the buffer `tail` into an output, as for a key-value cache. Only at a plan's top
+/// level.
 ///
-/// The two ports may have spare room on that axis. A run starts by binding the symbols to how much, and
-/// kernels stride over it. The output's memory may be the input's, extended, and then only the tail is
+/// Both ports may have spare capacity along the axis. A run first binds the two symbols to those amounts,
+/// which kernels add to their strides. If the output extends the input's memory in place, only the tail is
 /// written.
 struct Append {
   int input, output, axis;
@@ -138,7 +140,7 @@ struct Plan {
   std::vector<Buffer> buffers;
   Block steps;
   CodeImage code;  ///< For the CPU.
-  /// Where every buffer is and every launch runs. Constants and fallbacks may start out on the CPU.
+  /// Where every buffer is and every launch runs. Constants and default values may start out on the CPU.
   Device device;
   DeviceCode device_code;  ///< For any other device.
 };

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "runtime/append.h"
+#include "tensor/format.h"
 #include "tensor/tensor_impl.h"
 
 namespace tensorkiln::runtime {
@@ -29,7 +29,8 @@ void check_type(std::string_view role, const TensorDesc& port, Device device, co
   }
 }
 
-/// True unless, with the axes ordered by stride, each steps over all that the smaller ones span.
+/// Conservative test for self-overlap: false only if each axis's stride exceeds the span of all those with
+/// smaller strides.
 bool may_repeat_elements(const Tensor& tensor) {
   if (tensor.is_contiguous() || tensor.numel() == 0) return false;
   const auto shape = tensor.shape(), strides = tensor.strides();
@@ -73,6 +74,13 @@ bool share_memory(const Tensor& a, const Tensor& b) {
     }
   }
   return false;
+}
+
+const std::int64_t* strides_of(const ArrayWithCapacity& array, int axis, AxisArray& strides) {
+  AxisArray sizes;
+  std::ranges::copy(array.shape, sizes.begin());
+  sizes[axis] += array.spare_capacity;
+  return contiguous_strides(std::span(sizes).first(array.shape.size()), strides).data();
 }
 
 }  // namespace
@@ -170,6 +178,79 @@ Tensor fit_destination(const TensorDesc& output, std::span<const prepared::Axis>
     result = result.slice(static_cast<int>(axis), 0, shape[axis]);
   }
   return result;
+}
+
+void check_formats(const Plan& plan, std::span<const Tensor> inputs) {
+  for (std::size_t port = 0; port < std::min(inputs.size(), plan.inputs.size()); ++port) {
+    const TensorDesc& desc = plan.inputs[port].desc;
+    if (desc.format == Format::ND || !inputs[port].defined()) continue;
+    if (const auto& given = impl_of(inputs[port]).formatted; given && given->format != desc.format) {
+      fail(ErrorKind::value, "input '{}' is in the format {}, expected {}; to_format converts it", desc.name,
+           format_name(given->format), format_name(desc.format));
+    }
+  }
+}
+
+void apply_formats(const Plan& plan, std::span<const Tensor> inputs, std::span<Tensor> results) {
+  for (std::size_t port = 0; port < results.size(); ++port) {
+    if (plan.outputs[port].format == Format::ND) continue;
+    Substitution sizes;
+    for (std::size_t input = 0; input < inputs.size(); ++input) {
+      const Shape& shape = plan.inputs[input].desc.shape;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        if (!shape[axis].is_constant())
+          sizes.emplace_back(shape[axis], chosen_input(plan, inputs, input).shape()[axis]);
+      }
+    }
+    TensorDesc desc = plan.outputs[port];
+    for (Dim& size : desc.origin_shape) size = substitute(size, sizes);
+    // An original shape that depends on data is not known here.
+    if (std::ranges::all_of(desc.origin_shape, &Dim::is_constant))
+      results[port] = with_format_of(desc, results[port]);
+  }
+}
+
+std::optional<std::int64_t> spare_capacity_of(const Tensor& tensor, int axis) {
+  if (tensor.is_contiguous()) return 0;
+  std::int64_t expected = 1, spare_capacity = 0;
+  bool is_measured = false;
+  for (int k = tensor.ndim() - 1; k >= 0; --k) {
+    const std::int64_t size = tensor.shape()[k], stride = tensor.strides()[k];
+    if (size == 1) continue;
+    if (k < axis && !std::exchange(is_measured, true)) {
+      const std::int64_t step = expected / std::max<std::int64_t>(tensor.shape()[axis], 1);
+      if (step == 0 || stride < expected || stride % step != 0) return std::nullopt;
+      spare_capacity = (stride - expected) / step;
+      expected = stride;
+    }
+    if (stride != expected) return std::nullopt;
+    expected *= size;
+  }
+  return spare_capacity;
+}
+
+bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
+  if (whole.device() != prefix.device() || impl_of(whole).data != impl_of(prefix).data) return false;
+  for (int k = 0; k < whole.ndim(); ++k) {
+    if (k != axis && whole.shape()[k] != prefix.shape()[k]) return false;
+    if (prefix.shape()[k] > 1 && whole.strides()[k] != prefix.strides()[k]) return false;
+  }
+  return true;
+}
+
+void append(const ArrayWithCapacity& whole, const ArrayWithCapacity& prefix, std::byte* tail, int axis,
+            DType dtype, FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
+  AxisArray sizes, to, from;
+  std::ranges::copy(whole.shape, sizes.begin());
+  const std::span part = std::span(sizes).first(whole.shape.size());
+  const std::int64_t length = prefix.shape[axis];
+  strides_of(whole, axis, to);
+  part[axis] = length;
+  if (whole.data != prefix.data)
+    copy(part, {whole.data, to.data(), dtype}, {prefix.data, strides_of(prefix, axis, from), dtype});
+  part[axis] = whole.shape[axis] - length;
+  copy(part, {whole.data + length * to[axis] * itemsize(dtype), to.data(), dtype},
+       {tail, contiguous_strides(part, from).data(), dtype});
 }
 
 }  // namespace tensorkiln::runtime

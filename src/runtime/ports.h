@@ -1,16 +1,20 @@
-// Checking the caller's tensors against a plan's inputs and outputs.
+// The caller's tensors at a plan's inputs and outputs: their types, aliasing, formats and spare capacity.
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "base/function_ref.h"
+#include "runtime/plan.h"
 #include "runtime/prepared.h"
+#include "tensor/strided_copy.h"
 
 namespace tensorkiln::runtime {
 
 /// The positions of the inputs that have these names, in ascending order.
 std::vector<std::size_t> ports_named(const Plan& plan, std::span<const std::string> names);
 
-/// The tensor fed to a port, or else its fallback. It is an Error to have neither.
+/// The tensor fed to a port, or else its default value. It is an Error to have neither.
 const Tensor& chosen_input(const Plan& plan, std::span<const Tensor> inputs, std::size_t port);
 
 /// The message for an input whose size on an axis is not the `expected` one.
@@ -30,5 +34,30 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
 /// The part of `destination` that an output of that shape fills.
 Tensor fit_destination(const TensorDesc& output, std::span<const prepared::Axis> axes, IntList shape,
                        const Tensor& destination);
+
+/// Throws if an input is in one format and its port in another. ND suits any.
+void check_formats(const Plan& plan, std::span<const Tensor> inputs);
+
+/// Tags each result with its port's format and original shape, so that `to_format` can convert it back.
+void apply_formats(const Plan& plan, std::span<const Tensor> inputs, std::span<Tensor> results);
+
+/// If the tensor is a prefix along `axis` of a contiguous one, as the filled part of a key-value cache is:
+/// how much longer that one is.
+std::optional<std::int64_t> spare_capacity_of(const Tensor& tensor, int axis);
+
+/// Whether `prefix` is a view of the start of `whole` along `axis`.
+bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis);
+
+/// A row-major array whose strides allow for `spare_capacity` more elements along one axis.
+struct ArrayWithCapacity {
+  std::byte* data;
+  IntList shape;
+  std::int64_t spare_capacity;
+};
+
+/// Copies `prefix` into `whole`, unless it is already in place, and then the contiguous `tail` after it.
+void append(const ArrayWithCapacity& whole, const ArrayWithCapacity& prefix, std::byte* tail, int axis,
+            DType dtype,
+            FunctionRef<void(IntList shape, const StridedArray& target, const StridedArray& source)> copy);
 
 }  // namespace tensorkiln::runtime

@@ -75,7 +75,7 @@ class Preparer {
     spare_capacities_[output] = step.output_spare_capacity;
   }
 
-  /// From a buffer's first element to its last, with any spare room between.
+  /// The bytes from a buffer's first element to its last, with the gaps that spare capacity leaves.
   Dim bytes_spanned(const Buffer& b) const {
     const std::size_t port = base(b.space, b.index);
     Dim bytes = bytes_of(b);
@@ -185,7 +185,7 @@ class Preparer {
     Check result{&step.guard, bytecode_.slot_of(step.guard.condition), {}, {}};
     const ShapeBytecode::Range condition = bytecode_.take();
     // The message's values are computed only on failure, so later steps must not reuse them.
-    BytecodeWriter message = bytecode_.aside();
+    BytecodeWriter message = bytecode_.optional_part();
     for (const auto& part : step.guard.message) {
       if (const Dim* hole = std::get_if<Dim>(&part)) result.holes.push_back(message.slot_of(*hole));
     }
@@ -207,7 +207,7 @@ class Preparer {
     for (const int index : step.buffers) result.buffers.push_back(address(buffer(index)));
     reserve_arguments(step.buffers.size(), step.dims.size());
     const ShapeBytecode::Range values = bytecode_.take();
-    BytecodeWriter work = bytecode_.aside();
+    BytecodeWriter work = bytecode_.optional_part();
     result.flops = work.slot_of(step.flops);
     result.bytes = work.slot_of(step.bytes);
     if (!is_on_cpu) {
@@ -265,7 +265,8 @@ class Preparer {
   void add(const runtime::Assign& step) {
     require(step.symbols.size() == step.values.size(), "it assigns more or fewer values than symbols");
     Assign result{slots(step.values), {}};
-    // A formula of the inputs' sizes is as exact as they are, unless a branch or a loop chooses it.
+    // A symbol is not data-dependent if it is a formula of the inputs' sizes, assigned outside any branch or
+    // loop.
     const bool is_exact =
         depth_ == 0 && std::ranges::none_of(step.values, [&](const Dim& x) { return is_from_data(x); });
     for (const Dim& symbol : step.symbols) result.symbols.push_back(bind(symbol, is_exact));
@@ -304,8 +305,8 @@ class Preparer {
   Prepared& result_;
   BytecodeWriter bytecode_;
   Block* block_ = nullptr;
-  int depth_ = 0;                                 ///< In branches and loops.
-  std::unordered_set<std::string> read_symbols_;  ///< Those that the inputs' shapes do not decide.
+  int depth_ = 0;                                 ///< Of nested branches and loops.
+  std::unordered_set<std::string> read_symbols_;  ///< The data-dependent symbols.
   std::unordered_set<Dim, DimHash> checked_sizes_;
   std::unordered_map<std::size_t, Dim> spare_capacities_;  ///< By port.
 };

@@ -45,7 +45,7 @@ struct AllocateSegment {
 struct Check {
   const Guard* guard;
   Slot condition;
-  std::vector<Slot> holes;  ///< Of the message, in order; evaluated by `message` only on failure.
+  std::vector<Slot> holes;  ///< The values in the guard's message, which `message` evaluates on failure.
   ShapeBytecode::Range message;
 };
 
@@ -109,11 +109,11 @@ struct Append {
   Address tail;
 };
 
-/// A port that may have spare room along an axis.
+/// The input or the output of an Append, which may have spare capacity along the axis.
 struct AppendPort {
   int axis;
   Slot spare_capacity;
-  std::size_t input;  ///< The port that is extended.
+  std::size_t input;  ///< The input that is appended to.
 };
 
 struct Step;
@@ -145,11 +145,11 @@ struct Prepared {
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;
-  /// For each of them, whether any step refers to it.
+  /// For each base pointer, whether any step refers to it.
   std::vector<bool> is_used;
   /// On a device, the index checks of all the launches.
   std::vector<const std::string*> checks;
-  /// The most pointers or operands, and the most integers, that one step passes on.
+  /// The most buffers, and the most integers, that any one step takes as arguments.
   std::size_t max_buffers = 0, max_integers = 0;
 };
 

@@ -22,7 +22,7 @@ class Profile {
   std::vector<KernelProfile> records() && { return std::move(records_); }
 
  private:
-  /// The record has no name yet if this was the step's first call.
+  /// On a step's first call, the caller must name the record.
   KernelProfile& add_call(const void* step, Clock::time_point start, Clock::time_point end,
                           std::int64_t flops, std::int64_t bytes);
 

@@ -1,10 +1,10 @@
-// One run of a prepared plan: all that is the same on every device.
+// The interpreter of a prepared plan: the part of a run that is the same on every device.
 #pragma once
 
 #include <span>
 
 #include "kernels/generators.h"
-#include "runtime/append.h"
+#include "runtime/ports.h"
 #include "runtime/profile.h"
 #include "runtime/workspace.h"
 
@@ -32,18 +32,18 @@ class Run {
   void evaluate(ShapeBytecode::Range range) const {
     if (range.first != range.last) prepared_.bytecode.evaluate(range, workspace_.values.data());
   }
-  /// Whether kernels can use the tensor at this port as it is, given that they can or cannot reach its
-  /// memory. If it has spare room, that is recorded.
+  /// Whether kernels can use the caller's tensor with no staging copy. `is_reachable` says whether they can
+  /// address its memory. At an Append's port, this also binds the spare capacity.
   bool takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable = true) const;
   /// Calls the step's kernel, on arguments that are on the CPU.
   void invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments);
   [[noreturn]] static void fail_check(const std::string& check, std::int64_t index, std::int64_t extent);
 
-  // These give the address at which the steps find a tensor or a segment.
+  // These return the address at which kernels will find a tensor or a segment, which may be a staging buffer.
   virtual std::byte* place_input(std::size_t port, const Tensor& input) = 0;
   virtual std::byte* place_output(std::size_t port, const Tensor& result) = 0;
   virtual std::byte* place_segment(const prepared::AllocateSegment& step) = 0;
-  /// Fills a result that the steps wrote elsewhere.
+  /// Copies an output from its staging buffer to `result`.
   virtual void deliver(const Tensor& result, const StridedArray& written) = 0;
   virtual void swap_segments(std::size_t first, std::size_t second) = 0;
 
@@ -54,7 +54,7 @@ class Run {
   virtual std::int64_t read_integer(std::byte* element, DType dtype) = 0;
   virtual void copy_bytes(std::byte* target, std::byte* source, std::int64_t bytes) = 0;
   virtual void copy_array(IntList shape, const StridedArray& target, const StridedArray& source) = 0;
-  /// Starts the launches that have been held back.
+  /// Submits the launches that have been batched.
   virtual void flush() {}
 
   const Plan& plan_;

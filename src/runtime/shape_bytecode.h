@@ -1,4 +1,4 @@
-// Dims as straight-line integer code, so that a run evaluates each shared subexpression once.
+// Shape bytecode: Dims compiled to straight-line integer code, with common subexpressions evaluated once.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ class ShapeBytecode {
     std::uint32_t first = 0, last = 0;
   };
 
-  /// What a run's array starts as.
+  /// The initial contents of a run's slots.
   const std::vector<std::int64_t>& initial_values() const { return initial_values_; }
 
   /// Overflow is an Error.
@@ -39,7 +39,7 @@ class ShapeBytecode {
   std::vector<std::int64_t> initial_values_;
 };
 
-/// Appends to a tape, in the order that a run will evaluate it.
+/// Emits bytecode, in the order that a run will evaluate it.
 class BytecodeWriter {
  public:
   explicit BytecodeWriter(ShapeBytecode& bytecode) : bytecode_(bytecode) {}
@@ -51,9 +51,11 @@ class BytecodeWriter {
   Slot slot_of(const Dim& x);
   /// The instructions appended since the last call.
   ShapeBytecode::Range take();
-  /// A writer of instructions that a run may skip. It reuses this one's values, and adds none to them.
-  BytecodeWriter aside() const { return {bytecode_, this}; }
-  /// Stops reusing computed values: for where control flow may have skipped them.
+  /// A writer for instructions that a run may skip. It reuses the values that this writer has computed, but
+  /// this writer never reuses its values.
+  BytecodeWriter optional_part() const { return {bytecode_, this}; }
+  /// Stops reusing computed values. Call it where control flow may have skipped the instructions that compute
+  /// them.
   void forget() { computed_.clear(); }
 
  private:

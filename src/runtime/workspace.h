@@ -11,12 +11,12 @@
 
 namespace tensorkiln::runtime {
 
-/// A block that grows on demand.
+/// A buffer that grows on demand.
 class Region {
  public:
   /// Never null, and aligned to a page. Growing loses the contents.
   std::byte* reserve(std::int64_t bytes, std::string_view purpose);
-  /// The same, but keeps them.
+  /// The same, but growing keeps the contents.
   std::byte* extend(std::int64_t bytes, std::string_view purpose);
 
  private:
@@ -34,9 +34,10 @@ struct Workspace {
   Region scratch;
   /// Each thread's share of `scratch`. It only grows, so that a share stays in one core's cache.
   std::int64_t scratch_stride = 0;
-  /// By kernel: up to which estimated cost a chunk has proved to be short.
+  /// By kernel: the estimated chunk cost below which it is known to need no separate thread to poll for
+  /// cancellation.
   std::vector<double> short_chunk_costs;
-  /// By port, inputs first: a contiguous stand-in for a strided tensor of the caller's.
+  /// By port, inputs first: a contiguous staging buffer for a strided tensor of the caller's.
   std::vector<Region> staging;
   std::vector<Tensor> results;                 ///< By output; all undefined between runs.
   std::shared_ptr<DeviceWorkspace> on_device;  ///< Made by the first run, if the plan is not for the CPU.

@@ -10,13 +10,14 @@
 
 namespace tensorkiln::ge {
 
-/// The operators that are joined to its inputs, its outputs or any that was added. Copies share it.
+/// A graph: every operator that is connected to its inputs, its outputs or an operator added by `AddOp`.
+/// Copies share it.
 class TENSORKILN_API Graph {
  public:
   Graph() : Graph("") {}
   explicit Graph(const AscendString& name);
   explicit Graph(const char* name) : Graph(AscendString(name)) {}
-  // With no move, no handle is ever empty.
+  // It has no move constructor, so no handle is ever empty.
   Graph(const Graph&) = default;
   Graph& operator=(const Graph&) = default;
 

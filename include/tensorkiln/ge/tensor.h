@@ -84,7 +84,7 @@ class TENSORKILN_API Tensor {
   explicit Tensor(const TensorDesc& desc);
   Tensor(const TensorDesc& desc, const uint8_t* data, size_t size);
   Tensor(const TensorDesc& desc, const std::vector<uint8_t>& data) : Tensor(desc, data.data(), data.size()) {}
-  // With no move, no handle is ever empty.
+  // It has no move constructor, so no handle is ever empty.
   Tensor(const Tensor&) = default;
   Tensor& operator=(const Tensor&) = default;
 

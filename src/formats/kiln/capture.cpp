@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "expr/compute.h"
-#include "graph/check.h"
+#include "graph/definition.h"
 #include "lower/call.h"
 #include "lower/expression.h"
 #include "lower/lower.h"

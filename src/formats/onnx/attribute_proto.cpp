@@ -22,7 +22,7 @@ using Types = std::bitset<type_names.size()>;
 
 Type first_of(const Types& types) { return static_cast<Type>(std::countr_zero(types.to_ulong())); }
 
-/// Stores a field that holds a value, and gives its type. Any other is `undefined`.
+/// Stores a value field in `attribute`, and returns its type. Returns `undefined` for any other field.
 Type read_value(const Fields& field, AttributeProto& attribute) {
   switch (field.key()) {
     case wire::fixed32(2): attribute.real = field.real(); return Type::real;
@@ -53,7 +53,8 @@ Type read_value(const Fields& field, AttributeProto& attribute) {
 
 AttributeProto read_attribute(std::string_view message, bool in_function) {
   AttributeProto attribute;
-  // A writer may store every field or leave out a zero, so only one that is `filled` says much.
+  // A writer may store every field, or omit a zero, so only a field that is `filled` (not zero) is firm
+  // evidence of the type.
   Types stored, filled;
   for (Fields fields(message); fields.next();) {
     if (fields.key() == wire::bytes(1)) {

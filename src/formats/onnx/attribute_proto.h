@@ -27,7 +27,7 @@ struct AttributeProto {
   };
 
   std::string name;
-  /// The attribute of the enclosing function that stands for the value, if any.
+  /// `ref_attr_name`: the attribute of the enclosing function that supplies the value, if any.
   std::string reference;
   Type type = Type::undefined;
 
@@ -40,8 +40,8 @@ struct AttributeProto {
   MessageParts tensor, graph, sparse_tensor;
 };
 
-/// The first files had no `type`, and it is then that of the one field that has a value. A reference means
-/// something only `in_function`.
+/// Early files have no `type`, which is then inferred from the one field that has a value. A reference is
+/// valid only `in_function`.
 AttributeProto read_attribute(std::string_view message, bool in_function);
 
 }  // namespace tensorkiln::onnx

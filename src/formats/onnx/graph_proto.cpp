@@ -10,10 +10,9 @@
 #include "base/protobuf.h"
 #include "base/utf8.h"
 #include "formats/onnx/attribute_proto.h"
-#include "formats/onnx/sparse_tensor.h"
+#include "formats/onnx/signature.h"
 #include "formats/onnx/tensor_proto.h"
-#include "formats/onnx/value_info.h"
-#include "graph/order.h"
+#include "graph/graph.h"
 #include "lower/inputs.h"
 #include "ops/registry.h"
 #include "os/cancellation.h"
@@ -24,9 +23,9 @@ namespace {
 using graph::Graph;
 using graph::Operator;
 
-/// Of graphs within graphs and calls within functions.
+/// The limit on nested subgraphs and function calls.
 constexpr int deepest_nesting = 64;
-/// A few bytes of functions that call each other can stand for any number of nodes.
+/// Limits on inlining: a few bytes of functions that call each other can expand to any number of nodes.
 constexpr std::int64_t most_inlined_nodes = 500'000, most_inlined_bytes = 1 << 28;
 
 std::string domain_name(std::string_view domain) { return valid_utf8(canonical_domain(domain)); }
@@ -59,7 +58,8 @@ std::pair<FunctionKey, Function> read_function(std::string_view message) {
   return {std::move(key), std::move(function)};
 }
 
-/// The attributes of a node or a call, and what each would add to the graph if a function used it once more.
+/// The attributes of a node or a call, each with what it counts against the limits on inlining whenever a
+/// function refers to it.
 struct GivenAttributes {
   struct Cost {
     std::size_t bytes = 0;
@@ -69,7 +69,8 @@ struct GivenAttributes {
   std::map<std::string, Cost> costs;
 };
 
-/// Where a node is: in the model's graph, or in one call of a function, whose values get names of their own.
+/// The naming scope of a node: the model's graph, or one inlined call of a function, whose values are renamed
+/// to be unique.
 struct Scope {
   const Opsets* opsets;
   std::string node_prefix, value_prefix;
@@ -88,7 +89,7 @@ struct Initializer {
   MessageParts message;
   bool is_sparse = false;
 };
-/// The last of each name, where the sparse ones count as later than the others.
+/// By name. The last duplicate wins, and a sparse initializer counts as later than any dense one.
 using Initializers = std::map<std::string, Initializer>;
 
 bool is_constant_node(const Operator& op) {
@@ -160,7 +161,8 @@ class Reader {
       graph.outputs.push_back(scope.value(read_value_name(output)));
     keep_last_constants(graph, initializers);
     add_initializers(initializers, graph);
-    // No run can replace an initializer that was not made a constant.
+    // An initializer that did not become a constant (strings, or damaged data) cannot be overridden, so it is
+    // no input.
     std::erase_if(inputs, [&](std::string_view input) {
       const std::string name = scope.value(read_value_name(input));
       return !name.empty() && initializers.contains(name) && !graph.constants.contains(name);
@@ -213,7 +215,7 @@ class Reader {
     std::ranges::for_each(graph.outputs, check);
   }
 
-  /// They describe a program whose outputs' types cannot be worked out before it runs.
+  /// Keeps the outputs' declared types, which describe a program whose own cannot be inferred before it runs.
   static void add_output_hints(std::span<const std::string_view> messages, Graph& graph) {
     std::unordered_map<std::string, TensorDesc> hints;
     for (const std::string_view message : messages) {
@@ -263,7 +265,8 @@ class Reader {
       case sparse_tensor: return sparse_.read(attribute.sparse_tensor, model_.owner, files_).tensor;
       case AttributeProto::Type::graph:
         return std::make_shared<const Graph>(read_graph(attribute.graph, scope, depth + 1));
-      // No definition reads a type, or a list of messages. A text says what it was, and fits no other use.
+      // No definition reads these. The text names the kind in error messages, and is a valid value for no
+      // attribute.
       case type: return "<a type>";
       case types: return "<a list of types>";
       case graphs: return "<a list of graphs>";
@@ -290,7 +293,7 @@ class Reader {
       if (cost == scope.attributes.costs.end()) return;
       value = scope.attributes.values.at(reference);
     }
-    // It was advice on memory, in opsets before 6.
+    // A memory hint of opsets before 6, which has no effect on results.
     if (name == "consumed_inputs") return;
     attributes.costs.emplace(name, own);
     if (!attributes.values.emplace(name, std::move(value)).second) {
@@ -340,7 +343,7 @@ class Reader {
     op.version = opset != scope.opsets->end() ? opset->second : 1;
     op.definition = ops::registry().find(domain, type, op.version);
     check_version(op);
-    // Then it is refused as a constant of strings, and not as a mistake.
+    // Renamed, so that the error is "strings are unsupported" and not "the attribute has the wrong type".
     if (const auto value = op.attributes.find("value");
         value != op.attributes.end() && is_constant_node(op) &&
         value->second.get_if<std::vector<std::string>>() != nullptr) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/protobuf.h"
-#include "formats/onnx/files.h"
+#include "formats/onnx/tensor_proto.h"
 #include "graph/graph.h"
 
 namespace tensorkiln::onnx {

@@ -18,4 +18,8 @@ graph::Graph import_file(const std::string& path, std::vector<std::string>* weig
 /// external weights is refused.
 graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
+/// The bytes of a model, with every node's result in the main graph added to its outputs, so that another
+/// runtime will show them. External weights stay where they are.
+std::string with_every_value_exposed(const std::string& path);
+
 }  // namespace tensorkiln::onnx

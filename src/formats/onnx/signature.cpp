@@ -1,17 +1,76 @@
 #include "formats/onnx/signature.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/protobuf.h"
 #include "base/utf8.h"
+#include "expr/compute.h"
 #include "formats/onnx/tensor_proto.h"
-#include "formats/onnx/value_info.h"
-#include "ops/onnx_dtype.h"
+#include "ops/dtype_codes.h"
 #include "os/mapped_files.h"
 
 namespace tensorkiln::onnx {
 namespace {
+
+/// What tools write for a size that they do not know. It does not say that two sizes are equal.
+bool is_anonymous(std::string_view name) {
+  return name == "?" || name == "*" || name == "-1" || name == "None";
+}
+
+Signature::Size read_dimension(std::string_view message) {
+  // The number and the name are a oneof.
+  Signature::Size size;
+  for (Fields fields(message); fields.next();) {
+    if (fields.key() == wire::varint(1)) size = fields.integer() < 0 ? Signature::Size() : fields.integer();
+    if (fields.key() == wire::bytes(2))
+      size = fields.is_zero() ? Signature::Size() : valid_utf8(fields.bytes());
+  }
+  return size;
+}
+
+/// The TypeProto.Tensor in a TypeProto. It is in a oneof, so another kind of type replaces what came before.
+MessageParts tensor_type_in(const MessageParts& type) {
+  MessageParts tensor;
+  for (Fields fields(type); fields.next();) {
+    switch (fields.key()) {
+      case wire::bytes(1): tensor.push_back(fields.bytes()); break;
+      case wire::bytes(4):
+      case wire::bytes(5):
+      case wire::bytes(7):
+      case wire::bytes(8):
+      case wire::bytes(9): tensor.clear(); break;
+      default: break;
+    }
+  }
+  return tensor;
+}
+
+/// A size that is not known is -1.
+Dim to_dim(const Signature::Size& size) {
+  if (const auto* number = std::get_if<std::int64_t>(&size)) return *number;
+  const auto* name = std::get_if<std::string>(&size);
+  return name == nullptr || is_anonymous(*name) ? Dim(-1) : Dim(*name);
+}
+
+graph::Input read_input(std::string_view message) {
+  const ValueInfo info = read_value_info(message);
+  graph::Input input{.desc = {.name = info.name}, .has_shape = info.shape.has_value()};
+  try {
+    if (!info.is_tensor)
+      fail(ErrorKind::unsupported,
+           "it is not a tensor; a program's inputs cannot be sequences, maps or optionals");
+    input.desc.dtype = ops::dtype_from_onnx(info.element_type);
+    if (!info.shape) return input;
+    if (info.shape->size() > expr::max_rank)
+      fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);
+    for (const Signature::Size& size : *info.shape) input.desc.shape.push_back(to_dim(size));
+  } catch (const Error& error) {
+    fail(error.kind(), "input '{}': {}", input.desc.name, error.what());
+  }
+  return input;
+}
 
 Signature::Port read_port(std::string_view message) {
   ValueInfo info = read_value_info(message);
@@ -49,6 +108,49 @@ void read_ports(const MessageParts& graph, std::int64_t ir_version, Signature& s
 }
 
 }  // namespace
+
+ValueInfo read_value_info(std::string_view message) {
+  const MessageParts tensor = tensor_type_in(fields_with_tag({message}, 2));
+  ValueInfo info{.name = valid_utf8(read_value_name(message)), .is_tensor = !tensor.empty()};
+  for (Fields fields(tensor); fields.next();) {
+    if (fields.key() == wire::varint(1)) info.element_type = fields.integer32();
+    if (fields.key() != wire::bytes(2)) continue;
+    auto& shape = info.shape ? *info.shape : info.shape.emplace();
+    for (const std::string_view dimension : fields_with_tag({fields.bytes()}, 1))
+      shape.push_back(read_dimension(dimension));
+  }
+  return info;
+}
+
+std::string_view read_value_name(std::string_view message) { return string_field({message}, 1); }
+
+std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages) {
+  std::vector<graph::Input> inputs;
+  std::unordered_set<std::string> taken;
+  for (const std::string_view message : messages) {
+    inputs.push_back(read_input(message));
+    for (const Dim& size : inputs.back().desc.shape) {
+      if (const Atom* symbol = as_atom(size)) taken.insert(symbol->name);
+    }
+  }
+  for (graph::Input& input : inputs) {
+    for (std::size_t axis = 0; axis < input.desc.shape.size(); ++axis) {
+      if (input.desc.shape[axis] != -1) continue;
+      std::string name = fmt::format("{}.{}", input.desc.name, axis);
+      while (!taken.insert(name).second) name += '\'';
+      input.desc.shape[axis] = Dim(name);
+    }
+  }
+  return inputs;
+}
+
+std::optional<TensorDesc> read_hint(std::string_view message) {
+  try {
+    return read_inputs({&message, 1})[0].desc;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 std::optional<Signature> read_signature(std::string_view model) {
   Signature signature;

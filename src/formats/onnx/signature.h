@@ -1,4 +1,4 @@
-// What an ONNX model declares of itself, word for word. A graph keeps only the part that compiling uses.
+// What an ONNX model declares of itself and of its values (ValueInfoProto), exactly as the file has it.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/graph.h"
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln::onnx {
@@ -28,9 +29,28 @@ struct Signature {
   std::optional<std::int64_t> version;
 };
 
-/// Reads no weights. Empty for what is not an ONNX model, or has ports of unsupported types: importing it
-/// says why.
+/// Reads no weights. Empty if the bytes are not an ONNX model, or a port has an unsupported type; importing
+/// the model gives the error.
 TENSORKILN_API std::optional<Signature> read_signature(std::string_view model);
 TENSORKILN_API std::optional<Signature> read_signature_of_file(const std::string& path);
+
+/// A ValueInfoProto, uninterpreted.
+struct ValueInfo {
+  std::string name;
+  bool is_tensor = false;
+  std::int32_t element_type = 0;
+  std::optional<std::vector<Signature::Size>> shape;
+};
+
+ValueInfo read_value_info(std::string_view message);
+
+/// The name in a ValueInfoProto.
+std::string_view read_value_name(std::string_view message);
+
+/// The inputs that these ValueInfoProtos describe. Each size that has no name is given one of its own.
+std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages);
+
+/// The declared type of a value, to be taken as a hint. Empty unless it is a supported tensor type.
+std::optional<TensorDesc> read_hint(std::string_view message);
 
 }  // namespace tensorkiln::onnx

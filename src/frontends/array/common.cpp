@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/views.h"
 
 namespace tensorkiln::array {

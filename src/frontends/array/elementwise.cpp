@@ -8,7 +8,7 @@
 #include "expr/derived.h"
 #include "expr/radix.h"
 #include "frontends/array/request.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "tensor/tensor_impl.h"
 
 namespace tensorkiln::array {

@@ -4,7 +4,7 @@
 #include "frontends/array/common.h"
 #include "frontends/array/scattered.h"
 #include "frontends/array/subscript.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 
 namespace tensorkiln::array {
 namespace {

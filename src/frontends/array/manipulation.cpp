@@ -3,7 +3,7 @@
 
 #include "frontends/array/common.h"
 #include "frontends/array/subscript.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/views.h"
 #include "tensor/tensor_impl.h"
 

@@ -11,10 +11,9 @@
 #include "expr/compute.h"
 #include "frontends/array/evaluate.h"
 #include "frontends/array/promotion.h"
-#include "graph/check.h"
 #include "graph/conversion.h"
-#include "graph/ports.h"
-#include "ops/onnx_dtype.h"
+#include "graph/definition.h"
+#include "ops/dtype_codes.h"
 #include "ops/registry.h"
 
 namespace tensorkiln {

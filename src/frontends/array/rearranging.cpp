@@ -4,7 +4,7 @@
 #include "expr/pieces.h"
 #include "frontends/array/common.h"
 #include "frontends/array/subscript.h"
-#include "ops/broadcast.h"
+#include "ops/common.h"
 #include "ops/selection.h"
 #include "ops/views.h"
 #include "tensor/tensor_impl.h"

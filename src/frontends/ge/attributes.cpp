@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "frontends/ge/node.h"
-#include "frontends/ge/status.h"
 #include "tensor/attribute.h"
 
 namespace tensorkiln::ge {

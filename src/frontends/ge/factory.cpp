@@ -12,7 +12,6 @@
 
 #include "base/error.h"
 #include "frontends/ge/node.h"
-#include "frontends/ge/status.h"
 #include "os/fork.h"
 
 namespace tensorkiln::ge {

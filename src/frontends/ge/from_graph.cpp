@@ -4,15 +4,12 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "frontends/ge/convert.h"
-#include "frontends/ge/meaning.h"
-#include "frontends/ge/model.h"
+#include "frontends/ge/translation.h"
 #include "frontends/graph/state.h"
-#include "graph/check.h"
 #include "graph/conversion.h"
-#include "graph/order.h"
-#include "graph/ports.h"
-#include "ops/ge_dtype.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
+#include "ops/dtype_codes.h"
 
 namespace tensorkiln::ge::detail {
 namespace {
@@ -71,7 +68,7 @@ class Loader {
     for (const graph::Input& input : whole_->inputs) {
       input.default_value.defined() ? add_const(input.desc.name, input.default_value) : add_data(input);
     }
-    for (const graph::Operator* op : tk::detail::in_running_order(*whole_)) add_operator(*op);
+    for (const graph::Operator* op : graph::topological_order(*whole_)) add_operator(*op);
     add_outputs();
   }
 
@@ -102,12 +99,12 @@ class Loader {
   }
 
   void add_const(const std::string& name, const tk::Tensor& tensor) {
-    Tensor theirs = to_theirs(tensor);
+    Tensor theirs = to_ge(tensor);
     add_source(name, "Const", theirs.MutableTensorDesc())->attributes.insert_or_assign("value", theirs);
   }
 
   void add_data(const graph::Input& input) {
-    TensorDesc desc = to_theirs(input.desc);
+    TensorDesc desc = to_ge(input.desc);
     if (!input.has_shape) desc.SetUnknownDimNumShape();
     const NodePtr node = add_source(input.desc.name, "Data", desc);
     Access::handle(node).SetAttr("index", std::ssize(state.inputs)).UpdateInputDesc(0U, desc);
@@ -126,7 +123,7 @@ class Loader {
     for (const auto& [name, attribute] : op.attributes) {
       const auto* tensor = attribute.get_if<tk::Tensor>();
       const std::size_t start = name.starts_with(graph::note_prefix) ? graph::note_prefix.size() : 0;
-      node->attributes.emplace(name.substr(start), tensor != nullptr ? Value(to_theirs(*tensor)) : attribute);
+      node->attributes.emplace(name.substr(start), tensor != nullptr ? Value(to_ge(*tensor)) : attribute);
     }
     describe_outputs(node, op, connect_inputs(node, op));
     state.add(node);
@@ -138,10 +135,10 @@ class Loader {
                        [&](Place place) { return node.inputs.list[place.port].kind == PortKind::optional; });
   }
 
-  /// Gives the formats that arrive.
+  /// Returns the format of each input's source.
   std::vector<Format> connect_inputs(const NodePtr& node, const graph::Operator& op) {
     const std::vector<Place> places = node->inputs.places();
-    std::vector<Format> arriving(places.size(), FORMAT_ND);
+    std::vector<Format> source_formats(places.size(), FORMAT_ND);
     std::size_t connected = 0;
     for (std::size_t i = 0; i < op.inputs.size(); ++i) {
       if (op.inputs[i].name.empty()) continue;
@@ -150,18 +147,19 @@ class Loader {
       slot.source = value(op.inputs[i].name);
       slot.source.node->readers.push_back(node);
       TensorDesc desc = known_output(*slot.source.node, slot.source.place).value_or(TensorDesc());
-      arriving[i] = desc.GetFormat();
+      source_formats[i] = desc.GetFormat();
       desc.SetFormat(slot.desc.GetFormat());
       if (slot.known == Slot::Known::given) slot.desc = desc;
     }
     const std::vector<std::string_view> read = graph::values_read(op);
     for (const std::string_view name : std::span(read).subspan(connected))
       node->captured.push_back(value(name).node);
-    return arriving;
+    return source_formats;
   }
 
-  void describe_outputs(const NodePtr& node, const graph::Operator& op, std::span<const Format> arriving) {
-    const Format format = meaning_of(*node, arriving).format;
+  void describe_outputs(const NodePtr& node, const graph::Operator& op,
+                        std::span<const Format> source_formats) {
+    const Format format = translate(*node, source_formats).format;
     const std::vector<Place> places = node->outputs.places();
     for (std::size_t i = 0; i < op.outputs.size(); ++i) {
       if (op.outputs[i].name.empty()) continue;
@@ -169,7 +167,7 @@ class Loader {
       const std::optional<tk::TensorDesc> ours = GraphAccess::try_desc(graph_, op.outputs[i].name);
       if (!ours) continue;
       Slot& slot = node->outputs[places[i]];
-      TensorDesc desc = to_theirs(*ours);
+      TensorDesc desc = to_ge(*ours);
       if (desc.GetFormat() == FORMAT_ND) desc.SetFormat(given_format(slot, format));
       slot.desc = std::move(desc);
       if (slot.known == Slot::Known::no) slot.known = Slot::Known::inferred;

@@ -2,9 +2,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "frontends/ge/meaning.h"
-#include "frontends/ge/model.h"
-#include "frontends/ge/status.h"
+#include "frontends/ge/node.h"
+#include "frontends/ge/translation.h"
 
 namespace tensorkiln::ge {
 

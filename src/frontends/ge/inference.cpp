@@ -3,9 +3,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "frontends/ge/convert.h"
-#include "frontends/ge/meaning.h"
-#include "frontends/ge/status.h"
+#include "frontends/ge/node.h"
+#include "frontends/ge/translation.h"
 #include "frontends/graph/state.h"
 
 namespace tensorkiln::ge {
@@ -37,9 +36,9 @@ std::string add_input(const Node& node, Place place, const std::optional<TensorD
     fail(ErrorKind::value, "{}: the input '{}' has no description", node.title(), name);
   }
   if (const Tensor* value = source ? source->const_value() : nullptr) {
-    graph.constants.emplace(name, to_ours(*value));
+    graph.constants.emplace(name, from_ge(*value));
   } else {
-    graph.inputs.push_back({to_ours(*desc, name), has_rank(*desc)});
+    graph.inputs.push_back({from_ge(*desc, name), has_rank(*desc)});
   }
   return name;
 }
@@ -47,15 +46,15 @@ std::string add_input(const Node& node, Place place, const std::optional<TensorD
 void infer(Node& node) {
   if (node.is_data() || node.is_const()) return;
   graph::Graph alone;
-  std::vector<Format> arriving;
+  std::vector<Format> source_formats;
   std::vector<tk::TensorDesc> inputs;
   for (const Place place : node.inputs.places()) {
     const std::optional<TensorDesc> desc = input_for_inference(node, place);
     inputs.push_back({.name = add_input(node, place, desc, alone)});
-    arriving.push_back(desc ? desc->GetFormat() : FORMAT_ND);
+    source_formats.push_back(desc ? desc->GetFormat() : FORMAT_ND);
   }
   tk::detail::drop_trailing_gaps(inputs);
-  auto [op, format] = meaning_of(node, arriving);
+  auto [op, format] = translate(node, source_formats);
   op.inputs = std::move(inputs);
   const std::vector<Place> places = node.outputs.places();
   for (const Place place : places)
@@ -66,7 +65,7 @@ void infer(Node& node) {
   graph.check();
   for (std::size_t i = 0; i < places.size(); ++i) {
     Slot& slot = node.outputs[places[i]];
-    TensorDesc desc = to_theirs(graph.desc(op.outputs[i].name));
+    TensorDesc desc = to_ge(graph.desc(op.outputs[i].name));
     if (desc.GetFormat() == FORMAT_ND) {
       desc.SetFormat(given_format(slot, format));
       desc.SetOriginFormat(desc.GetFormat());
@@ -83,8 +82,8 @@ void infer(Node& node) {
 graphStatus Operator::InferShapeAndType() {
   return detail::attempt([&] {
     detail::Access::node(*this);
-    for (const detail::NodePtr& node : detail::in_order(std::array{node_}, detail::is_undescribed)) {
-      // A source matters only where this operator's own port does not say enough.
+    for (const detail::NodePtr& node : detail::topological_order(std::array{node_}, detail::is_undescribed)) {
+      // A failure upstream matters only if this operator cannot be inferred from its own ports.
       if (node == node_) {
         detail::infer(*node);
       } else if (detail::attempt([&] { detail::infer(*node); }) != GRAPH_SUCCESS) {

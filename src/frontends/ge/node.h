@@ -1,13 +1,15 @@
-// The inside of an Operator, a Tensor and a Graph.
+// The state behind ge's Operator, Tensor and Graph handles, and the conversion of exceptions to status codes.
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
 #include <unordered_set>
 #include <variant>
 
+#include "base/function_ref.h"
 #include "graph/graph.h"
 #include "tensorkiln/ge/graph.h"
 #include "tensorkiln/graph.h"
@@ -17,7 +19,8 @@ namespace detail {
 
 using NodePtr = std::shared_ptr<Node>;
 
-/// One value of one of a node's ports. It stays right when another port changes its size.
+/// Identifies one value of one of a node's ports. Unlike a flat index, it stays valid when another dynamic
+/// port is resized.
 struct Place {
   std::size_t port = 0, element = 0;
 };
@@ -50,7 +53,7 @@ struct Ports {
   Place find(std::string_view name) const;
   Place find(std::size_t index) const;
   Place find(std::string_view dynamic_port, std::size_t element) const;
-  /// By index.
+  /// Every place, in the order of their flat indices.
   std::vector<Place> places() const;
   std::size_t index_of(Place place) const;
   std::string label(Place place) const;
@@ -80,10 +83,11 @@ struct Node {
   std::map<std::string, Value> attributes, defaults;
   std::set<std::string> required_attributes;
   std::vector<std::weak_ptr<Node>> readers;
-  /// Why the last SetInput that failed did. It stops a run if the node has an input left unconnected.
+  /// The error of the last SetInput that failed. It is reported at run time if the node has an unconnected
+  /// input.
   std::string failed_link;
 
-  /// For a node from a file: what gives its meaning, the names of its values, and what its subgraphs read.
+  /// For a node loaded from a file: its original operator, and the nodes that its subgraphs capture.
   std::optional<graph::Operator> loaded;
   std::vector<NodePtr> captured;
 
@@ -98,7 +102,8 @@ struct Node {
   std::vector<NodePtr> sources() const;
 };
 
-/// A Const has its value's, and the two ports of a Data stand for each other.
+/// A port's description, if it is known. A Const takes it from its value, and a Data's input and output share
+/// theirs.
 std::optional<TensorDesc> known_output(const Node& node, Place place);
 std::optional<TensorDesc> known_input(const Node& node, Place place);
 /// Whether <tensorkiln/ge.h> declares that type of operator.
@@ -109,7 +114,34 @@ inline bool is_annotation(std::string_view attribute) { return attribute.starts_
 void check_attributes(const Node& node);
 /// The roots and the nodes that they are computed from, each after its sources. `follows` may rule a source
 /// out. Throws for a cycle.
-std::vector<NodePtr> in_order(std::span<const NodePtr> roots, bool (*follows)(const Node&) = nullptr);
+std::vector<NodePtr> topological_order(std::span<const NodePtr> roots,
+                                       bool (*follows)(const Node&) = nullptr);
+
+/// The message that a thread's `GEGetErrorMsg` returns.
+class LastError {
+ public:
+  static const std::shared_ptr<LastError>& of_this_thread();
+
+  void set(std::string message);
+  std::string get() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::string message_;
+};
+
+/// GRAPH_SUCCESS, or `failure` with the exception's message kept for `GEGetErrorMsg`.
+graphStatus attempt(FunctionRef<void()> action, graphStatus failure = GRAPH_FAILED) noexcept;
+
+/// The result of `action`, or a default-constructed one if it throws.
+template <typename F>
+auto value_or_default(F action) {
+  decltype(action()) result{};
+  attempt([&] { result = action(); });
+  return result;
+}
+
+inline std::string text_of(const AscendString& text) { return {text.GetString(), text.GetLength()}; }
 
 }  // namespace detail
 
@@ -133,7 +165,7 @@ struct Graph::State {
   std::unordered_set<const detail::Node*> is_member;
   std::map<std::string, std::string> metadata;
 
-  /// Makes members of the nodes that are joined to `members[first]` and those after it.
+  /// Adds every node that is connected, directly or not, to the members from `first` on.
   void gather(std::size_t first = 0);
   void add(const detail::NodePtr& node);
 };
@@ -145,7 +177,7 @@ struct detail::Access {
   static Graph::State& state(const Graph& graph) { return *graph.state_; }
   /// Null for an empty Operator.
   static const NodePtr& pointer(const Operator& op) { return op.node_; }
-  /// Throws for one.
+  /// Throws for an empty Operator.
   static Node& node(const Operator& op);
   static Operator handle(NodePtr node) {
     Operator op;

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "frontends/ge/node.h"
-#include "frontends/ge/status.h"
 
 namespace tensorkiln::ge {
 
@@ -51,7 +50,7 @@ graphStatus update(const Operator& op, Side side, const TensorDesc& desc, const 
     Slot& slot = (node.*side)[(node.*side).find(where...)];
     slot.desc = desc;
     slot.known = Slot::Known::given;
-    // What a Data is fed is what it gives.
+    // A Data's output takes its description from its input.
     if (node.is_data() && side == &Node::inputs && !desc.GetShape().GetDims().empty()) {
       for (const Place place : node.outputs.places()) node.outputs[place].known = Slot::Known::no;
     }

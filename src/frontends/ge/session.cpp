@@ -8,10 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "frontends/ge/convert.h"
-#include "frontends/ge/meaning.h"
-#include "frontends/ge/model.h"
-#include "frontends/ge/status.h"
+#include "frontends/ge/node.h"
+#include "frontends/ge/translation.h"
 #include "os/fork.h"
 #include "os/task_queue.h"
 
@@ -53,7 +51,7 @@ class Runner {
       TensorDesc desc = inputs[i].GetTensorDesc();
       desc = TensorDesc(Shape(std::vector(desc.GetShape().GetDimNum(), UNKNOWN_DIM)), FORMAT_ND,
                         desc.GetDataType());
-      ports[i].desc = detail::to_ours(desc, ports[i].desc.name);
+      ports[i].desc = detail::from_ge(desc, ports[i].desc.name);
       key += ports[i].desc.str();
     }
     const std::scoped_lock lock(mutex_);
@@ -77,7 +75,7 @@ class Runner {
     for (const auto& [name, format] : model_.outputs) {
       const tk::Tensor result = results[name];
       TensorDesc& desc =
-          outputs.emplace_back(detail::to_theirs(given.insert(name).second ? result : result.clone()))
+          outputs.emplace_back(detail::to_ge(given.insert(name).second ? result : result.clone()))
               .MutableTensorDesc();
       desc.SetFormat(format);
       desc.SetName(name);
@@ -100,7 +98,7 @@ class Runner {
         fail(ErrorKind::value, "its format is {}, expected {}", detail::name_of(format),
              detail::name_of(expected));
       }
-      return detail::to_ours(input);
+      return detail::from_ge(input);
     } catch (const Error& error) {
       fail(error.kind(), "input {} ('{}'): {}", index, model_.graph.inputs[index].desc.name, error.what());
     }
@@ -132,7 +130,7 @@ struct Session::State {
   detail::Options options;
   std::mutex mutex;
   std::map<uint32_t, std::shared_ptr<Runner>> graphs;
-  /// The first is running, or about to.
+  /// The front job is running, or about to.
   std::deque<std::optional<Job>> jobs;
   std::thread::id worker;
   std::condition_variable idle;

@@ -3,10 +3,9 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "frontends/ge/convert.h"
 #include "frontends/ge/node.h"
-#include "frontends/ge/status.h"
-#include "ops/ge_dtype.h"
+#include "frontends/ge/translation.h"
+#include "ops/dtype_codes.h"
 
 namespace tensorkiln::ge {
 
@@ -111,7 +110,7 @@ graphStatus Tensor::SetData(uint8_t* data, size_t size, const DeleteFunc& delete
 }
 
 graphStatus Tensor::IsValid() const {
-  return attempt([&] { detail::to_ours(*this); });
+  return attempt([&] { detail::from_ge(*this); });
 }
 
 Tensor Tensor::Clone() const {

@@ -5,9 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "frontends/ge/convert.h"
-#include "frontends/ge/meaning.h"
-#include "frontends/ge/model.h"
+#include "frontends/ge/translation.h"
 #include "frontends/graph/state.h"
 
 namespace tensorkiln::ge::detail {
@@ -44,7 +42,7 @@ const int64_t* index_of(const Node& data) {
   return attribute != nullptr ? attribute->get_if<int64_t>() : nullptr;
 }
 
-/// Throws if the `index` attributes that were set say that the order is another.
+/// Throws if the `index` attributes that were set contradict the order of `data`.
 void check_order(const std::vector<NodePtr>& data) {
   const Node* last = nullptr;
   for (const NodePtr& node : data) {
@@ -58,7 +56,7 @@ void check_order(const std::vector<NodePtr>& data) {
   }
 }
 
-/// As they come, unless their `index` attributes are 0, 1, 2... in some order.
+/// Sorted by their `index` attributes if those are a permutation of 0 to n - 1, and otherwise unchanged.
 std::vector<NodePtr> in_feeding_order(const std::vector<NodePtr>& data) {
   std::vector<NodePtr> ordered(data.size());
   for (const NodePtr& node : data) {
@@ -117,7 +115,7 @@ class Translator {
     check_only_attribute(node, "index");
     const std::optional<TensorDesc> desc = known_output(node, node.outputs.find(std::size_t{0}));
     model.graph.inputs.push_back(
-        {desc ? to_ours(*desc, node.name) : tk::TensorDesc{.name = node.name}, desc && has_rank(*desc)});
+        {desc ? from_ge(*desc, node.name) : tk::TensorDesc{.name = node.name}, desc && has_rank(*desc)});
     model.input_formats.push_back(add_source(node, desc.value_or(TensorDesc())));
   }
 
@@ -127,7 +125,7 @@ class Translator {
     if (value == nullptr)
       fail(ErrorKind::value, "{}: the attribute 'value' is not set to a tensor", node.title());
     try {
-      model.graph.constants.emplace(node.name, to_ours(*value).clone());
+      model.graph.constants.emplace(node.name, from_ge(*value).clone());
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", node.title(), error.what());
     }
@@ -157,14 +155,14 @@ class Translator {
 
   void add_operator(const Node& node) {
     std::vector<tk::TensorDesc> inputs;
-    std::vector<Format> arriving;
+    std::vector<Format> source_formats;
     for (const Place place : node.inputs.places()) {
       const auto [name, format] = input_of(node, place);
       inputs.push_back({.name = name});
-      arriving.push_back(format);
+      source_formats.push_back(format);
     }
     tk::detail::drop_trailing_gaps(inputs);
-    auto [op, format] = meaning_of(node, arriving);
+    auto [op, format] = translate(node, source_formats);
     op.inputs = std::move(inputs);
     const std::vector<Place> places = node.outputs.places();
     for (std::size_t i = 0; i < places.size(); ++i) {
@@ -195,7 +193,7 @@ Model to_model(Access::GraphState& state) {
   std::ranges::copy_if(state.inputs.empty() ? state.members : state.inputs, std::back_inserter(roots),
                        &Node::is_data);
   for (const Output& output : outputs) roots.push_back(output.node);
-  const std::vector<NodePtr> nodes = in_order(roots);
+  const std::vector<NodePtr> nodes = topological_order(roots);
   std::ranges::copy_if(nodes, std::back_inserter(data), &Node::is_data);
 
   Translator translator;

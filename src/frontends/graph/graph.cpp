@@ -21,17 +21,6 @@ using Lock = GraphState::Lock;
 /// The graph with copies of its tensors, in place of views of a file or of the caller's bytes.
 graph::Graph detached(graph::Graph graph) { return *api::KeptGraph(std::move(graph), {}).restore(); }
 
-void find_expressions(const graph::Graph& graph, GraphState::Definitions& found) {
-  for (const graph::Operator& op : graph.operators) {
-    if (op.definition->source == graph::Definition::Source::expression) found.insert(op.definition);
-    for (const auto& [name, attribute] : op.attributes) {
-      if (const auto* body = attribute.get_if<std::shared_ptr<const graph::Graph>>()) {
-        find_expressions(**body, found);
-      }
-    }
-  }
-}
-
 graph::ValueDescs inferred_descs(GraphState& state) {
   graph::Inference& inference = state.inference();
   graph::ValueDescs descs;
@@ -70,7 +59,11 @@ Graph Graph::from_onnx(std::span<const std::byte> bytes) {
 Graph Graph::load(const std::filesystem::path& path) {
   graph::Graph graph = FileWatch().during([&] { return detached(api::load_graph(path)); });
   GraphState::Definitions saved;
-  find_expressions(graph, saved);
+  for_each_graph(graph, [&](const graph::Graph& part) {
+    for (const graph::Operator& op : part.operators) {
+      if (op.definition->source == graph::Definition::Source::expression) saved.insert(op.definition);
+    }
+  });
   return GraphAccess::adopt(std::move(graph), std::move(saved));
 }
 

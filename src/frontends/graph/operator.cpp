@@ -3,8 +3,7 @@
 
 #include "base/error.h"
 #include "frontends/graph/state.h"
-#include "graph/check.h"
-#include "graph/ports.h"
+#include "graph/definition.h"
 
 namespace tensorkiln {
 namespace {
@@ -12,12 +11,12 @@ namespace {
 using detail::GraphNode;
 using detail::GraphState;
 using detail::live_operator;
-using graph::Side;
+using graph::PortList;
 using Lock = GraphState::Lock;
 using StatePtr = std::shared_ptr<GraphState>;
 using NodePtr = std::shared_ptr<GraphNode>;
 
-/// With the definition that the registry has now, which may have brought its ports.
+/// The node's operator, rebound to the registry's current definition, whose ports may differ.
 const graph::Operator& current(const Lock& state, const NodePtr& node) {
   state->refresh_definitions();
   return live_operator(*node);
@@ -37,10 +36,10 @@ std::vector<std::string> names_of(const std::vector<TensorDesc>& values) {
 }
 
 template <typename... Where>
-TensorDesc desc_at(const StatePtr& graph, const NodePtr& node, Side (*side_of)(const graph::Operator&),
+TensorDesc desc_at(const StatePtr& graph, const NodePtr& node, PortList (*side_of)(const graph::Operator&),
                    Where... where) {
   const Lock state(graph);
-  const Side side = side_of(current(state, node));
+  const PortList side = side_of(current(state, node));
   const std::string& value = side.value(side.position(where...));
   return state->inference().desc(value);
 }
@@ -58,7 +57,7 @@ void connect(const StatePtr& graph, const NodePtr& node, Where where, const std:
   const std::vector<graph::Port>& ports = op.definition->inputs;
   const bool dynamic = graph::has_dynamic_port(ports);
   if (dynamic) op.inputs.resize(std::max(op.inputs.size() + 1, ports.size()));
-  const std::size_t position = Side::inputs_of(op).position(where);
+  const std::size_t position = PortList::inputs_of(op).position(where);
   op.inputs.resize(std::max(op.inputs.size(), position + 1));
   op.inputs[position] = {.name = value};
   if (dynamic && value.empty() && position + 1 >= ports.size()) {
@@ -115,22 +114,22 @@ std::vector<std::string> Operator::inputs() const { return names_of(current(Lock
 std::vector<std::string> Operator::outputs() const { return names_of(current(Lock(graph_), node_).outputs); }
 
 TensorDesc Operator::input_desc(std::string_view port) const {
-  return desc_at(graph_, node_, Side::inputs_of, port);
+  return desc_at(graph_, node_, PortList::inputs_of, port);
 }
 TensorDesc Operator::input_desc(std::size_t index) const {
-  return desc_at(graph_, node_, Side::inputs_of, index);
+  return desc_at(graph_, node_, PortList::inputs_of, index);
 }
 TensorDesc Operator::dynamic_input_desc(std::string_view port, std::size_t index) const {
-  return desc_at(graph_, node_, Side::inputs_of, port, index);
+  return desc_at(graph_, node_, PortList::inputs_of, port, index);
 }
 TensorDesc Operator::output_desc(std::string_view port) const {
-  return desc_at(graph_, node_, Side::outputs_of, port);
+  return desc_at(graph_, node_, PortList::outputs_of, port);
 }
 TensorDesc Operator::output_desc(std::size_t index) const {
-  return desc_at(graph_, node_, Side::outputs_of, index);
+  return desc_at(graph_, node_, PortList::outputs_of, index);
 }
 TensorDesc Operator::dynamic_output_desc(std::string_view port, std::size_t index) const {
-  return desc_at(graph_, node_, Side::outputs_of, port, index);
+  return desc_at(graph_, node_, PortList::outputs_of, port, index);
 }
 
 void Operator::set_input(std::string_view port, const std::string& value) {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "graph/check.h"
-#include "graph/order.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
 #include "ops/registry.h"
 #include "tensor/format.h"
 #include "tensor/tensor_impl.h"
@@ -27,14 +27,14 @@ GraphState::Lock::Lock(const std::shared_ptr<GraphState>& state)
 }
 
 GraphState::GraphState(graph::Graph graph, Definitions own) : own_definitions(std::move(own)) {
-  in_running_order(graph);
+  graph::topological_order(graph);  // Throws if there is none.
 
   const std::unordered_set<std::string_view> results(graph.outputs.begin(), graph.outputs.end());
   for (graph::Operator& op : std::exchange(graph.operators, {})) {
     GraphNode& node = *nodes.emplace_back(std::make_shared<GraphNode>(GraphNode{std::move(op)}));
     bind(node.op);
-    // What a file says of the ports would go stale. For the graph's outputs it stays as a hint, which
-    // describes a program whose types wait for a run.
+    // The types that a file declares would go stale with edits, so they are dropped. Those of the graph's
+    // outputs stay as hints, for a program whose types are not known until it runs.
     for (TensorDesc& port : node.op.inputs) port = {.name = std::move(port.name)};
     for (TensorDesc& port : node.op.outputs) {
       if (!results.contains(port.name)) port = {.name = std::move(port.name)};
@@ -159,14 +159,6 @@ std::unordered_set<const GraphNode*> GraphState::sources_of(const std::string& v
 const graph::Operator& live_operator(const GraphNode& node) {
   if (node.removed) fail(ErrorKind::value, "the node '{}' was removed from its graph", node.op.name);
   return node.op;
-}
-
-std::vector<const graph::Operator*> in_running_order(const graph::Graph& graph) {
-  std::vector<std::string> computed;
-  for (const graph::Operator& op : graph.operators) {
-    for (const TensorDesc& output : op.outputs) computed.push_back(output.name);
-  }
-  return graph::operators_for(graph, computed);
 }
 
 void drop_trailing_gaps(std::vector<TensorDesc>& inputs) {

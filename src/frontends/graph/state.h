@@ -19,7 +19,7 @@ struct GraphNode {
 
 class GraphState {
  public:
-  /// Sole use of the state.
+  /// Exclusive access. Taking it again on the same thread is an Error.
   class Lock {
    public:
     explicit Lock(const std::shared_ptr<GraphState>& state);
@@ -40,33 +40,33 @@ class GraphState {
   /// Throws for a cycle, or a value that is defined twice. `own` are not looked up in the registry.
   GraphState(graph::Graph graph, Definitions own);
 
-  /// All but the operators.
+  /// The graph without its operators, which are in `nodes`.
   graph::Graph base;
   std::vector<std::shared_ptr<GraphNode>> nodes;
   /// For each value, the node that gives it; null for an input or a constant.
   std::unordered_map<std::string, const GraphNode*> producers;
   std::multiset<std::string> node_names;
-  /// Expressions that came from a file.
+  /// The definitions that were loaded from a .kiln file, which the registry does not override.
   const Definitions own_definitions;
 
   /// The whole graph, sharing its tensors.
   graph::Graph snapshot();
-  /// The definition that the registry has now, which is watched from then on.
+  /// The registry's current definition. `refresh_definitions` will notice if it is replaced.
   std::shared_ptr<const graph::Definition> definition_of(const std::string& domain, const std::string& type,
                                                          int version);
-  /// Gives the operators the definitions that the registry has now.
+  /// Rebinds the operators whose definitions the registry has replaced.
   void refresh_definitions();
 
-  /// Of every node.
+  /// Inference, brought up to date for every node.
   graph::Inference& inference();
-  /// Infers a node and those that it depends on. Gives what it failed with, if anything.
+  /// Infers a node and its ancestors. Returns its failure, or null.
   const graph::Inference::Failure* infer(const GraphNode& node);
   void input_was_added();
-  /// To call after any edit but an addition.
+  /// Call it after any edit but an addition.
   void forget_inference();
 
   void require_value(const std::string& name) const;
-  /// The nodes that a value is computed from, its own included.
+  /// The value's producer and all the ancestors of that.
   std::unordered_set<const GraphNode*> sources_of(const std::string& value) const;
 
  private:
@@ -98,10 +98,7 @@ struct GraphAccess {
 
 /// The operator of a node that has not been removed.
 const graph::Operator& live_operator(const GraphNode& node);
-/// All the operators, each after those that it reads. Throws for a cycle, or a value that is defined twice.
-std::vector<const graph::Operator*> in_running_order(const graph::Graph& graph);
-
-/// Drops the optional inputs that are left out after the last one given.
+/// Drops the omitted optional inputs at the end of the list.
 void drop_trailing_gaps(std::vector<TensorDesc>& inputs);
 
 PortKind kind_of(const graph::Port& port);

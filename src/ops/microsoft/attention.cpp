@@ -32,7 +32,7 @@ Attended attend_masked(Call& call, Tensors qkv, const Dim& past, std::size_t mas
   const Shape scores = with(qkv[0].shape(), 3, qkv[1].shape()[2]);
   const bool causal = call.flag("unidirectional"), masked = call.has_input(mask);
   const auto element = [&](const Indices& i) {
-    // A masked key is only made unlikely, so a row that has no other still has weights.
+    // The mask adds a finite penalty, so a fully masked row still has weights.
     PrimExpr penalty = expr::make_constant(DType::float32, 0);
     if (masked)
       penalty = select(is_unmasked(call, mask, scores, i), penalty, call.real("mask_filter_value", -10000));
@@ -52,8 +52,7 @@ Attended attend_masked(Call& call, Tensors qkv, const Dim& past, std::size_t mas
   return attend(call, qkv);
 }
 
-/// A cache by heads, of which the first `used` tokens count, with `fresh` written after those. It keeps its
-/// length.
+/// Writes `fresh` after the first `used` tokens of a preallocated cache, [batch, heads, capacity, head size].
 expr::Tensor written_into(Call& call, const expr::Tensor& cache, const Dim& used, const expr::Tensor& fresh) {
   const Dim end = used + fresh.shape()[2];
   call.shape_env.require_le(end, cache.shape()[2],
@@ -66,8 +65,8 @@ Dim past_length_from(Call& call, std::size_t input) {
   return as_size(call, call.value(input), "past_sequence_length is negative");
 }
 
-/// Self-attention on the projected [batch, length, Q K V]. The cache is [2, batch, heads, length, head size],
-/// and has spare room if `used` says how much of it counts.
+/// Self-attention on the projected [batch, length, Q K V]. The cache is [2, batch, heads, length, head size].
+/// If `used` is given, the cache is preallocated, and only that many of its tokens are valid.
 Tensors self_attention(Call& call, const expr::Tensor& projected, std::size_t mask, std::size_t cache,
                        const expr::Tensor& bias, const std::optional<Dim>& used) {
   const std::vector<std::int64_t> given = call.integers("qkv_hidden_sizes");
@@ -159,7 +158,7 @@ expr::Tensor follow_beams(Call& call, const expr::Tensor& cache, std::size_t inp
       cache.shape(), [&](const Indices& i) { return cache(with_index(i, 0, rows(i[0], i[2]))); }, "beams");
 }
 
-/// Where an operator has the inputs that follow its query, key and value.
+/// The positions of the inputs that follow an operator's query, key and value.
 struct MultiHeadInputs {
   std::size_t bias, mask, attention_bias, past_key, past_length, indirection;
 };
@@ -188,7 +187,7 @@ Tensors multi_head_attention(Call& call, const MultiHeadInputs& ports) {
     }
     x = split_heads(call, x, positive_attribute(call, "num_heads"));
   }
-  // With a length, the cache has spare room. Without a cache, the length and the beams say nothing.
+  // With a past length, the cache has spare capacity. Without a cache, the length and the beams are ignored.
   const bool cached = call.has_input(past_key),
              has_spare_capacity = cached && call.has_input(ports.past_length);
   const Dim past = has_spare_capacity ? past_length_from(call, ports.past_length)
@@ -227,8 +226,8 @@ Tensors decoder_masked_attention(Call& call) {
   return multi_head_attention(call, ports);
 }
 
-/// A table may be as wide as half a head though fewer pairs turn. ONNX Runtime then still takes each
-/// position's angles to follow the last one's in memory, whatever the rows.
+/// With partial rotation, a cos or sin table may still be half a head wide. ONNX Runtime then ignores its row
+/// length, and reads each position's angles straight after the previous one's.
 expr::Tensor angle_table(Call& call, std::size_t input, const Dim& head_size) {
   const expr::Tensor& table = input_of_rank(call, input, 2);
   const Dim pairs = call.integer("rotary_embedding_dim", 0) / 2, width = table.shape()[1];

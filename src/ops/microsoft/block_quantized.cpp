@@ -1,4 +1,4 @@
-// Weights of 2, 4 or 8 bits, with a scale for each block of them. They are unpacked only where they are used.
+// Block-quantised weights of 2, 4 or 8 bits. They are dequantised only where they are used.
 #include "ops/contraction.h"
 #include "ops/microsoft/microsoft.h"
 
@@ -14,7 +14,7 @@ int bits_of(const Call& call) {
 
 enum Input : std::size_t { activations, codes, scales, zero_points, groups, bias };
 
-/// The weights as real numbers: [N, blocks, bytes of a block, codes of a byte].
+/// The dequantised weights: [N, blocks, bytes of a block, codes of a byte].
 expr::Tensor dequantized_weights(Call& call, const Shape& shape, const Dim& depth) {
   const int bits = bits_of(call);
   const DType wide = widen(call.input(activations).dtype());

@@ -1,5 +1,5 @@
-// A decoder's attention, with its key-value cache. Each sample has its own number of tokens in the cache,
-// which may have room for more.
+// Grouped-query attention with a key-value cache. Each sample has its own number of tokens in the cache,
+// which may have spare capacity.
 #include <array>
 #include <limits>
 
@@ -79,7 +79,7 @@ class CacheFormat {
     return expr::compute(with(x.shape(), 3, bytes), pair, "codes");
   }
 
-  /// Codes become float32.
+  /// Dequantises to float32.
   expr::Tensor values(const expr::Tensor& cache) const {
     if (bits_ == 0) return cache;
     const Shape shape = with(cache.shape(), 3, cache.shape()[3] * (8 / bits_));
@@ -257,7 +257,8 @@ class Step {
   expr::Tensor before_, after_, first_query_;
 };
 
-/// A sink takes a share of each softmax and gives nothing back: it is one more key, whose value is zero.
+/// An attention sink adds to the softmax's denominator only. It is modelled as one more key, whose value is
+/// zero.
 void add_sink(Call& call, Tensors& inputs) {
   for (expr::Tensor& cache : std::span(inputs).subspan(1, 2))
     cache = embed(cache, with(cache.shape(), 2, cache.shape()[2] + 1), Shape(4), 0);

@@ -2,8 +2,7 @@
 // Most are a few of ONNX's own operators under one name.
 #pragma once
 
-#include "ops/broadcast.h"
-#include "ops/delegate.h"
+#include "ops/common.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops::microsoft {
@@ -15,8 +14,7 @@ inline Row row(std::string_view type, std::string_view ports, std::string_view a
 
 /// The sum of those tensors that are defined, broadcast together and widened.
 expr::Tensor wide_sum(Call& call, Tensors terms);
-/// The product of a quantised A and B as real numbers. `parameters` are their scales and then their zero
-/// points.
+/// The dequantised product of a quantised A and B. `parameters` are their scales and then their zero points.
 expr::Tensor scaled_product(Call& call, const expr::Tensor& a, const expr::Tensor& b,
                             const Tensors& parameters);
 

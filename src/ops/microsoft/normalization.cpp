@@ -14,7 +14,7 @@ Tensors skip_normalization(Call& call, bool simplified) {
   if (simplified) {
     results = delegate_all(call, "SimplifiedLayerNormalization", {sum, cast_to(sum.dtype(), call.input(2))},
                            epsilon_of(call));
-    // Nothing is subtracted.
+    // RMS normalisation subtracts no mean, so that output is zero.
     results.insert(results.begin() + 1, filled(results[1].shape(), expr::make_constant(DType::float32, 0)));
   } else {
     results = delegate_all(call, "LayerNormalization", {sum, call.input(2), call.optional_input(3)},
@@ -35,7 +35,7 @@ enum Input : std::size_t {
   position_ids
 };
 
-/// `inputs` are the call's, with any quantised ones made real.
+/// `inputs` are the call's, dequantised where need be.
 Tensors embed_and_normalize(Call& call, const Tensors& inputs) {
   const Shape& tokens = input_of_rank(call, word_ids, 2).shape();
   const DType dtype = inputs[words].dtype();

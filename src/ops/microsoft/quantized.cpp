@@ -7,12 +7,13 @@
 namespace tensorkiln::ops::microsoft {
 namespace {
 
-/// The input, whose scale and zero point are the next two.
+/// Dequantises input `i`, whose scale and zero point are the next two inputs.
 expr::Tensor real_input(Call& call, std::size_t i) {
   return delegate(call, "DequantizeLinear", {call.input(i), call.input(i + 1), call.optional_input(i + 2)});
 }
 
-/// By the input `scale` and the zero point after it. With none, the result has the dtype of input 0.
+/// Quantises `y` with input `scale` and the zero point after it. With no zero point, the result has the dtype
+/// of input 0.
 expr::Tensor quantized(Call& call, const expr::Tensor& y, std::size_t scale) {
   const expr::Tensor zero_point = call.has_input(scale + 1)
                                       ? call.input(scale + 1)

@@ -1,3 +1,4 @@
+// The numbers by which ONNX and Graph Engine name dtypes.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,10 @@
 #include "tensorkiln/dtype.h"
 
 namespace tensorkiln::ops {
+
+/// The dtype for a value of ONNX's TensorProto.DataType. The error for one that has none names it.
+DType dtype_from_onnx(std::int64_t code);
+std::int64_t onnx_code_of(DType dtype);
 
 /// The dtype for a value of Graph Engine's DataType, if there is one.
 std::optional<DType> find_ge_dtype(std::int64_t code);

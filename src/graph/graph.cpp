@@ -1,4 +1,4 @@
-#include "graph/order.h"
+#include "graph/graph.h"
 
 #include <unordered_map>
 
@@ -102,6 +102,23 @@ std::vector<const Operator*> operators_for(const Graph& graph, std::span<const s
     }
   }
   return order;
+}
+
+std::vector<const Operator*> topological_order(const Graph& graph) {
+  std::vector<std::string> computed;
+  for (const Operator& op : graph.operators) {
+    for (const TensorDesc& output : op.outputs) computed.push_back(output.name);
+  }
+  return operators_for(graph, computed);
+}
+
+void for_each_graph(const Graph& graph, FunctionRef<void(const Graph&)> visit) {
+  visit(graph);
+  for (const Operator& op : graph.operators) {
+    for (const auto& [name, attribute] : op.attributes) {
+      if (const auto* body = attribute.get_if<std::shared_ptr<const Graph>>()) for_each_graph(**body, visit);
+    }
+  }
 }
 
 }  // namespace tensorkiln::graph

@@ -1,17 +1,19 @@
-// Values that decide the structure of a function.
+#include "lower/specialisation.h"
+
 #include <algorithm>
 
 #include "base/error.h"
 #include "expr/compute.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
-#include "lower/shape_env_shared.h"
+#include "lower/shape_env.h"
 #include "symbolic/dim_factors.h"
 
 namespace tensorkiln::graph {
 namespace {
 
-/// Some exporters list every constant as an input too.
+/// The value of `number`, if it reads an input's default value. Some exporters list every constant as an
+/// input too.
 std::optional<Dim> default_of(const expr::PrimExpr& number, ShapeEnv::Shared& shared) {
   const auto default_value = shared.default_values.find(number->tensor.get());
   Specialisation* specialisation = shared.specialisation;
@@ -63,7 +65,8 @@ std::vector<std::int64_t> ShapeEnv::specialise(const expr::Exprs& numbers, std::
     places.push_back(i);
     unknown.push_back(numbers[i]);
   }
-  // Only the first time that a node asks can be recognised when the iteration is built again.
+  // A subject identifies only a node's first request, so only that can be found again when the iteration is
+  // rebuilt.
   const auto found = shared_->unswitchings.find(this);
   const std::string subject = fmt::format("{}: {}", expr::OriginScope::current(), what);
   const bool is_first = found != shared_->unswitchings.end() && found->second->seen.insert(subject).second;
@@ -130,9 +133,10 @@ std::int64_t specialise_or_require(ShapeEnv& shape_env, const Dim& size, std::in
 
 void compute_missing_key(expr::Function& function, std::span<const Dim> missing) {
   function.outputs = {
-      {"answers", expr::from_elements({missing.size()}, expr::Exprs(missing.begin(), missing.end()),
-                                      DType::int64, "answers")}};
-  // Whatever comes after the last symbol that the question needs is left to the run that follows.
+      {"key", expr::from_elements({missing.size()}, expr::Exprs(missing.begin(), missing.end()), DType::int64,
+                                  "key")}};
+  // Symbols after the last one that the key needs are dropped, with their guards. The specialised function
+  // checks those.
   std::unordered_set<std::string> dropped;
   for (; !function.symbols.empty(); function.symbols.pop_back()) {
     const expr::SymbolSource& last = function.symbols.back();

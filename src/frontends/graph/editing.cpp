@@ -1,4 +1,5 @@
-// Adding to a Graph.
+// Editing a Graph: adding, replacing and removing its values and operators.
+
 #include <algorithm>
 #include <climits>
 
@@ -7,7 +8,8 @@
 #include "expr/compute.h"
 #include "frontends/graph/state.h"
 #include "graph/conversion.h"
-#include "graph/ports.h"
+#include "graph/definition.h"
+#include "graph/graph.h"
 #include "lower/inputs.h"
 #include "ops/registry.h"
 #include "tensor/format.h"
@@ -28,7 +30,7 @@ void require_new_value(const GraphState& state, const std::string& name) {
     fail(ErrorKind::value, "the graph already has a value named '{}'", name);
 }
 
-/// A formula, such as a port's "2*n", becomes a name of its own.
+/// Validates an input. A size that is a formula, such as "2*n", becomes a symbol with that text as its name.
 graph::Input checked_input(TensorDesc desc) {
   try {
     for (Dim& size : desc.shape) {
@@ -82,7 +84,7 @@ void connect_inputs(const GraphState& state, graph::Operator& op, const std::vec
   const bool dynamic = graph::has_dynamic_port(ports);
   op.inputs.resize(std::max(op.inputs.size(), ports.size()) + (dynamic ? named.size() : 0));
   for (const auto& [port, name] : named) {
-    TensorDesc& input = op.inputs[graph::Side::inputs_of(op).position(port)];
+    TensorDesc& input = op.inputs[graph::PortList::inputs_of(op).position(port)];
     if (!input.name.empty()) {
       fail(ErrorKind::value, "{}: the input {} is given twice (node '{}')", op.definition->type, port,
            op.name);
@@ -120,6 +122,53 @@ void name_outputs(const GraphState& state, graph::Operator& op, const OperatorOp
     if (name.empty()) continue;
     require_new_value(state, name);
     if (!seen.insert(name).second) fail(ErrorKind::value, "the output '{}' is named twice", name);
+  }
+}
+
+using detail::GraphAccess;
+using detail::GraphNode;
+using detail::GraphState;
+using Lock = GraphState::Lock;
+
+bool reads(const graph::Operator& op, std::string_view value) {
+  return std::ranges::count(graph::values_read(op), value) > 0;
+}
+
+bool defines(const graph::Graph& body, const std::string& value) {
+  const auto gives = [&](const graph::Operator& op) {
+    return std::ranges::count(op.outputs, value, &TensorDesc::name) > 0;
+  };
+  return body.constants.contains(value) || std::ranges::any_of(body.operators, gives) ||
+         std::ranges::any_of(body.inputs,
+                             [&](const graph::Input& input) { return input.desc.name == value; });
+}
+
+/// Replaces the operator's uses of `value`, in its subgraphs too.
+void redirect(graph::Operator& op, const std::string& value, const std::string& replacement) {
+  for (TensorDesc& input : op.inputs) {
+    if (input.name == value) input = {.name = replacement};
+  }
+  for (auto& [name, attribute] : op.attributes) {
+    const auto* body = attribute.get_if<std::shared_ptr<const graph::Graph>>();
+    if (body == nullptr || !reads({.attributes = {{name, attribute}}}, value)) continue;
+    if (defines(**body, replacement)) {
+      fail(ErrorKind::value, "the {} of node '{}' reads '{}', but has a '{}' of its own", name, op.name,
+           value, replacement);
+    }
+    graph::Graph copy = **body;
+    for (graph::Operator& inner : copy.operators) redirect(inner, value, replacement);
+    std::ranges::replace(copy.outputs, value, replacement);
+    attribute = std::make_shared<const graph::Graph>(std::move(copy));
+  }
+}
+
+void require_unused(const GraphState& state, const std::string& value) {
+  if (std::ranges::count(state.base.outputs, value) > 0) {
+    fail(ErrorKind::value, "cannot remove '{}': it is an output of the graph", value);
+  }
+  for (const auto& node : state.nodes) {
+    if (reads(node->op, value))
+      fail(ErrorKind::value, "cannot remove '{}': node '{}' reads it", value, node->op.name);
   }
 }
 
@@ -176,7 +225,8 @@ Operator Graph::add_operator(const std::string& type, const std::vector<std::str
   if (graph::is_conversion(op) && !op.inputs.empty() && state->inference().reaches(op.inputs[0].name)) {
     graph::complete_conversion(op.attributes, state->inference().desc(op.inputs[0].name));
   }
-  // What inference cannot handle, a compile may: it can wait for a run's values.
+  // An `unsupported` failure is no error yet: a compiled program can specialise on run-time values, which
+  // inference cannot.
   if (const auto* failure = state->infer(*node);
       failure != nullptr && failure->op == &op && failure->error.kind() != ErrorKind::unsupported) {
     const Error error = failure->error;
@@ -203,6 +253,59 @@ void Graph::set_outputs(const std::vector<std::string>& values) {
 
 void Graph::set_metadata(const std::string& key, const std::string& value) {
   Lock(state_)->base.metadata[key] = value;
+}
+
+void Graph::replace_uses(const std::string& value, const std::string& replacement) {
+  const Lock state(state_);
+  state->require_value(value);
+  state->require_value(replacement);
+  if (value == replacement) return;
+  std::vector<std::string> outputs = state->base.outputs;
+  if (std::ranges::count(outputs, value) > 0 && std::ranges::count(outputs, replacement) > 0) {
+    fail(ErrorKind::value, "cannot replace '{}' by '{}': both are outputs of the graph", value, replacement);
+  }
+  std::ranges::replace(outputs, value, replacement);
+
+  const auto sources = state->sources_of(replacement);
+  std::vector<std::pair<GraphNode*, graph::Operator>> edits;
+  for (const auto& node : state->nodes) {
+    if (sources.contains(node.get()) || !reads(node->op, value)) continue;
+    redirect(edits.emplace_back(node.get(), node->op).second, value, replacement);
+  }
+  state->forget_inference();
+  for (auto& [node, op] : edits) node->op = std::move(op);
+  state->base.outputs = std::move(outputs);
+}
+
+void Graph::remove(const Operator& op) {
+  if (GraphAccess::graph_of(op) != state_)
+    fail(ErrorKind::value, "the node '{}' is in another graph", op.name());
+  const Lock state(state_);
+  const graph::Operator& removed = detail::live_operator(*GraphAccess::node_of(op));
+  for (const TensorDesc& output : removed.outputs) {
+    if (!output.name.empty()) require_unused(*state, output.name);
+  }
+  state->forget_inference();
+  for (const TensorDesc& output : removed.outputs) state->producers.erase(output.name);
+  state->node_names.erase(state->node_names.find(removed.name));
+  const auto node =
+      std::ranges::find(state->nodes, GraphAccess::node_of(op), &std::shared_ptr<GraphNode>::get);
+  (*node)->removed = true;
+  state->nodes.erase(node);
+}
+
+void Graph::remove(const std::string& value) {
+  const Lock state(state_);
+  state->require_value(value);
+  if (const GraphNode* producer = state->producers.at(value)) {
+    fail(ErrorKind::value, "'{}' is an output of node '{}'; remove that operator instead", value,
+         producer->op.name);
+  }
+  require_unused(*state, value);
+  state->forget_inference();
+  state->producers.erase(value);
+  state->base.constants.erase(value);
+  std::erase_if(state->base.inputs, [&](const graph::Input& input) { return input.desc.name == value; });
 }
 
 }  // namespace tensorkiln
