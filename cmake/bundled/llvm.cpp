@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "os/loaded_binary.h"
+#include "os/library.h"
 
 /// Debian's LLVM would take this from glibc 2.36, which alone would keep the wheel from Ubuntu 22.04.
 extern "C" std::uint32_t arc4random() noexcept {

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "base/dtype.h"
-#include "kernels/extension_loader.h"
+#include "kernels/extensions.h"
 #include "os/cache_folder.h"
-#include "target/cpu.h"
+#include "os/cpu.h"
 #include "tensor/scalar_cast.h"
 #include "tensor_bindings.h"
 

@@ -1,8 +1,10 @@
 // Taking the GIL. While the interpreter exits, Python before 3.14 unwinds any other thread that asks for it,
 // which aborts the process at the first noexcept frame. Such a thread sleeps instead, as in later releases.
-#include <unistd.h>
+#include <chrono>
+#include <thread>
 
 #include "bindings.h"
+#include "os/exit.h"
 
 namespace tensorkiln::python {
 namespace {
@@ -12,12 +14,12 @@ void sleep_if_unwound(F take_gil) noexcept {
   try {
     take_gil();
   } catch (...) {
-    for (;;) pause();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 }
 
 void run_signal_handlers() {
-  if (gettid() != getpid()) return;  // Only the main thread runs signal handlers.
+  if (!is_main_thread()) return;  // Only the main thread runs signal handlers.
   std::exception_ptr raised;
   call_with_gil(
       [](void* result) {

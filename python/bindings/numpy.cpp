@@ -2,7 +2,7 @@
 // left out it carries the types of ml_dtypes too.
 #include <memory>
 
-#include "tensor/loan.h"
+#include "tensor/storage.h"
 #include "tensor/tensor_impl.h"
 #include "tensor_bindings.h"
 

@@ -1,4 +1,4 @@
-// The range of sizes among floating-point numbers in memory.
+// The least and greatest magnitude in an array of floats, which decide whether subnormals may be flushed.
 #pragma once
 
 #include <cstdint>

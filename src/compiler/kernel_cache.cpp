@@ -4,7 +4,7 @@
 
 #include "codegen/llvm/codegen.h"
 #include "compiler/device_kernels.h"
-#include "os/loaded_binary.h"
+#include "os/library.h"
 
 namespace tensorkiln::compiler {
 namespace {

@@ -40,10 +40,10 @@ inline constexpr std::int64_t device_buffer_alignment = 16;
 inline std::optional<std::size_t> buffers_in_block(const DeviceInfo& device, std::size_t buffers,
                                                    std::size_t sizes) {
   // In words of 8 bytes, after the status and the number of the first check.
-  const auto room = static_cast<std::size_t>(device.max_argument_bytes) / 8 - 2;
+  const auto capacity = static_cast<std::size_t>(device.max_argument_bytes) / 8 - 2;
   const std::size_t for_buffer = device.type == DeviceType::opencl ? 2 : 1;
-  if (buffers * for_buffer + sizes <= room) return std::nullopt;
-  const std::size_t beside_block = room / for_buffer - 1;
+  if (buffers * for_buffer + sizes <= capacity) return std::nullopt;
+  const std::size_t beside_block = capacity / for_buffer - 1;
   return buffers > beside_block ? buffers - beside_block : 0;
 }
 

@@ -1,7 +1,5 @@
 #include "devices/nvrtc.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -30,9 +28,9 @@ std::vector<fs::path>& package_directories() {
 
 /// With no driver loaded, any code will do.
 Version driver_version() {
-  void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  if (driver == nullptr) return {newest_major, 99};
-  int (*const get_version)(int*) = Library::Symbol{dlsym(driver, "cuDriverGetVersion")};
+  const std::optional<Library> driver = Library::if_loaded("libcuda.so.1");
+  if (!driver) return {newest_major, 99};
+  int (*const get_version)(int*) = driver->find("cuDriverGetVersion");
   int version = 0;
   if (get_version == nullptr || get_version(&version) != 0) version = 0;
   return std::max(Version(version / 1000, version % 1000 / 10), Version(oldest_major, 0));

@@ -1,7 +1,5 @@
 #include "devices/process.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdlib>
 
@@ -9,7 +7,6 @@ namespace tensorkiln::drivers {
 namespace {
 
 std::atomic<void (*)()> finish_work = nullptr;
-std::atomic<int> forks = 0;
 std::atomic<bool> has_exited = false;
 
 /// An OpenCL driver may be compiling a queued kernel with LLVM, whose static objects are made too late for a
@@ -29,15 +26,13 @@ struct FinishAtThreadExit {
 }  // namespace
 
 void watch_process(void (*finish)()) {
-  if (finish_work.exchange(finish) == nullptr) pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  finish_work = finish;
   // Again for each driver, since handlers run newest first.
   (void)std::atexit([] {
     finish_work.load()();
     has_exited = true;
   });
 }
-
-int fork_depth() { return forks.load(std::memory_order_relaxed); }
 
 bool Lifetime::may_release() const { return !is_forked() && !has_exited; }
 

@@ -9,11 +9,9 @@
 namespace tensorkiln::drivers {
 namespace {
 
-using ShapeEnv = Transfers::ShapeEnv;
+std::int64_t count_of(IntList shape) { return checked_numel(shape, DType::uint8); }
 
-std::int64_t count_of(ShapeEnv shape) { return checked_numel(shape, DType::uint8); }
-
-bool is_dense(ShapeEnv shape, const StridedArray& array) {
+bool is_dense(IntList shape, const StridedArray& array) {
   std::int64_t expected = 1;
   for (std::size_t axis = shape.size(); axis-- > 0; expected *= shape[axis]) {
     if (shape[axis] != 1 && array.strides[axis] != expected) return false;
@@ -23,7 +21,7 @@ bool is_dense(ShapeEnv shape, const StridedArray& array) {
 
 /// The elements of an array without the repeats of a broadcast.
 struct Distinct {
-  Distinct(ShapeEnv whole, const StridedArray& array) : shape(whole.begin(), whole.end()) {
+  Distinct(IntList whole, const StridedArray& array) : shape(whole.begin(), whole.end()) {
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
       shape[axis] = array.strides[axis] == 0 ? 1 : shape[axis];
     count = count_of(shape);
@@ -41,7 +39,7 @@ struct Distinct {
 
 }  // namespace
 
-void Transfers::upload(ShapeEnv shape, const StridedArray& target, const StridedArray& source) {
+void Transfers::upload(IntList shape, const StridedArray& target, const StridedArray& source) {
   const std::int64_t count = count_of(shape);
   if (count == 0) return;
   const Distinct distinct(shape, source);
@@ -70,7 +68,7 @@ bool Transfers::try_fill(std::byte* target, DType dtype, std::int64_t count, con
   return true;
 }
 
-void Transfers::download(ShapeEnv shape, const StridedArray& target, const StridedArray& source) {
+void Transfers::download(IntList shape, const StridedArray& target, const StridedArray& source) {
   const std::int64_t count = count_of(shape);
   if (count == 0) return;
   const std::int64_t item = itemsize(source.dtype);
@@ -93,7 +91,7 @@ void Transfers::download(ShapeEnv shape, const StridedArray& target, const Strid
   staging_.receive(shape, target, departure.data(), sent);
 }
 
-void Transfers::copy(ShapeEnv shape, const StridedArray& target, const StridedArray& source) {
+void Transfers::copy(IntList shape, const StridedArray& target, const StridedArray& source) {
   if (count_of(shape) == 0) return;
   if (target.dtype == source.dtype) return mover_.move(shape, target, source);
 

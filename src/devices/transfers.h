@@ -14,7 +14,6 @@ inline constexpr std::int64_t small_transfer_bytes = std::int64_t{16} << 10;
 /// Each function is `strided_copy` for arrays in the places that it names. Any thread may call them.
 class Transfers {
  public:
-  using ShapeEnv = std::span<const std::int64_t>;
   /// Queues a cast of `count` adjacent elements on the device, or says that it cannot. With a count of 0 it
   /// only says.
   using Cast =
@@ -28,11 +27,11 @@ class Transfers {
         mover_(driver, info) {}
 
   /// Returns when the source has been read and the rest is queued.
-  void upload(ShapeEnv shape, const StridedArray& target, const StridedArray& source);
+  void upload(IntList shape, const StridedArray& target, const StridedArray& source);
   /// Returns when the target has been written.
-  void download(ShapeEnv shape, const StridedArray& target, const StridedArray& source);
+  void download(IntList shape, const StridedArray& target, const StridedArray& source);
   /// Both are on the device.
-  void copy(ShapeEnv shape, const StridedArray& target, const StridedArray& source);
+  void copy(IntList shape, const StridedArray& target, const StridedArray& source);
 
   void empty_cache() { staging_.empty_cache(); }
 

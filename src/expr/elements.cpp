@@ -7,7 +7,7 @@
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
-#include "symbolic/overflow.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

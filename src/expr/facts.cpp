@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "symbolic/dim_factors.h"
-#include "symbolic/overflow.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "symbolic/overflow.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -5,7 +5,7 @@
 #include "expr/interpreter.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/narrow_float.h"
 #include "expr/build.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

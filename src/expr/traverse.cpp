@@ -9,7 +9,7 @@
 #include "expr/operation.h"
 #include "expr/reduce.h"
 #include "os/cancellation.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::expr {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/domain.h"
 #include "base/error.h"
 #include "base/unaligned.h"
-#include "kernels/extension_loader.h"
+#include "kernels/extensions.h"
 #include "os/fork.h"
 
 namespace tensorkiln {

@@ -115,7 +115,7 @@ void split_fully(std::span<const Complex> roots, Z* data) {
 
 void transform_smooth(std::span<const Complex> roots, Complex* data) { split_fully(roots, data); }
 void transform_smooth(std::span<const Complex> roots, ComplexLanes* data) {
-  pick<split_fully<ComplexLanes>>(best_isa())(roots, data);
+  pick<split_fully<ComplexLanes>>(best_simd())(roots, data);
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ Fft::Fft(std::int64_t length, bool is_real) : points_(is_real ? length / 2 : len
   roots_ = roots_of_unity(size, size);
   if (size == points_) return;
 
-  filter_.resize(room());
+  filter_.resize(buffer_size());
   Pacer pacer;
   for (std::int64_t k = 0, square = 0; k < points_; square = (square + 2 * k++ + 1) % (2 * points_)) {
     pacer.step();

@@ -39,7 +39,7 @@ class Fft {
   std::int64_t length() const { return is_real() ? 2 * points_ : points_; }
   bool is_real() const { return !splitters_.empty(); }
   /// The elements that a transform needs. Those after its result are scratch space.
-  std::int64_t room() const { return 2 * std::ssize(roots_); }
+  std::int64_t buffer_size() const { return 2 * std::ssize(roots_); }
 
   /// Replaces the first `length()` elements by their forward transform.
   template <typename Z>

@@ -44,7 +44,7 @@ class Transformer {
       : fft_(fft),
         sign_(inverse ? -1 : 1),
         scale_(scale),
-        memory_(empty({fft.room(), sizeof(Z)}, DType::uint8)) {}
+        memory_(empty({fft.buffer_size(), sizeof(Z)}, DType::uint8)) {}
 
   /// The inverse transform is the forward one between two conjugations.
   void run(const Signals& from, const Signals& to, std::int64_t line) const {

@@ -3,7 +3,6 @@
 
 #include "kernels/built_in.h"
 #include "kernels/radix_sort.h"
-#include "kernels/sort_keys.h"
 
 namespace tensorkiln::kernels {
 namespace {

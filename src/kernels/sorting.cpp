@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "kernels/built_in.h"
 #include "kernels/radix_sort.h"
-#include "kernels/sort_keys.h"
 
 namespace tensorkiln::kernels {
 namespace {
@@ -48,19 +47,19 @@ void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vect
     return chosen.back().first;
   };
   chosen.clear();
-  const std::int64_t size = std::ssize(keys), room = std::min(size, 2 * k + 16);
-  chosen.reserve(room);
+  const std::int64_t size = std::ssize(keys), capacity = std::min(size, 2 * k + 16);
+  chosen.reserve(capacity);
   Pacer pacer;
   const auto take = [&](std::int64_t i) {
     pacer.step();
     chosen.emplace_back(keys[i] ^ flip, i);
   };
-  for (std::int64_t i = 0; i < room; ++i) take(i);
+  for (std::int64_t i = 0; i < capacity; ++i) take(i);
   Key bar = cull();
-  for (std::int64_t i = room; i < size; ++i) {
+  for (std::int64_t i = capacity; i < size; ++i) {
     if ((keys[i] ^ flip) >= bar) continue;
     take(i);
-    if (std::ssize(chosen) == room) bar = cull();
+    if (std::ssize(chosen) == capacity) bar = cull();
   }
   if (std::ssize(chosen) > k) cull();
   sort_entries(chosen);
@@ -108,9 +107,9 @@ std::vector<Entry> rank_rows(const Argument& x, bool nans_differ) {
   for (std::int64_t i = 0; i < count; ++i) order[i] = {width == 0 ? 0 : keys[i * width], i};
   Pacer pacer;
   if (width <= 1) {
-    const Tensor spare = empty({count, sizeof(Entry)}, DType::uint8);
+    const Tensor scratch = empty({count, sizeof(Entry)}, DType::uint8);
     radix_sort(
-        std::span(order), static_cast<Entry*>(spare.mutable_raw_data()),
+        std::span(order), static_cast<Entry*>(scratch.mutable_raw_data()),
         [](const Entry& entry) { return entry.first; }, pacer);
     return order;
   }

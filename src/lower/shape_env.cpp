@@ -10,7 +10,7 @@
 #include "expr/compute.h"
 #include "expr/operation.h"
 #include "lower/specialisation.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::graph {
 namespace {

@@ -7,7 +7,7 @@
 #include "expr/operation.h"
 #include "expr/traverse.h"
 #include "lower/shape_env.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::graph {
 namespace {

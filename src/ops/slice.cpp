@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "ops/views.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::ops {
 namespace {

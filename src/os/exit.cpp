@@ -105,9 +105,11 @@ void CompilerCall::step_outside(FunctionRef<void()> work) {
   work();
 }
 
+bool is_main_thread() noexcept { return gettid() == getpid(); }
+
 void watch_for_exit() noexcept {
   // Another thread's objects are also destroyed when it merely ends.
-  if (gettid() != getpid()) return;
+  if (!is_main_thread()) return;
   thread_local const StopCallsAtExit watcher;
 }
 

@@ -29,6 +29,8 @@ class CompilerCall {
   static void step_outside(FunctionRef<void()> work);
 };
 
+TENSORKILN_API bool is_main_thread() noexcept;
+
 /// On the main thread, has `exit` wait before it destroys anything at all. Loading the library does this, so
 /// it is needed only if another thread did that.
 TENSORKILN_API void watch_for_exit() noexcept;

@@ -73,6 +73,10 @@ bool hold_across_fork(std::mutex& mutex) noexcept {
   return true;
 }
 
+bool at_fork(void (*before)(), void (*parent)(), void (*child)()) noexcept {
+  return pthread_atfork(before, parent, child) == 0;
+}
+
 int fork_count() noexcept { return forks_done.load(std::memory_order_relaxed); }
 
 void ForkAwareMutex::lock() {

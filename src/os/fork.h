@@ -46,6 +46,9 @@ class ForkSafeMutex {
 /// other lock. Call this while the library loads.
 bool hold_across_fork(std::mutex& mutex) noexcept;
 
+/// Registers handlers, any of which may be null, as `pthread_atfork` does. Call this while the library loads.
+bool at_fork(void (*before)(), void (*parent)(), void (*child)()) noexcept;
+
 /// The number of forks between the loading of the library and this process.
 int fork_count() noexcept;
 

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace tensorkiln::runtime {
+namespace tensorkiln {
 namespace {
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -49,4 +49,4 @@ void Pages::make_executable() {
   __builtin___clear_cache(reinterpret_cast<char*>(data_), reinterpret_cast<char*>(data_ + size_));
 }
 
-}  // namespace tensorkiln::runtime
+}  // namespace tensorkiln

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-namespace tensorkiln::runtime {
+namespace tensorkiln {
 
 class Pages {
  public:
@@ -31,4 +31,4 @@ class Pages {
   std::size_t size_ = 0;
 };
 
-}  // namespace tensorkiln::runtime
+}  // namespace tensorkiln

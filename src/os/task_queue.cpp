@@ -1,7 +1,5 @@
 #include "os/task_queue.h"
 
-#include <pthread.h>
-
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -11,7 +9,7 @@
 
 #include "base/error.h"
 #include "os/fork.h"
-#include "tensorkiln/threads.h"
+#include "os/thread_pool.h"
 
 namespace tensorkiln {
 namespace {
@@ -45,7 +43,7 @@ class TaskQueue {
 
  private:
   void serve() {
-    pthread_setname_np(pthread_self(), "tensorkiln-run");
+    name_this_thread("tensorkiln-run");
     is_runner = true;
     std::unique_lock lock(mutex_);
     while (!tasks_.empty()) {
@@ -73,7 +71,7 @@ TaskQueue*& queue() {
   return lazy([] { return new TaskQueue*(new TaskQueue); });
 }
 
-[[maybe_unused]] const int is_fork_safe = pthread_atfork(nullptr, nullptr, [] { queue() = new TaskQueue; });
+[[maybe_unused]] const bool is_fork_safe = at_fork(nullptr, nullptr, [] { queue() = new TaskQueue; });
 
 }  // namespace
 

@@ -142,7 +142,7 @@ class Pool {
   }
 
   [[noreturn]] void serve(int worker) {
-    pthread_setname_np(pthread_self(), "tensorkiln");
+    name_this_thread("tensorkiln");
     // A thread starts with the mode and the signal mask of the one that made it.
     const FloatMode mode;
     const AllowBusErrors allowed;
@@ -250,7 +250,7 @@ thread_local int threads_allowed = max_threads;
 
 /// A forked child has none of the threads, so it starts over. It often pins itself, or is put in a container
 /// of its own, before it runs anything.
-[[maybe_unused]] const int is_fork_safe = pthread_atfork(nullptr, nullptr, [] {
+[[maybe_unused]] const bool is_fork_safe = at_fork(nullptr, nullptr, [] {
   current_pool = nullptr;
   default_count = 0;
 });
@@ -273,6 +273,8 @@ int get_num_threads() {
 ThreadLimit::ThreadLimit(int threads) : outer_(std::exchange(threads_allowed, threads)) {}
 ThreadLimit::~ThreadLimit() { threads_allowed = outer_; }
 int ThreadLimit::current() { return threads_allowed; }
+
+void name_this_thread(const char* name) noexcept { pthread_setname_np(pthread_self(), name); }
 
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function, std::int64_t most_at_once) {
   if (count <= 0) return;

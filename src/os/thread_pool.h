@@ -26,6 +26,9 @@ using ChunkFunction = FunctionRef<void(std::int64_t first, std::int64_t last, in
 void run_chunks(std::int64_t count, int thread_limit, ChunkFunction function,
                 std::int64_t most_at_once = INT64_MAX);
 
+/// What debuggers and `top` show, in at most 15 characters.
+void name_this_thread(const char* name) noexcept;
+
 /// While one lives, `parallel_for` and copies on this thread use at most that many threads.
 class ThreadLimit {
  public:

@@ -10,7 +10,7 @@
 #include "ir/estimate.h"
 #include "passes/appends.h"
 #include "schedule/gpu/contraction_tile.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::passes {
 namespace {

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "base/error.h"
-#include "kernels/extension_loader.h"
+#include "kernels/extensions.h"
 #include "tensor/dlpack.h"
 #include "tensorkiln/program.h"
 #include "tensorkiln/threads.h"

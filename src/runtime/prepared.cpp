@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 #include "tensor/storage.h"
 #include "tensor/tensor_impl.h"
 

@@ -1,4 +1,4 @@
-// The representation of a Dim, shared by the files that implement symbolic/symbolic.h.
+// The representation of a Dim, and the integer and interval arithmetic under it.
 #pragma once
 
 #include "symbolic/symbolic.h"

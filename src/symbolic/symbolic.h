@@ -15,6 +15,7 @@
 
 #include "base/function_ref.h"
 #include "tensorkiln/dim.h"
+#include "tensorkiln/error.h"
 
 namespace tensorkiln {
 
@@ -88,6 +89,18 @@ bool provably_lt(const Dim& a, const Dim& b);
 /// A Dim without variables that `x` never exceeds, if one can be found.
 std::optional<Dim> upper_bound(const Dim& x);
 
+/// The attempt's result, or an empty one if its arithmetic leaves int64. That is no mistake of the user's:
+/// the proof has just failed.
+template <typename Attempt>
+auto unless_it_overflows(Attempt attempt) -> decltype(attempt()) {
+  try {
+    return attempt();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::overflow) throw;
+    return {};
+  }
+}
+
 // Looking inside
 
 std::int64_t constant_term(const Dim& x);
@@ -104,6 +117,10 @@ bool has_variables(const Dim& x);
 bool depends_on(const Dim& x, const Dim& leaf);
 /// Calls `visit` on every atom, operands first. The extent of a variable is not visited.
 void for_each_atom(const Dim& x, FunctionRef<void(const AtomPtr&)> visit);
+/// Whether `holds` is true of an atom that `for_each_atom` would visit.
+bool any_atom(const Dim& x, FunctionRef<bool(const Atom&)> holds);
+/// Whether the constant term and every coefficient are less than `limit` in magnitude.
+bool has_coefficients_below(const Dim& x, std::int64_t limit);
 /// How much `x` grows when `variable` grows by one, if that is the same for all its values.
 std::optional<Dim> stride_of(const Dim& x, const Dim& variable);
 /// The number of divisions and remainders in `x`.
@@ -121,6 +138,10 @@ using Substitution = std::vector<std::pair<Dim, Dim>>;
 
 /// Replaces all the leaves at once, and simplifies. The extents of variables are left as they are.
 Dim substitute(const Dim& x, const Substitution& substitution);
+/// Rebuilds `x` with each factor of its terms replaced. It does not recurse into an operation's operands.
+Dim map_factors(const Dim& x, FunctionRef<Dim(const AtomPtr&)> replace);
+/// `x` with each `b*(a // b) + a % b` in it put back together as `a`.
+Dim rejoin(const Dim& x);
 /// The value of `x`, given those of its leaves. Overflow is an Error.
 std::int64_t evaluate(const Dim& x, FunctionRef<std::int64_t(const Atom&)> leaf_value);
 

@@ -2,8 +2,6 @@
 // device have a second thread, since they may wait long for the device, or for the compiler.
 #include "tensor/copy_queue.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -14,6 +12,7 @@
 #include "base/error.h"
 #include "os/cancellation.h"
 #include "os/fork.h"
+#include "os/thread_pool.h"
 
 namespace tensorkiln {
 namespace {
@@ -98,7 +97,7 @@ class Queue {
 
  private:
   [[noreturn]] void serve() {
-    pthread_setname_np(pthread_self(), "tensorkiln-copy");
+    name_this_thread("tensorkiln-copy");
     for (std::unique_lock lock(mutex_);;) {
       changed_.wait(lock, [&] { return !copies_.empty(); });
       QueuedCopy& copy = *copies_.front();
@@ -130,9 +129,9 @@ Queue& device_queue() { return *queues().device; }
 
 /// A forked child has no thread to finish what was queued, so `fork` waits for the host's copies. It cannot
 /// wait for a device's, which may need the compiler.
-[[maybe_unused]] const int is_fork_safe =
-    pthread_atfork([] { host_queue().pause(); }, [] { host_queue().resume(); },
-                   [] { std::exchange(queues(), {}).device->is_abandoned = true; });
+[[maybe_unused]] const bool is_fork_safe =
+    at_fork([] { host_queue().pause(); }, [] { host_queue().resume(); },
+            [] { std::exchange(queues(), {}).device->is_abandoned = true; });
 
 }  // namespace
 

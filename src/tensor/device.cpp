@@ -1,3 +1,4 @@
+// Devices by name, their discovery, and the CPU as one of them.
 #include "tensorkiln/device.h"
 
 #include <algorithm>
@@ -9,10 +10,23 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "os/fork.h"
+#include "os/host_memory.h"
 #include "tensor/backend.h"
+#include "tensor/strided_copy.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln {
 namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  void* allocate(std::size_t bytes) override { return allocate_host(bytes); }
+  void free(void* data, std::size_t bytes) noexcept override { free_host(data, bytes); }
+  void empty_cache() override { empty_host_cache(); }
+  void copy(const Tensor& target, const Tensor& source) override {
+    strided_copy(target.shape(), array_of(target), array_of(source));
+  }
+};
 
 constexpr std::array<std::string_view, 3> type_names = {"cpu", "opencl", "cuda"};
 constexpr std::array all_types = {DeviceType::cpu, DeviceType::opencl, DeviceType::cuda};
@@ -71,6 +85,10 @@ std::string in_full(std::string_view name) {
 }
 
 }  // namespace
+
+Backend& cpu_backend() {
+  return lazy([] { return new CpuBackend; });
+}
 
 bool is_name_of(std::string_view name, Device device) {
   return in_full(name) == fmt::format("{}:{}", name_of(device.type()), device.index());

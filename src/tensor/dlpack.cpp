@@ -5,7 +5,6 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "tensor/loan.h"
 #include "tensor/storage.h"
 #include "tensor/tensor_impl.h"
 

@@ -1,7 +1,6 @@
 #include "tensor/storage.h"
 
 #include "os/cancellation.h"
-#include "tensor/loan.h"
 #include "tensor/tensor_impl.h"
 
 namespace tensorkiln {

@@ -1,3 +1,4 @@
+// The memory behind tensors, and who else can reach it.
 #pragma once
 
 #include <atomic>
@@ -72,5 +73,20 @@ Tensor borrow(Device device, std::byte* data, std::int64_t count, DType dtype);
 /// Whether another library can reach the tensor's memory on a device. It would not wait for our queue, so
 /// work on that memory is finished before the call that started it returns.
 bool is_shared_on_device(const Tensor& tensor);
+
+/// Lends a tensor's memory to another library. It waits for pending work, and while it lives no more is
+/// queued on that memory, since the borrower would not wait for it. What is already in a device's queue is
+/// the lender's to hand over.
+class TENSORKILN_API Loan {
+ public:
+  explicit Loan(Tensor tensor);
+  Loan(Loan&&) noexcept = default;
+  ~Loan();
+
+  const Tensor& tensor() const { return tensor_; }
+
+ private:
+  Tensor tensor_;
+};
 
 }  // namespace tensorkiln

@@ -72,9 +72,10 @@ template <typename T, int Channels, bool ToPlanes>
 }
 
 template <typename T, bool ToPlanes>
-auto channel_loop(std::int64_t channels, Isa isa) {
-  if (channels == 2) return pick<move_channels<T, 2, ToPlanes>>(isa);
-  return channels == 3 ? pick<move_channels<T, 3, ToPlanes>>(isa) : pick<move_channels<T, 4, ToPlanes>>(isa);
+auto channel_loop(std::int64_t channels, Simd simd) {
+  if (channels == 2) return pick<move_channels<T, 2, ToPlanes>>(simd);
+  return channels == 3 ? pick<move_channels<T, 3, ToPlanes>>(simd)
+                       : pick<move_channels<T, 4, ToPlanes>>(simd);
 }
 
 /// Transposes a square of one 16-byte vector a side. Zipping the two halves of its rows log2(side) times
@@ -105,14 +106,14 @@ struct Corner {
 
 /// For a source that is adjacent down its columns and a target that is adjacent along its rows.
 template <typename T>
-Corner transpose(Tile target, Tile source, std::int64_t rows, std::int64_t columns, Isa isa) {
+Corner transpose(Tile target, Tile source, std::int64_t rows, std::int64_t columns, Simd simd) {
   if constexpr (sizeof(T) <= 4) {
     if (rows >= 2 && rows <= 4 && source.column_stride == rows && columns >= run) {
-      channel_loop<T, true>(rows, isa)(source.data, target.data, target.row_stride, columns / run * run);
+      channel_loop<T, true>(rows, simd)(source.data, target.data, target.row_stride, columns / run * run);
       return {rows, columns / run * run};
     }
     if (columns >= 2 && columns <= 4 && target.row_stride == columns && rows >= run) {
-      channel_loop<T, false>(columns, isa)(target.data, source.data, source.column_stride, rows / run * run);
+      channel_loop<T, false>(columns, simd)(target.data, source.data, source.column_stride, rows / run * run);
       return {rows / run * run, columns};
     }
   }
@@ -129,7 +130,7 @@ Corner transpose(Tile target, Tile source, std::int64_t rows, std::int64_t colum
 }
 
 template <typename T>
-void copy_typed(Tile target, Tile source, std::int64_t rows, std::int64_t columns, Isa isa) {
+void copy_typed(Tile target, Tile source, std::int64_t rows, std::int64_t columns, Simd simd) {
   Corner done{0, 0};
   if (target.column_stride != 1) {
     // No vector store fits.
@@ -142,7 +143,7 @@ void copy_typed(Tile target, Tile source, std::int64_t rows, std::int64_t column
     done = {rows, columns / run * run};
     fill_rows<T>(target, source, done.rows, done.columns);
   } else if (source.row_stride == 1) {
-    if constexpr (sizeof(T) < 16) done = transpose<T>(target, source, rows, columns, isa);
+    if constexpr (sizeof(T) < 16) done = transpose<T>(target, source, rows, columns, simd);
   }
   if (done.columns < columns && done.rows > 0) {
     copy_each<T>(shifted<T>(target, 0, done.columns), shifted<T>(source, 0, done.columns), done.rows,
@@ -157,13 +158,13 @@ void copy_typed(Tile target, Tile source, std::int64_t rows, std::int64_t column
 }  // namespace
 
 void copy_tile(Tile target, Tile source, std::int64_t rows, std::int64_t columns, std::int64_t size,
-               Isa isa) {
+               Simd simd) {
   switch (size) {
-    case 1: return copy_typed<std::uint8_t>(target, source, rows, columns, isa);
-    case 2: return copy_typed<std::uint16_t>(target, source, rows, columns, isa);
-    case 4: return copy_typed<std::uint32_t>(target, source, rows, columns, isa);
-    case 8: return copy_typed<std::uint64_t>(target, source, rows, columns, isa);
-    default: return copy_typed<__uint128_t>(target, source, rows, columns, isa);
+    case 1: return copy_typed<std::uint8_t>(target, source, rows, columns, simd);
+    case 2: return copy_typed<std::uint16_t>(target, source, rows, columns, simd);
+    case 4: return copy_typed<std::uint32_t>(target, source, rows, columns, simd);
+    case 8: return copy_typed<std::uint64_t>(target, source, rows, columns, simd);
+    default: return copy_typed<__uint128_t>(target, source, rows, columns, simd);
   }
 }
 

@@ -16,6 +16,6 @@ struct Tile {
 /// Copies `rows` by `columns` elements of `size` bytes. Transposes, and going between interleaved channels
 /// and planes, are vectorised.
 void copy_tile(Tile target, Tile source, std::int64_t rows, std::int64_t columns, std::int64_t size,
-               Isa isa = best_isa());
+               Simd simd = best_simd());
 
 }  // namespace tensorkiln

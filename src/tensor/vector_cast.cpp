@@ -3,12 +3,16 @@
 #include "tensor/vector_cast.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <limits>
+#include <vector>
 
 #include "base/dtype.h"
 #include "base/unaligned.h"
 #include "tensor/scalar_cast.h"
 #include "tensorkiln/dispatch.h"
+#include "tensorkiln/element.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -16,6 +20,40 @@
 
 namespace tensorkiln {
 namespace {
+
+std::uint32_t key_of(std::uint8_t byte) { return byte; }
+
+/// The number rounded to odd as a bfloat16, whose 8 bits are enough to decide how it rounds to these dtypes.
+std::uint32_t key_of(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return bits >> 16 | ((bits & 0xFFFF) != 0 ? 1 : 0);
+}
+
+std::uint32_t key_of(double value) {
+  const float single = detail::round_to_odd(value);
+  return key_of(single) | (single == 0 && value != 0 ? 1 : 0);
+}
+
+template <typename To, typename From>
+void look_up(std::byte* target, const std::byte* source, std::int64_t count, const std::byte* table) {
+  for (std::int64_t i = 0; i < count; ++i)
+    store_element(target, load_element<To>(table, key_of(load_element<From>(source, i))), i);
+}
+
+/// The cast of every value of `keys`. It is made at its first use, with no lock that a fork could leave held.
+const std::byte* table_of(DType keys, DType to) {
+  using Table = std::vector<std::byte>;
+  static std::atomic<const Table*> tables[dtype_count][dtype_count];
+  std::atomic<const Table*>& slot = tables[static_cast<int>(keys)][static_cast<int>(to)];
+  if (slot.load() == nullptr) {
+    const std::uint32_t count = 1U << (8 * itemsize(keys));
+    auto* table = new Table(count * itemsize(to));
+    for (std::uint32_t key = 0; key < count; ++key)
+      cast_element(keys, &key, to, &(*table)[key * itemsize(to)]);
+    if (const Table* none = nullptr; !slot.compare_exchange_strong(none, table)) delete table;
+  }
+  return slot.load()->data();
+}
 
 constexpr int block = 32;  // One AVX2 vector of the narrowest type.
 using Kernel = VectorCast::Kernel;
@@ -83,58 +121,65 @@ TK_AVX2 void widen_with_f16c(std::byte* target, const std::byte* source, std::in
 #endif
 
 template <typename From, typename To>
-Kernel real_kernel(Isa isa) {
+Kernel real_kernel(Simd simd) {
   constexpr bool from_integer = std::is_integral_v<From>;
   constexpr bool narrow_target = is_narrow_float(dtype_of<To>);
   if constexpr (std::is_same_v<From, To>) {
     return nullptr;
   } else if constexpr (std::is_same_v<From, bool>) {
-    if constexpr (std::is_same_v<To, float>) return pick<cast_loop<To, std::uint8_t, from_bool<To>>>(isa);
+    if constexpr (std::is_same_v<To, float>) return pick<cast_loop<To, std::uint8_t, from_bool<To>>>(simd);
   } else if constexpr (from_integer && is_integer(dtype_of<To>)) {
     // Signs matter only to the source, and only when widening.
     using Source = std::conditional_t<(sizeof(From) < sizeof(To)), From, std::make_unsigned_t<From>>;
-    if constexpr (sizeof(From) != sizeof(To)) return pick<cast_loop<std::make_unsigned_t<To>, Source>>(isa);
+    if constexpr (sizeof(From) != sizeof(To)) return pick<cast_loop<std::make_unsigned_t<To>, Source>>(simd);
   } else if constexpr (from_integer && std::is_same_v<To, bool>) {
-    return pick<cast_loop<bool, std::make_unsigned_t<From>>>(isa);
+    return pick<cast_loop<bool, std::make_unsigned_t<From>>>(simd);
   } else if constexpr (std::is_same_v<From, float> || std::is_same_v<To, float> ||
                        (std::is_same_v<From, double> && !narrow_target) ||
                        (std::is_same_v<To, double> && sizeof(From) >= 4)) {
-    return pick<cast_loop<To, From>>(isa);
+    return pick<cast_loop<To, From>>(simd);
   }
   return nullptr;
 }
 
 /// The one loop that does the cast, or null.
-Kernel direct_kernel(DType from, DType to, Isa isa) {
+Kernel direct_kernel(DType from, DType to, Simd simd) {
   const auto is = [&](DType source, DType target) { return from == source && to == target; };
 #if defined(__x86_64__)
-  if (isa == Isa::avx2 && is(float32, float16)) return narrow_with_f16c;
-  if (isa == Isa::avx2 && is(float16, float32)) return widen_with_f16c;
+  if (simd == Simd::avx2 && is(float32, float16)) return narrow_with_f16c;
+  if (simd == Simd::avx2 && is(float16, float32)) return widen_with_f16c;
 #endif
   if (is(complex64, complex128)) return cast_both_parts<double, float>;
   if (is(complex128, complex64)) return cast_both_parts<float, double>;
   // The real part is the low half of the bits.
   static_assert(std::endian::native == std::endian::little);
-  if (is(complex64, float32)) return pick<cast_loop<std::uint32_t, std::uint64_t>>(isa);
-  if (is(float32, complex64)) return pick<cast_loop<std::uint64_t, std::uint32_t>>(isa);
+  if (is(complex64, float32)) return pick<cast_loop<std::uint32_t, std::uint64_t>>(simd);
+  if (is(float32, complex64)) return pick<cast_loop<std::uint64_t, std::uint32_t>>(simd);
   if (is(complex128, float64)) return cast_loop<std::uint64_t, __uint128_t>;
   if (is(float64, complex128)) return cast_loop<__uint128_t, std::uint64_t>;
   if (is_complex(from) || is_complex(to)) return nullptr;
   return dispatch(from, [&]<typename From>(From) {
-    return dispatch(to, [&]<typename To>(To) { return real_kernel<From, To>(isa); });
+    return dispatch(to, [&]<typename To>(To) { return real_kernel<From, To>(simd); });
   });
 }
 
 /// To a float32 that rounds to the same narrow float as the original does.
-Kernel odd_kernel(DType from, Isa isa) {
+Kernel odd_kernel(DType from, Simd simd) {
   return dispatch<std::int32_t, std::uint32_t, std::int64_t, std::uint64_t, double>(
       from,
-      [&]<typename From>(From) { return pick<cast_loop<float, From, detail::round_to_odd<From>>>(isa); });
+      [&]<typename From>(From) { return pick<cast_loop<float, From, detail::round_to_odd<From>>>(simd); });
 }
 
 }  // namespace
 
-VectorCast::VectorCast(DType from, DType to, Isa isa)
+TableCast::TableCast(DType from, DType to)
+    : loop_(from == float64   ? look_up<std::uint8_t, double>
+            : from == float32 ? look_up<std::uint8_t, float>
+            : to == float32   ? look_up<float, std::uint8_t>
+                              : look_up<std::uint8_t, std::uint8_t>),
+      table_(table_of(itemsize(from) == 1 ? from : bfloat16, to)) {}
+
+VectorCast::VectorCast(DType from, DType to, Simd simd)
     : source_size_(itemsize(from)), target_size_(itemsize(to)) {
   if (from == to) return;
   if (!has_element_type(from)) {
@@ -142,7 +187,7 @@ VectorCast::VectorCast(DType from, DType to, Isa isa)
     from = arithmetic_type(from);
   }
   if (has_element_type(to)) {
-    add_kernels(from, to, isa);
+    add_kernels(from, to, simd);
     return;
   }
   // An integer wraps by its low byte. Anything else needs a float that rounds as the original does.
@@ -150,26 +195,26 @@ VectorCast::VectorCast(DType from, DType to, Isa isa)
                     : from == float64 || from == complex128 ? float64
                                                             : float32;
   if (key == float32 && is_integer(from) && itemsize(from) > 2) {
-    steps_[step_count_++].kernel = odd_kernel(from, isa);
+    steps_[step_count_++].kernel = odd_kernel(from, simd);
   } else {
-    add_kernels(from, key, isa);
+    add_kernels(from, key, simd);
   }
   steps_[step_count_++].table = TableCast(key, to);
 }
 
-void VectorCast::add_kernels(DType from, DType to, Isa isa) {
+void VectorCast::add_kernels(DType from, DType to, Simd simd) {
   if (from == to || (is_integer(from) && is_integer(to) && itemsize(from) == itemsize(to))) return;
   const auto add = [&](Kernel kernel) { steps_[step_count_++].kernel = kernel; };
   const auto step_to = [&](DType next) {
-    if (from != next) add(direct_kernel(from, next, isa));
+    if (from != next) add(direct_kernel(from, next, simd));
     from = next;
   };
-  if (direct_kernel(from, to, isa) == nullptr) {
+  if (direct_kernel(from, to, simd) == nullptr) {
     if (is_complex(from)) step_to(from == complex64 ? float32 : float64);
     const DType real = to == complex64 ? float32 : to == complex128 ? float64 : to;
-    if (from != real && direct_kernel(from, real, isa) == nullptr) {
+    if (from != real && direct_kernel(from, real, simd) == nullptr) {
       // A type of one or two bytes is exact in float32. From a wider one, only narrow floats are left.
-      add(itemsize(from) <= 2 ? direct_kernel(from, float32, isa) : odd_kernel(from, isa));
+      add(itemsize(from) <= 2 ? direct_kernel(from, float32, simd) : odd_kernel(from, simd));
       from = float32;
     }
     step_to(real);

@@ -13,7 +13,7 @@
 #include "codegen/llvm/statements.h"
 #include "os/cancellation.h"
 #include "os/exit.h"
-#include "os/loaded_binary.h"
+#include "os/library.h"
 
 namespace tensorkiln::codegen {
 namespace {

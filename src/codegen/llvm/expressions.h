@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "codegen/llvm/memory.h"
-#include "codegen/llvm/register_file.h"
 #include "codegen/llvm/scopes.h"
 
 namespace tensorkiln::codegen {

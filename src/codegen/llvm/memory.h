@@ -1,7 +1,11 @@
-// Loads and stores, scalar or vector, that touch no element of an inactive lane.
+// Loads and stores, scalar or vector, of buffers in memory and in registers. None touches an element of an
+// inactive lane.
 #pragma once
 
+#include <unordered_map>
+
 #include "codegen/llvm/ir.h"
+#include "schedule/loop_ir.h"
 
 namespace tensorkiln::codegen {
 
@@ -17,5 +21,31 @@ struct Access {
 /// Inactive lanes read as zero. No alignment is assumed.
 Value emit_load(const Ir& ir, const Access& access);
 void emit_store(const Ir& ir, const Access& access, Value value);
+
+/// Buffers that live in vector registers. Each register is a stack slot that is only ever loaded and stored
+/// whole, which `mem2reg` turns into values.
+class RegisterFile {
+ public:
+  explicit RegisterFile(Ir& ir) : ir_(ir) {}
+
+  void declare(const schedule::Registers& declaration);
+  bool holds(const expr::Tensor& buffer) const { return buffers_.contains(buffer.get()); }
+
+  /// `offset` is a constant, or a function of the lane alone.
+  Value read(const expr::Tensor& buffer, const Dim& offset) const;
+  /// Writes the lanes of one register that are on in `mask`, or all if that is null.
+  void write(const expr::Tensor& buffer, const Dim& offset, Value value, Value mask) const;
+
+ private:
+  struct Buffer {
+    int lanes;
+    std::vector<Value> slots;
+  };
+
+  Value load(Value slot) const { return LLVMBuildLoad2(ir_, LLVMGetAllocatedType(slot), slot, ""); }
+
+  Ir& ir_;
+  std::unordered_map<const expr::TensorNode*, Buffer> buffers_;
+};
 
 }  // namespace tensorkiln::codegen

@@ -35,8 +35,8 @@ bool is_left_to_the_library(Op op) { return op == Op::sin || op == Op::cos; }
 
 }  // namespace
 
-void Expressions::bind(const expr::Tensor& buffer, std::string name, MemorySpace home) {
-  buffers_[buffer.get()] = {std::move(name), home};
+void Expressions::bind(const expr::Tensor& buffer, std::string name, MemorySpace space) {
+  buffers_[buffer.get()] = {std::move(name), space};
 }
 
 void Expressions::in_lanes(const Dim& lane, FunctionRef<void()> body) {
@@ -179,7 +179,7 @@ Values Expressions::choose(const PrimExpr& e) {
 }
 
 int Expressions::elements_per_access(const PrimExpr& read) const {
-  if (lanes_ < 2 || buffers_.at(read->tensor.get()).home == MemorySpace::registers) return 1;
+  if (lanes_ < 2 || buffers_.at(read->tensor.get()).space == MemorySpace::registers) return 1;
   // An offset is some terms that depend on data, and then a Dim.
   PrimExpr affine = read.arg(0);
   while (affine.op() == Op::add && !varies(affine.arg(0))) affine = PrimExpr(affine.arg(1));
@@ -208,7 +208,7 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
       offsets.push_back(first.op() == Op::index ? indices_.spell(first->index) : emit(first)[0]);
     }
   }
-  const auto& [name, home] = buffers_.at(read->tensor.get());
+  const auto& [name, space] = buffers_.at(read->tensor.get());
   std::vector<std::pair<std::string, std::string>> places;
   for (const std::string& at : offsets) {
     if (checks_accesses_ && offset.op() == Op::index) {
@@ -220,8 +220,8 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
     places.emplace_back(
         at, count == 1 ? fmt::format("{}[{}]", name, at)
                        : fmt::format("*({}{}{}*)({} + {})",
-                                     home == MemorySpace::shared ? w_.dialect().shared : w_.dialect().global,
-                                     home == MemorySpace::input ? "const " : "",
+                                     space == MemorySpace::shared ? w_.dialect().shared : w_.dialect().global,
+                                     space == MemorySpace::input ? "const " : "",
                                      w_.vector_type(read.dtype(), count), name, at));
   }
   return places;
@@ -230,7 +230,7 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
 Values Expressions::load(const PrimExpr& read) {
   const DType dtype = read.dtype();
   const int count = elements_per_access(read);
-  read_writable_ = read_writable_ || buffers_.at(read->tensor.get()).home != MemorySpace::input;
+  read_writable_ = read_writable_ || buffers_.at(read->tensor.get()).space != MemorySpace::input;
   Values values;
   for (const auto& [offset, place] : locate(read, count)) {
     const std::string type = count == 1 ? std::string(w_.stored_type(dtype)) : w_.vector_type(dtype, count);

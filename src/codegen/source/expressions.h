@@ -18,7 +18,7 @@ class Expressions {
       : w_(writer), indices_(indices), kernel_(kernel), checks_accesses_(checks_accesses), known_(writer) {}
 
   /// `name` is a C pointer or array.
-  void bind(const expr::Tensor& buffer, std::string name, MemorySpace home);
+  void bind(const expr::Tensor& buffer, std::string name, MemorySpace space);
   void in_lanes(const Dim& lane, FunctionRef<void()> body);
 
   /// A value that is the same in every lane.
@@ -30,7 +30,7 @@ class Expressions {
 
   struct Buffer {
     std::string name;
-    MemorySpace home;
+    MemorySpace space;
   };
   struct Known {
     PrimExpr expression;  ///< Keeps the key alive.

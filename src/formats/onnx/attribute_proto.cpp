@@ -5,7 +5,7 @@
 #include <bitset>
 
 #include "base/error.h"
-#include "base/utf8.h"
+#include "base/text.h"
 
 namespace tensorkiln::onnx {
 namespace {

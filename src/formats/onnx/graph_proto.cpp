@@ -8,7 +8,7 @@
 #include "base/domain.h"
 #include "base/error.h"
 #include "base/protobuf.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "formats/onnx/attribute_proto.h"
 #include "formats/onnx/signature.h"
 #include "formats/onnx/tensor_proto.h"

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/file_kinds.h"
 #include "base/protobuf.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "formats/onnx/graph_proto.h"
 #include "formats/onnx/signature.h"
 #include "os/mapped_files.h"

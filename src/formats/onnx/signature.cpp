@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/protobuf.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "expr/compute.h"
 #include "formats/onnx/tensor_proto.h"
 #include "ops/dtype_codes.h"

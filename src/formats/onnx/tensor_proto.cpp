@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/file_kinds.h"
 #include "base/protobuf.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "expr/compute.h"
 #include "ops/dtype_codes.h"
 #include "symbolic/symbolic.h"

@@ -4,7 +4,7 @@
 
 #include "expr/build.h"
 #include "expr/traverse.h"
-#include "symbolic/dim_factors.h"
+#include "symbolic/symbolic.h"
 
 namespace tensorkiln::schedule {
 namespace {

@@ -76,12 +76,12 @@ void expect_matches_definition(DType from, DType to, const Bytes& source) {
   Bytes expected(count * size), actual(count * size);
   for (std::int64_t i = 0; i < count; ++i)
     cast_element(from, &source[i * itemsize(from)], to, &expected[i * size]);
-  for (const Isa isa : {Isa::baseline, best_isa()}) {
-    VectorCast(from, to, isa)(actual.data(), source.data(), count);
+  for (const Simd simd : {Simd::baseline, best_simd()}) {
+    VectorCast(from, to, simd)(actual.data(), source.data(), count);
     for (std::int64_t i = 0; i < count; ++i) {
       ASSERT_TRUE(same_but_for_nan_payloads(to, &actual[i * size], &expected[i * size]))
           << dtype_name(from) << " to " << dtype_name(to) << ", sample " << i << ", ISA "
-          << static_cast<int>(isa);
+          << static_cast<int>(simd);
     }
   }
 }

@@ -9,7 +9,6 @@
 #include "support/errors.h"
 #include "support/gate.h"
 #include "support/tensors.h"
-#include "tensor/loan.h"
 #include "tensor/storage.h"
 #include "tensor/tensor_impl.h"
 

@@ -108,19 +108,19 @@ TEST(StridedCopy, TheLastWriteWinsWhereTheTargetRepeats) {
 }
 
 TEST(CopyTile, TransposesChannelsInEveryInstructionSet) {
-  for (const Isa isa : {Isa::baseline, best_isa()}) {
+  for (const Simd simd : {Simd::baseline, best_simd()}) {
     for (const std::int64_t size : {1, 2, 4}) {
       for (const std::int64_t channels : {2, 3, 4}) {
         constexpr std::int64_t count = 70;
         Random random(channels);
         std::vector<std::byte> pixels(count * channels * size), planes(pixels.size()), back(pixels.size());
         for (std::byte& byte : pixels) byte = static_cast<std::byte>(random.bits());
-        copy_tile({planes.data(), count, 1}, {pixels.data(), 1, channels}, channels, count, size, isa);
+        copy_tile({planes.data(), count, 1}, {pixels.data(), 1, channels}, channels, count, size, simd);
         for (std::int64_t i = 0; i < count * channels; ++i) {
           ASSERT_EQ(
               std::memcmp(&pixels[i * size], &planes[(i % channels * count + i / channels) * size], size), 0);
         }
-        copy_tile({back.data(), channels, 1}, {planes.data(), 1, count}, count, channels, size, isa);
+        copy_tile({back.data(), channels, 1}, {planes.data(), 1, count}, count, channels, size, simd);
         EXPECT_TRUE(back == pixels);
       }
     }

@@ -1,17 +1,23 @@
-#include "kernels/extension_loader.h"
+#include "kernels/extensions.h"
 
-#include <dlfcn.h>
-
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <mutex>
+#include <span>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "os/cancellation.h"
 #include "os/fork.h"
-#include "os/loaded_binary.h"
+#include "os/library.h"
 #include "os/mapped_files.h"
+#include "os/thread_pool.h"
+#include "tensor/tensor_impl.h"
+#include "tensorkiln/check.h"
+#include "tensorkiln/dispatch.h"
+#include "tensorkiln/parallel.h"
 
 namespace tensorkiln {
 namespace {
@@ -30,9 +36,9 @@ std::string interface_version(std::string_view bytes) {
 void check_unchanged(const std::string& file, std::size_t hash, std::string_view name) {
   static constinit ForkSafeMutex mutex;
   auto& hashes = lazy([] { return new std::map<std::string, std::size_t>; });
-  void* const loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD);
+  const bool is_loaded = Library::if_loaded(file).has_value();
   const std::scoped_lock lock(mutex);
-  if (loaded == nullptr) hashes.erase(file);
+  if (!is_loaded) hashes.erase(file);
   if (hashes.try_emplace(file, hash).first->second == hash) return;
   fail(ErrorKind::runtime,
        "the extension '{}' has changed since this process loaded it; load the new build from another path",
@@ -69,10 +75,11 @@ void open_extension(const std::string& path, std::string_view name, Module& modu
   check_unchanged(file, hash, name);
   // An extension names no library of ours, so that one binary serves the full library and the small runtime.
   share_own_symbols();
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* define = library == nullptr ? nullptr : dlsym(library, "tensorkiln_extension_define");
-  if (define == nullptr) fail(ErrorKind::runtime, "cannot load the extension '{}': {}", name, dlerror());
-  reinterpret_cast<void (*)(Module&)>(define)(module);
+  const std::string failure = fmt::format("cannot load the extension '{}'", name);
+  void (*const define)(Module&) = Library(std::span(&file, 1), failure).find("tensorkiln_extension_define");
+  if (define == nullptr)
+    fail(ErrorKind::runtime, "{}: it does not export tensorkiln_extension_define", failure);
+  define(module);
 }
 
 void load_extension(const std::string& path) {
@@ -104,4 +111,38 @@ void translating_exceptions(FunctionRef<void()> body) {
   }
 }
 
+// The compiled halves of the templates that extensions use.
+namespace detail {
+
+void parallel_for(std::int64_t begin, std::int64_t end, std::int64_t grain, RangeFunction function,
+                  void* context) {
+  if (grain < 0) fail(ErrorKind::value, "parallel_for: the grain is {}, but cannot be negative", grain);
+  if (end <= begin) return;
+  std::int64_t length = 0;
+  if (__builtin_sub_overflow(end, begin, &length)) {
+    fail(ErrorKind::overflow, "parallel_for: the length of [{}, {}) does not fit in int64", begin, end);
+  }
+  grain = std::max<std::int64_t>(grain, 1);
+  const std::int64_t chunks = (length - 1) / grain + 1;
+  const auto cover = [&](std::int64_t first, std::int64_t last, int /*worker*/) {
+    function(context, begin + first * grain, last == chunks ? end : begin + last * grain);
+  };
+  // What a chunk costs is unknown, so cancellation is polled after a fixed share of them.
+  run_chunks(chunks, ThreadLimit::current(), cover, chunks / 256 + 1);
+}
+
+void throw_unhandled_dtype(DType dtype, const DType* handled, int count) {
+  const std::string names = join(std::span(handled, handled + count), ", ", dtype_name);
+  fail(ErrorKind::type, "dispatch: got {}, but the dtypes handled here are {}", dtype_name(dtype), names);
+}
+
+std::string text_of(double value) { return fmt::format("{}", value); }
+std::string text_of(IntList values) { return list_text(values); }
+
+void throw_failed_check(const char* condition, const char* file, int line, const std::string& message) {
+  fail(ErrorKind::value, "{}{}`{}` is false at {}:{}", message, message.empty() ? "" : ": ", condition, file,
+       line);
+}
+
+}  // namespace detail
 }  // namespace tensorkiln

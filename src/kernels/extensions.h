@@ -1,3 +1,4 @@
+// Loading C++ extensions, and running their code.
 #pragma once
 
 #include <string>

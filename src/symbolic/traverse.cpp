@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "symbolic/dim_factors.h"
 #include "symbolic/dim_terms.h"
 
 namespace tensorkiln {

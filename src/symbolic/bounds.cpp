@@ -1,9 +1,7 @@
 // Interval arithmetic on Dims, and proofs of inequalities between them.
 #include <algorithm>
 
-#include "symbolic/dim_factors.h"
 #include "symbolic/dim_terms.h"
-#include "symbolic/overflow.h"
 
 namespace tensorkiln {
 namespace {
