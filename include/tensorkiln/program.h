@@ -45,7 +45,8 @@ struct RunOptions {
 };
 
 struct SaveOptions {
-  /// The CPU that the code is for: "x86-64", "avx2", "avx512" or "neon". Empty means this one.
+  /// The CPU that the code is for, such as "avx2" or "neon"; the error for an unknown name lists them all.
+  /// Empty means this one.
   std::string target{};
   /// Called with the reason, if the file will need the compiler to load. The default writes a line to
   /// standard error.

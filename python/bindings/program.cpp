@@ -3,8 +3,8 @@
 
 #include "array_bindings.h"
 #include "base/text.h"
+#include "inspect/machine_limits.h"
 #include "program_bindings.h"
-#include "target/machine_limits.h"
 #include "tensor_bindings.h"
 
 namespace tensorkiln::python {

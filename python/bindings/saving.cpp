@@ -36,11 +36,10 @@ nb::tuple reduce(const Program& self) {
 
 void bind_saving(nb::module_& m, nb::class_<Program>& program) {
   program
-      .def(
-          "save", save, nb::arg("path").none(), nb::kw_only(), nb::arg("target").none() = nb::none(),
-          "Writes a .kiln file of the graph, the weights and the code, for tk.load.\n\n"
-          "`target` names another CPU: 'x86-64', 'avx2', 'avx512' or 'neon'. A warning says if the file will "
-          "need the compiler to load. After any failure, what was at `path` is still whole.")
+      .def("save", save, nb::arg("path").none(), nb::kw_only(), nb::arg("target").none() = nb::none(),
+           "Writes a .kiln file of the graph, the weights and the code, for tk.load.\n\n"
+           "`target` names another CPU, such as 'x86-64', 'avx2' or 'neon'. A warning says if the file will "
+           "need the compiler to load. After any failure, what was at `path` is still whole.")
       .def("__reduce__", reduce)
       // A program cannot change, so it is its own copy.
       .def("__copy__", [](nb::object self) { return self; })

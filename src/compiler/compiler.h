@@ -12,7 +12,7 @@
 namespace tensorkiln::compiler {
 
 struct Settings {
-  /// "x86-64", "avx2", "avx512" or "neon". Empty means `TENSORKILN_TARGET` if that is set, or else this CPU.
+  /// For `choose_target`.
   std::string target;
   /// Optimisation passes to switch off, by name; "all" for every one. The error for another name lists them.
   std::vector<std::string> disable;

@@ -36,7 +36,7 @@ drivers::CudaCode compile_without_spills(const std::string& source, const Device
 
 }  // namespace
 
-runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
+runtime::KernelObject compile_device_kernel(const schedule::Group& group, const Target& target,
                                             const std::string& heading) {
   const DeviceInfo& device = target.device.value();
   const schedule::Kernel kernel = schedule::gpu::schedule(group, target);

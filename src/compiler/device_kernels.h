@@ -10,7 +10,7 @@ namespace tensorkiln::compiler {
 
 /// Its code is a cubin or PTX for CUDA, and source for OpenCL, whose driver compiles that when the plan is
 /// loaded.
-runtime::KernelObject compile_device_kernel(const schedule::Group& group, const schedule::Target& target,
+runtime::KernelObject compile_device_kernel(const schedule::Group& group, const Target& target,
                                             const std::string& heading);
 
 /// Takes the kernels' code.

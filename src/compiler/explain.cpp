@@ -67,7 +67,7 @@ class Listing {
 }  // namespace
 
 std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan,
-                    const schedule::Target& target) {
+                    const Target& target) {
   Dim arena = 0;
   for (const Dim& segment : plan.segments) arena = arena + segment;
   std::int64_t weights = 0;

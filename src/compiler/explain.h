@@ -8,6 +8,6 @@ namespace tensorkiln::compiler {
 /// The text of `Program::explain`: a summary, and then each launch with what it fused and why it fused no
 /// more.
 std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan,
-                    const schedule::Target& target);
+                    const Target& target);
 
 }  // namespace tensorkiln::compiler

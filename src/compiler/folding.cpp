@@ -12,7 +12,6 @@
 #include "kernels/registry.h"
 #include "os/mapped_files.h"
 #include "runtime/executor.h"
-#include "runtime/loader.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -52,7 +51,7 @@ runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
 /// The plan that computes the tensors that are `needed`. It adds those to `made`, in the order of its
 /// outputs.
 runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const expr::TensorNode*>& needed,
-                             const schedule::Target& target, const Settings& settings, expr::Tensors& made) {
+                             const Target& target, const Settings& settings, expr::Tensors& made) {
   expr::Function function;
   const auto offer = [&](const expr::Tensor& tensor) {
     if (!needed.contains(tensor.get())) return;
@@ -75,7 +74,7 @@ runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const e
   });
   check_folding_limits(folded, weight_bytes);
 
-  schedule::Target here = settings.defers_packing || runtime::host_runs(target.name) ? target : host_target();
+  Target here = settings.defers_packing || host_runs(target.name) ? target : host_target();
   here.device.reset();
   KernelSet code;
   timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
@@ -115,8 +114,8 @@ Optimised take_constant_part(Optimised& code, const Settings& settings) {
   return folded;
 }
 
-void fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
-                    const Settings& settings, ConstantValues& values, Compiled& compiled) {
+void fold_constants(Optimised part, const Optimised& code, const Target& target, const Settings& settings,
+                    ConstantValues& values, Compiled& compiled) {
   std::unordered_set<const expr::TensorNode*> needed;
   expr::Tensors copied, made;
   for_each_operand(code, [&](const expr::Tensor& tensor) {

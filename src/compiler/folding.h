@@ -11,7 +11,7 @@ Optimised take_constant_part(Optimised& code, const Settings& settings);
 /// Compiles that part as a program of its own for this CPU, and runs it. Adds to `values` every constant that
 /// `code` reads, in memory that is not the graph's, and fills in what `compiled` says of
 /// weights and packing.
-void fold_constants(Optimised part, const Optimised& code, const schedule::Target& target,
-                    const Settings& settings, ConstantValues& values, Compiled& compiled);
+void fold_constants(Optimised part, const Optimised& code, const Target& target, const Settings& settings,
+                    ConstantValues& values, Compiled& compiled);
 
 }  // namespace tensorkiln::compiler

@@ -13,11 +13,10 @@ constexpr std::int64_t most_bytes = std::int64_t{256} << 20;
 
 }  // namespace
 
-KernelCache::KernelCache(const schedule::Target& target, bool is_wanted)
+KernelCache::KernelCache(const Target& target, bool is_wanted)
     : disk_(is_wanted ? DiskCache::open("kernels", most_bytes) : std::nullopt) {
   if (!disk_) return;
-  prefix_ = fmt::format("{} LLVM {} {} {} {}\n", build_notes(), codegen::llvm_version(), target.name,
-                        target.l1_bytes, target.l2_bytes);
+  prefix_ = fmt::format("{} LLVM {} {}\n", build_notes(), codegen::llvm_version(), fingerprint(target));
   if (target.device) prefix_ += fingerprint(*target.device) + "\n";
 }
 

@@ -8,12 +8,12 @@
 
 namespace tensorkiln::compiler {
 
-/// An entry is keyed by the kernel's whole definition, the target with its cache sizes, and the builds of
-/// this library and of LLVM. The definition has small constants as literals, but no other weights and no
-/// names of tensors, so models share the kernels that they have in common.
+/// An entry is keyed by the kernel's whole definition and size hints, the target's description, and the
+/// builds of this library and of LLVM. The definition has small constants as literals, but no other weights
+/// and no names of tensors, so models share the kernels that they have in common.
 class KernelCache {
  public:
-  KernelCache(const schedule::Target& target, bool is_wanted);
+  KernelCache(const Target& target, bool is_wanted);
 
   /// What `compile` gives, from an earlier call if possible. It may be called on many threads at once.
   runtime::KernelObject find_or_add(const schedule::Signature& signature,

@@ -21,7 +21,7 @@ struct KernelSet {
 
 /// Units of the same structure, such as a model's repeated layers, share one kernel. Distinct kernels are
 /// compiled in parallel. `phase` names the work for `Settings::progress`.
-KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Target& target,
-                        const Settings& settings, std::string_view phase);
+KernelSet build_kernels(std::span<const passes::Unit> units, const Target& target, const Settings& settings,
+                        std::string_view phase);
 
 }  // namespace tensorkiln::compiler

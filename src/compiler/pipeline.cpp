@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -19,7 +18,6 @@
 #include "passes/single_rows.h"
 #include "passes/split_reductions.h"
 #include "passes/winograd.h"
-#include "runtime/loader.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -44,7 +42,7 @@ bool is_enabled(std::string_view pass, std::span<const std::string> disabled) {
   return std::ranges::none_of(disabled, [&](const std::string& off) { return off == pass || off == "all"; });
 }
 
-Optimised optimise(const expr::Function& function, const schedule::Target& target,
+Optimised optimise(const expr::Function& function, const Target& target,
                    std::span<const std::string> disabled) {
   check_names(disabled);
   const auto is_on = [&](std::string_view name) { return is_enabled(name, disabled); };
@@ -96,19 +94,6 @@ Optimised optimise(const expr::Function& function, const schedule::Target& targe
   if (is_on("flushing") && !target.device)
     timed("flushing", [&] { passes::mark_flushing(units, module.outline, function); });
   return {std::move(units), std::move(module.outline)};
-}
-
-schedule::Target host_target() {
-  for (const char* name : {"avx512", "avx2", "x86-64", "neon"}) {
-    if (runtime::host_runs(name)) return schedule::describe_target(name);
-  }
-  fail(ErrorKind::unsupported, "this CPU is neither x86-64 nor AArch64");
-}
-
-schedule::Target choose_target(std::string_view name) {
-  const char* variable = std::getenv("TENSORKILN_TARGET");
-  if (name.empty() && variable != nullptr) name = variable;
-  return name.empty() ? host_target() : schedule::describe_target(name);
 }
 
 }  // namespace tensorkiln::compiler

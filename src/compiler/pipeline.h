@@ -12,18 +12,13 @@ bool can_disable(std::string_view name);
 bool is_enabled(std::string_view pass, std::span<const std::string> disabled);
 
 /// The kernels that compute the function, in order.
-Optimised optimise(const expr::Function& function, const schedule::Target& target,
+Optimised optimise(const expr::Function& function, const Target& target,
                    std::span<const std::string> disabled);
 
 /// `compile`, for any description of a machine.
-Compiled compile_for(const expr::Function& function, const schedule::Target& target,
-                     const Settings& settings);
+Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings);
 
-/// The best target that this CPU runs.
-schedule::Target host_target();
-/// The target of that name. Empty means `TENSORKILN_TARGET` if it is set, or else the host's.
-schedule::Target choose_target(std::string_view name);
 /// The CPU that the settings name, with their device.
-schedule::Target target_for(const Settings& settings);
+Target target_for(const Settings& settings);
 
 }  // namespace tensorkiln::compiler

@@ -21,6 +21,7 @@
 #include "os/cancellation.h"
 #include "os/cpu_quota.h"
 #include "os/float_mode.h"
+#include "os/fork.h"
 #include "os/mapped_files.h"
 
 namespace tensorkiln {

@@ -15,6 +15,6 @@ struct Banding {
 /// weights, too large for the caches, and `readers` take a window of its rows for each of theirs. The rows
 /// that two bands share are computed twice.
 std::optional<Banding> plan_bands(const Stage& producer, std::span<const Stage* const> readers,
-                                  std::size_t row_axes, const schedule::Target& target);
+                                  std::size_t row_axes, const Target& target);
 
 }  // namespace tensorkiln::passes

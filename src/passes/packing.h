@@ -11,7 +11,7 @@ namespace tensorkiln::passes {
 /// - any other constant that is strided along the axis that its reader's vectors will lie along.
 ///
 /// Packing a weight is a stage with constant inputs, so folding does it once. Run it after `choose_layouts`.
-void pack_operands(Module& module, const schedule::Target& target);
+void pack_operands(Module& module, const Target& target);
 
 /// `e` with each index that is in panels, as `width*(n // width) + n % width` is, put together again.
 PrimExpr rejoin_indices(const PrimExpr& e);

@@ -24,6 +24,6 @@ std::vector<Unit> separate_units(const Module& module);
 
 /// Joins stages that work on the same rows and are needed by no other, so that their intermediates stay in
 /// cache: softmax, layer norm, and the two products around a softmax, which is attention. Run it last.
-std::vector<Unit> group_rows(const Module& module, const schedule::Target& target);
+std::vector<Unit> group_rows(const Module& module, const Target& target);
 
 }  // namespace tensorkiln::passes

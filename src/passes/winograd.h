@@ -13,6 +13,6 @@ namespace tensorkiln::passes {
 /// The transforms mix a tile's elements, so rounding errors are in proportion to the largest of them. A
 /// fourth stage measures each tile, and results that are too small beside that are computed again from the
 /// definition. A large value, a NaN or an infinity then reaches only the results that depend on it.
-void use_winograd(Module& module, const schedule::Target& target);
+void use_winograd(Module& module, const Target& target);
 
 }  // namespace tensorkiln::passes

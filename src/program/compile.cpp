@@ -41,7 +41,7 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
 }
 
 std::string api::explain_for_cuda(const Source& source, const CompileOptions& options, int architecture) {
-  schedule::Target target = compiler::host_target();
+  Target target = host_target();
   target.device = compiler::reference_gpu(architecture);
   const graph::Graph graph = read_model(source);
   const compiler::Settings settings{

@@ -39,8 +39,7 @@ Program load_with_compiler(const runtime::ProgramFile& file, const LoadOptions& 
   const FloatMode mode;
   graph::Graph graph = graph_in(file.sections);
   // Code for a lesser CPU would run, but slower than the graph can.
-  const bool has_best_code =
-      file.obstacle(options.device).empty() && notes.target == compiler::choose_target("").name;
+  const bool has_best_code = file.obstacle(options.device).empty() && is_best_for_host(notes.target);
   FirstCompile first = has_best_code ? read_code(file, graph, options.threads)
                                      : compile_graph(graph, options, settings_for(options));
   return make_program(std::move(graph), std::move(first),

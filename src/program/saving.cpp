@@ -46,7 +46,7 @@ void warn(const SaveOptions& options, std::string_view reason) {
 std::vector<runtime::Section> program_sections(const graph::Graph& graph, const Request& request,
                                                const SaveOptions& options) {
   const Device device = request.options.device;
-  const std::string target = compiler::choose_target(options.target).name;
+  const std::string target = choose_target(options.target).name;
   if (!device.is_cpu() && !options.target.empty())
     fail(ErrorKind::value, "save: the target '{}' is a CPU, but the program runs on {}", target,
          device.str());

@@ -35,7 +35,7 @@ struct CodeImage {
     std::uint64_t slot;  ///< The offset of its eight-byte address.
   };
 
-  std::string target;  ///< The instruction set: "x86-64", "avx2", "avx512" or "neon".
+  std::string target;  ///< The name of a `Target`.
   std::vector<std::byte> bytes;
   std::vector<std::uint64_t> entries;  ///< The offset of each kernel.
   std::vector<Import> imports;

@@ -1,12 +1,12 @@
 #include "runtime/load.h"
 
 #include "base/error.h"
-#include "runtime/loader.h"
 #include "runtime/ports.h"
 #include "runtime/program_state.h"
 #include "runtime/release.h"
 #include "runtime/serialize.h"
 #include "runtime/shared_dims.h"
+#include "target/target.h"
 
 namespace tensorkiln {
 namespace runtime {

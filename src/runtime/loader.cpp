@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "target/cpu.h"
+#include "target/target.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -31,18 +31,6 @@ bool fits(std::uint64_t offset, std::size_t bytes, const CodeImage& image) {
 }
 
 }  // namespace
-
-bool host_runs(std::string_view target) noexcept {
-#if defined(__x86_64__)
-  if (target == "avx512") return host_cpu().x86_level >= 4;
-  if (target == "avx2") return host_cpu().x86_level >= 3;
-  return target == "x86-64";
-#elif defined(__aarch64__)
-  return target == "neon";
-#else
-  return false;
-#endif
-}
 
 void* find_import(std::string_view name) noexcept {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): `Arity` is a template.

@@ -8,10 +8,6 @@
 
 namespace tensorkiln::runtime {
 
-/// Whether this CPU and its operating system can run code for a `CodeImage::target`. "avx2" means the
-/// x86-64-v3 level, and "avx512" x86-64-v4.
-bool host_runs(std::string_view target) noexcept;
-
 /// The address of a function in the fixed import table, or null if generated code may not call that name.
 void* find_import(std::string_view name) noexcept;
 

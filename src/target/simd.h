@@ -5,11 +5,11 @@
 // loops already wait for memory.
 #pragma once
 
-#include "target/cpu.h"
+#include "os/cpu.h"
 
 namespace tensorkiln {
 
-enum class Isa { baseline, avx2 };
+enum class Simd { baseline, avx2 };
 
 #if defined(__x86_64__)
 #define TK_AVX2 [[gnu::target("avx2,f16c"), gnu::flatten]]
@@ -17,7 +17,7 @@ enum class Isa { baseline, avx2 };
 #define TK_AVX2
 #endif
 
-inline Isa best_isa() { return host_cpu().x86_level >= 3 ? Isa::avx2 : Isa::baseline; }
+inline Simd best_simd() { return host_cpu().has(feature::avx2) ? Simd::avx2 : Simd::baseline; }
 
 template <auto Loop>
 struct Versions;
@@ -27,11 +27,11 @@ struct Versions<Loop> {
   TK_AVX2 static void avx2(Args... args) { Loop(args...); }
 };
 
-/// The version of `Loop` for `isa`.
+/// The version of `Loop` for `simd`.
 template <auto Loop>
-constexpr decltype(Loop) pick([[maybe_unused]] Isa isa) {
+constexpr decltype(Loop) pick([[maybe_unused]] Simd simd) {
 #if defined(__x86_64__)
-  if (isa == Isa::avx2) return Versions<Loop>::avx2;
+  if (simd == Simd::avx2) return Versions<Loop>::avx2;
 #endif
   return Loop;
 }

@@ -108,7 +108,7 @@ def test_code_for_another_target_runs_there(original, path, monkeypatch):
     assert_close(loaded(X).numpy(), original(X).numpy())
 
 
-@pytest.mark.parametrize("target", ["x86-64", "avx2", "avx512", "neon"])
+@pytest.mark.parametrize("target", ["x86-64", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "neon", "neon-dot"])
 def test_a_file_for_any_target_opens_here(original, path, target):
     original.save(path, target=target)
     assert notes_of(path).target == target

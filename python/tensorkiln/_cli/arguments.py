@@ -115,7 +115,7 @@ def _add_compile(compile: argparse.ArgumentParser) -> None:
     compile.add_argument(
         "-o", "--output", type=Path, metavar="OUT.kiln", help="the default is MODEL with the suffix .kiln"
     )
-    compile.add_argument("--target", help="x86-64, avx2, avx512 or neon; the default is this CPU")
+    compile.add_argument("--target", help="a CPU such as avx2, avx512 or neon; the default is this one")
 
 
 def parser() -> argparse.ArgumentParser:

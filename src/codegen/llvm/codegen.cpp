@@ -6,7 +6,6 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "base/error.h"
@@ -34,35 +33,6 @@ constexpr auto llvm_statics = CompilerCall::Statics::kept;  // By cmake/bundled/
 constexpr auto llvm_statics = CompilerCall::Statics::destroyed_at_exit;
 #endif
 
-void initialise_llvm() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-  });
-}
-
-Owned<LLVMTargetMachineRef> make_machine(const schedule::Target& target) {
-  initialise_llvm();
-  const bool arm = target.name == "neon";
-  const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
-  const char* cpu = arm                       ? "generic"
-                    : target.name == "avx512" ? "x86-64-v4"
-                    : target.name == "avx2"   ? "x86-64-v3"
-                                              : "x86-64";
-  LLVMTargetRef backend = nullptr;
-  TK_ASSERT(LLVMGetTargetFromTriple(triple, &backend, nullptr) == 0);
-  return {LLVMCreateTargetMachine(backend, triple, cpu, "", LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                  LLVMCodeModelSmall),
-          LLVMDisposeTargetMachine};
-}
-
 [[noreturn]] void fail_in_llvm(const char* step, const Message& message) {
   fail(ErrorKind::internal, "this is a bug in Tensorkiln, please report it: LLVM could not {}: {}", step,
        message.get());
@@ -87,7 +57,7 @@ std::int64_t count_instructions(Value function) {
 
 /// A kernel in LLVM's IR. It is made, used and destroyed within a `CompilerCall`.
 struct Unit {
-  Unit(const schedule::Kernel& kernel, const schedule::Target& target) : machine(make_machine(target)) {
+  Unit(const schedule::Kernel& kernel, const Target& target) : machine(make_machine(target)) {
     LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
     LLVMSetModuleDataLayout(
         ir.module(),
@@ -140,7 +110,7 @@ std::string llvm_version() {
   return fmt::format("{}.{}.{}", major, minor, patch);
 }
 
-std::string generate(const schedule::Kernel& kernel, const schedule::Target& target, Form form) {
+std::string generate(const schedule::Kernel& kernel, const Target& target, Form form) {
   std::shared_ptr<Unit> large;
   {
     const CompilerCall call(llvm_statics);

@@ -1,6 +1,9 @@
 #include "codegen/llvm/ir.h"
 
+#include <llvm-c/Target.h>
+
 #include <algorithm>
+#include <mutex>
 
 #include "base/error.h"
 
@@ -11,7 +14,31 @@ Type element_type(Value value) {
   return Ir::lanes_of(value) == 0 ? LLVMTypeOf(value) : LLVMGetElementType(LLVMTypeOf(value));
 }
 
+void initialise_llvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+}
+
 }  // namespace
+
+Owned<LLVMTargetMachineRef> make_machine(const Target& target) {
+  initialise_llvm();
+  const auto [triple, cpu, features] = target.llvm;
+  LLVMTargetRef backend = nullptr;
+  TK_ASSERT(LLVMGetTargetFromTriple(triple, &backend, nullptr) == 0);
+  return {LLVMCreateTargetMachine(backend, triple, cpu, features, LLVMCodeGenLevelDefault, LLVMRelocPIC,
+                                  LLVMCodeModelSmall),
+          LLVMDisposeTargetMachine};
+}
 
 Ir::Ir()
     : context_(LLVMContextCreate(), LLVMContextDispose),

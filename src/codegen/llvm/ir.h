@@ -2,6 +2,7 @@
 #pragma once
 
 #include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
 
 #include <initializer_list>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "expr/scalar.h"
+#include "target/target.h"
 
 namespace tensorkiln::codegen {
 
@@ -19,6 +21,8 @@ using Type = LLVMTypeRef;
 /// Owns an LLVM object.
 template <typename Ref>
 using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, void (*)(Ref)>;
+
+Owned<LLVMTargetMachineRef> make_machine(const Target& target);
 
 class Ir {
  public:

@@ -18,11 +18,12 @@ constexpr double most_unwatched_steps = 1 << 22;
 
 class Statements {
  public:
-  Statements(Ir& ir, const s::Kernel& kernel, const s::Target& target, Value function)
+  Statements(Ir& ir, const s::Kernel& kernel, const Target& target, Value function)
       : ir_(ir),
         function_(function),
         scopes_(ir),
-        expressions_(ir, scopes_, kernel, parameter(context), target.name != "x86-64") {
+        expressions_(ir, scopes_, kernel, parameter(context),
+                     (target.features & feature::float16_casts) != 0) {
     const auto entry = [&](Parameter array, std::size_t position, Type type) {
       return LLVMBuildLoad2(
           ir, type,
@@ -142,7 +143,7 @@ class Statements {
 
 }  // namespace
 
-Value emit_kernel(Ir& ir, const s::Kernel& kernel, const s::Target& target) {
+Value emit_kernel(Ir& ir, const s::Kernel& kernel, const Target& target) {
   Type pointer = ir.pointer_type(), size = ir.integer_type(64);
   Type parameters[] = {pointer, pointer, pointer, size, size, pointer};
   Value function = LLVMAddFunction(

@@ -39,7 +39,7 @@ TEST_P(GeneratedMath, DISABLED_IsWithinItsBoundOnEveryFloat) {
   };
   std::vector<Measured> all;
   for (const char* target : targets) {
-    if (runtime::host_runs(target)) all.push_back({target, GeneratedCode(function, {target}), {}});
+    if (host_runs(target)) all.push_back({target, GeneratedCode(function, {target}), {}});
   }
   std::vector<double> exact_values(block);
   double* const exact = exact_values.data();

@@ -47,9 +47,7 @@ class LastWords {
   return ::testing::AssertionSuccess();
 }
 
-const char* best_target() {
-  return *std::find_if(std::rbegin(targets), std::rend(targets), runtime::host_runs);
-}
+const char* best_target() { return *std::find_if(std::rbegin(targets), std::rend(targets), host_runs); }
 
 /// The usual one, and each of the others in turn.
 std::vector<Variant> variants_for(std::uint64_t seed) {

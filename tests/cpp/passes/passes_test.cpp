@@ -17,7 +17,12 @@ using namespace support;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-schedule::Target avx2() { return {"avx2", 32, 16, 1, 32 << 10, 512 << 10}; }
+Target avx2() {
+  Target target = choose_target("avx2");
+  target.l1_bytes = 32 << 10;
+  target.l2_bytes = 512 << 10;
+  return target;
+}
 
 Module fused(const expr::Function& function) {
   Module module = make_module(function);

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "runtime/plans.h"
+#include "target/target.h"
 
 namespace tensorkiln::runtime {
 namespace {

@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 /// The run-time kernel that does the most work.
-schedule::Kernel main_kernel(const expr::Function& function, const schedule::Target& target) {
+schedule::Kernel main_kernel(const expr::Function& function, const Target& target) {
   schedule::Kernel heaviest;
   const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
   for (const passes::Unit& unit : compiler::optimise(function, target, {}).units) {
@@ -33,7 +33,7 @@ schedule::Kernel main_kernel(const expr::Function& function, const schedule::Tar
 
 /// With caches of fixed sizes, since a target otherwise takes this machine's.
 std::string summary_of(const expr::Function& function, const char* name = "avx2") {
-  schedule::Target target = schedule::describe_target(name);
+  Target target = choose_target(name);
   target.l1_bytes = 32 << 10;
   target.l2_bytes = 512 << 10;
   return main_kernel(function, target).summary;
@@ -158,7 +158,7 @@ TEST(Templates, OtherFormsGetTheirOwnTiles) {
 TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
   const expr::Tensor a = input({Dim("rows"), 1030});
   const expr::Function function = function_of({a}, {relu(matmul(a, weights({1030, 21})))});
-  schedule::Target small = compiler::host_target();
+  Target small = host_target();
   small.l2_bytes = 64 << 10;
   ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece"));
   const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
@@ -172,7 +172,7 @@ TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
 TEST(Templates, ADeepConvolutionIsCutBetweenItsTaps) {
   const expr::Tensor x = input({1, 64, 5, 7});
   const expr::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
-  schedule::Target small = compiler::host_target();
+  Target small = host_target();
   small.l2_bytes = 16 << 10;
   ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece < 3:"));
   const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
@@ -247,7 +247,7 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
  protected:
   /// Of the basic blocks that branch to themselves, the one with the most vector products.
   static std::string of(const expr::Function& function) {
-    const schedule::Target target = schedule::describe_target(GetParam().target);
+    const Target target = choose_target(GetParam().target);
     std::istringstream lines(
         codegen::generate(main_kernel(function, target), target, codegen::Form::assembly));
     std::string best, label, block;
@@ -269,7 +269,7 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
 
   static void expect_register_tile(const expr::Function& function) {
     const std::string loop = of(function);
-    const schedule::Target target = schedule::describe_target(GetParam().target);
+    const Target target = choose_target(GetParam().target);
     std::istringstream tile(summary_of(function, GetParam().target).substr(std::size("contraction in")));
     int rows = 0, columns = 0;
     (tile >> rows).ignore() >> columns;

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
+#include <tuple>
 
 #include "compiler/device_kernels.h"
 #include "compiler/pipeline.h"
 #include "runtime/executor.h"
-#include "runtime/loader.h"
 #include "support/guarded.h"
 #include "tensorkiln/threads.h"
 
@@ -29,18 +29,21 @@ struct Variant {
   bool borrowed = false;
 
   bool is_device() const { return std::ranges::count(device_types, std::string_view(target)) > 0; }
-  bool runs_here() const { return borrowed || is_device() || runtime::host_runs(target); }
+  bool runs_here() const { return borrowed || is_device() || host_runs(target); }
   std::string str() const {
     return target + (disabled.empty() ? "" : " without " + disabled) + (borrowed ? ", borrowed" : "");
   }
-  schedule::Target description() const {
+  Target description() const {
     if (is_device()) return device_description();
-    schedule::Target result = schedule::describe_target(target);
-    if (borrowed) result.name = compiler::host_target().name;
+    Target result = choose_target(target);
+    if (!borrowed) return result;
+    const Target host = host_target();
+    std::tie(result.name, result.isa, result.features, result.llvm) =
+        std::tie(host.name, host.isa, host.features, host.llvm);
     return result;
   }
-  schedule::Target device_description() const {
-    schedule::Target result = compiler::host_target();
+  Target device_description() const {
+    Target result = host_target();
     DeviceInfo& device = result.device.emplace(device_info(Device(target)));
     if (!borrowed) return result;
     const DeviceInfo large = compiler::reference_gpu(90);
@@ -60,7 +63,7 @@ inline std::vector<Variant> all_variants() {
   std::vector<Variant> variants;
   for (const char* target : targets) {
     variants.push_back({target});
-    variants.push_back(runtime::host_runs(target) ? Variant{target, "all"} : Variant{target, "", true});
+    variants.push_back(host_runs(target) ? Variant{target, "all"} : Variant{target, "", true});
   }
   return variants;
 }

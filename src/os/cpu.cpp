@@ -1,4 +1,4 @@
-#include "target/cpu.h"
+#include "os/cpu.h"
 
 #include <fmt/core.h>
 
@@ -27,6 +27,8 @@ constexpr int sse3 = 0, ssse3 = 9, fma = 12, cmpxchg16b = 13, sse4_1 = 19, sse4_
 // of EBX in leaf 7,
 constexpr int bmi1 = 3, avx2 = 5, bmi2 = 8, avx512f = 16, avx512dq = 17, avx512cd = 28, avx512bw = 30,
               avx512vl = 31;
+// of ECX in leaf 7, and of EAX in its subleaf 1,
+constexpr int avx512_vnni = 11, avx_vnni = 4;
 // of ECX in the first extended leaf,
 constexpr int lahf = 0, lzcnt = 5;
 // and of the saved state.
@@ -66,7 +68,9 @@ Cpu describe_host() {
     return std::uint64_t{high} << 32 | low;
   });
 #else
-  return {0, std::max(sysconf(_SC_LEVEL1_DCACHE_SIZE), 0L), std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0L)};
+  const bool has_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {feature::float16_casts | (has_dot ? feature::dotprod : 0),
+          std::max(sysconf(_SC_LEVEL1_DCACHE_SIZE), 0L), std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0L)};
 #endif
 }
 
@@ -89,7 +93,12 @@ Cpu describe_x86(FunctionRef<Cpuid(std::uint32_t leaf, std::uint32_t subleaf)> c
   const bool is_v4 = is_v3 && has(later, {avx512f, avx512bw, avx512cd, avx512dq, avx512vl}) &&
                      has(state, {masks, zmm, upper_zmm});
 
-  Cpu cpu{is_v4 ? 4 : is_v3 ? 3 : is_v2 ? 2 : 1, listed_cache(ask, 1), listed_cache(ask, 2)};
+  Cpu cpu{0, listed_cache(ask, 1), listed_cache(ask, 2)};
+  if (is_v3) cpu.features |= feature::avx2 | feature::float16_casts;
+  if (is_v4) cpu.features |= feature::avx512;
+  if (is_v4 && has(ask(7, 0).ecx, {avx512_vnni})) cpu.features |= feature::avx512_vnni;
+  // EAX of leaf 7 is its last subleaf.
+  if (is_v3 && ask(7, 0).eax >= 1 && has(ask(7, 1).eax, {avx_vnni})) cpu.features |= feature::avx_vnni;
   if (cpu.l1_bytes == 0) cpu.l1_bytes = std::int64_t{ask(extended + 5, 0).ecx >> 24} << 10;
   if (cpu.l2_bytes == 0) cpu.l2_bytes = std::int64_t{ask(extended + 6, 0).ecx >> 16} << 10;
   return cpu;

@@ -1,11 +1,11 @@
-#include "target/machine_limits.h"
+#include "inspect/machine_limits.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
 
+#include "os/cpu.h"
 #include "os/thread_pool.h"
-#include "target/cpu.h"
 #include "tensorkiln/tensor.h"
 
 namespace tensorkiln {
@@ -29,10 +29,10 @@ constexpr std::int64_t steps = 200'000;
 double do_arithmetic() {
   std::int64_t left = steps;
   int lanes = 4;
-  if (host_cpu().x86_level >= 4) {
+  if (host_cpu().has(feature::avx512)) {
     lanes = 16;
     TK_REPEAT("vfmadd231ps %%zmm12, %%zmm12, %%zmm\\i", "vzeroupper");
-  } else if (host_cpu().x86_level >= 3) {
+  } else if (host_cpu().has(feature::avx2)) {
     lanes = 8;
     TK_REPEAT("vfmadd231ps %%ymm12, %%ymm12, %%ymm\\i", "vzeroupper");
   } else {

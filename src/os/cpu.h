@@ -9,12 +9,33 @@
 
 namespace tensorkiln {
 
+enum class Isa { x86_64, aarch64 };
+
+#if defined(__x86_64__)
+inline constexpr Isa host_isa = Isa::x86_64;
+#else
+inline constexpr Isa host_isa = Isa::aarch64;
+#endif
+
+/// A set of the flags below.
+using Features = std::uint32_t;
+
+namespace feature {
+inline constexpr Features float16_casts = 1 << 0;  ///< F16C, and every AArch64 CPU.
+inline constexpr Features avx2 = 1 << 1;           ///< All of x86-64-v3, which includes FMA.
+inline constexpr Features avx512 = 1 << 2;         ///< All of x86-64-v4: F, BW, CD, DQ and VL.
+inline constexpr Features avx_vnni = 1 << 3;
+inline constexpr Features avx512_vnni = 1 << 4;
+inline constexpr Features dotprod = 1 << 5;  ///< Arm's `sdot` and `udot`.
+}  // namespace feature
+
 struct Cpu {
-  /// The highest of the levels x86-64-v1 to v4 that it and the operating system support in full. 0 for
-  /// another architecture.
-  int x86_level = 0;
+  /// Those that the operating system supports too.
+  Features features = 0;
   /// The data caches of one core. 0 if it does not say.
   std::int64_t l1_bytes = 0, l2_bytes = 0;
+
+  bool has(Features wanted) const { return (features & wanted) == wanted; }
 };
 
 const Cpu& host_cpu();
