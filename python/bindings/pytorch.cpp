@@ -6,6 +6,7 @@
 
 #include "adapters.h"
 #include "frontends/te/frontend.h"
+#include "graph/graph.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
 #include "tensor/dlpack.h"
@@ -105,14 +106,19 @@ class Exchange {
   const ExchangeFunctions* functions_;
 };
 
-/// `constants` has an array, which is copied, for some of the inputs, by position.
+/// `constants` has an array, which is copied, for some of the inputs, by position. `examples` has a shape
+/// for each of the others.
 Program compile_lowered(const te::Tensors& inputs, const te::Tensors& outputs,
-                        const te::Tensors& requirements, const nb::dict& constants, const nb::dict& options) {
+                        const te::Tensors& requirements, const nb::dict& constants,
+                        const std::vector<std::vector<std::int64_t>>& examples, const nb::dict& options) {
   std::map<std::size_t, Tensor> copies;
   for (const auto [position, array] : constants)
     copies.emplace(nb::cast<std::size_t>(position), as_tensor(array).to(Device(), {.copy = true}));
-  return compile_source(api::graph_with_constants(inputs, outputs, requirements, copies),
-                        as_options(options));
+  auto graph =
+      std::make_shared<graph::Graph>(*api::graph_with_constants(inputs, outputs, requirements, copies));
+  for (std::size_t i = 0; i < graph->inputs.size(); ++i)
+    graph->example_shapes[graph->inputs[i].desc.name] = examples.at(i);
+  return compile_source(std::move(graph), as_options(options));
 }
 
 }  // namespace

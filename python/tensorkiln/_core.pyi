@@ -316,6 +316,7 @@ def _compile_lowered(
     outputs: list[Any],
     requirements: list[Any],
     constants: dict[int, Any],
+    examples: list[tuple[int, ...]],
     options: dict[str, Any],
     /,
 ) -> Program: ...

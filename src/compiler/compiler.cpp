@@ -14,7 +14,7 @@
 namespace tensorkiln::compiler {
 
 Compiled compile(const expr::Function& function, const Settings& settings) {
-  schedule::Target target = target_for(settings);
+  Target target = target_for(settings);
   if (!target.device) return compile_for(function, target, settings);
   // Only when a driver has built a kernel can it say how large that kernel's workgroup may be.
   while (true) {
@@ -29,8 +29,8 @@ Compiled compile(const expr::Function& function, const Settings& settings) {
   }
 }
 
-schedule::Target target_for(const Settings& settings) {
-  schedule::Target target = choose_target(settings.target);
+Target target_for(const Settings& settings) {
+  Target target = choose_target(settings.target);
   if (!settings.device.is_cpu()) target.device = device_info(settings.device);
   return target;
 }
@@ -39,9 +39,9 @@ std::vector<Tensor> evaluate(const expr::Function& function) {
   return runtime::Executor(compile_for(function, host_target(), {}).plan).run({});
 }
 
-Compiled compile_for(const expr::Function& function, const schedule::Target& target,
-                     const Settings& settings) {
+Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings) {
   const FloatMode mode;
+  const SizeHintScope hints(&function.size_hints);
   timed("verification", [&] { expr::verify(function); });
   Optimised code = optimise(function, target, settings.disable);
   Compiled compiled;

@@ -27,7 +27,7 @@ class Budget {
   const char* unit_;
 };
 
-double value_of(const Dim& count) { return static_cast<double>(schedule::size_hint(count)); }
+double value_of(const Dim& count) { return static_cast<double>(size_hint(count)); }
 
 double bytes_of(const expr::Tensor& tensor) {
   return value_of(product(tensor.shape()) * itemsize(tensor.dtype()));

@@ -21,8 +21,7 @@ namespace {
 
 using runtime::KernelObject;
 
-KernelObject compile_kernel(const schedule::Group& group, const schedule::Target& target,
-                            const std::string& heading) {
+KernelObject compile_kernel(const schedule::Group& group, const Target& target, const std::string& heading) {
   if (target.device) return compile_device_kernel(group, target, heading);
   const schedule::Kernel kernel = schedule::schedule(group, target);
   dump("loops", heading, [&] { return to_string(kernel); });
@@ -38,7 +37,7 @@ KernelObject compile_kernel(const schedule::Group& group, const schedule::Target
           kernel.summary};
 }
 
-runtime::CodeImage link_kernels(std::span<KernelObject> kernels, const schedule::Target& target) {
+runtime::CodeImage link_kernels(std::span<KernelObject> kernels, const Target& target) {
   std::vector<std::string> objects;
   objects.reserve(kernels.size());
   for (KernelObject& kernel : kernels) objects.push_back(std::move(kernel.code));
@@ -70,8 +69,8 @@ Call make_call(const passes::Unit& unit, schedule::Signature signature, const Ke
 
 }  // namespace
 
-KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Target& target,
-                        const Settings& settings, std::string_view phase) {
+KernelSet build_kernels(std::span<const passes::Unit> units, const Target& target, const Settings& settings,
+                        std::string_view phase) {
   std::vector<schedule::Signature> signatures;
   std::unordered_map<std::string, int> numbers;
   std::vector<std::size_t> distinct;
@@ -87,8 +86,10 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const schedule::Tar
       settings.cache && std::ranges::none_of(std::array{"loops", "llvm", "asm", "source"}, is_dumping));
   std::vector<KernelObject> kernels(total);
   std::atomic<std::int64_t> done = 0;
+  const SizeHints* const hints = SizeHintScope::current();
   run_chunks(total, settings.threads > 0 ? settings.threads : max_threads,
              [&](std::int64_t first, std::int64_t last, int worker) {
+               const SizeHintScope scope(hints);
                for (std::int64_t i = first; i < last; ++i) {
                  kernels[i] = cache.find_or_add(signatures[distinct[i]], [&] {
                    return compile_kernel(units[distinct[i]].group, target,

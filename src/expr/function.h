@@ -7,6 +7,7 @@
 
 #include "expr/expr.h"
 #include "symbolic/guard.h"
+#include "symbolic/size_hints.h"
 
 namespace tensorkiln::expr {
 
@@ -41,6 +42,8 @@ struct Function {
   std::vector<SymbolSource> symbols;
   /// Each is checked as soon as its symbols are bound, in this order.
   std::vector<Guard> guards;
+  /// For the symbols of which something is known.
+  SizeHints size_hints;
 };
 
 /// Checks that the expressions are well typed, that every variable, symbol and placeholder is bound, and that

@@ -49,6 +49,9 @@ struct Graph {
   /// The names of values.
   std::vector<std::string> outputs;
   std::map<std::string, std::string> metadata;
+  /// Shapes that inputs have had, by name, such as those that a tracer saw. They give size hints, and are not
+  /// saved.
+  std::map<std::string, std::vector<std::int64_t>> example_shapes;
 };
 
 /// The operators that the `wanted` values depend on, in a topological order that follows the graph's own

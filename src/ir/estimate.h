@@ -1,13 +1,10 @@
-// Rough sizes and costs, for choices that affect speed and never results.
+// Rough costs, for choices that affect speed and never results.
 #pragma once
 
 #include "ir/axes.h"
+#include "symbolic/size_hints.h"
 
 namespace tensorkiln::schedule {
-
-/// The value with each symbol at a middling size and each variable at its largest. It saturates far from
-/// overflow.
-std::int64_t size_hint(const Dim& x);
 
 /// Simple operations that one of this kind is worth.
 int weight_of(expr::Op op);

@@ -5,6 +5,7 @@
 
 #include "expr/printer.h"
 #include "expr/traverse.h"
+#include "symbolic/size_hints.h"
 
 namespace tensorkiln::schedule {
 
@@ -47,6 +48,7 @@ Signature signature_of(const Group& group) {
     std::ranges::for_each(group.shortcut->stages, add_stage);
   }
   signature.tensors.push_back(group.stages.back().tensor);
+  for (const Dim& symbol : signature.symbols) signature.key += "\nhint " + std::to_string(size_hint(symbol));
   return signature;
 }
 

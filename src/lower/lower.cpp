@@ -66,6 +66,36 @@ Input with_rank(Input input, Specialisation& specialisation) {
   return input;
 }
 
+/// From the ranges of the inputs' sizes, and the largest value of each in an example or a default value.
+SizeHints choose_size_hints(const Graph& graph, const LowerOptions& options, const expr::Function& function) {
+  Ranges ranges = input_ranges(graph.inputs, options.dims);
+  std::map<std::string, std::optional<std::int64_t>> examples;
+  for (const auto& [tensor, default_value] : function.inputs) {
+    IntList example = default_value.defined() ? default_value.shape() : IntList();
+    for (const auto* shapes : {&graph.example_shapes, &options.example_shapes}) {
+      if (const auto found = shapes->find(tensor->name); found != shapes->end()) example = found->second;
+    }
+    for (std::size_t axis = 0; example.size() == tensor.shape().size() && axis < example.size(); ++axis) {
+      const Atom* size = as_atom(tensor.shape()[axis]);
+      if (size == nullptr) continue;
+      examples[size->name] = std::max(examples[size->name].value_or(0), example[axis]);
+      ranges.try_emplace(size->name, size->range);
+    }
+  }
+  SizeHints hints;
+  for (const auto& [name, range] : ranges) hints[name] = choose_size_hint(range, examples[name]);
+
+  const SizeHintScope scope(&hints);
+  const auto has_hint = [&](const Atom& atom) { return hints.contains(atom.name); };
+  for (const expr::SymbolSource& source : function.symbols) {
+    const std::optional<Dim> formula = source.formula();
+    if (!formula || !any_atom(*formula, has_hint)) continue;
+    const std::int64_t value = size_hint(*formula);
+    hints[as_atom(source.symbol)->name] = choose_size_hint({value, value}, {});
+  }
+  return hints;
+}
+
 expr::Function lower_with(const Graph& graph, const LowerOptions& options, Specialisation* specialisation) {
   const bool whole = options.outputs.empty();
   const std::vector<std::string> wanted = output_names(graph, options);
@@ -97,6 +127,7 @@ expr::Function lower_with(const Graph& graph, const LowerOptions& options, Speci
     compute_missing_key(function, specialisation->missing);
   }
   check_guards(function.guards, input_ranges(graph.inputs, options.dims));
+  function.size_hints = choose_size_hints(graph, options, function);
   return std::move(function);
 }
 

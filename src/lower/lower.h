@@ -18,6 +18,8 @@ struct LowerOptions {
   std::map<std::string, Interval> dims;
   /// The values to compute, by name. Empty means the graph's own outputs.
   std::vector<std::string> outputs;
+  /// As `Graph::example_shapes`, which these override.
+  std::map<std::string, std::vector<std::int64_t>> example_shapes;
 };
 
 /// Runs the definition of each operator that the outputs need. The function's inputs are the graph's, in

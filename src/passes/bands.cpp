@@ -10,7 +10,6 @@ namespace tensorkiln::passes {
 namespace {
 
 using schedule::Halo;
-using schedule::size_hint;
 using schedule::volume;
 
 /// The rows that an index covers around a multiple of `row`.
@@ -26,7 +25,7 @@ std::optional<Halo> reach_of(const PrimExpr& index, const Dim& row) {
 }  // namespace
 
 std::optional<Banding> plan_bands(const Stage& producer, std::span<const Stage* const> readers,
-                                  std::size_t row_axes, const schedule::Target& target) {
+                                  std::size_t row_axes, const Target& target) {
   if (producer.axes.empty() || !producer.unrolled.empty()) return std::nullopt;
   // An unknown first size is likely to be a batch, which may well be one; any other may well be small.
   const std::size_t batch = extent_of(producer.axes[0]).is_constant() ? 0 : 1;

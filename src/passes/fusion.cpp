@@ -17,7 +17,6 @@
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::size_hint;
 using schedule::volume;
 
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.

@@ -18,7 +18,7 @@ namespace {
 void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
   const Exprs reads = expr::reads_of(e);
   const auto largest = std::ranges::max_element(reads, {}, [](const PrimExpr& read) {
-    return std::pair(!read->tensor->is_constant, schedule::size_hint(product(read->tensor.shape())));
+    return std::pair(!read->tensor->is_constant, size_hint(product(read->tensor.shape())));
   });
   if (largest == reads.end()) return;
   std::unordered_map<Dim, std::ptrdiff_t, DimHash> position;
@@ -42,7 +42,7 @@ std::vector<Dim> preferred_order(std::vector<Dim> axes, const PrimExpr& body) {
   follow_largest_operand(form->columns, form->column_operand);
   // Weights are packed in any order, so with no consumer to suit, an axis that can fill a vector goes last:
   // the channels of a transposed convolution, and not its taps.
-  const auto length = [](const Dim& axis) { return schedule::size_hint(extent_of(axis)); };
+  const auto length = [](const Dim& axis) { return size_hint(extent_of(axis)); };
   if (body.same_as(form->reduce) && expr::is_constant({}, form->column_operand) &&
       length(form->columns.back()) < 8) {
     const auto longest = std::ranges::max_element(form->columns, {}, length);

@@ -13,7 +13,7 @@ struct Slot {
   std::int64_t typical_bytes = 0;
 
   void hold(const Dim& bytes) {
-    typical_bytes = std::max(typical_bytes, schedule::size_hint(bytes));
+    typical_bytes = std::max(typical_bytes, size_hint(bytes));
     if (std::ranges::any_of(sizes, [&](const Dim& size) { return provably_le(bytes, size); })) return;
     std::erase_if(sizes, [&](const Dim& size) { return provably_le(size, bytes); });
     sizes.push_back(bytes);
@@ -45,7 +45,7 @@ Arena plan_arena(std::span<const Lifetime> buffers, std::int64_t alignment) {
       slots.emplace_back();
     }
     // The smallest that fits, or else the one that has to grow least.
-    auto best = free_by_size.lower_bound(schedule::size_hint(buffer.bytes));
+    auto best = free_by_size.lower_bound(size_hint(buffer.bytes));
     if (best == free_by_size.end()) --best;
     const std::size_t slot = free_by_size.extract(best).mapped();
     slots[slot].hold(buffer.bytes);

@@ -101,7 +101,7 @@ class Narrower {
       if (!is_first && !demand.slice) continue;
       const std::optional<Slice> slice = slice_of(read.arg(axis));
       const bool is_useful = slice && (is_first || slice == demand.slice) && slice->count != shape[axis] &&
-                             4 * schedule::size_hint(slice->count) <= 3 * schedule::size_hint(shape[axis]);
+                             4 * size_hint(slice->count) <= 3 * size_hint(shape[axis]);
       demand.is_inside = demand.is_inside && is_useful && fits(*slice, shape[axis]) == 1;
       // A read that is always made is in range whenever its stage has any elements. A guarded one need not
       // be.

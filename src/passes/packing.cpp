@@ -18,7 +18,6 @@ namespace {
 using schedule::axes_used;
 using schedule::Contraction;
 using schedule::extents_of;
-using schedule::size_hint;
 using schedule::stride_along;
 using schedule::volume;
 
@@ -63,7 +62,7 @@ class Packer {
  public:
   Packer(Stage& stage, std::vector<Stage>& stages) : stage_(stage), stages_(stages) {}
 
-  void pack_contraction(const Contraction& form, const schedule::Target& target) {
+  void pack_contraction(const Contraction& form, const Target& target) {
     const std::int64_t width = schedule::choose_register_tile(form, target).columns();
     const PrimExpr rows = contiguous_rows(form, width);
     const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
@@ -193,7 +192,7 @@ class Packer {
 
 }  // namespace
 
-void pack_operands(Module& module, const schedule::Target& target) {
+void pack_operands(Module& module, const Target& target) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
     Packer packer(stage, stages);

@@ -15,7 +15,6 @@
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::size_hint;
 using schedule::volume;
 
 constexpr std::size_t most_stages = 16;
@@ -52,8 +51,7 @@ std::size_t shared_axes(const Stage& reader, const expr::Tensor& tensor) {
 
 /// Whether a product with weights has so many rows that it loses nothing by reading all the weights again for
 /// each tile of them. With fewer, the weights are better streamed once, by a kernel of their own.
-bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> rows,
-                        const schedule::Target& target) {
+bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> rows, const Target& target) {
   const auto is_row = [&](const Dim& axis) {
     return extent_of(axis) == 1 || std::ranges::count(form.rows, axis) > 0;
   };
@@ -74,7 +72,7 @@ bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> 
 }
 
 /// Whether the stage runs well a few rows at a time, where a row is one value of its first `row_axes` axes.
-bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
+bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target) {
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = size_hint(volume(inner));
@@ -104,13 +102,12 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const schedule::Targ
 }
 
 /// A band is much more than a row, so only a product can object.
-bool runs_by_bands(const Stage& stage, std::size_t row_axes, const schedule::Target& target) {
+bool runs_by_bands(const Stage& stage, std::size_t row_axes, const Target& target) {
   return stage.unrolled.empty() &&
          (!schedule::match_contraction(stage.axes, stage.body) || runs_by_rows(stage, row_axes, target));
 }
 
-bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes,
-                  const schedule::Target& target) {
+bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes, const Target& target) {
   if (!target.device || (*stages.rbegin())->is_foldable()) {
     return std::ranges::all_of(stages,
                                [&](const Stage* stage) { return runs_by_rows(*stage, row_axes, target); });
@@ -129,7 +126,7 @@ std::vector<Unit> separate_units(const Module& module) {
   return units;
 }
 
-std::vector<Unit> group_rows(const Module& module, const schedule::Target& target) {
+std::vector<Unit> group_rows(const Module& module, const Target& target) {
   std::unordered_map<const expr::TensorNode*, const Stage*> definitions;
   std::unordered_map<const Stage*, std::set<const Stage*>> readers, operands;
   for (const Stage& stage : module.stages) {

@@ -11,7 +11,6 @@
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::size_hint;
 using schedule::volume;
 
 constexpr std::int64_t most_known_rows = 4;    // Such as the heads that share keys.

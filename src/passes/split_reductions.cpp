@@ -84,8 +84,7 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
   Dim count = gpu::parts_of_reduction(stage.axes, reduce, device);
   if (count.is_constant()) return count;
   // Sizes that may well be small are no reason to keep a stage out of a row group.
-  const bool may_be_long =
-      !volume(reduce->axes).is_constant() || schedule::size_hint(volume(reduce->axes)) >= 32768;
+  const bool may_be_long = !volume(reduce->axes).is_constant() || size_hint(volume(reduce->axes)) >= 32768;
   return may_be_long && (stage.result >= 0 || provably_le(volume(stage.axes), few_outputs)) ? count : 1;
 }
 

@@ -21,7 +21,6 @@ namespace {
 
 using schedule::assign;
 using schedule::Contraction;
-using schedule::size_hint;
 using schedule::volume;
 using Axes = std::vector<Dim>;
 /// A constant index for each slide.
@@ -110,7 +109,7 @@ std::optional<Convolution> match_convolution(const Stage& stage) {
 }
 
 /// Chooses the transforms that take least time, and says whether that beats the definition clearly.
-bool choose_transforms(Convolution& convolution, const schedule::Target& target) {
+bool choose_transforms(Convolution& convolution, const Target& target) {
   const auto size = [](const Dim& x) { return static_cast<double>(size_hint(x)); };
   const double inputs = size(volume(convolution.channels)), outputs = size(volume(convolution.form.columns));
   // Other rows whose number is unknown count as one: a batch of one must not wait for weights made for many.
@@ -253,7 +252,7 @@ class Rewriter {
     const auto count = std::ssize(axes) - first - (innermost.size() > 1 ? std::ssize(innermost) : 0);
     for (Dim& extent : std::span(padded.shape).subspan(first, count)) {
       const std::int64_t unit =
-          &extent == &padded.shape.back() ? schedule::cache_line_bytes / itemsize(padded.dtype) : 1;
+          &extent == &padded.shape.back() ? cache_line_bytes / itemsize(padded.dtype) : 1;
       if (extent.is_constant()) extent = (ceildiv(extent, unit).value() | 1) * unit;
     }
     stages_.back().tensor = expr::make_tensor(std::move(padded));
@@ -360,7 +359,7 @@ class Rewriter {
 
 }  // namespace
 
-void use_winograd(Module& module, const schedule::Target& target) {
+void use_winograd(Module& module, const Target& target) {
   std::vector<Stage> stages;
   std::unordered_set<const expr::TensorNode*> views;
   for (Stage& stage : module.stages) {

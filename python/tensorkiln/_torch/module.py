@@ -62,8 +62,9 @@ def compile_module(
         _output(name, lowering.value(node), x)
         for (name, x), node in zip(expected.items(), computed, strict=True)
     ]
+    seen = [tuple(example.shape) for example in examples.values()]
     program = _core._compile_lowered(
-        ports, outputs, lowering.symbols.requirements, weights, {**options, "dims": limits}
+        ports, outputs, lowering.symbols.requirements, weights, seen, {**options, "dims": limits}
     )
 
     if lowering.is_determined and ranges.contain(limits, named, examples):

@@ -62,10 +62,10 @@ class Programs:
             version = self._version(args, fingerprint)
             version.calls += 1
             if version.calls > _CALLS or self._packings - len(self._packed) < _DROPPED:
-                found = self._packed[fingerprint] = self._compile({k: args[k] for k in self._weights})
+                found = self._packed[fingerprint] = self._compile(args, self._weights)
                 self._packings += 1
                 return found
-            self._general = self._general or self._compile({})
+            self._general = self._general or self._compile(args, ())
             return self._general
 
     def _version(self, args: tuple[Any, ...], fingerprint: int) -> _Version:
@@ -78,16 +78,18 @@ class Programs:
             _forget(weakref.ref(self), addresses)
         return self._versions.setdefault(addresses, _Version(fingerprint))
 
-    def _compile(self, constants: Mapping[int, Any]) -> _Compiled:
+    def _compile(self, args: tuple[Any, ...], constants: Sequence[int]) -> _Compiled:
         stage, positions = self._stage, list(self._ports)
+        fed = tuple(position for position in positions if position not in constants)
         program = _core._compile_lowered(
             list(self._ports.values()),
             stage.results,
             stage.lowering.symbols.requirements,
-            {positions.index(position): weight.detach() for position, weight in constants.items()},
+            {positions.index(position): args[position].detach() for position in constants},
+            [tuple(args[position].shape) for position in fed],
             self._options,
         )
-        return program, tuple(position for position in positions if position not in constants)
+        return program, fed
 
 
 def _forget(programs: weakref.ref[Programs], addresses: int) -> None:

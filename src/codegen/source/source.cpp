@@ -25,7 +25,7 @@ std::int64_t straight_operations(const s::Block& block) {
   for (const s::Stmt& stmt : block) {
     if (std::holds_alternative<s::Loop>(stmt)) return most_operations_to_unroll + 1;
     if (const auto* store = std::get_if<s::Store>(&stmt))
-      count += s::size_hint(s::operation_count(store->value));
+      count += size_hint(s::operation_count(store->value));
     if (const auto* lanes = std::get_if<s::Lanes>(&stmt)) count += straight_operations(lanes->body);
     if (const auto* branch = std::get_if<s::Branch>(&stmt))
       count += straight_operations(branch->if_true) + straight_operations(branch->if_false);
