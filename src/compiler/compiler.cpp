@@ -4,7 +4,7 @@
 #include "compiler/diagnostics.h"
 #include "compiler/explain.h"
 #include "compiler/folding.h"
-#include "compiler/literals.h"
+
 #include "compiler/pipeline.h"
 #include "devices/accelerator.h"
 #include "os/float_mode.h"
@@ -43,18 +43,16 @@ Compiled compile_for(const expr::Function& function, const Target& target, const
   const FloatMode mode;
   const SizeHintScope hints(&function.size_hints);
   timed("verification", [&] { expr::verify(function); });
-  Optimised code = optimise(function, target, settings.disable);
+  ir::Module code = optimise(function, target, settings.disable);
   Compiled compiled;
-  Optimised constant_part = take_constant_part(code, settings);
-  ConstantValues constants;
-  if (is_enabled("sharing", settings.disable)) tabulate_literals(code.units, constants);
-  arrange(code);
+  ir::Module constant_part = take_constant_part(code, settings);
+  ConstantValues constants = code.tables;
 
   KernelSet kernels;
-  timed("kernels", [&] { kernels = build_kernels(code.units, target, settings, "compiling kernels"); });
+  timed("kernels", [&] { kernels = build_kernels(code, target, settings, "compiling kernels"); });
   // After the kernels, so that LLVM and the weights are never in memory together.
   fold_constants(std::move(constant_part), code, target, settings, constants, compiled);
-  timed("plan", [&] { compiled.plan = assemble(function, code, kernels, constants); });
+  timed("plan", [&] { compiled.plan = assemble(code, kernels, constants); });
   compiled.plan.device = settings.device;
   compiled.explanation = explain(code, kernels, compiled.plan, target);
   return compiled;

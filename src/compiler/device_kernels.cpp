@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "codegen/source/source.h"
 #include "compiler/diagnostics.h"
-#include "compiler/kernel_traits.h"
+
 #include "devices/nvrtc.h"
 #include "schedule/gpu/schedule.h"
 
@@ -36,18 +36,18 @@ drivers::CudaCode compile_without_spills(const std::string& source, const Device
 
 }  // namespace
 
-runtime::KernelObject compile_device_kernel(const schedule::Group& group, const Target& target,
+runtime::KernelObject compile_device_kernel(const ir::Kernel& source, const Target& target,
                                             const std::string& heading) {
   const DeviceInfo& device = target.device.value();
-  const schedule::Kernel kernel = schedule::gpu::schedule(group, target);
+  const schedule::LoopNest kernel = schedule::gpu::schedule(source, target);
   TK_ASSERT(kernel.scratch_bytes.value() <= device.shared_bytes);
   dump("loops", heading, [&] { return to_string(kernel); });
   runtime::KernelObject object{.code = codegen::print_source(kernel, device, checks_accesses()),
                                .symbols = kernel.symbols,
                                .chunks = kernel.chunks,
                                .cost = kernel.cost,
-                               .flops = count_flops(group),
-                               .bytes = count_bytes(group),
+                               .flops = source.flops(),
+                               .bytes = source.bytes(),
                                .summary = kernel.summary,
                                .workgroup_size = kernel.workgroup_size};
   dump("source", heading, [&] { return codegen::source_header(device) + object.code; });

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/device_code.h"
-#include "ir/group.h"
+#include "ir/kernel.h"
 #include "runtime/serialize.h"
 #include "target/target.h"
 
@@ -10,7 +10,7 @@ namespace tensorkiln::compiler {
 
 /// Its code is a cubin or PTX for CUDA, and source for OpenCL, whose driver compiles that when the plan is
 /// loaded.
-runtime::KernelObject compile_device_kernel(const schedule::Group& group, const Target& target,
+runtime::KernelObject compile_device_kernel(const ir::Kernel& source, const Target& target,
                                             const std::string& heading);
 
 /// Takes the kernels' code.

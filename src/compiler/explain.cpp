@@ -7,20 +7,18 @@
 namespace tensorkiln::compiler {
 namespace {
 
-using passes::Outline;
-
 class Listing {
  public:
-  Listing(const Optimised& code, const KernelSet& kernels, bool is_on_device)
+  Listing(const ir::Module& code, const KernelSet& kernels, bool is_on_device)
       : code_(code), kernels_(kernels), is_on_device_(is_on_device) {}
 
   std::string text;
 
   void add_block(int block, const std::string& margin) {
-    for (const Outline::Step& step : code_.outline.blocks[block].steps) {
-      if (const auto* launch = std::get_if<Outline::Launch>(&step)) add_launch(launch->unit, margin);
-      if (const auto* perform = std::get_if<Outline::Perform>(&step)) add_operation(*perform, margin);
-      if (const auto* append = std::get_if<Outline::Append>(&step)) {
+    for (const ir::Step& step : code_.blocks[block].steps) {
+      if (const auto* kernel = std::get_if<ir::Kernel>(&step)) add_launch(*kernel, margin);
+      if (const auto* perform = std::get_if<ir::Perform>(&step)) add_operation(*perform, margin);
+      if (const auto* append = std::get_if<ir::Append>(&step)) {
         text += fmt::format(
             "\n{}. output {} is input {} and then {} along axis {}; out= may extend it in place\n", count_++,
             append->output, append->input, append->tail.type_str(), append->axis);
@@ -29,19 +27,22 @@ class Listing {
   }
 
  private:
-  void add_launch(std::size_t number, const std::string& margin) {
-    const passes::Unit& unit = code_.units[number];
-    const Call& call = kernels_.calls[number];
-    text += fmt::format("\n{}{}. kernel {} -> {}: {}\n", margin, count_++, call.launch.kernel,
-                        unit.tensor().type_str(), call.summary);
-    text += unit.origins.empty() ? fmt::format("{}   stores '{}'\n", margin, unit.tensor()->name)
-                                 : fmt::format("{}   computes {}\n", margin, quoted_list(unit.origins));
-    if (unit.flushes_subnormals) text += fmt::format("{}   flushes subnormals\n", margin);
-    if (unit.result < 0 && !unit.why_stored.empty())
-      text += fmt::format("{}   not fused further: {}\n", margin, unit.why_stored);
+  void add_launch(const ir::Kernel& kernel, const std::string& margin) {
+    const Call& call = kernels_.calls.at(&kernel);
+    const ir::Stage& root = kernel.root();
+    const std::string types =
+        join(kernel.outputs(), ", ", [](const ir::Stage& output) { return output.tensor.type_str(); });
+    text += fmt::format("\n{}{}. kernel {} -> {}: {}\n", margin, count_++, call.launch.kernel, types,
+                        call.summary);
+    const std::vector<std::string>& origins = call.launch.origins;
+    text += origins.empty() ? fmt::format("{}   stores '{}'\n", margin, root.tensor->name)
+                            : fmt::format("{}   computes {}\n", margin, quoted_list(origins));
+    if (kernel.flushes_subnormals) text += fmt::format("{}   flushes subnormals\n", margin);
+    if (root.result < 0 && !root.why_stored.empty())
+      text += fmt::format("{}   not fused further: {}\n", margin, root.why_stored);
   }
 
-  void add_operation(const Outline::Perform& step, const std::string& margin) {
+  void add_operation(const ir::Perform& step, const std::string& margin) {
     const expr::Operation& operation = *step.operation;
     std::vector<std::string> types;
     for (const expr::Tensor& output : step.outputs) types.push_back(output.type_str());
@@ -58,7 +59,7 @@ class Listing {
     }
   }
 
-  const Optimised& code_;
+  const ir::Module& code_;
   const KernelSet& kernels_;
   bool is_on_device_;
   int count_ = 0;
@@ -66,7 +67,7 @@ class Listing {
 
 }  // namespace
 
-std::string explain(const Optimised& code, const KernelSet& kernels, const runtime::Plan& plan,
+std::string explain(const ir::Module& code, const KernelSet& kernels, const runtime::Plan& plan,
                     const Target& target) {
   Dim arena = 0;
   for (const Dim& segment : plan.segments) arena = arena + segment;
@@ -80,10 +81,10 @@ std::string explain(const Optimised& code, const KernelSet& kernels, const runti
                                : fmt::format("{} ({})", plan.device.str(), target.device->name);
   const std::string text = fmt::format(
       "target: {}\nlaunches: {} of {} kernels, in {} bytes of code\nweights: {} bytes\narena: {} bytes\n",
-      name, code.units.size(), plan.code.entries.size() + plan.device_code.entries.size(), code_bytes,
+      name, kernels.calls.size(), plan.code.entries.size() + plan.device_code.entries.size(), code_bytes,
       weights, arena.str());
   Listing listing(code, kernels, target.device.has_value());
-  listing.add_block(passes::main_block, "");
+  listing.add_block(ir::main_block, "");
   return text + listing.text;
 }
 

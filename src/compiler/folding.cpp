@@ -16,21 +16,19 @@
 namespace tensorkiln::compiler {
 namespace {
 
-using passes::Outline;
-
 /// Programs with fewer bytes of constants come in numbers, and each would have to bring LLVM's pages back.
 constexpr std::int64_t least_bytes_to_release_llvm = std::int64_t{1} << 20;
 
-void for_each_operand(const Optimised& code, FunctionRef<void(const expr::Tensor&)> visit) {
-  for (const Outline::Block& block : code.outline.blocks) {
-    for (const Outline::Step& step : block.steps) {
+void for_each_operand(const ir::Module& code, FunctionRef<void(const expr::Tensor&)> visit) {
+  for (const ir::Block& block : code.blocks) {
+    for (const ir::Step& step : block.steps) {
       if (const auto* source = std::get_if<expr::SymbolSource>(&step)) visit(source->tensor);
-      if (const auto* perform = std::get_if<Outline::Perform>(&step))
+      if (const auto* perform = std::get_if<ir::Perform>(&step))
         std::ranges::for_each(perform->operands, visit);
     }
   }
-  for (const passes::Unit& unit : code.units) {
-    for (const schedule::Stage& stage : unit.group.stages) {
+  for (const ir::Kernel* kernel : code.kernels()) {
+    for (const ir::Stage& stage : kernel->stages) {
       for (const expr::PrimExpr& read : expr::reads_of(stage.body))
         visit(read->tensor->memory_of.defined() ? read->tensor->memory_of : read->tensor);
     }
@@ -50,22 +48,22 @@ runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
 
 /// The plan that computes the tensors that are `needed`. It adds those to `made`, in the order of its
 /// outputs.
-runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const expr::TensorNode*>& needed,
+runtime::Plan compile_folded(ir::Module& folded, const std::unordered_set<const expr::TensorNode*>& needed,
                              const Target& target, const Settings& settings, expr::Tensors& made) {
-  expr::Function function;
   const auto offer = [&](const expr::Tensor& tensor) {
     if (!needed.contains(tensor.get())) return;
-    function.outputs.push_back({tensor->name, tensor});
+    folded.function.outputs.push_back({tensor->name, tensor});
     made.push_back(tensor);
-    folded.outline.blocks[passes::main_block].outputs.push_back(tensor);
+    folded.blocks[ir::main_block].outputs.push_back(tensor);
   };
-  for (const passes::Unit& unit : folded.units) offer(folded.stored_by(unit));
-  for (const Outline::Step& step : folded.outline.blocks[passes::constant_block].steps) {
-    if (const auto* perform = std::get_if<Outline::Perform>(&step))
-      std::ranges::for_each(perform->outputs, offer);
+  for (const ir::Kernel* kernel : folded.kernels()) {
+    for (const ir::Stage& output : kernel->outputs()) offer(folded.stored_by(output));
+  }
+  for (const ir::Step& step : folded.blocks[ir::main_block].steps) {
+    if (const auto* perform = std::get_if<ir::Perform>(&step)) std::ranges::for_each(perform->outputs, offer);
   }
   if (made.empty()) return {};
-  arrange(folded);
+
   ConstantValues originals;
   std::int64_t weight_bytes = 0;
   for_each_operand(folded, [&](const expr::Tensor& tensor) {
@@ -77,8 +75,8 @@ runtime::Plan compile_folded(Optimised& folded, const std::unordered_set<const e
   Target here = settings.defers_packing || host_runs(target.name) ? target : host_target();
   here.device.reset();
   KernelSet code;
-  timed("weight kernels", [&] { code = build_kernels(folded.units, here, settings, "preparing weights"); });
-  return releasing_as_it_goes(assemble(function, folded, code, originals));
+  timed("weight kernels", [&] { code = build_kernels(folded, here, settings, "preparing weights"); });
+  return releasing_as_it_goes(assemble(folded, code, originals));
 }
 
 void pack_now(runtime::Plan plan, const expr::Tensors& copied, const expr::Tensors& made,
@@ -102,19 +100,16 @@ void pack_now(runtime::Plan plan, const expr::Tensors& copied, const expr::Tenso
 
 }  // namespace
 
-Optimised take_constant_part(Optimised& code, const Settings& settings) {
-  Optimised folded{.outline = {std::vector<Outline::Block>(passes::main_block + 1), code.outline.results}};
-  if (is_enabled("folding", settings.disable)) {
-    const auto tail = std::ranges::stable_partition(
-        code.units, [](const passes::Unit& unit) { return unit.block != passes::constant_block; });
-    std::ranges::move(tail, std::back_inserter(folded.units));
-    code.units.erase(tail.begin(), tail.end());
-    std::swap(folded.outline.blocks[passes::constant_block], code.outline.blocks[passes::constant_block]);
-  }
+ir::Module take_constant_part(ir::Module& code, const Settings& settings) {
+  ir::Module folded{.blocks = std::vector<ir::Block>(ir::main_block + 1), .results = code.results};
+  std::vector<ir::Step> constants = std::exchange(code.blocks[ir::constant_block].steps, {});
+  std::vector<ir::Step>& steps =
+      (is_enabled("folding", settings.disable) ? folded : code).blocks[ir::main_block].steps;
+  steps.insert(steps.begin(), std::move_iterator(constants.begin()), std::move_iterator(constants.end()));
   return folded;
 }
 
-void fold_constants(Optimised part, const Optimised& code, const Target& target, const Settings& settings,
+void fold_constants(ir::Module part, const ir::Module& code, const Target& target, const Settings& settings,
                     ConstantValues& values, Compiled& compiled) {
   std::unordered_set<const expr::TensorNode*> needed;
   expr::Tensors copied, made;
@@ -134,7 +129,7 @@ void fold_constants(Optimised part, const Optimised& code, const Target& target,
   } else {
     pack_now(std::move(plan), copied, made, settings, values);
   }
-  compiled.weights = find_held_weights(part.units, code.units, values);
+  compiled.weights = find_held_weights(part, code, values);
 }
 
 }  // namespace tensorkiln::compiler

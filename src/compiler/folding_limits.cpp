@@ -8,6 +8,8 @@
 namespace tensorkiln::compiler {
 namespace {
 
+using namespace ir;
+
 /// A total that is held in floating point, since it may pass int64.
 class Budget {
  public:
@@ -35,20 +37,20 @@ double bytes_of(const expr::Tensor& tensor) {
 
 }  // namespace
 
-void check_folding_limits(const Optimised& folded, std::int64_t weight_bytes) {
+void check_folding_limits(const ir::Module& folded, std::int64_t weight_bytes) {
   // Room for 2-bit weights to become floats, in a few steps; and for a product of two weight matrices.
   const auto weights = static_cast<double>(weight_bytes);
   Budget memory(0x1p30 + 64 * weights, "bytes"), time(0x1p34 + 4096 * weights, "operations");
-  for (const passes::Unit& unit : folded.units) {
-    const std::string& origin = unit.origins.empty() ? unit.tensor()->name : unit.origins.back();
-    memory.spend(bytes_of(unit.tensor()), origin);
-    for (const schedule::Stage& stage : unit.group.stages) {
-      time.spend(value_of(schedule::volume(stage.axes)) * value_of(schedule::operation_count(stage.body)),
-                 origin);
+  for (const Kernel* kernel : folded.kernels()) {
+    const std::vector<std::string> origins = kernel->origins();
+    const std::string& origin = origins.empty() ? kernel->root().tensor->name : origins.back();
+    for (const Stage& output : kernel->outputs()) memory.spend(bytes_of(output.tensor), origin);
+    for (const Stage& stage : kernel->stages) {
+      time.spend(value_of(volume(stage.axes)) * value_of(operation_count(stage.body)), origin);
     }
   }
-  for (const passes::Outline::Step& step : folded.outline.blocks[passes::constant_block].steps) {
-    if (const auto* perform = std::get_if<passes::Outline::Perform>(&step)) {
+  for (const Step& step : folded.blocks[main_block].steps) {
+    if (const auto* perform = std::get_if<Perform>(&step)) {
       for (const expr::Tensor& output : perform->outputs) memory.spend(bytes_of(output), output->origin);
     }
   }

@@ -20,7 +20,7 @@ KernelCache::KernelCache(const Target& target, bool is_wanted)
   if (target.device) prefix_ += fingerprint(*target.device) + "\n";
 }
 
-runtime::KernelObject KernelCache::find_or_add(const schedule::Signature& signature,
+runtime::KernelObject KernelCache::find_or_add(const ir::Signature& signature,
                                                FunctionRef<runtime::KernelObject()> compile) const {
   if (!disk_) return compile();
   const std::string key = prefix_ + signature.key;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/disk_cache.h"
-#include "ir/group.h"
+#include "ir/kernel.h"
 #include "runtime/serialize.h"
 #include "target/target.h"
 
@@ -16,7 +16,7 @@ class KernelCache {
   KernelCache(const Target& target, bool is_wanted);
 
   /// What `compile` gives, from an earlier call if possible. It may be called on many threads at once.
-  runtime::KernelObject find_or_add(const schedule::Signature& signature,
+  runtime::KernelObject find_or_add(const ir::Signature& signature,
                                     FunctionRef<runtime::KernelObject()> compile) const;
 
  private:

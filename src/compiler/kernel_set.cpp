@@ -12,7 +12,7 @@
 #include "compiler/device_kernels.h"
 #include "compiler/diagnostics.h"
 #include "compiler/kernel_cache.h"
-#include "compiler/kernel_traits.h"
+
 #include "os/thread_pool.h"
 #include "schedule/cpu/schedule.h"
 
@@ -21,9 +21,9 @@ namespace {
 
 using runtime::KernelObject;
 
-KernelObject compile_kernel(const schedule::Group& group, const Target& target, const std::string& heading) {
-  if (target.device) return compile_device_kernel(group, target, heading);
-  const schedule::Kernel kernel = schedule::schedule(group, target);
+KernelObject compile_kernel(const ir::Kernel& source, const Target& target, const std::string& heading) {
+  if (target.device) return compile_device_kernel(source, target, heading);
+  const schedule::LoopNest kernel = schedule::schedule(source, target);
   dump("loops", heading, [&] { return to_string(kernel); });
   dump("llvm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::llvm_ir); });
   dump("asm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::assembly); });
@@ -32,8 +32,8 @@ KernelObject compile_kernel(const schedule::Group& group, const Target& target, 
           kernel.chunks,
           kernel.scratch_bytes,
           kernel.cost,
-          count_flops(group),
-          count_bytes(group),
+          source.flops(),
+          source.bytes(),
           kernel.summary};
 }
 
@@ -47,12 +47,12 @@ runtime::CodeImage link_kernels(std::span<KernelObject> kernels, const Target& t
   return code;
 }
 
-Call make_call(const passes::Unit& unit, schedule::Signature signature, const KernelObject& kernel,
-               int number) {
-  // The kernel is written in the symbols of the first unit that had its structure.
+Call make_call(const ir::Kernel& source, ir::Signature signature, const KernelObject& kernel, int number) {
+  // The kernel is written in the symbols of the first one that had its structure.
   Substitution symbols;
   for (std::size_t i = 0; i < kernel.symbols.size(); ++i)
     symbols.emplace_back(kernel.symbols[i], signature.symbols[i]);
+  signature.tensors.resize(signature.tensors.size() - source.output_count);
   return {std::move(signature.tensors),
           {.kernel = number,
            .dims = std::move(signature.symbols),
@@ -60,22 +60,23 @@ Call make_call(const passes::Unit& unit, schedule::Signature signature, const Ke
            .scratch_bytes = substitute(kernel.scratch_bytes, symbols),
            .cost = substitute(kernel.cost, symbols),
            .checks = std::move(signature.checks),
-           .origins = unit.origins,
+           .origins = source.origins(),
            .flops = substitute(kernel.flops, symbols),
            .bytes = substitute(kernel.bytes, symbols),
-           .flushes_subnormals = unit.flushes_subnormals},
+           .flushes_subnormals = source.flushes_subnormals},
           kernel.summary};
 }
 
 }  // namespace
 
-KernelSet build_kernels(std::span<const passes::Unit> units, const Target& target, const Settings& settings,
+KernelSet build_kernels(const ir::Module& module, const Target& target, const Settings& settings,
                         std::string_view phase) {
-  std::vector<schedule::Signature> signatures;
+  const std::vector<const ir::Kernel*> sources = module.kernels();
+  std::vector<ir::Signature> signatures;
   std::unordered_map<std::string, int> numbers;
   std::vector<std::size_t> distinct;
-  for (const passes::Unit& unit : units) {
-    signatures.push_back(schedule::signature_of(unit.group));
+  for (const ir::Kernel* source : sources) {
+    signatures.push_back(signature_of(*source));
     if (numbers.emplace(signatures.back().key, distinct.size()).second)
       distinct.push_back(signatures.size() - 1);
   }
@@ -92,7 +93,7 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const Target& targe
                const SizeHintScope scope(hints);
                for (std::int64_t i = first; i < last; ++i) {
                  kernels[i] = cache.find_or_add(signatures[distinct[i]], [&] {
-                   return compile_kernel(units[distinct[i]].group, target,
+                   return compile_kernel(*sources[distinct[i]], target,
                                          fmt::format("{}: kernel {}", phase, i));
                  });
                  ++done;
@@ -107,9 +108,9 @@ KernelSet build_kernels(std::span<const passes::Unit> units, const Target& targe
   } else {
     set.code = link_kernels(kernels, target);
   }
-  for (std::size_t i = 0; i < units.size(); ++i) {
+  for (std::size_t i = 0; i < sources.size(); ++i) {
     const int number = numbers.at(signatures[i].key);
-    set.calls.push_back(make_call(units[i], std::move(signatures[i]), kernels[number], number));
+    set.calls.emplace(sources[i], make_call(*sources[i], std::move(signatures[i]), kernels[number], number));
   }
   return set;
 }

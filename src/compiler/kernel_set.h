@@ -1,27 +1,28 @@
-// Scheduling and generating the kernels of a list of units.
+// Scheduling and generating the kernels of a module.
 #pragma once
 
 #include "compiler/compiler.h"
-#include "passes/row_groups.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::compiler {
 
-/// A unit's kernel, with the arguments that this unit gives it.
+/// A kernel's code, which others may share, with the arguments that this one gives it.
 struct Call {
-  std::vector<expr::Tensor> tensors;  ///< The last is written.
+  std::vector<expr::Tensor> tensors;  ///< Those that it reads.
   runtime::Launch launch;             ///< All but its buffers.
   std::string summary;
 };
 
 struct KernelSet {
-  std::vector<Call> calls;  ///< One for each unit.
+  std::unordered_map<const ir::Kernel*, Call> calls;
   runtime::CodeImage code;  ///< For the CPU,
   DeviceCode device_code;   ///< or else for the target's device.
 };
 
-/// Units of the same structure, such as a model's repeated layers, share one kernel. Distinct kernels are
+/// Kernels of the same structure, such as a model's repeated layers, share their code. Distinct ones are
 /// compiled in parallel. `phase` names the work for `Settings::progress`.
-KernelSet build_kernels(std::span<const passes::Unit> units, const Target& target, const Settings& settings,
+KernelSet build_kernels(const ir::Module& module, const Target& target, const Settings& settings,
                         std::string_view phase);
 
 }  // namespace tensorkiln::compiler

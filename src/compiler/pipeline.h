@@ -2,7 +2,8 @@
 #pragma once
 
 #include "compiler/compiler.h"
-#include "compiler/optimised.h"
+#include "ir/module.h"
+#include "target/target.h"
 
 namespace tensorkiln::compiler {
 
@@ -11,9 +12,9 @@ bool can_disable(std::string_view name);
 /// Whether a pass is not among the `disabled`.
 bool is_enabled(std::string_view pass, std::span<const std::string> disabled);
 
-/// The kernels that compute the function, in order.
-Optimised optimise(const expr::Function& function, const Target& target,
-                   std::span<const std::string> disabled);
+/// Runs the passes, which leave every stage in a kernel.
+ir::Module optimise(const expr::Function& function, const Target& target,
+                    std::span<const std::string> disabled);
 
 /// `compile`, for any description of a machine.
 Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings);

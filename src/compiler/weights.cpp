@@ -6,7 +6,7 @@
 #include "expr/compute.h"
 #include "expr/simplify.h"
 #include "expr/traverse.h"
-#include "passes/packing.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::compiler {
 namespace {
@@ -38,8 +38,7 @@ std::optional<Substitution> solve(const Dim& offset, std::int64_t count, const D
 }
 
 /// Adds the weight that `read`, of the stage's tensor, runs over exactly once, if there is one.
-void add_if_whole(const passes::Unit& unit, const PrimExpr& read, const Tensor& packed, HeldWeights& held) {
-  const schedule::Stage& stage = unit.group.stages.back();
+void add_if_whole(const ir::Stage& stage, const PrimExpr& read, const Tensor& packed, HeldWeights& held) {
   if (!expr::is_provably_inside(read)) return;
   PrimExpr source = passes::unpack(stage, read);
   if (source.op() == Op::cast && expr::is_lossless_cast(source.arg(0).dtype(), source.dtype()))
@@ -62,22 +61,23 @@ void add_if_whole(const passes::Unit& unit, const PrimExpr& read, const Tensor& 
 
 }  // namespace
 
-HeldWeights find_held_weights(std::span<const passes::Unit> folded, std::span<const passes::Unit> units,
+HeldWeights find_held_weights(const ir::Module& folded, const ir::Module& code,
                               const ConstantValues& values) {
   HeldWeights held;
   for (const auto& [tensor, value] : values) {
     if (tensor->data.defined()) held.emplace(tensor->data.raw_data(), expr::constant(value, tensor->name));
   }
-  std::unordered_map<const expr::TensorNode*, const passes::Unit*> makers;
-  for (const passes::Unit& unit : folded) {
-    const auto value = values.find(unit.tensor().get());
+  std::unordered_map<const expr::TensorNode*, const ir::Stage*> makers;
+  for (const ir::Kernel* kernel : folded.kernels()) {
+    const ir::Stage& stage = kernel->root();
+    const auto value = values.find(stage.tensor.get());
     if (value == values.end() || value->second.nbytes() < least_bytes) continue;
-    makers.emplace(value->first, &unit);
-    add_if_whole(unit, unit.tensor()(unit.group.stages.back().axes), value->second, held);
+    makers.emplace(value->first, &stage);
+    add_if_whole(stage, stage.tensor(stage.axes), value->second, held);
   }
   // Panels are padded, so it is their reader's indices that run over the weight and nothing else.
-  for (const passes::Unit& unit : units) {
-    for (const schedule::Stage& stage : unit.group.stages) {
+  for (const ir::Kernel* kernel : code.kernels()) {
+    for (const ir::Stage& stage : kernel->stages) {
       for (const PrimExpr& read : expr::reads_of(stage.body)) {
         const auto maker = makers.find(read->tensor.get());
         if (maker != makers.end()) add_if_whole(*maker->second, read, values.at(maker->first), held);

@@ -7,8 +7,7 @@
 namespace tensorkiln::compiler {
 
 /// The constants of which `values`, the plan's own, hold every element. `folded` made those that are not
-/// plain copies, and `units` read them.
-HeldWeights find_held_weights(std::span<const passes::Unit> folded, std::span<const passes::Unit> units,
-                              const ConstantValues& values);
+/// plain copies, and `code` reads them.
+HeldWeights find_held_weights(const ir::Module& folded, const ir::Module& code, const ConstantValues& values);
 
 }  // namespace tensorkiln::compiler

@@ -11,16 +11,14 @@
 namespace tensorkiln::compiler {
 namespace {
 
-using passes::Outline;
-
 class Drawing {
  public:
-  Drawing(const expr::Function& function, const Optimised& code, std::string_view name)
+  Drawing(const expr::Function& function, const ir::Module& code, std::string_view name)
       : function_(function), code_(code), digraph_(name) {
     for (const expr::Input& input : function.inputs)
       sources_[input.tensor.get()] = digraph_.add_node("shape=ellipse", {input.tensor->name});
-    add_block(passes::main_block);
-    const expr::Tensors& results = code.outline.blocks[passes::main_block].outputs;
+    add_block(ir::main_block);
+    const expr::Tensors& results = code.blocks[ir::main_block].outputs;
     for (std::size_t i = 0; i < results.size(); ++i)
       add_edge(results[i], digraph_.add_node("shape=ellipse, peripheries=2", {function.outputs[i].name}));
   }
@@ -29,10 +27,10 @@ class Drawing {
 
  private:
   void add_block(int block) {
-    for (const Outline::Step& step : code_.outline.blocks[block].steps) {
-      if (const auto* launch = std::get_if<Outline::Launch>(&step)) add_launch(code_.units[launch->unit]);
-      if (const auto* perform = std::get_if<Outline::Perform>(&step)) add_operation(*perform);
-      if (const auto* append = std::get_if<Outline::Append>(&step)) add_append(*append);
+    for (const ir::Step& step : code_.blocks[block].steps) {
+      if (const auto* kernel = std::get_if<ir::Kernel>(&step)) add_launch(*kernel);
+      if (const auto* perform = std::get_if<ir::Perform>(&step)) add_operation(*perform);
+      if (const auto* append = std::get_if<ir::Append>(&step)) add_append(*append);
       if (const auto* size = std::get_if<expr::SymbolSource>(&step); size != nullptr && !size->is_operations)
         add_edge(size->tensor, digraph_.add_node("shape=plaintext", {"size " + size->symbol.str()}));
     }
@@ -43,14 +41,15 @@ class Drawing {
     return digraph_.add_node(style, origins);
   }
 
-  void add_launch(const passes::Unit& unit) {
+  void add_launch(const ir::Kernel& kernel) {
     const std::size_t node =
-        add_step("style=rounded", unit.is_packing ? "packing kernel" : "kernel", unit.origins);
-    for (const expr::Tensor& tensor : schedule::signature_of(unit.group).tensors) add_edge(tensor, node);
-    sources_[unit.tensor().get()] = sources_[code_.stored_by(unit).get()] = node;
+        add_step("style=rounded", kernel.root().is_packing ? "packing kernel" : "kernel", kernel.origins());
+    for (const expr::Tensor& tensor : signature_of(kernel).tensors) add_edge(tensor, node);
+    for (const ir::Stage& output : kernel.outputs())
+      sources_[output.tensor.get()] = sources_[code_.stored_by(output).get()] = node;
   }
 
-  void add_operation(const Outline::Perform& step) {
+  void add_operation(const ir::Perform& step) {
     const expr::Operation& operation = *step.operation;
     const std::size_t node = add_step("style=bold", operation.name(), {operation.origin});
     for (const expr::Tensor& operand : step.operands) add_edge(operand, node);
@@ -61,16 +60,16 @@ class Drawing {
       digraph_.open_frame({step.bodies.size() == 1 ? "body" : body == step.bodies.front() ? "then" : "else"});
       add_block(body);
       digraph_.close_frame();
-      for (const expr::Tensor& result : code_.outline.blocks[body].outputs) add_edge(result, node);
+      for (const expr::Tensor& result : code_.blocks[body].outputs) add_edge(result, node);
     }
     for (const expr::Tensor& output : step.outputs) sources_[output.get()] = node;
   }
 
-  void add_append(const Outline::Append& step) {
+  void add_append(const ir::Append& step) {
     const std::size_t node = add_step("style=bold", "append", {});
     add_edge(function_.inputs[step.input].tensor, node);
     add_edge(step.tail, node);
-    sources_[code_.outline.results[step.output].get()] = node;
+    sources_[code_.results[step.output].get()] = node;
   }
 
   /// Nothing is drawn for a weight, which has no source.
@@ -84,7 +83,7 @@ class Drawing {
   }
 
   const expr::Function& function_;
-  const Optimised& code_;
+  const ir::Module& code_;
   graph::Digraph digraph_;
   std::unordered_map<const expr::TensorNode*, std::size_t> sources_;
   std::set<std::pair<std::size_t, std::size_t>> edges_;
@@ -94,9 +93,9 @@ class Drawing {
 }  // namespace
 
 std::string draw_kernels(const expr::Function& function, std::string_view name, const Settings& settings) {
-  Optimised code = optimise(function, target_for(settings), settings.disable);
+  ir::Module code = optimise(function, target_for(settings), settings.disable);
   take_constant_part(code, settings);
-  arrange(code);
+
   return Drawing(function, code, name).finish();
 }
 

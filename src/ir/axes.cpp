@@ -4,7 +4,7 @@
 
 #include "expr/traverse.h"
 
-namespace tensorkiln::schedule {
+namespace tensorkiln::ir {
 
 Shape extents_of(std::span<const Dim> axes) {
   Shape extents;
@@ -58,4 +58,4 @@ std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis) {
   return offset ? stride_of(*offset, axis) : std::nullopt;
 }
 
-}  // namespace tensorkiln::schedule
+}  // namespace tensorkiln::ir

@@ -3,7 +3,18 @@
 
 #include "expr/expr.h"
 
-namespace tensorkiln::schedule {
+namespace tensorkiln::ir {
+
+using expr::Exprs;
+using expr::Op;
+using expr::PrimExpr;
+
+using Axes = std::vector<Dim>;
+
+inline Axes operator+(Axes a, const Axes& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
 
 Shape extents_of(std::span<const Dim> axes);
 /// The number of points that they span.
@@ -28,4 +39,4 @@ std::optional<Dim> offset_along(const expr::PrimExpr& read, const Dim& axis);
 /// How far apart the elements of a `read` lie along an axis, if evenly.
 std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis);
 
-}  // namespace tensorkiln::schedule
+}  // namespace tensorkiln::ir

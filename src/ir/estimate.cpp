@@ -2,7 +2,7 @@
 
 #include "expr/traverse.h"
 
-namespace tensorkiln::schedule {
+namespace tensorkiln::ir {
 
 int weight_of(expr::Op op) {
   if (op <= expr::Op::parameter || op == expr::Op::bitcast) return 0;
@@ -38,4 +38,4 @@ int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent) {
   return size_hint(extent) >= 64 && chains_side_by_side(e) > 1 ? 4 : 1;
 }
 
-}  // namespace tensorkiln::schedule
+}  // namespace tensorkiln::ir

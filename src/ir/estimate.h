@@ -4,7 +4,7 @@
 #include "ir/axes.h"
 #include "symbolic/size_hints.h"
 
-namespace tensorkiln::schedule {
+namespace tensorkiln::ir {
 
 /// Simple operations that one of this kind is worth.
 int weight_of(expr::Op op);
@@ -17,4 +17,4 @@ int chains_side_by_side(const expr::PrimExpr& e);
 /// The same, for neighbours along an axis.
 int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent);
 
-}  // namespace tensorkiln::schedule
+}  // namespace tensorkiln::ir

@@ -3,18 +3,16 @@
 // packed once wherever it is used.
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "ir/module.h"
 
-namespace tensorkiln::passes {
+namespace tensorkiln::ir {
 namespace {
 
 using expr::Tensor;
 using expr::Tensors;
-using TensorSet = std::unordered_set<const expr::TensorNode*>;
 
 Tensor copy_of(const Tensor& tensor) {
   return expr::compute(
@@ -53,9 +51,9 @@ Tensors costly_invariants(const expr::Operation& owner, const expr::Loop& loop, 
 
 class ModuleMaker {
  public:
-  explicit ModuleMaker(const expr::Function& function) {
-    outline_.blocks.resize(main_block);
-    outline_.results.resize(function.outputs.size());
+  explicit ModuleMaker(const expr::Function& function) : module{.function = function} {
+    module.blocks.resize(main_block);
+    module.results.resize(function.outputs.size());
     add_block(function, nullptr);
   }
 
@@ -64,8 +62,8 @@ class ModuleMaker {
  private:
   /// `owner` is the operation whose body it is, if any.
   int add_block(const expr::Function& function, const expr::Operation* owner) {
-    const int block = static_cast<int>(outline_.blocks.size());
-    outline_.blocks.emplace_back();
+    const int block = static_cast<int>(module.blocks.size());
+    module.blocks.emplace_back();
     // The plan works out an abbreviation for itself.
     std::vector<expr::SymbolSource> sources = function.symbols;
     std::erase_if(sources, [](const expr::SymbolSource& source) { return source.formula().has_value(); });
@@ -76,9 +74,9 @@ class ModuleMaker {
       const bool is_made_here = (output->is_computed() || output->operation) && !output->is_constant &&
                                 !is_added(output) && taken.insert(output.get()).second;
       if (!is_made_here) output = copy_of(output);
-      Tensors& outputs = outline_.blocks[block].outputs;
+      Tensors& outputs = module.blocks[block].outputs;
       if (owner == nullptr)
-        outline_.results[results_[output.get()] = static_cast<int>(outputs.size())] = output;
+        module.results[results_[output.get()] = static_cast<int>(outputs.size())] = output;
       pin(output);
       outputs.push_back(output);
     }
@@ -112,11 +110,11 @@ class ModuleMaker {
   }
 
   bool is_added(const Tensor& tensor) const { return added_.contains(tensor.get()); }
-  void add_step(int block, Outline::Step step) { outline_.blocks[block].steps.push_back(std::move(step)); }
+  void add_step(int block, Step step) { module.blocks[block].steps.push_back(std::move(step)); }
 
   void pin(const Tensor& tensor) {
-    if (tensor->is_computed() && results_.emplace(tensor.get(), outline_.results.size()).second)
-      outline_.results.push_back(tensor);
+    if (tensor->is_computed() && results_.emplace(tensor.get(), module.results.size()).second)
+      module.results.push_back(tensor);
   }
   void pin_unless_constant(const Tensor& tensor) {
     if (!tensor->is_constant) pin(tensor);
@@ -138,31 +136,29 @@ class ModuleMaker {
     added_.insert(tensor.get());
     if (tensor->operation) return add_output(tensor, block);
     if (!tensor->is_computed()) return;
-    Stage& stage = module.stages.emplace_back(Stage{{tensor, tensor->axes, tensor->body}});
+    Stage& stage = module.stages.emplace_back(Stage{{tensor->axes, tensor->body}, tensor});
     stage.block = block;
     if (!tensor->origin.empty()) stage.origins.push_back(tensor->origin);
     if (const auto found = results_.find(tensor.get()); found != results_.end())
-      add_step(block, Outline::Compute{stage.result = found->second});
+      add_step(block, Compute{stage.result = found->second});
   }
 
   void add_output(const Tensor& output, int block) {
     const expr::Operation& operation = *output->operation;
     if (!positions_.contains(&operation)) {
-      Outline::Perform step{output->operation};
+      Perform step{output->operation};
       for (const Tensor& operand : operation.operands) step.operands.push_back(stored(operand));
       // An output that nothing reads needs a buffer too.
       for (const auto& [dtype, shape] : operation.outputs)
         step.outputs.push_back(expr::placeholder(shape, dtype, output->name));
       for (const expr::Function* body : operation.bodies())
         step.bodies.push_back(add_block(*body, &operation));
-      positions_[&operation] = outline_.blocks[block].steps.size();
+      positions_[&operation] = module.blocks[block].steps.size();
       add_step(block, std::move(step));
     }
-    std::get<Outline::Perform>(outline_.blocks[block].steps[positions_[&operation]]).outputs[output->output] =
-        output;
+    std::get<Perform>(module.blocks[block].steps[positions_[&operation]]).outputs[output->output] = output;
   }
 
-  Outline& outline_ = module.outline;
   TensorSet added_;
   std::unordered_map<const expr::TensorNode*, int> results_;
   std::unordered_map<const expr::TensorNode*, Tensor> copies_;
@@ -173,4 +169,4 @@ class ModuleMaker {
 
 Module make_module(const expr::Function& function) { return std::move(ModuleMaker(function).module); }
 
-}  // namespace tensorkiln::passes
+}  // namespace tensorkiln::ir

@@ -2,49 +2,60 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_set>
 
 #include "base/error.h"
-#include "expr/compute.h"
-#include "expr/conditional.h"
-#include "expr/printer.h"
-#include "expr/traverse.h"
-#include "ir/estimate.h"
 
-namespace tensorkiln::passes {
+namespace tensorkiln::ir {
+namespace {
 
-Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body, int result) {
-  const bool is_constant =
-      result < 0 && expr::is_constant(axes, body) && !(owner.block > main_block && expr::may_fail(body));
-  expr::Tensor tensor = expr::make_tensor({.name = std::move(name),
-                                           .origin = owner.tensor->origin,
-                                           .dtype = body.dtype(),
-                                           .shape = schedule::extents_of(axes),
-                                           .is_constant = is_constant});
-  return {
-      {std::move(tensor), std::move(axes), std::move(body)}, owner.origins, result, false, {}, owner.block};
+template <typename KernelPtr, typename Blocks>
+void collect_kernels(Blocks& blocks, int block, std::vector<KernelPtr>& kernels) {
+  if (block == main_block) collect_kernels(blocks, constant_block, kernels);
+  for (auto& step : blocks[block].steps) {
+    if (auto* kernel = std::get_if<Kernel>(&step)) kernels.push_back(kernel);
+    if (const auto* perform = std::get_if<Perform>(&step)) {
+      for (const int body : perform->bodies) collect_kernels(blocks, body, kernels);
+    }
+  }
 }
 
-bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
-  const Dim points = schedule::volume(omitted);
-  if (range_of(points).low > 0) return true;
-  if (points != 0 && expr::is_constant(expr::free_variables(part), part)) return true;
-  return std::ranges::all_of(expr::reads_of(part), expr::is_provably_inside);
+void verify_form(const Stage& stage) {
+  const Contraction* form = stage.contraction();
+  if (form == nullptr) return;
+  TK_ASSERT(form->describes(stage.body));
+  for (const Dim& axis : stage.axes)
+    TK_ASSERT(std::ranges::count(form->batch + form->rows + form->columns, axis) ==
+              (extent_of(axis) != 1 ? 1 : 0));
+  TK_ASSERT(axes_used(form->a.value, form->columns).empty() && axes_used(form->b.value, form->rows).empty());
 }
 
-std::unordered_set<const expr::TensorNode*> read_whole(const Outline::Block& block) {
-  std::unordered_set<const expr::TensorNode*> tensors;
-  for (const Outline::Step& step : block.steps) {
+}  // namespace
+
+TensorSet Block::read_whole() const {
+  TensorSet tensors;
+  for (const Step& step : steps) {
     if (const auto* source = std::get_if<expr::SymbolSource>(&step)) tensors.insert(source->tensor.get());
-    if (const auto* perform = std::get_if<Outline::Perform>(&step)) {
+    if (const auto* perform = std::get_if<Perform>(&step)) {
       for (const expr::Tensor& operand : perform->operands) tensors.insert(operand.get());
     }
   }
   return tensors;
 }
 
+std::vector<Kernel*> Module::kernels() {
+  std::vector<Kernel*> all;
+  collect_kernels(blocks, main_block, all);
+  return all;
+}
+
+std::vector<const Kernel*> Module::kernels() const {
+  std::vector<const Kernel*> all;
+  collect_kernels(blocks, main_block, all);
+  return all;
+}
+
 void remove_dead_stages(Module& module) {
-  std::unordered_set<const expr::TensorNode*> live;
+  TensorSet live;
   const auto is_dead = [&](const Stage& stage) {
     return stage.result < 0 && !live.contains(stage.tensor.get());
   };
@@ -55,17 +66,17 @@ void remove_dead_stages(Module& module) {
   std::erase_if(module.stages, is_dead);
 }
 
-void verify(const Module& module, const expr::Function& function) {
-  std::unordered_set<const expr::TensorNode*> defined;
-  for (const expr::Input& input : function.inputs) defined.insert(input.tensor.get());
+void verify(const Module& module) {
+  TensorSet defined, folded;
+  for (const expr::Input& input : module.function.inputs) defined.insert(input.tensor.get());
+  for (const auto& [table, elements] : module.tables) defined.insert(table);
   std::size_t results = 0;
-  std::unordered_set<const expr::TensorNode*> folded;
-  for (const Outline::Block& block : module.outline.blocks) {
-    for (const Outline::Step& step : block.steps) {
-      results += std::holds_alternative<Outline::Compute>(step) ? 1 : 0;
-      if (const auto* append = std::get_if<Outline::Append>(&step))
+  for (const Block& block : module.blocks) {
+    for (const Step& step : block.steps) {
+      results += std::holds_alternative<Compute>(step) ? 1 : 0;
+      if (const auto* append = std::get_if<Append>(&step))
         defined.insert(block.outputs[append->output].get());
-      const auto* perform = std::get_if<Outline::Perform>(&step);
+      const auto* perform = std::get_if<Perform>(&step);
       if (perform == nullptr) continue;
       for (const expr::Tensor& output : perform->outputs) defined.insert(output.get());
       for (const expr::Function* body : perform->operation->bodies()) {
@@ -73,8 +84,8 @@ void verify(const Module& module, const expr::Function& function) {
       }
     }
   }
-  for (const Stage& stage : module.stages) {
-    TK_ASSERT(std::ranges::equal(schedule::extents_of(stage.axes), stage.tensor.shape(), provably_le) &&
+  const auto verify_stage = [&](const Stage& stage) {
+    TK_ASSERT(std::ranges::equal(extents_of(stage.axes), stage.tensor.shape(), provably_le) &&
               stage.body.dtype() == stage.tensor.dtype());
     for (const Dim& variable : expr::free_variables(stage.body))
       TK_ASSERT(std::ranges::count(stage.axes, variable) == 1);
@@ -85,23 +96,35 @@ void verify(const Module& module, const expr::Function& function) {
       TK_ASSERT(!stage.is_foldable() || folded.contains(read->tensor.get()) ||
                 (read->tensor->is_constant && !read->tensor->is_computed()));
     }
+    verify_form(stage);
     TK_ASSERT(defined.insert(stage.tensor.get()).second);
     if (stage.is_foldable()) folded.insert(stage.tensor.get());
+  };
+  for (const Stage& stage : module.stages) {
+    verify_stage(stage);
     results -= stage.result >= 0 ? 1 : 0;
   }
+  for (const Kernel* kernel : module.kernels()) std::ranges::for_each(kernel->stages, verify_stage);
   TK_ASSERT(results == 0);
 }
 
 std::string to_string(const Module& module) {
   expr::Printer printer;
   std::string text;
-  for (const Stage& stage : module.stages) {
+  const auto add = [&](const Stage& stage, std::string_view margin) {
+    text += margin;
     if (stage.block > main_block && !stage.is_foldable()) text += fmt::format("in body {}: ", stage.block);
-    text += printer.print(stage.tensor, stage.axes, stage.body) + "\n";
+    text += print(printer, stage) + "\n";
+  };
+  for (const Stage& stage : module.stages) add(stage, "");
+  for (const Kernel* kernel : module.kernels()) {
+    const std::string tiling = describe_tiling(*kernel);
+    text += fmt::format("kernel{}{}:\n", tiling.empty() ? "" : " ", tiling);
+    for (const Stage& stage : kernel->stages) add(stage, "  ");
   }
-  for (const Outline::Block& block : module.outline.blocks) {
-    for (const Outline::Step& step : block.steps) {
-      const auto* perform = std::get_if<Outline::Perform>(&step);
+  for (const Block& block : module.blocks) {
+    for (const Step& step : block.steps) {
+      const auto* perform = std::get_if<Perform>(&step);
       for (const expr::Tensor& output : perform != nullptr ? perform->outputs : expr::Tensors()) {
         if (output->operation) text += printer.print(output, {}, {}) + "\n";
       }
@@ -110,4 +133,4 @@ std::string to_string(const Module& module) {
   return text;
 }
 
-}  // namespace tensorkiln::passes
+}  // namespace tensorkiln::ir

@@ -1,63 +1,78 @@
-// The form that the passes work on: a list of stages, each defining one tensor from earlier ones.
+// The IR that the passes work on, from tensor expressions to the kernels of a plan.
 #pragma once
 
-#include <string>
 #include <unordered_set>
-#include <vector>
 
-#include "ir/group.h"
-#include "ir/outline.h"
+#include "expr/operation.h"
+#include "expr/redirect.h"
+#include "ir/kernel.h"
 
-namespace tensorkiln::passes {
+namespace tensorkiln::ir {
 
-using expr::Exprs;
-using expr::Op;
-using expr::PrimExpr;
+using TensorSet = std::unordered_set<const expr::TensorNode*>;
 
-struct Stage : schedule::Stage {
-  /// The graph nodes that it computes.
-  std::vector<std::string> origins;
-  /// If it is an output, a symbol's source or an operand: its position in `Outline::results`. Passes may
-  /// split or drop its axes, but keep the order of its elements.
-  int result = -1;
-  /// Whether it exists to rearrange an operand, so that fusing it back would undo a pass.
-  bool is_packing = false;
-  /// Why it was not fused into what reads it.
-  std::string why_stored;
-  /// Unless it is foldable, where it runs: see `Outline`.
-  int block = main_block;
-  /// Whether it is so small a part of the work on its operand's rows that it never keeps a row group apart.
-  bool fits_any_rows = false;
+/// Until there are kernels, stands for the block's stages as far as the one that has this `Stage::result`.
+struct Compute {
+  int result;
+};
 
-  /// Whether it can be computed once, when the program is compiled.
-  bool is_foldable() const { return tensor->is_constant && result < 0; }
+/// An opaque operation: a precompiled kernel, a branch or a loop.
+struct Perform {
+  std::shared_ptr<const expr::Operation> operation;
+  /// An operand is an input, a constant's data, a result or an operation's output.
+  expr::Tensors operands, outputs;
+  std::vector<int> bodies;  ///< Blocks.
+};
+
+/// Gives an output of the function: one of its inputs, and then a result along one axis. See
+/// `runtime::Append`.
+struct Append {
+  int input, output, axis;
+  expr::Tensor tail;
+  Dim input_spare, output_spare;
+};
+
+/// A `SymbolSource` binds a symbol. Its tensor, like an operand, is never one that passes may rearrange.
+using Step = std::variant<Compute, Kernel, Perform, Append, expr::SymbolSource>;
+
+/// A region of straight-line code: the constants, the function, or the body of a branch or a loop.
+struct Block {
+  std::vector<Step> steps;
+  /// For each output of its function, a result or an operation's output that this block makes. They differ.
+  expr::Tensors outputs;
+
+  /// The tensors that something other than a kernel reads here. They must stay contiguous.
+  TensorSet read_whole() const;
 };
 
 struct Module {
+  expr::Function function;  ///< For its ports, symbols and guards.
+  /// The stages that are not in kernels yet: those of every block, each after all that it reads.
   std::vector<Stage> stages;
-  Outline outline;
+  std::vector<Block> blocks;
+  /// By `Stage::result`, the tensor in the shape that it had before any pass. The function's outputs are
+  /// first.
+  expr::Tensors results;
+  /// The elements of the constants that passes have made.
+  expr::TensorMap<Tensor> tables;
+
+  /// In program order: the constants' first, and a body's where its operation stands.
+  std::vector<Kernel*> kernels();
+  std::vector<const Kernel*> kernels() const;
+  /// The tensor that a stage stores, as the blocks know it.
+  const expr::Tensor& stored_by(const Stage& stage) const {
+    return stage.result < 0 ? stage.tensor : results[stage.result];
+  }
 };
 
 /// One stage for each computed tensor that the function needs, and one of its own for each output.
 Module make_module(const expr::Function& function);
 
-/// A stage that defines a new tensor, named `name`, on behalf of `owner`.
-Stage derive_stage(const Stage& owner, std::string name, std::vector<Dim> axes, PrimExpr body,
-                   int result = -1);
-
-/// Whether a part of a stage may be computed on its own, without the `omitted` axes of that stage. If one of
-/// them is empty, the part was never going to be computed, and nothing but its own indices says that its
-/// reads exist.
-bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted);
-
-/// The tensors that something other than a kernel reads in the block. They must stay contiguous.
-std::unordered_set<const expr::TensorNode*> read_whole(const Outline::Block& block);
-
 void remove_dead_stages(Module& module);
 
 /// Checks that each stage is well formed and reads only inputs, constants and earlier stages.
-void verify(const Module& module, const expr::Function& function);
+void verify(const Module& module);
 
 std::string to_string(const Module& module);
 
-}  // namespace tensorkiln::passes
+}  // namespace tensorkiln::ir

@@ -1,5 +1,3 @@
-#include "passes/appends.h"
-
 #include <algorithm>
 #include <unordered_set>
 
@@ -7,11 +5,10 @@
 #include "expr/compute.h"
 #include "expr/redirect.h"
 #include "expr/traverse.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 namespace {
-
-using TensorSet = std::unordered_set<const expr::TensorNode*>;
 
 /// The axis along which the stage starts with the whole of `input`, and goes on.
 std::optional<std::size_t> axis_extended(const Stage& stage, const expr::Tensor& input) {
@@ -27,7 +24,7 @@ std::optional<std::size_t> axis_extended(const Stage& stage, const expr::Tensor&
   return std::nullopt;
 }
 
-expr::Tensor with_room(const expr::Tensor& tensor, std::size_t axis, const Dim& spare) {
+expr::Tensor with_capacity(const expr::Tensor& tensor, std::size_t axis, const Dim& spare) {
   Shape shape = tensor.shape();
   shape[axis] = shape[axis] + spare;
   return expr::make_tensor(
@@ -36,36 +33,37 @@ expr::Tensor with_room(const expr::Tensor& tensor, std::size_t axis, const Dim& 
 
 class Appends {
  public:
-  Appends(Module& module, const expr::Function& function)
-      : module_(module), function_(function), fixed_(read_whole(module.outline.blocks[main_block])) {
-    for (const expr::Input& input : function.inputs) {
+  explicit Appends(Module& module)
+      : module_(module), function_(module.function), fixed_(module.blocks[main_block].read_whole()) {
+    for (const expr::Input& input : function_.inputs) {
       ports_.emplace(input.tensor.get(), ports_.size());
       for (const Dim& size : input.tensor.shape()) names_.insert(size.str());
     }
   }
 
   void consider(Stage& stage) {
-    if (stage.result < 0 || stage.result >= std::ssize(function_.outputs) || !may_have_room(stage.tensor))
+    if (stage.result < 0 || stage.result >= std::ssize(function_.outputs) || !may_have_capacity(stage.tensor))
       return;
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
-      if (!ports_.contains(read->tensor.get()) || !may_have_room(read->tensor)) continue;
+      if (!ports_.contains(read->tensor.get()) || !may_have_capacity(read->tensor)) continue;
       if (const auto axis = axis_extended(stage, read->tensor)) return split(stage, read->tensor, *axis);
     }
   }
 
   void redirect_reads() {
-    if (roomy_.empty()) return;
-    for (Stage& stage : module_.stages) stage.body = expr::redirect_reads(stage.body, roomy_);
+    if (strided_.empty()) return;
+    for (Stage& stage : module_.stages) stage.body = expr::redirect_reads(stage.body, strided_);
   }
 
  private:
-  /// Room is measured when the run starts, so the shape must be known by then.
-  bool may_have_room(const expr::Tensor& tensor) const {
+  /// Capacity is measured when the run starts, so the shape must be known by then.
+  bool may_have_capacity(const expr::Tensor& tensor) const {
     const auto has = [&](const expr::SymbolSource& source) {
       return depends_on(product(tensor.shape()), source.symbol);
     };
-    return !fixed_.contains(tensor.get()) && !roomy_.contains(tensor.get()) && !is_complex(tensor.dtype()) &&
-           product(tensor.shape()) != 0 && std::ranges::none_of(function_.symbols, has);
+    return !fixed_.contains(tensor.get()) && !strided_.contains(tensor.get()) &&
+           !is_complex(tensor.dtype()) && product(tensor.shape()) != 0 &&
+           std::ranges::none_of(function_.symbols, has);
   }
 
   Dim new_spare() {
@@ -80,22 +78,21 @@ class Appends {
     const Dim& length = input.shape()[axis];
     std::vector<Dim> axes = stage.axes;
     axes[axis] = make_variable("i", output.shape()[axis] - length);
-    Outline& outline = module_.outline;
+
     stage = derive_stage(stage, output->name + ".tail", axes,
                          expr::substitute(stage.body, {{stage.axes[axis], length + axes[axis]}}),
-                         static_cast<int>(outline.results.size()));
-    outline.results.push_back(stage.tensor);
+                         static_cast<int>(module_.results.size()));
+    module_.results.push_back(stage.tensor);
 
-    const Outline::Append append{ports_.at(input.get()), port,        static_cast<int>(axis),
-                                 stage.tensor,           new_spare(), new_spare()};
-    roomy_.emplace(input.get(), with_room(input, axis, append.input_spare));
-    roomy_.emplace(output.get(), with_room(output, axis, append.output_spare));
-    std::vector<Outline::Step>& steps = outline.blocks[main_block].steps;
-    const auto step = std::ranges::find_if(steps, [&](const Outline::Step& other) {
-      return std::holds_alternative<Outline::Compute>(other) &&
-             std::get<Outline::Compute>(other).result == port;
+    const Append append{ports_.at(input.get()), port,        static_cast<int>(axis),
+                        stage.tensor,           new_spare(), new_spare()};
+    strided_.emplace(input.get(), with_capacity(input, axis, append.input_spare));
+    strided_.emplace(output.get(), with_capacity(output, axis, append.output_spare));
+    std::vector<Step>& steps = module_.blocks[main_block].steps;
+    const auto step = std::ranges::find_if(steps, [&](const Step& other) {
+      return std::holds_alternative<Compute>(other) && std::get<Compute>(other).result == port;
     });
-    *step = Outline::Compute{stage.result};
+    *step = Compute{stage.result};
     steps.insert(step + 1, append);
   }
 
@@ -104,13 +101,13 @@ class Appends {
   TensorSet fixed_;
   expr::TensorMap<int> ports_;
   std::unordered_set<std::string> names_;
-  expr::TensorMap<expr::Tensor> roomy_;
+  expr::TensorMap<expr::Tensor> strided_;
 };
 
 }  // namespace
 
-void find_appends(Module& module, const expr::Function& function) {
-  Appends appends(module, function);
+void find_appends(Module& module, const Target&) {
+  Appends appends(module);
   for (Stage& stage : module.stages) appends.consider(stage);
   appends.redirect_reads();
 }

@@ -1,5 +1,3 @@
-#include "passes/complex_parts.h"
-
 #include <algorithm>
 #include <array>
 #include <unordered_map>
@@ -8,6 +6,7 @@
 #include "expr/complex.h"
 #include "expr/compute.h"
 #include "expr/traverse.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -115,7 +114,7 @@ class Splitter {
 
 }  // namespace
 
-void split_complex(Module& module) {
+void split_complex(Module& module, const Target&) {
   const auto involves_complex = [](const Stage& stage) {
     return is_complex(stage.tensor.dtype()) ||
            std::ranges::any_of(expr::reads_of(stage.body), is_complex, &PrimExpr::dtype);

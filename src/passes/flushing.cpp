@@ -1,27 +1,22 @@
 // Two analyses. Forwards: the range of each value. Backwards: by how much a tiny error in it could be
 // magnified, as it is by a division, a logarithm, a comparison or a large factor.
-#include "passes/flushing.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ranges>
 #include <tuple>
-#include <unordered_set>
 
 #include "base/dtype.h"
 #include "base/magnitudes.h"
 #include "expr/node_map.h"
 #include "expr/redirect.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "os/mapped_files.h"
-#include "schedule/cpu/unrolled.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 namespace {
-
-using TensorSet = std::unordered_set<const expr::TensorNode*>;
 
 /// Such a weight is subnormal, or its product with an ordinary activation is.
 constexpr float most_decayed = 0x1p-110F;
@@ -49,10 +44,10 @@ bool has_decayed(const Tensor& weights) {
   return found;
 }
 
-bool has_decayed_weights(std::span<const Unit> units) {
+bool has_decayed_weights(std::span<Kernel* const> kernels) {
   TensorSet seen;
-  for (const Unit& unit : units) {
-    for (const schedule::Stage& stage : unit.group.stages) {
+  for (const Kernel* kernel : kernels) {
+    for (const Stage& stage : kernel->stages) {
       for (const PrimExpr& read : expr::reads_of(stage.body)) {
         const Tensor& data = read->tensor->data;
         if (data.defined() && has_float32_range(data.dtype()) && seen.insert(read->tensor.get()).second &&
@@ -94,19 +89,19 @@ struct Range {
 
 class Ranges {
  public:
-  Ranges(std::span<const Unit> units, const expr::Function& function) {
+  Ranges(std::span<Kernel* const> kernels, const expr::Function& function) {
     for (const expr::Input& input : function.inputs) {
       if (has_float32_range(input.tensor.dtype())) tensors_[input.tensor.get()].most = most_moderate;
     }
-    for (const Unit& unit : units) {
-      for (const schedule::Stage& stage : unit.group.stages) {
-        const PrimExpr& body = bodies_[stage.tensor.get()] = schedule::usual_body(stage);
+    for (const Kernel* kernel : kernels) {
+      for (const Stage& stage : kernel->stages) {
+        const PrimExpr& body = bodies_[stage.tensor.get()] = stage.usual_body();
         tensors_[stage.tensor.get()] = of(body);
       }
     }
   }
 
-  const PrimExpr& body_of(const schedule::Stage& stage) const { return bodies_.at(stage.tensor.get()); }
+  const PrimExpr& body_of(const Stage& stage) const { return bodies_.at(stage.tensor.get()); }
 
   Range of(const PrimExpr& e) {
     if (const auto known = nodes_.find(e.get()); known != nodes_.end()) return known->second;
@@ -253,7 +248,7 @@ class Gains {
   }
 
   /// Whether a tiny error anywhere in the stage stays tiny.
-  bool tolerates_errors(const schedule::Stage& stage) {
+  bool tolerates_errors(const Stage& stage) {
     const auto found = tensors_.find(stage.tensor.get());
     // It only helps to decide whether another stage computes something again.
     if (found == tensors_.end()) return true;
@@ -325,37 +320,39 @@ class Gains {
   bool tolerates_ = true;
 };
 
-bool has_float32_product(const schedule::Stage& stage) {
-  return std::ranges::any_of(expr::reductions_of(schedule::usual_body(stage)), [](const PrimExpr& reduce) {
-    return reduce.dtype() == DType::float32 && schedule::summed_product(reduce).defined();
-  });
-}
-
-/// The tensors that go to something other than a kernel.
-TensorSet operands_of_steps(const Outline& outline) {
-  TensorSet operands;
-  for (const Outline::Block& block : outline.blocks) operands.merge(read_whole(block));
-  return operands;
+/// Whether it multiplies float32 numbers inside a reduction, where subnormals would cost the most.
+bool has_float32_product(const Stage& stage) {
+  bool found = false;
+  for (const PrimExpr& reduce : expr::reductions_of(stage.usual_body())) {
+    expr::visit(reduce, [&](const PrimExpr& e) {
+      found = found || (e.op() == Op::mul && e.dtype() == DType::float32);
+      return !found;
+    });
+  }
+  return found;
 }
 
 }  // namespace
 
-void mark_flushing(std::span<Unit> units, const Outline& outline, const expr::Function& function) {
-  if (!has_decayed_weights(units)) return;
-  Ranges ranges(units, function);
+void mark_flushing(Module& module, const Target&) {
+  const std::vector<Kernel*> kernels = module.kernels();
+  if (!has_decayed_weights(kernels)) return;
+  Ranges ranges(kernels, module.function);
   Gains gains(ranges);
-  const TensorSet operands = operands_of_steps(outline);
-  for (Unit& unit : std::views::reverse(units)) {
-    if (unit.result >= 0) {
-      const bool is_output = unit.result < std::ssize(function.outputs);
-      gains.require(unit.tensor(),
-                    is_output && !operands.contains(outline.results[unit.result].get()) ? 1 : unbounded);
-    }
+  TensorSet operands;
+  for (const Block& block : module.blocks) operands.merge(block.read_whole());
+  for (Kernel* kernel : std::views::reverse(kernels)) {
     bool tolerates = true;
-    for (const schedule::Stage& stage : std::views::reverse(unit.group.stages))
+    for (const Stage& stage : std::views::reverse(kernel->stages)) {
+      if (stage.result >= 0) {
+        const bool is_output = stage.result < std::ssize(module.function.outputs);
+        gains.require(stage.tensor,
+                      is_output && !operands.contains(module.stored_by(stage).get()) ? 1 : unbounded);
+      }
       tolerates = gains.tolerates_errors(stage) && tolerates;
-    unit.flushes_subnormals = tolerates && unit.block != constant_block &&
-                              std::ranges::any_of(unit.group.stages, has_float32_product);
+    }
+    kernel->flushes_subnormals = tolerates && !kernel->root().is_foldable() &&
+                                 std::ranges::any_of(kernel->stages, has_float32_product);
   }
 }
 

@@ -1,5 +1,3 @@
-#include "passes/fusion.h"
-
 #include <algorithm>
 #include <array>
 #include <ranges>
@@ -10,14 +8,12 @@
 #include "expr/build.h"
 #include "expr/node_map.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "ir/estimate.h"
+#include "passes/passes.h"
 #include "passes/split_axes.h"
 
 namespace tensorkiln::passes {
 namespace {
-
-using schedule::volume;
 
 // These bound the size of a kernel, and so keep compile time linear in the length of a chain.
 constexpr int most_operations = 128;
@@ -145,17 +141,19 @@ bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) 
   for (const Dim& axis : use.reduce->axes)
     run = run * (expr::uses(padded.arg(0), axis) ? 1 : extent_of(axis));
   if (run != 1) return run.is_constant() && run.value() >= 16;
-  return !schedule::match_contraction(reader.axes, inlined(padding, reader.body));
+  return !std::holds_alternative<Contraction>(match_contraction(reader.axes, inlined(padding, reader.body)));
 }
 
 /// Narrow weights stay narrow if a product's template can widen them, or if only some are looked up.
-bool absorbs_decoding(const Stage& weights, const Stage& reader, const Use& use) {
+bool absorbs_dequantising(const Stage& weights, const Stage& reader, const Use& use) {
   if (!weights.tensor->is_constant || reader.tensor->is_constant) return false;
   const SplitDefinition split = split_axes(weights.axes, weights.body);
-  if (!schedule::is_decoding(split.body, split.axes)) return false;
+  if (!is_dequantising(split.body, split.axes)) return false;
   if (!use.reduce.defined()) return !expr::are_plain(use.read->args);
-  const auto form = schedule::match_contraction(reader.axes, reader.body);
-  return form && std::ranges::count(expr::reads_of(form->column_operand), use.read.get(), &PrimExpr::get) > 0;
+  const auto match = match_contraction(reader.axes, reader.body);
+  const auto* form = std::get_if<Contraction>(&match);
+  return form != nullptr &&
+         std::ranges::count(expr::reads_of(form->b.value), use.read.get(), &PrimExpr::get) > 0;
 }
 
 /// Why `producer` cannot be inlined at a use, or nothing if it can. `is_only_use` covers all its readers.
@@ -166,11 +164,11 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       return "an index into it must be checked";
   }
   const int operations = count_operations(body);
-  const bool is_free = is_view(body) || is_widening(body) ||
-                       (!body->has_read && !body->has_reduce && operations <= 4 &&
-                        size_hint(schedule::operation_count(body)) <= 4);
+  const bool is_free =
+      is_view(body) || is_widening(body) ||
+      (!body->has_read && !body->has_reduce && operations <= 4 && size_hint(operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
-      !absorbs_decoding(producer, reader, use)) {
+      !absorbs_dequantising(producer, reader, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
     if (!is_only_use) return "it is read in several places";
     if (would_recompute(producer, reader, use)) return "its reader uses each element several times";
@@ -215,7 +213,7 @@ void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const
     for (Stage* reader : fuses ? its_readers : std::set<Stage*>{&producer}) {
       for (const PrimExpr& read : reads) readers[read->tensor.get()].insert(reader);
       if (!fuses) continue;
-      reader->body = inlined(producer, reader->body);
+      reader->rewrite([&](const PrimExpr& e) { return inlined(producer, e); });
       reader->origins.insert(reader->origins.begin(), producer.origins.begin(), producer.origins.end());
     }
   }
@@ -224,17 +222,17 @@ void inline_stages(Module& module, FunctionRef<bool(const Stage& producer, const
 
 }  // namespace
 
-void fuse(Module& module) {
+void fuse(Module& module, const Target&) {
   inline_stages(module, [](const Stage&, const Stage&) { return true; });
 }
 
-void fuse_into_packing(Module& module) {
+void fuse_into_packing(Module& module, const Target&) {
   inline_stages(module, [](const Stage& producer, const Stage& reader) {
     return reader.is_packing && !producer.body->has_reduce;
   });
 }
 
-void fuse_views(Module& module, const std::unordered_set<const expr::TensorNode*>& views) {
+void fuse_views(Module& module, const TensorSet& views) {
   inline_stages(module,
                 [&](const Stage& producer, const Stage&) { return views.contains(producer.tensor.get()); });
 }

@@ -1,10 +1,9 @@
-#include "passes/isolate_reductions.h"
-
 #include <algorithm>
 #include <unordered_map>
 
 #include "expr/build.h"
 #include "expr/traverse.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -44,7 +43,7 @@ class Isolator {
 
 }  // namespace
 
-void isolate_reductions(Module& module) {
+void isolate_reductions(Module& module, const Target&) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
     stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);

@@ -1,5 +1,3 @@
-#include "passes/layout.h"
-
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -7,8 +5,8 @@
 #include "expr/compute.h"
 #include "expr/redirect.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "ir/estimate.h"
+#include "passes/passes.h"
 #include "passes/split_axes.h"
 
 namespace tensorkiln::passes {
@@ -32,89 +30,107 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
   std::ranges::stable_sort(axes, {}, [&](const Dim& axis) { return position[axis]; });
 }
 
-std::vector<Dim> preferred_order(std::vector<Dim> axes, const PrimExpr& body) {
-  auto form = schedule::match_contraction(axes, body);
-  if (!form) {
-    follow_largest_operand(axes, body);
+Axes preferred_order(const Stage& stage) {
+  Axes axes = stage.axes;
+  if (stage.contraction() == nullptr) {
+    follow_largest_operand(axes, stage.body);
     return axes;
   }
-  follow_largest_operand(form->rows, form->row_operand);
-  follow_largest_operand(form->columns, form->column_operand);
-  // Weights are packed in any order, so with no consumer to suit, an axis that can fill a vector goes last:
+  Contraction form = *stage.contraction();
+  follow_largest_operand(form.rows, form.a.value);
+  follow_largest_operand(form.columns, form.b.value);
+  // Weights are packed in any order, so with no epilogue to suit, an axis that can fill a vector goes last:
   // the channels of a transposed convolution, and not its taps.
   const auto length = [](const Dim& axis) { return size_hint(extent_of(axis)); };
-  if (body.same_as(form->reduce) && expr::is_constant({}, form->column_operand) &&
-      length(form->columns.back()) < 8) {
-    const auto longest = std::ranges::max_element(form->columns, {}, length);
-    if (length(*longest) >= 8) std::rotate(longest, longest + 1, form->columns.end());
+  if (stage.body.same_as(form.reduce) && form.has_weights() && length(form.columns.back()) < 8) {
+    const auto longest = std::ranges::max_element(form.columns, {}, length);
+    if (length(*longest) >= 8) std::rotate(longest, longest + 1, form.columns.end());
   }
   std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) != 1; });
   // The groups of a convolution belong with its channels; the heads of attention are separate matrices.
-  const bool has_weights = expr::is_constant({}, form->column_operand);
-  for (const auto* part :
-       {has_weights ? &form->rows : &form->batch, has_weights ? &form->batch : &form->rows, &form->columns}) {
-    axes.insert(axes.end(), part->begin(), part->end());
-  }
-  return axes;
+  return axes + (form.has_weights() ? form.rows + form.batch : form.batch + form.rows) + form.columns;
 }
 
-class Layouts {
+/// Tensors that have been replaced, each as a read of its replacement.
+class Views {
  public:
-  explicit Layouts(const Module& module) {
-    for (const Stage& stage : module.stages) {
-      for (const PrimExpr& read : expr::reads_of(stage.body)) {
-        if (!expr::are_plain(read->args)) gathered_.insert(read->tensor.get());
-      }
-    }
+  /// The element of `original` at its axes is now `element`.
+  void add(const Stage& original, PrimExpr element) {
+    views_[original.tensor.get()] = {original.axes, std::move(element)};
   }
 
-  /// Appends the stage as it is to be stored, and after it any copy that a result needs.
-  void place(const Stage& stage, std::vector<Stage>& stages) {
-    const SplitDefinition split = split_axes(stage.axes, with_placed_reads(stage.body));
-    std::vector<Dim> axes = split.axes;
-    // An index that depends on data carries its range check, so it must not be dropped with its axis.
-    if (!gathered_.contains(stage.tensor.get()))
-      std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
-    const PrimExpr body = expr::substitute(split.body, schedule::units_at_zero(split.axes));
-
-    const std::vector<Dim> preferred = preferred_order(axes, body);
-    const bool is_copied =
-        stage.result >= 0 && body->has_reduce && !axes.empty() && preferred.back() != axes.back();
-    Stage placed = derive_stage(stage, stage.tensor->name, stage.result < 0 || is_copied ? preferred : axes,
-                                body, is_copied ? -1 : stage.result);
-    placed.why_stored = is_copied ? "the result has another layout" : stage.why_stored;
-    const PrimExpr element = placed.tensor(placed.axes);
-    views_[stage.tensor.get()] = {stage.axes,
-                                  expr::substitute(element, schedule::assign(split.axes, split.indices))};
-    stages.push_back(std::move(placed));
-
-    if (is_copied) stages.push_back(derive_stage(stage, stage.tensor->name, axes, element, stage.result));
-  }
-
- private:
-  /// An original tensor, as a read of the one that replaces it.
-  struct View {
-    std::vector<Dim> axes;
-    PrimExpr element;
-  };
-
-  PrimExpr with_placed_reads(const PrimExpr& body) const {
-    return expr::redirect_reads(body, views_, [](const View& view, const PrimExpr& read) {
-      return expr::substitute(view.element, view.axes, read->args);
+  PrimExpr operator()(const PrimExpr& e) const {
+    return expr::redirect_reads(e, views_, [](const Definition& view, const PrimExpr& read) {
+      return expr::substitute(view.body, view.axes, read->args);
     });
   }
 
-  std::unordered_set<const expr::TensorNode*> gathered_;
-  expr::TensorMap<View> views_;
+ private:
+  expr::TensorMap<Definition> views_;
 };
+
+/// The same definition, stored with its axes in another order.
+Stage permuted(const Stage& stage, const Axes& axes) {
+  Stage placed = derive_stage(stage, stage.tensor->name, axes, stage.body);
+  placed.why_stored = stage.why_stored;
+  placed.form = stage.form;
+  if (auto* form = std::get_if<Contraction>(&placed.form)) {
+    for (Axes* part : {&form->batch, &form->rows, &form->columns})
+      std::ranges::sort(*part, {}, [&](const Dim& axis) { return std::ranges::find(axes, axis); });
+  }
+  return placed;
+}
 
 }  // namespace
 
-void choose_layouts(Module& module) {
-  Layouts layouts(module);
-  std::vector<Stage> stages;
-  for (const Stage& stage : module.stages) layouts.place(stage, stages);
-  module.stages = std::move(stages);
+void split_reshaped_axes(Module& module, const Target&) {
+  TensorSet gathered;
+  for (const Stage& stage : module.stages) {
+    for (const PrimExpr& read : expr::reads_of(stage.body)) {
+      if (!expr::are_plain(read->args)) gathered.insert(read->tensor.get());
+    }
+  }
+  Views views;
+  for (const Stage& stage : std::exchange(module.stages, {})) {
+    const SplitDefinition split = split_axes(stage.axes, views(stage.body));
+    Axes axes = split.axes;
+    // An index that depends on data carries its range check, so it must not be dropped with its axis.
+    if (!gathered.contains(stage.tensor.get()))
+      std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
+    Stage& finer = module.stages.emplace_back(
+        derive_stage(stage, stage.tensor->name, axes, expr::substitute(split.body, units_at_zero(split.axes)),
+                     stage.result));
+    finer.why_stored = stage.why_stored;
+    views.add(stage, expr::substitute(finer.tensor(axes), assign(split.axes, split.indices)));
+  }
+}
+
+void recognise_forms(Module& module, const Target&) {
+  for (Stage& stage : module.stages) {
+    auto match = match_contraction(stage.axes, stage.body);
+    auto* form = std::get_if<Contraction>(&match);
+    stage.form = form != nullptr ? Form(std::move(*form)) : Generic{std::get<std::string>(match)};
+  }
+}
+
+void choose_layouts(Module& module, const Target&) {
+  Views views;
+  for (Stage& stage : std::exchange(module.stages, {})) {
+    stage.rewrite(views);
+    const Axes preferred = preferred_order(stage);
+    const bool is_copied = stage.result >= 0 && stage.body->has_reduce && !preferred.empty() &&
+                           preferred.back() != stage.axes.back();
+    if (preferred == stage.axes || (stage.result >= 0 && !is_copied)) {
+      module.stages.push_back(std::move(stage));
+      continue;
+    }
+    Stage& placed = module.stages.emplace_back(permuted(stage, preferred));
+    const PrimExpr element = placed.tensor(preferred);
+    views.add(stage, element);
+    if (!is_copied) continue;
+    placed.why_stored = "the result has another layout";
+    module.stages.push_back(derive_stage(stage, stage.tensor->name, stage.axes, element, stage.result));
+  }
 }
 
 }  // namespace tensorkiln::passes

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/estimate.h"
+#include "symbolic/size_hints.h"
 
 namespace tensorkiln::passes {
+
 namespace {
 
 struct Slot {

@@ -1,5 +1,3 @@
-#include "passes/narrowing.h"
-
 #include <algorithm>
 #include <ranges>
 #include <unordered_map>
@@ -9,11 +7,10 @@
 #include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 namespace {
-
-using Axes = std::vector<Dim>;
 
 /// The positions `first + stride * i`, for i below `count`.
 struct Slice {
@@ -147,7 +144,7 @@ class Narrower {
 
 }  // namespace
 
-void narrow_stages(Module& module) {
+void narrow_stages(Module& module, const Target&) {
   Narrower narrower;
   for (Stage& stage : std::views::reverse(module.stages)) narrower.narrow(stage);
   for (Stage& stage : module.stages) narrower.redirect(stage);

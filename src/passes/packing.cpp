@@ -1,35 +1,34 @@
-#include "passes/packing.h"
-
 #include <algorithm>
 
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "ir/estimate.h"
-#include "passes/appends.h"
+#include "passes/passes.h"
+#include "schedule/cpu/blocking.h"
 #include "schedule/gpu/contraction_tile.h"
 #include "symbolic/symbolic.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::axes_used;
-using schedule::Contraction;
-using schedule::extents_of;
-using schedule::stride_along;
-using schedule::volume;
-
-std::vector<Dim> operator+(std::vector<Dim> a, const std::vector<Dim>& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
+/// Whether `b` depends on the columns only through plain reads, all of which it always makes.
+bool reads_columns_plainly(const Contraction& form) {
+  bool plain = true;
+  expr::visit(form.b.value, [&](const PrimExpr& e) {
+    plain = plain && (e.op() == Op::read    ? expr::are_plain(e->args)
+                      : e.op() == Op::index ? axes_used(e, form.columns).empty()
+                                            : e.op() != Op::if_then_else && !expr::is_check(e.op()));
+    return plain && e.op() != Op::read;
+  });
+  return plain;
 }
 
 /// Orders the axes of a reduction so that the operand is walked forwards, with those that its guard tests
 /// outermost.
 std::vector<Dim> depth_order(std::vector<Dim> depth, const PrimExpr& operand) {
-  const auto plain = schedule::as_plain_operand(operand);
+  const auto plain = as_plain_operand(operand);
   if (!plain) return depth;
   std::ranges::stable_sort(depth, std::greater(), [&](const Dim& axis) {
     const auto stride = stride_along(plain->read, axis);
@@ -62,22 +61,17 @@ class Packer {
  public:
   Packer(Stage& stage, std::vector<Stage>& stages) : stage_(stage), stages_(stages) {}
 
-  void pack_contraction(const Contraction& form, const Target& target) {
-    const std::int64_t width = schedule::choose_register_tile(form, target).columns();
-    const PrimExpr rows = contiguous_rows(form, width);
-    const std::vector<Dim> depth = depth_order(form.reduce->axes, rows);
-    const PrimExpr product = form.term(rows, panels(form, depth, width));
-    stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
+  void pack_contraction(const Contraction& form, std::int64_t width) {
+    const PrimExpr a = contiguous_rows(form, width);
+    const Axes depth = depth_order(form.reduce->axes, a);
+    set_operands(form, {a}, panels(form, depth, width), depth);
   }
 
   /// A device's template stages its operands itself, so only weights are worth a copy.
   void pack_weights(const Contraction& form) {
-    const std::vector<Dim> depth = depth_order(form.reduce->axes, form.row_operand);
-    const PrimExpr columns = expr::is_constant({}, form.column_operand)
-                                 ? panels(form, depth, schedule::gpu::panel_width(form))
-                                 : form.column_operand;
-    const PrimExpr product = form.term(form.row_operand, columns);
-    stage_.body = expr::replace(stage_.body, form.reduce, expr::with_sources(form.reduce, {product}, depth));
+    const Axes depth = depth_order(form.reduce->axes, form.a.value);
+    set_operands(form, form.a,
+                 form.has_weights() ? panels(form, depth, schedule::gpu::panel_width(form)) : form.b, depth);
   }
 
   void pack_constants() {
@@ -99,6 +93,13 @@ class Packer {
   }
 
  private:
+  void set_operands(Contraction form, const Operand& a, const Operand& b, const Axes& depth) {
+    const PrimExpr reduce = expr::with_sources(form.reduce, {form.term(a.value, b.value)}, depth);
+    stage_.body = expr::replace(stage_.body, form.reduce, reduce);
+    std::tie(form.reduce, form.a, form.b) = std::tie(reduce, a, b);
+    stage_.set_form(std::move(form));
+  }
+
   /// Stores `element` over `axes`, and reads it at `indices`.
   PrimExpr store(const std::vector<Dim>& axes, const PrimExpr& element, Exprs indices) {
     const Exprs reads = expr::reads_of(element);
@@ -129,9 +130,9 @@ class Packer {
   }
 
   PrimExpr contiguous_rows(const Contraction& form, std::int64_t width) {
-    const PrimExpr& operand = form.row_operand;
+    const PrimExpr& operand = form.a.value;
     const Dim inner = depth_order(form.reduce->axes, operand).back();
-    const auto plain = schedule::as_plain_operand(operand);
+    const auto plain = as_plain_operand(operand);
     // With one panel, each element is read once, so a copy would cost as much as it saved.
     const bool is_reread = size_hint(volume(form.columns)) > width;
     if (plain && stride_along(plain->read, inner)) {
@@ -146,44 +147,41 @@ class Packer {
       return plain->guard.defined() ? expr::if_then_else(plain->guard, wide, 0) : wide;
     }
     const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
-    if (!is_reread || schedule::expands(operand, axes) || axes.size() > expr::max_rank) return operand;
+    if (!is_reread || expands(operand, axes) || axes.size() > expr::max_rank) return operand;
     return store(axes, unless_empty(operand, form.columns), Exprs(axes.begin(), axes.end()));
   }
 
-  PrimExpr panels(const Contraction& form, const std::vector<Dim>& depth, std::int64_t width) {
-    // A narrow operand stays narrow, and the template widens it.
-    const PrimExpr& operand = form.column_operand;
-    if (schedule::reads_columns_plainly(form) &&
-        schedule::is_decoding(operand, form.batch + form.columns + depth)) {
-      return expr::replace(operand, [&](const PrimExpr& e) {
-        if (e.op() != Op::read) return PrimExpr();
-        if (axes_used(e, form.columns).empty()) return e;
-        return in_panels(form, e, axes_used(e, form.batch), axes_used(e, depth), width);
-      });
-    }
-    const bool widens =
-        operand.op() == Op::cast && itemsize(operand.arg(0).dtype()) < itemsize(operand.dtype());
-    return expr::cast(operand.dtype(),
-                      in_panels(form, widens ? operand.arg(0) : operand, form.batch, depth, width));
-  }
-
-  /// The same value, read from panels.
-  PrimExpr in_panels(const Contraction& form, const PrimExpr& stored, const std::vector<Dim>& batch,
-                     const std::vector<Dim>& depth, std::int64_t width) {
+  Operand panels(const Contraction& form, const Axes& depth, std::int64_t width) {
     const Shape extents = extents_of(form.columns);
-    const Dim panel = make_variable("panel", ceildiv(product(extents), width)),
-              column = make_variable("column", width);
-    const Dim position = panel * width + column;
+    Packing packing{make_variable("panel", ceildiv(product(extents), width)), make_variable("column", width)};
+    const Dim position = packing.panel * width + packing.column;
     const std::vector<Dim> indices = unflatten_index(position, extents);
-    const PrimExpr element =
-        expr::if_then_else(expr::lt(position, product(extents)),
-                           expr::substitute(unless_empty(stored, form.rows), form.columns,
-                                            Exprs(indices.begin(), indices.end())),
-                           expr::make_constant(stored.dtype(), 0));
+    const auto pack = [&](const PrimExpr& part, const Axes& batch, const Axes& inner) {
+      const PrimExpr element =
+          expr::if_then_else(expr::lt(position, product(extents)),
+                             expr::substitute(unless_empty(part, form.rows), form.columns,
+                                              Exprs(indices.begin(), indices.end())),
+                             expr::make_constant(part.dtype(), 0));
+      const Axes axes = batch + Axes{packing.panel} + inner + Axes{packing.column};
+      return store(axes, element, Exprs(axes.begin(), axes.end()));
+    };
+
+    // A narrow operand stays narrow, and the template widens it.
+    const PrimExpr& b = form.b.value;
+    if (reads_columns_plainly(form) && is_dequantising(b, form.batch + form.columns + depth)) {
+      packing.element = expr::replace(b, [&](const PrimExpr& e) {
+        if (e.op() != Op::read) return PrimExpr();
+        return axes_used(e, form.columns).empty() ? e
+                                                  : pack(e, axes_used(e, form.batch), axes_used(e, depth));
+      });
+    } else {
+      const bool widens = b.op() == Op::cast && itemsize(b.arg(0).dtype()) < itemsize(b.dtype());
+      packing.element = expr::cast(b.dtype(), pack(widens ? b.arg(0) : b, form.batch, depth));
+    }
     const Dim n = flatten_index(form.columns, extents);
-    const std::vector<Dim> at = batch + std::vector{floordiv(n, width)} + depth + std::vector{mod(n, width)};
-    return store(batch + std::vector{panel} + depth + std::vector{column}, element,
-                 Exprs(at.begin(), at.end()));
+    return {expr::substitute(packing.element,
+                             {{packing.panel, floordiv(n, width)}, {packing.column, mod(n, width)}}),
+            packing};
   }
 
   Stage& stage_;
@@ -196,14 +194,13 @@ void pack_operands(Module& module, const Target& target) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
     Packer packer(stage, stages);
-    const auto form = schedule::match_contraction(stage.axes, stage.body);
-    if (!form) {
+    const Contraction* form = stage.contraction();
+    if (form == nullptr) {
       packer.pack_constants();
     } else if (target.device && !stage.is_foldable()) {
       packer.pack_weights(*form);
-    } else if (const auto panels = schedule::as_panels(*form);
-               !panels || !fits_register_tile(*form, *panels, target)) {
-      packer.pack_contraction(*form, target);
+    } else {
+      packer.pack_contraction(*form, schedule::choose_register_tile({&form, 1}, target).columns());
     }
     stages.push_back(std::move(stage));
   }
@@ -215,7 +212,7 @@ PrimExpr rejoin_indices(const PrimExpr& e) {
       e, [](const PrimExpr& node) { return node.op() == Op::index ? PrimExpr(rejoin(node->index)) : node; });
 }
 
-PrimExpr unpack(const schedule::Stage& packing, const PrimExpr& read) {
+PrimExpr unpack(const Stage& packing, const PrimExpr& read) {
   return rejoin_indices(expr::substitute(packing.body, packing.axes, read->args));
 }
 

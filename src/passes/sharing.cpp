@@ -1,21 +1,19 @@
-#include "passes/sharing.h"
-
 #include <unordered_map>
 
 #include "expr/redirect.h"
 #include "expr/traverse.h"
-#include "passes/packing.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 
-void share_equal_stages(Module& module) {
+void share_equal_stages(Module& module, const Target&) {
   // Expressions are interned, so once they are over the same variables, equal definitions are the same node.
   std::unordered_map<Dim, std::vector<Dim>, DimHash> variables_by_extent;
   std::unordered_multimap<const expr::ExprNode*, std::pair<PrimExpr, const Stage*>> definitions;
   expr::TensorMap<expr::Tensor> replacements;
 
   for (Stage& stage : module.stages) {
-    stage.body = expr::redirect_reads(stage.body, replacements);
+    stage.rewrite([&](const PrimExpr& e) { return expr::redirect_reads(e, replacements); });
     if (stage.result >= 0 || stage.body->has_reduce) continue;
 
     Substitution standard;

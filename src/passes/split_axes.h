@@ -1,7 +1,7 @@
 // Removing divisions from indices by splitting the axes that they divide.
 #pragma once
 
-#include "ir/module.h"
+#include "passes/passes.h"
 
 namespace tensorkiln::passes {
 

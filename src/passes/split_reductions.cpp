@@ -1,5 +1,3 @@
-#include "passes/split_reductions.h"
-
 #include <algorithm>
 
 #include "expr/build.h"
@@ -7,18 +5,18 @@
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "passes/passes.h"
 #include "schedule/accumulate.h"
 #include "schedule/gpu/contraction_tile.h"
-#include "schedule/gpu/reduction.h"
+#include "schedule/gpu/templates.h"
 #include "schedule/gpu/threads.h"
 
 namespace tensorkiln::passes {
 namespace {
 
 namespace gpu = schedule::gpu;
-using schedule::volume;
 
-/// A row group that has this few rows of a symbolic length could leave the device all but idle.
+/// A fused kernel that has this few rows of a symbolic length could leave the device all but idle.
 constexpr std::int64_t few_outputs = 4;
 
 /// A reduction's terms, as parts of one length. The last may be short.
@@ -66,34 +64,39 @@ class Parts {
   gpu::Vectors terms_;
 };
 
-void split_contraction(Stage& stage, const schedule::Contraction& form, const DeviceInfo& device,
-                       std::vector<Stage>& stages) {
+void split_contraction(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
+  const Contraction form = *stage.contraction();
   const std::int64_t count = gpu::parts_of_contraction(form, device);
   if (count == 1) return;
   const Parts parts(form.reduce->axes, count);
-  const expr::Reduction reduction(form.reduce);
-  // With the guards in its operands, a product keeps its form.
-  const auto factor = [&](std::size_t i) { return parts.term(reduction.sources[0].arg(i), 0); };
-  const PrimExpr term = gpu::is_plain_product(form)
-                            ? factor(0) * factor(1)
-                            : parts.term(reduction.sources[0], reduction.identities[0]);
+  // The last part of a plain product may be short, and has zeros for operands there. Others' are whole.
+  Contraction part = form;
+  part.a = {parts.term(form.a.value, 0)};
+  part.b = {parts.term(form.b.value, 0)};
+  if (form.guard.defined()) part.guard = parts.term(form.guard, 0);
+  const PrimExpr term = (form.guard.defined() ? part : form).term(part.a.value, part.b.value);
   stage.body = expr::replace(stage.body, form.reduce, parts.reduce(stage, form.reduce, {term}, stages)[0]);
+  stage.form = Generic();
+  part.reduce = stages.back().body;
+  part.batch.insert(part.batch.begin(), stages.back().axes[0]);
+  stages.back().set_form(std::move(part));
 }
 
 Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& device) {
   Dim count = gpu::parts_of_reduction(stage.axes, reduce, device);
   if (count.is_constant()) return count;
-  // Sizes that may well be small are no reason to keep a stage out of a row group.
+  // Sizes that may well be small are no reason to keep a stage out of a fused kernel.
   const bool may_be_long = !volume(reduce->axes).is_constant() || size_hint(volume(reduce->axes)) >= 32768;
   return may_be_long && (stage.result >= 0 || provably_le(volume(stage.axes), few_outputs)) ? count : 1;
 }
 
 void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
-  if (const auto contraction = gpu::match_tiled(stage.axes, stage.body, device))
-    return split_contraction(stage, contraction->form, device, stages);
+  if (stage.contraction() != nullptr && gpu::choose_tile(*stage.contraction(), device))
+    return split_contraction(stage, device, stages);
   const auto is_split = [&](const PrimExpr& reduce) { return count_parts(stage, reduce, device) != 1; };
   if (!std::ranges::all_of(expr::reductions_of(stage.body), is_split)) return;
 
+  stage.form = Generic();
   stage.body = schedule::replace_reductions(stage.body, [&](const PrimExpr& original) {
     const PrimExpr reduce = schedule::order_for_vectors(original, gpu::quad);
     const Parts parts(reduce->axes, count_parts(stage, reduce, device));
@@ -107,12 +110,12 @@ void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& sta
 
 }  // namespace
 
-void split_reductions(Module& module, const DeviceInfo& device) {
+void split_reductions(Module& module, const Target& target) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
     if (stage.body->has_reduce && !stage.is_foldable() && stage.axes.size() < expr::max_rank &&
         volume(stage.axes) != 0)
-      split_stage(stage, device, stages);
+      split_stage(stage, target.device.value(), stages);
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

@@ -1,28 +1,19 @@
-#include "passes/winograd.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ranges>
-#include <unordered_set>
 
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "ir/estimate.h"
-#include "passes/fusion.h"
+#include "passes/passes.h"
 #include "passes/winograd_transform.h"
-#include "schedule/cpu/unrolled.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::assign;
-using schedule::Contraction;
-using schedule::volume;
-using Axes = std::vector<Dim>;
 /// A constant index for each slide.
 using Point = std::vector<Dim>;
 
@@ -43,18 +34,13 @@ struct Slide {
 
 struct Convolution {
   Contraction form;
-  schedule::Panels::Read weights;
+
   std::vector<Slide> slides;
   PrimExpr image;  ///< The row operand, in terms of the positions.
   Axes channels;   ///< The reduction's other axes.
 };
 
-Axes joined(Axes first, const Axes& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-/// The consumer is also applied where the tiles overhang, to sums that mean nothing, so it must not be able
+/// The epilogue is also applied where the tiles overhang, to sums that mean nothing, so it must not be able
 /// to fail.
 bool checks_indices(const PrimExpr& body) {
   bool checks = false;
@@ -67,23 +53,23 @@ bool checks_indices(const PrimExpr& body) {
 
 std::optional<Convolution> match_convolution(const Stage& stage) {
   if (stage.is_foldable() || stage.axes.size() + 2 > expr::max_rank) return std::nullopt;
-  const auto form = schedule::match_contraction(stage.axes, stage.body);
-  if (!form || checks_indices(stage.body)) return std::nullopt;
-  const PrimExpr &rows = form->row_operand, &columns = form->column_operand;
+  const Contraction* form = stage.contraction();
+  if (form == nullptr || checks_indices(stage.body)) return std::nullopt;
+  const PrimExpr &rows = form->a.value, &columns = form->b.value;
   const auto is_float32 = [](const PrimExpr& e) { return e.dtype() == DType::float32; };
   if (!is_float32(form->reduce) || !is_float32(rows) || !is_float32(columns)) return std::nullopt;
   const expr::Reduction reduction(form->reduce);
-  const auto panels = schedule::as_panels(*form);
-  const auto plain = schedule::as_plain_operand(rows);
+
+  const auto plain = as_plain_operand(rows);
   const PrimExpr product = form->unguarded_term(rows, columns);
   if (!reduction.is_fold(Op::add) || expr::as_constant(reduction.identities[0])->bits != 0 ||
-      !(product.same_as(rows * columns) || product.same_as(columns * rows)) || !panels ||
+      !(product.same_as(rows * columns) || product.same_as(columns * rows)) || !form->b.packing ||
       columns.op() != Op::read || !columns->tensor->is_constant || !plain || !plain->guarded.same_as(rows) ||
       stage.axes.back() != form->columns.back()) {
     return std::nullopt;
   }
 
-  Convolution convolution{*form, panels->reads[0], {}, rows, form->reduce->axes};
+  Convolution convolution{*form, {}, rows, form->reduce->axes};
   for (const Dim& place : form->rows) {
     for (const Dim& tap : convolution.channels) {
       if (extent_of(tap) != WinogradTransform::taps || !expr::uses(rows, tap) || !expr::uses(columns, tap))
@@ -100,7 +86,7 @@ std::optional<Convolution> match_convolution(const Stage& stage) {
   // If the channels lie side by side, the transformed input is not much larger than the input.
   Dim stride = 1;
   for (const Dim& channel : std::views::reverse(convolution.channels)) {
-    if (schedule::stride_along(plain->read, channel) != stride) return std::nullopt;
+    if (stride_along(plain->read, channel) != stride) return std::nullopt;
     stride = stride * extent_of(channel);
   }
   if (convolution.slides.empty() || convolution.slides.size() > 2 || convolution.channels.empty())
@@ -160,7 +146,7 @@ class Rewriter {
       points_.push_back(make_variable("point", slide.transform.points()));
       offsets_.push_back(make_variable("offset", slide.transform.outputs()));
     }
-    for (const Dim& extent : convolution.weights.read->tensor.shape())
+    for (const Dim& extent : convolution.form.b.value->tensor.shape())
       packed_axes_.push_back(make_variable("i", extent));
   }
 
@@ -170,8 +156,7 @@ class Rewriter {
     const PrimExpr weights = transformed_weights(), scales = filter_scales(), filter_scale = in_place(scales);
     const PrimExpr inputs = add_padded("tiles", convolution_.channels, transformed_inputs(), points_);
     const PrimExpr tile_scale = tile_scales(inputs, largest_weights(weights, scales));
-    const PrimExpr products = add_padded("products", form.columns,
-                                         expr::sum(inputs * in_place(weights), convolution_.channels), {});
+    const PrimExpr products = add_products(inputs, weights);
     const PrimExpr sum =
         along_each_slide([&](const Point& at) { return expr::substitute(products, assign(points_, at)); },
                          [&](std::size_t i, WinogradTransform::Values values) {
@@ -183,7 +168,7 @@ class Rewriter {
         expr::abs(sum), expr::select(is_empty, -std::numeric_limits<float>::max(), filter_scale * tile_scale),
         expr::cast(DType::float32, is_empty & is_alive));
 
-    // The tiles may overhang. There the consumer is applied as at the last place, to a result that nobody
+    // The tiles may overhang. There the epilogue is applied as at the last place, to a result that nobody
     // reads.
     Axes axes = stage_.axes;
     Substitution in_tiles, in_places;
@@ -199,10 +184,10 @@ class Rewriter {
       in_places.insert(in_places.end(),
                        {{tiles_[i], floordiv(place, size)}, {offsets_[i], mod(place, size)}});
     }
-    const schedule::Estimate estimate{.value = sum,
-                                      .exact = form.reduce,
-                                      .suits_point = ~exists | expr::lt(least_at_place, share),
-                                      .suits_block = exists & expr::lt(least_in_tile, share)};
+    const Estimate estimate{.value = sum,
+                            .exact = form.reduce,
+                            .suits_point = ~exists | expr::lt(least_at_place, share),
+                            .suits_block = exists & expr::lt(least_in_tile, share)};
     const PrimExpr body = expr::replace(stage_.body, form.reduce, estimate.formula());
     return expr::substitute(add("tiled", axes, expr::substitute(body, in_tiles), offsets_), in_places);
   }
@@ -237,7 +222,7 @@ class Rewriter {
     }
     Stage& stage = stages_.emplace_back(
         derive_stage(stage_, stage_.tensor->name + "." + suffix, axes, expr::substitute(body, units)));
-    stage.unrolled = std::move(unrolled);
+    if (!unrolled.empty()) stage.form = Unrolled{std::move(unrolled)};
     stage.why_stored = stage_.why_stored;
     return stage.tensor(axes);
   }
@@ -259,6 +244,20 @@ class Rewriter {
     return stages_.back().tensor(axes);
   }
 
+  /// A batch of matrix products, one for each point.
+  PrimExpr add_products(const PrimExpr& inputs, const PrimExpr& weights) {
+    const Contraction& direct = convolution_.form;
+    const PrimExpr b = in_place(weights);
+    PrimExpr products =
+        add_padded("products", direct.columns, expr::sum(inputs * b, convolution_.channels), {});
+    Stage& stage = stages_.back();
+    Contraction form = contraction_of(stage.axes, stage.body, inputs, b);
+    form.b.packing = direct.b.packing;
+    form.b.packing->element = expr::substitute(weights, packed_axes_, direct.b.packing->element->args);
+    stage.set_form(std::move(form));
+    return products;
+  }
+
   PrimExpr transformed_inputs() const {
     const auto element = [&](const Point& at) {
       Substitution positions;
@@ -267,7 +266,7 @@ class Rewriter {
         positions.emplace_back(slides_[i].position, tiles_[i] * slides_[i].transform.outputs() + at[i]);
         exists = exists & expr::lt(positions.back().second, extent_of(slides_[i].position));
       }
-      const auto plain = schedule::as_plain_operand(convolution_.image).value();
+      const auto plain = as_plain_operand(convolution_.image).value();
       if (plain.guard.defined()) exists = exists & expr::substitute(plain.guard, positions);
       return expr::if_then_else(exists, expr::substitute(plain.read, positions), 0);
     };
@@ -286,20 +285,20 @@ class Rewriter {
 
   /// A formula in the axes of the packed weights, at the place where the convolution reads those.
   PrimExpr in_place(const PrimExpr& e) const {
-    return expr::substitute(e, packed_axes_, convolution_.weights.read->args);
+    return expr::substitute(e, packed_axes_, convolution_.form.b.value->args);
   }
 
   /// The axes of the packed weights whose indices use some of these variables, or else those that use none.
   Axes packed_axes(const Axes& variables, bool uses = true) const {
     Axes found;
     for (std::size_t i = 0; i < packed_axes_.size(); ++i) {
-      if (schedule::axes_used(convolution_.weights.read.arg(i), variables).empty() != uses)
+      if (axes_used(convolution_.form.b.value.arg(i), variables).empty() != uses)
         found.push_back(packed_axes_[i]);
     }
     return found;
   }
 
-  PrimExpr packed_weight() const { return convolution_.weights.read->tensor(packed_axes_); }
+  PrimExpr packed_weight() const { return convolution_.form.b.value->tensor(packed_axes_); }
 
   /// Panels like the weights' own, with the points in front in place of the taps.
   PrimExpr transformed_weights() {
@@ -313,7 +312,7 @@ class Rewriter {
         [&](std::size_t i, WinogradTransform::Values values) {
           return slides_[i].transform.of_taps(values, points_[i]);
         });
-    return add_constant("weights", joined(points_, packed_axes(taps, false)), element);
+    return add_constant("weights", points_ + packed_axes(taps, false), element);
   }
 
   /// One over each filter's norm, which makes their results comparable. It is 0 for a filter of zeros, and
@@ -328,7 +327,7 @@ class Rewriter {
   /// The most that a transformed input can add to a scaled result.
   PrimExpr largest_weights(const PrimExpr& weights, const PrimExpr& filter_scale) {
     const PrimExpr scaled = expr::abs(weights * filter_scale);
-    const Axes filters = {packed_axes_[convolution_.weights.panel_axis], packed_axes_.back()};
+    const Axes filters = {packed_axes_[convolution_.form.batch.size()], packed_axes_.back()};
     PrimExpr largest = expr::reduce_max(scaled, filters);
     for (std::size_t i = 0; i < slides_.size(); ++i)
       largest = largest * slides_[i].transform.gain(points_[i]);
@@ -341,7 +340,7 @@ class Rewriter {
   /// tile of zeros.
   PrimExpr tile_scales(const PrimExpr& inputs, const PrimExpr& largest_weight) {
     const PrimExpr product = inputs * in_place(largest_weight);
-    const PrimExpr square = expr::sum(product * product, joined(points_, convolution_.channels));
+    const PrimExpr square = expr::sum(product * product, points_ + convolution_.channels);
     Axes axes = by_points({});
     std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(points_, axis) > 0; });
     PrimExpr scale =
@@ -361,10 +360,11 @@ class Rewriter {
 
 void use_winograd(Module& module, const Target& target) {
   std::vector<Stage> stages;
-  std::unordered_set<const expr::TensorNode*> views;
+  TensorSet views;
   for (Stage& stage : module.stages) {
     if (auto convolution = match_convolution(stage); convolution && choose_transforms(*convolution, target)) {
       stage.body = Rewriter(stage, *convolution, stages).rewrite();
+      stage.form = Generic();
       stage.origins.clear();
       views.insert(stage.tensor.get());
     }

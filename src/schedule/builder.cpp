@@ -97,7 +97,9 @@ expr::Tensor Builder::add_buffer(const expr::Tensor& shaped) {
   return buffer;
 }
 
-Storage Builder::declare(Signature signature) {
+Storage Builder::declare(const Kernel& kernel) {
+  Signature signature = signature_of(kernel);
+  kernel_.output_count = kernel.output_count;
   kernel_.symbols = std::move(signature.symbols);
   kernel_.checks = std::move(signature.checks);
   Storage arguments;
@@ -130,6 +132,15 @@ expr::Tensor Builder::registers(std::string name, DType dtype, std::int64_t coun
 expr::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size) {
   expr::Tensor buffer = expr::placeholder({size}, first.dtype(), "window");
   block_->emplace_back(Window{buffer, flatten(first), flatten(condition)});
+  return buffer;
+}
+
+expr::Tensor Builder::either(const PrimExpr& condition, const expr::Tensor& if_true,
+                             const expr::Tensor& if_false) {
+  if (const auto known = expr::as_constant(condition)) return known->bits != 0 ? if_true : if_false;
+  expr::Tensor buffer =
+      expr::placeholder({max(if_true.shape()[0], if_false.shape()[0])}, if_true.dtype(), "either");
+  block_->emplace_back(Window{buffer, if_true(0), flatten(condition), if_false(0)});
   return buffer;
 }
 

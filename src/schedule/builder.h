@@ -2,13 +2,13 @@
 #pragma once
 
 #include "expr/redirect.h"
-#include "ir/group.h"
+
 #include "schedule/loop_ir.h"
 #include "target/target.h"
 
 namespace tensorkiln::schedule {
 
-/// The kernel's own tensors, by those of the group that they stand for.
+/// The kernel's own tensors, by those of the IR that they stand for.
 using Storage = expr::TensorMap<expr::Tensor>;
 
 /// Appends statements to a kernel. Each template is a function of one of these, and so nests in any other.
@@ -17,7 +17,7 @@ class Builder {
   using Body = FunctionRef<void()>;
   using IndexedBody = FunctionRef<void(const Dim&)>;
 
-  Builder(const Target& target, Kernel& kernel) : target_(target), kernel_(kernel), block_(&kernel.body) {}
+  Builder(const Target& target, LoopNest& kernel) : target_(target), kernel_(kernel), block_(&kernel.body) {}
 
   const Target& target() const { return target_; }
   /// Whether `parallel` would still bind to threads.
@@ -42,12 +42,14 @@ class Builder {
   /// The same for each index of the element at a row-major offset.
   std::vector<Dim> let_indices(std::string_view name, const Dim& offset, std::span<const Dim> extents);
 
-  /// Gives the kernel its parameters, and returns the tensor that stands for each of the signature's.
-  Storage declare(Signature signature);
+  /// Gives the kernel its parameters, and returns the tensor that stands for each of its arguments.
+  Storage declare(const Kernel& kernel);
   /// Its shape has no variables. The space is free again after the current block.
   expr::Tensor scratch(std::string name, DType dtype, Shape shape);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
   expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size);
+  /// A read-only buffer that is one of two, each of one dimension.
+  expr::Tensor either(const PrimExpr& condition, const expr::Tensor& if_true, const expr::Tensor& if_false);
 
   /// Turns each read of an argument or a scratch tensor into a read of its one-dimensional buffer.
   PrimExpr flatten(const PrimExpr& e) const;
@@ -61,7 +63,7 @@ class Builder {
   expr::Tensor add_buffer(const expr::Tensor& shaped);
 
   const Target& target_;
-  Kernel& kernel_;
+  LoopNest& kernel_;
   Block* block_;
   Dim scratch_top_ = 0;
   /// Tensors that are not one-dimensional, kept alive, and their buffers.

@@ -10,7 +10,7 @@ namespace {
 
 class LoopPrinter {
  public:
-  std::string print(const Kernel& kernel) {
+  std::string print(const LoopNest& kernel) {
     std::string arguments =
         join(kernel.buffers, ", ", [&](const expr::Tensor& buffer) { return declare(buffer); });
     for (const Dim& symbol : kernel.symbols) arguments += ", " + printer_.print(symbol);
@@ -38,8 +38,9 @@ class LoopPrinter {
   }
   void operator()(const Registers& s) { line(fmt::format("registers {} by {}", declare(s.buffer), s.lanes)); }
   void operator()(const Window& s) {
-    line(fmt::format("window {} at {} if {}", declare(s.buffer), printer_.print(s.first),
-                     printer_.print(s.condition)));
+    line(fmt::format("window {} at {} if {}{}", declare(s.buffer), printer_.print(s.first),
+                     printer_.print(s.condition),
+                     s.other.defined() ? " else " + printer_.print(s.other) : ""));
   }
   void operator()(const Store& s) { line(printer_.print(s.element) + " = " + printer_.print(s.value)); }
   void operator()(const Stores& s) {
@@ -73,6 +74,6 @@ class LoopPrinter {
 
 }  // namespace
 
-std::string to_string(const Kernel& kernel) { return LoopPrinter().print(kernel); }
+std::string to_string(const LoopNest& kernel) { return LoopPrinter().print(kernel); }
 
 }  // namespace tensorkiln::schedule

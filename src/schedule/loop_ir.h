@@ -8,13 +8,11 @@
 #include <variant>
 #include <vector>
 
-#include "expr/expr.h"
+#include "ir/kernel.h"
 
 namespace tensorkiln::schedule {
 
-using expr::Exprs;
-using expr::Op;
-using expr::PrimExpr;
+using namespace ir;
 
 struct Stmt;
 using Block = std::vector<Stmt>;
@@ -68,12 +66,13 @@ struct Registers {
   int lanes;
 };
 
-/// Declares a read-only buffer that starts at the element `first` if the condition holds, and else is all
-/// zeros.
+/// Declares a read-only buffer that starts at the element `first` if the condition holds. Otherwise it starts
+/// at `other`, or is all zeros if that is undefined.
 struct Window {
   expr::Tensor buffer;
   PrimExpr first;
   PrimExpr condition;
+  PrimExpr other{};
 };
 
 struct Store {
@@ -100,8 +99,10 @@ struct Stmt
   using variant::variant;
 };
 
-struct Kernel {
-  std::vector<expr::Tensor> buffers;  ///< The arguments. Only the last is written.
+/// A kernel, as loops.
+struct LoopNest {
+  std::vector<expr::Tensor> buffers;  ///< The arguments,
+  std::size_t output_count = 1;       ///< of which only the last so many are written.
   std::vector<Dim> symbols;           ///< The integer arguments.
   std::vector<std::string>
       checks;  ///< The labels of its index checks; a failure's status is 1 + the position.
@@ -114,6 +115,6 @@ struct Kernel {
   std::string summary;  ///< Which templates made it, with which tiles.
 };
 
-std::string to_string(const Kernel& kernel);
+std::string to_string(const LoopNest& kernel);
 
 }  // namespace tensorkiln::schedule

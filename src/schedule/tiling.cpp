@@ -18,6 +18,17 @@ void nest_tile_loops(Builder& b, std::span<const Dim> counts, std::vector<Dim>& 
 
 }  // namespace
 
+Nest nest_of(const Stage& stage, const Storage& arguments) {
+  const auto stored = arguments.find(stage.tensor.get());
+  Nest nest{stage, stored == arguments.end() ? PrimExpr() : stored->second(stage.axes)};
+  nest.rewrite([&](const PrimExpr& e) { return expr::redirect_reads(e, arguments); });
+  return nest;
+}
+
+void note_declined(Builder& b, std::string_view reason) {
+  if (!reason.empty()) b.note("no register tile, since " + std::string(reason));
+}
+
 void merge_axes(std::vector<Dim>& axes, Exprs& expressions) {
   for (std::size_t i = axes.size(); i-- > 1;) {
     const Dim outer = axes[i - 1], inner = axes[i];
@@ -41,10 +52,10 @@ Nest collapse(const Builder& b, const Nest& nest) {
   std::vector<Dim> axes = nest.axes;
   std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
   Exprs parts = nest.wanted_next;
-  parts.insert(parts.begin(), {nest.element, nest.value});
+  parts.insert(parts.begin(), {nest.element, nest.body});
   for (PrimExpr& part : parts) part = b.flatten(expr::substitute(part, units));
   merge_axes(axes, parts);
-  return {axes, parts[0], parts[1], {parts.begin() + 2, parts.end()}};
+  return {{axes, parts[1]}, parts[0], {parts.begin() + 2, parts.end()}};
 }
 
 void for_each_tile(Builder& b, std::span<const Dim> extents, std::span<const Dim> sizes,

@@ -6,20 +6,23 @@
 
 namespace tensorkiln::schedule {
 
-/// What a template implements: for each value of the axes, `element = value`.
-struct Nest {
-  std::vector<Dim> axes;
+/// What a template implements: for each value of the axes, `element = body`.
+struct Nest : Definition {
   PrimExpr element;
-  PrimExpr value;
   /// Elements, which need not exist, that a template with arithmetic to hide it behind may prefetch.
   Exprs wanted_next{};
-  std::vector<Dim> unrolled{};  ///< See `Stage`.
 };
+
+/// The stage in terms of the kernel's arguments. Its element is undefined unless it is one of them.
+Nest nest_of(const Stage& stage, const Storage& arguments);
+
+/// Tells `explain` why a stage that looks like a contraction gets a slower template.
+void note_declined(Builder& b, std::string_view reason);
 
 /// Joins each run of neighbouring axes that the expressions only ever use as one row-major index.
 void merge_axes(std::vector<Dim>& axes, Exprs& expressions);
 
-/// The nest over buffers, with as few axes as possible, none of extent 1.
+/// The nest in the generic form and over buffers, with as few axes as possible, none of extent 1.
 Nest collapse(const Builder& b, const Nest& nest);
 
 /// The indices [start, start + count) of an axis that has `extent` of them.

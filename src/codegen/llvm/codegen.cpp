@@ -57,7 +57,7 @@ std::int64_t count_instructions(Value function) {
 
 /// A kernel in LLVM's IR. It is made, used and destroyed within a `CompilerCall`.
 struct Unit {
-  Unit(const schedule::Kernel& kernel, const Target& target) : machine(make_machine(target)) {
+  Unit(const schedule::LoopNest& kernel, const Target& target) : machine(make_machine(target)) {
     LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
     LLVMSetModuleDataLayout(
         ir.module(),
@@ -110,7 +110,7 @@ std::string llvm_version() {
   return fmt::format("{}.{}.{}", major, minor, patch);
 }
 
-std::string generate(const schedule::Kernel& kernel, const Target& target, Form form) {
+std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form) {
   std::shared_ptr<Unit> large;
   {
     const CompilerCall call(llvm_statics);

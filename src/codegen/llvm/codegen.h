@@ -14,7 +14,7 @@ enum class Form {
   object,    ///< A relocatable ELF object with one function, for `link`.
 };
 
-std::string generate(const schedule::Kernel& kernel, const Target& target, Form form);
+std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form);
 
 /// Gives back the resident pages of LLVM's code, some 50 MB. The next kernel takes a few milliseconds longer.
 void release_memory();

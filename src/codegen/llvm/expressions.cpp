@@ -16,7 +16,7 @@ namespace tensorkiln::codegen {
 using expr::Op;
 using expr::PrimExpr;
 
-Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context,
+Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context,
                          bool converts_half)
     : ir_(ir),
       scopes_(scopes),

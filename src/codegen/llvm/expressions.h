@@ -13,7 +13,7 @@ namespace tensorkiln::codegen {
 class Expressions {
  public:
   /// `context` is the kernel's first argument. `converts_half` is whether the target has float16 conversions.
-  Expressions(Ir& ir, Scopes& scopes, const schedule::Kernel& kernel, Value context, bool converts_half);
+  Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context, bool converts_half);
 
   /// The value of `e` as memory stands now.
   Value value(const expr::PrimExpr& e);
@@ -57,7 +57,7 @@ class Expressions {
 
   Ir& ir_;
   Scopes& scopes_;
-  const schedule::Kernel& kernel_;
+  const schedule::LoopNest& kernel_;
   Value context_;
   bool converts_half_;
   RegisterFile registers_;

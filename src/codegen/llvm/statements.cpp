@@ -18,7 +18,7 @@ constexpr double most_unwatched_steps = 1 << 22;
 
 class Statements {
  public:
-  Statements(Ir& ir, const s::Kernel& kernel, const Target& target, Value function)
+  Statements(Ir& ir, const s::LoopNest& kernel, const Target& target, Value function)
       : ir_(ir),
         function_(function),
         scopes_(ir),
@@ -31,7 +31,7 @@ class Statements {
     };
     for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
       scopes_.bind(kernel.buffers[i], entry(buffers, i, ir.pointer_type()));
-      if (i + 1 < kernel.buffers.size()) expressions_.mark_constant(kernel.buffers[i]);
+      if (i + kernel.output_count < kernel.buffers.size()) expressions_.mark_constant(kernel.buffers[i]);
     }
     for (std::size_t i = 0; i < kernel.symbols.size(); ++i)
       scopes_.bind(kernel.symbols[i], entry(dims, i, ir.integer_type(64)));
@@ -97,10 +97,12 @@ class Statements {
   void operator()(const s::Registers& registers) { expressions_.registers().declare(registers); }
 
   void operator()(const s::Window& window) {
-    Value zeros = ir_.constant_data(LLVMConstNull(
-        LLVMArrayType2(ir_.stored_type(window.buffer.dtype()), window.buffer.shape()[0].value())));
+    Value other = window.other.defined()
+                      ? expressions_.address(window.other)
+                      : ir_.constant_data(LLVMConstNull(LLVMArrayType2(ir_.stored_type(window.buffer.dtype()),
+                                                                       window.buffer.shape()[0].value())));
     Value inside = expressions_.value(window.condition);
-    scopes_.bind(window.buffer, ir_.select(inside, expressions_.address(window.first), zeros));
+    scopes_.bind(window.buffer, ir_.select(inside, expressions_.address(window.first), other));
     if (expressions_.is_constant(window.first->tensor)) expressions_.mark_constant(window.buffer);
   }
 
@@ -143,7 +145,7 @@ class Statements {
 
 }  // namespace
 
-Value emit_kernel(Ir& ir, const s::Kernel& kernel, const Target& target) {
+Value emit_kernel(Ir& ir, const s::LoopNest& kernel, const Target& target) {
   Type pointer = ir.pointer_type(), size = ir.integer_type(64);
   Type parameters[] = {pointer, pointer, pointer, size, size, pointer};
   Value function = LLVMAddFunction(

@@ -8,6 +8,6 @@
 namespace tensorkiln::codegen {
 
 /// Adds the module's one function, which has the signature of runtime::Kernel.
-Value emit_kernel(Ir& ir, const schedule::Kernel& kernel, const Target& target);
+Value emit_kernel(Ir& ir, const schedule::LoopNest& kernel, const Target& target);
 
 }  // namespace tensorkiln::codegen

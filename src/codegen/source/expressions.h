@@ -14,7 +14,7 @@ class Expressions {
  public:
   enum class MemorySpace { input, output, shared, registers };
 
-  Expressions(Writer& writer, Indices& indices, const schedule::Kernel& kernel, bool checks_accesses)
+  Expressions(Writer& writer, Indices& indices, const schedule::LoopNest& kernel, bool checks_accesses)
       : w_(writer), indices_(indices), kernel_(kernel), checks_accesses_(checks_accesses), known_(writer) {}
 
   /// `name` is a C pointer or array.
@@ -59,7 +59,7 @@ class Expressions {
 
   Writer& w_;
   Indices& indices_;
-  const schedule::Kernel& kernel_;
+  const schedule::LoopNest& kernel_;
   bool checks_accesses_;
   std::unordered_map<const expr::TensorNode*, Buffer> buffers_;
   Memo<const expr::ExprNode*, Known> known_;

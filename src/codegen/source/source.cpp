@@ -35,7 +35,7 @@ std::int64_t straight_operations(const s::Block& block) {
 
 class KernelPrinter {
  public:
-  KernelPrinter(const s::Kernel& kernel, const DeviceInfo& device, bool checks_accesses)
+  KernelPrinter(const s::LoopNest& kernel, const DeviceInfo& device, bool checks_accesses)
       : kernel_(kernel),
         w_(device),
         dialect_(w_.dialect()),
@@ -49,7 +49,7 @@ class KernelPrinter {
     const auto inside = buffers_in_block(w_.device(), buffers.size(), kernel_.symbols.size());
     if (inside) parameters.push_back(block_parameter(buffers.first(*inside)));
     for (const expr::Tensor& buffer : buffers.subspan(inside.value_or(0))) {
-      const bool is_written = &buffer == &buffers.back();
+      const bool is_written = &buffer >= &buffers.last(kernel_.output_count).front();
       const std::string name = w_.fresh_name('b');
       expressions_.bind(buffer, name, is_written ? MemorySpace::output : MemorySpace::input);
       parameters.push_back(buffer_parameter(name, w_.stored_type(buffer.dtype()), is_written));
@@ -158,7 +158,7 @@ class KernelPrinter {
     return parameter;
   }
 
-  const s::Kernel& kernel_;
+  const s::LoopNest& kernel_;
   source::Writer w_;
   const source::Dialect& dialect_;
   source::Indices indices_;
@@ -185,7 +185,7 @@ typedef struct {{ i32 check, unused; i64 bad_index, extent; }} Status;
                      dialect.global, dialect.compare_and_swap, dialect.half_conversions);
 }
 
-std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device, bool checks_accesses) {
+std::string print_source(const schedule::LoopNest& kernel, const DeviceInfo& device, bool checks_accesses) {
   return KernelPrinter(kernel, device, checks_accesses).print();
 }
 

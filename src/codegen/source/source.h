@@ -20,6 +20,6 @@ inline constexpr const char* source_for_all_registers = "#define FEWEST_WORKGROU
 /// A function with the interface of devices/device_code.h. It must be compiled with no fast-math, and with no
 /// multiplication fused into an addition unless it calls `fma`. If it `checks_accesses`, it crashes before
 /// any that would be misaligned or outside its buffer.
-std::string print_source(const schedule::Kernel& kernel, const DeviceInfo& device, bool checks_accesses);
+std::string print_source(const schedule::LoopNest& kernel, const DeviceInfo& device, bool checks_accesses);
 
 }  // namespace tensorkiln::codegen

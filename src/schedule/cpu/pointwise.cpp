@@ -1,11 +1,11 @@
-#include "schedule/cpu/pointwise.h"
-
+// The pointwise template.
 #include <algorithm>
 
 #include "expr/build.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "schedule/cpu/interior.h"
+#include "schedule/cpu/templates.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -66,7 +66,7 @@ void store_transposed_square(Builder& b, const Nest& nest, const Exprs& parts, c
     });
     transpose_in_registers(b, tile, width);
   }
-  const PrimExpr value = expr::replace(nest.value, [&](const PrimExpr& e) {
+  const PrimExpr value = expr::replace(nest.body, [&](const PrimExpr& e) {
     const auto found = std::ranges::find(parts, e.get(), &PrimExpr::get);
     return found == parts.end() ? PrimExpr() : tiles[found - parts.begin()](row, column);
   });
@@ -106,7 +106,7 @@ void schedule_transposed(Builder& b, const Nest& nest, const Exprs& parts) {
 std::optional<std::size_t> axis_that_continues(const Nest& nest) {
   const Dim& run = extent_of(nest.axes.back());
   if (nest.axes.size() < 3 || !run.is_constant() || run.value() > 64) return std::nullopt;
-  for (const PrimExpr& read : expr::reads_of(nest.value)) {
+  for (const PrimExpr& read : expr::reads_of(nest.body)) {
     if (stride_along(read, nest.axes.back()) != 1) continue;
     for (std::size_t i = 0; i + 2 < nest.axes.size(); ++i) {
       if (stride_along(read, nest.axes[i]) == run) return i;
@@ -132,7 +132,7 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
         point[row].second = tile[row].start + r;
         for_each_vector(b, tile[inner], b.target().lanes(), [&](const Dim& index, const Dim&) {
           point[inner].second = index;
-          b.store(expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+          b.store(expr::substitute(nest.element, point), expr::substitute(nest.body, point));
         });
       });
     });
@@ -144,7 +144,7 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
   std::vector<Dim> sizes(nest.axes.size(), 1);
   const std::size_t inner = sizes.size() - 1;
-  const std::int64_t elements = 16384 / (size_hint(operation_count(nest.value)) + 1);
+  const std::int64_t elements = 16384 / (size_hint(operation_count(nest.body)) + 1);
   const std::int64_t run = std::max(step, elements / step * step);
   const Dim& extent = extent_of(nest.axes[inner]);
   sizes[inner] = b.at_top() ? run : extent;
@@ -158,14 +158,14 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   Nest nest = collapse(b, whole);
   if (nest.axes.empty()) {
     b.note("pointwise");
-    return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.value); });
+    return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.body); });
   }
   const int width = b.target().lanes();
   const Dim inner = nest.axes.back();
   const std::size_t outer = nest.axes.size() - 1;
   for (std::size_t i = outer; i-- > 0;) {
     if (2 * std::min(size_hint(extent_of(nest.axes[i])), size_hint(extent_of(inner))) < width) continue;
-    if (const Exprs parts = crossing_parts(nest.value, inner, nest.axes[i]); !parts.empty()) {
+    if (const Exprs parts = crossing_parts(nest.body, inner, nest.axes[i]); !parts.empty()) {
       const auto across = nest.axes.begin() + static_cast<std::ptrdiff_t>(i);
       std::rotate(across, across + 1, nest.axes.end() - 1);
       return schedule_transposed(b, nest, parts);
@@ -176,14 +176,14 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   if (b.at_top()) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }
-  const int step = width * vectors_side_by_side(nest.value, extent_of(inner));
+  const int step = width * vectors_side_by_side(nest.body, extent_of(inner));
   for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, step), [&](const std::vector<Span>& tile) {
     b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
       const auto store = [&](const Dim& index, const Dim& lane) {
         point[outer].second = index;
-        with_interior(b, expr::substitute(nest.value, point), lane, {},
+        with_interior(b, expr::substitute(nest.body, point), lane, {},
                       [&](const PrimExpr& value) { b.store(expr::substitute(nest.element, point), value); });
       };
       if (step == width) return for_each_vector(b, tile[outer], width, store);

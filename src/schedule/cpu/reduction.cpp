@@ -1,5 +1,4 @@
-#include "schedule/cpu/reduction.h"
-
+// The reduction template.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,7 +8,7 @@
 #include "ir/estimate.h"
 #include "schedule/accumulate.h"
 #include "schedule/cpu/interior.h"
-#include "schedule/cpu/pointwise.h"
+#include "schedule/cpu/templates.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -17,7 +16,7 @@ namespace {
 bool prefers_along(const Nest& nest, int width) {
   if (nest.axes.empty()) return true;
   double along = 0, across = 0;
-  for (const PrimExpr& original : expr::reductions_of(nest.value)) {
+  for (const PrimExpr& original : expr::reductions_of(nest.body)) {
     const PrimExpr reduce = order_for_vectors(original, width);
     const auto terms = static_cast<double>(size_hint(volume(reduce->axes)));
     constexpr double cost_of_joining_lanes = 12;
@@ -35,8 +34,7 @@ void schedule_along(Builder& b, const Nest& nest) {
     b.loop("row", tile.empty() ? 1 : tile.back().count, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (!point.empty()) point.back().second = tile.back().start + row;
-      b.store(expr::substitute(nest.element, point),
-              accumulate_along(b, expr::substitute(nest.value, point)));
+      b.store(expr::substitute(nest.element, point), accumulate_along(b, expr::substitute(nest.body, point)));
     });
   });
 }
@@ -78,7 +76,7 @@ void store_bundle(Builder& b, const Nest& nest, const Substitution& point, const
       b.store_together(std::move(elements), std::move(values));
     }
   };
-  with_interior(b, expr::substitute(nest.value, point), bundle.lane, {bundle.copy}, store);
+  with_interior(b, expr::substitute(nest.body, point), bundle.lane, {bundle.copy}, store);
 }
 
 /// Whether the padding in `value` depends on where it is along `axis`, but not along `other`.
@@ -120,7 +118,7 @@ void schedule_window(Builder& b, const Nest& nest) {
   sizes[row] = rows;
   sizes[inner] = 32 * width;
   const bool peels =
-      extent.is_constant() && is_padded_only_along(nest.value, nest.axes[row], nest.axes[inner]);
+      extent.is_constant() && is_padded_only_along(nest.body, nest.axes[row], nest.axes[inner]);
   for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
     const auto store_rows = [&](const Dim& first, std::int64_t count) {
       for_each_vector(b, tile[inner], width, [&](const Dim& index, const Dim& lane) {
@@ -176,7 +174,7 @@ void schedule_across(Builder& b, const Nest& nest) {
 void schedule_reduction(Builder& b, const Nest& whole) {
   const Nest nest = collapse(b, whole);
   if (prefers_along(nest, b.target().lanes())) return schedule_along(b, nest);
-  if (nest.axes.size() > 1 && shares_loads(nest.value, nest.axes[nest.axes.size() - 2]))
+  if (nest.axes.size() > 1 && shares_loads(nest.body, nest.axes[nest.axes.size() - 2]))
     return schedule_window(b, nest);
   schedule_across(b, nest);
 }

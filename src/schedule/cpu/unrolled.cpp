@@ -1,5 +1,4 @@
-#include "schedule/cpu/unrolled.h"
-
+// The template for unrolled blocks, such as the transforms of a Winograd convolution.
 #include <algorithm>
 #include <optional>
 
@@ -7,31 +6,10 @@
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "schedule/accumulate.h"
+#include "schedule/cpu/templates.h"
 
 namespace tensorkiln::schedule {
 namespace {
-
-std::optional<Estimate> as_estimate(const PrimExpr& e) {
-  if (e.op() != Op::select || e.arg(1).op() != Op::select || e.arg(2).op() != Op::reduce) return std::nullopt;
-  return Estimate{e.arg(1).arg(1), e.arg(2), e.arg(0), e.arg(1).arg(0)};
-}
-
-/// The value, with one part of its estimate in the place of the whole.
-PrimExpr taking(const PrimExpr& value, PrimExpr Estimate::* part) {
-  return expr::replace(value, [&](const PrimExpr& e) {
-    const auto estimate = as_estimate(e);
-    return estimate ? *estimate.*part : PrimExpr();
-  });
-}
-
-std::optional<Estimate> find_estimate(const PrimExpr& value) {
-  std::optional<Estimate> found;
-  expr::visit(value, [&](const PrimExpr& e) {
-    if (!found) found = as_estimate(e);
-    return !found && e->has_reduce;
-  });
-  return found;
-}
 
 /// One vector of each result in a block.
 class Results {
@@ -43,8 +21,8 @@ class Results {
     const Dim &outer = axes[0], inner = axes.size() > 1 ? axes[1] : make_variable("i", 1);
     const std::int64_t height = extent_of(outer).value(), width = extent_of(inner).value();
     const auto held = [&](const PrimExpr& e) { return with_parts_held(e, outer, inner); };
-    const PrimExpr usual = held(taking(value, &Estimate::value));
-    std::optional<Estimate> estimate = find_estimate(value);
+    const PrimExpr usual = held(Estimate::taking(value, &Estimate::value));
+    std::optional<Estimate> estimate = Estimate::find(value);
     // A bit for each point that the lane vouches for, and the next for the block.
     const expr::Tensor votes = b_.registers("votes", DType::int32, 1, width_);
     const auto bit = [](std::int64_t position) { return expr::make_constant(DType::int32, 1 << position); };
@@ -74,7 +52,7 @@ class Results {
     for (int half = width_ / 2; half > 0; half /= 2)
       b_.store(votes(lane_), votes(lane_) | votes(mod(lane_ + half, width_)));
     b_.branch(expr::ne(votes(0), bit(width * height + 1) - 1),
-              [&] { store_exactly(element, taking(value, &Estimate::exact), outer, inner); });
+              [&] { store_exactly(element, Estimate::taking(value, &Estimate::exact), outer, inner); });
   }
 
  private:
@@ -120,24 +98,11 @@ class Results {
 
 }  // namespace
 
-PrimExpr Estimate::formula() const {
-  return expr::select(suits_point, expr::select(suits_block, value, exact), exact);
-}
-
-PrimExpr usual_body(const Stage& stage) {
-  return stage.unrolled.empty() ? stage.body : taking(stage.body, &Estimate::value);
-}
-
-Dim evaluations(const Stage& stage) {
-  return floordiv(volume(stage.axes), volume(stage.unrolled)) *
-         std::max<std::int64_t>(1, std::ssize(stage.unrolled));
-}
-
 void schedule_unrolled(Builder& b, const Nest& nest) {
   b.note("pointwise in unrolled blocks");
   std::vector<Dim> axes = nest.axes;
-  std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(nest.unrolled, axis) > 0; });
-  Exprs parts = {b.flatten(nest.element), b.flatten(nest.value)};
+  std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(nest.unrolled_axes(), axis) > 0; });
+  Exprs parts = {b.flatten(nest.element), b.flatten(nest.body)};
   merge_axes(axes, parts);
   const PrimExpr &element = parts[0], &value = parts[1];
   std::vector<Dim> sizes(axes.size(), 1);
@@ -146,7 +111,8 @@ void schedule_unrolled(Builder& b, const Nest& nest) {
     for_each_vector(b, tile.back(), b.target().lanes(), [&](const Dim& index, const Dim& lane) {
       Substitution point = tile_origin(axes, tile);
       point.back().second = index;
-      Results(b, lane).store(expr::substitute(element, point), expr::substitute(value, point), nest.unrolled);
+      Results(b, lane).store(expr::substitute(element, point), expr::substitute(value, point),
+                             nest.unrolled_axes());
     });
   });
 }

@@ -1,5 +1,4 @@
-#include "schedule/gpu/contraction.h"
-
+// The contraction template, for a device.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "schedule/gpu/operand_tile.h"
+#include "schedule/gpu/templates.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -19,12 +19,11 @@ constexpr std::int64_t terms_in_block = 512;
 /// What the threads of one workgroup do.
 class Workgroup {
  public:
-  Workgroup(Builder& b, const Nest& nest, const TiledContraction& contraction, const Dim& group,
-            const Dim& thread)
+  Workgroup(Builder& b, const Nest& nest, const ContractionTile& tile, const Dim& group, const Dim& thread)
       : b_(b),
         nest_(nest),
-        form_(contraction.form),
-        tile_(contraction.tile),
+        form_(*nest.contraction()),
+        tile_(tile),
         thread_(thread),
         steps_(ceildiv(volume(form_.reduce->axes), tile_.depth)) {
     locate(group);
@@ -33,8 +32,7 @@ class Workgroup {
     if (tile_.has_blocks) blocks_ = b.registers("blocks", form_.reduce.dtype(), count, 1);
   }
 
-  static Shape tiles(const TiledContraction& contraction) {
-    const auto& [form, tile] = contraction;
+  static Shape tiles(const Contraction& form, const ContractionTile& tile) {
     return {volume(form.batch), ceildiv(volume(form.rows), tile.rows),
             ceildiv(volume(form.columns), tile.columns)};
   }
@@ -55,7 +53,7 @@ class Workgroup {
  private:
   void locate(const Dim& group) {
     // The side with fewer tiles varies faster, so that the larger operand is fetched into the cache once.
-    Shape counts = tiles({form_, tile_});
+    Shape counts = tiles(form_, tile_);
     const bool rows_vary_faster = size_hint(counts[1]) < size_hint(counts[2]);
     if (rows_vary_faster) std::swap(counts[1], counts[2]);
     std::vector<Dim> at = b_.let_indices("tile", group, counts);
@@ -79,7 +77,7 @@ class Workgroup {
   }
 
   void multiply() {
-    Exprs row_values = {localised(form_.row_operand)};
+    Exprs row_values = {localised(form_.a.value)};
     if (form_.guard.defined()) {
       row_values.push_back(localised(form_.guard));
     } else if (!is_plain_product(form_) && mod(volume(form_.reduce->axes), tile_.depth) != 0) {
@@ -90,7 +88,7 @@ class Workgroup {
                   form_.reduce->axes, tile_, stages, thread_);
     columns_.emplace(b_,
                      Side{form_.columns,
-                          {localised(form_.column_operand)},
+                          {localised(form_.b.value)},
                           tile_.columns,
                           tile_.thread_columns,
                           column_tile_,
@@ -163,7 +161,7 @@ class Workgroup {
               offset = make_variable("offset", held.shape()[1] * held.shape()[2]);
     const PrimExpr total = b_.flatten(held(slice, 0, offset));
     Exprs parts = {localised(nest_.element),
-                   localised(expr::replace(nest_.value, form_.reduce,
+                   localised(expr::replace(nest_.body, form_.reduce,
                                            expr::with_sources(form_.reduce, {total}, {slice})))};
     Vectors rows{form_.rows}, columns{form_.columns};
     merge_axes(rows.axes, parts);
@@ -198,14 +196,12 @@ class Workgroup {
 
 }  // namespace
 
-void schedule_contraction(Builder& b, const Nest& nest, const TiledContraction& contraction) {
-  const ContractionTile& tile = contraction.tile;
+void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile) {
   b.note(fmt::format("contraction, {} threads on {}x{}x{}, each on {}x{}x{}", tile.threads(), tile.rows,
                      tile.columns, tile.depth, tile.thread_rows, tile.thread_columns,
                      tile.depth / tile.slices));
-  b.workgroups(
-      product(Workgroup::tiles(contraction)), tile.threads(),
-      [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, contraction, group, thread).run(); });
+  b.workgroups(product(Workgroup::tiles(*nest.contraction(), tile)), tile.threads(),
+               [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, tile, group, thread).run(); });
 }
 
 }  // namespace tensorkiln::schedule::gpu

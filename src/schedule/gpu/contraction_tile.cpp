@@ -37,8 +37,8 @@ Problem describe(const Contraction& form) {
           modest_volume(form.rows, 256),
           modest_volume(form.columns, 256),
           modest_volume(form.reduce->axes, 128),
-          itemsize(form.row_operand.dtype()) + (is_plain_product(form) ? 0 : 1),
-          itemsize(form.column_operand.dtype()),
+          itemsize(form.a.value.dtype()) + (is_plain_product(form) ? 0 : 1),
+          itemsize(form.b.value.dtype()),
           itemsize(form.reduce.dtype()),
           is_sum && is_float(form.reduce.dtype()),
           !volume(form.reduce->axes).is_constant(),
@@ -131,7 +131,7 @@ struct Choice {
   double cycles = INFINITY;
 };
 
-Choice choose_tile(const Problem& problem, const DeviceInfo& device) {
+Choice best_tile(const Problem& problem, const DeviceInfo& device) {
   Choice best;
   for_each_candidate(problem, device, [&](const ContractionTile& tile) {
     if (const double cycles = estimate_cycles(problem, tile, device); cycles < best.cycles)
@@ -142,16 +142,11 @@ Choice choose_tile(const Problem& problem, const DeviceInfo& device) {
 
 }  // namespace
 
-std::optional<TiledContraction> match_tiled(std::span<const Dim> axes, const PrimExpr& value,
-                                            const DeviceInfo& device) {
-  std::optional<Contraction> form = match_contraction(axes, value);
-  if (!form) return std::nullopt;
-  const Problem problem = describe(*form);
+std::optional<ContractionTile> choose_tile(const Contraction& form, const DeviceInfo& device) {
+  const Problem problem = describe(form);
   if (problem.batch == 0 || std::min({problem.rows, problem.columns}) < quad || problem.depth < 2 * quad)
     return std::nullopt;
-  const Choice choice = choose_tile(problem, device);
-  if (!choice.tile) return std::nullopt;
-  return TiledContraction{std::move(*form), *choice.tile};
+  return best_tile(problem, device).tile;
 }
 
 std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device) {
@@ -159,7 +154,7 @@ std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& dev
   if (!size.is_constant() || !volume(form.reduce->axes).is_constant()) return 1;
   const Problem whole = describe(form);
   std::int64_t best = 1;
-  double least = choose_tile(whole, device).cycles;
+  double least = best_tile(whole, device).cycles;
   for (std::int64_t parts = 2; parts <= most_parts && whole.depth / parts >= 32;
        parts += divide_up(parts, 8)) {
     const bool is_even = whole.depth % (parts * quad) == 0;
@@ -170,7 +165,7 @@ std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& dev
     // Its launch, and the totals' way through the cache.
     const double second_kernel = 2600 + static_cast<double>(size.value()) * static_cast<double>(parts + 1) /
                                             (8.0 * device.compute_units);
-    const double cycles = choose_tile(part, device).cycles * (is_even ? 1 : 1.1) + second_kernel;
+    const double cycles = best_tile(part, device).cycles * (is_even ? 1 : 1.1) + second_kernel;
     if (cycles < least) std::tie(best, least) = std::pair(parts, cycles);
   }
   return best;
@@ -180,7 +175,7 @@ bool is_plain_product(const Contraction& form) {
   const expr::Reduction reduction(form.reduce);
   const PrimExpr& term = reduction.sources[0];
   const auto is_operand = [&](const PrimExpr& e) {
-    return e.same_as(form.row_operand) || e.same_as(form.column_operand);
+    return e.same_as(form.a.value) || e.same_as(form.b.value);
   };
   return reduction.is_fold(Op::add) && term.op() == Op::mul && std::ranges::all_of(term->args, is_operand);
 }

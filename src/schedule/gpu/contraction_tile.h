@@ -1,7 +1,8 @@
 // How a contraction is cut up for a device: among workgroups, among their threads, and along its depth.
 #pragma once
 
-#include "ir/contraction.h"
+#include "schedule/loop_ir.h"
+#include "target/device_info.h"
 
 namespace tensorkiln::schedule::gpu {
 
@@ -23,14 +24,8 @@ struct ContractionTile {
   int threads() const { return static_cast<int>(rows / thread_rows * (columns / thread_columns) * slices); }
 };
 
-struct TiledContraction {
-  Contraction form;
-  ContractionTile tile;
-};
-
-/// The contraction in `value` with its fastest tile, if it has enough rows, columns and terms for one.
-std::optional<TiledContraction> match_tiled(std::span<const Dim> axes, const expr::PrimExpr& value,
-                                            const DeviceInfo& device);
+/// The fastest tile, if the contraction has enough rows, columns and terms for one.
+std::optional<ContractionTile> choose_tile(const Contraction& form, const DeviceInfo& device);
 
 /// Among how many workgroups the terms of each output are best shared, at the price of a second kernel.
 std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device);

@@ -1,5 +1,4 @@
-#include "schedule/gpu/pointwise.h"
-
+// The pointwise template, for a device.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "expr/build.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "schedule/gpu/templates.h"
 #include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
@@ -21,7 +21,7 @@ constexpr std::int64_t shortest_transposed_axis = 12;
 constexpr std::size_t most_transposed_reads = 3;
 
 void store_at(Builder& b, const Nest& nest, const Substitution& point, const Dim& lane) {
-  store_lanes(b, lane, expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+  store_lanes(b, lane, expr::substitute(nest.element, point), expr::substitute(nest.body, point));
 }
 
 void store_one(Builder& b, const Nest& nest, const Dim& index) {
@@ -60,11 +60,11 @@ void schedule_vectors(Builder& b, const Nest& nest, int width, int copies) {
 /// One load for each thread keeps too few bytes in flight to use all of a GPU's bandwidth.
 int vectors_for_thread(const Nest& nest, int width, const DeviceInfo& device) {
   const Dim count = volume(nest.axes);
-  const std::int64_t operations = size_hint(operation_count(nest.value));
-  if (nest.value->has_reduce || operations > 48) return 1;
+  const std::int64_t operations = size_hint(operation_count(nest.body));
+  if (nest.body->has_reduce || operations > 48) return 1;
   // A choice that differed from one vector to the next would be made, and its operands read, lane by lane.
   bool has_choice = false;
-  expr::visit(nest.value, [&](const PrimExpr& e) { return !(has_choice |= e.op() == Op::if_then_else); });
+  expr::visit(nest.body, [&](const PrimExpr& e) { return !(has_choice |= e.op() == Op::if_then_else); });
   if (has_choice && width > 1) return 1;
   const int copies = width == 1 || (width <= 4 && operations <= 4) ? 4 : 2;
   return !count.is_constant() || count.value() >= threads_to_fill(device) * width * copies ? copies : 1;
@@ -78,9 +78,9 @@ struct Transposed {
 
 Transposed find_transposed(const Nest& nest) {
   const auto is_long = [](const Dim& axis) { return size_hint(extent_of(axis)) >= shortest_transposed_axis; };
-  if (nest.axes.size() < 2 || nest.value->has_reduce || !is_long(nest.axes.back())) return {};
+  if (nest.axes.size() < 2 || nest.body->has_reduce || !is_long(nest.axes.back())) return {};
   Exprs scattered;
-  expr::visit(nest.value, [&](const PrimExpr& e) {
+  expr::visit(nest.body, [&](const PrimExpr& e) {
     if (e.op() == Op::read && expr::are_plain(e->args) && step_along(e, nest.axes.back()) >= 4)
       scattered.push_back(e);
     return e.op() != Op::if_then_else;
@@ -117,7 +117,7 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
     const Dim turn = make_variable("turn", turns), lane = make_variable("lane", 1);
     const Dim line = slow + turn * rows_at_once;
 
-    PrimExpr value = nest.value;
+    PrimExpr value = nest.body;
     for (const PrimExpr& read : transposed.reads) {
       // The extra column puts a column's elements in different banks. Past an edge, a thread repeats a read.
       const expr::Tensor held = b.scratch("tile", read.dtype(), {tile_side, tile_side + 1});
@@ -130,7 +130,7 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
     b.unrolled(turns, [&](const Dim& i) {
       const Dim row = index(down, slow + i * rows_at_once), column = index(across, fast);
       b.branch(expr::lt(row, extents[down]) & expr::lt(column, extents[across]), [&] {
-        store_at(b, {nest.axes, nest.element, value}, at(row, column) + Substitution{{turn, i}}, lane);
+        store_at(b, {{nest.axes, value}, nest.element}, at(row, column) + Substitution{{turn, i}}, lane);
       });
     });
   });
@@ -140,7 +140,7 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
 
 void schedule_pointwise(Builder& b, const Nest& nest) {
   const DeviceInfo& device = device_of(b);
-  b.note(nest.value->has_reduce ? "reduction in each thread" : "pointwise");
+  b.note(nest.body->has_reduce ? "reduction in each thread" : "pointwise");
   if (const Transposed transposed = find_transposed(nest);
       !transposed.reads.empty() && most_threads(device) >= tile_side)
     return schedule_transposed(b, nest, transposed);
@@ -148,7 +148,7 @@ void schedule_pointwise(Builder& b, const Nest& nest) {
 
   const Dim count = volume(nest.axes);
   const bool is_large = !count.is_constant() || count.value() >= threads_to_fill(device);
-  const std::array parts = {nest.element, nest.value};
+  const std::array parts = {nest.element, nest.body};
   // A second body for the last few elements is worth compiling only where there are many.
   const int width = nest.axes.size() == 1 && is_large ? widest_vector(parts, nest.axes[0])
                                                       : vector_width(parts, nest.axes.back());

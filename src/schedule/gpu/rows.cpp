@@ -1,5 +1,4 @@
-#include "schedule/gpu/rows.h"
-
+// Tile-level fusion for a device: a softmax or a layer norm as one kernel.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "ir/estimate.h"
 #include "schedule/gpu/contraction_tile.h"
 #include "schedule/gpu/subgroup.h"
+#include "schedule/gpu/templates.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -33,16 +33,16 @@ struct RowStorage {
   std::int64_t bytes_to_spare;     ///< and what the rows may take in all.
 };
 
-RowStorage plan_storage(const Group& group, const DeviceInfo& device) {
-  RowStorage storage{std::vector<bool>(group.stages.size()), 0, device.shared_bytes};
-  for (const Stage& stage : group.stages) {
-    const bool is_single = row_length(stage, group.row_axes) == 1;
-    storage.bytes_to_spare -= is_single ? team_bytes(stage.body, 1, device) : cache_line_bytes;
+RowStorage plan_storage(const Kernel& kernel, const DeviceInfo& device) {
+  RowStorage storage{std::vector<bool>(kernel.stages.size()), 0, device.shared_bytes};
+  for (const Stage& stage : kernel.stages) {
+    const bool is_single = row_length(stage, kernel.rows().axes) == 1;
+    storage.bytes_to_spare -= is_single ? subgroup_bytes(stage.body, 1, device) : cache_line_bytes;
   }
-  for (std::size_t i = 0; i + 1 < group.stages.size(); ++i) {
-    const Dim length = row_length(group.stages[i], group.row_axes);
+  for (std::size_t i = 0; i + 1 < kernel.stages.size(); ++i) {
+    const Dim length = row_length(kernel.stages[i], kernel.rows().axes);
     if (length == 1) continue;
-    const std::int64_t bytes = size_hint(length) * itemsize(group.stages[i].tensor.dtype());
+    const std::int64_t bytes = size_hint(length) * itemsize(kernel.stages[i].tensor.dtype());
     storage.is_recomputed[i] =
         !length.is_constant() || storage.bytes_for_row + bytes > storage.bytes_to_spare;
     if (!storage.is_recomputed[i]) storage.bytes_for_row += bytes;
@@ -50,9 +50,9 @@ RowStorage plan_storage(const Group& group, const DeviceInfo& device) {
   return storage;
 }
 
-bool can_recompute(const Group& group, const Stage& stage) {
+bool can_recompute(const Kernel& kernel, const Stage& stage) {
   std::size_t reads = 0;
-  for (const Stage& reader : group.stages) {
+  for (const Stage& reader : kernel.stages) {
     for (const PrimExpr& read : expr::reads_of(reader.body)) {
       if (read->tensor != stage.tensor) continue;
       if (!expr::are_plain(read->args) || reader.body->depth > expr::max_expression_depth / 4) return false;
@@ -63,8 +63,8 @@ bool can_recompute(const Group& group, const Stage& stage) {
          stage.body->depth <= expr::max_expression_depth / 4;
 }
 
-bool suits_a_team(const Stage& stage, std::size_t row_axes, const DeviceInfo& device) {
-  if (match_tiled(stage.axes, stage.body, device)) return false;
+bool suits_a_subgroup(const Stage& stage, std::size_t row_axes, const DeviceInfo& device) {
+  if (stage.contraction() != nullptr && choose_tile(*stage.contraction(), device)) return false;
   const Dim rows = volume(std::span(stage.axes).first(row_axes)), length = row_length(stage, row_axes);
   Dim terms = 1;
   for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
@@ -80,18 +80,18 @@ bool suits_a_team(const Stage& stage, std::size_t row_axes, const DeviceInfo& de
 
 class RowKernel {
  public:
-  RowKernel(Builder& b, const Group& group, const PrimExpr& element)
-      : b_(b), group_(group), element_(element), storage_(plan_storage(group, device_of(b))) {}
+  RowKernel(Builder& b, const Kernel& kernel, const Storage& arguments)
+      : b_(b), kernel_(kernel), arguments_(arguments), storage_(plan_storage(kernel, device_of(b))) {}
 
   void write() {
-    const Shape rows = extents_of(std::span(group_.stages.back().axes).first(group_.row_axes));
-    const TeamShape shape = choose_teams(product(rows));
-    b_.note(fmt::format("{} stages by rows, {}", group_.stages.size(), shape.str()));
+    const Shape rows = extents_of(std::span(kernel_.stages.back().axes).first(kernel_.rows().axes));
+    const SubgroupShape shape = choose_subgroups(product(rows));
+    b_.note(fmt::format("{} stages by rows, {}", kernel_.stages.size(), shape.str()));
     b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads,
                   [&](const Dim& group, const Dim& thread) {
-                    const Subgroup team(b_, shape, product(rows), group, thread);
-                    const std::vector<Dim> row = b_.let_indices("row", team.position, rows);
-                    for (std::size_t i = 0; i < group_.stages.size(); ++i) add_stage(i, team, row);
+                    const Subgroup subgroup(b_, shape, product(rows), group, thread);
+                    const std::vector<Dim> row = b_.let_indices("row", subgroup.position, rows);
+                    for (std::size_t i = 0; i < kernel_.stages.size(); ++i) add_stage(i, subgroup, row);
                   });
   }
 
@@ -102,66 +102,67 @@ class RowKernel {
     PrimExpr element;
   };
 
-  TeamShape choose_teams(const Dim& rows) const {
+  SubgroupShape choose_subgroups(const Dim& rows) const {
     Dim longest = 1;
     const auto consider = [&](const Dim& vectors) {
       const auto rank = [](const Dim& x) { return std::pair(!x.is_constant(), size_hint(x)); };
       if (rank(vectors) > rank(longest)) longest = vectors;
     };
-    for (const Stage& stage : group_.stages) {
-      const Dim length = row_length(stage, group_.row_axes);
+    for (const Stage& stage : kernel_.stages) {
+      const Dim length = row_length(stage, kernel_.rows().axes);
       if (length != 1) {
         consider(floordiv(length, vector_width(std::array{stage.body}, stage.axes.back())));
         continue;
       }
       for (const PrimExpr& reduce : expr::reductions_of(stage.body)) consider(vectors_of_terms(reduce));
     }
-    if (storage_.bytes_for_row == 0) return teams_along(rows, longest, device_of(b_));
-    TeamShape shape = teams_along(rows, size_hint(longest), device_of(b_));
+    if (storage_.bytes_for_row == 0) return subgroups_along(rows, longest, device_of(b_));
+    SubgroupShape shape = subgroups_along(rows, size_hint(longest), device_of(b_));
     while (shape.count().value() * storage_.bytes_for_row > storage_.bytes_to_spare)
       shape.size = shape.size * 2;
     return shape;
   }
 
-  void add_stage(std::size_t number, const Subgroup& team, const std::vector<Dim>& row) {
-    const Stage& stage = group_.stages[number];
-    const auto first_inner = static_cast<std::ptrdiff_t>(group_.row_axes);
+  void add_stage(std::size_t number, const Subgroup& subgroup, const std::vector<Dim>& row) {
+    const Stage& stage = kernel_.stages[number];
+    const auto first_inner = static_cast<std::ptrdiff_t>(kernel_.rows().axes);
     const Substitution in_row = assign(std::span(stage.axes).first(row.size()), row);
     const std::vector<Dim> inner(stage.axes.begin() + first_inner, stage.axes.end());
-    const PrimExpr value = expr::redirect_reads(
-        expr::substitute(stage.body, in_row), held_, [&](const Held& held, const PrimExpr& read) {
-          return read_held(held, std::span(read->args).subspan(group_.row_axes));
-        });
+    const PrimExpr value =
+        expr::redirect_reads(expr::substitute(nest_of(stage, arguments_).body, in_row), held_,
+                             [&](const Held& held, const PrimExpr& read) {
+                               return read_held(held, std::span(read->args).subspan(kernel_.rows().axes));
+                             });
     if (storage_.is_recomputed[number]) {
       held_[stage.tensor.get()] = {inner, value};
       return;
     }
 
-    const bool is_last = number + 1 == group_.stages.size(), is_single = volume(inner) == 1;
+    const bool is_last = number + 1 == kernel_.stages.size(), is_single = volume(inner) == 1;
     PrimExpr element;
     if (is_last) {
-      element = expr::substitute(element_, in_row);
+      element = expr::substitute(nest_of(stage, arguments_).element, in_row);
     } else if (is_single) {
       element = b_.registers("value", value.dtype(), 1, 1)(0);
     } else {
       Shape shape = extents_of(inner);
-      shape.insert(shape.begin(), team.count);
+      shape.insert(shape.begin(), subgroup.count);
       std::vector<Dim> at = inner;
-      at.insert(at.begin(), team.index);
+      at.insert(at.begin(), subgroup.index);
       element = b_.scratch("row", value.dtype(), shape)(at);
     }
     held_[stage.tensor.get()] = {inner, element};
 
-    const Nest nest = collapse(b_, {inner, element, value});
-    const PrimExpr stores = is_last ? team.has_work : expr::make_constant(DType::bool_, true);
+    const Nest nest = collapse(b_, {{inner, value}, element});
+    const PrimExpr stores = is_last ? subgroup.has_work : expr::make_constant(DType::bool_, true);
     if (is_single) {
       const Dim lane = make_variable("lane", 1);
-      const PrimExpr result = reduce_in_team(b_, nest.value, team, lane);
-      return b_.branch(is_last ? stores & expr::eq(team.member, 0) : stores,
+      const PrimExpr result = reduce_in_subgroup(b_, nest.body, subgroup, lane);
+      return b_.branch(is_last ? stores & expr::eq(subgroup.member, 0) : stores,
                        [&] { store_lanes(b_, lane, nest.element, result); });
     }
-    b_.branch(stores, [&] { fill_row(nest, team); });
-    if (!is_last && team.size != 1) b_.barrier();
+    b_.branch(stores, [&] { fill_row(nest, subgroup); });
+    if (!is_last && subgroup.size != 1) b_.barrier();
   }
 
   /// An index into an axis of one element may be no more than a check, which must still be made.
@@ -174,41 +175,41 @@ class RowKernel {
     return expr::make_read(held.element->tensor, {offset});
   }
 
-  void fill_row(const Nest& nest, const Subgroup& team) {
-    const Vectors vectors{nest.axes, vector_width(std::array{nest.element, nest.value}, nest.axes.back())};
-    b_.loop("step", ceildiv(vectors.count(), team.size), [&](const Dim& step) {
-      const Dim vector = step * team.size + team.member, lane = make_variable("lane", vectors.width);
+  void fill_row(const Nest& nest, const Subgroup& subgroup) {
+    const Vectors vectors{nest.axes, vector_width(std::array{nest.element, nest.body}, nest.axes.back())};
+    b_.loop("step", ceildiv(vectors.count(), subgroup.size), [&](const Dim& step) {
+      const Dim vector = step * subgroup.size + subgroup.member, lane = make_variable("lane", vectors.width);
       b_.branch(expr::lt(vector, vectors.count()), [&] {
         const Substitution point = vectors.locate(b_, vector, lane);
-        store_lanes(b_, lane, expr::substitute(nest.element, point), expr::substitute(nest.value, point));
+        store_lanes(b_, lane, expr::substitute(nest.element, point), expr::substitute(nest.body, point));
       });
     });
   }
 
   Builder& b_;
-  const Group& group_;
-  const PrimExpr& element_;
+  const Kernel& kernel_;
+  const Storage& arguments_;
   RowStorage storage_;
   expr::TensorMap<Held> held_;
 };
 
 }  // namespace
 
-bool runs_by_rows(const Group& group, const DeviceInfo& device) {
-  const auto suits = [&](const Stage& stage) { return suits_a_team(stage, group.row_axes, device); };
-  if (!std::ranges::all_of(group.stages, suits)) return false;
-  const RowStorage storage = plan_storage(group, device);
+bool runs_by_rows(const Kernel& kernel, const DeviceInfo& device) {
+  const auto suits = [&](const Stage& stage) { return suits_a_subgroup(stage, kernel.rows().axes, device); };
+  if (!std::ranges::all_of(kernel.stages, suits)) return false;
+  const RowStorage storage = plan_storage(kernel, device);
   std::size_t recomputed = 0;
-  for (std::size_t i = 0; i < group.stages.size(); ++i) {
+  for (std::size_t i = 0; i < kernel.stages.size(); ++i) {
     if (storage.is_recomputed[i] &&
-        (++recomputed > most_recomputed_stages || !can_recompute(group, group.stages[i])))
+        (++recomputed > most_recomputed_stages || !can_recompute(kernel, kernel.stages[i])))
       return false;
   }
   return storage.bytes_to_spare >= 0;
 }
 
-void schedule_rows(Builder& b, const Group& group, const PrimExpr& element) {
-  RowKernel(b, group, element).write();
+void schedule_rows(Builder& b, const Kernel& kernel, const Storage& arguments) {
+  RowKernel(b, kernel, arguments).write();
 }
 
 }  // namespace tensorkiln::schedule::gpu

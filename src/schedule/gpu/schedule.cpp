@@ -1,45 +1,45 @@
 #include "schedule/gpu/schedule.h"
 
 #include "ir/estimate.h"
-#include "schedule/gpu/contraction.h"
-#include "schedule/gpu/pointwise.h"
-#include "schedule/gpu/reduction.h"
-#include "schedule/gpu/rows.h"
+#include "schedule/gpu/templates.h"
 #include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
 
+std::string_view why_untiled(const Definition& stage) {
+  const auto* generic = std::get_if<Generic>(&stage.form);
+  return generic != nullptr ? std::string_view(generic->declined) : "it has too few rows, columns or terms";
+}
+
 void schedule_nest(Builder& b, const Nest& nest) {
-  if (const auto contraction = match_tiled(nest.axes, nest.value, device_of(b)))
-    return schedule_contraction(b, nest, *contraction);
+  const Contraction* form = nest.contraction();
+  if (const auto tile = form != nullptr ? choose_tile(*form, device_of(b)) : std::nullopt)
+    return schedule_contraction(b, nest, *tile);
   const Nest collapsed = collapse(b, nest);
-  collapsed.value->has_reduce ? schedule_reduction(b, collapsed) : schedule_pointwise(b, collapsed);
+  collapsed.body->has_reduce ? schedule_reduction(b, collapsed) : schedule_pointwise(b, collapsed);
+  note_declined(b, why_untiled(nest));
 }
 
 }  // namespace
 
-Kernel schedule(const Group& group, const Target& target) {
-  Kernel kernel;
-  Builder b(target, kernel);
-  const Storage arguments = b.declare(signature_of(group));
+LoopNest schedule(const Kernel& kernel, const Target& target) {
+  LoopNest loops;
+  Builder b(target, loops);
+  const Storage arguments = b.declare(kernel);
 
-  Group local = group;
-  for (Stage& stage : local.stages) {
-    stage.body = expr::redirect_reads(stage.body, arguments);
-    kernel.cost = kernel.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
-  }
-  const Stage& last = local.stages.back();
-  const PrimExpr element = arguments.at(last.tensor.get())(last.axes);
-  if (volume(last.axes) == 0) {
+  for (const Stage& stage : kernel.stages)
+    loops.cost = loops.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
+  if (volume(kernel.root().axes) == 0) {
     b.note("nothing to compute");
-    kernel.chunks = 0;
-  } else if (local.stages.size() == 1) {
-    schedule_nest(b, {last.axes, element, last.body});
+    loops.chunks = 0;
+  } else if (kernel.stages.size() == 1) {
+    schedule_nest(b, nest_of(kernel.root(), arguments));
   } else {
-    schedule_rows(b, local, element);
+    schedule_rows(b, kernel, arguments);
+    for (const Stage& stage : kernel.stages) note_declined(b, why_untiled(stage));
   }
-  return kernel;
+  return loops;
 }
 
 }  // namespace tensorkiln::schedule::gpu

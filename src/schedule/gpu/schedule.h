@@ -1,7 +1,7 @@
 // Tensor expressions to loop nests, for a device.
 #pragma once
 
-#include "ir/group.h"
+#include "ir/kernel.h"
 #include "schedule/loop_ir.h"
 #include "target/target.h"
 
@@ -9,6 +9,6 @@ namespace tensorkiln::schedule::gpu {
 
 /// As `schedule::schedule`, for a target that has a device. The kernel's scratch is its shared memory, of a
 /// constant size.
-Kernel schedule(const Group& group, const Target& target);
+LoopNest schedule(const Kernel& kernel, const Target& target);
 
 }  // namespace tensorkiln::schedule::gpu

@@ -30,40 +30,42 @@ std::pair<PrimExpr, Vectors> in_vectors(const PrimExpr& original, bool is_along)
   return {std::move(reduce), std::move(terms)};
 }
 
-/// A symbolic count serves only where the team's size is going to be symbolic anyway.
+/// A symbolic count serves only where the subgroup's size is going to be symbolic anyway.
 Dim known_unless_symbolic(const Dim& count, const Dim& terms) {
   return max(terms.is_constant() ? Dim(size_hint(count)) : count, 1);
 }
 
-TeamShape make_shape(bool is_along, const Dim& size, const Dim& teams, const DeviceInfo& device) {
+SubgroupShape make_shape(bool is_along, const Dim& size, const Dim& subgroups, const DeviceInfo& device) {
   if (!size.is_constant()) return {is_along, size, most_threads(device)};
   const auto members = static_cast<unsigned>(size.value());
   const auto rounded = static_cast<int>(is_along ? std::bit_ceil(members) : std::bit_floor(members));
-  const int threads = is_along ? workgroup_size(size_hint(teams) * rounded, device) : most_threads(device);
+  const int threads =
+      is_along ? workgroup_size(size_hint(subgroups) * rounded, device) : most_threads(device);
   return {is_along, rounded, std::max(rounded, threads)};
 }
 
 /// The stages of one reduction. Each gives a tuple of registers, as reads at a lane.
 class TeamReduction {
  public:
-  TeamReduction(Builder& b, const Subgroup& team, const PrimExpr& reduce, const Dim& lane)
-      : b_(b), team_(team), lane_(lane) {
-    std::tie(reduce_, terms_) = in_vectors(reduce, team.is_along);
+  TeamReduction(Builder& b, const Subgroup& subgroup, const PrimExpr& reduce, const Dim& lane)
+      : b_(b), subgroup_(subgroup), lane_(lane) {
+    std::tie(reduce_, terms_) = in_vectors(reduce, subgroup.is_along);
   }
 
   Exprs run() {
     Exprs own = own_share();
-    if (team_.size == 1) return own;
+    if (subgroup_.size == 1) return own;
     const PrimExpr always = expr::make_constant(DType::bool_, true);
-    const PrimExpr needs_result = team_.is_along ? always : expr::eq(team_.member, 0);
+    const PrimExpr needs_result = subgroup_.is_along ? always : expr::eq(subgroup_.member, 0);
     const Tensors totals = share(own, always);
-    if (provably_le(team_.size, fan_in)) return gather(totals, 0, 1, team_.size, needs_result);
+    if (provably_le(subgroup_.size, fan_in)) return gather(totals, 0, 1, subgroup_.size, needs_result);
 
     // Some members each fold a part of the totals, and then there are few enough.
-    const Dim parts = team_.size.is_constant() ? Dim(std::max<std::int64_t>(team_.size.value() / fan_in, 4))
-                                               : ceildiv(team_.size, fan_in);
-    const PrimExpr has_part = expr::lt(team_.member, parts);
-    const Tensors folded = share(gather(totals, team_.member, parts, team_.size, has_part), has_part);
+    const Dim parts = subgroup_.size.is_constant()
+                          ? Dim(std::max<std::int64_t>(subgroup_.size.value() / fan_in, 4))
+                          : ceildiv(subgroup_.size, fan_in);
+    const PrimExpr has_part = expr::lt(subgroup_.member, parts);
+    const Tensors folded = share(gather(totals, subgroup_.member, parts, subgroup_.size, has_part), has_part);
     return gather(folded, 0, 1, parts, needs_result);
   }
 
@@ -72,8 +74,8 @@ class TeamReduction {
 
   Exprs own_share() {
     const Dim lane = terms_.width > 1 ? make_variable("lane", terms_.width) : lane_;
-    const Dim step = make_variable("step", ceildiv(terms_.count(), team_.size));
-    const Dim vector = step * team_.size + team_.member;
+    const Dim step = make_variable("step", ceildiv(terms_.count(), subgroup_.size));
+    const Dim vector = step * subgroup_.size + subgroup_.member;
     Exprs sources;
     for (const PrimExpr& source : expr::Reduction(reduce_).sources)
       sources.push_back(expr::substitute(source, terms_.at(vector, lane)));
@@ -89,10 +91,10 @@ class TeamReduction {
   Tensors share(const Exprs& tuple, const PrimExpr& condition) {
     Tensors buffers;
     for (const PrimExpr& member : tuple)
-      buffers.push_back(b_.scratch("totals", member.dtype(), {team_.threads, extent_of(lane_)}));
+      buffers.push_back(b_.scratch("totals", member.dtype(), {subgroup_.threads, extent_of(lane_)}));
     b_.branch(condition, [&] {
       for (std::size_t i = 0; i < tuple.size(); ++i)
-        store_lanes(b_, lane_, buffers[i](team_.thread, lane_), tuple[i]);
+        store_lanes(b_, lane_, buffers[i](subgroup_.thread, lane_), tuple[i]);
     });
     b_.barrier();
     return buffers;
@@ -103,7 +105,7 @@ class TeamReduction {
                const PrimExpr& condition) {
     const Dim step = make_variable("member", ceildiv(end, stride)), member = first + step * stride;
     Exprs sources;
-    for (const expr::Tensor& buffer : buffers) sources.push_back(buffer(team_.thread_of(member), lane_));
+    for (const expr::Tensor& buffer : buffers) sources.push_back(buffer(subgroup_.thread_of(member), lane_));
     if (!end.is_constant()) sources = only_where(expr::lt(member, end), sources);
     Exprs totals = registers(lane_);
     b_.branch(condition, [&] { fold(totals, sources, step, lane_); });
@@ -143,7 +145,7 @@ class TeamReduction {
   }
 
   Builder& b_;
-  const Subgroup& team_;
+  const Subgroup& subgroup_;
   Dim lane_;
   PrimExpr reduce_;
   Vectors terms_;
@@ -151,8 +153,8 @@ class TeamReduction {
 
 }  // namespace
 
-std::string TeamShape::str() const {
-  return fmt::format("{} threads in teams of {} {}", threads,
+std::string SubgroupShape::str() const {
+  return fmt::format("{} threads in subgroups of {} {}", threads,
                      size.is_constant() ? size.str() : "a size to suit",
                      is_along ? "along the terms" : "across the outputs");
 }
@@ -169,14 +171,14 @@ bool reduces_along(const PrimExpr& reduce, std::span<const Dim> output_axes) {
 
 Dim vectors_of_terms(const PrimExpr& reduce) { return in_vectors(reduce, true).second.count(); }
 
-TeamShape teams_along(const Dim& rows, const Dim& vectors, const DeviceInfo& device) {
+SubgroupShape subgroups_along(const Dim& rows, const Dim& vectors, const DeviceInfo& device) {
   const Dim idle = floordiv(threads_to_fill(device), known_unless_symbolic(rows, vectors));
   const Dim wanted = max(max(idle, floats_in_line), floordiv(vectors, 4 * least_share));
   const Dim most = max(ceildiv(vectors, least_share), min(vectors, idle));
   return make_shape(true, clamp(min(wanted, most), 1, most_threads(device)), rows, device);
 }
 
-TeamShape teams_across(const Vectors& outputs, const Dim& terms, const DeviceInfo& device) {
+SubgroupShape teams_across(const Vectors& outputs, const Dim& terms, const DeviceInfo& device) {
   if (provably_lt(terms, shortest_shared_reduction)) return make_shape(false, 1, outputs.count(), device);
   const Dim idle = floordiv(threads_to_fill(device), known_unless_symbolic(outputs.count(), terms));
   const Dim row = known_unless_symbolic(floordiv(extent_of(outputs.axes.back()), outputs.width), terms);
@@ -185,7 +187,7 @@ TeamShape teams_across(const Vectors& outputs, const Dim& terms, const DeviceInf
   return make_shape(false, size, outputs.count(), device);
 }
 
-Subgroup::Subgroup(Builder& b, const TeamShape& shape, const Dim& work, const Dim& group,
+Subgroup::Subgroup(Builder& b, const SubgroupShape& shape, const Dim& work, const Dim& group,
                    const Dim& own_thread)
     : is_along(shape.is_along), threads(shape.threads), thread(own_thread) {
   const bool is_even = shape.size.is_constant();
@@ -206,7 +208,7 @@ Dim Subgroup::thread_of(const Dim& other_member) const {
   return is_along ? index * size + other_member : other_member * count + index;
 }
 
-std::int64_t team_bytes(const PrimExpr& value, int width, const DeviceInfo& device) {
+std::int64_t subgroup_bytes(const PrimExpr& value, int width, const DeviceInfo& device) {
   std::int64_t bytes = 0;
   replace_reductions(value, [&](const PrimExpr& reduce) {
     const expr::Reduction reduction(reduce);
@@ -217,9 +219,9 @@ std::int64_t team_bytes(const PrimExpr& value, int width, const DeviceInfo& devi
   return bytes;
 }
 
-PrimExpr reduce_in_team(Builder& b, const PrimExpr& value, const Subgroup& team, const Dim& lane) {
+PrimExpr reduce_in_subgroup(Builder& b, const PrimExpr& value, const Subgroup& subgroup, const Dim& lane) {
   return replace_reductions(
-      value, [&](const PrimExpr& reduce) { return TeamReduction(b, team, reduce, lane).run(); });
+      value, [&](const PrimExpr& reduce) { return TeamReduction(b, subgroup, reduce, lane).run(); });
 }
 
 }  // namespace tensorkiln::schedule::gpu

@@ -5,10 +5,10 @@
 
 namespace tensorkiln::schedule::gpu {
 
-/// How a workgroup is divided into teams, each of which has an output or a row to itself.
-struct TeamShape {
-  /// Whether a team's members are neighbours, as suits terms that lie side by side. Otherwise it is the teams
-  /// that are, and each takes a vector of outputs.
+/// How a workgroup is divided into subgroups, each of which has an output or a row to itself.
+struct SubgroupShape {
+  /// Whether a subgroup's members are neighbours, as suits terms that lie side by side. Otherwise it is the
+  /// subgroups that are, and each takes a vector of outputs.
   bool is_along;
   /// Where the number of terms is symbolic this is too, so that one kernel suits short rows and long ones.
   Dim size;
@@ -23,15 +23,15 @@ bool reduces_along(const PrimExpr& reduce, std::span<const Dim> output_axes);
 /// How many vectors of neighbouring terms a reduction has.
 Dim vectors_of_terms(const PrimExpr& reduce);
 
-/// Teams of neighbours, for `rows` rows of that many vectors each.
-TeamShape teams_along(const Dim& rows, const Dim& vectors, const DeviceInfo& device);
+/// Subgroups of neighbours, for `rows` rows of that many vectors each.
+SubgroupShape subgroups_along(const Dim& rows, const Dim& vectors, const DeviceInfo& device);
 /// Teams for the vectors of `outputs`, each of that many terms.
-TeamShape teams_across(const Vectors& outputs, const Dim& terms, const DeviceInfo& device);
+SubgroupShape teams_across(const Vectors& outputs, const Dim& terms, const DeviceInfo& device);
 
 /// A thread's place in its workgroup.
 struct Subgroup {
   /// Declares the variables. `work` is the number of outputs or rows, which the workgroups take in order.
-  Subgroup(Builder& b, const TeamShape& shape, const Dim& work, const Dim& group, const Dim& own_thread);
+  Subgroup(Builder& b, const SubgroupShape& shape, const Dim& work, const Dim& group, const Dim& own_thread);
 
   bool is_along;
   int threads;
@@ -43,12 +43,12 @@ struct Subgroup {
   Dim thread_of(const Dim& other_member) const;
 };
 
-/// The most shared memory that `reduce_in_team` takes for `value`, with that many lanes.
-std::int64_t team_bytes(const PrimExpr& value, int width, const DeviceInfo& device);
+/// The most shared memory that `reduce_in_subgroup` takes for `value`, with that many lanes.
+std::int64_t subgroup_bytes(const PrimExpr& value, int width, const DeviceInfo& device);
 
 /// Computes the reductions in `value` for every value of the variable `lane`, and returns it with registers
 /// in their place. The members take the terms in turn, and their totals are folded in a fixed order. In a
-/// team of neighbours every member has the result; in any other, the first.
-PrimExpr reduce_in_team(Builder& b, const PrimExpr& value, const Subgroup& team, const Dim& lane);
+/// subgroup of neighbours every member has the result; in any other, the first.
+PrimExpr reduce_in_subgroup(Builder& b, const PrimExpr& value, const Subgroup& subgroup, const Dim& lane);
 
 }  // namespace tensorkiln::schedule::gpu

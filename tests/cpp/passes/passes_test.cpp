@@ -1,13 +1,8 @@
 // Each pass: the stages before, the stages after, and a near miss.
 #include <gmock/gmock.h>
 
-#include "passes/fusion.h"
-#include "passes/isolate_reductions.h"
-#include "passes/layout.h"
 #include "passes/memory_plan.h"
-#include "passes/packing.h"
-#include "passes/row_groups.h"
-#include "passes/sharing.h"
+#include "passes/passes.h"
 #include "support/formulas.h"
 
 namespace tensorkiln::passes {
@@ -26,19 +21,23 @@ Target avx2() {
 
 Module fused(const expr::Function& function) {
   Module module = make_module(function);
-  isolate_reductions(module);
-  fuse(module);
-  verify(module, function);
+  isolate_reductions(module, avx2());
+  fuse(module, avx2());
+  verify(module);
   return module;
+}
+
+void lay_out(Module& module) {
+  for (const auto pass : {split_reshaped_axes, recognise_forms, choose_layouts}) pass(module, avx2());
 }
 
 Module packed(const expr::Function& function) {
   Module module = fused(function);
-  choose_layouts(module);
+  lay_out(module);
   pack_operands(module, avx2());
-  fuse_into_packing(module);
-  share_equal_stages(module);
-  verify(module, function);
+  fuse_into_packing(module, avx2());
+  share_equal_stages(module, avx2());
+  verify(module);
   return module;
 }
 
@@ -50,9 +49,11 @@ std::vector<std::string> types_of(const Module& module) {
   return types;
 }
 
-std::vector<std::size_t> unit_sizes(const expr::Function& function) {
+std::vector<std::size_t> kernel_sizes(const expr::Function& function) {
   std::vector<std::size_t> sizes;
-  for (const Unit& unit : group_rows(packed(function), avx2())) sizes.push_back(unit.group.stages.size());
+  Module module = packed(function);
+  fuse_rows(module, avx2());
+  for (const Kernel* kernel : module.kernels()) sizes.push_back(kernel->stages.size());
   return sizes;
 }
 
@@ -64,7 +65,7 @@ expr::Tensor transposed(const expr::Tensor& x) {
 TEST(Hoisting, ARowStatisticIsComputedOnceForEachRow) {
   const expr::Tensor x = input({Dim("n"), 40});
   Module module = make_module(function_of({x}, {softmax(x)}));
-  isolate_reductions(module);
+  isolate_reductions(module, avx2());
   EXPECT_THAT(types_of(module),
               ElementsAre("softmax.reduced: f32[n]", "softmax.reduced: f32[n]", "softmax: f32[n, 40]"));
 }
@@ -147,7 +148,7 @@ TEST(Layout, ChannelsLastIsCarriedThroughAndUndoneAtTheEdge) {
   const expr::Tensor wide = conv2d(x, weights({24, 16, 1, 1}), "wide");
   Module module = fused(function_of(
       {x}, {conv2d(conv2d(wide, weights({24, 1, 3, 3}), "depthwise"), weights({8, 24, 1, 1}), "y")}));
-  choose_layouts(module);
+  lay_out(module);
   EXPECT_THAT(types_of(module), ElementsAre("wide: f32[n, 9, 7, 24]", "depthwise: f32[n, 9, 7, 24]",
                                             "y: f32[n, 9, 7, 8]", "y: f32[n, 8, 9, 7]"));
 }
@@ -157,7 +158,7 @@ TEST(Layout, AReshapeThatDividesAnAxisSplitsIt) {
   const auto flat = [&](const Dim& length) {
     const auto element = [&](const expr::Indices& i) { return x(floordiv(i[0], 8), mod(i[0], 8)); };
     Module module = make_module(function_of({x}, {expr::compute({length}, element, "y")}));
-    choose_layouts(module);
+    lay_out(module);
     return to_string(module);
   };
   EXPECT_EQ(flat(48), "y: f32[6, 8] = (i0o, i0i) -> x[i0o, i0i]\n");
@@ -171,7 +172,8 @@ TEST(Packing, WeightsBecomePaddedPanelsThatFold) {
       to_string(module),
       "w.packed: f32[2, 20, 16] = (panel, k, column) -> "
       "if_then_else((16*panel + column) < 30, w[16*panel + column, k], 0)\n"
-      "product: f32[n, 30] = (i0, i1) -> sum(x[i0, k] * w.packed[(i1 // 16), k, (i1 % 16)] for k < 20)\n");
+      "product: f32[n, 30] = (i0, i1) -> sum(x[i0, k] * w.packed[(i1 // 16), k, (i1 % 16)] for k < 20)\n"
+      "    a contraction: batch axes (), rows (0), columns (1) in panels of 16\n");
   EXPECT_TRUE(module.stages[0].is_foldable());
 }
 
@@ -192,16 +194,16 @@ TEST(Sharing, AWeightThatIsUsedTwiceIsPackedOnce) {
 
 TEST(Rows, SoftmaxIsOneKernel) {
   const expr::Tensor x = input({Dim("n"), 40});
-  EXPECT_THAT(unit_sizes(function_of({x}, {softmax(x)})), ElementsAre(3));
+  EXPECT_THAT(kernel_sizes(function_of({x}, {softmax(x)})), ElementsAre(3));
 }
 
 TEST(Rows, AttentionIsOneKernelAfterItsPacking) {
   const Dim n("n");
   const expr::Tensor q = input({n, 32}, "q"), k = input({n, 32}, "k"), v = input({n, 32}, "v");
   const expr::Tensor scores = matmul(q, transposed(k)), y = matmul(softmax(scores), v);
-  EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y})), ElementsAre(1, 1, 5));
+  EXPECT_THAT(kernel_sizes(function_of({q, k, v}, {y})), ElementsAre(1, 1, 5));
   // Scores that the caller wants must be stored whole.
-  EXPECT_THAT(unit_sizes(function_of({q, k, v}, {y, scores})), ElementsAre(1, 1, 1, 4));
+  EXPECT_THAT(kernel_sizes(function_of({q, k, v}, {y, scores})), ElementsAre(1, 1, 1, 4));
 }
 
 TEST(Rows, AStageThatIsReadAcrossRowsIsStored) {
@@ -213,8 +215,8 @@ TEST(Rows, AStageThatIsReadAcrossRowsIsStored) {
     return function_of(
         {x}, {expr::compute(x.shape(), [&](const expr::Indices& i) { return x(i) / sums(i[axis]); })});
   };
-  EXPECT_THAT(unit_sizes(divided_by(0)), ElementsAre(2));
-  EXPECT_THAT(unit_sizes(divided_by(1)), ElementsAre(1, 1));
+  EXPECT_THAT(kernel_sizes(divided_by(0)), ElementsAre(2));
+  EXPECT_THAT(kernel_sizes(divided_by(1)), ElementsAre(1, 1));
 }
 
 TEST(MemoryPlan, AChainTakesTwoSlots) {

@@ -20,12 +20,13 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 /// The run-time kernel that does the most work.
-schedule::Kernel main_kernel(const expr::Function& function, const Target& target) {
-  schedule::Kernel heaviest;
+schedule::LoopNest main_kernel(const expr::Function& function, const Target& target) {
+  schedule::LoopNest heaviest;
   const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
-  for (const passes::Unit& unit : compiler::optimise(function, target, {}).units) {
-    if (unit.block == passes::constant_block) continue;
-    schedule::Kernel kernel = schedule::schedule(unit.group, target);
+  const ir::Module module = compiler::optimise(function, target, {});
+  for (const ir::Kernel* source : module.kernels()) {
+    if (source->root().is_foldable()) continue;
+    schedule::LoopNest kernel = schedule::schedule(*source, target);
     if (size(kernel.cost) >= size(heaviest.cost)) heaviest = std::move(kernel);
   }
   return heaviest;

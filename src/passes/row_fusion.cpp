@@ -1,40 +1,51 @@
-#include "passes/row_groups.h"
-
 #include <algorithm>
 #include <ranges>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/error.h"
 #include "expr/traverse.h"
-#include "ir/contraction.h"
 #include "ir/estimate.h"
-#include "passes/bands.h"
-#include "schedule/gpu/rows.h"
+
+#include "passes/passes.h"
+#include "schedule/gpu/templates.h"
 
 namespace tensorkiln::passes {
 namespace {
 
-using schedule::volume;
-
 constexpr std::size_t most_stages = 16;
 
-Unit make_unit(std::span<const Stage* const> stages, std::size_t row_axes) {
-  const Stage& root = *stages.back();
-  Unit unit{{{}, stages.size() > 1 ? row_axes : 0},
-            {},
-            root.result,
-            root.is_foldable() ? constant_block : root.block,
-            root.why_stored,
-            root.is_packing};
-  std::unordered_set<std::string_view> seen;
-  for (const Stage* stage : stages) {
-    unit.group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
-    for (const std::string& origin : stage->origins) {
-      if (seen.insert(origin).second) unit.origins.push_back(origin);
+template <typename Stages>
+Kernel kernel_of(const Stages& stages, const RowTiling& tiling) {
+  Kernel kernel;
+  for (const Stage* stage : stages) kernel.stages.push_back(*stage);
+  if (stages.size() > 1) kernel.tiling = tiling;
+  return kernel;
+}
+
+/// Puts the kernels, which are in order, in the place of the blocks' `Compute` steps.
+void place_kernels(Module& module, std::vector<Kernel> kernels) {
+  module.stages.clear();
+  std::vector<std::vector<Kernel*>> by_block(module.blocks.size());
+  for (Kernel& kernel : kernels)
+    by_block[kernel.root().is_foldable() ? constant_block : kernel.root().block].push_back(&kernel);
+
+  for (std::size_t block = 0; block < by_block.size(); ++block) {
+    std::vector<Step>& steps = module.blocks[block].steps;
+    auto next = by_block[block].begin();
+    const auto end = by_block[block].end();
+    for (Step& step : std::exchange(steps, {})) {
+      const auto* compute = std::get_if<Compute>(&step);
+      if (compute == nullptr) steps.push_back(std::move(step));
+      for (bool reached = compute == nullptr; !reached; ++next) {
+        TK_ASSERT(next != end);
+        reached = (*next)->root().result == compute->result;
+        steps.emplace_back(std::move(**next));
+      }
     }
+    for (; next != end; ++next) steps.emplace_back(std::move(**next));
   }
-  return unit;
 }
 
 /// How many leading axes `reader` reads `tensor` at, unchanged, wherever it reads it.
@@ -51,12 +62,11 @@ std::size_t shared_axes(const Stage& reader, const expr::Tensor& tensor) {
 
 /// Whether a product with weights has so many rows that it loses nothing by reading all the weights again for
 /// each tile of them. With fewer, the weights are better streamed once, by a kernel of their own.
-bool can_reread_weights(const schedule::Contraction& form, std::span<const Dim> rows, const Target& target) {
+bool can_reread_weights(const Contraction& form, std::span<const Dim> rows, const Target& target) {
   const auto is_row = [&](const Dim& axis) {
     return extent_of(axis) == 1 || std::ranges::count(form.rows, axis) > 0;
   };
-  if (rows.empty() || !std::ranges::all_of(rows, is_row) || !schedule::as_plain_operand(form.column_operand))
-    return false;
+  if (rows.empty() || !std::ranges::all_of(rows, is_row) || !as_plain_operand(form.b.value)) return false;
   // An unknown first size is likely to be a batch, which may well be one.
   const std::int64_t images =
       extent_of(rows[0]).is_constant() ? 1 : std::max<std::int64_t>(1, size_hint(extent_of(rows[0])));
@@ -77,13 +87,13 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = size_hint(volume(inner));
   if (stage.fits_any_rows) return true;
-  if (!stage.unrolled.empty()) {
+  if (!stage.unrolled_axes().empty()) {
     // Each row would repeat the arithmetic that an unrolled axis shares.
-    return !rows.empty() && std::ranges::find_first_of(rows, stage.unrolled) == rows.end() &&
+    return !rows.empty() && std::ranges::find_first_of(rows, stage.unrolled_axes()) == rows.end() &&
            length * itemsize(stage.tensor.dtype()) <= 2 * target.l2_bytes;
   }
-  if (const auto form = schedule::match_contraction(stage.axes, stage.body)) {
-    if (expr::is_constant({}, form->column_operand)) return can_reread_weights(*form, rows, target);
+  if (const Contraction* form = stage.contraction()) {
+    if (form->has_weights()) return can_reread_weights(*form, rows, target);
     // Every tile of rows reads all the panels.
     const std::int64_t panel_bytes =
         size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
@@ -93,7 +103,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
            (size_hint(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
   }
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
-  if (rows.empty() && !schedule::operation_count(stage.body).is_constant()) return false;
+  if (rows.empty() && !operation_count(stage.body).is_constant()) return false;
   std::int64_t terms = 1;
   for (const PrimExpr& reduce : expr::reductions_of(stage.body))
     terms = std::max(terms, size_hint(volume(reduce->axes)));
@@ -101,10 +111,64 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
 }
 
+/// The rows that an index covers around a multiple of `row`.
+std::optional<Halo> reach_of(const PrimExpr& index, const Dim& row) {
+  const auto stride = index.op() == Op::index ? stride_of(index->index, row) : std::nullopt;
+  if (!stride || !stride->is_constant() || stride->value() < 1) return std::nullopt;
+  const Interval rest = range_of(index->index - *stride * row);
+  constexpr std::int64_t farthest = 16;
+  if (stride->value() > farthest || rest.low < -farthest || rest.high > farthest) return std::nullopt;
+  return Halo{stride->value(), rest.low, rest.high};
+}
+
+/// Overlapped tiling: how `producer` could lead a kernel whose stages share `row_axes`, if that pays. It must
+/// be a product with few weights and an output too large for the caches, and `readers` must take a window of
+/// its rows for each of theirs. The rows that two bands share are computed twice.
+std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage* const> readers,
+                                    std::size_t row_axes, const Target& target) {
+  if (producer.axes.empty() || !producer.unrolled_axes().empty()) return std::nullopt;
+  // An unknown first size is likely to be a batch, which may well be one; any other may well be small.
+  const std::size_t batch = extent_of(producer.axes[0]).is_constant() ? 0 : 1;
+  const Dim bytes = volume(std::span(producer.axes).subspan(batch)) * itemsize(producer.tensor.dtype());
+  if (!bytes.is_constant() || bytes.value() <= 4 * target.l2_bytes) return std::nullopt;
+  const Contraction* form = producer.contraction();
+  if (form == nullptr || !form->has_weights() || !form->batch.empty() ||
+      size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype()) >
+          target.l2_bytes / 2) {
+    return std::nullopt;
+  }
+
+  std::optional<RowTiling> bands;
+  for (const Stage* reader : readers) {
+    for (const PrimExpr& read : expr::reads_of(reader->body)) {
+      if (read->tensor != producer.tensor) continue;
+      std::size_t axis = 0;
+      const auto is_shared = [&] {
+        return read.arg(axis).same_as(reader->axes[axis]) &&
+               extent_of(reader->axes[axis]) == extent_of(producer.axes[axis]);
+      };
+      const std::size_t limit = std::min(row_axes, form->rows.size());
+      while (axis < limit && is_shared()) ++axis;
+      const auto halo = axis < limit ? reach_of(read.arg(axis), reader->axes[axis]) : std::nullopt;
+      if (!halo || producer.axes[axis] != form->rows[axis] ||
+          (bands && (bands->axes != axis + 1 || bands->halo != halo)))
+        return std::nullopt;
+      bands = RowTiling{axis + 1, halo};
+    }
+  }
+  if (!bands || bands->axes <= batch) return std::nullopt;
+  // Enough bands for the threads, each of which fits the last level of cache with room to spare.
+  constexpr std::int64_t enough_bands = 8;
+  const std::span<const Dim> rows = std::span(readers[0]->axes).first(bands->axes).subspan(batch);
+  const std::int64_t count = size_hint(volume(rows)) / bands->halo->least_height();
+  const bool suits = count >= enough_bands && bytes.value() / count <= 4 * target.l2_bytes;
+  return suits ? bands : std::nullopt;
+}
+
 /// A band is much more than a row, so only a product can object.
 bool runs_by_bands(const Stage& stage, std::size_t row_axes, const Target& target) {
-  return stage.unrolled.empty() &&
-         (!schedule::match_contraction(stage.axes, stage.body) || runs_by_rows(stage, row_axes, target));
+  return stage.unrolled_axes().empty() &&
+         (stage.contraction() == nullptr || runs_by_rows(stage, row_axes, target));
 }
 
 bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes, const Target& target) {
@@ -112,21 +176,18 @@ bool run_together(const std::set<const Stage*>& stages, std::size_t row_axes, co
     return std::ranges::all_of(stages,
                                [&](const Stage* stage) { return runs_by_rows(*stage, row_axes, target); });
   }
-  schedule::Group group{.row_axes = row_axes};
-  for (const Stage* stage : stages) group.stages.push_back(static_cast<const schedule::Stage&>(*stage));
-  return schedule::gpu::runs_by_rows(group, *target.device);
+  return schedule::gpu::runs_by_rows(kernel_of(stages, {row_axes}), *target.device);
 }
 
 }  // namespace
 
-std::vector<Unit> separate_units(const Module& module) {
-  std::vector<Unit> units;
-  units.reserve(module.stages.size());
-  for (const Stage& stage : module.stages) units.push_back(make_unit(std::array{&stage}, 0));
-  return units;
+void make_kernels(Module& module, const Target&) {
+  std::vector<Kernel> kernels(module.stages.size());
+  for (std::size_t i = 0; i < kernels.size(); ++i) kernels[i].stages.push_back(std::move(module.stages[i]));
+  place_kernels(module, std::move(kernels));
 }
 
-std::vector<Unit> group_rows(const Module& module, const Target& target) {
+void fuse_rows(Module& module, const Target& target) {
   std::unordered_map<const expr::TensorNode*, const Stage*> definitions;
   std::unordered_map<const Stage*, std::set<const Stage*>> readers, operands;
   for (const Stage& stage : module.stages) {
@@ -139,7 +200,7 @@ std::vector<Unit> group_rows(const Module& module, const Target& target) {
     definitions[stage.tensor.get()] = &stage;
   }
 
-  std::vector<Unit> units;
+  std::vector<Kernel> kernels;
   std::unordered_set<const Stage*> absorbed;
   for (const Stage& root : std::views::reverse(module.stages)) {
     if (absorbed.contains(&root)) continue;
@@ -171,11 +232,11 @@ std::vector<Unit> group_rows(const Module& module, const Target& target) {
       candidates.insert(operands[candidate].begin(), operands[candidate].end());
     }
     std::vector stages(members.begin(), members.end());
-    std::optional<Banding> bands;
+    std::optional<RowTiling> bands;
     for (const Stage* producer : target.device ? std::vector<const Stage*>() : left_out) {
       const std::vector its_readers(readers[producer].begin(), readers[producer].end());
       bands = plan_bands(*producer, its_readers, row_axes, target);
-      const auto fits = [&](const Stage* stage) { return runs_by_bands(*stage, bands->row_axes, target); };
+      const auto fits = [&](const Stage* stage) { return runs_by_bands(*stage, bands->axes, target); };
       const auto is_member = [&](const Stage* operand) { return members.contains(operand); };
       if (bands && std::ranges::all_of(members, fits) &&
           std::ranges::none_of(operands[producer], is_member)) {
@@ -185,11 +246,10 @@ std::vector<Unit> group_rows(const Module& module, const Target& target) {
       }
       bands.reset();
     }
-    units.push_back(make_unit(stages, bands ? bands->row_axes : row_axes));
-    if (bands) units.back().group.halo = bands->halo;
+    kernels.push_back(kernel_of(stages, bands.value_or(RowTiling{row_axes})));
   }
-  std::ranges::reverse(units);
-  return units;
+  std::ranges::reverse(kernels);
+  place_kernels(module, std::move(kernels));
 }
 
 }  // namespace tensorkiln::passes

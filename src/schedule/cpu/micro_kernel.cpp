@@ -1,9 +1,9 @@
-#include "schedule/cpu/contraction_multiply.h"
-
+// The inner loops of a contraction, which keep one tile of sums in registers.
 #include <algorithm>
 
 #include "expr/build.h"
 #include "ir/estimate.h"
+#include "schedule/cpu/product.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -14,7 +14,7 @@ constexpr std::int64_t terms_in_run = 2048;
 /// Two Zen 3 cores read 33 GB/s if each reads one place in memory, and 44 GB/s if each reads four at once.
 constexpr std::int64_t most_streams = 4;
 
-/// An element of the row operand, and whether its products count.
+/// An element of `a`, and whether its products count.
 struct Row {
   PrimExpr element, counts;
   Dim position = 0;  ///< In its tile.
@@ -26,9 +26,9 @@ struct Row {
 };
 using Rows = std::vector<Row>;
 
-class Multiplier {
+class MicroKernel {
  public:
-  Multiplier(Builder& b, const Product& p, const Tile& tile) : b_(b), p_(p), tile_(tile) {}
+  MicroKernel(Builder& b, const Product& p, const Tile& tile) : b_(b), p_(p), tile_(tile) {}
 
   void emit() { multiply_any_height(heights()); }
 
@@ -43,8 +43,9 @@ class Multiplier {
     std::vector<std::int64_t> heights;
     for (std::int64_t h = p_.tile.rows; h > 1 || heights.empty(); h = heights.size() < 3 ? h - 1 : h / 2)
       heights.push_back(h);
-    // A taller tile reads decoded columns, which are not there for so few rows.
-    if (heights.back() > decoding_height && !p_.has_plain_columns()) heights.push_back(decoding_height);
+    // A taller tile reads dequantised panels, which are not there for so few rows.
+    if (heights.back() > dequantising_height && !p_.has_plain_panels())
+      heights.push_back(dequantising_height);
     if (heights.back() > 1 && count_streams(1, p_.depth_step) > 1) heights.push_back(1);
     heights.push_back(0);
     return heights;
@@ -61,14 +62,14 @@ class Multiplier {
     Rows rows;
     for (std::int64_t r = 0; r < height; ++r) {
       const Dim row = r < certain ? r : min(r, tile_.rows - 1);
-      rows.push_back(Row{p_.rows, p_.counts}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
+      rows.push_back(Row{p_.a, p_.counts}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
       rows.back().position = row;
     }
-    const Span& piece = tile_.depth;
-    if (!is_long(piece.count, 0)) return add_run(piece, rows);
+    const Span& k_block = tile_.depth;
+    if (!is_long(k_block.count, 0)) return add_run(k_block, rows);
     const Dim step = steps_in_run(0);
-    b_.loop("run", max(ceildiv(piece.count, step), 1), [&](const Dim& run) {
-      add_run({piece.start + run * step, min(step, piece.count - run * step), piece.extent}, rows);
+    b_.loop("run", max(ceildiv(k_block.count, step), 1), [&](const Dim& run) {
+      add_run({k_block.start + run * step, min(step, k_block.count - run * step), k_block.extent}, rows);
     });
   }
 
@@ -84,8 +85,8 @@ class Multiplier {
   /// A tile of one or two rows waits for memory. It reads several parts of its panel side by side, each into
   /// registers of its own.
   std::int64_t count_streams(std::int64_t height, const Dim& steps) const {
-    const auto rows = as_plain_operand(p_.rows);
-    if (!p_.blocks.prefetches || !p_.is_alone || !p_.has_plain_columns() || !steps.is_constant() ||
+    const auto rows = as_plain_operand(p_.a);
+    if (!p_.blocks.prefetches || !p_.is_alone || !p_.has_plain_panels() || !steps.is_constant() ||
         p_.form.guard.defined() || !rows || rows->guard.defined()) {
       return 1;
     }
@@ -104,7 +105,7 @@ class Multiplier {
       for (const Row& row : rows) {
         streamed.push_back(row.at({{p_.depth[0], p_.depth[0] + stream * part}}));
         streamed.back().shift =
-            stream * part * stride_along(as_plain_operand(p_.columns).value().read, p_.depth[0]).value();
+            stream * part * stride_along(as_plain_operand(p_.b).value().read, p_.depth[0]).value();
       }
     }
     b_.lanes(p_.tile.lanes, p_.tile.lanes, [&](const Dim& lane) {
@@ -131,23 +132,25 @@ class Multiplier {
         reset();
       };
       const Accumulation at{
-          {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.ahead : std::nullopt,
+          {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.prefetcher : std::nullopt,
           streams == 1 ? unrolled_steps : 1, end_run};
 
       reset();
       const bool has_inner_runs = is_long(1, 0);
       if (has_inner_runs) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
       loop_over_depth(at, 0, at.run, streamed,
-                      std::ssize(rows) > decoding_height ? tile_.decoded : tile_.columns);
+                      std::ssize(rows) > dequantising_height ? tile_.dequantised : tile_.packed);
       join_streams();
       if (has_inner_runs) return keep(true);
       if (!p_.finishes_in_registers())
         return b_.branch(expr::lt(0, run.start), [&] { keep(true); }, [&] { keep(false); });
-      const auto store = [&] {
-        for (std::int64_t i = 0; i < count; ++i)
-          tile_.results.store_vector(rows[i / p_.tile.vectors].position, column(i), held(i));
-      };
-      b_.branch(tile_.results.is_whole(), store, [&] { keep(false); });
+      tile_.with_epilogue([&](const TileEpilogue& epilogue) {
+        const auto store = [&] {
+          for (std::int64_t i = 0; i < count; ++i)
+            epilogue.store_vector(rows[i / p_.tile.vectors].position, column(i), held(i));
+        };
+        b_.branch(epilogue.is_whole(), store, [&] { keep(false); });
+      });
     });
   }
 
@@ -155,7 +158,7 @@ class Multiplier {
     Span run;  ///< Of the outermost axis of the reduction.
     expr::Tensor registers;
     Dim lane;
-    std::optional<Lookahead> ahead;
+    std::optional<Prefetcher> prefetcher;
     std::int64_t unrolled;
     Builder::Body end_run;  ///< Adds the registers to the tile's sums, and starts them again.
   };
@@ -206,9 +209,9 @@ class Multiplier {
     for_each_step(
         b_, span, at.unrolled,
         [&](const Dim& first) {
-          if (at.ahead) {
+          if (at.prefetcher) {
             const Dim& offset = as_plain_operand(panel).value().read.arg(0)->index;
-            at.ahead->fetch(b_, substitute(offset, {{axis, first}, {p_.column, 0}}), at.unrolled);
+            at.prefetcher->fetch(b_, substitute(offset, {{axis, first}, {p_.column, 0}}), at.unrolled);
           }
           steps(first, at.unrolled);
         },
@@ -257,6 +260,6 @@ class Multiplier {
 
 }  // namespace
 
-void multiply_tile(Builder& b, const Product& p, const Tile& tile) { Multiplier(b, p, tile).emit(); }
+void emit_micro_kernel(Builder& b, const Product& p, const Tile& tile) { MicroKernel(b, p, tile).emit(); }
 
 }  // namespace tensorkiln::schedule

@@ -1,0 +1,118 @@
+// The passes. compiler/pipeline.cpp gives their order and their names.
+//
+// Each rewrites a module for a target. It sees formulas, never an operator's name, and may change rounding
+// and nothing else.
+#pragma once
+
+#include "ir/module.h"
+#include "target/target.h"
+
+namespace tensorkiln::passes {
+
+using namespace ir;
+
+// Legalisation
+
+/// Where an output is an input followed by something else along one axis, as a key-value cache is, leaves a
+/// stage for that tail and an `Append`. Other stages then read both tensors with spare capacity on that axis,
+/// which each run measures from the caller's strides.
+void find_appends(Module& module, const Target& target);
+/// The part of a tensor's shape that may be read: all of it, but for any spare capacity.
+const Shape& filled_shape(const expr::Tensor& tensor);
+
+/// Leaves no complex expression. Each complex tensor becomes two stages, one for each part, so that a complex
+/// matrix product is four real ones. Inputs, constants and results keep their parts interleaved.
+void split_complex(Module& module, const Target& target);
+
+// Passes on formulas
+
+/// Gives each reduction that is part of a larger expression a stage of its own, over just the variables that
+/// it uses, so that `x[i, j] / sum(x[i, k])` sums each row once. One under a guard stays where it is.
+void isolate_reductions(Module& module, const Target& target);
+
+/// Bounds inference: where all the readers of a stage take the same slice of an axis, shrinks the stage to
+/// that slice, and so on backwards. If a classifier looks at one token, most of the last layer is computed
+/// for that token alone.
+void narrow_stages(Module& module, const Target& target);
+
+/// Inlines every view (a reshape, transpose, slice or broadcast) into its readers, and any other stage into
+/// its one reader if no element is then computed twice. A stage ends up with at most one reduction, so a
+/// matrix product takes its bias, activation and residual as its epilogue. Each stage that is left says why.
+void fuse(Module& module, const Target& target);
+
+/// Splits the axes that a reshape divides, and drops those of extent 1. That shows the real structure of
+/// attention's heads or a grouped convolution.
+void split_reshaped_axes(Module& module, const Target& target);
+
+/// Sets each stage's form. From here on, a pass that changes a body calls `Stage::rewrite`.
+void recognise_forms(Module& module, const Target& target);
+
+// Passes on forms
+
+/// Chooses the order in which each stage's axes are stored. A contraction puts its columns innermost, which
+/// for a convolution is channels-last. Every other stage follows its largest operand, so a layout carries
+/// through a network. Inputs, constants and results keep their order; a result that a reduction would rather
+/// write in another gets a transposing copy.
+void choose_layouts(Module& module, const Target& target);
+
+/// Adds stages that rearrange operands into the order that the templates read them in:
+/// - each contraction's `b` into panels, which its `Packing` records;
+/// - its `a`, if that is not already contiguous along K, and of the product's dtype;
+/// - any other constant that is strided along the axis that its reader's vectors will lie along.
+///
+/// Packing a weight is a stage with constant inputs, so folding does it once.
+void pack_operands(Module& module, const Target& target);
+/// `e` with each index that is in panels, as `width*(n // width) + n % width` is, put together again.
+PrimExpr rejoin_indices(const PrimExpr& e);
+/// What a read of a packing stage's tensor stands for, with the column put together again from its panel.
+PrimExpr unpack(const Stage& packing, const PrimExpr& read);
+
+/// Inlines pointwise stages into the packing stages that alone read them.
+void fuse_into_packing(Module& module, const Target& target);
+/// Inlines just these views, which a pass has made.
+void fuse_views(Module& module, const TensorSet& views);
+
+/// Split-K, for a device: where a reduction has too few outputs to fill it, cuts the terms into parts. A new
+/// stage reduces each part, and the old one folds those totals in order, so no result depends on which
+/// workgroup finishes first.
+void split_reductions(Module& module, const Target& target);
+
+/// Where it saves enough, replaces a float32 contraction that slides three constant taps along one or two
+/// axes with three stages. They transform tiles of the input, multiply those by transformed weights, and
+/// transform back.
+///
+/// The transforms mix a tile's elements, so rounding errors are in proportion to the largest of them. A
+/// fourth stage measures each tile, and results that are too small beside that are computed again from the
+/// definition. A large value, a NaN or an infinity then reaches only the results that depend on it.
+void use_winograd(Module& module, const Target& target);
+
+/// Common subexpression elimination: keeps one of each set of stages that have the same definition, such as
+/// the panels of a weight that is used twice.
+void share_equal_stages(Module& module, const Target& target);
+
+// Passes that make kernels
+
+/// Tile-level fusion: makes one kernel of stages that work on the same rows and are needed by no other, so
+/// that their intermediates stay in cache. Softmax, layer norm and attention are such kernels. Every other
+/// stage becomes a kernel of its own.
+void fuse_rows(Module& module, const Target& target);
+/// Makes a kernel of each stage that is not in one yet.
+void make_kernels(Module& module, const Target& target);
+
+// Passes on kernels
+
+/// Packing an operand at run time costs several times a product with one row, which attention has when a
+/// model decodes token by token. Where the number of rows is a symbol, this gives the product's kernel a
+/// shortcut for when it is 1, which reads the operand in place, and the packing a shortcut that does nothing.
+void add_single_row_shortcuts(Module& module, const Target& target);
+
+/// If some weights have decayed into subnormals, marks the float32 products that may flush them to zero:
+/// those whose errors, of about 1e-38, nothing later in the program can magnify. That takes the program's
+/// inputs to be of moderate size, which each run checks. docs/accuracy.md states the policy.
+void mark_flushing(Module& module, const Target& target);
+
+/// Where many kernels are alike but for floating-point literals, as layers with scales of their own are, has
+/// each read those from a small table, so that they share their code. Literals in a reduction stay.
+void tabulate_literals(Module& module, const Target& target);
+
+}  // namespace tensorkiln::passes
