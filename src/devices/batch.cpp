@@ -15,9 +15,9 @@ void Batch::add(const Call& call) {
                     buffers_.size(),
                     call.buffers.size(),
                     sizes_.size(),
-                    call.shape_env.size()});
+                    call.sizes.size()});
   buffers_.insert(buffers_.end(), call.buffers.begin(), call.buffers.end());
-  sizes_.insert(sizes_.end(), call.shape_env.begin(), call.shape_env.end());
+  sizes_.insert(sizes_.end(), call.sizes.begin(), call.sizes.end());
 }
 
 void Batch::clear() {
@@ -30,7 +30,7 @@ Call Batch::operator[](std::size_t position) const {
   const Item& item = items_[position];
   Call call = item.call;
   call.buffers = std::span(buffers_).subspan(item.first_buffer, item.buffers);
-  call.shape_env = std::span(sizes_).subspan(item.first_size, item.sizes);
+  call.sizes = std::span(sizes_).subspan(item.first_size, item.sizes);
   return call;
 }
 

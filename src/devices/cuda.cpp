@@ -147,11 +147,11 @@ class Node : public KernelNode {
                    .shared_bytes = static_cast<unsigned>(call.kernel.dynamic_shared_bytes)} {
     if (call.workgroups > INT_MAX)
       fail(ErrorKind::unsupported, "a kernel needs {} blocks, and CUDA allows {}", call.workgroups, INT_MAX);
-    addresses_.reserve(2 + call.buffers.size() + call.shape_env.size());
+    addresses_.reserve(2 + call.buffers.size() + call.sizes.size());
     pass(call.status);
     pass(call.first_check);
     for (std::byte* const& buffer : call.buffers) pass(buffer);
-    for (const std::int64_t& size : call.shape_env) pass(size);
+    for (const std::int64_t& size : call.sizes) pass(size);
     arguments = addresses_.data();
   }
   Node(const Node&) = delete;

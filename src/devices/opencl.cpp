@@ -291,7 +291,7 @@ class OpenClDriver final : public Driver {
         pass(place.buffer);
         pass(std::uint64_t{place.offset});
       }
-      for (const std::int64_t size : call.shape_env) pass(size);
+      for (const std::int64_t size : call.sizes) pass(size);
       const Size local = call.kernel.workgroup_size, global = local * call.workgroups;
       return api().clEnqueueNDRangeKernel(queue_.get(), call.kernel.handle, 1, nullptr, &global, &local, 0,
                                           nullptr, event);
