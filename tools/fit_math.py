@@ -1,4 +1,4 @@
-"""Fits the polynomials in src/expr/expand_math.cpp, and prints src/expr/math_coefficients.h.
+"""Fits the polynomials in src/expr/expand.cpp, and prints src/expr/math_coefficients.h.
 
 Run it as `python tools/fit_math.py | clang-format-19 --assume-filename=x.h > src/expr/math_coefficients.h`.
 """

@@ -3,7 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "frontends/array/named_operator.h"
-#include "frontends/te/custom_op.h"
+#include "frontends/te/frontend.h"
 #include "te_bindings.h"
 
 namespace tensorkiln::python {

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "expr/build.h"
-#include "expr/derived.h"
 
 namespace tensorkiln::expr {
 namespace {

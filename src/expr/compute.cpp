@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "expr/build.h"
-#include "expr/conditional.h"
 #include "expr/elements.h"
 #include "expr/traverse.h"
 
@@ -33,6 +32,21 @@ PrimExpr choose_among(const Dim& position, std::span<const PrimExpr> values, std
   const std::int64_t middle = first + static_cast<std::int64_t>(half);
   return select(lt(position, middle), choose_among(position, values.first(half), first),
                 choose_among(position, values.subspan(half), middle));
+}
+
+thread_local int open_scopes = 0;
+
+/// Whether the index comes from a tensor whose elements are all known, and all in range.
+bool passes(const PrimExpr& check) {
+  const PrimExpr& index = check.arg(0).op() == Op::cast ? check.arg(0).arg(0) : check.arg(0);
+  if (index.op() != Op::read || !is_integer(index.dtype())) return false;
+  const Dim& extent = check.arg(1)->index;
+  const Dim lowest = check.op() == Op::wrapped_index ? -extent : Dim(0);
+  const auto elements = known_elements(index->tensor, 1 << 16);
+  return elements && std::ranges::all_of(*elements, [&](const PrimExpr& element) {
+           const auto value = try_dim(element);
+           return value && provably_le(lowest, *value) && provably_lt(*value, extent);
+         });
 }
 
 }  // namespace
@@ -84,6 +98,14 @@ Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string 
   return compute(shape, element, std::move(name));
 }
 
+PrimExpr by_piece(const Dim& position, std::span<const Dim> starts,
+                  FunctionRef<PrimExpr(std::size_t)> element, std::size_t first) {
+  if (starts.size() == 1) return element(first);
+  const std::size_t half = starts.size() / 2;
+  return if_then_else(lt(position, starts[half]), by_piece(position, starts.first(half), element, first),
+                      by_piece(position, starts.subspan(half), element, first + half));
+}
+
 PrimExpr make_read(const Tensor& tensor, Exprs indices) {
   if (PrimExpr known = known_element(tensor, indices); known.defined()) return known;
   return intern({.op = Op::read, .dtype = tensor.dtype(), .args = std::move(indices), .tensor = tensor});
@@ -110,5 +132,18 @@ PrimExpr Tensor::operator()(std::span<const Dim> indices) const {
 OriginScope::OriginScope(std::string origin) : outer_(std::exchange(current_origin, std::move(origin))) {}
 OriginScope::~OriginScope() { current_origin = std::move(outer_); }
 const std::string& OriginScope::current() { return current_origin; }
+
+ConditionalScope::ConditionalScope() { ++open_scopes; }
+ConditionalScope::~ConditionalScope() { --open_scopes; }
+bool ConditionalScope::is_open() { return open_scopes > 0; }
+
+bool may_fail(const PrimExpr& e) {
+  bool found = false;
+  visit(e, [&](const PrimExpr& node) {
+    found = found || node.op() == Op::checked_divisor || (is_index_check(node.op()) && !passes(node));
+    return !found;
+  });
+  return found;
+}
 
 }  // namespace tensorkiln::expr

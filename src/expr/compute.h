@@ -23,6 +23,11 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
 
+/// An element of a concatenation: `element(k)` for the piece k in which `position` falls, found by bisection.
+/// `starts` has where each piece begins, and the first of them has the number `first`.
+PrimExpr by_piece(const Dim& position, std::span<const Dim> starts,
+                  FunctionRef<PrimExpr(std::size_t)> element, std::size_t first = 0);
+
 /// `tensor(indices)` for int64 indices that are known to be in range, or to have been checked.
 PrimExpr make_read(const Tensor& tensor, Exprs indices);
 
@@ -46,5 +51,21 @@ class OriginScope {
  private:
   std::string outer_;
 };
+
+/// While one lives, the tensors made on this thread belong to the body of a branch or a loop, which may never
+/// run. One whose checks may fail then does not count as a constant, since folding it would raise its error
+/// at compile time.
+class ConditionalScope {
+ public:
+  ConditionalScope();
+  ~ConditionalScope();
+  ConditionalScope(const ConditionalScope&) = delete;
+  ConditionalScope& operator=(const ConditionalScope&) = delete;
+
+  static bool is_open();
+};
+
+/// Whether `e` has a check that is not known to pass.
+bool may_fail(const PrimExpr& e);
 
 }  // namespace tensorkiln::expr

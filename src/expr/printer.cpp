@@ -149,4 +149,13 @@ std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, cons
 std::string to_string(const PrimExpr& e) { return Printer().print(e); }
 std::string to_string(const Tensor& tensor) { return Printer().print(tensor, tensor->axes, tensor->body); }
 
+void append_type(Message& message, const Tensor& tensor) {
+  message.emplace_back(std::string(short_name(tensor.dtype())) + "[");
+  for (const Dim& size : tensor.shape()) {
+    if (&size != tensor.shape().data()) message.emplace_back(std::string(", "));
+    message.emplace_back(size);
+  }
+  message.emplace_back(std::string("]"));
+}
+
 }  // namespace tensorkiln::expr

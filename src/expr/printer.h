@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "expr/expr.h"
+#include "symbolic/guard.h"
 
 namespace tensorkiln::expr {
 
@@ -47,5 +48,8 @@ class Printer {
 std::string to_string(const PrimExpr& e);
 /// Name, dtype, shape and, for a computed tensor, the formula.
 std::string to_string(const Tensor& tensor);
+
+/// Appends the dtype and the shape to a guard's message, as in "f32[8, 64]", with a hole for each size.
+void append_type(Message& message, const Tensor& tensor);
 
 }  // namespace tensorkiln::expr

@@ -9,7 +9,7 @@
 #include "expr/compute.h"
 #include "expr/facts.h"
 #include "expr/index_extremes.h"
-#include "expr/message.h"
+#include "expr/printer.h"
 #include "expr/simplify.h"
 #include "expr/traverse.h"
 

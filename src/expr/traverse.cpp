@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "expr/build.h"
+#include "expr/compute.h"
 #include "expr/node_map.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
@@ -190,6 +191,12 @@ PrimExpr replace(const PrimExpr& e, Rule rule) {
 PrimExpr replace(const PrimExpr& e, const PrimExpr& from, const PrimExpr& to) {
   return replace(e, [&](const PrimExpr& node) {
     return node.same_as(from) ? to : node->depth <= from->depth ? node : PrimExpr();
+  });
+}
+
+PrimExpr redirect_reads(const PrimExpr& e, const TensorMap<Tensor>& replacements) {
+  return redirect_reads(e, replacements, [](const Tensor& tensor, const PrimExpr& read) {
+    return make_read(tensor, read->args);
   });
 }
 

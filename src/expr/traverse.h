@@ -1,6 +1,7 @@
 // Walking and rewriting expressions. Each function meets a shared node once.
 #pragma once
 
+#include <unordered_map>
 #include <utility>
 
 #include "expr/expr.h"
@@ -28,6 +29,21 @@ PrimExpr rewrite(const PrimExpr& e, FunctionRef<PrimExpr(const PrimExpr&)> rule)
 PrimExpr replace(const PrimExpr& e, FunctionRef<PrimExpr(const PrimExpr&)> rule);
 /// `e` with `to` in place of the node `from`.
 PrimExpr replace(const PrimExpr& e, const PrimExpr& from, const PrimExpr& to);
+
+template <typename Value>
+using TensorMap = std::unordered_map<const TensorNode*, Value>;
+
+/// `e` with `rule(entry, read)` in place of each read of a tensor that has an entry.
+template <typename Value, typename Rule>
+PrimExpr redirect_reads(const PrimExpr& e, const TensorMap<Value>& entries, Rule rule) {
+  return rewrite(e, [&](const PrimExpr& node) {
+    const auto found = node.op() == Op::read ? entries.find(node->tensor.get()) : entries.end();
+    return found == entries.end() ? node : rule(found->second, node);
+  });
+}
+
+/// `e` reading the same elements of the replacements.
+PrimExpr redirect_reads(const PrimExpr& e, const TensorMap<Tensor>& replacements);
 
 /// Replaces free variables, all at once.
 PrimExpr substitute(const PrimExpr& e, const Substitution& substitution);

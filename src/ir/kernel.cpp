@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "base/text.h"
-#include "expr/redirect.h"
+#include "expr/traverse.h"
 #include "ir/estimate.h"
 
 namespace tensorkiln::ir {

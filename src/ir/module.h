@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "expr/operation.h"
-#include "expr/redirect.h"
+#include "expr/traverse.h"
 #include "ir/kernel.h"
 
 namespace tensorkiln::ir {

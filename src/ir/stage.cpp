@@ -4,7 +4,6 @@
 
 #include "expr/build.h"
 #include "expr/compute.h"
-#include "expr/conditional.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::ir {

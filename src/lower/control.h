@@ -1,7 +1,7 @@
 // Lowering control flow. A value may change size between branches or iterations, and may be an aggregate.
 #pragma once
 
-#include "expr/conditional.h"
+#include "expr/compute.h"
 #include "expr/operation.h"
 #include "graph/definition.h"
 #include "lower/aggregate.h"

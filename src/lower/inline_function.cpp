@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
-#include "expr/conditional.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"

@@ -1,7 +1,7 @@
 #include "lower/rows.h"
 
+#include "expr/build.h"
 #include "expr/compute.h"
-#include "expr/pieces.h"
 
 namespace tensorkiln::graph {
 

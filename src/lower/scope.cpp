@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "expr/compute.h"
-#include "expr/message.h"
+#include "expr/printer.h"
 #include "graph/definition.h"
 #include "graph/graph.h"
 #include "lower/aggregate.h"

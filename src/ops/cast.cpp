@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/narrow_float.h"
-#include "expr/derived.h"
+#include "expr/build.h"
 #include "ops/dtype_codes.h"
 
 namespace tensorkiln::ops {

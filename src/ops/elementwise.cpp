@@ -1,8 +1,8 @@
 // Arithmetic, comparison and logic on each element.
 #include <algorithm>
 
+#include "expr/build.h"
 #include "expr/complex.h"
-#include "expr/derived.h"
 #include "ops/common.h"
 #include "ops/views.h"
 

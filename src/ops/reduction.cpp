@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "expr/derived.h"
+#include "expr/build.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {

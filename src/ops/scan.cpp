@@ -1,5 +1,5 @@
 // Prefix sums and products, as a blocked scan: the work is about 64 n for each level, and not n².
-#include "expr/derived.h"
+#include "expr/build.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "expr/pieces.h"
+#include "expr/compute.h"
 
 namespace tensorkiln::ops {
 namespace {

@@ -3,7 +3,6 @@
 
 #include "base/dtype.h"
 #include "expr/compute.h"
-#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "passes/passes.h"
 

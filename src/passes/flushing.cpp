@@ -10,7 +10,6 @@
 #include "base/dtype.h"
 #include "base/magnitudes.h"
 #include "expr/node_map.h"
-#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "os/mapped_files.h"
 #include "passes/passes.h"

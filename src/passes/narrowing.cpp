@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "expr/compute.h"
-#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "passes/passes.h"

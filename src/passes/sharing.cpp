@@ -1,6 +1,5 @@
 #include <unordered_map>
 
-#include "expr/redirect.h"
 #include "expr/traverse.h"
 #include "passes/passes.h"
 

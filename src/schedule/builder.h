@@ -1,8 +1,8 @@
 // Writing loop nests from the outside in.
 #pragma once
 
-#include "expr/redirect.h"
-
+#include "expr/compute.h"
+#include "expr/traverse.h"
 #include "schedule/loop_ir.h"
 #include "target/target.h"
 

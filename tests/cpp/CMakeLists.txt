@@ -42,9 +42,15 @@ set_source_files_properties(runtime/extension_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS TAIL_EXTENSION="$<TARGET_FILE:tail_extension>")
 add_dependencies(base_tests tail_extension)
 if(TENSORKILN_COMPILER)
-  tensorkiln_tests(frontend_tests FOLDERS expr lower ops formats LINK tensorkiln_base tensorkiln_compiler)
+  # The oracle for generated code. The tests spend much of their time in it, so it is optimised.
+  add_library(interpreter OBJECT support/interpreter.cpp)
+  target_include_directories(interpreter PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(interpreter PRIVATE tensorkiln_settings)
+  target_compile_options(interpreter PRIVATE $<$<BOOL:${TENSORKILN_SANITIZE}>:-O1>)
+  set(internals tensorkiln_base tensorkiln_compiler interpreter)
+  tensorkiln_tests(frontend_tests FOLDERS expr lower ops formats LINK ${internals})
   target_compile_definitions(frontend_tests PRIVATE TENSORKILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK tensorkiln_base tensorkiln_compiler)
+  tensorkiln_tests(backend_tests FOLDERS schedule passes codegen compiler LINK ${internals})
 
   # These see what a user does: the shared library, and the example built on it.
   add_executable(run_model ${PROJECT_SOURCE_DIR}/examples/run_model.cpp)

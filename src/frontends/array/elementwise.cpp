@@ -4,9 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "expr/build.h"
 #include "expr/complex.h"
-#include "expr/derived.h"
-#include "expr/radix.h"
 #include "frontends/array/request.h"
 #include "ops/common.h"
 #include "tensor/tensor_impl.h"

@@ -2,13 +2,185 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
+#include <mutex>
+#include <unordered_map>
 
 #include "base/error.h"
+#include "compiler/compiler.h"
+#include "expr/compute.h"
+#include "frontends/te/handles.h"
 #include "lower/lower.h"
 #include "ops/custom.h"
+#include "os/cancellation.h"
+#include "os/fork.h"
+#include "runtime/executor.h"
+#include "tensor/attribute.h"
 
 namespace tensorkiln::array {
 namespace {
+
+/// Null for a call that the definition refuses.
+using Kernel = std::shared_ptr<const runtime::Executor>;
+
+Fixed fixed_in(const KernelCall& call, std::size_t input) {
+  return input < call.fixed.size() ? call.fixed[input] : Fixed::nothing;
+}
+
+/// Numbers and lists of parameters stay on the CPU, whatever they are used with.
+Device device_for(const KernelCall& call) {
+  for (const Tensor& input : call.inputs) {
+    if (input.defined() && !input.device().is_cpu()) return input.device();
+  }
+  return {};
+}
+
+/// Everything that a kernel depends on, as bytes.
+class Key {
+ public:
+  explicit Key(const KernelCall& call) {
+    bytes.reserve(128);
+    add(call.op.definition.get());
+    add(call.op.version);
+    const Device device = device_for(call);
+    add(device.type());
+    add(device.index());
+    add(call.outputs);
+    add(call.inputs.size());
+    for (std::size_t i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], fixed_in(call, i));
+    for (const auto& [name, attribute] : call.op.attributes) {
+      const auto& value = detail::AttributeAccess::value(attribute);
+      add(name);
+      add(value.index());
+      std::visit([&](const auto& held) { add(held); }, value);
+    }
+  }
+
+  std::string bytes;
+
+ private:
+  template <typename T>
+  void add(const T& value) {
+    if constexpr (std::ranges::range<T>) {
+      add(value.size());
+      for (const auto& item : value) add(item);
+    } else {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+    }
+  }
+
+  void add(const Tensor& tensor, Fixed fixed = Fixed::values) {
+    add(tensor.defined());
+    if (!tensor.defined()) return;
+    add(tensor.dtype());
+    add(tensor.ndim());
+    add(fixed);
+    if (fixed >= Fixed::shape) add(tensor.shape());
+    if (fixed == Fixed::values && tensor.numel() > 0)
+      bytes.append(static_cast<const char*>(tensor.to(Device()).contiguous().raw_data()), tensor.nbytes());
+  }
+};
+
+constinit std::mutex cache_mutex;
+[[maybe_unused]] const bool is_fork_safe = hold_across_fork(cache_mutex);
+
+class Cache {
+ public:
+  static Cache& instance() {
+    return lazy([] { return new Cache; });
+  }
+
+  std::optional<Kernel> find(const std::string& key) {
+    const std::lock_guard lock(cache_mutex);
+    const auto found = index_.find(key);
+    // The key has the definition's address, which a later definition may have taken.
+    if (found == index_.end() || found->second->definition.expired()) return std::nullopt;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->kernel;
+  }
+
+  void add(std::string key, const graph::Operator& op, Kernel kernel) {
+    std::list<Entry> dropped;  // Destroyed after the lock is released.
+    const std::lock_guard lock(cache_mutex);
+    const auto drop = [&](std::list<Entry>::iterator entry) {
+      index_.erase(entry->key);
+      dropped.splice(dropped.end(), entries_, entry);
+    };
+    if (const auto same = index_.find(key); same != index_.end()) drop(same->second);
+    if (entries_.size() == capacity) drop(std::prev(entries_.end()));
+    entries_.push_front({std::move(key), op.definition, op.attributes, std::move(kernel)});
+    index_.emplace(entries_.front().key, entries_.begin());
+  }
+
+  /// Only the last few kernels to run on large tensors keep their intermediates' memory.
+  void note_large_run(const Kernel& kernel) {
+    Kernel oldest;
+    {
+      const std::lock_guard lock(cache_mutex);
+      if (std::ranges::count(large_runs_, kernel) > 0) return;
+      oldest = std::exchange(large_runs_[next_large_run_++ % large_runs_.size()], kernel);
+    }
+    if (oldest) oldest->release_memory();
+  }
+
+ private:
+  static constexpr std::size_t capacity = 1024;
+
+  struct Entry {
+    std::string key;
+    std::weak_ptr<const graph::Definition> definition;
+    Attributes attributes;  ///< Keeps alive any graph whose address is in the key.
+    Kernel kernel;
+  };
+
+  std::list<Entry> entries_;  ///< The most recently used first.
+  std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
+  std::array<Kernel, 8> large_runs_;
+  std::size_t next_large_run_ = 0;
+};
+
+expr::Function lower(const KernelCall& call) {
+  expr::Function function;
+  graph::Tensors inputs(call.inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& given = call.inputs[i];
+    if (!given.defined()) continue;
+    const std::string name = graph::port_label(call.op.definition->inputs, i);
+    if (fixed_in(call, i) == Fixed::values) {
+      inputs[i] = expr::constant(given.to(Device()), name);
+      continue;
+    }
+    Shape shape(given.shape().begin(), given.shape().end());
+    for (std::size_t axis = 0; axis < shape.size() && fixed_in(call, i) == Fixed::nothing; ++axis)
+      shape[axis] = Dim(fmt::format("{}.shape[{}]", name, axis));
+    inputs[i] = expr::placeholder(std::move(shape), given.dtype(), name);
+    function.inputs.push_back({inputs[i]});
+  }
+  graph::ShapeEnv sizes(function);
+  const api::UnrelatedSizes unrelated;
+  for (const expr::Tensor& output : graph::apply_operator(call.op, inputs, call.outputs, sizes))
+    function.outputs.push_back({fmt::format("output {}", function.outputs.size()), output});
+  return function;
+}
+
+Kernel compile(const KernelCall& call) {
+  compiler::Settings settings;
+  settings.device = device_for(call);
+  return std::make_shared<const runtime::Executor>(compiler::compile(lower(call), settings).plan);
+}
+
+std::vector<Tensor> run(const Kernel& kernel, const KernelCall& call) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(call.inputs.size());
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i].defined() && fixed_in(call, i) != Fixed::values) inputs.push_back(call.inputs[i]);
+  }
+  std::vector<Tensor> outputs = kernel->run(inputs);
+  const auto is_large = [](const Tensor& tensor) { return tensor.nbytes() > 1 << 18; };
+  if (std::ranges::any_of(inputs, is_large) || std::ranges::any_of(outputs, is_large))
+    Cache::instance().note_large_run(kernel);
+  return outputs;
+}
 
 /// Enough for the pads of a tensor of the highest rank.
 constexpr std::int64_t most_parameters = 64;
@@ -67,6 +239,32 @@ std::vector<Tensor> compute(const graph::Operator& op, std::span<const Operand> 
 }
 
 }  // namespace
+
+std::vector<Tensor> run_kernel(const KernelCall& call) {
+  Key key(call);
+  Kernel kernel = Cache::instance().find(key.bytes).value_or(nullptr);
+  if (!kernel) Cache::instance().add(std::move(key.bytes), call.op, kernel = compile(call));
+  return run(kernel, call);
+}
+
+std::optional<std::vector<Tensor>> try_kernel(const KernelCall& call) {
+  Key key(call);
+  std::optional<Kernel> kernel = Cache::instance().find(key.bytes);
+  if (!kernel) {
+    try {
+      kernel = compile(call);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::internal || error.kind() == ErrorKind::memory) throw;
+      kernel = nullptr;
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const std::exception&) {
+      kernel = nullptr;  // From a user's definition, which may be written in another language.
+    }
+    Cache::instance().add(std::move(key.bytes), call.op, *kernel);
+  }
+  return *kernel ? std::optional(run(*kernel, call)) : std::nullopt;
+}
 
 Operands evaluate(const graph::Operator& op, std::span<const Operand> inputs, std::size_t outputs,
                   bool traced) {

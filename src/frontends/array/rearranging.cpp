@@ -1,7 +1,7 @@
 // Functions that repeat, rotate, mask or difference the elements of a tensor.
 #include <algorithm>
 
-#include "expr/pieces.h"
+#include "expr/compute.h"
 #include "frontends/array/common.h"
 #include "frontends/array/subscript.h"
 #include "ops/common.h"

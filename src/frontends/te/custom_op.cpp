@@ -1,5 +1,4 @@
-#include "frontends/te/custom_op.h"
-
+// Operators that users define by a formula.
 #include <algorithm>
 
 #include "base/domain.h"
@@ -67,7 +66,5 @@ void custom_op(const std::string& domain, const std::string& name, OpFormula for
                                       graph::Call& call) { return apply_formula(formula, ports, call); },
                        .source = graph::Definition::Source::expression});
 }
-
-std::string api::current_node() { return expr::OriginScope::current(); }
 
 }  // namespace tensorkiln

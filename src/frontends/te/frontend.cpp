@@ -81,4 +81,6 @@ std::shared_ptr<const graph::Graph> graph_with_constants(const te::Tensors& inpu
   return std::make_shared<const graph::Graph>(std::move(graph));
 }
 
+std::string current_node() { return expr::OriginScope::current(); }
+
 }  // namespace tensorkiln::api

@@ -1,4 +1,4 @@
-// What a front end that traces another framework's graph needs beyond tensorkiln/te.h.
+// What the Python package needs beyond tensorkiln/te.h, to define operators and to trace PyTorch's graphs.
 #pragma once
 
 #include <map>
@@ -32,5 +32,8 @@ TENSORKILN_API te::Tensors iterate(const te::PrimExpr& count, const te::Tensors&
 TENSORKILN_API std::shared_ptr<const graph::Graph> graph_with_constants(
     const te::Tensors& inputs, const te::Tensors& outputs, const te::Tensors& requirements,
     const std::map<std::size_t, Tensor>& constants);
+
+/// The name of the node whose formula this thread is building.
+TENSORKILN_API std::string current_node();
 
 }  // namespace tensorkiln::api

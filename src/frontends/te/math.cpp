@@ -2,8 +2,6 @@
 #include "base/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
-#include "expr/derived.h"
-#include "expr/radix.h"
 #include "frontends/te/promotion.h"
 
 namespace tensorkiln::te {

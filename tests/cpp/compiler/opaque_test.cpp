@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <atomic>
 
-#include "expr/interpreter.h"
 #include "expr/operation.h"
 #include "kernels/registry.h"
 #include "lower/control.h"
 #include "runtime/serialize.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
+#include "support/interpreter.h"
 #include "support/tensors.h"
 
 namespace tensorkiln::compiler {

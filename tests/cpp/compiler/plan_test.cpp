@@ -3,11 +3,11 @@
 #include <cstring>
 
 #include "compiler/compiler.h"
-#include "expr/interpreter.h"
 #include "runtime/executor.h"
 #include "support/errors.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
+#include "support/interpreter.h"
 #include "support/tensors.h"
 
 namespace tensorkiln::compiler {

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
-#include "expr/interpreter.h"
 #include "ops/registry.h"
 #include "support/errors.h"
+#include "support/interpreter.h"
 #include "support/tensors.h"
 
 namespace tensorkiln::graph {

@@ -5,12 +5,12 @@
 
 #include "codegen/llvm/codegen.h"
 #include "compiler/pipeline.h"
-#include "expr/interpreter.h"
 #include "lower/lower.h"
 #include "ops/registry.h"
 #include "schedule/cpu/schedule.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
+#include "support/interpreter.h"
 
 namespace tensorkiln {
 namespace {

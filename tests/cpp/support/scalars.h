@@ -7,7 +7,7 @@
 
 #include "expr/build.h"
 #include "expr/compute.h"
-#include "expr/interpreter.h"
+#include "support/interpreter.h"
 #include "support/random.h"
 
 namespace tensorkiln::support {

@@ -1,4 +1,4 @@
-// The reference interpreter, which defines what tensor expressions mean. It is for tests and small constants.
+// The reference interpreter, which defines what tensor expressions mean.
 #pragma once
 
 #include <map>
