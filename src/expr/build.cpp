@@ -43,12 +43,13 @@ DType unify(std::string_view name, std::span<PrimExpr> operands) {
 }
 
 bool accepts(Op op, DType dtype) {
-  if (is_comparison(op) || op == Op::min || op == Op::max) return true;
-  if (op == Op::bit_not || op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor)
-    return !is_float(dtype);
-  if (op == Op::floordiv || op == Op::shift_left || op == Op::shift_right) return is_integer(dtype);
-  if (is_float_function(op) || op == Op::pow) return is_float(dtype);
-  return dtype != DType::bool_;
+  switch (info(op).operands) {
+    case OpInfo::Operands::any: return true;
+    case OpInfo::Operands::numbers: return dtype != DType::bool_;
+    case OpInfo::Operands::integers: return is_integer(dtype);
+    case OpInfo::Operands::bits: return !is_float(dtype);
+    default: return is_float(dtype);
+  }
 }
 
 PrimExpr make_choice(Op op, const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b) {
@@ -122,7 +123,7 @@ PrimExpr lowest_value(DType dtype) { return extreme_value(dtype, -1); }
 PrimExpr highest_value(DType dtype) { return extreme_value(dtype, 1); }
 
 PrimExpr apply(Op op, Exprs operands) {
-  TK_ASSERT(op >= Op::neg && operands.size() == (op < Op::add ? 1U : op < Op::fma ? 2U : 3U));
+  TK_ASSERT(is_arithmetic(op) && std::ssize(operands) == info(op).arity);
   const DType dtype = unify(op_name(op), operands);
   if (is_complex(dtype)) return apply_to_complex(op, operands);
   if (!accepts(op, dtype)) fail(ErrorKind::type, "{} is not defined for {}", op_name(op), dtype_name(dtype));

@@ -23,7 +23,7 @@ PrimExpr make_constant(DType dtype, T value) {
 PrimExpr lowest_value(DType dtype);
 PrimExpr highest_value(DType dtype);
 
-/// Any operation from `Op::neg` on.
+/// Any operation for which `is_arithmetic` holds.
 PrimExpr apply(Op op, Exprs operands);
 /// As `Tensor::to` casts.
 PrimExpr cast(DType dtype, const PrimExpr& x);

@@ -89,8 +89,7 @@ std::optional<Dim> try_dim_of_operation(Op op, bool is_bool, const std::vector<D
     case Op::bit_or: return is_bool ? std::optional(max(x[0], x[1])) : std::nullopt;
     default: break;
   }
-  if ((op != Op::div && op != Op::rem && op != Op::floordiv && op != Op::floormod) ||
-      range_of(x[1]).low < 0) {
+  if (!is_division(op) || range_of(x[1]).low < 0) {
     return std::nullopt;
   }
   const Dim defined = is_less_equal(1, x[1]);

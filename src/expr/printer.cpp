@@ -8,25 +8,6 @@
 
 namespace tensorkiln::expr {
 
-const char* infix_spelling(Op op) {
-  switch (op) {
-    case Op::add: return "+";
-    case Op::sub: return "-";
-    case Op::mul: return "*";
-    case Op::div: return "/";
-    case Op::bit_and: return "&";
-    case Op::bit_or: return "|";
-    case Op::bit_xor: return "^";
-    case Op::shift_left: return "<<";
-    case Op::shift_right: return ">>";
-    case Op::eq: return "==";
-    case Op::ne: return "!=";
-    case Op::lt: return "<";
-    case Op::le: return "<=";
-    default: return nullptr;
-  }
-}
-
 struct Printer::Sharing {
   std::unordered_map<const ExprNode*, int> users;
   std::unordered_map<const ExprNode*, std::string> names;
@@ -116,7 +97,7 @@ std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
     }
     default: break;
   }
-  if (const char* infix = infix_spelling(e.op())) {
+  if (const char* infix = info(e.op()).infix) {
     const std::string left = print(e.arg(0), sharing, true);
     return enclosed(fmt::format("{} {} {}", left, infix, print(e.arg(1), sharing, true)));
   }

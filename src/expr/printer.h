@@ -9,9 +9,6 @@
 
 namespace tensorkiln::expr {
 
-/// C's operator for an operation, or null if it has none.
-const char* infix_spelling(Op op);
-
 /// Prints expressions, giving each tensor and variable a name of its own.
 class Printer {
  public:

@@ -40,19 +40,23 @@ struct Place {
 
 using Results = std::unordered_map<const ExprNode*, PrimExpr>;
 
-bool is_choice(const PrimExpr& e) { return e.op() == Op::select || e.op() == Op::if_then_else; }
+/// The operations of two operands that Dims have too.
+bool is_index_arithmetic(Op op) {
+  return op == Op::add || op == Op::sub || op == Op::mul || op == Op::min || op == Op::max || is_division(op);
+}
 
 /// An integer as a Dim. Unlike the builders, this can use the facts to see that a divisor is positive.
 std::optional<Dim> as_dim(const PrimExpr& e, const Facts& facts, int depth = deepest_index) {
   if (e.op() == Op::index) return e->index;
-  if (e->has_read || depth == 0 || is_choice(e)) return std::nullopt;
-  if (e.dtype() != DType::int64 || e.op() < Op::add || e.op() > Op::max) return try_dim(e);
+  if (e->has_read || depth == 0 || is_choice(e.op())) return std::nullopt;
+  if (e.dtype() != DType::int64 || !is_index_arithmetic(e.op())) return try_dim(e);
   const auto a = as_dim(e.arg(0), facts, depth - 1), b = as_dim(e.arg(1), facts, depth - 1);
   if (!a || !b) return std::nullopt;
   const PrimExpr whole = apply(e.op(), {*a, *b});
   if (whole.op() == Op::index) return whole->index;
   const bool truncates = e.op() == Op::div || e.op() == Op::rem;
-  if (e.op() < Op::div || range_of(*b).low < 0 || !facts.proves(*b - 1) || (truncates && !facts.proves(*a)))
+  if (!is_division(e.op()) || range_of(*b).low < 0 || !facts.proves(*b - 1) ||
+      (truncates && !facts.proves(*a)))
     return std::nullopt;
   return e.op() == Op::div || e.op() == Op::floordiv ? floordiv(*a, *b) : mod(*a, *b);
 }
@@ -108,7 +112,7 @@ class Checker {
 
   void assume(const PrimExpr& condition, bool holds, Place& place, int& budget) {
     const Op op = condition.op();
-    const auto otherwise = is_choice(condition) ? as_constant(condition.arg(2)) : std::nullopt;
+    const auto otherwise = is_choice(condition.op()) ? as_constant(condition.arg(2)) : std::nullopt;
     const bool is_both = holds ? op == Op::bit_and || (otherwise && otherwise->bits == 0) : op == Op::bit_or;
     if (--budget > 0 && op == Op::bit_not) return assume(condition.arg(0), !holds, place, budget);
     if (budget > 0 && is_both) {

@@ -29,24 +29,13 @@ double float_function(Op op, double x) {
     case Op::trunc: return std::trunc(x);
     case Op::round: return std::nearbyint(x);
     case Op::sqrt: return std::sqrt(x);
-    case Op::exp: return std::exp(x);
-    case Op::expm1: return std::expm1(x);
-    case Op::log: return std::log(x);
-    case Op::log1p: return std::log1p(x);
-    case Op::erf: return std::erf(x);
-    case Op::sigmoid: return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x));
-    case Op::sin: return std::sin(x);
-    case Op::cos: return std::cos(x);
-    case Op::tan: return std::tan(x);
-    case Op::asin: return std::asin(x);
-    case Op::acos: return std::acos(x);
-    case Op::atan: return std::atan(x);
-    case Op::sinh: return std::sinh(x);
-    case Op::cosh: return std::cosh(x);
-    case Op::tanh: return std::tanh(x);
-    case Op::asinh: return std::asinh(x);
-    case Op::acosh: return std::acosh(x);
-    default: TK_ASSERT(op == Op::atanh); return std::atanh(x);
+#define TK_CASE(name, description) \
+  case Op::name: return std::name(x);
+      TENSORKILN_C_MATH_FUNCTIONS(TK_CASE)
+#undef TK_CASE
+    default:
+      TK_ASSERT(op == Op::sigmoid);
+      return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x));
   }
 }
 

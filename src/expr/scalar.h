@@ -29,7 +29,7 @@ struct Scalar {
   bool operator==(const Scalar&) const = default;
 };
 
-/// Applies an operation for which `is_arithmetic` holds. Only casts take or give narrow floats.
+/// Applies arithmetic, a comparison or a conversion. Only casts take or give narrow floats.
 Scalar evaluate(Op op, DType result, std::span<const Scalar> operands);
 
 }  // namespace tensorkiln::expr

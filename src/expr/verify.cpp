@@ -46,10 +46,10 @@ void check_types(const PrimExpr& e) {
   if (e.op() == Op::read) {
     TK_ASSERT(e->args.size() == e->tensor.shape().size() && e.dtype() == e->tensor.dtype());
     for (const PrimExpr& index : e->args) TK_ASSERT(index.dtype() == DType::int64);
-  } else if (e.op() == Op::select || e.op() == Op::if_then_else) {
+  } else if (is_choice(e.op())) {
     TK_ASSERT(e.arg(0).dtype() == DType::bool_ && e.arg(1).dtype() == e.dtype() &&
               e.arg(2).dtype() == e.dtype());
-  } else if (e.op() >= Op::neg) {
+  } else if (is_arithmetic(e.op())) {
     const DType operand = e.arg(0).dtype();
     TK_ASSERT(!is_narrow(operand) && e.dtype() == (is_comparison(e.op()) ? DType::bool_ : operand));
     for (const PrimExpr& arg : e->args) TK_ASSERT(arg.dtype() == operand);

@@ -4,12 +4,6 @@
 
 namespace tensorkiln::ir {
 
-int weight_of(expr::Op op) {
-  if (op <= expr::Op::parameter || op == expr::Op::bitcast) return 0;
-  if ((op >= expr::Op::exp && op <= expr::Op::atanh) || op == expr::Op::pow) return 16;
-  return op == expr::Op::div || op == expr::Op::sqrt ? 6 : 1;
-}
-
 Dim operation_count(const expr::PrimExpr& e) {
   Dim count = 0;
   expr::visit(e, [&](const expr::PrimExpr& node) {

@@ -6,8 +6,6 @@
 
 namespace tensorkiln::ir {
 
-/// Simple operations that one of this kind is worth.
-int weight_of(expr::Op op);
 /// Simple operations in computing `e` once, reductions included.
 Dim operation_count(const expr::PrimExpr& e);
 

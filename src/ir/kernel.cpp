@@ -16,8 +16,7 @@ Dim flops_of(const PrimExpr& root) {
   expr::visit(root, [&](const PrimExpr& e) {
     if (e.op() == Op::read || e.dtype() == DType::bool_) return false;
     if (e.op() != Op::reduce) {
-      const int weight = e.op() > Op::bitcast ? weight_of(e.op()) : 0;
-      count = count + (e.op() == Op::fma ? 2 : e.op() == Op::div || e.op() == Op::sqrt ? 1 : weight);
+      count = count + info(e.op()).flops;
       return true;
     }
     // Each result of a tuple is a node, and answers for its own source.

@@ -117,10 +117,10 @@ class Evaluator {
 
   static std::optional<Ratio> on_integers(const PrimExpr& e, const std::vector<Ratio>& x) {
     if (e.op() == Op::cast) return e.dtype() == DType::bool_ ? whole(expr::ne(x[0].numerator, 0)) : x[0];
-    if (e.op() == Op::select || e.op() == Op::if_then_else) {
+    if (is_choice(e.op())) {
       return Ratio{choose(x[0].numerator, x[1].numerator, x[2].numerator)};
     }
-    if (e.op() < Op::neg) return std::nullopt;
+    if (!is_arithmetic(e.op())) return std::nullopt;
     expr::Exprs operands;
     for (const Ratio& operand : x) {
       const PrimExpr value = operand.numerator;

@@ -44,7 +44,6 @@ Value float_arithmetic(const Ir& ir, Op op, DType dtype, const std::vector<Value
     case Op::ne: return LLVMBuildFCmp(ir, LLVMRealUNE, x[0], x[1], "");
     case Op::lt: return LLVMBuildFCmp(ir, LLVMRealOLT, x[0], x[1], "");
     case Op::le: return LLVMBuildFCmp(ir, LLVMRealOLE, x[0], x[1], "");
-    case Op::rem: return ir.call_library("fmod" + suffix, x);
     case Op::floormod: {
       Value r = ir.call_library("fmod" + suffix, x), zero = LLVMConstNull(type);
       const auto is_negative = [&](Value v) { return LLVMBuildFCmp(ir, LLVMRealOLT, v, zero, ""); };
@@ -52,7 +51,7 @@ Value float_arithmetic(const Ir& ir, Op op, DType dtype, const std::vector<Value
       Value adjust = LLVMBuildAnd(ir, LLVMBuildFCmp(ir, LLVMRealUNE, r, zero, ""), signs_differ, "");
       return ir.select(adjust, LLVMBuildFAdd(ir, r, x[1], ""), r);
     }
-    default: return ir.call_library(std::string(op_name(op)) + suffix, x);
+    default: return ir.call_library(info(op).c_name + suffix, x);
   }
 }
 
@@ -110,9 +109,7 @@ Value integer_arithmetic(const Ir& ir, Op op, DType dtype, const std::vector<Val
     case Op::ne: return LLVMBuildICmp(ir, LLVMIntNE, x[0], x[1], "");
     case Op::lt: return less(x[0], x[1]);
     case Op::le: return LLVMBuildICmp(ir, is_signed ? LLVMIntSLE : LLVMIntULE, x[0], x[1], "");
-    default:
-      TK_ASSERT(op >= Op::div && op <= Op::floormod);
-      return integer_division(ir, op, is_signed, x[0], x[1]);
+    default: TK_ASSERT(is_division(op)); return integer_division(ir, op, is_signed, x[0], x[1]);
   }
 }
 

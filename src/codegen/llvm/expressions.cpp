@@ -63,7 +63,7 @@ void Expressions::emit_in_step(const expr::Exprs& values) {
     emit_in_step(parts);
   };
   const auto is_alike = [&](const PrimExpr& e) { return e.op() == first.op(); };
-  if ((expr::is_arithmetic(first.op()) || first.op() == Op::select) &&
+  if ((is_arithmetic(first.op()) || is_conversion(first.op()) || first.op() == Op::select) &&
       std::ranges::all_of(values, is_alike)) {
     if (first.op() != Op::cast && expr::expand(first)) {
       in_step([](const PrimExpr& e) { return expr::expand(e).value_or(e); });

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "expr/printer.h"
 
 namespace tensorkiln::codegen::source {
 namespace {
@@ -16,7 +15,7 @@ using Operands = std::span<const std::string>;
 bool is_hardware_float(DType dtype) { return dtype == DType::float32 || dtype == DType::float64; }
 
 /// For a minimum or a maximum, the comparison that picks its first operand.
-const char* symbol_of(Op op) { return op == Op::min ? "<" : op == Op::max ? ">" : expr::infix_spelling(op); }
+const char* symbol_of(Op op) { return op == Op::min ? "<" : op == Op::max ? ">" : info(op).infix; }
 
 std::string infix(Op op, Operands x) { return fmt::format("{} {} {}", x[0], symbol_of(op), x[1]); }
 
@@ -27,19 +26,16 @@ std::string float_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
   };
   switch (op) {
     case Op::neg: return "-" + x[0];
-    case Op::abs: return call("fabs");
-    case Op::round: return call("rint");
     case Op::add:
     case Op::sub:
     case Op::mul:
     case Op::div: return infix(op, x);
     case Op::min:
     case Op::max: return fmt::format("{1} {2} {0} || {1} != {1} ? {1} : {0}", x[0], x[1], symbol_of(op));
-    case Op::rem: return call("fmod");
     case Op::floormod:
       return fmt::format("{0} != 0 && ({0} < 0) != ({1} < 0) ? {0} + {1} : {0}",
                          w.define(dtype, call("fmod")), x[1]);
-    default: return call(op_name(op));
+    default: return call(info(op).c_name);
   }
 }
 
@@ -126,9 +122,7 @@ std::string integer_arithmetic(Writer& w, Op op, DType dtype, Operands x) {
     case Op::shift_right:
       if (!is_signed_integer(dtype)) return fmt::format("{1} < {2} ? {0} >> {1} : 0", x[0], x[1], width);
       return fmt::format("{1} >> (({0}){2} < {3} ? {2} : {4})", wide, x[0], x[1], width, width - 1);
-    default:
-      TK_ASSERT(op >= Op::div && op <= Op::floormod);
-      return integer_division(w, op, dtype, x[0], x[1]);
+    default: TK_ASSERT(is_division(op)); return integer_division(w, op, dtype, x[0], x[1]);
   }
 }
 

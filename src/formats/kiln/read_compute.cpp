@@ -29,17 +29,10 @@ struct ScalarFields {
 };
 
 Op op_named(std::string_view name) {
-  for (int i = 0; i <= static_cast<int>(Op::fma); ++i) {
-    if (expr::op_name(static_cast<Op>(i)) == name) return static_cast<Op>(i);
-  }
+  const auto found = std::ranges::find(expr::all_ops, name, &expr::OpInfo::name);
+  if (found != expr::all_ops.end()) return found->op;
   fail(ErrorKind::unsupported, "an expression has the operation '{}', which this release does not know",
        name);
-}
-
-std::size_t operand_count(Op op) {
-  if (op == Op::constant || op == Op::index || op == Op::parameter) return 0;
-  if (op == Op::select || op == Op::if_then_else || op == Op::fma) return 3;
-  return expr::is_index_check(op) || op == Op::make_complex || op >= Op::add ? 2 : 1;
 }
 
 PrimExpr make_literal(DType dtype, std::uint64_t bits) {
@@ -83,7 +76,8 @@ PrimExpr make_reduction(const ScalarFields& node) {
 
 PrimExpr make_scalar(const ScalarFields& node, const expr::Tensors& tensors) {
   const Exprs& x = node.args;
-  require(node.op == Op::read || node.op == Op::reduce || x.size() == operand_count(node.op),
+  const int arity = info(node.op).arity;
+  require(arity == expr::OpInfo::variadic || arity == std::ssize(x),
           "an operation has the wrong number of operands");
   switch (node.op) {
     case Op::constant: return make_literal(node.dtype, node.value);

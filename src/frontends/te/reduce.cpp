@@ -87,7 +87,7 @@ PrimExpr extreme(Op op, const PrimExpr& a, const PrimExpr& b) {
 expr::PrimExpr picks_first(const expr::Exprs& a, const expr::Exprs& b, const expr::Exprs& combined) {
   for (std::size_t i = 0; i < combined.size() && combined.size() > 1; ++i) {
     const expr::PrimExpr& e = combined[i];
-    if (e.op() != Op::select && e.op() != Op::if_then_else) continue;
+    if (!is_choice(e.op())) continue;
     if (e.arg(1).same_as(a[i]) && e.arg(2).same_as(b[i])) return e.arg(0);
     if (e.arg(1).same_as(b[i]) && e.arg(2).same_as(a[i])) return ~e.arg(0);
   }

@@ -25,8 +25,9 @@ bool is_allowed(PrimExpr formula, const Scalar& actual, const Scalar& expected) 
   if (formula.op() == Op::cast) formula = PrimExpr(formula.arg(0));
   // Between the two zeros, either is the least.
   if (formula.op() == Op::min || formula.op() == Op::max) return actual.to_double() == expected.to_double();
-  const bool approximate = (formula.op() >= Op::exp && formula.op() <= Op::atanh) || formula.op() == Op::pow;
-  if (!approximate || std::isinf(actual.to_double()) || std::isinf(expected.to_double())) return false;
+  if (!info(formula.op()).is_approximate || std::isinf(actual.to_double()) ||
+      std::isinf(expected.to_double()))
+    return false;
   const std::uint64_t apart = std::max(actual.bits, expected.bits) - std::min(actual.bits, expected.bits);
   return apart <= (is_narrow_float(actual.dtype) ? 1U : 4U);
 }
@@ -67,12 +68,13 @@ TEST_P(GeneratedOperations, AgreeWithTheInterpreterOnSpecialValues) {
   check_formulas({special_values(dtype), special_values(dtype)}, [&](const Exprs& x) {
     Exprs formulas = {select(lt(x[0], x[1]), x[0], x[1]),
                       if_then_else(eq(x[0], x[1]), expr::lowest_value(dtype), x[1])};
-    for (int code = static_cast<int>(Op::neg); code < static_cast<int>(Op::fma); ++code) {
-      const auto op = static_cast<Op>(code);
+    for (const expr::OpInfo& row : expr::all_ops) {
+      const Op op = row.op;
+      if (!is_arithmetic(op) || row.arity > 2) continue;
       // A narrow float's operations are float32's between two casts, so a few stand for all.
       if (is_narrow_float(dtype) && op != Op::neg && op != Op::exp && op != Op::div && op != Op::max)
         continue;
-      add_if_defined(formulas, op, op < Op::add ? Exprs{x[0]} : x);
+      add_if_defined(formulas, op, row.arity == 1 ? Exprs{x[0]} : x);
     }
     // This product is exact, so it does not matter whether it is rounded.
     add_if_defined(formulas, Op::fma, {x[0], is_float(dtype) ? expr::make_constant(dtype, -1) : x[1], x[1]});

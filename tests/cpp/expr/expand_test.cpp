@@ -22,7 +22,7 @@ PrimExpr unfused(const PrimExpr& root) {
 Exprs steps_of(const PrimExpr& root) {
   Exprs steps;
   visit(root, [&](const PrimExpr& e) {
-    if (e.op() >= Op::select && e.op() != Op::bitcast) steps.push_back(e);
+    if (is_arithmetic(e.op()) || is_choice(e.op()) || e.op() == Op::cast) steps.push_back(e);
     return true;
   });
   return steps;

@@ -25,7 +25,7 @@ PrimExpr verbatim(Op op, Exprs args) {
 }
 
 PrimExpr simplified(const PrimExpr& e) {
-  if (e.op() < Op::cast) return e;
+  if (!is_arithmetic(e.op()) && !is_conversion(e.op())) return e;
   Exprs args;
   for (const PrimExpr& arg : e->args) args.push_back(simplified(arg));
   if (e.op() == Op::cast) return cast(e.dtype(), args[0]);
