@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "tensorkiln/math_functions.h"
 #include "tensorkiln/operand.h"
 
 namespace tensorkiln {
@@ -25,8 +26,8 @@ namespace tensorkiln {
   detail::ResultOf<X1, X2> name(const X1& x1, const X2& x2) { \
     return detail::call_on(#function, {}, x1, x2);            \
   }
-#define TENSORKILN_FUNCTION_1(name) TENSORKILN_UNARY(name, name)
-#define TENSORKILN_FUNCTION_2(name) TENSORKILN_BINARY(name, name)
+#define TENSORKILN_FUNCTION_1(name, ...) TENSORKILN_UNARY(name, name)
+#define TENSORKILN_FUNCTION_2(name, ...) TENSORKILN_BINARY(name, name)
 #define TENSORKILN_OPERATOR(symbol, name) \
   TENSORKILN_BINARY(name, name) TENSORKILN_BINARY(operator symbol, name)
 /// `a += b` writes the elements of `a`, whose shape and dtype stay.
@@ -60,28 +61,22 @@ TENSORKILN_OPERATOR(>=, greater_equal)
 TENSORKILN_UNARY(operator-, negative)
 TENSORKILN_UNARY(operator~, bitwise_invert)
 
-TENSORKILN_FUNCTION_2(atan2)        TENSORKILN_FUNCTION_2(copysign)    TENSORKILN_FUNCTION_2(floor_divide)
-TENSORKILN_FUNCTION_2(hypot)        TENSORKILN_FUNCTION_2(logaddexp)   TENSORKILN_FUNCTION_2(logical_and)
-TENSORKILN_FUNCTION_2(logical_or)   TENSORKILN_FUNCTION_2(logical_xor) TENSORKILN_FUNCTION_2(matmul)
-TENSORKILN_FUNCTION_2(maximum)      TENSORKILN_FUNCTION_2(minimum)     TENSORKILN_FUNCTION_2(nextafter)
-TENSORKILN_FUNCTION_2(pow)
+// `exp`, `tanh`, `atan2` and the others that tensorkiln/math_functions.h lists and describes.
+TENSORKILN_UNARY_MATH_FUNCTIONS(TENSORKILN_FUNCTION_1)
+TENSORKILN_BINARY_MATH_FUNCTIONS(TENSORKILN_FUNCTION_2)
 
-TENSORKILN_FUNCTION_1(abs)          TENSORKILN_FUNCTION_1(acos)        TENSORKILN_FUNCTION_1(acosh)
-TENSORKILN_FUNCTION_1(angle)        TENSORKILN_FUNCTION_1(asin)        TENSORKILN_FUNCTION_1(asinh)
-TENSORKILN_FUNCTION_1(atan)         TENSORKILN_FUNCTION_1(atanh)       TENSORKILN_FUNCTION_1(bitwise_invert)
-TENSORKILN_FUNCTION_1(ceil)         TENSORKILN_FUNCTION_1(conj)        TENSORKILN_FUNCTION_1(cos)
-TENSORKILN_FUNCTION_1(cosh)         TENSORKILN_FUNCTION_1(erf)         TENSORKILN_FUNCTION_1(exp)
-TENSORKILN_FUNCTION_1(expm1)        TENSORKILN_FUNCTION_1(floor)       TENSORKILN_FUNCTION_1(imag)
-TENSORKILN_FUNCTION_1(isfinite)     TENSORKILN_FUNCTION_1(isinf)       TENSORKILN_FUNCTION_1(isnan)
-TENSORKILN_FUNCTION_1(log)          TENSORKILN_FUNCTION_1(log10)       TENSORKILN_FUNCTION_1(log1p)
-TENSORKILN_FUNCTION_1(log2)         TENSORKILN_FUNCTION_1(logical_not) TENSORKILN_FUNCTION_1(matrix_transpose)
-TENSORKILN_FUNCTION_1(negative)     TENSORKILN_FUNCTION_1(positive)    TENSORKILN_FUNCTION_1(real)
-TENSORKILN_FUNCTION_1(reciprocal)   TENSORKILN_FUNCTION_1(relu)        TENSORKILN_FUNCTION_1(round)
-TENSORKILN_FUNCTION_1(rsqrt)        TENSORKILN_FUNCTION_1(sigmoid)     TENSORKILN_FUNCTION_1(sign)
-TENSORKILN_FUNCTION_1(signbit)      TENSORKILN_FUNCTION_1(silu)        TENSORKILN_FUNCTION_1(sin)
-TENSORKILN_FUNCTION_1(sinh)         TENSORKILN_FUNCTION_1(softplus)    TENSORKILN_FUNCTION_1(sqrt)
-TENSORKILN_FUNCTION_1(square)       TENSORKILN_FUNCTION_1(tan)         TENSORKILN_FUNCTION_1(tanh)
-TENSORKILN_FUNCTION_1(trunc)
+TENSORKILN_FUNCTION_2(floor_divide) TENSORKILN_FUNCTION_2(logical_and)    TENSORKILN_FUNCTION_2(logical_or)
+TENSORKILN_FUNCTION_2(logical_xor)  TENSORKILN_FUNCTION_2(matmul)         TENSORKILN_FUNCTION_2(maximum)
+TENSORKILN_FUNCTION_2(minimum)      TENSORKILN_FUNCTION_2(nextafter)      TENSORKILN_FUNCTION_2(pow)
+
+TENSORKILN_FUNCTION_1(abs)          TENSORKILN_FUNCTION_1(angle)          TENSORKILN_FUNCTION_1(bitwise_invert)
+TENSORKILN_FUNCTION_1(ceil)         TENSORKILN_FUNCTION_1(conj)           TENSORKILN_FUNCTION_1(floor)
+TENSORKILN_FUNCTION_1(imag)         TENSORKILN_FUNCTION_1(isfinite)       TENSORKILN_FUNCTION_1(isinf)
+TENSORKILN_FUNCTION_1(isnan)        TENSORKILN_FUNCTION_1(logical_not)    TENSORKILN_FUNCTION_1(matrix_transpose)
+TENSORKILN_FUNCTION_1(negative)     TENSORKILN_FUNCTION_1(positive)       TENSORKILN_FUNCTION_1(real)
+TENSORKILN_FUNCTION_1(reciprocal)   TENSORKILN_FUNCTION_1(relu)           TENSORKILN_FUNCTION_1(round)
+TENSORKILN_FUNCTION_1(sign)         TENSORKILN_FUNCTION_1(signbit)        TENSORKILN_FUNCTION_1(silu)
+TENSORKILN_FUNCTION_1(softplus)     TENSORKILN_FUNCTION_1(square)         TENSORKILN_FUNCTION_1(trunc)
 
 #undef TENSORKILN_ARITHMETIC
 #undef TENSORKILN_OPERATOR

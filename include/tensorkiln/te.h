@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "tensorkiln/attribute.h"
+#include "tensorkiln/math_functions.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::te {
@@ -233,35 +234,17 @@ TENSORKILN_API PrimExpr isnan(const PrimExpr& x);
 TENSORKILN_API PrimExpr isinf(const PrimExpr& x);
 TENSORKILN_API PrimExpr isfinite(const PrimExpr& x);
 
-// These take an integer as a float32.
-TENSORKILN_API PrimExpr sqrt(const PrimExpr& x);
-TENSORKILN_API PrimExpr rsqrt(const PrimExpr& x);
-TENSORKILN_API PrimExpr exp(const PrimExpr& x);
+// The functions that tensorkiln/math_functions.h lists and describes, such as `exp(x)`, `tanh(x)` and
+// `atan2(a, b)`, and two more powers. They take an integer as a float32.
+#define TENSORKILN_UNARY(name, description) TENSORKILN_API PrimExpr name(const PrimExpr& x);
+#define TENSORKILN_BINARY(name, description) \
+  TENSORKILN_API PrimExpr name(const PrimExpr& a, const PrimExpr& b);
+TENSORKILN_UNARY_MATH_FUNCTIONS(TENSORKILN_UNARY)
+TENSORKILN_BINARY_MATH_FUNCTIONS(TENSORKILN_BINARY)
+#undef TENSORKILN_BINARY
+#undef TENSORKILN_UNARY
 TENSORKILN_API PrimExpr exp2(const PrimExpr& x);
 TENSORKILN_API PrimExpr exp10(const PrimExpr& x);
-TENSORKILN_API PrimExpr expm1(const PrimExpr& x);
-TENSORKILN_API PrimExpr log(const PrimExpr& x);
-TENSORKILN_API PrimExpr log2(const PrimExpr& x);
-TENSORKILN_API PrimExpr log10(const PrimExpr& x);
-TENSORKILN_API PrimExpr log1p(const PrimExpr& x);
-TENSORKILN_API PrimExpr erf(const PrimExpr& x);
-TENSORKILN_API PrimExpr sigmoid(const PrimExpr& x);
-TENSORKILN_API PrimExpr sin(const PrimExpr& x);
-TENSORKILN_API PrimExpr cos(const PrimExpr& x);
-TENSORKILN_API PrimExpr tan(const PrimExpr& x);
-TENSORKILN_API PrimExpr asin(const PrimExpr& x);
-TENSORKILN_API PrimExpr acos(const PrimExpr& x);
-TENSORKILN_API PrimExpr atan(const PrimExpr& x);
-TENSORKILN_API PrimExpr sinh(const PrimExpr& x);
-TENSORKILN_API PrimExpr cosh(const PrimExpr& x);
-TENSORKILN_API PrimExpr tanh(const PrimExpr& x);
-TENSORKILN_API PrimExpr asinh(const PrimExpr& x);
-TENSORKILN_API PrimExpr acosh(const PrimExpr& x);
-TENSORKILN_API PrimExpr atanh(const PrimExpr& x);
-TENSORKILN_API PrimExpr atan2(const PrimExpr& a, const PrimExpr& b);
-TENSORKILN_API PrimExpr hypot(const PrimExpr& a, const PrimExpr& b);
-TENSORKILN_API PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b);
-TENSORKILN_API PrimExpr copysign(const PrimExpr& a, const PrimExpr& b);
 
 // Parts of a complex number.
 TENSORKILN_API PrimExpr real(const PrimExpr& x);

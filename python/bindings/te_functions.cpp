@@ -48,35 +48,45 @@ nb::object constant(nb::handle value, nb::handle dtype) {
   return nb::cast(te::constant(number, dtype.is_none() ? number.dtype() : as_dtype(dtype)));
 }
 
-void bind_math(nb::module_& te) {
-  for (const auto& row : Table<PrimExpr>{
-           {"abs", te::abs},          {"floor", te::floor}, {"ceil", te::ceil},   {"trunc", te::trunc},
-           {"round", te::round},      {"isnan", te::isnan}, {"isinf", te::isinf}, {"isfinite", te::isfinite},
-           {"sqrt", te::sqrt},        {"rsqrt", te::rsqrt}, {"exp", te::exp},     {"exp2", te::exp2},
-           {"exp10", te::exp10},      {"expm1", te::expm1}, {"log", te::log},     {"log2", te::log2},
-           {"log10", te::log10},      {"log1p", te::log1p}, {"erf", te::erf},     {"sigmoid", te::sigmoid},
-           {"sin", te::sin},          {"cos", te::cos},     {"tan", te::tan},     {"asin", te::asin},
-           {"acos", te::acos},        {"atan", te::atan},   {"sinh", te::sinh},   {"cosh", te::cosh},
-           {"tanh", te::tanh},        {"asinh", te::asinh}, {"acosh", te::acosh}, {"atanh", te::atanh},
-           {"popcount", te::popcount}}) {
-    te.def(
-        row.first, [function = row.second](nb::handle x) { return function(as_expr(x)); },
-        nb::arg("x").none());
-  }
+void define(nb::module_& m, const char* name, PrimExpr (*function)(const PrimExpr&), const char* doc = "") {
+  m.def(name, [function](nb::handle x) { return function(as_expr(x)); }, nb::arg("x").none(), doc);
+}
+
+void define(nb::module_& m, const char* name, PrimExpr (*function)(const PrimExpr&, const PrimExpr&),
+            const char* doc = "") {
+  m.def(
+      name, [function](nb::handle a, nb::handle b) { return function(as_expr(a), as_expr(b)); },
+      nb::arg("a").none(), nb::arg("b").none(), doc);
+}
+
+/// `tensorkiln.te` exports all that this module has.
+void bind_math(nb::module_& m) {
+  nb::dict descriptions;
+#define TK_LISTED(name, description)       \
+  define(m, #name, te::name, description); \
+  descriptions[#name] = description;
+  TENSORKILN_UNARY_MATH_FUNCTIONS(TK_LISTED)
+  TENSORKILN_BINARY_MATH_FUNCTIONS(TK_LISTED)
+#undef TK_LISTED
+  m.attr("_descriptions") = descriptions;
+
   // clang-format off
+  const Table<PrimExpr> unary = {
+      {"abs", te::abs},           {"floor", te::floor}, {"ceil", te::ceil},   {"trunc", te::trunc},
+      {"round", te::round},       {"isnan", te::isnan}, {"isinf", te::isinf}, {"isfinite", te::isfinite},
+      {"popcount", te::popcount}, {"exp2", te::exp2},   {"exp10", te::exp10}};
   const Table<PrimExpr, PrimExpr> binary = {
       {"add", te::operator+},     {"subtract", te::operator-}, {"multiply", te::operator*},
       {"floordiv", te::floordiv}, {"floormod", te::floormod},  {"div", te::div},
-      {"truncdiv", te::truncdiv}, {"truncmod", te::truncmod},  {"power", te::power},
-      {"atan2", te::atan2},       {"hypot", te::hypot},        {"logaddexp", te::logaddexp},
-      {"copysign", te::copysign}, {"minimum", te::min},        {"maximum", te::max}};
+      {"truncdiv", te::truncdiv}, {"truncmod", te::truncmod},  {"power", te::power}};
   // clang-format on
-  for (const auto& row : binary) {
-    te.def(
-        row.first,
-        [function = row.second](nb::handle a, nb::handle b) { return function(as_expr(a), as_expr(b)); },
-        nb::arg("a").none(), nb::arg("b").none());
-  }
+  for (const auto& [name, function] : unary) define(m, name, function);
+  for (const auto& [name, function] : binary) define(m, name, function);
+}
+
+void bind_choices(nb::module_& te) {
+  define(te, "minimum", te::min);
+  define(te, "maximum", te::max);
   for (const auto& row :
        Table<PrimExpr, PrimExpr, PrimExpr>{{"if_then_else", te::if_then_else}, {"Select", te::select}}) {
     te.def(
@@ -114,15 +124,21 @@ void bind_reductions(nb::module_& te) {
   te.def("reduce", reduce, any, any, any, any, any, any);
 }
 
+/// A module beside `_core`, so that its names, such as `min` and `Tensor`, clash with none there.
+nb::module_ add_module(const char* name) {
+  auto added = nb::borrow<nb::module_>(PyImport_AddModule(name));
+  if (!added) throw nb::python_error();
+  return added;
+}
+
 }  // namespace
 
 void bind_te(nb::module_& m) {
-  // A module beside `_core`, so that its names, such as `min` and `Tensor`, clash with none there.
-  auto te = nb::borrow<nb::module_>(PyImport_AddModule("tensorkiln._te"));
-  if (!te) throw nb::python_error();
+  nb::module_ te = add_module("tensorkiln._te"), math = add_module("tensorkiln._te_math");
   bind_te_expr(te);
   bind_te_tensor(te);
-  bind_math(te);
+  bind_math(math);
+  bind_choices(te);
   bind_reductions(te);
   bind_te_custom_op(te);
   m.attr("_te") = te;

@@ -60,15 +60,8 @@ from tensorkiln._load import load
 from tensorkiln._array._dtypes import (
     __array_namespace_info__ as __array_namespace_info__, can_cast, finfo, iinfo, isdtype,
 )
-from tensorkiln._array._elementwise import (
-    abs, acos, acosh, add, angle, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
-    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip, conj, copysign, cos, cosh,
-    divide, equal, erf, exp, expm1, floor, floor_divide, gelu, greater, greater_equal, hypot, imag,
-    isfinite, isinf, isnan, less, less_equal, log, log1p, log2, log10, logaddexp, logical_and, logical_not,
-    logical_or, logical_xor, maximum, minimum, multiply, negative, nextafter, not_equal, positive, pow, real,
-    reciprocal, relu, remainder, round, rsqrt, sigmoid, sign, signbit, silu, sin, sinh, softplus, sqrt,
-    square, subtract, tan, tanh, trunc, where,
-)
+from tensorkiln._array import _elementwise
+from tensorkiln._array._elementwise import *  # noqa: F403
 from tensorkiln._array._layers import (
     avg_pool2d, conv2d, einsum, layer_norm, matmul, max_pool2d, op, tensordot, vecdot,
 )
@@ -156,22 +149,15 @@ __all__ = [
 ]
 # fmt: off
 __all__ += [
-    "abs", "acos", "acosh", "add", "all", "angle", "any", "argmax", "argmin", "argsort", "asarray", "asin",
-    "asinh", "astype", "atan", "atan2", "atanh", "avg_pool2d", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "broadcast_arrays",
-    "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "concat", "concatenate", "conj",
-    "conv2d", "copysign", "cos", "cosh", "count_nonzero", "cumsum", "cumulative_prod", "cumulative_sum",
-    "diff", "divide", "e", "einsum", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "fft", "finfo",
-    "flip", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot", "iinfo", "imag", "inf",
-    "isdtype", "isfinite", "isin", "isinf", "isnan", "layer_norm", "less", "less_equal", "linspace", "log",
-    "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "max_pool2d", "maximum", "mean",
-    "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
-    "nonzero", "not_equal", "op", "permute_dims", "pi", "positive", "pow", "prod", "real", "reciprocal",
-    "relu", "remainder", "repeat", "reshape", "roll", "round", "rsqrt", "searchsorted", "sigmoid", "sign",
-    "signbit", "silu", "sin", "sinh", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
-    "tile", "transpose", "tril", "triu", "trunc", "unique_all", "unique_counts", "unique_inverse",
-    "unique_values", "unstack", "var", "vecdot", "where",
+    "all", "any", "argmax", "argmin", "argsort", "asarray", "astype", "avg_pool2d", "broadcast_arrays",
+    "broadcast_shapes", "broadcast_to", "can_cast", "concat", "concatenate", "conv2d", "count_nonzero",
+    "cumsum", "cumulative_prod", "cumulative_sum", "diff", "e", "einsum", "expand_dims", "eye", "fft",
+    "finfo", "flip", "iinfo", "inf", "isdtype", "isin", "layer_norm", "linspace", "log_softmax",
+    "logsumexp", "matmul", "matrix_transpose", "max", "max_pool2d", "mean", "meshgrid", "min", "moveaxis",
+    "nan", "newaxis", "nonzero", "op", "permute_dims", "pi", "prod", "repeat", "reshape", "roll",
+    "searchsorted", "softmax", "sort", "split", "squeeze", "stack", "std", "sum", "swapaxes", "take",
+    "take_along_axis", "tensordot", "tile", "transpose", "tril", "triu", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values", "unstack", "var", "vecdot",
 ]
 # fmt: on
+__all__ += [name for name in dir(_elementwise) if not name.startswith("_")]

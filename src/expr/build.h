@@ -77,31 +77,21 @@ inline PrimExpr abs(const PrimExpr& x) { return apply(Op::abs, {x}); }
 inline PrimExpr floor(const PrimExpr& x) { return apply(Op::floor, {x}); }
 inline PrimExpr ceil(const PrimExpr& x) { return apply(Op::ceil, {x}); }
 inline PrimExpr round(const PrimExpr& x) { return apply(Op::round, {x}); }
-inline PrimExpr sqrt(const PrimExpr& x) { return apply(Op::sqrt, {x}); }
-inline PrimExpr exp(const PrimExpr& x) { return apply(Op::exp, {x}); }
-inline PrimExpr log(const PrimExpr& x) { return apply(Op::log, {x}); }
-inline PrimExpr erf(const PrimExpr& x) { return apply(Op::erf, {x}); }
-inline PrimExpr tanh(const PrimExpr& x) { return apply(Op::tanh, {x}); }
-inline PrimExpr sigmoid(const PrimExpr& x) { return apply(Op::sigmoid, {x}); }
 inline PrimExpr is_nan(const PrimExpr& x) { return ne(x, x); }
-
-/// Whether the sign bit of a float is set, as it is for -0.
-PrimExpr signbit(const PrimExpr& x);
 /// False for integers. A complex number is infinite if either part is.
 PrimExpr is_inf(const PrimExpr& x);
-
-// Two floats of one dtype, with the C library's results for zeros, infinities and NaN.
-PrimExpr copysign(const PrimExpr& magnitude, const PrimExpr& sign);
-/// Overflows and underflows only where the result does.
-PrimExpr hypot(const PrimExpr& x, const PrimExpr& y);
-PrimExpr atan2(const PrimExpr& y, const PrimExpr& x);
-/// log(exp(a) + exp(b)), without overflow.
-PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b);
-
-// Base 2 is exact at the powers of two.
+/// Whether the sign bit of a float is set, as it is for -0.
+PrimExpr signbit(const PrimExpr& x);
+/// Exact at the integers.
 PrimExpr exp2(const PrimExpr& x);
-PrimExpr log2(const PrimExpr& x);
-/// Exact at the powers of ten.
-PrimExpr log10(const PrimExpr& x);
+
+// The functions of tensorkiln/math_functions.h. Two operands are floats of one dtype. Zeros, infinities and
+// NaN give the C library's results.
+#define TK_UNARY(name, description) PrimExpr name(const PrimExpr& x);
+#define TK_BINARY(name, description) PrimExpr name(const PrimExpr&, const PrimExpr&);
+TENSORKILN_UNARY_MATH_FUNCTIONS(TK_UNARY)
+TENSORKILN_BINARY_MATH_FUNCTIONS(TK_BINARY)
+#undef TK_BINARY
+#undef TK_UNARY
 
 }  // namespace tensorkiln::expr

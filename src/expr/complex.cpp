@@ -20,7 +20,6 @@ struct Parts {
 
 Parts parts_of(const PrimExpr& z) { return {real_part(z), imag_part(z)}; }
 
-PrimExpr call(Op op, const PrimExpr& x) { return apply(op, {x}); }
 PrimExpr number(const PrimExpr& like, double value) { return make_constant(like.dtype(), value); }
 
 Parts choose(const PrimExpr& condition, const Parts& a, const Parts& b) {
@@ -69,17 +68,15 @@ PrimExpr amplified(const PrimExpr& wave, const PrimExpr& growth, const PrimExpr&
 }
 
 Parts exponential(const Parts& z) {
-  const PrimExpr size = exp(z.re), one = number(size, 1), cosine = call(Op::cos, z.im);
-  const Parts general = {amplified(cosine, size, z.re, one), amplified(call(Op::sin, z.im), size, z.re, one)};
+  const PrimExpr size = exp(z.re), one = number(size, 1), cosine = cos(z.im);
+  const Parts general = {amplified(cosine, size, z.re, one), amplified(sin(z.im), size, z.re, one)};
   return choose(is_inf(z.re) & is_nan(cosine), {size, copysign(size * 0, z.im)}, general);
 }
 
 Parts exponential_less_one(const Parts& z) {
   const Parts whole = exponential(z);
-  const PrimExpr sine = call(Op::sin, z.im / 2);
-  return {
-      select(gt(abs(z.re), 1), whole.re - 1, call(Op::expm1, z.re) * call(Op::cos, z.im) - 2 * sine * sine),
-      whole.im};
+  const PrimExpr sine = sin(z.im / 2);
+  return {select(gt(abs(z.re), 1), whole.re - 1, expm1(z.re) * cos(z.im) - 2 * sine * sine), whole.im};
 }
 
 PrimExpr log_magnitude(const Parts& z) {
@@ -91,7 +88,7 @@ PrimExpr log_magnitude(const Parts& z) {
 
 /// The logarithm of `z`, given |z|^2 - 1 in a form that does not cancel near the unit circle.
 Parts logarithm(const Parts& z, const PrimExpr& excess) {
-  return {select(gt(excess, -0.5) & lt(excess, 1.25), call(Op::log1p, excess) / 2, log_magnitude(z)),
+  return {select(gt(excess, -0.5) & lt(excess, 1.25), log1p(excess) / 2, log_magnitude(z)),
           atan2(z.im, z.re)};
 }
 
@@ -113,8 +110,8 @@ Parts square_root(const Parts& z) {
 
 /// cosh(x) cos(y) + i sinh(x) sin(y), or for the sine the same with the hyperbolic functions swapped.
 Parts hyperbolic(const Parts& z, bool is_sine) {
-  const PrimExpr cosine = call(Op::cos, z.im), sine = call(Op::sin, z.im), half = number(z.re, 0.5);
-  const PrimExpr cosh = call(Op::cosh, z.re), sinh = call(Op::sinh, z.re);
+  const PrimExpr cosine = cos(z.im), sine = sin(z.im), half = number(z.re, 0.5);
+  const PrimExpr cosh = expr::cosh(z.re), sinh = expr::sinh(z.re);
   const auto even = [&](const PrimExpr& wave) { return amplified(wave, cosh, abs(z.re), half); };
   const auto odd = [&](const PrimExpr& wave) {
     return select(eq(z.re, 0) & is_nan(wave), z.re, amplified(wave, sinh, abs(z.re), copysign(half, z.re)));
@@ -125,7 +122,7 @@ Parts hyperbolic(const Parts& z, bool is_sine) {
 }
 
 Parts hyperbolic_tangent(const Parts& z) {
-  const PrimExpr t = call(Op::tan, z.im), s = call(Op::sinh, z.re);
+  const PrimExpr t = tan(z.im), s = sinh(z.re);
   const PrimExpr beta = 1 + t * t, size = 1 + beta * s * s;
   const PrimExpr fading =
       select(is_inf(z.re) & is_nan(t), copysign(number(t, 0), z.im), 4 * t / beta * exp(-2 * abs(z.re)));
@@ -144,14 +141,14 @@ PrimExpr log_of_twice(const Parts& z) { return log_magnitude(z) + std::numbers::
 Parts arc_sine(const Parts& z) {
   const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
   const PrimExpr run = select(is_far(z), abs(z.im), a.re * b.re - a.im * b.im);
-  const PrimExpr height = select(is_far(z), log_of_twice(z), call(Op::asinh, a.re * b.im - a.im * b.re));
+  const PrimExpr height = select(is_far(z), log_of_twice(z), asinh(a.re * b.im - a.im * b.re));
   return {select(eq(z.re, 0), z.re, atan2(z.re, run)), copysign(height, z.im)};
 }
 
 Parts arc_cosine(const Parts& z) {
   const Parts a = square_root({1 - z.re, -z.im}), b = square_root({1 + z.re, z.im});
   const PrimExpr angle = select(is_far(z), atan2(abs(z.im), z.re), 2 * atan2(a.re, b.re));
-  const PrimExpr height = select(is_far(z), log_of_twice(z), call(Op::asinh, b.re * a.im - b.im * a.re));
+  const PrimExpr height = select(is_far(z), log_of_twice(z), asinh(b.re * a.im - b.im * a.re));
   return {select(eq(z.re, 0), half_pi, angle), -copysign(height, z.im)};
 }
 
@@ -163,8 +160,8 @@ Parts area_cosine(const Parts& z) {
 Parts area_tangent(const Parts& z) {
   const PrimExpr x = abs(z.re), distance = hypot(1 - x, z.im);
   // Beside the pole the quotient would overflow, and the difference of logarithms does not cancel.
-  const PrimExpr size = select(lt(distance, 0x1p-20), (log(1 + x) - log(distance)) / 2,
-                               call(Op::log1p, x / distance / distance * 4) / 4);
+  const PrimExpr size =
+      select(lt(distance, 0x1p-20), (log(1 + x) - log(distance)) / 2, log1p(x / distance / distance * 4) / 4);
   const PrimExpr angle = atan2(z.im, ((1 - x) * (1 + x) - z.im * z.im) / 2) / 2;
   return {copysign(select(eq(x, 0) | is_inf(x) | is_inf(z.im), 0, size), z.re),
           select(is_inf(z.im), copysign(number(x, half_pi), z.im), angle)};
@@ -196,7 +193,7 @@ std::optional<Parts> complex_result(Op op, const std::vector<Parts>& x) {
   const Parts& z = x[0];
   switch (op) {
     case Op::neg:
-    case Op::round: return Parts{call(op, z.re), call(op, z.im)};
+    case Op::round: return Parts{apply(op, {z.re}), apply(op, {z.im})};
     case Op::add:
     case Op::sub: return Parts{apply(op, {z.re, x[1].re}), apply(op, {z.im, x[1].im})};
     case Op::mul: return multiply(z, x[1]);

@@ -33,6 +33,15 @@ Encoding encoding_of(DType dtype) {
 
 }  // namespace
 
+#define TK_PRIMITIVE(name, description) \
+  PrimExpr name(const PrimExpr& x) { return apply(Op::name, {x}); }
+TENSORKILN_C_MATH_FUNCTIONS(TK_PRIMITIVE)
+#undef TK_PRIMITIVE
+
+PrimExpr sigmoid(const PrimExpr& x) { return apply(Op::sigmoid, {x}); }
+PrimExpr sqrt(const PrimExpr& x) { return apply(Op::sqrt, {x}); }
+PrimExpr rsqrt(const PrimExpr& x) { return 1 / sqrt(x); }
+
 PrimExpr signbit(const PrimExpr& x) { return lt(bits_of(wide_float("signbit", x)), 0); }
 
 PrimExpr is_inf(const PrimExpr& x) {
@@ -57,12 +66,12 @@ PrimExpr atan2(const PrimExpr& y, const PrimExpr& x) {
   const PrimExpr rise = abs(wide_float("atan2", y)), run = abs(wide_float("atan2", x));
   // 0/0 and inf/inf have slopes of 0 and 1.
   const PrimExpr slope = select(eq(rise, run), minimum(ceil(rise), 1), rise / run);
-  const PrimExpr angle = apply(Op::atan, {slope});
+  const PrimExpr angle = atan(slope);
   return cast(y.dtype(), copysign(select(signbit(x), std::numbers::pi - angle, angle), y));
 }
 
-PrimExpr log_add_exp(const PrimExpr& a, const PrimExpr& b) {
-  return maximum(a, b) + apply(Op::log1p, {exp(select(eq(a, b), 0, -abs(a - b)))});
+PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b) {
+  return maximum(a, b) + log1p(exp(select(eq(a, b), 0, -abs(a - b))));
 }
 
 PrimExpr exp2(const PrimExpr& x) {
@@ -80,6 +89,7 @@ PrimExpr exp2(const PrimExpr& x) {
   return exp((bounded - whole) * std::numbers::ln2) * power(half) * power(n - half);
 }
 
+/// Exact at the powers of two.
 PrimExpr log2(const PrimExpr& x) {
   const DType dtype = x.dtype();
   if (is_complex(dtype)) return scale_parts(log(x), std::numbers::log2e);
@@ -94,6 +104,7 @@ PrimExpr log2(const PrimExpr& x) {
   return fma(log(m), std::numbers::log2e, cast(dtype, select(is_subnormal, n - 64, n)));
 }
 
+/// Exact at the powers of ten.
 PrimExpr log10(const PrimExpr& x) {
   if (is_complex(x.dtype())) return scale_parts(log(x), std::numbers::log10e);
   const PrimExpr y = log(cast(DType::float64, x)) * std::numbers::log10e, whole = round(y);

@@ -14,8 +14,6 @@ namespace {
 
 using Activation = PrimExpr (*)(const Call& call, const PrimExpr& x);
 
-PrimExpr expm1(const PrimExpr& x) { return apply(Op::expm1, {x}); }
-
 PrimExpr swish(const Call& call, const PrimExpr& x) { return x * sigmoid(x * call.real("alpha", 1)); }
 
 PrimExpr selu(const Call& call, const PrimExpr& x) {

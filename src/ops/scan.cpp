@@ -66,8 +66,7 @@ void define_scans(Table& table) {
             [](Call& call) { return cumulate(call, call.constant(1), 1, expr::operator*); });
   table.add({"LogCumSumExp", 29, "X -> Y", "axis"}, [](Call& call) {
     float_input(call, 0);
-    return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(),
-                    expr::log_add_exp);
+    return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(), expr::logaddexp);
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "target/target.h"
+#include "tensorkiln/math_functions.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -35,23 +36,15 @@ bool fits(std::uint64_t offset, std::size_t bytes, const CodeImage& image) {
 void* find_import(std::string_view name) noexcept {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): `Arity` is a template.
 #define TK_MATH(Arity, name) entry<Arity<double>>(#name, ::name), entry<Arity<float>>(#name "f", ::name##f)
-  const Import table[] = {
-      entry("memcpy", std::memcpy), entry("memmove", std::memmove),
-      entry("memset", std::memset), TK_MATH(Unary, exp),
-      TK_MATH(Unary, expm1),        TK_MATH(Unary, log),
-      TK_MATH(Unary, log1p),        TK_MATH(Unary, erf),
-      TK_MATH(Unary, sin),          TK_MATH(Unary, cos),
-      TK_MATH(Unary, tan),          TK_MATH(Unary, asin),
-      TK_MATH(Unary, acos),         TK_MATH(Unary, atan),
-      TK_MATH(Unary, sinh),         TK_MATH(Unary, cosh),
-      TK_MATH(Unary, tanh),         TK_MATH(Unary, asinh),
-      TK_MATH(Unary, acosh),        TK_MATH(Unary, atanh),
-      TK_MATH(Unary, floor),        TK_MATH(Unary, ceil),
-      TK_MATH(Unary, trunc),        TK_MATH(Unary, rint),
-      TK_MATH(Unary, nearbyint),    TK_MATH(Unary, roundeven),
-      TK_MATH(Unary, sqrt),         TK_MATH(Binary, pow),
-      TK_MATH(Binary, fmod),        TK_MATH(Ternary, fma),
-  };
+#define TK_LISTED(name, description) TK_MATH(Unary, name),
+  const Import table[] = {entry("memcpy", std::memcpy), entry("memmove", std::memmove),
+                          entry("memset", std::memset), TK_MATH(Unary, floor),
+                          TK_MATH(Unary, ceil),         TK_MATH(Unary, trunc),
+                          TK_MATH(Unary, rint),         TK_MATH(Unary, nearbyint),
+                          TK_MATH(Unary, roundeven),    TK_MATH(Unary, sqrt),
+                          TK_MATH(Binary, pow),         TK_MATH(Binary, fmod),
+                          TK_MATH(Ternary, fma),        TENSORKILN_C_MATH_FUNCTIONS(TK_LISTED)};
+#undef TK_LISTED
 #undef TK_MATH
   for (const Import& import : table) {
     if (import.name == name) return import.address;

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensorkiln as tk
-from tensorkiln import _core, _te, te
+from tensorkiln import _core, _te, _te_math, te
 
 PACKAGE = Path(tk.__file__).parent
 # They exist only to say that a traced tensor has no data.
@@ -38,7 +38,15 @@ def test_a_package_exposes_only_what_it_lists(package):
     assert [name for name in unlisted if not is_submodule(name)] == []
 
 
-@pytest.mark.parametrize("module", [_core, _te])
+def test_each_listed_math_function_is_in_both_packages():
+    assert "erf" in _te_math._descriptions
+    for name, description in _te_math._descriptions.items():
+        assert name in tk.__all__ and name in te.__all__
+        assert getattr(tk, name).__doc__ == description
+        assert getattr(te, name).__doc__.endswith(description)
+
+
+@pytest.mark.parametrize("module", [_core, _te, _te_math])
 def test_the_stubs_declare_what_the_compiled_modules_define(module):
     nodes = stub(module.__name__.rpartition(".")[2])
     assert public(nodes) == public(dir(module))

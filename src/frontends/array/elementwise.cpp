@@ -138,7 +138,6 @@ Formula promoting(Rule rule, Alike alike) {
 
 PrimExpr is_finite(const PrimExpr& x) { return ~(is_nan(x) | expr::is_inf(x)); }
 PrimExpr square(const PrimExpr& x) { return x * x; }
-PrimExpr inverse_root(const PrimExpr& x) { return 1 / sqrt(x); }
 PrimExpr angle(const PrimExpr& z) { return expr::atan2(expr::imag_part(z), expr::real_part(z)); }
 
 PrimExpr float_remainder(const PrimExpr& a, const PrimExpr& b) {
@@ -343,26 +342,20 @@ void define_arithmetic(Definer define) {
 }
 
 void define_math(Definer define) {
-  for (const auto& [name, type] : std::initializer_list<std::pair<const char*, const char*>>{
-           {"acos", "Acos"},   {"acosh", "Acosh"},       {"asin", "Asin"},   {"asinh", "Asinh"},
-           {"atan", "Atan"},   {"atanh", "Atanh"},       {"cos", "Cos"},     {"cosh", "Cosh"},
-           {"erf", "Erf"},     {"exp", "Exp"},           {"expm1", "Expm1"}, {"log", "Log"},
-           {"log1p", "Log1p"}, {"sigmoid", "Sigmoid"},   {"silu", "Swish"},  {"sin", "Sin"},
-           {"sinh", "Sinh"},   {"softplus", "Softplus"}, {"sqrt", "Sqrt"},   {"tan", "Tan"},
-           {"tanh", "Tanh"}}) {
-    define.unary(name, for_functions, onnx(type));
-  }
+#define TK_UNARY(name, description) define.unary(#name, for_functions, each<expr::name>());
+#define TK_BINARY(name, description) define.binary(#name, for_functions, each_pair<expr::name>());
+  TENSORKILN_UNARY_MATH_FUNCTIONS(TK_UNARY)
+  TENSORKILN_BINARY_MATH_FUNCTIONS(TK_BINARY)
+#undef TK_BINARY
+#undef TK_UNARY
+  // In place of the listed one, since the operator turns the logarithm of a softmax into a log-softmax.
+  define.unary("log", for_functions, onnx("Log"));
   define.unary("gelu", for_functions, onnx("Gelu"), "approximate");
-  define.unary("log2", for_functions, each<expr::log2>());
-  define.unary("log10", for_functions, each<expr::log10>());
-  define.unary("rsqrt", for_functions, each<inverse_root>());
+  define.unary("silu", for_functions, onnx("Swish"));
+  define.unary("softplus", for_functions, onnx("Softplus"));
   define.unary("angle", for_functions, each<angle>());
   define.unary("signbit", for_functions, each<expr::signbit>());
-  define.binary("atan2", for_functions, each_pair<expr::atan2>());
-  define.binary("copysign", for_functions, each_pair<expr::copysign>());
-  define.binary("hypot", for_functions, each_pair<expr::hypot>());
   define.binary("nextafter", for_functions, next_after);
-  define.binary("logaddexp", for_functions, each_pair<expr::log_add_exp>());
 }
 
 }  // namespace

@@ -51,35 +51,17 @@ PrimExpr isnan(const PrimExpr& x) { return unary(x, Domain::any, expr::is_nan); 
 PrimExpr isinf(const PrimExpr& x) { return unary(x, Domain::any, expr::is_inf); }
 PrimExpr isfinite(const PrimExpr& x) { return !(isnan(x) || isinf(x)); }
 
-PrimExpr sqrt(const PrimExpr& x) { return combine({x}, Domain::floats, Op::sqrt); }
-PrimExpr exp(const PrimExpr& x) { return combine({x}, Domain::floats, Op::exp); }
-PrimExpr expm1(const PrimExpr& x) { return combine({x}, Domain::floats, Op::expm1); }
-PrimExpr log(const PrimExpr& x) { return combine({x}, Domain::floats, Op::log); }
-PrimExpr log1p(const PrimExpr& x) { return combine({x}, Domain::floats, Op::log1p); }
-PrimExpr erf(const PrimExpr& x) { return combine({x}, Domain::floats, Op::erf); }
-PrimExpr sigmoid(const PrimExpr& x) { return combine({x}, Domain::floats, Op::sigmoid); }
-PrimExpr sin(const PrimExpr& x) { return combine({x}, Domain::floats, Op::sin); }
-PrimExpr cos(const PrimExpr& x) { return combine({x}, Domain::floats, Op::cos); }
-PrimExpr tan(const PrimExpr& x) { return combine({x}, Domain::floats, Op::tan); }
-PrimExpr asin(const PrimExpr& x) { return combine({x}, Domain::floats, Op::asin); }
-PrimExpr acos(const PrimExpr& x) { return combine({x}, Domain::floats, Op::acos); }
-PrimExpr atan(const PrimExpr& x) { return combine({x}, Domain::floats, Op::atan); }
-PrimExpr sinh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::sinh); }
-PrimExpr cosh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::cosh); }
-PrimExpr tanh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::tanh); }
-PrimExpr asinh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::asinh); }
-PrimExpr acosh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::acosh); }
-PrimExpr atanh(const PrimExpr& x) { return combine({x}, Domain::floats, Op::atanh); }
-PrimExpr exp2(const PrimExpr& x) { return unary(x, Domain::floats, expr::exp2); }
-PrimExpr log2(const PrimExpr& x) { return unary(x, Domain::floats, expr::log2); }
-PrimExpr log10(const PrimExpr& x) { return unary(x, Domain::floats, expr::log10); }
-PrimExpr exp10(const PrimExpr& x) { return power(10.0, x); }
-PrimExpr rsqrt(const PrimExpr& x) { return 1.0 / sqrt(x); }
+#define TK_UNARY(name, description) \
+  PrimExpr name(const PrimExpr& x) { return unary(x, Domain::floats, expr::name); }
+#define TK_BINARY(name, description) \
+  PrimExpr name(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::name); }
+TENSORKILN_UNARY_MATH_FUNCTIONS(TK_UNARY)
+TENSORKILN_BINARY_MATH_FUNCTIONS(TK_BINARY)
+#undef TK_BINARY
+#undef TK_UNARY
 
-PrimExpr atan2(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::atan2); }
-PrimExpr hypot(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::hypot); }
-PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::log_add_exp); }
-PrimExpr copysign(const PrimExpr& a, const PrimExpr& b) { return binary(a, b, expr::copysign); }
+PrimExpr exp2(const PrimExpr& x) { return unary(x, Domain::floats, expr::exp2); }
+PrimExpr exp10(const PrimExpr& x) { return power(10.0, x); }
 
 PrimExpr real(const PrimExpr& x) { return unary(x, Domain::any, expr::real_part); }
 PrimExpr imag(const PrimExpr& x) { return unary(x, Domain::any, expr::imag_part); }
