@@ -29,7 +29,7 @@ int Buffers::add_shared(int segment, const expr::Tensor& tensor) {
 int Buffers::use(const expr::Tensor& tensor) {
   const auto found = buffer_of_.find(tensor.get());
   if (found == buffer_of_.end()) {
-    if (tensor->memory_of.defined()) return use(tensor->memory_of);
+    if (tensor->is_view()) return use(tensor->memory_of());
     plan_.constants.push_back(constants_.at(tensor.get()));
     return buffer_of_[tensor.get()] =
                add({MemorySpace::constant, static_cast<int>(plan_.constants.size()) - 1, tensor.dtype(),

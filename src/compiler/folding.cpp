@@ -30,7 +30,7 @@ void for_each_operand(const ir::Module& code, FunctionRef<void(const expr::Tenso
   for (const ir::Kernel* kernel : code.kernels()) {
     for (const ir::Stage& stage : kernel->stages) {
       for (const expr::PrimExpr& read : expr::reads_of(stage.body))
-        visit(read->tensor->memory_of.defined() ? read->tensor->memory_of : read->tensor);
+        visit(read->tensor->is_view() ? read->tensor->memory_of() : read->tensor);
     }
   }
 }
@@ -67,7 +67,7 @@ runtime::Plan compile_folded(ir::Module& folded, const std::unordered_set<const 
   ConstantValues originals;
   std::int64_t weight_bytes = 0;
   for_each_operand(folded, [&](const expr::Tensor& tensor) {
-    const Tensor& data = tensor->data;
+    const Tensor& data = tensor->data();
     if (originals.emplace(tensor.get(), data).second && data.defined()) weight_bytes += data.nbytes();
   });
   check_folding_limits(folded, weight_bytes);
@@ -83,12 +83,12 @@ void pack_now(runtime::Plan plan, const expr::Tensors& copied, const expr::Tenso
               const Settings& settings, ConstantValues& values) {
   std::int64_t bytes = 0;
   for (const Tensor& original : plan.constants) bytes += original.nbytes();
-  for (const expr::Tensor& tensor : copied) bytes += tensor->data.nbytes();
+  for (const expr::Tensor& tensor : copied) bytes += tensor->data().nbytes();
   if (bytes >= least_bytes_to_release_llvm) codegen::release_memory();
 
   for (const expr::Tensor& tensor : copied) {
-    values[tensor.get()] = tensor->data.clone();
-    release_mapped_pages(tensor->data.raw_data(), tensor->data.nbytes());
+    values[tensor.get()] = tensor->data().clone();
+    release_mapped_pages(tensor->data().raw_data(), tensor->data().nbytes());
   }
   if (!made.empty()) {
     timed("weights", [&] {
@@ -114,12 +114,12 @@ void fold_constants(ir::Module part, const ir::Module& code, const Target& targe
   std::unordered_set<const expr::TensorNode*> needed;
   expr::Tensors copied, made;
   for_each_operand(code, [&](const expr::Tensor& tensor) {
-    if (needed.insert(tensor.get()).second && tensor->data.defined()) copied.push_back(tensor);
+    if (needed.insert(tensor.get()).second && tensor->is_data()) copied.push_back(tensor);
   });
   runtime::Plan plan = compile_folded(part, needed, target, settings, made);
 
   if (settings.defers_packing) {
-    for (const expr::Tensor& tensor : copied) values[tensor.get()] = tensor->data;
+    for (const expr::Tensor& tensor : copied) values[tensor.get()] = tensor->data();
     for (const expr::Tensor& tensor : made) {
       std::vector<std::int64_t> shape;
       for (const Dim& size : tensor.shape()) shape.push_back(size.value());

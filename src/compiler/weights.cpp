@@ -43,20 +43,20 @@ void add_if_whole(const ir::Stage& stage, const PrimExpr& read, const Tensor& pa
   PrimExpr source = passes::unpack(stage, read);
   if (source.op() == Op::cast && expr::is_lossless_cast(source.arg(0).dtype(), source.dtype()))
     source = PrimExpr(source.arg(0));
-  if (source.op() != Op::read || !source->tensor->data.defined() || !expr::are_plain(source->args)) return;
+  if (source.op() != Op::read || !source->tensor->is_data() || !expr::are_plain(source->args)) return;
   const expr::Tensor& weight = source->tensor;
-  if (weight->data.nbytes() < least_bytes || held.contains(weight->data.raw_data())) return;
+  if (weight->data().nbytes() < least_bytes || held.contains(weight->data().raw_data())) return;
 
   std::vector<Dim> axes;
   for (const Dim& extent : weight.shape()) axes.push_back(make_variable("i", extent));
   const auto values =
-      solve(expr::offset_of(source)->index, weight->data.numel(), flatten_index(axes, weight.shape()));
+      solve(expr::offset_of(source)->index, weight->data().numel(), flatten_index(axes, weight.shape()));
   if (!values) return;
   const PrimExpr element = expr::substitute(expr::constant(packed, weight->name)(read->args), *values);
   const auto is_axis = [&](const Dim& variable) { return std::ranges::count(axes, variable) > 0; };
   if (!std::ranges::all_of(expr::free_variables(element), is_axis)) return;
   const expr::Tensor unpacked = expr::compute_over(axes, expr::cast(weight.dtype(), element), weight->name);
-  if (unpacked->is_constant) held.emplace(weight->data.raw_data(), unpacked);
+  if (unpacked->is_constant) held.emplace(weight->data().raw_data(), unpacked);
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ HeldWeights find_held_weights(const ir::Module& folded, const ir::Module& code,
                               const ConstantValues& values) {
   HeldWeights held;
   for (const auto& [tensor, value] : values) {
-    if (tensor->data.defined()) held.emplace(tensor->data.raw_data(), expr::constant(value, tensor->name));
+    if (tensor->is_data()) held.emplace(tensor->data().raw_data(), expr::constant(value, tensor->name));
   }
   std::unordered_map<const expr::TensorNode*, const ir::Stage*> makers;
   for (const ir::Kernel* kernel : folded.kernels()) {

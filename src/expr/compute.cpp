@@ -12,7 +12,7 @@ namespace {
 
 thread_local std::string current_origin;
 
-TensorNode describe(Shape shape, DType dtype, std::string name) {
+TensorNode make_placeholder(Shape shape, DType dtype, std::string name) {
   if (shape.size() > max_rank)
     fail(ErrorKind::value, "'{}' has {} axes; the limit is {}", name, shape.size(), max_rank);
   for (const Dim& extent : shape) {
@@ -23,7 +23,11 @@ TensorNode describe(Shape shape, DType dtype, std::string name) {
   }
   // Fails now, with the tensor's operator on the stack, if the size in bytes overflows.
   (void)(product(shape) * itemsize(dtype));
-  return {.name = std::move(name), .origin = current_origin, .dtype = dtype, .shape = std::move(shape)};
+  return {.name = std::move(name),
+          .origin = current_origin,
+          .dtype = dtype,
+          .shape = std::move(shape),
+          .kind = TensorNode::Placeholder{}};
 }
 
 PrimExpr choose_among(const Dim& position, std::span<const PrimExpr> values, std::int64_t first) {
@@ -52,12 +56,13 @@ bool passes(const PrimExpr& check) {
 }  // namespace
 
 Tensor placeholder(Shape shape, DType dtype, std::string name) {
-  return make_tensor(describe(std::move(shape), dtype, std::move(name)));
+  return make_tensor(make_placeholder(std::move(shape), dtype, std::move(name)));
 }
 
 Tensor constant(const tensorkiln::Tensor& data, std::string name) {
-  TensorNode node = describe(Shape(data.shape().begin(), data.shape().end()), data.dtype(), std::move(name));
-  node.data = data.contiguous();
+  TensorNode node =
+      make_placeholder(Shape(data.shape().begin(), data.shape().end()), data.dtype(), std::move(name));
+  node.kind = TensorNode::Data{data.contiguous()};
   node.is_constant = true;
   return make_tensor(std::move(node));
 }
@@ -79,12 +84,12 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
     shape.push_back(extent_of(axis));
     if (shape.back() == 1) unit_axes.emplace_back(axis, 0);
   }
-  TensorNode node = describe(std::move(shape), body.dtype(), std::move(name));
-  node.axes = std::move(axes);
-  node.body = substitute(body, unit_axes);
+  TensorNode node = make_placeholder(std::move(shape), body.dtype(), std::move(name));
+  auto& computed = node.kind.emplace<TensorNode::Computed>(
+      TensorNode::Computed{std::move(axes), substitute(body, unit_axes)});
   node.is_constant =
-      is_constant(node.axes, node.body) && !(ConditionalScope::is_open() && may_fail(node.body));
-  node.elements = evaluate_elements(node);
+      is_constant(computed.axes, computed.body) && !(ConditionalScope::is_open() && may_fail(computed.body));
+  computed.elements = evaluate_elements(node);
   return make_tensor(std::move(node));
 }
 

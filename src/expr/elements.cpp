@@ -18,11 +18,11 @@ std::int64_t most_elements(DType dtype) { return is_float(part_dtype(dtype)) ? 1
 /// Keeps a long chain of scalar arithmetic from growing into one formula.
 constexpr int deepest_element = 24;
 
-bool is_known(const Tensor& tensor) { return tensor->data.defined() || !tensor->elements.empty(); }
+bool is_known(const Tensor& tensor) { return tensor->is_data() || !tensor->elements().empty(); }
 
 PrimExpr element_at(const Tensor& tensor, std::int64_t position) {
-  if (!tensor->data.defined()) return tensor->elements[position];
-  const auto* bytes = static_cast<const std::byte*>(tensor->data.raw_data());
+  if (!tensor->is_data()) return tensor->elements()[position];
+  const auto* bytes = static_cast<const std::byte*>(tensor->data().raw_data());
   const DType dtype = part_dtype(tensor.dtype());
   const auto load = [&](std::int64_t i) {
     return make_constant(Scalar::load(dtype, bytes + i * itemsize(dtype)));
@@ -135,8 +135,8 @@ Exprs evaluate_elements(const TensorNode& node) {
   };
   if (!std::ranges::all_of(node.shape, is_small)) return {};
   Exprs elements;
-  const bool known = for_each_point(node.axes, most_elements(node.dtype), [&](const Substitution& point) {
-    const PrimExpr element = substitute(node.body, point);
+  const bool known = for_each_point(node.axes(), most_elements(node.dtype), [&](const Substitution& point) {
+    const PrimExpr element = substitute(node.body(), point);
     if (!std::ranges::all_of(reads_of(element), [](const PrimExpr& read) { return is_known(read->tensor); }))
       return false;
     elements.push_back(unroll_short_reductions(element));
@@ -147,7 +147,7 @@ Exprs evaluate_elements(const TensorNode& node) {
 }
 
 PrimExpr known_element(const Tensor& tensor, std::span<const PrimExpr> indices) {
-  if (tensor->is_computed() && as_constant(tensor->body) && are_plain(indices)) return tensor->body;
+  if (tensor->is_computed() && as_constant(tensor->body()) && are_plain(indices)) return tensor->body();
   if (!is_known(tensor)) return {};
   std::int64_t position = 0;
   for (std::size_t i = 0; i < indices.size(); ++i) {

@@ -5,7 +5,7 @@
 
 namespace tensorkiln::expr {
 
-/// What `TensorNode::elements` holds for this computed tensor.
+/// What `TensorNode::Computed::elements` holds for this tensor.
 Exprs evaluate_elements(const TensorNode& node);
 
 /// The element at these indices as a formula that reads nothing, or an undefined expression.

@@ -165,6 +165,11 @@ std::optional<Scalar> as_constant(const PrimExpr& e) {
   return std::nullopt;
 }
 
+bool is_zero(const PrimExpr& e) {
+  const auto value = as_constant(e);
+  return value && value->to_double() == 0;
+}
+
 const Dim* as_index(const PrimExpr& e) { return e.op() == Op::index ? &e->index : nullptr; }
 
 }  // namespace tensorkiln::expr

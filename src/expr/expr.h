@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "expr/scalar.h"
@@ -53,7 +54,7 @@ class PrimExpr {
 
 using Exprs = std::vector<PrimExpr>;
 
-/// A placeholder, a constant, a computed tensor or the output of an operation. Copies are the same tensor.
+/// A handle to a `TensorNode`. Copies are the same tensor.
 class Tensor {
  public:
   Tensor() = default;
@@ -103,33 +104,63 @@ struct ExprNode {
 };
 
 struct TensorNode {
+  /// Memory with no definition of its own, such as a stage's: the stage has the formula.
+  struct Bare {};
+  /// An input of a function, or a state of a loop.
+  struct Placeholder {};
+  struct Data {
+    tensorkiln::Tensor value;  ///< Contiguous.
+  };
+  struct Computed {
+    std::vector<Dim> axes;  ///< One variable for each axis,
+    PrimExpr body;          ///< and the element at those indices.
+    /// If it is small and its elements are formulas of symbols alone, those formulas.
+    Exprs elements{};
+  };
+  struct Output {
+    std::shared_ptr<const Operation> operation;
+    std::size_t position;
+  };
+  /// The bytes of another tensor, in a different dtype or shape. Only passes make these.
+  struct View {
+    Tensor memory_of;
+  };
+  /// A sequence or an optional, while a graph is lowered. It has no elements.
+  using Aggregate = std::shared_ptr<const graph::Aggregate>;
+
   std::string name;
   /// The graph node that made it; see `OriginScope`.
   std::string origin;
   DType dtype;
   Shape shape;
-
-  tensorkiln::Tensor data;  ///< A constant's elements, contiguous.
-  std::vector<Dim> axes;    ///< A computed tensor has one variable for each axis,
-  PrimExpr body;            ///< and this element at those indices.
-
-  std::shared_ptr<const Operation> operation;  ///< If it is the output of one,
-  std::size_t output = 0;                      ///< which output.
-  /// If it stands for a sequence or an optional while a graph is lowered. It has no elements then.
-  std::shared_ptr<const graph::Aggregate> aggregate;
-
-  /// Greater than that of every tensor made before it.
-  std::uint64_t serial = 0;
   /// Whether it depends on no placeholder and no symbol, so that it can be computed once.
   bool is_constant = false;
-  /// For a small computed tensor whose elements are formulas of symbols alone, those formulas.
-  Exprs elements;
+  std::variant<Bare, Placeholder, Data, Computed, Output, View, Aggregate> kind{};
+  /// Greater than that of every tensor made before it.
+  std::uint64_t serial = 0;
 
-  /// For a tensor that a pass makes to see the bytes of another as a different dtype, that other.
-  Tensor memory_of;
+  bool is_placeholder() const { return std::holds_alternative<Placeholder>(kind); }
+  bool is_data() const { return std::holds_alternative<Data>(kind); }
+  bool is_computed() const { return std::holds_alternative<Computed>(kind); }
+  bool is_view() const { return std::holds_alternative<View>(kind); }
 
-  bool is_computed() const { return body.defined(); }
-  bool is_placeholder() const { return !body.defined() && !data.defined() && !operation; }
+  // Each of these throws for another kind,
+  const std::vector<Dim>& axes() const { return std::get<Computed>(kind).axes; }
+  const PrimExpr& body() const { return std::get<Computed>(kind).body; }
+  const Output& output() const { return std::get<Output>(kind); }
+
+  // and these are undefined, null or empty.
+  tensorkiln::Tensor data() const { return is_data() ? std::get<Data>(kind).value : tensorkiln::Tensor(); }
+  Tensor memory_of() const { return is_view() ? std::get<View>(kind).memory_of : Tensor(); }
+  const Operation* operation() const {
+    return std::holds_alternative<Output>(kind) ? output().operation.get() : nullptr;
+  }
+  const graph::Aggregate* aggregate() const {
+    return std::holds_alternative<Aggregate>(kind) ? std::get<Aggregate>(kind).get() : nullptr;
+  }
+  std::span<const PrimExpr> elements() const {
+    return is_computed() ? std::get<Computed>(kind).elements : std::span<const PrimExpr>();
+  }
 };
 
 inline Op PrimExpr::op() const { return node_->op; }
@@ -159,6 +190,8 @@ PrimExpr intern(ExprNode node);
 Tensor make_tensor(TensorNode node);
 
 std::optional<Scalar> as_constant(const PrimExpr& e);
+/// Whether it is the constant 0, of either sign.
+bool is_zero(const PrimExpr& e);
 /// The Dim of an `index` node, or null.
 const Dim* as_index(const PrimExpr& e);
 

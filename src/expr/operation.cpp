@@ -44,8 +44,7 @@ Tensors make_operation(Operation operation) {
   for (const auto& [dtype, shape] : shared->outputs) {
     TensorNode node = *placeholder(shape, dtype, shared->name()).get();
     node.origin = shared->origin;
-    node.operation = shared;
-    node.output = outputs.size();
+    node.kind = TensorNode::Output{shared, outputs.size()};
     node.is_constant = constant;
     outputs.push_back(make_tensor(std::move(node)));
   }
@@ -106,9 +105,9 @@ Tensors counted_loop(const Dim& count, const Tensors& initial,
 
 std::optional<Dim> SymbolSource::formula() const {
   if (is_operations || as_atom(symbol)->kind != AtomKind::size || tensor.rank() != 0 ||
-      !tensor->is_computed() || tensor->body.op() != Op::index)
+      !tensor->is_computed() || tensor->body().op() != Op::index)
     return std::nullopt;
-  return tensor->body->index;
+  return tensor->body()->index;
 }
 
 Tensors roots_of(const Function& function) {

@@ -112,11 +112,11 @@ std::string Printer::declare(const Tensor& tensor) {
 
 std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, const PrimExpr& body) {
   std::string text = declare(tensor);
-  if (const Operation* operation = tensor->operation.get()) {
+  if (const Operation* operation = tensor->operation()) {
     text += " = " + operation->name();
     text +=
         "(" + join(operation->operands, ", ", [&](const Tensor& operand) { return name_of(operand); }) + ")";
-    if (operation->outputs.size() > 1) text += fmt::format(".{}", tensor->output);
+    if (operation->outputs.size() > 1) text += fmt::format(".{}", tensor->output().position);
   }
   if (!body.defined()) return text;
   text += " = (" + join(axes, ", ", [&](const Dim& axis) { return print(axis); }) + ") -> ";
@@ -127,8 +127,12 @@ std::string Printer::print(const Tensor& tensor, std::span<const Dim> axes, cons
   return text;
 }
 
+std::string Printer::print(const Tensor& tensor) {
+  return tensor->is_computed() ? print(tensor, tensor->axes(), tensor->body()) : print(tensor, {}, {});
+}
+
 std::string to_string(const PrimExpr& e) { return Printer().print(e); }
-std::string to_string(const Tensor& tensor) { return Printer().print(tensor, tensor->axes, tensor->body); }
+std::string to_string(const Tensor& tensor) { return Printer().print(tensor); }
 
 void append_type(Message& message, const Tensor& tensor) {
   message.emplace_back(std::string(short_name(tensor.dtype())) + "[");

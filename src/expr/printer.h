@@ -23,6 +23,8 @@ class Printer {
   std::string print(const Dim& dim);
   /// `y: f32[n, 64] = (i, j) -> x[i, j] + 1`, for the tensor defined by `body` over `axes`.
   std::string print(const Tensor& tensor, std::span<const Dim> axes, const PrimExpr& body);
+  /// The same with the tensor's own definition, if it has one.
+  std::string print(const Tensor& tensor);
   /// `y: f32[n, 64]`.
   std::string declare(const Tensor& tensor);
   const std::string& name_of(const Tensor& tensor);

@@ -256,11 +256,11 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
     } else if (seen.insert(next.tensor.get()).second) {
       stack.push_back({next.tensor, true});
       if (is_leaf(next.tensor)) continue;
-      if (const Operation* operation = next.tensor->operation.get()) {
+      if (const Operation* operation = next.tensor->operation()) {
         for (const Tensor& operand : std::views::reverse(operation->operands))
           stack.push_back({operand, false});
       }
-      const Exprs reads = next.tensor->is_computed() ? reads_of(next.tensor->body) : Exprs();
+      const Exprs reads = next.tensor->is_computed() ? reads_of(next.tensor->body()) : Exprs();
       for (const PrimExpr& read : std::views::reverse(reads)) stack.push_back({read->tensor, false});
     }
   }

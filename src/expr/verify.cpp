@@ -142,7 +142,7 @@ void check_body(const Function& function, Names& symbols, const TensorSet& given
   Bindings own(symbols);
   for (const SymbolSource& source : function.symbols) {
     TK_ASSERT(source.is_operations
-                  ? source.tensor->operation && source.tensor->operation->binds(source.symbol)
+                  ? source.tensor->operation() && source.tensor->operation()->binds(source.symbol)
                   : !is_float(source.tensor.dtype()) &&
                         source.element < product(source.tensor.shape()).value());
     own.add(source.symbol);
@@ -152,17 +152,17 @@ void check_body(const Function& function, Names& symbols, const TensorSet& given
   const auto is_given = [&](const Tensor& tensor) { return given.contains(tensor.get()); };
   std::unordered_set<const Operation*> checked;
   for (const Tensor& tensor : topological_order(roots_of(function), is_given)) {
-    if (is_given(tensor) || tensor->data.defined()) continue;
+    if (is_given(tensor) || tensor->is_data()) continue;
     if (tensor->is_placeholder())
       fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
-    if (tensor->operation) {
-      if (checked.insert(tensor->operation.get()).second) check_operation(*tensor->operation, symbols);
+    if (tensor->operation()) {
+      if (checked.insert(tensor->operation()).second) check_operation(*tensor->operation(), symbols);
       continue;
     }
     for (const Dim& extent : tensor.shape()) check_leaves(extent, symbols, {}, tensor->name);
-    check_scope(tensor->body, symbols, tensor->axes, tensor->name);
+    check_scope(tensor->body(), symbols, tensor->axes(), tensor->name);
     // A read from a tensor that is provably too small is legal where the reader turns out empty.
-    if (product(tensor.shape()) != 0) check_ranges(tensor->body, tensor);
+    if (product(tensor.shape()) != 0) check_ranges(tensor->body(), tensor);
   }
 }
 

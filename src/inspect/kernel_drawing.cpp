@@ -76,7 +76,7 @@ class Drawing {
   void add_edge(const expr::Tensor& tensor, std::size_t target) {
     const auto source = sources_.find(tensor.get());
     if (source == sources_.end()) {
-      if (tensor->memory_of.defined()) add_edge(tensor->memory_of, target);
+      if (tensor->is_view()) add_edge(tensor->memory_of(), target);
     } else if (edges_.emplace(source->second, target).second) {
       digraph_.add_edge(source->second, target, {tensor.type_str()});
     }

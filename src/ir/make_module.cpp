@@ -28,17 +28,17 @@ Tensors costly_invariants(const expr::Operation& owner, const expr::Loop& loop, 
   TensorSet varying, costly;
   Tensors found;
   for (const Tensor& tensor : order) {
-    const Exprs reads = tensor->is_computed() ? expr::reads_of(tensor->body) : Exprs();
+    const Exprs reads = tensor->is_computed() ? expr::reads_of(tensor->body()) : Exprs();
     const auto reads_any = [&](const TensorSet& set) {
       return std::ranges::any_of(reads,
                                  [&](const PrimExpr& read) { return set.contains(read->tensor.get()); });
     };
     const auto is_used = [&](const Dim& symbol) {
-      return expr::uses(tensor->body, symbol) || depends_on(product(tensor.shape()), symbol);
+      return expr::uses(tensor->body(), symbol) || depends_on(product(tensor.shape()), symbol);
     };
     if (tensor->is_constant) continue;
     if (tensor->is_computed() && !reads_any(varying) && std::ranges::none_of(symbols, is_used)) {
-      if (tensor->body->has_reduce || reads_any(costly)) costly.insert(tensor.get());
+      if (tensor->body()->has_reduce || reads_any(costly)) costly.insert(tensor.get());
       continue;
     }
     varying.insert(tensor.get());
@@ -71,7 +71,7 @@ class ModuleMaker {
     TensorSet taken;
     for (Tensor& output : std::span(roots).last(function.outputs.size())) {
       // An input, a constant or a second use has no buffer that could be the output's, so it is copied.
-      const bool is_made_here = (output->is_computed() || output->operation) && !output->is_constant &&
+      const bool is_made_here = (output->is_computed() || output->operation()) && !output->is_constant &&
                                 !is_added(output) && taken.insert(output.get()).second;
       if (!is_made_here) output = copy_of(output);
       Tensors& outputs = module.blocks[block].outputs;
@@ -85,8 +85,8 @@ class ModuleMaker {
     std::erase_if(order, [&](const Tensor& tensor) { return is_added(tensor); });
     for (const expr::SymbolSource& source : sources) pin_unless_constant(source.tensor);
     for (const Tensor& tensor : order) {
-      if (!tensor->operation) continue;
-      for (const Tensor& operand : tensor->operation->operands) pin_unless_constant(operand);
+      if (!tensor->operation()) continue;
+      for (const Tensor& operand : tensor->operation()->operands) pin_unless_constant(operand);
     }
     if (const auto* loop = owner != nullptr ? std::get_if<expr::Loop>(&owner->action) : nullptr) {
       for (const Tensor& tensor : costly_invariants(*owner, *loop, order)) pin(tensor);
@@ -134,9 +134,9 @@ class ModuleMaker {
 
   void add(const Tensor& tensor, int block) {
     added_.insert(tensor.get());
-    if (tensor->operation) return add_output(tensor, block);
+    if (tensor->operation()) return add_output(tensor, block);
     if (!tensor->is_computed()) return;
-    Stage& stage = module.stages.emplace_back(Stage{{tensor->axes, tensor->body}, tensor});
+    Stage& stage = module.stages.emplace_back(Stage{{tensor->axes(), tensor->body()}, tensor});
     stage.block = block;
     if (!tensor->origin.empty()) stage.origins.push_back(tensor->origin);
     if (const auto found = results_.find(tensor.get()); found != results_.end())
@@ -144,9 +144,9 @@ class ModuleMaker {
   }
 
   void add_output(const Tensor& output, int block) {
-    const expr::Operation& operation = *output->operation;
+    const expr::Operation& operation = *output->operation();
     if (!positions_.contains(&operation)) {
-      Perform step{output->operation};
+      Perform step{output->output().operation};
       for (const Tensor& operand : operation.operands) step.operands.push_back(stored(operand));
       // An output that nothing reads needs a buffer too.
       for (const auto& [dtype, shape] : operation.outputs)
@@ -156,7 +156,8 @@ class ModuleMaker {
       positions_[&operation] = module.blocks[block].steps.size();
       add_step(block, std::move(step));
     }
-    std::get<Perform>(module.blocks[block].steps[positions_[&operation]]).outputs[output->output] = output;
+    std::get<Perform>(module.blocks[block].steps[positions_[&operation]]).outputs[output->output().position] =
+        output;
   }
 
   TensorSet added_;

@@ -91,8 +91,8 @@ void verify(const Module& module) {
       TK_ASSERT(std::ranges::count(stage.axes, variable) == 1);
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       TK_ASSERT(read->args.size() == read->tensor.shape().size());
-      TK_ASSERT(read->tensor->data.defined() || defined.contains(read->tensor.get()) ||
-                defined.contains(read->tensor->memory_of.get()));
+      TK_ASSERT(read->tensor->is_data() || defined.contains(read->tensor.get()) ||
+                defined.contains(read->tensor->memory_of().get()));
       TK_ASSERT(!stage.is_foldable() || folded.contains(read->tensor.get()) ||
                 (read->tensor->is_constant && !read->tensor->is_computed()));
     }
@@ -126,7 +126,7 @@ std::string to_string(const Module& module) {
     for (const Step& step : block.steps) {
       const auto* perform = std::get_if<Perform>(&step);
       for (const expr::Tensor& output : perform != nullptr ? perform->outputs : expr::Tensors()) {
-        if (output->operation) text += printer.print(output, {}, {}) + "\n";
+        if (output->operation()) text += printer.print(output, {}, {}) + "\n";
       }
     }
   }

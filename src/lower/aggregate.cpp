@@ -113,13 +113,14 @@ expr::Tensor as_value(Aggregate aggregate) {
     }
   };
   const DType dtype = std::visit(dtype_of, aggregate.form);
-  return expr::make_tensor({.name = "composite",
-                            .dtype = dtype,
-                            .aggregate = std::make_shared<const Aggregate>(std::move(aggregate))});
+  return expr::make_tensor(
+      {.name = "composite", .dtype = dtype, .kind = std::make_shared<const Aggregate>(std::move(aggregate))});
 }
 
 std::string_view kind_of(const expr::Tensor& value) {
-  return !value->aggregate ? "a tensor" : form_if<Optional>(value) != nullptr ? "an optional" : "a sequence";
+  return !value->aggregate()                   ? "a tensor"
+         : form_if<Optional>(value) != nullptr ? "an optional"
+                                               : "a sequence";
 }
 
 expr::Tensor unwrap(const expr::Tensor& value, ShapeEnv& shape_env) {
@@ -250,8 +251,8 @@ FlattenedType::FlattenedType(const expr::Tensor& value) : is_optional(form_if<Op
   const expr::Tensor content = content_of(value);
   if (!content.defined()) return;
   dtype = content.dtype();
-  has_one_shape = !content->aggregate || is_uniform(content);
-  if (!content->aggregate) {
+  has_one_shape = !content->aggregate() || is_uniform(content);
+  if (!content->aggregate()) {
     kind = Kind::tensor;
     shapes = {content.shape()};
   } else if (const auto* list = form_if<List>(content)) {

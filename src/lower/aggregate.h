@@ -53,7 +53,7 @@ expr::Tensor as_value(Aggregate aggregate);
 /// Null if the value is a plain tensor, or has another representation.
 template <typename Form>
 const Form* form_if(const expr::Tensor& value) {
-  return value->aggregate ? std::get_if<Form>(&value->aggregate->form) : nullptr;
+  return value->aggregate() ? std::get_if<Form>(&value->aggregate()->form) : nullptr;
 }
 
 /// "a tensor", "a sequence" or "an optional".

@@ -20,9 +20,9 @@ constexpr int most_from_data = 600;
 /// known when others depend on data.
 expr::PrimExpr look_through(const expr::PrimExpr& e, int depth = 16) {
   if (e.op() == expr::Op::cast) return expr::cast(e.dtype(), look_through(e.arg(0), depth));
-  if (depth == 0 || e.op() != expr::Op::read || !e->tensor->is_computed() || e->tensor->body->has_reduce)
+  if (depth == 0 || e.op() != expr::Op::read || !e->tensor->is_computed() || e->tensor->body()->has_reduce)
     return e;
-  const expr::PrimExpr inner = expr::substitute(e->tensor->body, e->tensor->axes, e->args);
+  const expr::PrimExpr inner = expr::substitute(e->tensor->body(), e->tensor->axes(), e->args);
   const bool passes_on = inner.op() == expr::Op::read || inner.op() == expr::Op::cast || !inner->has_read;
   return passes_on && inner->depth <= 32 ? look_through(inner, depth - 1) : e;
 }

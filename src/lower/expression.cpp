@@ -20,7 +20,7 @@ constexpr std::int64_t least_graph_constant = 64;
 Tensors large_constants(const expr::Function& function) {
   Tensors constants = expr::topological_order(expr::roots_of(function));
   std::erase_if(constants, [](const expr::Tensor& tensor) {
-    return !tensor->data.defined() || tensor->data.numel() < least_graph_constant;
+    return !tensor->is_data() || tensor->data().numel() < least_graph_constant;
   });
   return constants;
 }
@@ -83,7 +83,7 @@ Graph graph_of(expr::Function function) {
     names = distinct_names(std::move(names));
     const auto own_names = std::span(names).last(constants.size());
     for (std::size_t i = 0; i < constants.size(); ++i) {
-      graph.constants.emplace(own_names[i], constants[i]->data);
+      graph.constants.emplace(own_names[i], constants[i]->data());
       op.inputs.push_back(
           {.shape = constants[i].shape(), .dtype = constants[i].dtype(), .name = own_names[i]});
     }

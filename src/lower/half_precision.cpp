@@ -13,7 +13,7 @@ using expr::Op;
 using expr::PrimExpr;
 
 bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-bool has_half_type(const expr::Tensor& x) { return x.defined() && !x->aggregate && is_half(x.dtype()); }
+bool has_half_type(const expr::Tensor& x) { return x.defined() && !x->aggregate() && is_half(x.dtype()); }
 
 expr::Tensor converted(const expr::Tensor& x, DType dtype) {
   return expr::compute(x.shape(), [&](const expr::Indices& i) { return expr::cast(dtype, x(i)); }, x->name);
@@ -26,7 +26,7 @@ bool has_fixed_types(const Operator& op, const Tensors& results) {
   };
   return op.definition->source != Definition::Source::built_in ||
          std::ranges::any_of(op.attributes, is_graph) ||
-         std::ranges::any_of(results, [](const expr::Tensor& x) { return x.defined() && x->aggregate; });
+         std::ranges::any_of(results, [](const expr::Tensor& x) { return x.defined() && x->aggregate(); });
 }
 
 /// If `result` only moves data, the operands that it copies from. Empty if it does any half-precision
@@ -45,7 +45,7 @@ Tensors copied_operands(const expr::Tensor& result, std::span<const Value> opera
       continue;
     }
     if (!x->is_computed()) return {};
-    expr::visit(x->body, [&](const PrimExpr& e) {
+    expr::visit(x->body(), [&](const PrimExpr& e) {
       const bool chooses = e.op() == Op::if_then_else || e.op() == Op::select;
       copies = copies && (chooses || e.op() == Op::read || e.op() == Op::constant || !is_half(e.dtype()));
       return chooses;
@@ -61,7 +61,7 @@ bool updates_cache(const Graph& graph, const Operator& op, std::span<const Value
                    const Tensors& results) {
   for (std::size_t i = 0; i < std::min(results.size(), op.outputs.size()); ++i) {
     const expr::Tensor& result = results[i];
-    if (!has_half_type(result) || !result->is_computed() || result->body.op() != Op::if_then_else) continue;
+    if (!has_half_type(result) || !result->is_computed() || result->body().op() != Op::if_then_else) continue;
     const auto is_input = [](const expr::Tensor& source) { return source->is_placeholder(); };
     if (std::ranges::any_of(copied_operands(result, operands), is_input) &&
         std::ranges::count(graph.outputs, op.outputs[i].name) > 0) {

@@ -102,7 +102,7 @@ void Inference::run(const Operator& op) {
 
 bool Inference::reaches(std::string_view value) {
   const expr::Tensor tensor = stopped_by_.contains(value) ? expr::Tensor() : scope_.find(value);
-  return tensor.defined() && !tensor->aggregate;
+  return tensor.defined() && !tensor->aggregate();
 }
 
 TensorDesc Inference::desc(std::string_view value) {
@@ -116,7 +116,7 @@ TensorDesc Inference::desc(std::string_view value) {
   } else if (const auto constant = graph_.constants.find(value); constant != graph_.constants.end()) {
     result = constant->second.desc();
   } else if (const expr::Tensor tensor = scope_.find(value); tensor.defined()) {
-    if (tensor->aggregate) fail(ErrorKind::type, "'{}' is a sequence or an optional, not a tensor", value);
+    if (tensor->aggregate()) fail(ErrorKind::type, "'{}' is a sequence or an optional, not a tensor", value);
     result = {.shape = tensor.shape(), .dtype = tensor.dtype()};
   } else {
     fail(ErrorKind::value, "'{}' is not an input, a constant or the output of any node", value);

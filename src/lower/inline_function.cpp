@@ -46,8 +46,8 @@ class Inliner {
       if (source.is_operations) continue;
       // Going by the formula, equal numbers become one symbol, and a constant none.
       const bool is_formula = holder.rank() == 0 && holder->is_computed();
-      values_[source.symbol] =
-          sizes_->value(is_formula ? holder->body : holder(unflatten_index(source.element, holder.shape())));
+      values_[source.symbol] = sizes_->value(
+          is_formula ? holder->body() : holder(unflatten_index(source.element, holder.shape())));
     }
     require_ready(waiting);
 
@@ -159,8 +159,8 @@ class Inliner {
       const expr::Tensor next = stack.back();
       const std::size_t depth = stack.size();
       if (!copies_.contains(next.get())) {
-        Tensors operands = next->operation ? next->operation->operands : Tensors();
-        for (const PrimExpr& read : next->is_computed() ? expr::reads_of(next->body) : expr::Exprs())
+        Tensors operands = next->operation() ? next->operation()->operands : Tensors();
+        for (const PrimExpr& read : next->is_computed() ? expr::reads_of(next->body()) : expr::Exprs())
           operands.push_back(read->tensor);
         for (const expr::Tensor& operand : operands) {
           if (!copies_.contains(operand.get())) stack.push_back(operand);
@@ -174,18 +174,18 @@ class Inliner {
   }
 
   expr::Tensor copy_one(const expr::Tensor& tensor) {
-    if (tensor->data.defined()) return tensor;
+    if (tensor->is_data()) return tensor;
     if (tensor->is_placeholder())
       fail(ErrorKind::value, "the placeholder '{}' is used, but is not among the inputs", tensor->name);
     const expr::OriginScope origin(tensor->origin.empty() ? expr::OriginScope::current() : tensor->origin);
-    if (const expr::Operation* operation = tensor->operation.get()) {
+    if (const expr::Operation* operation = tensor->operation()) {
       if (!operations_.contains(operation)) operations_.emplace(operation, copy(*operation));
-      return operations_.at(operation)[tensor->output];
+      return operations_.at(operation)[tensor->output().position];
     }
     std::vector<Dim> axes;
-    for (const Dim& axis : tensor->axes) axes.push_back(mapped(axis, tensor->name));
+    for (const Dim& axis : tensor->axes()) axes.push_back(mapped(axis, tensor->name));
     std::unordered_map<const expr::ExprNode*, PrimExpr> done;
-    return expr::compute_over(std::move(axes), copy(tensor->body, tensor->name, done), tensor->name);
+    return expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
   }
 
   Shape mapped(Shape shape, const std::string& owner) {
@@ -226,8 +226,8 @@ class Inliner {
     };
     for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(body), is_leaf)) {
       if (tensor->is_constant) copy(tensor);
-      if (is_leaf(tensor) || !tensor->operation) continue;
-      for (const expr::Function* inner : tensor->operation->bodies()) copy_constants(*inner);
+      if (is_leaf(tensor) || !tensor->operation()) continue;
+      for (const expr::Function* inner : tensor->operation()->bodies()) copy_constants(*inner);
     }
   }
 

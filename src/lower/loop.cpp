@@ -81,7 +81,7 @@ struct State {
 };
 
 void check_slice(const expr::Tensor& slice) {
-  if (slice->aggregate) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
+  if (slice->aggregate()) fail(ErrorKind::type, "a scan output is {}, expected a tensor", kind_of(slice));
 }
 
 /// One build of the body, under the current guesses.
@@ -266,7 +266,7 @@ expr::Tensor stack_before(const Tensors& slices, const expr::Tensor& rest, Shape
   constexpr std::string_view what = "a scan output must keep its shape";
   const Shape& shape = slices[0].shape();
   for (const expr::Tensor& slice : slices) {
-    if (slice->aggregate || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
+    if (slice->aggregate() || slice.shape().size() != shape.size() || slice.dtype() != slices[0].dtype())
       fail(ErrorKind::value, "{}", what);
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
       shape_env.require_equal(slice.shape()[axis], shape[axis], what);

@@ -116,7 +116,7 @@ expr::Function lower_with(const Graph& graph, const LowerOptions& options, Speci
   try {
     for (const expr::Tensor& result : lowering.run(operators, wanted)) {
       const std::string& name = wanted[function.outputs.size()];
-      if (result->aggregate) {
+      if (result->aggregate()) {
         fail(ErrorKind::unsupported, "the output '{}' is {}, but a program's outputs must be tensors", name,
              kind_of(result));
       }

@@ -25,7 +25,7 @@ Message describe(const Operator& op, const Tensors& inputs, std::string_view wha
   Message message = {fmt::format("{}: {}", op.definition->type, what)};
   const char* separator = ": ";
   for (std::size_t i = 0; i < std::min(inputs.size(), inputs_described); ++i) {
-    if (!inputs[i].defined() || inputs[i]->aggregate) continue;
+    if (!inputs[i].defined() || inputs[i]->aggregate()) continue;
     message.emplace_back(
         fmt::format("{}{} is ", std::exchange(separator, ", "), port_label(op.definition->inputs, i)));
     expr::append_type(message, inputs[i]);
@@ -99,7 +99,7 @@ void Scope::run(const Operator& op, ShapeEnv& shape_env) {
     }
     check_ports(op);
     for (std::size_t i = 0; i < inputs.size() && !op.definition->takes_aggregates; ++i) {
-      if (inputs[i].defined() && inputs[i]->aggregate) {
+      if (inputs[i].defined() && inputs[i]->aggregate()) {
         fail(ErrorKind::type, "{} is {}, expected a tensor", port_label(op.definition->inputs, i),
              kind_of(inputs[i]));
       }

@@ -234,7 +234,7 @@ Dim ShapeEnv::abbreviate(const Dim& size) {
 Dim ShapeEnv::new_size() { return new_symbol(AtomKind::size, "size"); }
 
 void ShapeEnv::add_symbols_of(const expr::Tensor& output) {
-  for (const Dim& symbol : output->operation->symbols)
+  for (const Dim& symbol : output->operation()->symbols)
     function_.symbols.push_back({.symbol = symbol, .tensor = output, .is_operations = true});
 }
 

@@ -143,7 +143,7 @@ void compute_missing_key(expr::Function& function, std::span<const Dim> missing)
     const auto is_needed = [&](const Dim& symbol) {
       return std::ranges::any_of(missing, [&](const Dim& x) { return depends_on(x, symbol); });
     };
-    if (last.is_operations ? std::ranges::any_of(last.tensor->operation->symbols, is_needed)
+    if (last.is_operations ? std::ranges::any_of(last.tensor->operation()->symbols, is_needed)
                            : is_needed(last.symbol)) {
       break;
     }

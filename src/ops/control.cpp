@@ -44,7 +44,7 @@ Tensors part_of(const Tensors& all, std::size_t first, std::size_t end) {
 
 /// The only element of a tensor, as a size.
 Dim only_value(const expr::Tensor& x, DType dtype, std::string_view name, ShapeEnv& shape_env) {
-  if (x->aggregate) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
+  if (x->aggregate()) fail(ErrorKind::type, "{} is {}, expected a tensor", name, graph::kind_of(x));
   shape_env.require_equal(product(x.shape()), 1, fmt::format("{} must have one element", name));
   return shape_env.value(cast(dtype, x(Indices(x.shape().size()))));
 }

@@ -33,12 +33,12 @@ expr::Tensor combine_alike(Call& call, Op op, bool swapped = false) {
 
 /// Whether no element is 0, as far as is known before a run.
 bool has_no_zero(const expr::Tensor& x) {
-  if (x->data.defined()) {
-    const Tensor truths = x->data.to(DType::bool_);
+  if (x->is_data()) {
+    const Tensor truths = x->data().to(DType::bool_);
     return std::ranges::count(std::span(truths.data<const bool>(), truths.numel()), false) == 0;
   }
   const auto is_not_zero = [](const PrimExpr& element) { return ne(element, 0).same_as(truth(true)); };
-  return !x->elements.empty() && std::ranges::all_of(x->elements, is_not_zero);
+  return !x->elements().empty() && std::ranges::all_of(x->elements(), is_not_zero);
 }
 
 /// A quotient or a remainder. An integer divisor of 0 is an error, as in ONNX Runtime.

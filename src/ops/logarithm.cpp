@@ -20,19 +20,19 @@ bool is_plain_sum(const expr::Reduction& reduction) {
 std::optional<PrimExpr> as_sum_of_exponentials(const expr::Tensor& x) {
   if (!x->is_computed() || !is_float(x.dtype())) return std::nullopt;
   // At most a reshape and a cast lie between an operator's sum and its output.
-  PrimExpr e = without_cast(x->body);
+  PrimExpr e = without_cast(x->body());
   for (int step = 0; step < 2 && e.op() == Op::read; ++step) {
     const expr::Tensor tensor = e->tensor;
     if (!tensor->is_computed() || tensor->origin != x->origin ||
         (e.dtype() != x.dtype() && e.dtype() != widen(x.dtype())))
       return std::nullopt;
-    e = without_cast(expr::substitute(tensor->body, tensor->axes, e->args));
+    e = without_cast(expr::substitute(tensor->body(), tensor->axes(), e->args));
   }
   if (e.op() != Op::reduce || e.dtype() != widen(x.dtype()) || !is_plain_sum(expr::Reduction(e)))
     return std::nullopt;
   const PrimExpr term = without_cast(e.arg(0));
   if (term.op() != Op::read || !term->tensor->is_computed()) return std::nullopt;
-  return without_cast(term->tensor->body).op() == Op::exp ? std::optional(e) : std::nullopt;
+  return without_cast(term->tensor->body()).op() == Op::exp ? std::optional(e) : std::nullopt;
 }
 
 expr::Tensor logarithm(Call& call) {
@@ -43,7 +43,7 @@ expr::Tensor logarithm(Call& call) {
   const auto sum_of = [&](const PrimExpr& part, std::string name) {
     const PrimExpr sum = expr::with_sources(*whole, {part}, (*whole)->axes);
     const auto element = [&](const Indices& i) {
-      return expr::substitute(sum, x->axes, Exprs(i.begin(), i.end()));
+      return expr::substitute(sum, x->axes(), Exprs(i.begin(), i.end()));
     };
     return expr::compute(x.shape(), element, std::move(name));
   };

@@ -17,13 +17,13 @@ constexpr std::int64_t most_items_unrolled = 8;
 
 expr::Tensor sequence_input(Call& call, std::size_t i) {
   expr::Tensor value = graph::unwrap(call.input(i), call.shape_env);
-  if (!value->aggregate) fail(ErrorKind::type, "{} is a tensor, expected a sequence", call.label(i));
+  if (!value->aggregate()) fail(ErrorKind::type, "{} is a tensor, expected a sequence", call.label(i));
   return value;
 }
 
 const expr::Tensor& tensor_input(const Call& call, std::size_t i) {
   const expr::Tensor& value = call.input(i);
-  if (value->aggregate)
+  if (value->aggregate())
     fail(ErrorKind::type, "{} is {}, expected a tensor", call.label(i), graph::kind_of(value));
   return value;
 }
@@ -193,7 +193,7 @@ Tensors map_sequence(Call& call) {
   bool has_list = false;
   for (std::size_t i = 0; i < call.inputs().size(); ++i) {
     const expr::Tensor& input = inputs.emplace_back(graph::unwrap(call.input(i), call.shape_env));
-    if (input->aggregate)
+    if (input->aggregate())
       length =
           call.shape_env.require_equal(length, graph::length_of(input), "the sequences differ in length");
     has_list = has_list || form_if<graph::List>(input) != nullptr;
@@ -201,10 +201,10 @@ Tensors map_sequence(Call& call) {
   const auto append_results = [&](const Dim& position, const Tensors& so_far, graph::ShapeEnv& shape_env) {
     Tensors arguments;
     for (const expr::Tensor& input : inputs)
-      arguments.push_back(input->aggregate ? graph::item_at(input, position, shape_env) : input);
+      arguments.push_back(input->aggregate() ? graph::item_at(input, position, shape_env) : input);
     graph::Iteration next;
     for (const expr::Tensor& result : call.scope.run_body(body, arguments, shape_env)) {
-      if (result->aggregate)
+      if (result->aggregate())
         fail(ErrorKind::type, "the body gives {}, expected a tensor", graph::kind_of(result));
       const expr::Tensor& sequence = so_far[next.states.size()];
       next.states.push_back(graph::with_item(sequence, graph::length_of(sequence), result, shape_env));

@@ -26,8 +26,10 @@ std::optional<std::size_t> axis_extended(const Stage& stage, const expr::Tensor&
 expr::Tensor with_capacity(const expr::Tensor& tensor, std::size_t axis, const Dim& spare) {
   Shape shape = tensor.shape();
   shape[axis] = shape[axis] + spare;
-  return expr::make_tensor(
-      {.name = tensor->name, .dtype = tensor.dtype(), .shape = shape, .memory_of = tensor});
+  return expr::make_tensor({.name = tensor->name,
+                            .dtype = tensor.dtype(),
+                            .shape = shape,
+                            .kind = expr::TensorNode::View{tensor}});
 }
 
 class Appends {
@@ -112,7 +114,7 @@ void find_appends(Module& module, const Target&) {
 }
 
 const Shape& filled_shape(const expr::Tensor& tensor) {
-  const expr::Tensor& owner = tensor->memory_of;
+  const expr::Tensor& owner = tensor->memory_of();
   return owner.defined() && owner.dtype() == tensor.dtype() ? owner.shape() : tensor.shape();
 }
 

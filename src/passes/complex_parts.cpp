@@ -26,12 +26,15 @@ Shape interleaved_shape(const expr::Tensor& z) {
 expr::Tensor interleaved_view(const expr::Tensor& z) {
   const DType dtype = interleaved_dtype(z.dtype());
   const Shape shape = interleaved_shape(z);
-  if (!z->data.defined())
-    return expr::make_tensor(
-        {.name = z->name, .dtype = dtype, .shape = shape, .is_constant = z->is_constant, .memory_of = z});
+  if (!z->is_data())
+    return expr::make_tensor({.name = z->name,
+                              .dtype = dtype,
+                              .shape = shape,
+                              .is_constant = z->is_constant,
+                              .kind = expr::TensorNode::View{z}});
   std::vector<std::int64_t> sizes;
   for (const Dim& size : shape) sizes.push_back(size.value());
-  return expr::constant(from_blob(const_cast<void*>(z->data.raw_data()), sizes, dtype, [z](void*) {}),
+  return expr::constant(from_blob(const_cast<void*>(z->data().raw_data()), sizes, dtype, [z](void*) {}),
                         z->name);
 }
 
@@ -64,7 +67,7 @@ class Splitter {
   expr::Tensor add_stage(const Stage& owner, std::string name, const Shape& shape,
                          FunctionRef<PrimExpr(const expr::Indices&)> element, int result = -1) {
     const expr::Tensor formula = expr::compute(shape, element);
-    return stages.emplace_back(derive_stage(owner, std::move(name), formula->axes, formula->body, result))
+    return stages.emplace_back(derive_stage(owner, std::move(name), formula->axes(), formula->body(), result))
         .tensor;
   }
 

@@ -48,7 +48,7 @@ bool has_decayed_weights(std::span<Kernel* const> kernels) {
   for (const Kernel* kernel : kernels) {
     for (const Stage& stage : kernel->stages) {
       for (const PrimExpr& read : expr::reads_of(stage.body)) {
-        const Tensor& data = read->tensor->data;
+        const Tensor& data = read->tensor->data();
         if (data.defined() && has_float32_range(data.dtype()) && seen.insert(read->tensor.get()).second &&
             has_decayed(data)) {
           return true;
@@ -118,7 +118,7 @@ class Ranges {
  private:
   Range of(const expr::Tensor& x) {
     const auto [entry, is_new] = tensors_.try_emplace(x.get());
-    if (const Tensor& data = x->data; is_new && data.defined() && has_float32_range(x.dtype())) {
+    if (const Tensor& data = x->data(); is_new && data.defined() && has_float32_range(x.dtype())) {
       const Magnitudes all = magnitudes_in(data, 0, data.numel());
       release_mapped_pages(data.raw_data(), data.nbytes());
       entry->second = {all.least, all.most, !all.has_negative};

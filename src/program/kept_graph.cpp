@@ -38,10 +38,10 @@ const expr::Tensor* find_held(const compiler::HeldWeights& held, const Tensor& t
 
 expr::Tensor reading(const expr::Tensor& formula, FunctionRef<expr::Tensor(const expr::Tensor&)> replace) {
   if (!formula->is_computed()) return replace(formula);
-  const expr::PrimExpr body = expr::rewrite(formula->body, [&](const expr::PrimExpr& e) {
+  const expr::PrimExpr body = expr::rewrite(formula->body(), [&](const expr::PrimExpr& e) {
     return e.op() == expr::Op::read ? replace(e->tensor)(e->args) : e;
   });
-  return expr::compute_over(formula->axes, body, formula->name);
+  return expr::compute_over(formula->axes(), body, formula->name);
 }
 
 KeptGraph::KeptGraph(graph::Graph graph, const compiler::HeldWeights& held) : graph_(std::move(graph)) {
@@ -52,7 +52,7 @@ KeptGraph::KeptGraph(graph::Graph graph, const compiler::HeldWeights& held) : gr
       if (tensor.is_contiguous()) release_mapped_pages(tensor.raw_data(), tensor.nbytes());
       return copy;
     }
-    if (!(*formula)->is_computed()) return (*formula)->data;
+    if (!(*formula)->is_computed()) return (*formula)->data();
     Tensor stand_in = zeros({}, tensor.dtype());
     packed_.emplace(stand_in.raw_data(), *formula);
     return stand_in;
@@ -83,7 +83,7 @@ void KeptGraph::follow_uploads(std::span<const Tensor> on_host, std::span<const 
   });
   for (auto& [stand_in, formula] : packed_) {
     formula = reading(formula, [&](const expr::Tensor& panels) {
-      Tensor copy = copy_of(panels->data);
+      Tensor copy = copy_of(panels->data());
       if (!copy.defined()) return panels;
       expr::Tensor placeholder = expr::placeholder(panels.shape(), panels.dtype(), panels->name);
       uploaded_panels_.emplace(placeholder.get(), std::move(copy));

@@ -55,7 +55,7 @@ std::string write_unpacking(graph::Graph graph, const compiler::HeldWeights& hel
     if (formula == nullptr || weights[i].nbytes() < least_bytes) continue;
     bool is_in_plan = true;
     const expr::Tensor saved = reading(*formula, [&](const expr::Tensor& constant) {
-      const int position = positions.find(constant->data);
+      const int position = positions.find(constant->data());
       is_in_plan = is_in_plan && position >= 0;
       if (!is_in_plan) return constant;
       expr::Tensor& input = inputs[position];

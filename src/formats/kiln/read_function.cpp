@@ -259,7 +259,7 @@ class FunctionReader {
     const bool is_element = (is_integer(tensor.dtype()) || tensor.dtype() == DType::bool_) &&
                             count.is_constant() && source.element >= 0 && source.element < count.value();
     require(!source.symbol.is_constant() &&
-                (source.is_operations ? tensor->operation && tensor->operation->binds(source.symbol)
+                (source.is_operations ? tensor->operation() && tensor->operation()->binds(source.symbol)
                                       : is_element),
             "a size is read from something that does not give one");
     return source;

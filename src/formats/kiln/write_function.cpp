@@ -35,8 +35,8 @@ class FunctionWriter {
  private:
   std::string dim(const Dim& x) { return write_dim(x, leaves_); }
   std::uint64_t number_of(const expr::Tensor& tensor) const {
-    return tensor->operation ? first_outputs_.at(tensor->operation.get()) + tensor->output
-                             : numbers_.at(tensor.get());
+    return tensor->operation() ? first_outputs_.at(tensor->operation()) + tensor->output().position
+                               : numbers_.at(tensor.get());
   }
 
   /// Adds the steps that it needs, and gives its ports.
@@ -48,7 +48,7 @@ class FunctionWriter {
     for (const expr::Input& input : function.inputs) roots.push_back(input.tensor);
     for (const expr::Tensor& root : expr::roots_of(function)) roots.push_back(root);
     const auto is_written = [&](const expr::Tensor& tensor) {
-      return numbers_.contains(tensor.get()) || first_outputs_.contains(tensor->operation.get());
+      return numbers_.contains(tensor.get()) || first_outputs_.contains(tensor->operation());
     };
     for (const expr::Tensor& tensor : expr::topological_order(roots, is_written)) {
       if (!is_written(tensor)) add_step(tensor, depth);
@@ -102,14 +102,14 @@ class FunctionWriter {
       const std::string& origin = tensor->origin;
       out.add_string(1, tensor->name);
       if (!origin.empty()) out.add_string(2, origin);
-      if (tensor->operation) return out.add_message(6, write_operation(*tensor->operation, depth));
+      if (tensor->operation()) return out.add_message(6, write_operation(*tensor->operation(), depth));
       if (tensor->is_computed()) return out.add_message(5, write_compute(tensor));
-      if (tensor->data.defined()) return out.add_message(4, constants_.write(tensor->data));
+      if (tensor->is_data()) return out.add_message(4, constants_.write(tensor->data()));
       out.add_message(3, write_type({tensor.dtype(), tensor.shape()}));
     }));
-    if (tensor->operation) {
-      first_outputs_[tensor->operation.get()] = count_;
-      count_ += tensor->operation->outputs.size();
+    if (tensor->operation()) {
+      first_outputs_[tensor->operation()] = count_;
+      count_ += tensor->operation()->outputs.size();
     } else {
       numbers_[tensor.get()] = count_++;
     }
@@ -124,9 +124,9 @@ class FunctionWriter {
 
   std::string write_compute(const expr::Tensor& tensor) {
     return make_message([&](pbf_writer& out) {
-      write_axes(out, 1, tensor->axes);
+      write_axes(out, 1, tensor->axes());
       std::unordered_map<const expr::ExprNode*, std::uint64_t> positions;
-      add_scalar(tensor->body, out, positions);
+      add_scalar(tensor->body(), out, positions);
     });
   }
 

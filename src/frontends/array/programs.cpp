@@ -40,8 +40,9 @@ void check_updates(std::span<const Update> updates, std::span<const te::Tensor> 
     std::string name = "an array that the function closes over";
     if (target.is_traced()) {
       expr::Tensor base = api::unwrap(target.traced());
-      while (base->is_computed() && base->body.op() == expr::Op::read && expr::are_plain(base->body->args))
-        base = expr::Tensor(base->body->tensor);
+      while (base->is_computed() && base->body().op() == expr::Op::read &&
+             expr::are_plain(base->body()->args))
+        base = expr::Tensor(base->body()->tensor);
       if (!base->is_placeholder()) continue;
       name = fmt::format("the argument '{}'", base->name);
     }

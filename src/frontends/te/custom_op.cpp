@@ -32,7 +32,7 @@ graph::Tensors apply_formula(const OpFormula& formula, std::size_t ports, graph:
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!call.has_input(i)) continue;
     const expr::Tensor& input = call.input(i);
-    if (input->data.defined()) {
+    if (input->is_data()) {
       given[i] = api::wrap(input);
       continue;
     }

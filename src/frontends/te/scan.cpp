@@ -91,7 +91,7 @@ class Scan {
         "scan: the state '{}' is {}, its update is {} and its init is {}; they must agree, but for the "
         "length of init, with time as the first axis and the same lengths for every state",
         placeholder->name, placeholder.type_str(), update.type_str(), init.type_str());
-    const bool is_number = init->is_computed() && expr::as_constant(init->body);
+    const bool is_number = init->is_computed() && expr::as_constant(init->body());
     if (update.dtype() != placeholder.dtype() || (init.dtype() != update.dtype() && !is_number))
       fail(ErrorKind::type, "{}", what);
     if (update.rank() == 0 || update.rank() != placeholder.rank() || update.rank() != init.rank())
@@ -122,11 +122,11 @@ class Scan {
     };
     for (const expr::Tensor& tensor :
          expr::topological_order(updates, [&](const expr::Tensor& x) { return x->serial < oldest; })) {
-      if (tensor->operation && std::ranges::any_of(tensor->operation->operands, varies)) {
+      if (tensor->operation() && std::ranges::any_of(tensor->operation()->operands, varies)) {
         fail(ErrorKind::unsupported,
              "scan: an update must be formulas, but '{}' depends on a state and is not one", tensor->name);
       }
-      const expr::Exprs reads = tensor->is_computed() ? expr::reads_of(tensor->body) : expr::Exprs();
+      const expr::Exprs reads = tensor->is_computed() ? expr::reads_of(tensor->body()) : expr::Exprs();
       if (std::ranges::none_of(reads, [&](const expr::PrimExpr& read) { return varies(read->tensor); }))
         continue;
       if (tensor.rank() == 0)
@@ -147,7 +147,7 @@ class Scan {
   }
 
   expr::PrimExpr formula_now(const expr::Tensor& stage) const {
-    return expr::substitute(stage->body, {{stage->axes[0], now_}});
+    return expr::substitute(stage->body(), {{stage->axes()[0], now_}});
   }
 
   /// How many rows back a read looks, if that is a constant.
@@ -239,9 +239,9 @@ class Scan {
       });
       // Reads are checked again, now that the rows of init are left out.
       const expr::PrimExpr safe =
-          requirements_.checked(prefixed(step_, tail(stage->axes)), formula, stage->name);
+          requirements_.checked(prefixed(step_, tail(stage->axes())), formula, stage->name);
       made[stage.get()] =
-          expr::compute_over(tail(stage->axes), expr::substitute(safe, {{step_, counter}}), stage->name);
+          expr::compute_over(tail(stage->axes()), expr::substitute(safe, {{step_, counter}}), stage->name);
       if (rows_.contains(stage.get())) rows_[stage.get()] = made[stage.get()];
     }
 

@@ -17,8 +17,7 @@ std::string RandomProgram::str() const {
   for (const expr::Output& output : function.outputs) roots.push_back(output.tensor);
   expr::Printer printer;
   std::string text;
-  for (const expr::Tensor& tensor : topological_order(roots))
-    text += printer.print(tensor, tensor->axes, tensor->body) + "\n";
+  for (const expr::Tensor& tensor : topological_order(roots)) text += printer.print(tensor) + "\n";
   text += "outputs:";
   for (const expr::Tensor& root : roots) text += " " + printer.name_of(root);
   return text + "\n";
@@ -190,7 +189,7 @@ double Generator::work(const expr::Tensor& root) const {
   for (const expr::Tensor& tensor : topological_order(std::span(&root, 1))) {
     if (!tensor->is_computed()) continue;
     double terms = 1;
-    visit(tensor->body, [&](const PrimExpr& e) {
+    visit(tensor->body(), [&](const PrimExpr& e) {
       for (const Dim& axis : e->axes) terms *= static_cast<double>(range(max(extent_of(axis), 1)).high);
       return e->has_reduce;
     });

@@ -41,7 +41,7 @@ void check_formulas(const std::vector<Scalars>& operands, FunctionRef<Exprs(cons
   for_each_variant(function, [&](const GeneratedCode& code) {
     const Tensors actual = code.run(inputs, expected);
     for (std::size_t k = 0; k < actual.size(); ++k) {
-      const PrimExpr& formula = function.outputs[k].tensor->body;
+      const PrimExpr& formula = function.outputs[k].tensor->body();
       for (std::int64_t i = 0; i < actual[k].numel(); ++i) {
         if (is_allowed(formula, scalar_at(actual[k], i), scalar_at(expected[k], i))) continue;
         std::string at;

@@ -226,13 +226,13 @@ Value add_position(Generator& g, const Value& whole) {
 /// `x` with the formulas of its operands written in, which puts reductions under guards and inside others.
 Value add_inlined(Generator& g, const Value& x) {
   if (!x.tensor->is_computed()) return x;
-  const PrimExpr body = rewrite(x.tensor->body, [](const PrimExpr& e) {
+  const PrimExpr body = rewrite(x.tensor->body(), [](const PrimExpr& e) {
     return e.op() == Op::read && e->tensor->is_computed()
-               ? substitute(e->tensor->body, e->tensor->axes, e->args)
+               ? substitute(e->tensor->body(), e->tensor->axes(), e->args)
                : e;
   });
   return g.view(x, x.shape(), [&](const Indices& i) {
-    return substitute(body, x.tensor->axes, expr::Exprs(i.begin(), i.end()));
+    return substitute(body, x.tensor->axes(), expr::Exprs(i.begin(), i.end()));
   });
 }
 

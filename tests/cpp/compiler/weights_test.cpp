@@ -13,7 +13,7 @@ using namespace support;
 /// The weight as read back from the compiled function, or an undefined tensor.
 Tensor read_back(const expr::Tensor& x, const expr::Tensor& y, const expr::Tensor& weight) {
   const Compiled compiled = compile(function_of({x}, {y}), {});
-  const auto found = compiled.weights.find(weight->data.raw_data());
+  const auto found = compiled.weights.find(weight->data().raw_data());
   return found == compiled.weights.end() ? Tensor() : evaluate(function_of({}, {found->second}))[0];
 }
 
@@ -29,7 +29,7 @@ TEST(Weights, PackedOnesAreReadBackWhole) {
         std::tuple(wide, relu(conv2d(wide, depthwise)), depthwise)}) {
     const Tensor found = read_back(x, y, weight);
     ASSERT_TRUE(found.defined()) << weight.type_str();
-    EXPECT_EQ(values(found), values(weight->data)) << weight.type_str();
+    EXPECT_EQ(values(found), values(weight->data())) << weight.type_str();
   }
 }
 

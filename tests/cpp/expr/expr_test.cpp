@@ -87,7 +87,7 @@ TEST_F(Expr, AnonymousTextIsEqualOnlyForEqualStructure) {
   const auto text = [](const char* name, DType dtype, double scale) {
     const Tensor in = placeholder({Dim(name)}, dtype, name);
     const Tensor out = compute(in.shape(), [&](const Indices& at) { return in(at)*scale; }, name);
-    return Printer(Printer::Names::anonymous).print(out, out->axes, out->body);
+    return Printer(Printer::Names::anonymous).print(out);
   };
   EXPECT_EQ(text("a", DType::float32, 2), text("b", DType::float32, 2));
   EXPECT_NE(text("a", DType::float32, 2), text("a", DType::float64, 2));

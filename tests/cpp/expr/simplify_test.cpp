@@ -52,7 +52,7 @@ std::string check(DType dtype, FunctionRef<PrimExpr(const PrimExpr&)> formula) {
                   << scalar_at(x, i).str();
     break;
   }
-  return to_string(function.outputs[1].tensor->body);
+  return to_string(function.outputs[1].tensor->body());
 }
 
 struct Rule {

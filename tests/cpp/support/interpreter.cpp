@@ -88,8 +88,8 @@ class Evaluator {
 
   /// `part` is 1 for the imaginary part of a complex element.
   Scalar read(const PrimExpr& e, int part, Frame& frame) {
-    const tensorkiln::Tensor& data =
-        e->tensor->data.defined() ? e->tensor->data : environment_.tensors.at(e->tensor.get());
+    const tensorkiln::Tensor data =
+        e->tensor->is_data() ? e->tensor->data() : environment_.tensors.at(e->tensor.get());
     std::int64_t position = 0;
     for (std::size_t axis = 0; axis < e->args.size(); ++axis) {
       const std::int64_t index = evaluate(e.arg(axis), frame).to_int(), extent = data.shape()[axis];
@@ -202,9 +202,9 @@ class Frame {
     for (const Tensor& tensor : topological_order(std::span(&root, 1), is_known)) {
       if (is_known(tensor)) continue;
       TK_ASSERT(!tensor->is_placeholder());
-      const Value value = tensor->operation       ? outputs_of(*tensor->operation)[tensor->output]
-                          : tensor->is_computed() ? interpret(tensor->axes, tensor->body, environment_)
-                                                  : tensor->data;
+      const Value value = tensor->operation() ? outputs_of(*tensor->operation())[tensor->output().position]
+                          : tensor->is_computed() ? interpret(tensor->axes(), tensor->body(), environment_)
+                                                  : tensor->data();
       environment_.tensors[tensor.get()] = value;
     }
     return environment_.tensors[root.get()];
