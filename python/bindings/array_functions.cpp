@@ -16,8 +16,7 @@ using array::Operands;
 Operands as_operands(std::string_view function, std::span<const nb::handle> objects) {
   Operands operands(objects.size());
   for (const bool integers : {false, true}) {
-    const DType target =
-        integers && array::is_inexact(array::promote(operands)) ? DType::float64 : DType::int64;
+    const DType target = integers && is_inexact(array::promote(operands)) ? DType::float64 : DType::int64;
     for (std::size_t i = 0; i < objects.size(); ++i) {
       if (static_cast<bool>(PyLong_Check(objects[i].ptr())) == integers)
         operands[i] = as_operand(objects[i], function, target);

@@ -26,6 +26,8 @@ constexpr bool is_float(DType t) {
 }
 /// A floating-point type that is stored narrow and computed in float32.
 constexpr bool is_narrow_float(DType t) { return is_float(t) && t != DType::float32 && t != DType::float64; }
+constexpr bool is_half(DType t) { return t == DType::float16 || t == DType::bfloat16; }
+constexpr bool is_inexact(DType t) { return is_float(t) || is_complex(t); }
 /// An integer of less than a byte. Reading one ignores the byte's high bits, and writing one clears them.
 constexpr bool is_narrow_integer(DType t) { return t >= DType::int4 && t <= DType::uint2; }
 constexpr bool is_narrow(DType t) { return is_narrow_float(t) || is_narrow_integer(t); }

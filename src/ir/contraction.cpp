@@ -17,11 +17,6 @@ constexpr int most_operations_in_term = 5;
 
 constexpr std::int64_t most_dequantising_operations = 24;
 
-bool is_zero(const PrimExpr& e) {
-  const auto value = expr::as_constant(e);
-  return value && value->bits == 0;
-}
-
 /// Whether the reduction is computed only where some condition holds.
 bool is_guarded(const PrimExpr& value) {
   bool guarded = false;

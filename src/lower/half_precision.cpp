@@ -12,7 +12,6 @@ namespace {
 using expr::Op;
 using expr::PrimExpr;
 
-bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 bool has_half_type(const expr::Tensor& x) { return x.defined() && !x->aggregate() && is_half(x.dtype()); }
 
 expr::Tensor converted(const expr::Tensor& x, DType dtype) {

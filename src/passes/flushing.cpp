@@ -59,11 +59,6 @@ bool has_decayed_weights(std::span<Kernel* const> kernels) {
   return false;
 }
 
-bool is_zero(const PrimExpr& e) {
-  const auto value = expr::as_constant(e);
-  return value && value->to_double() == 0;
-}
-
 bool is_plain_fold(const PrimExpr& reduce) {
   const expr::Reduction reduction(reduce);
   return reduction.is_fold(Op::add) || reduction.is_fold(Op::min) || reduction.is_fold(Op::max);
@@ -231,7 +226,7 @@ bool vanishes_with(const PrimExpr& e, const PrimExpr& x, int depth = 4) {
 /// Whether a choice by the sign of a value has no jump at zero, as LeakyRelu has none.
 bool is_continuous(const PrimExpr& choice) {
   const PrimExpr& test = choice.arg(0);
-  if (!expr::is_comparison(test.op()) || std::ranges::none_of(test->args, is_zero)) return false;
+  if (!expr::is_comparison(test.op()) || std::ranges::none_of(test->args, expr::is_zero)) return false;
   const PrimExpr& x = test.arg(is_zero(test.arg(0)) ? 1 : 0);
   return vanishes_with(choice.arg(1), x) && vanishes_with(choice.arg(2), x);
 }

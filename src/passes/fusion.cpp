@@ -72,8 +72,7 @@ bool is_padded_view(const PrimExpr& body) {
 
 /// Widening a half-precision float is one instruction, and reading it narrow saves more than that.
 bool is_widening(const PrimExpr& e) {
-  return e.op() == Op::cast && e.dtype() == DType::float32 && is_view(e.arg(0)) &&
-         is_float(e.arg(0).dtype()) && itemsize(e.arg(0).dtype()) == 2;
+  return e.op() == Op::cast && e.dtype() == DType::float32 && is_view(e.arg(0)) && is_half(e.arg(0).dtype());
 }
 
 int count_operations(const PrimExpr& body) {

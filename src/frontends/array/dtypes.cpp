@@ -34,7 +34,7 @@ FloatInfo native_info() {
 }  // namespace
 
 bool can_cast(DType from, DType to) {
-  return is_integer(from) == is_integer(to) && array::is_inexact(from) == array::is_inexact(to) &&
+  return is_integer(from) == is_integer(to) && is_inexact(from) == is_inexact(to) &&
          result_type(from, to) == to;
 }
 
@@ -47,8 +47,7 @@ bool isdtype(DType dtype, std::string_view kind) {
 }
 
 FloatInfo finfo(DType dtype) {
-  if (!array::is_inexact(dtype))
-    fail(ErrorKind::value, "finfo: {} is not a floating-point type", dtype_name(dtype));
+  if (!is_inexact(dtype)) fail(ErrorKind::value, "finfo: {} is not a floating-point type", dtype_name(dtype));
   if (!is_narrow_float(dtype))
     return expr::part_dtype(dtype) == DType::float32 ? native_info<float>() : native_info<double>();
   const NarrowEncoding encoding = narrow_encoding(dtype);

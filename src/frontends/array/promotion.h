@@ -7,8 +7,6 @@
 
 namespace tensorkiln::array {
 
-constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
-
 /// The promoted dtype of those that are defined. Weak ones count only if they are of a higher kind.
 TENSORKILN_API DType promote(std::span<const Operand> operands);
 DType promote(const graph::Tensors& tensors);

@@ -10,8 +10,6 @@
 namespace tensorkiln::te::detail {
 namespace {
 
-bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
-
 DType wider(DType a, DType b) {
   if (a == b || b == DType::bool_) return a;
   if (a == DType::bool_) return b;
