@@ -1,14 +1,15 @@
-// Copying a function's tensors into another function.
+#include "lower/inline_function.h"
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/node_map.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "lower/expression.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -117,6 +118,8 @@ class Inliner {
 
   /// `x` in the new function's terms. A variable whose extent changes is replaced with a new one.
   Dim mapped(const Dim& x, const std::string& owner) {
+    if (x.is_constant()) return x;
+    if (const auto known = values_.find(x); known != values_.end()) return known->second;
     Substitution leaves;
     for_each_atom(x, [&](const AtomPtr& atom) {
       if (!atom->is_leaf()) return;
@@ -182,9 +185,8 @@ class Inliner {
       if (!operations_.contains(operation)) operations_.emplace(operation, copy(*operation));
       return operations_.at(operation)[tensor->output().position];
     }
-    std::vector<Dim> axes;
-    for (const Dim& axis : tensor->axes()) axes.push_back(mapped(axis, tensor->name));
-    std::unordered_map<const expr::ExprNode*, PrimExpr> done;
+    std::vector<Dim> axes = mapped(tensor->axes(), tensor->name);
+    expr::NodeMap<PrimExpr> done;
     return expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
   }
 
@@ -249,25 +251,30 @@ class Inliner {
     return result;
   }
 
-  PrimExpr copy(const PrimExpr& e, const std::string& owner,
-                std::unordered_map<const expr::ExprNode*, PrimExpr>& done) {
-    if (e.op() == Op::index) return mapped(e->index, owner);
-    if (const auto found = done.find(e.get()); found != done.end()) return found->second;
+  PrimExpr copy(const PrimExpr& e, const std::string& owner, expr::NodeMap<PrimExpr>& done) {
+    if (const PrimExpr& known = done[e.get()]; known.defined()) return known;
+    PrimExpr result = copy_node(e, owner, done);
+    return done[e.get()] = std::move(result);
+  }
+
+  PrimExpr copy_node(const PrimExpr& e, const std::string& owner, expr::NodeMap<PrimExpr>& done) {
+    if (e.op() == Op::index) {
+      const Dim index = mapped(e->index, owner);
+      return index == e->index ? e : index;
+    }
     expr::Exprs args;
+    args.reserve(e->args.size());
     for (const PrimExpr& arg : e->args) {
       args.push_back(copy(arg, owner, done));
       // A branch that is not taken may make no sense.
       const auto known =
           e.op() == Op::if_then_else && args.size() == 1 ? expr::as_constant(args[0]) : std::nullopt;
-      if (known) return done[e.get()] = copy(e.arg(known->bits != 0 ? 1 : 2), owner, done);
+      if (known) return copy(e.arg(known->bits != 0 ? 1 : 2), owner, done);
     }
-    if (e.op() == Op::read)
-      return done[e.get()] = expr::make_read(copies_.at(e->tensor.get()), std::move(args));
-    const PrimExpr result = expr::with_args(e, std::move(args));
-    if (e.op() != Op::reduce) return done[e.get()] = result;
-    std::vector<Dim> axes;
-    for (const Dim& axis : e->axes) axes.push_back(mapped(axis, owner));
-    return done[e.get()] = expr::with_sources(result, {}, std::move(axes));
+    if (e.op() == Op::read) return expr::make_read(copies_.at(e->tensor.get()), std::move(args));
+    PrimExpr result = expr::with_args(e, std::move(args));
+    if (e.op() != Op::reduce) return result;
+    return expr::with_sources(result, {}, mapped(e->axes, owner));
   }
 
   /// An axis of an input, whose argument must have the size that it declares.

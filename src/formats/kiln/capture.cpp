@@ -8,7 +8,7 @@
 #include "expr/compute.h"
 #include "graph/definition.h"
 #include "lower/call.h"
-#include "lower/expression.h"
+#include "lower/inline_function.h"
 #include "lower/lower.h"
 #include "os/cancellation.h"
 #include "os/fork.h"

@@ -6,7 +6,6 @@
 #include "expr/operation.h"
 #include "expr/traverse.h"
 #include "frontends/te/state.h"
-#include "lower/expression.h"
 #include "lower/lower.h"
 #include "program/program_source.h"
 
@@ -55,14 +54,9 @@ void check_updates(std::span<const Update> updates, std::span<const te::Tensor> 
 
 std::shared_ptr<const graph::Graph> graph_of_trace(std::span<const te::Tensor> inputs,
                                                    std::span<const te::Tensor> outputs) {
-  expr::Function function = api::function_of(inputs, outputs);
-  std::vector<std::string> names;
-  names.reserve(inputs.size() + outputs.size());
-  for (const expr::Input& input : function.inputs) names.push_back(input.tensor->name);
-  names.resize(inputs.size() + outputs.size(), "output");
-  names = graph::distinct_names(std::move(names));
-  for (std::size_t i = 0; i < outputs.size(); ++i) function.outputs[i].name = names[inputs.size() + i];
-  return std::make_shared<const graph::Graph>(graph::graph_of(std::move(function)));
+  expr::Function function = te::detail::collect(inputs, outputs);
+  for (expr::Output& output : function.outputs) output.name = "output";
+  return std::make_shared<const graph::Graph>(te::detail::graph_of(std::move(function)));
 }
 
 }  // namespace tensorkiln::array

@@ -7,7 +7,7 @@
 #include "frontends/te/state.h"
 #include "graph/definition.h"
 #include "lower/call.h"
-#include "lower/expression.h"
+#include "lower/inline_function.h"
 #include "ops/registry.h"
 
 namespace tensorkiln {

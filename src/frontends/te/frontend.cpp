@@ -8,7 +8,6 @@
 #include "expr/compute.h"
 #include "expr/operation.h"
 #include "frontends/te/requirements.h"
-#include "lower/expression.h"
 
 namespace tensorkiln::api {
 
@@ -71,9 +70,9 @@ std::shared_ptr<const graph::Graph> graph_with_constants(const te::Tensors& inpu
                                                          const std::map<std::size_t, Tensor>& constants) {
   te::Tensors roots = outputs;
   roots.insert(roots.end(), requirements.begin(), requirements.end());
-  expr::Function function = function_of(inputs, roots);
+  expr::Function function = te::detail::collect(inputs, roots);
   function.outputs.resize(outputs.size());
-  graph::Graph graph = graph::graph_of(std::move(function));
+  graph::Graph graph = te::detail::graph_of(std::move(function));
   for (const auto& [position, value] : constants | std::views::reverse) {
     graph.constants.emplace(graph.inputs.at(position).desc.name, value);
     graph.inputs.erase(graph.inputs.begin() + static_cast<std::ptrdiff_t>(position));

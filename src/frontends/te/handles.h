@@ -4,6 +4,7 @@
 #include <span>
 
 #include "graph/definition.h"
+#include "graph/graph.h"
 #include "lower/shape_env.h"
 #include "tensorkiln/te.h"
 
@@ -25,10 +26,7 @@ TENSORKILN_API te::Tensor as_tensor(const te::PrimExpr& e);
 te::Tensors lower_with(std::span<const te::Tensor> inputs,
                        FunctionRef<graph::Tensors(const graph::Tensors&, graph::ShapeEnv&)> lowering);
 
-/// The function from placeholders to `outputs`, in which ports and symbols have distinct names, and each
-/// dimension of an input is an integer or one name. Its tensors are copies.
-expr::Function function_of(std::span<const te::Tensor> inputs, std::span<const te::Tensor> outputs);
-/// `graph::graph_of` that function, which `api::compile` takes.
+/// The graph from placeholders to `outputs`, which `api::compile` takes.
 TENSORKILN_API std::shared_ptr<const graph::Graph> graph_of(std::span<const te::Tensor> inputs,
                                                             std::span<const te::Tensor> outputs);
 

@@ -62,4 +62,8 @@ std::string origin_for(const std::string& name);
 /// The function from `inputs` to `outputs` as they stand, with no name changed.
 expr::Function collect(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 
+/// A graph with one operator, which computes such a function. Its ports and symbols have distinct names, each
+/// dimension of an input is an integer or one name, and large constants are the graph's.
+graph::Graph graph_of(expr::Function given);
+
 }  // namespace tensorkiln::te::detail
