@@ -114,90 +114,75 @@ class Memory {
   Cases cases_;
 };
 
-class Recorder {
- public:
-  Captured captured;
+using Compute = decltype(Definition::compute);
 
-  /// Has each operator of `copy` that needs tracing record its cases as it is lowered, under the same
-  /// operator of `original`. Gives the values that such operators compute, directly or in a subgraph.
-  std::vector<std::string> attach(const Graph& original, Graph& copy) {
-    std::vector<std::string> values;
-    for (std::size_t i = 0; i < original.operators.size(); ++i) {
-      Operator& op = copy.operators[i];
-      if (!attach(original.operators[i], op)) continue;
-      for (const TensorDesc& output : op.outputs) {
-        if (!output.name.empty()) values.push_back(output.name);
-      }
-    }
-    return values;
-  }
-
- private:
-  bool attach(const Operator& original, Operator& copy) {
-    bool records = false;
-    for (auto& [name, attribute] : copy.attributes) {
-      const Body* body = attribute.get_if<Body>();
-      if (body == nullptr) continue;
-      Graph inner = **body;
-      if (attach(**body, inner).empty()) continue;
-      attribute = std::make_shared<const Graph>(std::move(inner));
-      records = true;
-    }
-    if (original.definition->source != Definition::Source::expression) return records;
-    if (original.definition->function) {
-      captured[&original] = {original.definition->function};
-      return records;
-    }
-    Definition recording = *original.definition;
-    recording.compute = [this, &original](Call& call) {
-      Tensors outputs = original.definition->compute(call);
-      Cases& cases = captured[&original];
-      const expr::OriginScope anonymous("");
-      if (find_case(cases, call) == cases.end())
-        cases.push_back(std::make_shared<const expr::Function>(trace(original, call)));
-      return outputs;
-    };
-    copy.definition = std::make_shared<const Definition>(std::move(recording));
-    return true;
-  }
-};
-
-}  // namespace
-
-bool remember_expressions(Graph& graph) {
-  bool has_any = false;
-  for (Operator& op : graph.operators) {
+/// Calls `redefine` on each operator of `original` that is an expression, in subgraphs too. If that gives a
+/// function, the same operator of `copy` computes with it. Gives the values that such operators compute,
+/// directly or in a subgraph.
+std::vector<std::string> redefine_expressions(const Graph& original, Graph& copy,
+                                              FunctionRef<Compute(const Operator&)> redefine) {
+  std::vector<std::string> values;
+  for (std::size_t i = 0; i < copy.operators.size(); ++i) {
+    Operator& op = copy.operators[i];
+    bool is_changed = false;
     for (auto& [name, attribute] : op.attributes) {
       const Body* body = attribute.get_if<Body>();
       if (body == nullptr) continue;
       Graph inner = **body;
-      if (!remember_expressions(inner)) continue;
+      if (redefine_expressions(**body, inner, redefine).empty()) continue;
       attribute = std::make_shared<const Graph>(std::move(inner));
-      has_any = true;
+      is_changed = true;
     }
-    if (op.definition->source != Definition::Source::expression || op.definition->function) continue;
-    Definition remembering = *op.definition;
-    remembering.compute = [memory = std::make_shared<Memory>(op)](Call& call) {
-      return memory->compute(call);
-    };
-    op.definition = std::make_shared<const Definition>(std::move(remembering));
-    has_any = true;
+    const bool is_expression = op.definition->source == Definition::Source::expression;
+    if (Compute compute = is_expression ? redefine(original.operators[i]) : nullptr) {
+      Definition definition = *op.definition;
+      definition.compute = std::move(compute);
+      op.definition = std::make_shared<const Definition>(std::move(definition));
+      is_changed = true;
+    }
+    for (const TensorDesc& output : op.outputs) {
+      if (is_changed && !output.name.empty()) values.push_back(output.name);
+    }
   }
-  return has_any;
+  return values;
+}
+
+}  // namespace
+
+bool remember_expressions(Graph& graph) {
+  const auto remembering = [](const Operator& op) -> Compute {
+    if (op.definition->function) return nullptr;
+    return [memory = std::make_shared<Memory>(op)](Call& call) { return memory->compute(call); };
+  };
+  return !redefine_expressions(graph, graph, remembering).empty();
 }
 
 Captured capture_expressions(const Graph& graph) {
-  Recorder recorder;
+  Captured captured;
+  const auto recording = [&captured](const Operator& op) -> Compute {
+    if (op.definition->function) {
+      captured[&op] = {op.definition->function};
+      return nullptr;
+    }
+    return [&captured, &op](Call& call) {
+      Tensors outputs = op.definition->compute(call);
+      Cases& cases = captured[&op];
+      const expr::OriginScope anonymous("");
+      if (find_case(cases, call) == cases.end())
+        cases.push_back(std::make_shared<const expr::Function>(trace(op, call)));
+      return outputs;
+    };
+  };
   Graph copy = graph;
-  const std::vector<std::string> values = recorder.attach(graph, copy);
-  if (values.empty()) return std::move(recorder.captured);
+  const std::vector<std::string> values = redefine_expressions(graph, copy, recording);
+  if (values.empty()) return captured;
   try {
     lower(copy, {.outputs = values});
   } catch (const Error& error) {
     fail(error.kind(), "a custom operator is saved as its expression, which needs its inputs' types: {}",
          error.what());
   }
-  return std::move(recorder.captured);
+  return captured;
 }
 
 std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases) {
