@@ -14,8 +14,8 @@
 namespace tensorkiln::expr {
 namespace {
 
-/// Lets go of an owner. A graph is a chain of owners as long as the model, so those that die in turn are
-/// queued.
+/// Destroys `owner` without recursion. A graph is a chain of shared pointers as long as the model, so the
+/// objects that its destructor frees are queued.
 template <typename Owner>
 void release(Owner owner) {
   thread_local std::vector<Owner>* dying = nullptr;

@@ -1,4 +1,4 @@
-// Proofs about indices that use what is known at one place in a formula.
+// Proving inequalities of indices from the conditions that hold at one point of a formula.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace tensorkiln::expr {
 
-/// A set of Dims that are not negative.
+/// Assumptions of the form x >= 0.
 class Facts {
  public:
   void assume(const Dim& non_negative);

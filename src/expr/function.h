@@ -28,7 +28,8 @@ struct SymbolSource {
   Dim symbol;
   Tensor tensor;
   std::int64_t element = 0;  ///< Row-major; the tensor's shape is constant.
-  /// Whether the symbol is instead one of the `Operation::symbols` of the operation that gives `tensor`.
+  /// If set, `element` is unused: the symbol is one of the `Operation::symbols` of the operation that gives
+  /// `tensor`.
   bool is_operations = false;
 
   /// For a size that only abbreviates a formula of earlier sizes, the formula. No kernel computes that one.

@@ -1,4 +1,4 @@
-// The values that an index really takes, where they can be found exactly.
+// Exact bounds of an index, where interval arithmetic would only give safe ones.
 #pragma once
 
 #include <optional>

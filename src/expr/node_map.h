@@ -1,4 +1,4 @@
-// What a walk remembers of the nodes that it has met.
+// The memo table of a walk over an expression.
 #pragma once
 
 #include <array>

@@ -82,9 +82,9 @@ class BodyStart {
   std::uint64_t serial_;
 };
 
-/// Calls `step` once, with the counter and a stand-in for each state. It gives the next states, in the same
-/// types, and then any slices, whose shapes do not depend on the counter. The result is as for `Loop`, after
-/// `count` iterations. What `step` builds is the loop's body, which may read any tensor made before.
+/// Calls `step` once, with the counter and a placeholder for each state. It gives the next states, in the
+/// same types, and then any slices, whose shapes do not depend on the counter. The result is as for `Loop`,
+/// after `count` iterations. What `step` builds is the loop's body, which may read any tensor made before.
 Tensors counted_loop(const Dim& count, const Tensors& initial,
                      FunctionRef<Tensors(const Dim& counter, const Tensors& states)> step);
 

@@ -1,4 +1,4 @@
-// Making a formula that nobody vouches for safe to run.
+// Bounds checks for the reads in a formula from a user or a file.
 #pragma once
 
 #include <span>

@@ -29,9 +29,9 @@ bool broadcast_into(Ints& shape, IntList other);
 
 /// An input that must be one integer, such as a size or an offset.
 PrimExpr integer_scalar(const Call& call, std::size_t i);
-/// `x`, repeated to a shape that it must broadcast to.
-expr::Tensor stretched(Call& call, const expr::Tensor& x, const Shape& shape, std::string_view name);
 /// The same for the number of a diagonal, limited so that sums of it do not overflow.
 PrimExpr diagonal_offset(const Call& call, std::size_t i);
+/// `x`, repeated to a shape that it must broadcast to.
+expr::Tensor stretched(Call& call, const expr::Tensor& x, const Shape& shape, std::string_view name);
 
 }  // namespace tensorkiln::array

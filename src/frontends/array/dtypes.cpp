@@ -1,4 +1,4 @@
-// What the array API asks about dtypes.
+// The array API's dtype functions: `can_cast`, `isdtype`, `finfo` and `iinfo`.
 #include <algorithm>
 #include <array>
 #include <cmath>

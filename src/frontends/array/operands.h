@@ -1,4 +1,4 @@
-// What can be asked of an operand, whether it has data or is traced.
+// Operands of array functions, which have data or are traced.
 #pragma once
 
 #include "graph/definition.h"

@@ -1,7 +1,8 @@
 // How the array functions are defined.
 //
 // A function has a `formula`, which builds its tensor expression from the registered operators, and a `body`,
-// which reads the caller's options, settles numbers and then has the formula computed or traced.
+// which reads the caller's options, gives weak numbers their dtypes and then has the formula computed or
+// traced.
 #pragma once
 
 #include <unordered_map>

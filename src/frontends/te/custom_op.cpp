@@ -24,10 +24,10 @@ std::vector<graph::Port> as_ports(const std::vector<std::string>& names, const s
   return ports;
 }
 
-/// The formula sees stand-ins for the inputs, so what it gives is a function that inlines like any other: it
-/// can use no size or tensor but theirs.
+/// The formula sees placeholders for the inputs, so what it gives is a function that inlines like any other:
+/// it can use no size or tensor but theirs.
 graph::Tensors apply_formula(const OpFormula& formula, std::size_t ports, graph::Call& call) {
-  te::Tensors given(std::max(ports, call.inputs().size())), stand_ins;
+  te::Tensors given(std::max(ports, call.inputs().size())), placeholders;
   graph::Tensors arguments;
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!call.has_input(i)) continue;
@@ -36,13 +36,14 @@ graph::Tensors apply_formula(const OpFormula& formula, std::size_t ports, graph:
       given[i] = api::wrap(input);
       continue;
     }
-    stand_ins.push_back(given[i] = api::wrap(expr::placeholder(input.shape(), input.dtype(), call.label(i))));
+    placeholders.push_back(given[i] =
+                               api::wrap(expr::placeholder(input.shape(), input.dtype(), call.label(i))));
     arguments.push_back(input);
   }
   Attributes attributes = call.attributes();
   std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(graph::note_prefix); });
   const te::Tensors outputs = formula(given, attributes);
-  return graph::inline_function(te::detail::collect(stand_ins, outputs), arguments, call.shape_env);
+  return graph::inline_function(te::detail::collect(placeholders, outputs), arguments, call.shape_env);
 }
 
 }  // namespace

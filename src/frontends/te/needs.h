@@ -1,4 +1,4 @@
-// What a formula relies on besides the tensors that it reads.
+// The shape guards and run-time symbols that a formula depends on.
 #pragma once
 
 #include <memory>

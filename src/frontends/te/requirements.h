@@ -4,7 +4,7 @@
 
 namespace tensorkiln::te::detail {
 
-/// Gathers what a new tensor or axis needs.
+/// Collects the guards and run-time symbols of a tensor or an axis that is being built.
 class Requirements {
  public:
   Requirements();

@@ -6,7 +6,7 @@
 
 namespace tensorkiln::te::detail {
 
-/// How firmly an expression holds to its dtype when it meets another, from least to most.
+/// An operand's priority in type promotion, from weak to strong.
 enum class Typing : std::uint8_t {
   number,  ///< A literal, or a float made of literals and sizes. Held as an int64, a float64 or a complex128.
   index,   ///< Arithmetic on sizes and indices. It is held as an int64, but mixes as TVM's int32 does.
@@ -53,7 +53,7 @@ const TensorState& state_of(const Tensor& tensor);
 api::Needs needs_of(std::span<const PrimExpr> operands);
 /// An expression made from `operands`.
 PrimExpr derive(expr::PrimExpr value, std::span<const PrimExpr> operands, Typing typing = Typing::fixed);
-/// The value of `e` where no other operand gives it a dtype.
+/// The value of `e`, with a weak number in its default dtype: int32, float32 or complex64.
 expr::PrimExpr settled(const PrimExpr& e);
 
 /// The origin of a tensor with this name: the operator being lowered, or else the tensor itself.
