@@ -84,6 +84,17 @@ def test_constant_tensors_are_copied():
     assert te.build(at, te.compute((2,), lambda i: w[at[i]] + w[i]))(np.int32([99, 5])).tolist() == [99, 6]
 
 
+def test_large_constants_give_way_to_ports_and_are_saved(tmp_path):
+    x, scale, shift = random(3, 64), random(64), np.arange(64, dtype=np.float32)
+    w, b = te.const(scale), te.const(shift)
+    a = te.placeholder((te.var("n"), 64), name=w.name)
+    program = te.build(a, te.compute(a.shape, lambda i, j: a[i, j] * w[j] + b[j], name=f"{w.name}_1"))
+    program.save(tmp_path / "affine.kiln")
+    for each in (program, tk.load(tmp_path / "affine.kiln")):
+        assert (list(each.inputs), list(each.outputs)) == ([w.name], [f"{w.name}_1"])
+        assert_allclose(each(x).numpy(), x * scale + shift, rtol=1e-6, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("left", "right", "result"),
     [

@@ -1,6 +1,9 @@
 // Building, printing, verifying and rewriting expressions.
 #include <gtest/gtest.h>
 
+#include <fstream>
+#include <map>
+#include <sstream>
 #include <thread>
 
 #include "expr/printer.h"
@@ -185,6 +188,36 @@ TEST(TryDim, AgreesWithTheInterpreter) {
     }
   }
   EXPECT_GT(found, 0);
+}
+
+TEST_F(Expr, ZeroIsKnownByItsValue) {
+  EXPECT_TRUE(is_zero(0) && is_zero(make_constant(DType::float16, -0.0)));
+  // This dtype has only exponents, and its least value is 2^-127.
+  EXPECT_FALSE(is_zero(make_constant(Scalar{DType::float8_e8m0fnu, 0})));
+  EXPECT_FALSE(is_zero(x(i, 0)) || is_zero(n));
+}
+
+TEST_F(Expr, OnlyAnInputIsAPlaceholder) {
+  const Tensor view = make_tensor({.dtype = DType::int32, .shape = x.shape(), .kind = TensorNode::View{x}});
+  EXPECT_TRUE(x->is_placeholder() && view->memory_of() == x);
+  for (const Tensor& other :
+       {view, make_tensor({}), constant(zeros({2}), "w"), compute_over({i}, x(i, 0), "y")})
+    EXPECT_FALSE(other->is_placeholder()) << to_string(other);
+}
+
+/// Files store the names, so this also keeps a name or an arity from changing by accident.
+TEST(Manual, ListsEveryOperationWithItsArity) {
+  std::ostringstream page;
+  page << std::ifstream(TENSORKILN_SOURCE_DIR "/docs/kiln-format.md").rdbuf();
+  const std::string text = page.str(), table = text.substr(text.find("| `op` | Operands |"));
+  const std::map<std::string, int> arities = {{"None", 0}, {"One", 1}, {"Two", 2}, {"Three", 3}};
+  for (const OpInfo& row : all_ops) {
+    const std::size_t name = table.find(fmt::format("`{}`", row.name));
+    ASSERT_LT(name, table.find("\n\n")) << row.name;
+    const std::size_t cell = table.find("| ", name) + 2;
+    const auto arity = arities.find(table.substr(cell, table.find(" |", cell) - cell));
+    EXPECT_TRUE(arity == arities.end() || arity->second == row.arity) << row.name;
+  }
 }
 
 TEST(Interning, ThreadsMakeAndDropOneNodeAtOnce) {
