@@ -6,7 +6,7 @@
 
 // clang-format off
 
-/// The functions of one operand that are operations of generated code, with the C library's names and meanings.
+/// Functions of one operand that are primitive operations, with the C library's names and meanings.
 #define TENSORKILN_C_MATH_FUNCTIONS(ROW)        \
   ROW(acos, "The inverse cosine.")              \
   ROW(acosh, "The inverse hyperbolic cosine.")  \

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/text.h"
+#include "expr/compute.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 
