@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <utility>
 
 namespace tensorkiln {
 namespace {
+
+// Below 4, a product would not pack its operand, which makes some layouts three times as slow on Zen 5.
+constexpr std::int64_t least_hint = 4;
+// Above 1024, short rows slow down by half, and attention is no longer sure to stay one kernel.
+constexpr std::int64_t greatest_hint = 1024;
 
 constinit thread_local const SizeHints* current_hints = nullptr;
 
@@ -44,8 +48,12 @@ double estimate(const Dim& x) {
 }  // namespace
 
 std::int64_t choose_size_hint(Interval range, std::optional<std::int64_t> example) {
-  const std::int64_t hint = std::clamp(example.value_or(default_size_hint), range.low, range.high);
-  return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(hint, 1, 1 << 30)));
+  // Tiles made for a small size are several times as slow on a large one, while the reverse costs little. So
+  // only a range can lower the hint: a small example is often just a convenient one to trace with.
+  const std::int64_t likely =
+      std::clamp(std::max(example.value_or(0), default_size_hint), range.low, range.high);
+  return static_cast<std::int64_t>(
+      std::bit_ceil<std::uint64_t>(std::clamp(likely, least_hint, greatest_hint)));
 }
 
 SizeHintScope::SizeHintScope(const SizeHints* hints) : outer_(std::exchange(current_hints, hints)) {}

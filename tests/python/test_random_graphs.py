@@ -16,12 +16,15 @@ import tensorkiln as tk
 FIRST, COUNT = map(int, os.environ.get("TENSORKILN_TEST_SEEDS", "0:150").split(":"))
 
 
-def check(seed, device, pipelines):
+def check(seed, device, pipelines, has_ranges=False):
     builder, outputs = random_graph(seed)
     model = builder.model(outputs)
     print(describe(model))
+    named = {size.dim_param for x in model.graph.input for size in x.type.tensor_type.shape.dim}
+    limited = named & builder.bindings[0].keys() if has_ranges else ()
+    dims = {name: (0, max(sizes[name] for sizes in builder.bindings)) for name in limited}
     for disable in pipelines:
-        program = tk.compile(model, device=device, disable=disable)
+        program = tk.compile(model, device=device, disable=disable, dims=dims)
         for trial, sizes in enumerate(builder.bindings):
             print(f"seed {seed}, disable={disable}, trial {trial} with {sizes}")
             results = program.run({value.name: value.trials[trial] for value in builder.inputs})
@@ -33,7 +36,7 @@ def check(seed, device, pipelines):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_a_random_graph_agrees_with_the_reference(seed, monkeypatch):
     monkeypatch.setenv("TENSORKILN_TARGET", target_for(seed))
-    check(seed, "cpu", [[], ["all"]])
+    check(seed, "cpu", [[], ["all"]], has_ranges=seed % 3 == 0)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -33,6 +33,9 @@ ProductSizes sizes_of(const Product& p) {
                      .element_bytes = itemsize(p.dtype())};
   if (const auto plain = as_plain_operand(p.form.a.value); plain && sizes.rows > 0)
     sizes.row_footprint = std::min(sizes.depth, size_hint(product(plain->read->tensor.shape())) / sizes.rows);
+  // Chunks that were cut for many rows would leave a few rows to one thread, and gain nothing on many.
+  const SizeHintScope without_hints(nullptr);
+  sizes.rows = std::min(sizes.rows, size_hint(extent_of(p.m)));
   return sizes;
 }
 

@@ -23,11 +23,19 @@ TEST(SizeHints, AFormulaTakesTheHintsOfTheInnermostScope) {
 }
 
 TEST(SizeHints, ARangeMovesTheDefaultOnlyAsFarAsItMust) {
-  EXPECT_EQ(choose_size_hint({0, 1}, {}), 1);
+  EXPECT_EQ(choose_size_hint({0, 1}, {}), 4);
   EXPECT_EQ(choose_size_hint({1, 4}, {}), 4);
   EXPECT_EQ(choose_size_hint({1, 20}, {}), 32);
   EXPECT_EQ(choose_size_hint({1, 100'000}, {}), default_size_hint);
   EXPECT_EQ(choose_size_hint({.low = 200}, {}), 256);
+  EXPECT_EQ(choose_size_hint({.low = INT64_MAX}, {}), 1024);
+}
+
+TEST(SizeHints, AnExampleOnlyRaisesTheDefault) {
+  EXPECT_EQ(choose_size_hint({.low = 0}, 2), default_size_hint);
+  EXPECT_EQ(choose_size_hint({.low = 0}, 300), 512);
+  EXPECT_EQ(choose_size_hint({.low = 0}, 1'000'000), 1024);
+  EXPECT_EQ(choose_size_hint({1, 16}, 300), 16);
 }
 
 }  // namespace

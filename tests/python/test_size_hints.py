@@ -1,0 +1,84 @@
+"""Ranges and examples steer the schedules, and change neither what is accepted nor what is computed."""
+
+import re
+
+import numpy as np
+import pytest
+from onnx_text import assert_close, model, noise, run
+
+import tensorkiln as tk
+
+PRODUCT = "g (float[n, 40] x) => (float[n, 96] y) { y = MatMul(x, w) }"
+SOFTMAX = "g (float[n, m] x) => (float[n, m] y) { y = Softmax(x) }"
+W = noise(40, 96)
+
+
+def tile_heights(program):
+    return [int(rows) for rows in re.findall(r"in (\d+)x\d+", program.explain())]
+
+
+def rows_at_once(program):
+    (rows,) = re.findall(r"tiles of (\d+) rows", program.explain())
+    return int(rows)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def test_a_small_range_gives_a_product_a_short_tile():
+    program = tk.compile(model(PRODUCT, w=W), dims={"n": (1, 4)})
+    assert tile_heights(program) == [4]
+    assert tile_heights(tk.compile(model(PRODUCT, w=W)))[0] > 4
+    for n in range(1, 5):
+        assert_close(run(program, x=noise(n, 40))[0], noise(n, 40) @ W)
+
+
+def test_a_small_example_changes_nothing():
+    assert (
+        tk.compile(model(PRODUCT, w=W, x=noise(1, 40))).explain() == tk.compile(model(PRODUCT, w=W)).explain()
+    )
+
+
+def test_a_default_value_is_an_example_and_other_sizes_still_run():
+    program = tk.compile(model(SOFTMAX, x=noise(2, 1000)))
+    assert rows_at_once(program) < rows_at_once(tk.compile(model(SOFTMAX)))
+    for shape in (1, 1), (70, 3), (3, 5000):
+        assert_close(run(program, x=noise(*shape))[0], softmax(noise(*shape)))
+
+
+def test_kernels_that_differ_only_in_their_hints_are_kept_apart():
+    text = "g (float[n, 40] a, float[m, 40] b) => (float[n, 96] y, float[m, 96] z)"
+    pair = model(text + "{ y = MatMul(a, w) z = MatMul(b, w) }", w=W)
+    low, high = sorted(tile_heights(tk.compile(pair, dims={"n": (1, 4)}, threads=2)))
+    assert low == 4 < high
+
+
+def test_the_cache_serves_near_hints_and_no_others(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path))
+
+    def entries_after(most):
+        tk.compile(model(PRODUCT, w=W), dims={"n": (1, most)})
+        return len(list(tmp_path.glob("kernels/*/*")))
+
+    assert 0 < entries_after(20) == entries_after(30) < entries_after(4)
+
+
+@pytest.mark.torch
+def test_pytorchs_examples_are_hints(monkeypatch):
+    import torch
+
+    from tensorkiln import _core
+
+    def compiled(length):
+        return tk.compile(torch.nn.Softmax(-1), torch.randn(3, length), shapes={"input": ("n", "m")})
+
+    long = rows_at_once(compiled(1000))
+    assert long < rows_at_once(compiled(10))
+
+    made, real = [], _core._compile_lowered
+    monkeypatch.setattr(_core, "_compile_lowered", lambda *args: made.append(real(*args)) or made[-1])
+    torch.compiler.reset()
+    torch.compile(lambda x: x.softmax(-1), backend="tensorkiln", dynamic=True)(torch.randn(3, 1000))
+    assert [rows_at_once(program) for program in made] == [long]
