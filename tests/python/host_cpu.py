@@ -6,13 +6,13 @@ from pathlib import Path
 _SC_LEVEL2_CACHE_SIZE = 191  # glibc's name, which Python lacks.
 L2_BYTES = max(os.sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10)
 
-_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 # Each flag comes with all else that its target needs, on every processor that has it.
 _TARGETS = {"avx512vl": "avx512", "avx2": "avx2", "sse2": "x86-64", "asimd": "neon"}
 
 
 def target_for(seed):
     """Each target that runs here in turn, with the best for half of the seeds."""
-    targets = [target for flag, target in _TARGETS.items() if flag in _FLAGS]
+    targets = [target for flag, target in _TARGETS.items() if flag in FLAGS]
     others = targets[1:] or targets
     return targets[0] if seed % 2 == 0 else others[seed // 2 % len(others)]

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from host_cpu import target_for
+from host_cpu import FLAGS, target_for
 from kiln_outsider import file_of, notes_of, sections_of
 from onnx_text import assert_close, assert_same, counting, model, noise, run
 from resources import growth, held, in_a_new_process
@@ -108,11 +108,24 @@ def test_code_for_another_target_runs_there(original, path, monkeypatch):
     assert_close(loaded(X).numpy(), original(X).numpy())
 
 
-@pytest.mark.parametrize("target", ["x86-64", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "neon", "neon-dot"])
+@pytest.mark.parametrize(
+    "target", ["x86-64", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "neon", "neon-dot"]
+)
 def test_a_file_for_any_target_opens_here(original, path, target):
     original.save(path, target=target)
     assert notes_of(path).target == target
     assert_close(tk.load(path)(X).numpy(), original(X).numpy())
+
+
+def test_float_code_needs_no_dot_instructions_unless_asked(original, path):
+    best = target_for(0)
+    assert notes_of(path).target == best
+    with_dots = {"avx512": ("avx512-vnni", "avx512_vnni"), "avx2": ("avx2-vnni", "avx_vnni")}
+    target, flag = with_dots.get(best, ("neon-dot", "asimddp"))
+    original.save(path, target=target)
+    loaded = tk.load(with_marked_code(path))
+    assert ("LAUNCHES" in loaded.explain()) == (flag in FLAGS)
+    assert_close(loaded(X).numpy(), original(X).numpy())
 
 
 def test_a_program_of_format_version_1_still_opens():
