@@ -1,4 +1,4 @@
-"""Each folder of src/ includes only what the table in docs/architecture.md allows."""
+"""Each folder of src/ includes exactly the folders that docs/architecture.md lists for it."""
 
 import re
 from pathlib import Path
@@ -10,13 +10,29 @@ def read_table():
     section = (
         (ROOT / "docs/architecture.md").read_text("utf-8").partition("## Folders")[2].partition("\n## ")[0]
     )
-    table = {}
-    for folder, allowed in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.MULTILINE):
-        table[folder] = set(table) if "all of the above" in allowed else set(re.findall(r"`(\w+)`", allowed))
-    return table
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", section, re.MULTILINE)
+    return {folder: set(re.findall(r"`(\w+)`", allowed)) for folder, allowed in rows}
 
 
 MAY_INCLUDE = read_table()
+OPEN_TO_ALL = {"base", "os", "tensorkiln"}
+LIBRARIES = (
+    "tensorkiln/",
+    "fmt/",
+    "protozero/",
+    "llvm/",
+    "llvm-c/",
+    "nanobind/",
+    "xxhash.h",
+    "Python.h",
+    "structmember.h",
+)
+# The linker reads a format, and the precompiled loops name instructions. Neither calls the system.
+OTHER_HEADERS = {
+    ("src/codegen/linker.cpp", "elf.h"),
+    ("src/tensor/strided_copy.cpp", "emmintrin.h"),
+    ("src/tensor/vector_cast.cpp", "immintrin.h"),
+}
 
 
 def includes(folder):
@@ -37,14 +53,41 @@ def test_the_table_has_no_cycle():
     assert [name for i, name in enumerate(folders) if not MAY_INCLUDE[name] <= set(folders[:i])] == []
 
 
-def test_folders_include_only_what_the_table_allows():
-    faults = []
+def dependencies():
+    """A file that includes each folder from each other one."""
+    found = {}
     for file, bracket, path in includes("src"):
-        folder, target = file.parts[1], path.partition("/")[0]
-        ours = bracket == '"' or target in MAY_INCLUDE
-        if ours and target not in {folder, "core", "tensorkiln", *MAY_INCLUDE[folder]}:
-            faults.append(f"{file} includes {path}")
-    assert faults == []
+        folder, other = file.parts[1], path.partition("/")[0]
+        if (bracket == '"' or other in MAY_INCLUDE) and other != folder:
+            found[folder, other] = f"{file} includes {path}"
+    return found
+
+
+def test_folders_include_only_what_the_table_allows():
+    found = dependencies()
+    assert ("base", "os") not in found
+    assert [
+        use for (folder, other), use in found.items() if other not in OPEN_TO_ALL | MAY_INCLUDE[folder]
+    ] == []
+
+
+def test_the_table_allows_nothing_that_is_not_used():
+    allowed = {(folder, other) for folder, others in MAY_INCLUDE.items() for other in others}
+    assert allowed - set(dependencies()) == set()
+
+
+def test_only_os_includes_system_headers():
+    """A header of the C++ library has no suffix."""
+    found = {
+        (file.as_posix(), path)
+        for folder in ("src", "python")
+        for file, bracket, path in includes(folder)
+        if bracket == "<"
+        and "." in path
+        and not path.startswith(LIBRARIES)
+        and file.parts[:2] != ("src", "os")
+    }
+    assert found == OTHER_HEADERS
 
 
 def test_only_codegen_sees_llvm():
