@@ -9,8 +9,7 @@
 #include "formats/onnx/import.h"
 #include "formats/onnx/tensor_proto.h"
 #include "graph/graph.h"
-#include "inspect/graph_drawing.h"
-#include "inspect/kernel_drawing.h"
+#include "inspect/drawing.h"
 #include "lower/inputs.h"
 #include "lower/lower.h"
 
@@ -147,7 +146,7 @@ std::vector<ModelFile::Value> ModelFile::values() const {
 }
 
 std::string ModelFile::draw_operators() const {
-  return watch_.during([&] { return graph::to_dot(graph_, inferred()); });
+  return watch_.during([&] { return inspect::to_dot(graph_, inferred()); });
 }
 
 std::string ModelFile::draw_kernels(Device device) const {
@@ -158,7 +157,7 @@ std::string ModelFile::draw_kernels(Device device) const {
       fail(ErrorKind::unsupported,
            "the model has no kernels until it runs, since its structure depends on {}", specialisation.needs);
     }
-    return compiler::draw_kernels(function, graph_.name, {.device = device});
+    return inspect::draw_kernels(function, graph_.name, {.device = device});
   });
 }
 

@@ -7,7 +7,7 @@
 #include "formats/kiln/kiln.h"
 #include "formats/onnx/import.h"
 #include "frontends/graph/state.h"
-#include "inspect/graph_drawing.h"
+#include "inspect/drawing.h"
 #include "program/compile.h"
 #include "program/kept_graph.h"
 
@@ -81,7 +81,7 @@ Graph Graph::clone() const {
 std::string Graph::to_dot() const {
   const Lock state(state_);
   const graph::ValueDescs descs = inferred_descs(*state);
-  return graph::to_dot(state->snapshot(), descs);
+  return inspect::to_dot(state->snapshot(), descs);
 }
 
 std::string Graph::name() const { return Lock(state_)->base.name; }
