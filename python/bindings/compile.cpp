@@ -52,13 +52,6 @@ Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress
                         as_options(given), progress);
 }
 
-std::string explain_for_cuda(const nb::bytes& model, int architecture, const nb::kwargs& given) {
-  const CompileOptions options = as_options(given);
-  const std::span bytes(model.c_str(), model.size());
-  const ReleaseGil released;
-  return api::explain_for_cuda(std::as_bytes(bytes), options, architecture);
-}
-
 }  // namespace
 
 CompileOptions as_options(const nb::dict& given) {
@@ -95,7 +88,6 @@ Program compile_source(const api::Source& source, const CompileOptions& options,
 void bind_compile(nb::module_& m) {
   m.def("_compile", compile_model, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
         nb::arg("options"));
-  m.def("_explain_for_cuda", explain_for_cuda, nb::arg("model"), nb::arg("architecture"), nb::arg("options"));
 }
 
 }  // namespace tensorkiln::python

@@ -159,6 +159,7 @@ void bind_program(nb::module_& m) {
   m.def("_measure_fma_peak", [] { return without_gil(measure_fma_peak); });
   m.def("_measure_read_bandwidth", [] { return without_gil(measure_read_bandwidth); });
   bind_compile(m);
+  bind_reports(m);
   bind_saving(m, program);
 }
 

@@ -7,6 +7,7 @@
 namespace tensorkiln::python {
 
 void bind_compile(nb::module_& m);
+void bind_reports(nb::module_& m);
 void bind_saving(nb::module_& m, nb::class_<Program>& program);
 
 /// From the keyword arguments of tk.compile.

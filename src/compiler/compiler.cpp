@@ -54,7 +54,7 @@ Compiled compile_for(const expr::Function& function, const Target& target, const
   fold_constants(std::move(constant_part), code, target, settings, constants, compiled);
   timed("plan", [&] { compiled.plan = assemble(code, kernels, constants); });
   compiled.plan.device = settings.device;
-  compiled.explanation = explain(code, kernels, compiled.plan, target);
+  compiled.report = make_report(code, kernels, compiled.plan, target);
   return compiled;
 }
 

@@ -8,6 +8,7 @@
 
 #include "expr/function.h"
 #include "runtime/plan.h"
+#include "runtime/report.h"
 
 namespace tensorkiln::compiler {
 
@@ -36,8 +37,7 @@ using HeldWeights = std::unordered_map<const void*, expr::Tensor>;
 struct Compiled {
   /// Its constants are packed, in memory of their own: it refers to none of the function's.
   runtime::Plan plan;
-  /// The kernels, what each fused, the arena's size, and what did not fuse and why.
-  std::string explanation;
+  runtime::Report report;
   /// Those of the function's constants that can be read back from the plan.
   HeldWeights weights;
   /// If packing was deferred, the plan that does it, on the target. `plan` then shares the function's

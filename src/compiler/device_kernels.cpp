@@ -1,6 +1,7 @@
 #include "compiler/device_kernels.h"
 
 #include <array>
+#include <charconv>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -19,18 +20,20 @@ constexpr std::size_t opencl_kernels_in_module = 16;
 bool checks_accesses() { return std::getenv("TENSORKILN_CHECK_ACCESSES") != nullptr; }
 
 /// The number just before `unit` in the assembler's report, or "?".
-std::string_view reported(std::string_view log, std::string_view unit) {
+std::int64_t reported(std::string_view log, std::string_view unit) {
   const std::size_t end = log.find(unit);
-  if (end == std::string_view::npos) return "?";
+  if (end == std::string_view::npos) return -1;
   const std::string_view before = log.substr(0, end);
-  return before.substr(before.find_last_not_of("0123456789") + 1);
+  std::int64_t number = -1;
+  std::from_chars(before.begin() + (before.find_last_not_of("0123456789") + 1), before.end(), number);
+  return number;
 }
 
 /// Left to itself, the assembler may spill a few registers so that one more workgroup fits a compute unit.
 drivers::CudaCode compile_without_spills(const std::string& source, const DeviceInfo& device) {
   const std::array<std::string, 1> options = {"--fmad=false"};
   drivers::CudaCode code = drivers::compile_cuda(source, device.cuda_architecture, options);
-  if (!code.is_cubin || reported(code.log, " bytes spill stores") == "0") return code;
+  if (!code.is_cubin || reported(code.log, " bytes spill stores") == 0) return code;
   return drivers::compile_cuda(codegen::source_for_all_registers + source, device.cuda_architecture, options);
 }
 
@@ -55,11 +58,10 @@ runtime::KernelObject compile_device_kernel(const ir::Kernel& source, const Targ
 
   drivers::CudaCode code = compile_without_spills(codegen::source_header(device) + object.code, device);
   object.code = std::move(code.bytes);
-  object.summary +=
-      !code.is_cubin
-          ? "; as PTX"
-          : fmt::format("; {} registers, {} bytes spilled, {} of stack", reported(code.log, " registers"),
-                        reported(code.log, " bytes spill stores"), reported(code.log, " bytes stack frame"));
+  object.summary.is_ptx = !code.is_cubin;
+  object.summary.registers = reported(code.log, " registers");
+  object.summary.spilled_bytes = reported(code.log, " bytes spill stores");
+  object.summary.stack_bytes = reported(code.log, " bytes stack frame");
   return object;
 }
 

@@ -2,90 +2,79 @@
 
 #include <fmt/core.h>
 
-#include "base/text.h"
-
 namespace tensorkiln::compiler {
 namespace {
 
-class Listing {
- public:
-  Listing(const ir::Module& code, const KernelSet& kernels, bool is_on_device)
-      : code_(code), kernels_(kernels), is_on_device_(is_on_device) {}
+using Step = runtime::Report::Step;
 
-  std::string text;
+TensorDesc desc_of(const expr::Tensor& tensor) {
+  return {.shape = tensor.shape(), .dtype = tensor.dtype(), .name = tensor->name};
+}
 
-  void add_block(int block, const std::string& margin) {
-    for (const ir::Step& step : code_.blocks[block].steps) {
-      if (const auto* kernel = std::get_if<ir::Kernel>(&step)) add_launch(*kernel, margin);
-      if (const auto* perform = std::get_if<ir::Perform>(&step)) add_operation(*perform, margin);
+struct Reporter {
+  const ir::Module& module;
+  const KernelSet& kernels;
+  bool is_on_device;
+
+  std::vector<Step> steps_of(int block) const {
+    std::vector<Step> steps;
+    for (const ir::Step& step : module.blocks[block].steps) {
+      if (const auto* kernel = std::get_if<ir::Kernel>(&step)) steps.push_back(launch(*kernel));
+      if (const auto* perform = std::get_if<ir::Perform>(&step)) steps.push_back(operation(*perform));
       if (const auto* append = std::get_if<ir::Append>(&step)) {
-        text += fmt::format(
-            "\n{}. output {} is input {} and then {} along axis {}; out= may extend it in place\n", count_++,
-            append->output, append->input, append->tail.type_str(), append->axis);
+        steps.push_back({.kind = Step::Kind::append,
+                         .outputs = {desc_of(append->tail)},
+                         .input = append->input,
+                         .output = append->output,
+                         .axis = append->axis});
       }
     }
+    return steps;
   }
 
- private:
-  void add_launch(const ir::Kernel& kernel, const std::string& margin) {
-    const Call& call = kernels_.calls.at(&kernel);
-    const ir::Stage& root = kernel.root();
-    const std::string types =
-        join(kernel.outputs(), ", ", [](const ir::Stage& output) { return output.tensor.type_str(); });
-    text += fmt::format("\n{}{}. kernel {} -> {}: {}\n", margin, count_++, call.launch.kernel, types,
-                        call.summary);
-    const std::vector<std::string>& origins = call.launch.origins;
-    text += origins.empty() ? fmt::format("{}   stores '{}'\n", margin, root.tensor->name)
-                            : fmt::format("{}   computes {}\n", margin, quoted_list(origins));
-    if (kernel.flushes_subnormals) text += fmt::format("{}   flushes subnormals\n", margin);
-    if (root.result < 0 && !root.why_stored.empty())
-      text += fmt::format("{}   not fused further: {}\n", margin, root.why_stored);
+  Step launch(const ir::Kernel& kernel) const {
+    const Call& call = kernels.calls.at(&kernel);
+    Step step{.kind = Step::Kind::launch,
+              .origins = call.launch.origins,
+              .kernel = call.launch.kernel,
+              .summary = call.summary,
+              .why_not_fused = kernel.root().result < 0 ? kernel.root().why_stored : "",
+              .flushes_subnormals = kernel.flushes_subnormals};
+    for (const ir::Stage& output : kernel.outputs()) step.outputs.push_back(desc_of(output.tensor));
+    return step;
   }
 
-  void add_operation(const ir::Perform& step, const std::string& margin) {
-    const expr::Operation& operation = *step.operation;
-    std::vector<std::string> types;
-    for (const expr::Tensor& output : step.outputs) types.push_back(output.type_str());
-    text += fmt::format("\n{}{}. {}{} -> {}\n", margin, count_++, step.bodies.empty() ? "host call " : "",
-                        operation.name(), join(types));
-    if (!operation.origin.empty()) text += fmt::format("{}   computes '{}'\n", margin, operation.origin);
-    if (is_on_device_ && step.bodies.empty())
-      text += fmt::format(
-          "{}   runs on the CPU, since it has no device kernel: its operands are copied there and back\n",
-          margin);
-    for (const int body : step.bodies) {
-      if (body != step.bodies.front()) text += fmt::format("\n{}   else\n", margin);
-      add_block(body, margin + "     ");
-    }
+  Step operation(const ir::Perform& perform) const {
+    const std::vector<int>& bodies = perform.bodies;
+    Step step{bodies.empty()       ? Step::Kind::host_call
+              : bodies.size() == 1 ? Step::Kind::loop
+                                   : Step::Kind::branch};
+    for (const expr::Tensor& output : perform.outputs) step.outputs.push_back(desc_of(output));
+    if (!perform.operation->origin.empty()) step.origins = {perform.operation->origin};
+    step.name = perform.operation->name();
+    step.copies_to_cpu = is_on_device && bodies.empty();
+    if (!bodies.empty()) step.body = steps_of(bodies[0]);
+    if (bodies.size() > 1) step.else_body = steps_of(bodies[1]);
+    return step;
   }
-
-  const ir::Module& code_;
-  const KernelSet& kernels_;
-  bool is_on_device_;
-  int count_ = 0;
 };
 
 }  // namespace
 
-std::string explain(const ir::Module& code, const KernelSet& kernels, const runtime::Plan& plan,
-                    const Target& target) {
-  Dim arena = 0;
-  for (const Dim& segment : plan.segments) arena = arena + segment;
-  std::int64_t weights = 0;
-  for (const Tensor& constant : plan.constants) weights += constant.nbytes();
-  std::size_t code_bytes = plan.code.bytes.size();
-  for (const std::string& module : plan.device_code.modules) code_bytes += module.size();
-  const std::string name = !target.device ? plan.code.target
-                           : plan.device.is_cpu()
-                               ? target.device->name
-                               : fmt::format("{} ({})", plan.device.str(), target.device->name);
-  const std::string text = fmt::format(
-      "target: {}\nlaunches: {} of {} kernels, in {} bytes of code\nweights: {} bytes\narena: {} bytes\n",
-      name, kernels.calls.size(), plan.code.entries.size() + plan.device_code.entries.size(), code_bytes,
-      weights, arena.str());
-  Listing listing(code, kernels, target.device.has_value());
-  listing.add_block(ir::main_block, "");
-  return text + listing.text;
+runtime::Report make_report(const ir::Module& module, const KernelSet& kernels, const runtime::Plan& plan,
+                            const Target& target) {
+  runtime::Report report{
+      .target = !target.device         ? plan.code.target
+                : plan.device.is_cpu() ? target.device->name
+                                       : fmt::format("{} ({})", plan.device.str(), target.device->name),
+      .launches = std::ssize(kernels.calls),
+      .kernels = std::ssize(plan.code.entries) + std::ssize(plan.device_code.entries),
+      .code_bytes = std::ssize(plan.code.bytes),
+      .steps = Reporter{module, kernels, target.device.has_value()}.steps_of(ir::main_block)};
+  for (const std::string& code : plan.device_code.modules) report.code_bytes += std::ssize(code);
+  for (const Tensor& constant : plan.constants) report.weight_bytes += constant.nbytes();
+  for (const Dim& segment : plan.segments) report.arena_bytes = report.arena_bytes + segment;
+  return report;
 }
 
 }  // namespace tensorkiln::compiler

@@ -4,9 +4,8 @@
 
 namespace tensorkiln::compiler {
 
-/// The text of `Program::explain`: a summary, and then each launch with what it fused and why it fused no
-/// more.
-std::string explain(const ir::Module& code, const KernelSet& kernels, const runtime::Plan& plan,
-                    const Target& target);
+/// The data behind `Program::explain`, for a module whose kernels and plan are built.
+runtime::Report make_report(const ir::Module& code, const KernelSet& kernels, const runtime::Plan& plan,
+                            const Target& target);
 
 }  // namespace tensorkiln::compiler

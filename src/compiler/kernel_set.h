@@ -11,7 +11,7 @@ namespace tensorkiln::compiler {
 struct Call {
   std::vector<expr::Tensor> tensors;  ///< Those that it reads.
   runtime::Launch launch;             ///< All but its buffers.
-  std::string summary;
+  KernelSummary summary;
 };
 
 struct KernelSet {

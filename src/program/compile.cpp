@@ -40,13 +40,13 @@ Program api::compile(const Source& source, const CompileOptions& options, const 
   });
 }
 
-std::string api::explain_for_cuda(const Source& source, const CompileOptions& options, int architecture) {
+runtime::Report api::report_for_cuda(const Source& source, const CompileOptions& options, int architecture) {
   Target target = host_target();
   target.device = compiler::reference_gpu(architecture);
   const graph::Graph graph = read_model(source);
   const compiler::Settings settings{
       .disable = options.disable, .threads = options.threads, .cache = options.cache};
-  return compiler::compile_for(graph::lower(graph, lower_options(options)), target, settings).explanation;
+  return compiler::compile_for(graph::lower(graph, lower_options(options)), target, settings).report;
 }
 
 Program compile(const std::filesystem::path& path, const CompileOptions& options) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <variant>
 
+#include "runtime/report.h"
 #include "tensorkiln/attribute.h"
 #include "tensorkiln/program.h"
 
@@ -20,7 +21,7 @@ TENSORKILN_API Program compile(const Source& source, const CompileOptions& optio
 
 /// Compiles every kernel with NVRTC for an architecture such as 90, which needs no GPU, and gives the text of
 /// `Program::explain`.
-TENSORKILN_API std::string explain_for_cuda(const Source& source, const CompileOptions& options,
-                                            int architecture);
+TENSORKILN_API runtime::Report report_for_cuda(const Source& source, const CompileOptions& options,
+                                               int architecture);
 
 }  // namespace tensorkiln::api

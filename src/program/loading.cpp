@@ -14,7 +14,7 @@ FirstCompile read_code(const runtime::ProgramFile& file, const graph::Graph& gra
   runtime::SavedCode code = file.code();
   FirstCompile first{.late = {.has_assumed = code.has_assumed, .defaults_taken = code.defaults_taken}};
   first.compiled.plan = runtime::take_plan(code, threads);
-  first.compiled.explanation = std::move(code.explanation);
+  first.compiled.report = std::move(code.report);
   first.compiled.weights = read_unpacking(code.unpacking, graph, first.compiled.plan.constants);
   return first;
 }

@@ -74,8 +74,7 @@ FirstCompile compile_graph(const graph::Graph& graph, const CompileOptions& opti
   describe_ports(graph, lowering.dims, compiled.plan);
   if (is_late) {
     compiled.plan.outputs = declared_outputs(graph, graph::output_names(graph, lowering));
-    compiled.explanation =
-        fmt::format("compiled when it runs, since its structure depends on {}\n", late.needs);
+    compiled.report = {.deferred_because = "its structure depends on " + late.needs};
     late.defaults_taken.clear();
   }
   return {std::move(compiled), std::move(late)};
@@ -88,7 +87,7 @@ Program make_program(graph::Graph graph, FirstCompile first, const Request& requ
   auto state = std::make_shared<detail::ProgramState>(std::move(compiled.plan), options.threads);
   const runtime::Plan& plan = state->executor.plan();
   state->metadata = graph.metadata;
-  state->explanation = std::move(compiled.explanation);
+  state->report = std::move(compiled.report);
   state->unused_inputs = {request.unused_inputs.begin(), request.unused_inputs.end()};
   for (const graph::Input& input : graph.inputs) state->unused_inputs.insert(input.desc.name);
   for (const runtime::Plan::Input& port : plan.inputs) state->unused_inputs.erase(port.desc.name);
@@ -157,10 +156,12 @@ std::vector<runtime::Section> ProgramSource::save(const SaveOptions& options) co
   return program_sections(*graph(), request_, options);
 }
 
-std::string ProgramSource::explain() const {
-  std::string text = specialiser_ ? specialiser_->explain() : "";
-  if (general_ && !general_->is_unused()) text += "\nfor rare sizes, " + general_->explain();
-  return text;
+std::optional<runtime::VariantsReport> ProgramSource::report() const {
+  if (!specialiser_ && (!general_ || general_->is_unused())) return {};
+  runtime::VariantsReport result;
+  if (specialiser_) specialiser_->add_to(result);
+  if (general_) general_->add_to(result);
+  return result;
 }
 
 void ProgramSource::release_memory() const {

@@ -51,7 +51,7 @@ class ProgramSource final : public detail::Recompiler {
   void run(const runtime::Executor& usual, std::span<const Tensor> inputs, std::span<Tensor> outputs,
            runtime::Profile* profile) const override;
   std::vector<runtime::Section> save(const SaveOptions& options) const override;
-  std::string explain() const override;
+  std::optional<runtime::VariantsReport> report() const override;
   void release_memory() const override;
 
  private:

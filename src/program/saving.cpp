@@ -18,7 +18,7 @@ runtime::SavedCode saved_code(const graph::Graph& graph, FirstCompile first) {
   runtime::SavedCode code{.plan = std::move(compiled.plan),
                           .packing = std::move(compiled.packing),
                           .metadata = {graph.metadata.begin(), graph.metadata.end()},
-                          .explanation = std::move(compiled.explanation),
+                          .report = std::move(compiled.report),
                           .defaults_taken = std::move(first.late.defaults_taken),
                           .has_assumed = first.late.has_assumed};
   code.unpacking = write_unpacking(graph, compiled.weights, code.plan.constants);

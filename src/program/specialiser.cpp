@@ -71,7 +71,7 @@ Specialiser::CasePtr Specialiser::compile(const Key& key) const {
   for (const Tensor& constant : compiled.plan.constants) bytes += constant.nbytes();
   auto added =
       std::make_shared<const Case>(Case{key, runtime::Executor(std::move(compiled.plan), settings_.threads),
-                                        !late.needs.empty(), std::move(compiled.explanation), bytes});
+                                        !late.needs.empty(), std::move(compiled.report), bytes});
   keep(added);
   return added;
 }
@@ -89,15 +89,12 @@ void Specialiser::keep(const CasePtr& added) const {
   });
 }
 
-std::string Specialiser::explain() const {
+void Specialiser::add_to(runtime::VariantsReport& report) const {
   const std::scoped_lock lock(mutex_);
-  const auto is_whole = [](const CasePtr& known) { return !known->is_question; };
-  std::string text = fmt::format("specialisations: {} compiled, {} kept\n", compiled_,
-                                 std::ranges::count_if(cases_, is_whole));
-  if (const auto last = std::ranges::find_if(cases_, is_whole); last != cases_.end())
-    text += fmt::format("\nthe last one used, for the values {}:\n{}", list_text((*last)->key),
-                        (*last)->explanation);
-  return text;
+  report.compiled += compiled_;
+  for (const CasePtr& known : cases_) {
+    if (!known->is_question) report.kept.push_back({false, !assumes_, known->key, known->report});
+  }
 }
 
 bool Specialiser::is_unused() const {

@@ -26,8 +26,8 @@ class Specialiser {
   /// As `Executor::run`.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, runtime::Profile* profile) const;
 
-  /// What has been compiled so far, and the explanation of the case that ran last.
-  std::string explain() const;
+  /// Adds what has been compiled so far.
+  void add_to(runtime::VariantsReport& report) const;
   bool is_unused() const;
   void release_memory() const;
 
@@ -40,7 +40,7 @@ class Specialiser {
     runtime::Executor executor;
     /// If so, it computes the next answers and not the outputs.
     bool is_question;
-    std::string explanation;
+    runtime::Report report;
     std::int64_t weight_bytes;
   };
   using CasePtr = std::shared_ptr<const Case>;

@@ -60,7 +60,7 @@ Program load_without_compiler(const ProgramFile& file, const LoadOptions& option
   state->recompiler = std::move(recompiler);
   state->unused_inputs = {file.notes.unused_inputs.begin(), file.notes.unused_inputs.end()};
   state->metadata = {code.metadata.begin(), code.metadata.end()};
-  state->explanation = std::move(code.explanation);
+  state->report = std::move(code.report);
   return Program(std::move(state));
 }
 

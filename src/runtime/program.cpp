@@ -101,7 +101,12 @@ const detail::ProgramState& Program::state() const {
 const std::vector<TensorDesc>& Program::inputs() const { return state().required_inputs; }
 const std::vector<TensorDesc>& Program::outputs() const { return *state().outputs; }
 const std::map<std::string, std::string>& Program::metadata() const { return state().metadata; }
-std::string Program::explain() const { return state().explanation + state().recompiler->explain(); }
+runtime::ProgramReport detail::report_of(const Program& program) {
+  const ProgramState& state = ProgramAccess::state(program);
+  return {state.report, state.recompiler->report()};
+}
+
+std::string Program::explain() const { return to_text(detail::report_of(*this)); }
 
 void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {
   runtime::write_container(path, state().recompiler->save(options));

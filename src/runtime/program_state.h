@@ -6,6 +6,7 @@
 
 #include "runtime/container.h"
 #include "runtime/executor.h"
+#include "runtime/report.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::detail {
@@ -22,7 +23,7 @@ class Recompiler {
   /// The sections of a .kiln file.
   virtual std::vector<runtime::Section> save(const SaveOptions& options) const = 0;
   /// What has been compiled since the program was.
-  virtual std::string explain() const { return {}; }
+  virtual std::optional<runtime::VariantsReport> report() const { return {}; }
   virtual void release_memory() const {}
 };
 
@@ -38,7 +39,7 @@ struct ProgramState {
   /// Shared with results, which would otherwise keep the weights alive.
   std::shared_ptr<const std::vector<TensorDesc>> outputs;
   std::map<std::string, std::string> metadata;
-  std::string explanation;
+  runtime::Report report;
   /// How many runs have started, which decides the numbers that seeded operators draw.
   mutable std::atomic<std::uint64_t> runs = 0;
 };
@@ -46,6 +47,8 @@ struct ProgramState {
 struct ProgramAccess {
   static const ProgramState& state(const Program& program) { return program.state(); }
 };
+
+TENSORKILN_API runtime::ProgramReport report_of(const Program& program);
 
 /// Refuses a negative count. `caller` starts the message.
 void check_threads(int threads, std::string_view caller);

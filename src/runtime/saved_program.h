@@ -7,6 +7,7 @@
 
 #include "runtime/container.h"
 #include "runtime/plan.h"
+#include "runtime/report.h"
 
 namespace tensorkiln::runtime {
 
@@ -31,7 +32,7 @@ struct SavedCode {
   /// For each of the plan's constants, which output of `packing` it is, or -1.
   std::vector<int> packed;
   std::vector<std::pair<std::string, std::string>> metadata;
-  std::string explanation;
+  Report report;
   /// As in `graph::Specialisation`.
   std::vector<std::string> defaults_taken;
   bool has_assumed = false;

@@ -92,6 +92,18 @@ auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
 auto fields(CodeImage::Import& x) { return std::tie(x.name, x.slot); }
 auto fields(CodeImage& x) { return std::tie(x.target, x.bytes, x.entries, x.imports); }
+auto fields(TemplateUse& x) { return std::tie(x.kind, x.tile, x.detail, x.stages); }
+auto fields(KernelSummary& x) {
+  return std::tie(x.templates, x.declined, x.is_ptx, x.registers, x.spilled_bytes, x.stack_bytes);
+}
+auto fields(Report::Step& x) {
+  return std::tie(x.kind, x.outputs, x.origins, x.kernel, x.summary, x.why_not_fused, x.flushes_subnormals,
+                  x.name, x.copies_to_cpu, x.body, x.else_body, x.input, x.output, x.axis);
+}
+auto fields(Report& x) {
+  return std::tie(x.deferred_because, x.target, x.launches, x.kernels, x.code_bytes, x.weight_bytes,
+                  x.arena_bytes, x.steps);
+}
 auto fields(KernelObject& x) {
   return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary,
                   x.workgroup_size);
@@ -103,11 +115,13 @@ auto fields(Plan& x) {
 }
 auto fields(std::pair<std::string, std::string>& x) { return std::tie(x.first, x.second); }
 auto fields(SavedCode& x) {
-  return std::tie(x.plan, x.packing, x.packed, x.metadata, x.explanation, x.defaults_taken, x.has_assumed,
+  return std::tie(x.plan, x.packing, x.packed, x.metadata, x.report, x.defaults_taken, x.has_assumed,
                   x.unpacking);
 }
 
 constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
+constexpr auto last_value(Template) { return template_texts.size() - 1; }
+constexpr auto last_value(Report::Step::Kind) { return Report::Step::Kind::append; }
 constexpr auto last_value(AtomKind) { return AtomKind::max; }
 constexpr auto last_value(DType) { return dtype_count - 1; }
 constexpr auto last_value(Format) { return Format::FRACTAL_NZ; }

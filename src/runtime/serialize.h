@@ -24,7 +24,7 @@ struct KernelObject {
   std::string code;
   std::vector<Dim> symbols;  ///< Its integer arguments, which the next five are formulas of.
   Dim chunks, scratch_bytes, cost, flops, bytes;
-  std::string summary;
+  KernelSummary summary;
   int workgroup_size = 1;  ///< On a device.
 };
 

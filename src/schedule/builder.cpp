@@ -7,9 +7,14 @@
 
 namespace tensorkiln::schedule {
 
-void Builder::note(const std::string& text) {
-  if (kernel_.summary.find(text) == std::string::npos)
-    kernel_.summary += (kernel_.summary.empty() ? "" : ", ") + text;
+void Builder::note(TemplateUse use) {
+  std::vector<TemplateUse>& uses = kernel_.summary.templates;
+  if (std::ranges::count(uses, use) == 0) uses.push_back(std::move(use));
+}
+
+void Builder::note_declined(std::string_view reason) {
+  std::vector<std::string>& reasons = kernel_.summary.declined;
+  if (!reason.empty() && std::ranges::count(reasons, reason) == 0) reasons.emplace_back(reason);
 }
 
 Block Builder::collect(Body body) {

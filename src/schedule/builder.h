@@ -23,7 +23,9 @@ class Builder {
   /// Whether `parallel` would still bind to threads.
   bool at_top() const { return block_ == &kernel_.body && kernel_.body.empty(); }
   /// Adds to the kernel's summary.
-  void note(const std::string& text);
+  void note(TemplateUse use);
+  /// Records why a stage that looks like a contraction gets a slower template, if there is a reason.
+  void note_declined(std::string_view reason);
 
   void loop(std::string_view name, const Dim& extent, IndexedBody body);
   /// A loop of independent iterations: bound to threads at the top of a kernel, and serial elsewhere.

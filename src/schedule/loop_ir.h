@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/kernel_summary.h"
 #include "ir/kernel.h"
 
 namespace tensorkiln::schedule {
@@ -111,8 +112,8 @@ struct LoopNest {
   Dim chunks = 1;  ///< On a device, workgroups.
   int workgroup_size = 1;
   Dim scratch_bytes = 0;
-  Dim cost = 0;         ///< Rough cycles on one core.
-  std::string summary;  ///< Which templates made it, with which tiles.
+  Dim cost = 0;  ///< Rough cycles on one core.
+  KernelSummary summary;
 };
 
 std::string to_string(const LoopNest& kernel);

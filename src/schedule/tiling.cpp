@@ -25,10 +25,6 @@ Nest nest_of(const Stage& stage, const Storage& arguments) {
   return nest;
 }
 
-void note_declined(Builder& b, std::string_view reason) {
-  if (!reason.empty()) b.note("no register tile, since " + std::string(reason));
-}
-
 void merge_axes(std::vector<Dim>& axes, Exprs& expressions) {
   for (std::size_t i = axes.size(); i-- > 1;) {
     const Dim outer = axes[i - 1], inner = axes[i];

@@ -16,9 +16,6 @@ struct Nest : Definition {
 /// The stage in terms of the kernel's arguments. Its element is undefined unless it is one of them.
 Nest nest_of(const Stage& stage, const Storage& arguments);
 
-/// Tells `explain` why a stage that looks like a contraction gets a slower template.
-void note_declined(Builder& b, std::string_view reason);
-
 /// Joins each run of neighbouring axes that the expressions only ever use as one row-major index.
 void merge_axes(std::vector<Dim>& axes, Exprs& expressions);
 

@@ -1,7 +1,5 @@
 """Running one node, or a whole model, both here and in ONNX Runtime."""
 
-import re
-
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
@@ -92,10 +90,6 @@ def checker(source, **constants):
 
     check.program = programs[0]
     return check
-
-
-def weight_bytes(program):
-    return int(re.search(r"weights: (\d+) bytes", program.explain())[1])
 
 
 class Random:

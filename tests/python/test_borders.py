@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from reports import launches
 
 from tensorkiln import te
 
@@ -44,7 +45,7 @@ def test_a_guard_around_a_product_keeps_an_infinite_weight_out_of_the_border():
         return te.sum(te.if_then_else(inside, x[i + r - 1, c] * w[r, c, f], 0.0), axis=[r, c])
 
     program = te.build([x, w], [te.compute((20, 24), element)])
-    assert "contraction" in program.explain()
+    assert launches(program, "contraction")
     signal, weights = whole_numbers(20, 17), whole_numbers(3, 17, 24)
     expected = np.einsum("icr,rcf->if", sliding_window_view(np.pad(signal, [(1, 1), (0, 0)]), 3, 0), weights)
     weights[0, 5, 7] = expected[1:, 7] = np.inf

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from onnx_text import assert_same, counting, model, noise, run
-from onnxruntime_oracle import checker, weight_bytes
+from onnxruntime_oracle import checker
+from reports import specialises, variants_compiled, weight_bytes
 
 import tensorkiln as tk
 
@@ -24,7 +25,7 @@ def test_a_branch_reads_outer_values_and_gives_sizes_of_its_own():
     for rows in [2, 0, 1, 37]:
         for c in [True, False]:
             check(c=c, x=noise(rows, 3))
-    assert "specialis" not in check.program.explain()
+    assert not specialises(check.program)
 
 
 def test_the_checks_of_the_branch_not_taken_do_not_fire():
@@ -122,7 +123,7 @@ def test_branches_of_different_ranks_are_compiled_apart():
     )
     for shape in [(3, 1), (3, 4), (5, 1), (2, 7)]:
         check(x=noise(*shape))
-    assert "specialisations: 2 compiled" in check.program.explain()
+    assert variants_compiled(check.program) == 2
 
 
 def test_axes_that_a_branch_computes_decide_the_structure():

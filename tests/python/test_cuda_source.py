@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_text import model
+from reports import launches, uses
 from test_models import exported, small
 
 from bench import corpus
@@ -15,19 +16,14 @@ ARCHITECTURES = [80, 90]
 
 
 def compiled_kernels(source, architecture, **options):
-    """The summary of each, after checking the assembler's report in it."""
-    text = _core._explain_for_cuda(source, architecture, **options)
-    assert text.startswith(f"target: sm_{architecture}\n")
-    summaries = dict(re.findall(r"\. kernel (\d+) -> .*?\]: (.*)", text))
-    assert len(summaries) == int(re.search(r"launches: \d+ of (\d+) kernels", text)[1])
-    for summary in summaries.values():
-        registers, spilled, stack = re.search(
-            r"; (\d+) registers, (\d+) bytes spilled, (\d+) of stack", summary
-        ).groups()
-        assert int(registers) > 0
-        if summary.startswith("contraction"):
-            assert (spilled, stack) == ("0", "0"), summary
-    return list(summaries.values())
+    """The report, after checking what the assembler said of each kernel."""
+    result = _core._report_for_cuda(source, architecture, **options)
+    assert result["target"] == f"sm_{architecture}"
+    assert len({launch["kernel"] for launch in launches(result)}) == result["kernels"]
+    assert all(launch["registers"] > 0 for launch in launches(result))
+    for launch in launches(result, "contraction"):
+        assert (launch["spilled_bytes"], launch["stack_bytes"]) == (0, 0), launch
+    return result
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -36,8 +32,8 @@ def compiled_kernels(source, architecture, **options):
 def test_a_product_spills_nothing(sizes, dtype, architecture):
     m, k, n = sizes
     product = model(f"g ({dtype}[{m}, {k}] a, {dtype}[{k}, {n}] b) => ({dtype} y) {{ y = MatMul(a, b) }}")
-    summaries = compiled_kernels(product.SerializeToString(), architecture)
-    assert summaries[0].startswith("contraction")
+    kernels = compiled_kernels(product.SerializeToString(), architecture)
+    assert uses(launches(kernels)[0], "contraction")
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -54,9 +50,9 @@ def test_each_template_compiles(architecture):
         }""",
         w=np.random.default_rng(0).standard_normal((32, 16, 3, 3), np.float32),
     )
-    text = "\n".join(compiled_kernels(layers.SerializeToString(), architecture))
-    for template in ["contraction", "reduction", "by rows", "transpose"]:
-        assert template in text
+    kernels = compiled_kernels(layers.SerializeToString(), architecture)
+    for template in ["contraction", "reduction_in_group", "row_subgroups", "transpose"]:
+        assert launches(kernels, template), template
 
 
 def test_no_name_from_a_model_reaches_the_source(monkeypatch, capfd):
@@ -80,8 +76,8 @@ def test_no_name_from_a_model_reaches_the_source(monkeypatch, capfd):
 @pytest.mark.torch
 @pytest.mark.parametrize(("family", "architecture"), [("bert", 80), ("efficientnet", 90)])
 def test_a_small_model_compiles(family, architecture, tmp_path):
-    summaries = compiled_kernels(exported(small(family), tmp_path).path.read_bytes(), architecture)
-    assert any(summary.startswith("contraction") for summary in summaries)
+    kernels = compiled_kernels(exported(small(family), tmp_path).path.read_bytes(), architecture)
+    assert launches(kernels, "contraction")
 
 
 @pytest.mark.models
@@ -91,5 +87,5 @@ def test_a_full_size_model_compiles(name):
     source, shapes = full.path.read_bytes(), {port: x.shape for port, x in full.inputs.items()}
     for architecture in ARCHITECTURES:
         for options in ({}, {"shapes": shapes}):
-            summaries = compiled_kernels(source, architecture, **options)
-            assert any(summary.startswith("contraction") for summary in summaries)
+            kernels = compiled_kernels(source, architecture, **options)
+            assert launches(kernels, "contraction")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from onnx_text import assert_close, f32, model, noise, run
+from reports import launches
 
 import tensorkiln as tk
 from tensorkiln import te
@@ -82,10 +83,8 @@ def test_it_joins_the_kernel_of_a_convolution():
     text = """g (float[N, 8, 12, 12] x) => (float[N, 16, 10, 10] y) {
         [conv] a = Conv(x, w)  [cube] b = local.Cube<scale = 0.5>(a)  [relu] y = Relu(b) }"""
     program = tk.compile(model(text, w=w))
-    kernels = [part for part in program.explain().split("\n\n")[1].split(". kernel ") if "'cube'" in part]
-    assert len(kernels) == 1
-    assert "contraction" in kernels[0]
-    assert "'conv', 'cube', 'relu'" in kernels[0]
+    [kernel] = launches(program, "contraction")
+    assert kernel["origins"] == ["conv", "cube", "relu"]
     x = noise(2, 8, 12, 12)
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
     assert_close(

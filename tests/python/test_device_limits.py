@@ -152,7 +152,7 @@ def test_a_cuda_kernel_keeps_to_four_kilobytes_of_arguments(monkeypatch, capfd):
         f"{{ all = Concat<axis = 0>({', '.join(names)})  y = Shape(all) }}"
     )
     monkeypatch.setenv("TENSORKILN_DUMP", "source")
-    _core._explain_for_cuda(source.SerializeToString(), 90)
+    _core._report_for_cuda(source.SerializeToString(), 90)
     assert "int first_check,\n    const i64* __restrict__ block," in capfd.readouterr().err
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
+from reports import steps
 from tensor_support import raises, run_python
 
 import tensorkiln as tk
@@ -148,7 +149,7 @@ def test_an_operator_with_only_a_cpu_kernel_and_a_size_from_data(accelerator):
         y = Neg(top)
     }""")
     program = tk.compile(source, device=accelerator)
-    assert "CPU" in program.explain()
+    assert [call["origins"] for call in steps(program, "host_call") if call["copies_to_cpu"]] == [["best"]]
     x = noise(50)
     for k in [3, 0, 50]:
         y, at = run(program, x=x, k=[k])
@@ -220,6 +221,7 @@ def test_the_weights_are_held_once(accelerator):
     code = """
 import numpy as np, tensorkiln as tk
 from onnx_text import model
+from reports import steps
 def resident():
     tk.empty_cache()
     return int(open("/proc/self/statm").read().split()[1]) * 4096 / 2**20

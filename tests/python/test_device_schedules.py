@@ -3,11 +3,10 @@
 Operands are small whole numbers, so sums are exact in any order.
 """
 
-import re
-
 import numpy as np
 import pytest
 from onnx_text import model
+from reports import launches, report, steps, uses
 from tensor_support import raises
 
 import tensorkiln as tk
@@ -23,10 +22,6 @@ def whole(*shape, dtype=np.float32):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
 
 
-def kernels_of(program):
-    return re.findall(r"\. kernel \d+ -> .*?\]: (.*)", program.explain())
-
-
 def run(program, *inputs):
     return program(*inputs).to("cpu").numpy()
 
@@ -34,7 +29,7 @@ def run(program, *inputs):
 def test_a_pointwise_kernel_takes_any_length_in_vectors(accelerator):
     x = te.placeholder((te.var("n"),))
     program = te.build([x], [te.compute(x.shape, lambda i: x[i] * 2 + 1)], device=accelerator)
-    assert "vectors of 4" in kernels_of(program)[0]
+    assert [(use["name"], use["tile"]) for use in launches(program)[0]["templates"]] == [("pointwise", [4])]
     for length in [0, 1, 3, 4, 1023, 1024, 1025, 70001]:
         np.testing.assert_array_equal(run(program, whole(length)), whole(length) * 2 + 1)
 
@@ -45,7 +40,7 @@ def test_a_transpose_goes_through_shared_memory(accelerator):
     program = te.build(
         [x, y], [te.compute(y.shape, lambda b, i, j: x[b, j, i] - y[b, i, j])], device=accelerator
     )
-    assert "shared memory" in kernels_of(program)[0]
+    assert uses(launches(program)[0], "transpose")
     for rows, columns in [(0, 5), (1, 1), (32, 64), (33, 95)]:
         a, b = whole(2, rows, columns, dtype=np.int16), whole(2, columns, rows, dtype=np.int16)
         np.testing.assert_array_equal(run(program, a, b), a.transpose(0, 2, 1) - b)
@@ -56,8 +51,8 @@ def test_softmax_is_one_kernel(declared, accelerator):
     program = tk.compile(
         model(f"g (float{declared} x) => (float y) {{ y = Softmax(x) }}"), device=accelerator
     )
-    [kernel] = kernels_of(program)
-    assert "by rows" in kernel
+    [kernel] = launches(program)
+    assert uses(kernel, "row_subgroups")
     for shape in [(37, 300), *([(3, 1), (700, 7), (2, 20011), (0, 4)] if "m" in declared else [])]:
         powers = np.exp(whole(*shape).astype(np.float64))
         np.testing.assert_allclose(run(program, whole(*shape)), powers / powers.sum(1, keepdims=True), 1e-5)
@@ -84,7 +79,7 @@ def test_a_tuple_is_reduced_by_many_workgroups(accelerator):
     argmax = te.comm_reducer(first_largest, lambda i, v: (te.const(length, i), te.const(-np.inf, v)))
     where = te.compute((), lambda: argmax((k, x[k]), axis=k)[0])
     program = te.build([x], [where], device=accelerator)
-    assert "several workgroups share" in program.explain()
+    assert "several workgroups share" in launches(program)[0]["why_not_fused"]
     for position in [0, 123456, length - 1]:
         values = whole(length)
         values[[position, -1]] = 9
@@ -107,8 +102,8 @@ def test_a_product_of_symbolic_sizes_applies_its_consumer(accelerator):
     a, b, k = te.placeholder((m, depth)), te.placeholder((depth, n)), te.reduce_axis((0, depth))
     y = te.compute((m, n), lambda i, j: te.max(te.sum(a[i, k] * b[k, j], axis=k) + 1, 0))
     program = te.build([a, b], [y], device=accelerator)
-    [kernel] = kernels_of(program)
-    assert kernel.startswith("contraction")
+    [kernel] = launches(program)
+    assert uses(kernel, "contraction")
     for rows, terms, columns in [(0, 3, 2), (2, 0, 3), (1, 1, 1), (129, 65, 67), (5, 9001, 3)]:
         x, w = whole(rows, terms), whole(terms, columns)
         np.testing.assert_array_equal(run(program, x, w), np.maximum(x @ w + 1, 0))
@@ -117,8 +112,8 @@ def test_a_product_of_symbolic_sizes_applies_its_consumer(accelerator):
 def test_a_deep_product_is_shared_among_workgroups(accelerator):
     text = "g (float[5, 20011] x) => (float y) { y = MatMul(x, w) }"
     program = tk.compile(model(text, w=whole(20011, 7)), device=accelerator)
-    assert "several workgroups share" in program.explain()
-    assert kernels_of(program)[0].startswith("contraction")
+    assert "several workgroups share" in launches(program)[0]["why_not_fused"]
+    assert uses(launches(program)[0], "contraction")
     np.testing.assert_array_equal(run(program, whole(5, 20011)), whole(5, 20011) @ whole(20011, 7))
 
 
@@ -127,7 +122,7 @@ def test_terms_past_the_depth_or_behind_a_guard_do_not_count(accelerator):
     shortest = te.compute((40, 24), lambda i, j: te.min(x[i, k] + w[k, j], axis=k))
     causal = te.compute((40, 24), lambda i, j: te.sum(te.if_then_else(k <= i, x[i, k] * w[k, j], 0), axis=k))
     program = te.build([x, w], [shortest, causal], device=accelerator)
-    assert [kernel.startswith("contraction") for kernel in kernels_of(program)] == [True, True]
+    assert [uses(kernel, "contraction") for kernel in launches(program)] == [True, True]
     a, b = whole(40, 13) + 9, whole(13, 24) + 9
     b[12] = np.inf
     terms = np.where(np.tri(40, 13, dtype=bool)[..., None], a[..., None] * b, 0)
@@ -138,7 +133,7 @@ def test_terms_past_the_depth_or_behind_a_guard_do_not_count(accelerator):
 def test_a_bad_index_is_reported_from_a_kernel_with_barriers(accelerator):
     text = "g (float[n, 64] table, int64[9] ids) => (float y) { rows = Gather(table, ids) y = Softmax(rows) }"
     program = tk.compile(model(text), device=accelerator)
-    assert len(kernels_of(program)) == 1
+    assert len(launches(program)) == 1
     for rows, bad in [(5, 5), (5, -6), (5, 1 << 40), (0, 0)]:
         with raises(IndexError, f"index {bad} is out of range"):
             program(whole(rows, 64), np.array([0] * 8 + [bad]))
@@ -195,6 +190,8 @@ def test_integers_wrap_and_never_trap(accelerator):
 
 def test_explain_says_what_runs_on_the_cpu(accelerator):
     text = "g (float[3, 3] x) => (float y) { d = Det(x) y = Neg(d) }"
-    explanation = tk.compile(model(text), device=accelerator).explain()
-    assert explanation.startswith(f"target: {accelerator} (")
-    assert explanation.count("runs on the CPU") == 1
+    program = tk.compile(model(text), device=accelerator)
+    assert report(program)["target"].startswith(f"{accelerator} (")
+    assert [(call["name"], call["copies_to_cpu"]) for call in steps(program, "host_call")] == [
+        ("determinant", True)
+    ]

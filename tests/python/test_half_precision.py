@@ -1,20 +1,15 @@
 """In a float16 or bfloat16 model, values between operators stay in float32."""
 
-import re
-
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx_text import assert_same, model, noise, run
+from reports import steps, stored, weight_bytes
 
 import tensorkiln as tk
 
 f16 = np.float16
 both_halves = pytest.mark.parametrize(("name", "half"), [("float16", f16), ("bfloat16", ml_dtypes.bfloat16)])
-
-
-def bytes_of_weights(program):
-    return int(re.search(r"weights: (\d+) bytes", program.explain())[1])
 
 
 @pytest.mark.parametrize("disable", [None, ["all"]])
@@ -121,9 +116,7 @@ def test_array_functions_round_each_result():
 def test_weights_stay_narrow(name, half, shape, weights, nodes):
     def held(name, dtype):
         text = f"g ({name}[{shape}] x) => (y) {{ a = Abs(x)  {nodes} }}"
-        return bytes_of_weights(
-            tk.compile(model(text, w=noise(*weights).astype(dtype)), disable=["winograd"])
-        )
+        return weight_bytes(tk.compile(model(text, w=noise(*weights).astype(dtype)), disable=["winograd"]))
 
     assert held(name, half) <= 0.55 * held("float", np.float32)
 
@@ -132,7 +125,7 @@ def test_a_padded_input_is_widened_as_the_convolution_packs_it():
     text = "g (float16[1, 32, 9, 9] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
     x, w = noise(1, 32, 9, 9).astype(f16), noise(64, 32, 3, 3, seed=1).astype(f16)
     program = tk.compile(model(text, w=w))
-    assert "stores 'x.packed'" in program.explain()
+    assert ("x.packed", "float32") in [(tensor["name"], tensor["dtype"]) for tensor in stored(program)]
     np.testing.assert_allclose(run(program, x=x)[0], tk.conv2d(x, w, padding=1), rtol=1e-3, atol=1e-3)
 
 
@@ -140,7 +133,8 @@ def test_a_cache_still_grows_in_place_and_is_read_there():
     text = """g (float16[n, 64] past, float16[1, 64] x) => (present, y) {
         new = Tanh(x)  present = Concat<axis = 0>(past, new)  y = ReduceSum(present, first) }"""
     program, cache = tk.compile(model(text, first=[0])), np.zeros((4, 64), f16)
-    assert "f32[n + 1" not in program.explain()
+    assert len(steps(program, "append")) == 1
+    assert {tuple(tensor["shape"]) for tensor in stored(program)} <= {(64,), (1, 64)}
     for n in range(3):
         feed = {"past": cache[:n], "x": noise(1, 64, seed=n).astype(f16)}
         y = program.run(feed, out={"present": cache[: n + 1]})["y"].numpy()

@@ -5,7 +5,6 @@ import copy
 import math
 import os
 import pickle
-import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from onnx_text import assert_close
+from reports import report
 
 import tensorkiln as tk
 from tensorkiln import te
@@ -27,8 +27,8 @@ def counted(function):
     return tk.jit(lambda *args, **kwargs: (traces.append(1), function(*args, **kwargs))[1]), traces
 
 
-def kernels_in(explanation):
-    return int(re.search(r"(\d+) kernels?", explanation)[1])
+def kernels_in(jitted):
+    return report(jitted._latest)["kernels"]
 
 
 def test_a_chain_is_one_kernel():
@@ -41,7 +41,7 @@ def test_a_chain_is_one_kernel():
     assert (f.__name__, f.__doc__) == ("f", "Doc.")
     g = tk.jit(lambda x: tk.tanh(x * 2 + x[0]) ** 2)
     assert_close(g(X), np.tanh(X * 2 + X[0]) ** 2)
-    assert kernels_in(g.explain()) == 1
+    assert kernels_in(g) == 1
 
 
 def test_it_is_traced_once_for_each_signature():
@@ -165,7 +165,7 @@ def test_nested_functions_methods_and_formulas_fuse():
             return te.compute(y.shape, lambda i, j: y[i, j] + 1) / x.shape[0]
 
     assert_close(Model().forward(X), (2 * X * X + 1) / 4)
-    assert kernels_in(Model.forward.explain()) == 1
+    assert kernels_in(Model.forward) == 1
 
 
 @pytest.mark.parametrize(
@@ -324,7 +324,7 @@ def test_a_program_fuses_with_what_is_around_it():
     program = tk.jit(lambda x: tk.exp(x) + 1).compile(tk.TensorDesc(("n", 6)))
     f = tk.jit(lambda x: program(x * 2) / 3)
     assert_close(f(X), (np.exp(X * 2) + 1) / 3)
-    assert kernels_in(f.explain()) == 1
+    assert kernels_in(f) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

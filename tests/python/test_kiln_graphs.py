@@ -13,6 +13,7 @@ from onnx import helper
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
 from random_graph_builder import assert_matches
 from random_graphs import random_graph
+from reports import launches
 
 import tensorkiln as tk
 from tensorkiln import te
@@ -166,7 +167,9 @@ def test_a_custom_operator_is_saved_as_its_expression(function, path):
     original, loaded = map(tk.compile, with_operator(function, path))
     for rows in (1, 7):
         assert_same(run(loaded, x=noise(rows, 4))[0], run(original, x=noise(rows, 4))[0])
-    assert loaded.explain().count("\n") == original.explain().count("\n")
+    assert [step["templates"] for step in launches(loaded)] == [
+        step["templates"] for step in launches(original)
+    ]
 
     tk.Graph.load(path).save(path)
     assert_same(run(path, x=noise(3, 4))[0], run(original, x=noise(3, 4))[0])

@@ -1,6 +1,5 @@
 """Long and wide graphs compile on a small stack, and are right. `./dev bench scaling` times them."""
 
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,13 +7,10 @@ import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, model, noise, run
 from onnxruntime_oracle import session_of
+from reports import report
 
 import tensorkiln as tk
 from bench import long_graphs, scaling
-
-
-def kernel_count(program):
-    return int(re.search(r"of (\d+) kernels", program.explain())[1])
 
 
 def on_a_small_stack(function):
@@ -61,7 +57,7 @@ def test_layers_that_differ_only_in_numbers_share_their_code(dtype):
     )
     shared, apart = tk.compile(source), tk.compile(source, disable=["sharing"])
     # In float16, the last layer alone rounds its result.
-    assert kernel_count(shared) == kernel_count(apart) - (38 if dtype == "float16" else 39)
+    assert report(shared)["kernels"] == report(apart)["kernels"] - (38 if dtype == "float16" else 39)
     x = noise(7, 8).astype(dtype)
     assert_same(run(shared, v0=x)[0], run(apart, v0=x)[0])
 

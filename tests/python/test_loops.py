@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
-from onnxruntime_oracle import checker, weight_bytes
+from onnxruntime_oracle import checker
+from reports import launches, weight_bytes
 
 import tensorkiln as tk
 
@@ -180,7 +181,7 @@ def test_invariant_work_is_its_own_kernel_and_waits_for_an_iteration():
     for m, n in [(3, 4), (2, 9), (1, 2)]:
         check(m=m, a=noise(n, 5), b=noise(5, n), x=noise(n, n))
     check(m=0, a=noise(2, 5), b=noise(7, 2), x=noise(2, 2))
-    assert "computes 'same'\n" in check.program.explain()
+    assert ["same"] in [launch["origins"] for launch in launches(check.program)]
 
 
 def test_random_numbers_are_drawn_in_each_iteration_only_if_the_body_draws_them():

@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx_text import assert_close
-from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of, weight_bytes
+from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of
+from reports import launches, weight_bytes
 from tensor_support import raises
 
 import tensorkiln as tk
@@ -234,7 +235,7 @@ def test_matmul_nbits_keeps_its_weights_packed(rows, bits, dtype):
     model, feed = one_node("MatMulNBits", [Random().reals(rows, 256, dtype=dtype), *weights], **attributes)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = rows
     program = assert_agrees(model, feed, 2e-3 if dtype == "float16" else 2e-5)
-    assert "contraction" in program.explain()
+    assert launches(program, "contraction")
     # Beside its codes, a block has a scale and one byte for its zero point.
     assert weight_bytes(program) == 192 * 8 * (32 * bits // 8 + np.dtype(dtype).itemsize + 1)
 

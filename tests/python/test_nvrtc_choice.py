@@ -40,7 +40,7 @@ import ctypes, sys
 ctypes.CDLL(sys.argv[1])
 import tensorkiln as tk
 try:
-    tk._core._explain_for_cuda(sys.stdin.buffer.read(), int(sys.argv[2]), cache=False)
+    tk._core._report_for_cuda(sys.stdin.buffer.read(), int(sys.argv[2]), cache=False)
 except tk.Error as error:
     print(error)
 """

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
 from onnxruntime_oracle import checker
+from reports import specialises, variants_compiled
 
 import tensorkiln as tk
 
@@ -127,11 +128,11 @@ def test_a_size_computed_for_reshape_may_be_zero_or_minus_one():
         four=[4],
     )
     check(x=noise(2, 6), w=noise(5))
-    assert "specialis" not in check.program.explain()
+    assert not specialises(check.program)
     check(x=noise(5, 4), w=noise(2))
     check(x=noise(2, 6), w=noise(1))
     check(x=noise(0, 6), w=noise(2))
-    assert "specialisations: 1 compiled" in check.program.explain()
+    assert variants_compiled(check.program) == 1
     for length in [0, 2, 3]:
         with pytest.raises(ValueError, match="Reshape"):
             run(check.program, x=noise(2, 6), w=noise(length))

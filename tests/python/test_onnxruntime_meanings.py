@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
 from onnxruntime_oracle import checker, session_of
+from reports import report, specialises
 
 import tensorkiln as tk
 from tensorkiln import te
@@ -22,7 +23,9 @@ def check_images(node, lengths, opset=19, **constants):
 
 
 def is_general(program):
-    return "for rare sizes" in program.explain()
+    return specialises(program) and any(
+        variant["is_general"] for variant in report(program)["variants"]["kept"]
+    )
 
 
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from reports import launches
 from small_models import TABLE, W, affine, bad_files, embedding, noise, parse, unsupported
 
 import tensorkiln as tk
@@ -77,7 +78,7 @@ def test_describes_itself():
         ("y", ("n", 48)),
     ]
     assert program.metadata["labels"] == "cat,dog"
-    assert "product" in program.explain()
+    assert any("product" in launch["origins"] for launch in launches(program))
     assert repr(program) == "<Program (x: f32[n, 64], b: f32[n, 48]) -> (z: f32[n, 48], y: f32[n, 48])>"
 
 

@@ -7,7 +7,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_text import assert_close, assert_same, model, run
 from onnxruntime import quantization
-from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of, weight_bytes
+from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of
+from reports import launches, weight_bytes
 from tensor_support import raises
 
 import tensorkiln as tk
@@ -116,7 +117,7 @@ def test_integer_products_use_the_contraction_template_on_bytes():
         ("ConvInteger", r.codes(1, 16, 9, 9), r.codes(192, 16, 3, 3), r.codes()),
     ]:
         program = check(operator, x, Constant(w), np.uint8(7), Constant(zero), domain="", tolerance=0)
-        assert "contraction" in program.explain()
+        assert launches(program, "contraction")
         assert w.size <= weight_bytes(program) <= w.size + zero.size
 
 

@@ -12,6 +12,7 @@ from host_cpu import target_for
 from onnx import helper
 from onnxruntime_oracle import session_of
 from random_networks import random_network
+from reports import launches
 
 import tensorkiln as tk
 
@@ -46,10 +47,10 @@ def test_a_random_network_agrees_with_onnx_runtime(seed, monkeypatch):
 
 
 def test_the_networks_reach_the_paths_that_they_are_for():
-    missing = {"unrolled blocks", "by bands", "by tiles", "window tiles", "for one row"}
+    missing = {"unrolled", "row_bands", "row_tiles", "reduction_window", "shortcut"}
     for seed in range(200):
-        explanation = tk.compile(random_network(seed).model()).explain()
-        missing = {path for path in missing if path not in explanation}
+        program = tk.compile(random_network(seed).model())
+        missing = {path for path in missing if not launches(program, path)}
         if not missing:
             break
     assert not missing

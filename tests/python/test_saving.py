@@ -16,6 +16,7 @@ import pytest
 from host_cpu import FLAGS, target_for
 from kiln_outsider import file_of, notes_of, sections_of
 from onnx_text import assert_close, assert_same, counting, model, noise, run
+from reports import report
 from resources import growth, held, in_a_new_process
 from tensor_support import raises
 
@@ -59,12 +60,12 @@ def edited(path, **sections):
 
 
 def with_marked_code(path, **notes):
-    """The file's bytes, with a word in the explanation that only its own code can give."""
+    """The file's bytes, with the target in its report in capitals, to show that its own code is in use."""
     message = notes_of(path)
+    before, target, after = sections_of(path.read_bytes())["code"].rpartition(message.target.encode())
     for name, value in notes.items():
         setattr(message, name, value)
-    code = sections_of(path.read_bytes())["code"].replace(b"launches", b"LAUNCHES")
-    return edited(path, code=code, program=message.SerializeToString())
+    return edited(path, code=before + target.upper() + after, program=message.SerializeToString())
 
 
 def test_a_loaded_program_is_the_same_and_needs_the_file_no_longer(original, path):
@@ -72,7 +73,7 @@ def test_a_loaded_program_is_the_same_and_needs_the_file_no_longer(original, pat
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
     assert (loaded.inputs, loaded.outputs) == (original.inputs, original.outputs)
-    assert (loaded.metadata, loaded.explain()) == ({"author": "Zoë"}, original.explain())
+    assert (loaded.metadata, report(loaded)) == ({"author": "Zoë"}, report(original))
     for x in X, X[:1], X[:0]:
         assert_same(loaded(x).numpy(), original(x).numpy())
     assert_close(tk.jit(lambda x: loaded(x) + 1)(X).numpy(), original(X).numpy() + 1)
@@ -89,13 +90,13 @@ def test_saving_a_loaded_program_gives_the_same_weights_back(path):
 def test_the_code_is_used_only_by_load_in_the_same_release_on_the_same_cpu(original, path):
     marked = path.with_name("marked.kiln")
     marked.write_bytes(with_marked_code(path))
-    assert "LAUNCHES" in tk.load(marked).explain()
+    assert report(tk.load(marked))["target"].isupper()
     for program in (
         tk.load(with_marked_code(path, release="0.0.1+000000000000")),
         tk.load(with_marked_code(path, target="riscv")),
         tk.compile(marked),
     ):
-        assert "launches" in program.explain()
+        assert report(program)["target"].islower()
         assert_same(program(X).numpy(), original(X).numpy())
 
 
@@ -104,7 +105,7 @@ def test_code_for_another_target_runs_there(original, path, monkeypatch):
     original.save(path, target=target)
     monkeypatch.setenv("TENSORKILN_TARGET", target)
     loaded = tk.load(with_marked_code(path))
-    assert f"target: {target}\nLAUNCHES" in loaded.explain()
+    assert report(loaded)["target"] == target.upper()
     assert_close(loaded(X).numpy(), original(X).numpy())
 
 
@@ -124,7 +125,7 @@ def test_float_code_needs_no_dot_instructions_unless_asked(original, path):
     target, flag = with_dots.get(best, ("neon-dot", "asimddp"))
     original.save(path, target=target)
     loaded = tk.load(with_marked_code(path))
-    assert ("LAUNCHES" in loaded.explain()) == (flag in FLAGS)
+    assert report(loaded)["target"].isupper() == (flag in FLAGS)
     assert_close(loaded(X).numpy(), original(X).numpy())
 
 
@@ -189,7 +190,7 @@ def test_options_of_the_compile_are_kept(tmp_path):
     for data in with_marked_code(tmp_path / "m.kiln"), with_marked_code(tmp_path / "m.kiln", release="0"):
         program = tk.load(data)
         assert (list(program.inputs), list(program.outputs)) == (["x"], ["u"])
-        assert "launches: 2" in program.explain().lower()
+        assert report(program)["launches"] == 2
         assert_close(run(program, x=counting(4), z=counting(2))[0], np.exp(-counting(4)))
         with raises(ValueError, "5"):
             program(counting(5))

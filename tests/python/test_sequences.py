@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx_text import assert_same, counting, model, noise, run
 from onnxruntime_oracle import checker
+from reports import specialises
 
 import tensorkiln as tk
 
@@ -24,7 +25,7 @@ def test_positions_given_at_run_time(second):
     for i, j in [(0, 3), (3, 0), (-1, -2), (1, 2), (-3, -4)]:
         for k in range(-3, 3):
             check(x=noise(3, 2), y=y, i=i, j=j, k=k)
-    assert "specialis" not in check.program.explain()
+    assert not specialises(check.program)
     for i, j, k in [(4, 0, 0), (0, 4, 0), (0, 0, -4)]:
         with pytest.raises(IndexError, match="4 is out of range for a sequence of length"):
             run(check.program, x=noise(3, 2), y=y, i=i, j=j, k=k)

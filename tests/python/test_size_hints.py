@@ -1,10 +1,9 @@
 """Ranges and examples steer the schedules, and change neither what is accepted nor what is computed."""
 
-import re
-
 import numpy as np
 import pytest
 from onnx_text import assert_close, model, noise, run
+from reports import launches, report
 
 import tensorkiln as tk
 
@@ -13,13 +12,18 @@ SOFTMAX = "g (float[n, m] x) => (float[n, m] y) { y = Softmax(x) }"
 W = noise(40, 96)
 
 
-def tile_heights(program):
-    return [int(rows) for rows in re.findall(r"in (\d+)x\d+", program.explain())]
+def tile_heights(program, template="contraction"):
+    return [
+        use["tile"][0]
+        for launch in launches(program, template)
+        for use in launch["templates"]
+        if use["name"] == template
+    ]
 
 
 def rows_at_once(program):
-    (rows,) = re.findall(r"tiles of (\d+) rows", program.explain())
-    return int(rows)
+    (rows,) = tile_heights(program, "row_tiles")
+    return rows
 
 
 def softmax(x):
@@ -36,9 +40,7 @@ def test_a_small_range_gives_a_product_a_short_tile():
 
 
 def test_a_small_example_changes_nothing():
-    assert (
-        tk.compile(model(PRODUCT, w=W, x=noise(1, 40))).explain() == tk.compile(model(PRODUCT, w=W)).explain()
-    )
+    assert report(tk.compile(model(PRODUCT, w=W, x=noise(1, 40)))) == report(tk.compile(model(PRODUCT, w=W)))
 
 
 def test_a_default_value_is_an_example_and_other_sizes_still_run():

@@ -1,31 +1,27 @@
 """Graphs whose structure depends on what a run is given."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, model, noise, run
 from onnxruntime_oracle import checker
+from reports import report, specialises, variants_compiled
 
 import tensorkiln as tk
 
 SUM = "g (float[a, b, c] x, int64[k] axes) => (float[p, q, r] y) { [sum] y = ReduceSum(x, axes) }"
 
 
-def compiled(program):
-    return int(re.search(r"specialisations: (\d+) compiled", program.explain())[1])
-
-
 def test_axes_compile_once_for_each_value_and_sizes_never():
     program = tk.compile(model(SUM))
-    assert "axes of node 'sum'" in program.explain()
+    assert "axes of node 'sum'" in report(program)["deferred_because"]
     assert (program.outputs["y"].dtype, len(program.outputs["y"].shape)) == (tk.float32, 3)
     for shape in [(2, 3, 4), (5, 1, 2)]:
         for axes in [[0], [2], [0, -1], [0]]:
             x = noise(*shape)
             assert_close(run(program, x=x, axes=axes)[0], x.sum(tuple(axes), keepdims=True))
-        assert compiled(program) == 3
+        assert variants_compiled(program) == 3
     with pytest.raises(tk.Error, match="'sum'"):
         run(program, x=x, axes=[3])
     out = np.zeros((5, 1, 1), np.float32)
@@ -48,7 +44,7 @@ def test_bounds_pads_and_shapes_are_not_structure(given_axes):
         x = counting(4, 3)
         (y,) = run(program, x=x, start=[start], end=[end], axes=[0], pads=[pad, 0, 0, pad], shape=shape)
         assert_same(y, np.pad(x[start:end], [(pad, 0), (0, pad)]).reshape(shape))
-    assert compiled(program) == 1 if given_axes else "specialis" not in program.explain()
+    assert variants_compiled(program) == 1 if given_axes else not specialises(program)
 
 
 def test_values_that_earlier_nodes_compute_one_from_another():
@@ -70,12 +66,12 @@ def test_structure_that_depends_on_sizes():
     squeeze = tk.compile(model("g (float[n, m, 1] x) => (float[] y) { y = Squeeze(x) }"))
     for shape in [(2, 3, 1), (1, 3, 1), (4, 5, 1), (1, 1, 1)]:
         assert_same(run(squeeze, x=counting(*shape))[0], counting(*shape).squeeze())
-    assert compiled(squeeze) == 3
+    assert variants_compiled(squeeze) == 3
 
     reshape = tk.compile(model("g (float[n] x, int64[k] shape) => (float[] y) { y = Reshape(x, shape) }"))
     for shape in [[12], [3, 4], [2, -1], [2, 3, 2]]:
         assert_same(run(reshape, x=counting(12), shape=shape)[0], counting(12).reshape(shape))
-    assert compiled(reshape) == 3
+    assert variants_compiled(reshape) == 3
 
 
 def test_an_input_of_unknown_rank():
@@ -84,7 +80,7 @@ def test_an_input_of_unknown_rank():
     )
     for shape in [(), (3,), (2, 3), (5, 1)]:
         assert_same(run(program, x=counting(*shape), b=counting(3))[0], counting(*shape) + counting(3))
-    assert compiled(program) == 3
+    assert variants_compiled(program) == 3
     with pytest.raises(ValueError, match="'n' is 4"):
         run(program, x=counting(4), b=counting(4))
 
@@ -98,7 +94,7 @@ def test_a_default_is_compiled_at_once_and_may_be_overridden():
     program, x = tk.compile(source), noise(2, 64)
     assert tuple(program.outputs["y"].shape) == (2, 1)
     assert_close(run(program, x=x)[0], (x @ w).sum(1, keepdims=True), 1e-3)
-    assert compiled(program) == 0
+    assert variants_compiled(program) == 0
     assert_close(run(program, x=x, axes=[0])[0], (x @ w).sum(0, keepdims=True), 1e-3)
 
 
@@ -130,14 +126,14 @@ def test_the_cache_is_bounded_and_shared_by_threads():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, [axes for axes in pairs for _ in range(3)]))
-    assert compiled(program) == len(pairs)
+    assert variants_compiled(program) == len(pairs)
 
     lengths = tk.compile(
         model("g (float[n] x, int64[k] p) => (int64 c) { s = SplitToSequence(x, p)  c = SequenceLength(s) }")
     )
     for k in [*range(1, 35), 1]:
         assert run(lengths, x=counting(k), p=[1] * k)[0] == k
-    assert "35 compiled, 32 kept" in lengths.explain()
+    assert (variants_compiled(lengths), len(report(lengths)["variants"]["kept"])) == (35, 32)
 
 
 def test_each_iteration_may_squeeze_differently():
@@ -161,7 +157,7 @@ def test_each_iteration_may_squeeze_differently():
     )
     for rows in [3, 100, 400]:
         check(x=noise(rows, 3), count=rows)
-    assert "specialisations" not in check.program.explain()
+    assert not specialises(check.program)
 
 
 def test_branches_of_different_ranks_may_alternate_in_a_long_loop():

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx_text import assert_close, model, noise, run
+from reports import launches
 
 import tensorkiln as tk
 
@@ -52,9 +53,7 @@ def layer(tail, **constants):
 
 
 def flushes_every_product(program):
-    return {
-        "flushes subnormals" in step for step in program.explain().split("\n\n") if "contraction" in step
-    } == {True}
+    return {launch["flushes_subnormals"] for launch in launches(program, "contraction")} == {True}
 
 
 def test_a_product_of_ordinary_weights_or_of_inputs_keeps_them():
@@ -144,7 +143,9 @@ def test_nor_does_a_deep_stack_of_them():
     tail = "h0 = Identity(p) " + "".join(block.format(i=i, j=i + 1) for i in range(12)) + "y = Softmax(h12)"
     program = tk.compile(layer(tail, bias=noise(64), variance=np.abs(noise(64)) + 1))
     # The first has no bias, and its result goes through every norm.
-    assert program.explain().split("computes 'p'")[1].count("flushes subnormals") >= 24
+    assert (
+        sum(launch["flushes_subnormals"] for launch in launches(program) if launch["origins"] != ["p"]) >= 24
+    )
 
 
 def test_every_convolution_of_a_decayed_network_flushes():

@@ -4,11 +4,11 @@ import itertools
 import operator
 import os
 import random
-import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from reports import launches
 
 from tensorkiln import te
 
@@ -139,7 +139,7 @@ def test_a_padded_convolution_is_one_contraction(stage, symbolic):
         lambda i, f, y, z: te.sum(read(i, c, y + r, z + s) * w[f, c, r, s], axis=[c, r, s]),
     )
     program = te.build([x, w], out)
-    assert len(re.findall(r"\bcontraction\b", program.explain())) == 1
+    assert len(launches(program, "contraction")) == 1
 
     rng = np.random.default_rng(0)
     image, weights = rng.random((2, 16, 9, 11), np.float32), rng.random((24, 16, 3, 3), np.float32)

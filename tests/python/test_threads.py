@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, f32, model, noise, run
+from reports import report
 from resources import growth, held, in_a_new_process
 
 import tensorkiln as tk
@@ -130,7 +131,7 @@ def test_more_specialisations_than_are_kept(pool):
             program.release_memory()
 
     list(pool.map(check, range(6 * len(choices))))
-    assert "32 kept" in program.explain()
+    assert len(report(program)["variants"]["kept"]) == 32
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx_text import assert_close, assert_same, model, noise, run
+from reports import launches
 
 import tensorkiln as tk
 
@@ -83,7 +84,8 @@ def test_a_wide_layer_is_computed_in_bands_under_the_window_that_reads_it(batch,
     }}"""
     source, x = model(text, widen=widen, filters=filters, narrow=narrow), whole_numbers(4, 4, height, 61)
     program = tk.compile(source)
-    assert f"f32[{batch}, {height}, 61, 256]" not in program.explain()
+    [banded] = launches(program, "row_bands")
+    assert {"wide", "c"} <= set(banded["origins"])
     assert_same(run(program, x=x)[0], run(tk.compile(source, disable=["rows"]), x=x)[0])
 
 

@@ -1,10 +1,9 @@
 """Each `?` in a file is a size of its own, and any of them may be 1 and broadcast."""
 
-import re
-
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, model, noise, run
+from reports import report
 
 import tensorkiln as tk
 
@@ -87,7 +86,7 @@ def attention(layers):
 def test_layers_of_attention_over_caches_share_their_kernels():
     layers = 48
     program = attention(layers)
-    assert int(re.search(r"of (\d+) kernels", program.explain())[1]) < 30
+    assert report(program)["kernels"] < 30
     for batches in lengths(1 + 2 * layers):
         h = first = noise(batches[0], 2, 3, 4)
         caches = [noise(n, 2, 1 + i // 2 % 4, 4, seed=i) / 8 for i, n in enumerate(batches[1:])]

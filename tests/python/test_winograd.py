@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx_text import model, noise, run
+from reports import launches, stored
 
 import tensorkiln as tk
 
@@ -34,7 +35,7 @@ def defined(x, weights, pads, group=1, bias=1):
 
 def compiled(source):
     program = tk.compile(source)
-    assert "unrolled" in program.explain()
+    assert launches(program, "unrolled")
     return program
 
 
@@ -149,7 +150,7 @@ def test_ordinary_data_is_not_computed_again():
 @pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [2, 2]}])
 def test_other_windows_are_left_alone(attributes):
     source = convolution((1, 64, 40, 40), noise(64, 64, 3, 3), (1, 1, 1, 1), **attributes)
-    assert "unrolled" not in tk.compile(source).explain()
+    assert not launches(tk.compile(source), "unrolled")
 
 
 def test_it_can_be_switched_off_and_whole_numbers_are_then_exact():
@@ -173,7 +174,7 @@ def test_a_reader_of_single_rows_does_not_take_the_tiles_apart():
     tail = """s = Constant<value_ints = [1, 32, 8, 4, 32]>() r = Reshape(c, s)
         m = Constant<value_ints = [1]>() y = ReduceMax(r, m)"""
     program = compiled(convolution(x.shape, weights, pads, tail))
-    assert "f32[8, 4, 8, 4, 32]" in program.explain()
+    assert [8, 4, 8, 4, 32] in [tensor["shape"] for tensor in stored(program)]
     assert_near(run(program, x=x)[0], defined(x, weights, pads).max(1).reshape(1, 1, 8, 4, 32))
 
 

@@ -1,6 +1,4 @@
 // The loops around the micro-kernel: blocks of rows, K blocks, panels and register tiles.
-#include <fmt/core.h>
-
 #include "expr/build.h"
 #include "ir/estimate.h"
 #include "schedule/cpu/product.h"
@@ -207,7 +205,7 @@ Dim tiles_in_block(const Product& p) {
 
 void schedule_contraction(Builder& b, std::span<const Nest> siblings, const expr::Tensor& passed_on) {
   const Product p(b, siblings, passed_on);
-  b.note(fmt::format("contraction in {}x{} tiles", p.tile.rows, p.tile.columns()));
+  b.note({Template::contraction, {p.tile.rows, p.tile.columns()}});
   Shape extents = extents_of(p.form.batch), sizes(p.form.batch.size(), 1);
   extents.insert(extents.end(), {p.row_tiles(), p.all_panels});
   sizes.insert(sizes.end(), {tiles_in_block(p), p.is_alone ? p.blocks.panels : p.all_panels});

@@ -82,7 +82,7 @@ void store_transposed_square(Builder& b, const Nest& nest, const Exprs& parts, c
 
 /// For a nest whose second-innermost axis is the one that `parts` are contiguous along.
 void schedule_transposed(Builder& b, const Nest& nest, const Exprs& parts) {
-  b.note("pointwise with a transpose");
+  b.note({Template::transpose});
   const int width = b.target().lanes();
   const std::size_t outer = nest.axes.size() - 2;
   // A chunk is a square of squares, so that both sides use whole cache lines.
@@ -157,7 +157,7 @@ std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t st
 void schedule_pointwise(Builder& b, const Nest& whole) {
   Nest nest = collapse(b, whole);
   if (nest.axes.empty()) {
-    b.note("pointwise");
+    b.note({Template::pointwise});
     return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.body); });
   }
   const int width = b.target().lanes();
@@ -172,7 +172,7 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
     }
   }
 
-  b.note("pointwise");
+  b.note({Template::pointwise});
   if (b.at_top()) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }

@@ -1,6 +1,4 @@
 // The reduction template.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "expr/build.h"
@@ -27,7 +25,7 @@ bool prefers_along(const Nest& nest, int width) {
 }
 
 void schedule_along(Builder& b, const Nest& nest) {
-  b.note("reduction along vectors");
+  b.note({Template::reduction_along});
   std::vector<Dim> sizes(nest.axes.size(), 1);
   if (!sizes.empty()) sizes.back() = chunk_sizes(b, nest, 1).back();
   for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
@@ -113,7 +111,7 @@ void schedule_window(Builder& b, const Nest& nest) {
   const std::size_t inner = nest.axes.size() - 1, row = inner - 1;
   const Dim& extent = extent_of(nest.axes[row]);
   const std::int64_t rows = rows_in_tile(b.target(), extent);
-  b.note(fmt::format("reduction in {}x{} window tiles", rows, width));
+  b.note({Template::reduction_window, {rows, width}});
   std::vector<Dim> sizes(nest.axes.size(), 1);
   sizes[row] = rows;
   sizes[inner] = 32 * width;
@@ -145,7 +143,7 @@ void schedule_window(Builder& b, const Nest& nest) {
 
 /// A register tile of several vectors in one row.
 void schedule_across(Builder& b, const Nest& nest) {
-  b.note("reduction across vectors");
+  b.note({Template::reduction_across});
   const int width = b.target().lanes();
   constexpr std::int64_t vectors = 4;
   std::vector<Dim> sizes(nest.axes.size(), 1);

@@ -1,6 +1,4 @@
 // Tile-level fusion: a softmax, attention or a chain of convolutions as one kernel.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "ir/estimate.h"
@@ -155,8 +153,8 @@ void schedule_tile(Builder& b, const Kernel& kernel, const Storage& arguments, c
 void schedule_rows(Builder& b, const Kernel& kernel, const Storage& arguments) {
   const std::size_t shared = kernel.rows().axes;
   const std::int64_t height = shared == 0 ? 1 : rows_in_tile(kernel, b.target());
-  b.note(fmt::format("{} stages by {} of {} rows", kernel.stages.size(),
-                     kernel.rows().halo ? "bands" : "tiles", height));
+  b.note(
+      {kernel.rows().halo ? Template::row_bands : Template::row_tiles, {height}, "", kernel.stages.size()});
   std::vector<Dim> sizes(shared, 1);
   if (shared > 0) sizes.back() = height;
   for_each_tile(b, extents_of(std::span(kernel.stages.back().axes).first(shared)), sizes,

@@ -1,7 +1,5 @@
 #include "schedule/cpu/schedule.h"
 
-#include <fmt/core.h>
-
 #include <utility>
 
 #include "expr/build.h"
@@ -23,7 +21,7 @@ std::string_view why_untiled(const Nest& nest, const Target& target) {
 }
 
 void schedule_siblings(Builder& b, const Kernel& kernel, Storage arguments) {
-  b.note(fmt::format("{} siblings", kernel.stages.size()));
+  b.note({.kind = Template::siblings, .stages = kernel.stages.size()});
   expr::Tensor passed_on;
   if (kernel.output_count < kernel.stages.size()) {
     const expr::Tensor& gate = kernel.stages[0].tensor;
@@ -46,7 +44,7 @@ void add_shortcut(Builder& b, LoopNest& loops, const Kernel& kernel, const Stora
   const Dim chunks = std::exchange(loops.chunks, stages.empty() ? 0 : 1);
   if (!stages.empty()) {
     Block usual = std::exchange(loops.body, {});
-    b.note("and for one row");
+    b.note({Template::shortcut});
     schedule_stages(b, {stages, kernel.tiling}, arguments);
     Block shortcut = std::exchange(loops.body, {});
     loops.body.emplace_back(Branch{expr::lt(0, condition), std::move(shortcut), std::move(usual)});
@@ -62,7 +60,7 @@ void schedule_nest(Builder& b, const Nest& nest) {
   const std::string_view reason = why_untiled(nest, b.target());
   if (nest.contraction() != nullptr && reason.empty()) return schedule_contraction(b, {&nest, 1});
   schedule_reduction(b, nest);
-  note_declined(b, reason);
+  b.note_declined(reason);
 }
 
 LoopNest schedule(const Kernel& kernel, const Target& target) {

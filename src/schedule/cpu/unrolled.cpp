@@ -99,7 +99,7 @@ class Results {
 }  // namespace
 
 void schedule_unrolled(Builder& b, const Nest& nest) {
-  b.note("pointwise in unrolled blocks");
+  b.note({Template::unrolled});
   std::vector<Dim> axes = nest.axes;
   std::erase_if(axes, [&](const Dim& axis) { return std::ranges::count(nest.unrolled_axes(), axis) > 0; });
   Exprs parts = {b.flatten(nest.element), b.flatten(nest.body)};

@@ -197,9 +197,10 @@ class Workgroup {
 }  // namespace
 
 void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile) {
-  b.note(fmt::format("contraction, {} threads on {}x{}x{}, each on {}x{}x{}", tile.threads(), tile.rows,
-                     tile.columns, tile.depth, tile.thread_rows, tile.thread_columns,
-                     tile.depth / tile.slices));
+  b.note({Template::contraction,
+          {tile.rows, tile.columns, tile.depth},
+          fmt::format("{} threads, each on {}x{}x{}", tile.threads(), tile.thread_rows, tile.thread_columns,
+                      tile.depth / tile.slices)});
   b.workgroups(product(Workgroup::tiles(*nest.contraction(), tile)), tile.threads(),
                [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, tile, group, thread).run(); });
 }

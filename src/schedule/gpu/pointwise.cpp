@@ -36,8 +36,10 @@ void schedule_vectors(Builder& b, const Nest& nest, int width, int copies) {
   const Dim count = vectors.count(), left = mod(volume(nest.axes), width);
   const int size = copies > 1 ? most_threads(device_of(b)) : workgroup_size(size_hint(count), device_of(b));
   const int span = size * copies;
-  b.note(fmt::format("{} threads by vectors of {}{}", size, width,
-                     copies > 1 ? fmt::format(", {} at once", copies) : ""));
+  b.note({nest.body->has_reduce ? Template::reduction_in_thread : Template::pointwise,
+          {width},
+          fmt::format("{} threads by vectors of {}{}", size, width,
+                      copies > 1 ? fmt::format(", {} at once", copies) : "")});
   b.workgroups(ceildiv(count + min(left, 1), span), size, [&](const Dim& group, const Dim& thread) {
     const Dim first = group * span + thread;
     const auto all_at_once = [&] {
@@ -102,7 +104,10 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
   const Shape extents = extents_of(nest.axes);
   Shape tiles = extents;
   for (const std::size_t axis : {down, across}) tiles[axis] = ceildiv(extents[axis], tile_side);
-  b.note(fmt::format("{} threads transpose {}x{} in shared memory", size, tile_side, tile_side));
+  if (nest.body->has_reduce) b.note({Template::reduction_in_thread});
+  b.note({Template::transpose,
+          {tile_side, tile_side},
+          fmt::format("{} threads on {}x{} in shared memory", size, tile_side, tile_side)});
 
   b.workgroups(product(tiles), size, [&](const Dim& group, const Dim& thread) {
     const std::vector<Dim> tile = b.let_indices("tile", group, tiles);
@@ -140,7 +145,6 @@ void schedule_transposed(Builder& b, const Nest& nest, const Transposed& transpo
 
 void schedule_pointwise(Builder& b, const Nest& nest) {
   const DeviceInfo& device = device_of(b);
-  b.note(nest.body->has_reduce ? "reduction in each thread" : "pointwise");
   if (const Transposed transposed = find_transposed(nest);
       !transposed.reads.empty() && most_threads(device) >= tile_side)
     return schedule_transposed(b, nest, transposed);

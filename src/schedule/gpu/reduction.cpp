@@ -37,7 +37,7 @@ void schedule_reduction(Builder& b, const Nest& nest) {
       subgroup_bytes(nest.body, outputs.width, device) > device.shared_bytes)
     return schedule_pointwise(b, nest);
 
-  b.note("reduction, " + shape.str());
+  b.note({Template::reduction_in_group, {}, shape.str()});
   b.workgroups(
       ceildiv(outputs.count(), shape.count()), shape.threads, [&](const Dim& group, const Dim& thread) {
         const Subgroup subgroup(b, shape, outputs.count(), group, thread);

@@ -1,6 +1,4 @@
 // Tile-level fusion for a device: a softmax or a layer norm as one kernel.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 
@@ -86,7 +84,7 @@ class RowKernel {
   void write() {
     const Shape rows = extents_of(std::span(kernel_.stages.back().axes).first(kernel_.rows().axes));
     const SubgroupShape shape = choose_subgroups(product(rows));
-    b_.note(fmt::format("{} stages by rows, {}", kernel_.stages.size(), shape.str()));
+    b_.note({Template::row_subgroups, {}, shape.str(), kernel_.stages.size()});
     b_.workgroups(ceildiv(product(rows), shape.count()), shape.threads,
                   [&](const Dim& group, const Dim& thread) {
                     const Subgroup subgroup(b_, shape, product(rows), group, thread);

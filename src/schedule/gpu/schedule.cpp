@@ -18,7 +18,7 @@ void schedule_nest(Builder& b, const Nest& nest) {
     return schedule_contraction(b, nest, *tile);
   const Nest collapsed = collapse(b, nest);
   collapsed.body->has_reduce ? schedule_reduction(b, collapsed) : schedule_pointwise(b, collapsed);
-  note_declined(b, why_untiled(nest));
+  b.note_declined(why_untiled(nest));
 }
 
 }  // namespace
@@ -31,13 +31,13 @@ LoopNest schedule(const Kernel& kernel, const Target& target) {
   for (const Stage& stage : kernel.stages)
     loops.cost = loops.cost + volume(stage.axes) * (operation_count(stage.body) + 2);
   if (volume(kernel.root().axes) == 0) {
-    b.note("nothing to compute");
+    b.note({Template::empty});
     loops.chunks = 0;
   } else if (kernel.stages.size() == 1) {
     schedule_nest(b, nest_of(kernel.root(), arguments));
   } else {
     schedule_rows(b, kernel, arguments);
-    for (const Stage& stage : kernel.stages) note_declined(b, why_untiled(stage));
+    for (const Stage& stage : kernel.stages) b.note_declined(why_untiled(stage));
   }
   return loops;
 }

@@ -127,9 +127,11 @@ TEST(Plan, ExplainNamesTheNodesOfEachKernelAndWhyItStopped) {
     const expr::OriginScope scope(node);
     y = node[0] == 'f' ? matmul(y, weights({32, 32})) : relu(y);
   }
-  EXPECT_THAT(
-      compile(function_of({x}, {y}), {}).explanation,
-      HasSubstr("computes 'fc1', 'relu1'\n   not fused further: its reader uses each element several times"));
+  const runtime::Report report = compile(function_of({x}, {y}), {}).report;
+  ASSERT_EQ(report.steps.size(), 2);
+  EXPECT_THAT(report.steps[0].origins, ::testing::ElementsAre("fc1", "relu1"));
+  EXPECT_EQ(report.steps[0].why_not_fused, "its reader uses each element several times");
+  EXPECT_EQ(report.steps[1].why_not_fused, "");
 }
 
 TEST(Plan, UnknownNamesListTheRealOnes) {

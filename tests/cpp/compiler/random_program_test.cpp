@@ -92,7 +92,7 @@ void check(std::uint64_t seed, const std::vector<Variant>& variants) {
         for (std::size_t i = 0; i < actual.size(); ++i) {
           ASSERT_TRUE(is_within(program.tolerances[i], actual[i], (*expected)[run][i]))
               << "output " << i << " of run " << run << "\n"
-              << code.explanation;
+              << runtime::to_text({code.report});
         }
       }
     } catch (const Error& error) {

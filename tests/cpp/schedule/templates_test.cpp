@@ -33,11 +33,17 @@ schedule::LoopNest main_kernel(const expr::Function& function, const Target& tar
 }
 
 /// With caches of fixed sizes, since a target otherwise takes this machine's.
-std::string summary_of(const expr::Function& function, const char* name = "avx2") {
+std::vector<TemplateUse> templates_of(const expr::Function& function, const char* name = "avx2") {
   Target target = choose_target(name);
   target.l1_bytes = 32 << 10;
   target.l2_bytes = 512 << 10;
-  return main_kernel(function, target).summary;
+  return main_kernel(function, target).summary.templates;
+}
+
+auto uses(Template kind) { return ::testing::Contains(::testing::Field(&TemplateUse::kind, kind)); }
+
+auto is_only(Template kind, std::vector<std::int64_t> tile = {}) {
+  return ::testing::ElementsAre(TemplateUse{kind, std::move(tile)});
 }
 
 void expect_exact(const expr::Function& function, const Tensors& inputs) {
@@ -78,9 +84,9 @@ TEST(SameTemplate, MatmulWithItsIndicesInAnyOrder) {
     });
     const expr::Function formula = function_of({a}, {c});
     for (const char* target : targets) {
-      EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
-      EXPECT_EQ(summary_of(formula, target),
-                summary_of(operator_function("MatMul", {rows, 19}, eighths({19, 64})), target));
+      EXPECT_THAT(templates_of(formula, target), uses(Template::contraction));
+      EXPECT_EQ(templates_of(formula, target),
+                templates_of(operator_function("MatMul", {rows, 19}, eighths({19, 64})), target));
     }
     if (flips % 5 == 0) expect_exact(formula, {(flips & 1) != 0 ? eighths({19, 13}) : eighths({13, 19})});
   }
@@ -116,8 +122,8 @@ TEST(SameTemplate, ConvolutionWithPermutedAxesAndAnInlineGuard) {
     });
     const expr::Function formula = is_fed ? function_of({x, w}, {y}) : function_of({x}, {y});
     for (const char* target : targets) {
-      EXPECT_THAT(summary_of(formula, target), HasSubstr("contraction"));
-      EXPECT_EQ(summary_of(formula, target), summary_of(built_in, target));
+      EXPECT_THAT(templates_of(formula, target), uses(Template::contraction));
+      EXPECT_EQ(templates_of(formula, target), templates_of(built_in, target));
     }
     Tensors inputs = {eighths(sizes(x.shape()))};
     if (is_fed) inputs.push_back(eighths(sizes(filter_shape), 1));
@@ -135,7 +141,7 @@ TEST(SameTemplate, TablesOfDistancesAndShortestPaths) {
     return expr::reduce_min(a(i[0], k) + b(i[1], k), {k});
   };
   for (const expr::Tensor& table : {expr::compute({25, 47}, distance), expr::compute({25, 47}, shortest)}) {
-    EXPECT_THAT(summary_of(function_of({a, b}, {table})), HasSubstr("contraction"));
+    EXPECT_THAT(templates_of(function_of({a, b}, {table})), uses(Template::contraction));
     expect_exact(function_of({a, b}, {table}), {eighths({25, 19}), eighths({47, 19}, 1)});
   }
 }
@@ -143,17 +149,18 @@ TEST(SameTemplate, TablesOfDistancesAndShortestPaths) {
 TEST(Templates, OtherFormsGetTheirOwnTiles) {
   const expr::Tensor vector = input({1, 256}), matrix = input({256, 256}, "m"),
                      image = input({1, 32, 14, 14});
-  EXPECT_EQ(summary_of(function_of({vector}, {matmul(vector, weights({256, 256}))})),
-            "contraction in 1x32 tiles");
+  EXPECT_THAT(templates_of(function_of({vector}, {matmul(vector, weights({256, 256}))})),
+              is_only(Template::contraction, {1, 32}));
   // Packing an operand that is used once would cost more than it saves.
-  EXPECT_EQ(summary_of(function_of({vector, matrix}, {matmul(vector, matrix)})), "reduction across vectors");
+  EXPECT_THAT(templates_of(function_of({vector, matrix}, {matmul(vector, matrix)})),
+              is_only(Template::reduction_across));
   const expr::Tensor narrow = conv2d(image, weights({8, 32, 1, 1}));
-  EXPECT_EQ(summary_of(function_of({image}, {conv2d(narrow, weights({8, 1, 7, 7}))})),
-            "reduction in 7x8 window tiles");
-  EXPECT_THAT(summary_of(function_of({matrix}, {softmax(matrix)})), HasSubstr("reduction along vectors"));
+  EXPECT_THAT(templates_of(function_of({image}, {conv2d(narrow, weights({8, 1, 7, 7}))})),
+              is_only(Template::reduction_window, {7, 8}));
+  EXPECT_THAT(templates_of(function_of({matrix}, {softmax(matrix)})), uses(Template::reduction_along));
   const expr::Tensor flipped =
       expr::compute(matrix.shape(), [&](const expr::Indices& i) { return matrix(i[1], i[0]); });
-  EXPECT_EQ(summary_of(function_of({matrix}, {flipped})), "pointwise with a transpose");
+  EXPECT_THAT(templates_of(function_of({matrix}, {flipped})), is_only(Template::transpose));
 }
 
 TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
@@ -203,7 +210,7 @@ TEST(Templates, SoDoALongProductAndASumOverSeveralAxes) {
   const Dim k = expr::reduce_axis(Dim("depth")), j = expr::reduce_axis(2);
   const expr::Tensor sums = expr::compute(
       {2}, [&](const expr::Indices& i) { return expr::sum(b(k, i[0] * 2 + j), {k, j}); }, "sums");
-  ASSERT_THAT(summary_of(function_of({a, b}, {matmul(a, b)})), HasSubstr("contraction"));
+  ASSERT_THAT(templates_of(function_of({a, b}, {matmul(a, b)})), uses(Template::contraction));
   const Tensors inputs = {ones({4, terms}), empty({terms, 4})};
   inputs[1].fill(0.1F);
   const Tensors outputs =
@@ -218,7 +225,7 @@ TEST(Templates, AnOperandWithAUnitBatchIsNotTakenForOnePanel) {
     const Dim k = expr::reduce_axis(30);
     const expr::Tensor y = expr::compute(
         {50, columns}, [&](const expr::Indices& i) { return expr::sum(a(i[0], k) * b(0, k, i[1]), {k}); });
-    EXPECT_THAT(summary_of(function_of({a, b}, {y})), HasSubstr("contraction"));
+    EXPECT_THAT(templates_of(function_of({a, b}, {y})), uses(Template::contraction));
   }
 }
 
@@ -271,10 +278,8 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
   static void expect_register_tile(const expr::Function& function) {
     const std::string loop = of(function);
     const Target target = choose_target(GetParam().target);
-    std::istringstream tile(summary_of(function, GetParam().target).substr(std::size("contraction in")));
-    int rows = 0, columns = 0;
-    (tile >> rows).ignore() >> columns;
-    const int accumulators = rows * columns / target.lanes();
+    const std::vector<std::int64_t> tile = templates_of(function, GetParam().target).at(0).tile;
+    const std::int64_t accumulators = tile.at(0) * tile.at(1) / target.lanes();
     EXPECT_GE(accumulators, target.vector_registers / 2);
     // Four steps are unrolled.
     EXPECT_EQ(products(loop), 4 * accumulators) << loop;

@@ -79,7 +79,7 @@ class GeneratedCode {
       setenv("TENSORKILN_CHECK_ACCESSES", "1", 1);
     }
     compiler::Compiled compiled = compiler::compile_for(function, variant.description(), settings);
-    explanation = std::move(compiled.explanation);
+    report = std::move(compiled.report);
     if (!variant.runs_here()) return;
     // Every launch is made to look worth sharing out, however small.
     for (runtime::Step& step : compiled.plan.steps) {
@@ -100,7 +100,7 @@ class GeneratedCode {
     return outputs;
   }
 
-  std::string explanation;
+  runtime::Report report;
 
  private:
   Tensors run(const Tensors& inputs, const Tensors& like, Edge edge, int threads) const {
