@@ -11,7 +11,8 @@ namespace {
 
 std::optional<Estimate> as_estimate(const PrimExpr& e) {
   if (e.op() != Op::select || e.arg(1).op() != Op::select || e.arg(2).op() != Op::reduce) return std::nullopt;
-  return Estimate{e.arg(1).arg(1), e.arg(2), e.arg(0), e.arg(1).arg(0)};
+  const PrimExpr& own = e.arg(1).arg(1);
+  return Estimate{own.arg(1), e.arg(2), e.arg(0), e.arg(1).arg(0), own.arg(0), own.arg(2).arg(0)};
 }
 
 }  // namespace
@@ -71,7 +72,8 @@ bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
 }
 
 PrimExpr Estimate::formula() const {
-  return expr::select(suits_point, expr::select(suits_block, value, exact), exact);
+  const PrimExpr own = expr::select(is_clear, value, expr::select(has_support, value, exact));
+  return expr::select(suits_point, expr::select(suits_block, own, exact), exact);
 }
 
 std::optional<Estimate> Estimate::find(const PrimExpr& body) {

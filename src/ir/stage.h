@@ -80,6 +80,10 @@ struct Estimate {
   PrimExpr exact;        ///< A reduction.
   PrimExpr suits_point;  ///< Must hold at each point of the block, in some lane.
   PrimExpr suits_block;  ///< Must hold at some point, in some lane.
+  /// In each lane of each point, this must hold,
+  PrimExpr is_clear;
+  /// or else this. Its one reduction is a sum of terms that are not negative, and is cut short once it holds.
+  PrimExpr has_support;
 
   /// As it stands in a body: the estimate where the tests pass, and elsewhere the exact value.
   PrimExpr formula() const;

@@ -22,6 +22,10 @@ using Point = std::vector<Dim>;
 // random layers and in trained ResNets, the largest of eight filters' results has at least 1.3 and 2.8 times
 // these.
 constexpr double least_in_tile = 0.03, least_at_place = 0.002;
+// One filter's result may be far smaller, by chance. Below `least_clear`, as about one result in 500 is, it
+// is the root of the sum of its own squared products that must reach `least_support`. A few of them usually
+// do.
+constexpr double least_clear = 1e-4, least_support = 0.001;
 
 /// An axis of the result along which the row operand is read at `place + tap`.
 struct Slide {
@@ -184,10 +188,14 @@ class Rewriter {
       in_places.insert(in_places.end(),
                        {{tiles_[i], floordiv(place, size)}, {offsets_[i], mod(place, size)}});
     }
+    const PrimExpr term =
+        expr::Reduction(form.reduce).sources[0] * (filter_scale * tile_scale / least_support);
     const Estimate estimate{.value = sum,
                             .exact = form.reduce,
                             .suits_point = ~exists | expr::lt(least_at_place, share),
-                            .suits_block = exists & expr::lt(least_in_tile, share)};
+                            .suits_block = exists & expr::lt(least_in_tile, share),
+                            .is_clear = ~(exists & is_alive) | expr::lt(least_clear, share),
+                            .has_support = expr::le(1, expr::sum(term * term, form.reduce->axes))};
     const PrimExpr body = expr::replace(stage_.body, form.reduce, estimate.formula());
     return expr::substitute(add("tiled", axes, expr::substitute(body, in_tiles), offsets_), in_places);
   }

@@ -113,6 +113,23 @@ def test_a_large_value_spoils_no_result_whose_window_does_not_hold_it(shape, pad
     assert (np.abs(y - expected).max(1) < 2e-4 * np.abs(expected).max(1)).all()
 
 
+@pytest.mark.parametrize("spike", [1e3, 1e5, 3e7])
+@pytest.mark.parametrize("loud", [np.s_[::8], np.arange(80) != 37], ids=["a few", "all but one"])
+@pytest.mark.parametrize(
+    ("shape", "pads"), [((1, 96, 301), (2, 0)), ((1, 35, 26, 27), (1, 1, 1, 1))], ids=["causal", "image"]
+)
+def test_filters_with_large_results_do_not_vouch_for_the_others(shape, pads, loud, spike):
+    rank = len(shape) - 2
+    x, weights = noise(*shape), noise(80, shape[1], *[3] * rank, seed=1)
+    x[:, 0], weights[:, 0] = spike / 30, 0
+    weights[loud, 0] = 1
+    for place in 2, 9, 16, 22:
+        x[(0, 5, *[place] * rank)] = spike
+    [y], expected = run(compiled(convolution(shape, weights, pads)), x=x), defined(x, weights, pads)
+    own_size = np.maximum(np.abs(expected), np.sqrt(defined(x**2, weights**2, pads, bias=0)))
+    assert (np.abs(y - expected) < 3e-3 * own_size).all()
+
+
 @pytest.mark.parametrize("size", [3, 10, 30, 100, 1e4])
 @pytest.mark.parametrize("scale", [1, 1e-25, 1e20])
 def test_nor_does_one_that_meets_only_zero_weights(size, scale):

@@ -11,6 +11,8 @@
 namespace tensorkiln::schedule {
 namespace {
 
+constexpr std::int64_t terms_between_tests = 8;
+
 /// One vector of each result in a block.
 class Results {
  public:
@@ -23,16 +25,18 @@ class Results {
     const auto held = [&](const PrimExpr& e) { return with_parts_held(e, outer, inner); };
     const PrimExpr usual = held(Estimate::taking(value, &Estimate::value));
     std::optional<Estimate> estimate = Estimate::find(value);
-    // A bit for each point that the lane vouches for, and the next for the block.
+    // A bit for each point that the lane vouches for; then one for the block, and one against it.
     const expr::Tensor votes = b_.registers("votes", DType::int32, 1, width_);
+    // A bit for each point at which the lane's own result is not clear.
+    const expr::Tensor doubts = b_.registers("doubts", DType::int32, 1, width_);
     const auto bit = [](std::int64_t position) { return expr::make_constant(DType::int32, 1 << position); };
     if (estimate) {
-      estimate->suits_point = held(estimate->suits_point);
-      estimate->suits_block = held(estimate->suits_block);
+      for (PrimExpr* test : {&estimate->suits_point, &estimate->suits_block, &estimate->is_clear})
+        *test = held(*test);
     }
     for (std::int64_t j = 0; j < width; ++j) {
       Exprs elements, values;
-      PrimExpr bits = j == 0 ? expr::make_constant(DType::int32, 0) : votes(lane_);
+      PrimExpr bits = votes(lane_), unclear = doubts(lane_);
       for (std::int64_t i = 0; i < height; ++i) {
         const Substitution point = {{outer, i}, {inner, j}};
         elements.push_back(expr::substitute(element, point));
@@ -40,14 +44,26 @@ class Results {
         if (!estimate) continue;
         bits = expr::select(expr::substitute(estimate->suits_point, point), bits | bit(j * height + i), bits);
         bits = expr::select(expr::substitute(estimate->suits_block, point), bits | bit(width * height), bits);
+        unclear =
+            expr::select(expr::substitute(estimate->is_clear, point), unclear, unclear | bit(j * height + i));
       }
       if (estimate) {
-        elements.push_back(votes(lane_));
-        values.push_back(bits);
+        elements.insert(elements.end(), {votes(lane_), doubts(lane_)});
+        values.insert(values.end(), {bits, unclear});
       }
       b_.store_together(std::move(elements), std::move(values));
     }
     if (!estimate) return;
+    b_.branch(expr::ne(doubts(lane_), 0), [&] {
+      b_.loop("point", width * height, [&](const Dim& point) {
+        const PrimExpr is_doubted = expr::ne(doubts(lane_) >> expr::cast(DType::int32, point) & 1, 0);
+        b_.branch(is_doubted, [&] {
+          const Substitution place = {{outer, mod(point, height)}, {inner, floordiv(point, height)}};
+          const PrimExpr fails = lacks_support(is_doubted, expr::substitute(estimate->has_support, place));
+          b_.store(votes(lane_), expr::select(fails, votes(lane_) | bit(width * height + 1), votes(lane_)));
+        });
+      });
+    });
     // Lanes that are not active hold zeros, and come after those that are.
     for (int half = width_ / 2; half > 0; half /= 2)
       b_.store(votes(lane_), votes(lane_) | votes(mod(lane_ + half, width_)));
@@ -56,6 +72,40 @@ class Results {
   }
 
  private:
+  /// Adds up the sum in `test` until that holds in each lane that `is_doubted`. Returns where it never did.
+  PrimExpr lacks_support(const PrimExpr& is_doubted, const PrimExpr& test) {
+    const PrimExpr sum = expr::reductions_of(test)[0];
+    const PrimExpr total = b_.registers("support", sum.dtype(), 1, width_)(lane_);
+    PrimExpr is_open = is_doubted & ~expr::replace(test, sum, total);
+    const PrimExpr& term = expr::Reduction(sum).sources[0];
+    // A few terms from the middle of the window, which is seldom padding, nearly always settle it.
+    Substitution middle;
+    for (const Dim& axis : std::span(sum->axes).first(sum->axes.size() - 1))
+      middle.emplace_back(axis, floordiv(extent_of(axis), 2));
+    b_.loop("k", min(terms_between_tests, extent_of(sum->axes.back())), [&](const Dim& k) {
+      b_.store(total, total + expr::substitute(term, middle + Substitution{{sum->axes.back(), k}}));
+    });
+    b_.branch(is_open, [&] {
+      b_.store(total, expr::make_constant(sum.dtype(), 0));
+      add_while(is_open, total, term, sum->axes);
+    });
+    return is_open;
+  }
+
+  void add_while(const PrimExpr& is_open, const PrimExpr& total, const PrimExpr& term,
+                 std::span<const Dim> axes) {
+    if (axes.empty()) return b_.store(total, total + term);
+
+    const Dim &extent = extent_of(axes[0]), step = axes.size() == 1 ? terms_between_tests : 1;
+    b_.loop("run", ceildiv(extent, step), [&](const Dim& run) {
+      b_.branch(is_open, [&] {
+        b_.loop("k", min(step, extent - run * step), [&](const Dim& k) {
+          add_while(is_open, total, expr::substitute(term, {{axes[0], run * step + k}}), axes.subspan(1));
+        });
+      });
+    });
+  }
+
   void store_exactly(const PrimExpr& element, const PrimExpr& value, const Dim& outer, const Dim& inner) {
     const Bundle bundle = extent_of(inner) == 1 ? Bundle{lane_, outer} : Bundle{lane_, inner};
     b_.loop("i", extent_of(inner) == 1 ? 1 : extent_of(outer), [&](const Dim& i) {
