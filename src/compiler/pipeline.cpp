@@ -41,9 +41,12 @@ constexpr auto all_passes = std::to_array<Pass>({
     // After packing, since it keeps the packed convolution to fall back on.
     {"winograd", use_winograd, Pass::cpu_only},
     {"sharing", share_equal_stages},
+    {"fusion", store_products_packed, Pass::cpu_only},
     // Rows are leading axes in storage order, so this too follows layout.
     {"rows", fuse_rows, Pass::everywhere, "fusion"},
     {"kernels", make_kernels, Pass::required},
+    // After rows, which is the better fusion where both apply.
+    {"siblings", fuse_siblings, Pass::cpu_only, "fusion"},
     {"shortcuts", add_single_row_shortcuts, Pass::cpu_only},
     {"flushing", mark_flushing, Pass::cpu_only},
     // After flushing, which needs to see the literals.

@@ -32,7 +32,7 @@ struct Contraction {
   PrimExpr reduce;  ///< The body's one reduction. Its axes are K, and the rest of the body is the epilogue.
   Operand a;        ///< Broadcast, an element at a time.
   Operand b;        ///< Loaded in vectors.
-  Axes batch{}, rows{}, columns{};  ///< Each in the stage's order. An axis of extent 1 is in none.
+  Axes batch{}, rows{}, columns{};  ///< Each counts as one row-major index. An axis of extent 1 is in none.
   /// If defined, a term counts only where this holds. Elsewhere `a` is zero, but that is not enough, since
   /// `b` may be infinite.
   PrimExpr guard{};

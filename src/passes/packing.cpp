@@ -188,9 +188,76 @@ class Packer {
   std::vector<Stage>& stages_;
 };
 
+/// The product, stored in the layout of a packing stage that only rearranges it, if its columns stay
+/// innermost.
+std::optional<Stage> stored_as(const Stage& product, const Stage& packing) {
+  // Each of the product's indices must count through some of the packing's axes, and each of those serve
+  // once.
+  const Exprs& indices = packing.body->args;
+  std::unordered_map<Dim, Axes, DimHash> digits;
+
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    Axes axes = axes_used(indices[i], packing.axes);
+    std::erase_if(axes, [](const Dim& axis) { return extent_of(axis) == 1; });
+    if (volume(axes) != extent_of(product.axes[i]) ||
+        substitute(indices[i]->index, units_at_zero(packing.axes)) != flatten_index(axes, extents_of(axes))) {
+      return std::nullopt;
+    }
+
+    digits[product.axes[i]] = std::move(axes);
+  }
+  const auto split = [&](const Axes& part) {
+    Axes axes;
+    for (const Dim& axis : part) axes = axes + digits[axis];
+    return axes;
+  };
+  Contraction form = *product.contraction();
+  for (Axes* part : {&form.batch, &form.rows, &form.columns}) *part = split(*part);
+  const auto is_once = [&](const Dim& axis) {
+    return extent_of(axis) == 1 || std::ranges::count(split(product.axes), axis) == 1;
+  };
+  if (!std::ranges::all_of(packing.axes, is_once) || form.columns.back() != packing.axes.back())
+    return std::nullopt;
+
+  Stage stage = product;
+  stage.form = std::move(form);
+  stage.rewrite([&](const PrimExpr& e) { return expr::substitute(e, product.axes, indices); });
+  stage.axes = packing.axes;
+  stage.tensor = packing.tensor;
+  return stage;
+}
+
 }  // namespace
 
+void store_products_packed(Module& module, const Target&) {
+  expr::TensorMap<int> readers;
+  for (const Stage& stage : module.stages) {
+    for (const PrimExpr& read : expr::reads_of(stage.body)) ++readers[read->tensor.get()];
+  }
+  expr::TensorMap<Stage*> products;
+  std::unordered_set<const Stage*> absorbed;
+  for (Stage& stage : module.stages) {
+    if (stage.contraction() != nullptr && stage.result < 0 && !stage.is_foldable())
+      products[stage.tensor.get()] = &stage;
+    if (!stage.is_packing || stage.body.op() != Op::read || !expr::are_plain(stage.body->args)) continue;
+    const auto found = products.find(stage.body->tensor.get());
+    if (found == products.end() || readers[found->first] > 1 || found->second->block != stage.block) continue;
+    if (auto packed = stored_as(*found->second, stage)) {
+      *found->second = std::move(*packed);
+      absorbed.insert(&stage);
+    }
+  }
+  std::erase_if(module.stages, [&](const Stage& stage) { return absorbed.contains(&stage); });
+}
+
 void pack_operands(Module& module, const Target& target) {
+  std::unordered_map<const Stage*, std::int64_t> shared_widths;
+  for (const std::vector<const Stage*>& siblings : find_siblings(module.stages)) {
+    std::vector<const Contraction*> forms;
+    std::ranges::transform(siblings, std::back_inserter(forms), &Stage::contraction);
+    const std::int64_t width = schedule::choose_register_tile(forms, target).columns();
+    for (const Stage* sibling : siblings) shared_widths[sibling] = width;
+  }
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
     Packer packer(stage, stages);
@@ -199,6 +266,8 @@ void pack_operands(Module& module, const Target& target) {
       packer.pack_constants();
     } else if (target.device && !stage.is_foldable()) {
       packer.pack_weights(*form);
+    } else if (const auto shared = shared_widths.find(&stage); shared != shared_widths.end()) {
+      packer.pack_contraction(*form, shared->second);
     } else {
       packer.pack_contraction(*form, schedule::choose_register_tile({&form, 1}, target).columns());
     }

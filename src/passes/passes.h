@@ -69,6 +69,9 @@ PrimExpr unpack(const Stage& packing, const PrimExpr& read);
 
 /// Inlines pointwise stages into the packing stages that alone read them.
 void fuse_into_packing(Module& module, const Target& target);
+/// Where a packing stage only rearranges the rows of a product, as that of attention's V does, has the
+/// product store its results there.
+void store_products_packed(Module& module, const Target& target);
 /// Inlines just these views, which a pass has made.
 void fuse_views(Module& module, const TensorSet& views);
 
@@ -100,6 +103,12 @@ void fuse_rows(Module& module, const Target& target);
 void make_kernels(Module& module, const Target& target);
 
 // Passes on kernels
+
+/// Horizontal fusion: makes one kernel of nearby contractions that multiply one operand by different weights,
+/// as Q, K and V do. If one only feeds the next one's epilogue, as in a gated layer, it is never stored.
+void fuse_siblings(Module& module, const Target& target);
+/// The products with weights, in the sets that might be fused so. Each set needs one width of panel.
+std::vector<std::vector<const Stage*>> find_siblings(std::span<const Stage> stages);
 
 /// Packing an operand at run time costs several times a product with one row, which attention has when a
 /// model decodes token by token. Where the number of rows is a symbol, this gives the product's kernel a

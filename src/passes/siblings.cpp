@@ -1,0 +1,177 @@
+// Horizontal fusion of contractions that multiply one operand by different weights.
+#include <algorithm>
+
+#include "expr/compute.h"
+#include "passes/passes.h"
+
+namespace tensorkiln::passes {
+namespace {
+
+// A sibling's output is made earlier than it was, and held for longer. These bound that memory.
+constexpr std::size_t most_siblings = 4, most_steps_apart = 16;
+
+/// The stage's contraction, if it is a plain matrix product with weights that each run computes.
+const Contraction* candidate(const Stage& stage) {
+  const Contraction* form = stage.contraction();
+  const bool suits = form != nullptr && form->batch.empty() && !form->guard.defined() &&
+                     form->has_weights() && !stage.tensor->is_constant && volume(form->columns).is_constant();
+  return suits ? form : nullptr;
+}
+
+/// A contraction's rows and columns as the single indices `m` and `n`, however they are split into axes.
+Substitution as_matrix(const Contraction& form, const Dim& m, const Dim& n) {
+  return assign(form.rows, unflatten_index(m, extents_of(form.rows))) +
+         assign(form.columns, unflatten_index(n, extents_of(form.columns)));
+}
+
+/// Whether they differ only in `b` and in their epilogues.
+bool are_siblings(const Contraction& x, const Contraction& y) {
+  const auto reducer = [](const Contraction& form) { return std::span(form.reduce->args).subspan(1); };
+  if (volume(x.rows) != volume(y.rows) || extents_of(x.reduce->axes) != extents_of(y.reduce->axes) ||
+      x.b.value.dtype() != y.b.value.dtype() ||
+      !std::ranges::equal(reducer(x), reducer(y), {}, &PrimExpr::get, &PrimExpr::get)) {
+    return false;
+  }
+  const Dim m = make_variable("m", volume(x.rows));
+  const PrimExpr b = expr::placeholder({1}, x.b.value.dtype(), "b")(0);
+  const auto term = [&](const Contraction& form) {
+    return expr::substitute(form.term(form.a.value, b),
+                            as_matrix(form, m, 0) + assign(form.reduce->axes, x.reduce->axes));
+  };
+  return term(x).same_as(term(y));
+}
+
+/// Whether one micro-kernel can read the panels of both, given only their addresses.
+bool are_packed_alike(const Contraction& x, const Contraction& y) {
+  if (!x.b.packing || !y.b.packing || x.b.packing->width() != y.b.packing->width()) return false;
+  const Packing &first = *x.b.packing, &second = *y.b.packing;
+  const Exprs xs = expr::reads_of(first.element), ys = expr::reads_of(second.element);
+  if (xs.size() != ys.size()) return false;
+  expr::TensorMap<expr::Tensor> counterparts;
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    // The first size is no part of an element's offset.
+    const auto strides = [](const PrimExpr& read) { return std::span(read->tensor.shape()).subspan(1); };
+    if (xs[i].dtype() != ys[i].dtype() || xs[i]->args.empty() || ys[i]->args.empty() ||
+        !std::ranges::equal(strides(xs[i]), strides(ys[i]))) {
+      return false;
+    }
+    counterparts.emplace(ys[i]->tensor.get(), xs[i]->tensor);
+  }
+  const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} +
+                                assign(y.reduce->axes, x.reduce->axes);
+  return expr::substitute(expr::redirect_reads(second.element, counterparts), renaming)
+      .same_as(first.element);
+}
+
+/// Whether `read`, in the epilogue of `reader`, is the result of `gate` at the same row and column.
+bool is_same_element(const Stage& gate, const Stage& reader, const PrimExpr& read) {
+  const Contraction &x = *gate.contraction(), &y = *reader.contraction();
+  if (volume(x.columns) != volume(y.columns)) return false;
+  const Dim m = make_variable("m", volume(x.rows)), n = make_variable("n", volume(x.columns));
+  const auto offset = [&](const Stage& stage, const PrimExpr& element) {
+    return expr::substitute(expr::offset_of(element),
+                            as_matrix(*stage.contraction(), m, n) + units_at_zero(stage.axes));
+  };
+  return offset(gate, gate.tensor(gate.axes)).same_as(offset(reader, read));
+}
+
+/// Rewrites one block's steps, moving each product up into the kernel of an earlier sibling.
+class Merger {
+ public:
+  Merger(const Module& module, const expr::TensorMap<int>& readers, Block& block)
+      : module_(module), readers_(readers), block_(block) {}
+
+  void run() {
+    for (Step& step : std::exchange(block_.steps, {})) {
+      const auto* kernel = std::get_if<Kernel>(&step);
+      if (kernel != nullptr && kernel->stages.size() == 1 && move_up(kernel->root())) continue;
+      const std::size_t position = block_.steps.size();
+      if (kernel != nullptr) {
+        note_made(kernel->root(), position);
+      } else if (const auto* append = std::get_if<Append>(&step)) {
+        made_at_[block_.outputs[append->output].get()] = position;
+      } else {
+        // It may bind a symbol, and with that check a guard that later reads rely on.
+        first_open_ = position + 1;
+      }
+      block_.steps.push_back(std::move(step));
+    }
+  }
+
+ private:
+  void note_made(const Stage& stage, std::size_t position) {
+    made_at_[stage.tensor.get()] = made_at_[module_.stored_by(stage).get()] = position;
+  }
+
+  bool is_ready(const expr::Tensor& tensor, std::size_t position) const {
+    const auto found = made_at_.find((tensor->is_view() ? tensor->memory_of() : tensor).get());
+    return found == made_at_.end() || found->second < position;
+  }
+
+  bool move_up(const Stage& stage) {
+    const Contraction* form = candidate(stage);
+    if (form == nullptr) return false;
+    const std::size_t end = block_.steps.size();
+    for (std::size_t at = std::max(first_open_, end - std::min(end, most_steps_apart)); at < end; ++at) {
+      auto* host = std::get_if<Kernel>(&block_.steps[at]);
+      // That rules out a kernel that is fused by rows, and a gated pair.
+      if (host == nullptr || host->output_count < host->stages.size() || host->stages.size() == most_siblings)
+        continue;
+      const Stage& first = host->stages[0];
+      if (candidate(first) == nullptr || !are_siblings(*first.contraction(), *form) ||
+          !are_packed_alike(*first.contraction(), *form)) {
+        continue;
+      }
+      Exprs missing = expr::reads_of(stage.body);
+      std::erase_if(missing, [&](const PrimExpr& read) { return is_ready(read->tensor, at); });
+      const bool is_gated = missing.size() == 1 && host->stages.size() == 1 &&
+                            missing[0]->tensor == first.tensor && first.result < 0 &&
+                            readers_.at(first.tensor.get()) == 1 && is_same_element(first, stage, missing[0]);
+      if (!missing.empty() && !is_gated) continue;
+      host->tiling = SiblingTiling();
+      host->stages.push_back(stage);
+      host->output_count += is_gated ? 0 : 1;
+      note_made(stage, at);
+      return true;
+    }
+    return false;
+  }
+
+  const Module& module_;
+  const expr::TensorMap<int>& readers_;
+  Block& block_;
+  expr::TensorMap<std::size_t> made_at_;
+  std::size_t first_open_ = 0;  ///< The earliest step that a product may move up to.
+};
+
+}  // namespace
+
+std::vector<std::vector<const Stage*>> find_siblings(std::span<const Stage> stages) {
+  std::vector<std::vector<const Stage*>> sets;
+  expr::TensorMap<std::size_t> latest;  // By the first tensor that `a` reads.
+  for (const Stage& stage : stages) {
+    const Contraction* form = candidate(stage);
+    const Exprs reads = form != nullptr ? expr::reads_of(form->a.value) : Exprs();
+    if (reads.empty()) continue;
+    const auto [entry, is_new] = latest.try_emplace(reads[0]->tensor.get());
+    if (is_new || sets[entry->second].size() == most_siblings ||
+        !are_siblings(*sets[entry->second][0]->contraction(), *form)) {
+      entry->second = sets.size();
+      sets.emplace_back();
+    }
+    sets[entry->second].push_back(&stage);
+  }
+  return sets;
+}
+
+void fuse_siblings(Module& module, const Target&) {
+  expr::TensorMap<int> readers;
+  for (const Kernel* kernel : module.kernels()) {
+    for (const Stage& stage : kernel->stages) {
+      for (const PrimExpr& read : expr::reads_of(stage.body)) ++readers[read->tensor.get()];
+    }
+  }
+  for (Block& block : std::span(module.blocks).subspan(main_block)) Merger(module, readers, block).run();
+}
+
+}  // namespace tensorkiln::passes
