@@ -99,16 +99,18 @@ struct Format {
   std::string_view name;
   int elements, bytes, group;
   Part scale, code, offset = nullptr;
+  /// Whether a block is one scale and codes so cheap to extract that kernels read the file's own bytes.
+  bool is_read_in_place = false;
 };
 
 constexpr auto formats = std::to_array<Format>({
     {"gguf:q1_0", 128, 18, 128, half_at<0>, [](const Block& b, const Dim& i) { return b.field(2, 1, 1, i) * 2 - 1; }},
     {"gguf:q2_0", 64, 18, 64, half_at<0>, fields<2, 2, 1, 1>},
-    {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>},
+    {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>, nullptr, true},
     {"gguf:q4_1", 32, 20, 32, half_at<0>, fields<4, 4, 16>, half_at<2>},
     {"gguf:q5_0", 32, 22, 32, half_at<0>, five_bits<2, 16>},
     {"gguf:q5_1", 32, 24, 32, half_at<0>, five_bits<4>, half_at<2>},
-    {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>},
+    {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>, nullptr, true},
     {"gguf:q8_1", 32, 36, 32, half_at<0>, signed_bytes<4>},
     {"gguf:q2_k", 256, 84, 16, [](const Block& b, const Dim& g) { return b.half(80) * real(b.byte(g) & 15); },
      fields<16, 2, 32>, [](const Block& b, const Dim& g) { return -(b.half(82) * real(b.byte(g) >> 4)); }},
@@ -154,6 +156,14 @@ expr::Tensor dequantize_packed(Call& call) {
     fail(ErrorKind::value, "the last axis of shape must be whole blocks of {} elements", format->elements);
   const Dim blocks = floordiv(product(shape), format->elements);
   const expr::Tensor& bytes = input_of_shape(call, 0, Shape{blocks * format->bytes});
+
+  if (format->is_read_in_place) {
+    const auto element = [&](const Indices& i) {
+      const Block block{bytes, i[0] * format->bytes};
+      return cast(dtype, format->scale(block, 0) * real(format->code(block, i[1])));
+    };
+    return reshape(call, expr::compute({blocks, format->elements}, element, "dequantized"), shape);
+  }
 
   // The codes are a separate tensor, so that constant folding stores weights as one byte each, and not
   // dequantised.
