@@ -48,8 +48,9 @@ class Reporter {
 
 Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, const nb::kwargs& given) {
   const std::string_view bytes(source.c_str(), source.size());
-  return compile_source(is_path ? api::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
-                        as_options(given), progress);
+  return compile_source(
+      is_path ? program::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
+      as_options(given), progress);
 }
 
 }  // namespace
@@ -80,9 +81,9 @@ CompileOptions as_options(const nb::dict& given) {
   return options;
 }
 
-Program compile_source(const api::Source& source, const CompileOptions& options, nb::handle progress) {
+Program compile_source(const program::Source& source, const CompileOptions& options, nb::handle progress) {
   const ReleaseGil released;
-  return api::compile(source, options, progress.is_none() ? api::Progress() : Reporter(progress));
+  return program::compile(source, options, progress.is_none() ? program::Progress() : Reporter(progress));
 }
 
 void bind_compile(nb::module_& m) {

@@ -13,7 +13,7 @@ void bind_saving(nb::module_& m, nb::class_<Program>& program);
 /// From the keyword arguments of tk.compile.
 CompileOptions as_options(const nb::dict& given);
 /// Compiles without the GIL, and lets Ctrl-C through. `progress` is a callable or None.
-Program compile_source(const api::Source& source, const CompileOptions& options,
+Program compile_source(const program::Source& source, const CompileOptions& options,
                        nb::handle progress = nb::none());
 
 }  // namespace tensorkiln::python

@@ -91,7 +91,7 @@ nb::object report_for_cuda(const nb::bytes& model, int architecture, const nb::k
   const CompileOptions options = as_options(given);
   const std::span bytes(model.c_str(), model.size());
   return plan_record(
-      without_gil([&] { return api::report_for_cuda(std::as_bytes(bytes), options, architecture); }));
+      without_gil([&] { return program::report_for_cuda(std::as_bytes(bytes), options, architecture); }));
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 // Program.save, tk.load and pickling.
-#include "program/pickle.h"
 #include "program_bindings.h"
 
 namespace tensorkiln::python {
@@ -27,9 +26,14 @@ Program load_program(const nb::bytes& source, bool is_path, const nb::kwargs& gi
 }
 
 nb::tuple reduce(const Program& self) {
-  const auto [file, options] = without_gil(api::pickle, self);
+  nb::object file;
+  const auto allocate = [&](std::size_t size) {
+    with_gil([&] { file = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size))); });
+    return PyBytes_AS_STRING(file.ptr());
+  };
+  const LoadOptions options = without_gil(program::pickle, self, allocate);
   return nb::make_tuple(nb::module_::import_("tensorkiln._load").attr("unpickle"),
-                        nb::make_tuple(nb::bytes(file.data(), file.size()), options.threads, options.cache));
+                        nb::make_tuple(file, options.threads, options.cache));
 }
 
 }  // namespace

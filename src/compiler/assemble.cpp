@@ -386,8 +386,7 @@ runtime::Plan assemble(const ir::Module& code, const KernelSet& kernels, const C
   for (const auto& [tensor, default_value] : function.inputs) {
     const int port = static_cast<int>(plan.inputs.size());
     buffers.assign(tensor, buffers.add({MemorySpace::input, port, tensor.dtype(), tensor.shape()}));
-    plan.inputs.push_back(
-        {describe(tensor, tensor->name), default_value.defined() ? default_value.clone() : Tensor()});
+    plan.inputs.push_back({describe(tensor, tensor->name), default_value});
   }
   std::vector<Destination> outputs;
   for (const auto& [name, tensor] : function.outputs) {

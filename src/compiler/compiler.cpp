@@ -9,7 +9,6 @@
 #include "devices/accelerator.h"
 #include "os/float_mode.h"
 #include "os/thread_pool.h"
-#include "runtime/executor.h"
 
 namespace tensorkiln::compiler {
 
@@ -35,24 +34,23 @@ Target target_for(const Settings& settings) {
   return target;
 }
 
-std::vector<Tensor> evaluate(const expr::Function& function) {
-  return runtime::Executor(compile_for(function, host_target(), {}).plan).run({});
-}
-
 Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings) {
   const FloatMode mode;
   const SizeHintScope hints(&function.size_hints);
   timed("verification", [&] { expr::verify(function); });
-  ir::Module code = optimise(function, target, settings.disable);
-  Compiled compiled;
-  ir::Module constant_part = take_constant_part(code, settings);
-  ConstantValues constants = code.tables;
+  ir::Module code =
+      optimise(function, target, settings.disable,
+               settings.weights != nullptr ? settings.weights->panel_widths : ir::PanelWidths());
+  std::optional<Folder> folder;
+  timed("folding", [&] { folder.emplace(code, settings); });
 
   KernelSet kernels;
   timed("kernels", [&] { kernels = build_kernels(code, target, settings, "compiling kernels"); });
   // After the kernels, so that LLVM and the weights are never in memory together.
-  fold_constants(std::move(constant_part), code, target, settings, constants, compiled);
+  const ConstantValues& constants = folder->fold(target);
+  Compiled compiled;
   timed("plan", [&] { compiled.plan = assemble(code, kernels, constants); });
+  compiled.packing = folder->finish(compiled.plan);
   compiled.plan.device = settings.device;
   compiled.report = make_report(code, kernels, compiled.plan, target);
   return compiled;

@@ -7,10 +7,19 @@
 #include <vector>
 
 #include "expr/function.h"
-#include "runtime/plan.h"
-#include "runtime/report.h"
+#include "runtime/saved_program.h"
 
 namespace tensorkiln::compiler {
+
+/// What a program's weight store knows, so that a compile can share what earlier ones have packed.
+struct KnownWeights {
+  /// Of the graph's tensors.
+  std::map<MemoryIdentity, runtime::WeightId> ids;
+  /// The constants of the plans so far.
+  std::unordered_map<runtime::WeightId, Tensor> forms;
+  /// For the weights that those hold in panels.
+  std::map<MemoryIdentity, std::int64_t> panel_widths;
+};
 
 struct Settings {
   /// For `choose_target`.
@@ -26,29 +35,21 @@ struct Settings {
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;
   /// Where the plan runs. Constants are folded on the CPU in any case.
   Device device{};
-  /// Whether to leave the packing of weights to whoever loads the plan: see `Compiled::packing`.
+  /// If null, nothing is shared, and `Compiled::packing` is empty.
+  const KnownWeights* weights = nullptr;
+  /// Whether to leave the packing of weights to whoever loads the plan. The plan then shares the function's
+  /// constants, and the packed ones are left unfilled.
   bool defers_packing = false;
 };
 
-/// For the address of a constant's first element, a tensor equal to it that is one of the plan's constants,
-/// or is computed from one.
-using HeldWeights = std::unordered_map<const void*, expr::Tensor>;
-
 struct Compiled {
-  /// Its constants are packed, in memory of their own: it refers to none of the function's.
+  /// Its constants are packed, in memory that is not the function's.
   runtime::Plan plan;
   runtime::Report report;
-  /// Those of the function's constants that can be read back from the plan.
-  HeldWeights weights;
-  /// If packing was deferred, the plan that does it, on the target. `plan` then shares the function's
-  /// constants, and has an unfilled tensor in the place of each of this one's outputs: those are `unfilled`.
-  runtime::Plan packing;
-  std::vector<Tensor> unfilled;
+  /// The constants of its plan are the function's own.
+  runtime::WeightPacking packing;
 };
 
 Compiled compile(const expr::Function& function, const Settings& settings);
-
-/// The outputs of a function that has no inputs.
-std::vector<Tensor> evaluate(const expr::Function& function);
 
 }  // namespace tensorkiln::compiler

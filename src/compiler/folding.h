@@ -2,17 +2,45 @@
 #pragma once
 
 #include "compiler/assemble.h"
+#include "compiler/weights.h"
 
 namespace tensorkiln::compiler {
 
-/// Takes the constant block out of the code, as a module of its own. If folding is switched off, its steps
-/// go first in the main block instead.
-ir::Module take_constant_part(ir::Module& code, const Settings& settings);
+/// Gives a plan its constants. Those that `Settings::weights` has already are shared, and not computed again.
+class Folder {
+ public:
+  /// Takes the constant block out of `code`, unless folding is switched off. Both outlive this.
+  Folder(ir::Module& code, const Settings& settings);
 
-/// Compiles that part as a program of its own for this CPU, and runs it. Adds to `values` every constant that
-/// `code` reads, in memory that is not the graph's, and fills in what `compiled` says of
-/// weights and packing.
-void fold_constants(ir::Module part, const ir::Module& code, const Target& target, const Settings& settings,
-                    ConstantValues& values, Compiled& compiled);
+  /// Compiles that block as a program of its own for a CPU, and runs it. Gives every constant that the code
+  /// reads, in memory that is not the graph's.
+  const ConstantValues& fold(const Target& target);
+
+  /// Given the plan of those constants, does the same for its default values, and says how it was packed.
+  runtime::WeightPacking finish(runtime::Plan& plan);
+
+ private:
+  using WeightId = runtime::WeightId;
+
+  WeightId id_of(const Tensor& data) const;
+  WeightId id_of(const expr::Tensor& tensor);
+  /// Undefined unless an earlier compile made it.
+  Tensor known_form(WeightId id) const;
+  Tensor own(const Tensor& data, WeightId id) const;
+
+  void identify_folded();
+  /// Drops the kernels whose results are known.
+  void drop_known(ir::TensorSet wanted);
+  void compile_packing(const ir::TensorSet& needed, const Target& target);
+
+  const ir::Module& code_;
+  const Settings& settings_;
+  ir::Module folded_;
+  std::vector<Rearrangement> rearrangements_;
+  expr::TensorMap<WeightId> ids_;
+  ConstantValues values_;
+  runtime::WeightPacking packing_;
+  expr::Tensors made_;  ///< The outputs of the packing plan.
+};
 
 }  // namespace tensorkiln::compiler

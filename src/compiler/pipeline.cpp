@@ -79,13 +79,15 @@ bool is_enabled(std::string_view pass, std::span<const std::string> disabled) {
   return std::ranges::none_of(disabled, [&](const std::string& off) { return off == pass || off == "all"; });
 }
 
-Module optimise(const expr::Function& function, const Target& target, std::span<const std::string> disabled) {
+Module optimise(const expr::Function& function, const Target& target, std::span<const std::string> disabled,
+                const PanelWidths& panel_widths) {
   for (const std::string& name : disabled) {
     if (can_disable(name)) continue;
     fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}, and all", name,
          join(optional_passes()));
   }
   Module module = make_module(function);
+  module.panel_widths = panel_widths;
   std::string shown;
   const auto show = [&](std::string_view heading) {
     if (!is_dumping("stages")) return;

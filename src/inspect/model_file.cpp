@@ -33,9 +33,9 @@ void fix_shapes(graph::Graph& graph, const graph::LowerOptions& options) {
 
 }  // namespace
 
-ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln_(api::is_kiln(path)) {
+ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln_(kiln::is_kiln(path)) {
   graph_ = watch_.during(
-      [&] { return is_kiln_ ? api::load_graph(path) : onnx::import_file(path.string(), &files_); });
+      [&] { return is_kiln_ ? kiln::load_graph(path) : onnx::import_file(path.string(), &files_); });
   files_.insert(files_.begin(), path.string());
   if (!shapes.empty()) fix_shapes(graph_, {.shapes = std::move(shapes)});
 }

@@ -1,11 +1,13 @@
 // The IR that the passes work on, from tensor expressions to the kernels of a plan.
 #pragma once
 
+#include <map>
 #include <unordered_set>
 
 #include "expr/operation.h"
 #include "expr/traverse.h"
 #include "ir/kernel.h"
+#include "tensor/deferred.h"
 
 namespace tensorkiln::ir {
 
@@ -45,6 +47,9 @@ struct Block {
   TensorSet read_whole() const;
 };
 
+/// For the weights that another variant of the program holds in panels, the width of those.
+using PanelWidths = std::map<MemoryIdentity, std::int64_t>;
+
 struct Module {
   expr::Function function;  ///< For its ports, symbols and guards.
   /// The stages that are not in kernels yet: those of every block, each after all that it reads.
@@ -55,6 +60,7 @@ struct Module {
   expr::Tensors results;
   /// The elements of the constants that passes have made.
   expr::TensorMap<Tensor> tables;
+  PanelWidths panel_widths{};
 
   /// In program order: the constants' first, and a body's where its operation stands.
   std::vector<Kernel*> kernels();

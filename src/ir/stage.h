@@ -46,6 +46,13 @@ struct Definition {
   Dim evaluations() const;
 };
 
+/// How a packing stage cuts an operand's columns into panels: see `Packing`. It stays with the stage, so a
+/// weight can be unpacked whatever becomes of the contraction. The last axis is the column within a panel.
+struct Panels {
+  std::size_t axis;  ///< The one that counts panels.
+  Shape columns;     ///< The extents of the operand's column axes.
+};
+
 struct Stage : Definition {
   /// Passes change the definition and keep the tensor, so the tensor's own formula means nothing here. It may
   /// be larger than the axes, by a padding that nothing writes or reads.
@@ -58,6 +65,7 @@ struct Stage : Definition {
   std::string why_stored{};  ///< Why it was not fused into what reads it.
   /// Whether it exists to rearrange an operand, so that fusing it back would undo a pass.
   bool is_packing = false;
+  std::optional<Panels> panels{};
   /// Whether it is so small a part of the work on its operand's rows that it never prevents their fusion.
   bool fits_any_rows = false;
 

@@ -50,7 +50,7 @@ bool has_decayed_weights(std::span<Kernel* const> kernels) {
       for (const PrimExpr& read : expr::reads_of(stage.body)) {
         const Tensor& data = read->tensor->data();
         if (data.defined() && has_float32_range(data.dtype()) && seen.insert(read->tensor.get()).second &&
-            has_decayed(data)) {
+            has_decayed(sample_of(data))) {
           return true;
         }
       }
@@ -114,8 +114,9 @@ class Ranges {
   Range of(const expr::Tensor& x) {
     const auto [entry, is_new] = tensors_.try_emplace(x.get());
     if (const Tensor& data = x->data(); is_new && data.defined() && has_float32_range(x.dtype())) {
-      const Magnitudes all = magnitudes_in(data, 0, data.numel());
-      release_mapped_pages(data.raw_data(), data.nbytes());
+      const Tensor elements = materialised(data);
+      const Magnitudes all = magnitudes_in(elements, 0, data.numel());
+      release_mapped_pages(elements.raw_data(), data.nbytes());
       entry->second = {all.least, all.most, !all.has_negative};
     } else if (is_new && itemsize(x.dtype()) <= 2 && !has_float32_range(x.dtype()) &&
                x.dtype() != DType::float8_e8m0fnu) {

@@ -59,9 +59,11 @@ PrimExpr unless_empty(const PrimExpr& operand, std::span<const Dim> other) {
 /// Rewrites one stage, and appends the packing stages that it needs to a list.
 class Packer {
  public:
-  Packer(Stage& stage, std::vector<Stage>& stages) : stage_(stage), stages_(stages) {}
+  Packer(Stage& stage, std::vector<Stage>& stages, const PanelWidths& known)
+      : stage_(stage), stages_(stages), known_(known) {}
 
-  void pack_contraction(const Contraction& form, std::int64_t width) {
+  void pack_contraction(const Contraction& form, std::int64_t best_width) {
+    const std::int64_t width = known_width(form).value_or(best_width);
     const PrimExpr a = contiguous_rows(form, width);
     const Axes depth = depth_order(form.reduce->axes, a);
     set_operands(form, {a}, panels(form, depth, width), depth);
@@ -93,6 +95,16 @@ class Packer {
   }
 
  private:
+  /// A tile of another width would be a little faster at some sizes, but need its own copy of the weights.
+  std::optional<std::int64_t> known_width(const Contraction& form) const {
+    for (const PrimExpr& read : expr::reads_of(form.b.value)) {
+      if (!read->tensor->is_data()) continue;
+      if (const auto found = known_.find(identity_of(read->tensor->data())); found != known_.end())
+        return found->second;
+    }
+    return std::nullopt;
+  }
+
   void set_operands(Contraction form, const Operand& a, const Operand& b, const Axes& depth) {
     const PrimExpr reduce = expr::with_sources(form.reduce, {form.term(a.value, b.value)}, depth);
     stage_.body = expr::replace(stage_.body, form.reduce, reduce);
@@ -163,7 +175,9 @@ class Packer {
                                               Exprs(indices.begin(), indices.end())),
                              expr::make_constant(part.dtype(), 0));
       const Axes axes = batch + Axes{packing.panel} + inner + Axes{packing.column};
-      return store(axes, element, Exprs(axes.begin(), axes.end()));
+      PrimExpr read = store(axes, element, Exprs(axes.begin(), axes.end()));
+      stages_.back().panels = Panels{batch.size(), extents};
+      return read;
     };
 
     // A narrow operand stays narrow, and the template widens it.
@@ -186,6 +200,7 @@ class Packer {
 
   Stage& stage_;
   std::vector<Stage>& stages_;
+  const PanelWidths& known_;
 };
 
 /// The product, stored in the layout of a packing stage that only rearranges it, if its columns stay
@@ -260,7 +275,7 @@ void pack_operands(Module& module, const Target& target) {
   }
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
-    Packer packer(stage, stages);
+    Packer packer(stage, stages, module.panel_widths);
     const Contraction* form = stage.contraction();
     if (form == nullptr) {
       packer.pack_constants();

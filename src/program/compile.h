@@ -1,14 +1,15 @@
-// `compile`, with what the Python package needs beyond the public interface.
+// Compiling and pickling, with what the Python package and the front ends need beyond the public interface.
 #pragma once
 
 #include <functional>
 #include <variant>
 
+#include "base/function_ref.h"
 #include "runtime/report.h"
 #include "tensorkiln/attribute.h"
 #include "tensorkiln/program.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::program {
 
 using Source =
     std::variant<std::filesystem::path, std::span<const std::byte>, std::shared_ptr<const graph::Graph>>;
@@ -24,4 +25,11 @@ TENSORKILN_API Program compile(const Source& source, const CompileOptions& optio
 TENSORKILN_API runtime::Report report_for_cuda(const Source& source, const CompileOptions& options,
                                                int architecture);
 
-}  // namespace tensorkiln::api
+/// Writes the program's .kiln file to the memory that `allocate` gives for its size. Returns the options with
+/// which `load` makes an equal program from it.
+TENSORKILN_API LoadOptions pickle(const Program& program, FunctionRef<char*(std::size_t)> allocate);
+
+/// The program's graph, with its own inputs and outputs, and an unpacked copy of its weights.
+graph::Graph unpacked_graph(const Program& program);
+
+}  // namespace tensorkiln::program

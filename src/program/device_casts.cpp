@@ -15,7 +15,7 @@
 #include "os/fork.h"
 #include "runtime/executor.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::program {
 namespace {
 
 using expr::PrimExpr;
@@ -109,4 +109,4 @@ bool cast_on_device(const Tensor& target, const Tensor& source) {
 [[maybe_unused]] const bool is_offered = (drivers::set_device_cast(cast_on_device), true);
 
 }  // namespace
-}  // namespace tensorkiln::api
+}  // namespace tensorkiln::program

@@ -8,7 +8,7 @@
 #include "lower/inference.h"
 #include "tensor/format.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::program {
 namespace {
 
 void copy_format(const TensorDesc& from, TensorDesc& to) {
@@ -65,4 +65,4 @@ void describe_ports(const graph::Graph& graph, const graph::Ranges& dims, runtim
   describe_outputs(graph, plan);
 }
 
-}  // namespace tensorkiln::api
+}  // namespace tensorkiln::program

@@ -14,6 +14,7 @@
 #include "base/unaligned.h"
 #include "os/atomic_file.h"
 #include "os/cancellation.h"
+#include "tensor/packed_elements.h"
 
 namespace tensorkiln::runtime {
 namespace {
@@ -22,6 +23,7 @@ static_assert(std::endian::native == std::endian::little, "the file's integers a
 
 constexpr std::uint64_t alignment = 64;
 constexpr std::uint32_t most_sections = 1024;
+constexpr std::array<char, alignment> padding_bytes{};
 
 // The file starts with a Header, an Entry for each section, and the checksum of those.
 struct Header {
@@ -40,11 +42,6 @@ std::uint64_t end_of_table(std::uint64_t sections) { return sizeof(Header) + sec
 template <typename T>
 std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-Bytes owning(std::string bytes) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  return {*owner, owner};
 }
 
 /// Goes through bytes that may be mapped from a large file, without making them all resident.
@@ -81,7 +78,6 @@ std::uint64_t checksum_of(std::string_view bytes) {
 using WriteAt = FunctionRef<void(std::uint64_t offset, std::string_view bytes)>;
 
 Entry write_section(WriteAt write_at, std::uint64_t start, const Section& section) {
-  static constexpr std::array<char, alignment> zeros{};
   Checksum checksum;
   std::uint64_t written = 0;
   const auto write = [&](std::string_view bytes) {
@@ -89,9 +85,10 @@ Entry write_section(WriteAt write_at, std::uint64_t start, const Section& sectio
     write_at(start + written, bytes);
     written += bytes.size();
   };
+  write(section.bytes());
   for (const Section::Part& part : section.parts()) {
-    write({zeros.data(), part.offset - written});
-    stream(part.bytes.view, write);
+    write({padding_bytes.data(), part.offset - written});
+    stream(stored_elements(part.tensor).view, write);
   }
   Entry entry{.offset = start, .size = written, .checksum = checksum.value()};
   TK_ASSERT(section.name().size() <= entry.name.size());
@@ -99,13 +96,14 @@ Entry write_section(WriteAt write_at, std::uint64_t start, const Section& sectio
   return entry;
 }
 
-/// Gives the file's size. Gaps are not written.
+/// Gives the file's size.
 std::uint64_t write_all(WriteAt write_at, std::span<const Section> sections) {
   Header header{.version = kiln_format_version, .sections = static_cast<std::uint32_t>(sections.size())};
   std::ranges::copy(kiln_signature, header.magic.begin());
   std::string front(bytes_of(header));
   std::uint64_t end = end_of_table(sections.size()) + sizeof(std::uint64_t);
   for (const Section& section : sections) {
+    write_at(end, {padding_bytes.data(), aligned(end) - end});
     const Entry entry = write_section(write_at, aligned(end), section);
     front += bytes_of(entry);
     end = entry.offset + entry.size;
@@ -159,17 +157,21 @@ std::vector<Entry> read_table(std::string_view bytes, std::string_view subject) 
 
 }  // namespace
 
-Section::Section(std::string name, std::string bytes) : name_(std::move(name)) {
-  append(owning(std::move(bytes)));
+std::uint64_t Section::append(const Tensor& tensor) {
+  if (!tensor.is_contiguous() || !tensor.device().is_cpu()) return append_elements(tensor);
+  Part& known = by_memory_[identity_of(tensor)];
+  if (!known.tensor.defined()) known = {append_elements(tensor), tensor};
+  return known.offset;
 }
 
-std::uint64_t Section::append(Bytes bytes) {
-  const auto [known, is_new] = parts_by_checksum_.emplace(checksum_of(bytes.view), parts_.size());
-  if (!is_new && parts_[known->second].bytes.view == bytes.view) return parts_[known->second].offset;
-  const std::uint64_t offset = aligned(size_);
-  size_ = offset + bytes.view.size();
-  parts_.push_back({offset, std::move(bytes)});
-  return offset;
+std::uint64_t Section::append_elements(const Tensor& tensor) {
+  const Bytes elements = stored_elements(tensor);
+  const Part part{aligned(size_), tensor};
+  const auto [known, is_new] = by_checksum_.emplace(checksum_of(elements.view), part);
+  if (!is_new && stored_elements(known->second.tensor).view == elements.view) return known->second.offset;
+  size_ = part.offset + elements.view.size();
+  parts_.push_back(part);
+  return part.offset;
 }
 
 void write_container(const std::filesystem::path& path, std::span<const Section> sections) {
@@ -178,14 +180,12 @@ void write_container(const std::filesystem::path& path, std::span<const Section>
                         sections));
 }
 
-std::string container_bytes(std::span<const Section> sections) {
+void write_container(FunctionRef<char*(std::size_t)> allocate, std::span<const Section> sections) {
   std::uint64_t size = end_of_table(sections.size()) + sizeof(std::uint64_t);
   for (const Section& section : sections) size = aligned(size) + section.size();
-  std::string file(size, '\0');
-  write_all(
-      [&](std::uint64_t offset, std::string_view bytes) { bytes.copy(file.data() + offset, bytes.size()); },
-      sections);
-  return file;
+  char* const file = allocate(size);
+  write_all([&](std::uint64_t offset, std::string_view bytes) { bytes.copy(file + offset, bytes.size()); },
+            sections);
 }
 
 Sections read_container(const Bytes& file, std::string_view subject) {
@@ -204,7 +204,10 @@ Sections read_container(const Bytes& file, std::string_view subject) {
     const std::string_view padding = bytes.substr(end, entry.offset - end);
     Bytes content{bytes.substr(entry.offset, entry.size), file.owner};
     // The file may change after it is checked, and code above all must be what was checked.
-    if (name != weights_section) content = owning(std::string(content.view));
+    if (name != weights_section) {
+      const auto copy = std::make_shared<const std::string>(content.view);
+      content = {*copy, copy};
+    }
     if (padding.find_first_not_of('\0') != std::string_view::npos ||
         checksum_of(content.view) != entry.checksum) {
       refuse_as_damaged(subject, fmt::format("the checksum of its section '{}' does not match", name));

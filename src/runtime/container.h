@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "os/mapped_files.h"
+#include "tensor/deferred.h"
 
 namespace tensorkiln::runtime {
 
@@ -20,38 +21,43 @@ inline constexpr std::uint32_t kiln_format_version = 1;
 inline constexpr const char *manifest_section = "manifest", *weights_section = "weights",
                             *program_section = "program", *code_section = "code";
 
-/// A section to be written, as parts that stay where they are until then.
+/// A section to be written: some bytes, and then the elements of some tensors. A tensor is read when it is
+/// added and again when it is written, so deferred ones are in memory one at a time.
 class Section {
  public:
   struct Part {
     std::uint64_t offset;
-    Bytes bytes;
+    Tensor tensor;
   };
 
   /// The name has at most 8 characters.
-  explicit Section(std::string name) : name_(std::move(name)) {}
-  /// With these contents.
-  Section(std::string name, std::string bytes);
+  explicit Section(std::string name, std::string bytes = {})
+      : name_(std::move(name)), bytes_(std::move(bytes)), size_(bytes_.size()) {}
 
-  /// Gives the part's offset in the section. There and in the file, it is a multiple of 64. Equal parts are
-  /// stored once.
-  std::uint64_t append(Bytes bytes);
+  /// Gives the offset of the tensor's `stored_elements`. In the section and in the file, it is a multiple of
+  /// 64. Equal ones are stored once.
+  std::uint64_t append(const Tensor& tensor);
 
   const std::string& name() const { return name_; }
+  const std::string& bytes() const { return bytes_; }
   const std::vector<Part>& parts() const { return parts_; }
   std::uint64_t size() const { return size_; }
 
  private:
-  std::string name_;
+  std::uint64_t append_elements(const Tensor& tensor);
+
+  std::string name_, bytes_;
+  std::uint64_t size_;
   std::vector<Part> parts_;
-  std::unordered_map<std::uint64_t, std::size_t> parts_by_checksum_;
-  std::uint64_t size_ = 0;
+  std::unordered_map<std::uint64_t, Part> by_checksum_;
+  /// So that memory which many tensors share is read once.
+  std::map<MemoryIdentity, Part> by_memory_;
 };
 
 /// Replaces the file in one step: after any failure, what was at `path` is still whole.
 void write_container(const std::filesystem::path& path, std::span<const Section> sections);
-/// The same bytes, in memory.
-std::string container_bytes(std::span<const Section> sections);
+/// Writes the same bytes to the memory that `allocate` gives for their size.
+void write_container(FunctionRef<char*(std::size_t)> allocate, std::span<const Section> sections);
 
 using Sections = std::map<std::string, Bytes, std::less<>>;
 

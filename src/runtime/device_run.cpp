@@ -73,15 +73,17 @@ DeviceRun::DeviceRun(const Plan& plan, const prepared::Prepared& prepared, const
       transfers_(program.accelerator.transfers()),
       memory_(device_part(workspace, plan, prepared, program.accelerator)) {}
 
-void DeviceRun::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+std::optional<Error> DeviceRun::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  std::optional<Error> stopped;
   try {
-    Run::execute(inputs, outputs);
+    stopped = Run::execute(inputs, outputs);
   } catch (...) {
     // On the CPU, a failed index check would have stopped the run before it came to this.
     finish();
     throw;
   }
   finish();
+  return stopped;
 }
 
 void DeviceRun::finish() {

@@ -44,7 +44,7 @@ class DeviceRun final : public Run {
   DeviceRun(const Plan& plan, const prepared::Prepared& prepared, const DeviceProgram& program,
             Workspace& workspace, int threads, Profile* profile);
 
-  void execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  std::optional<Error> execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
  private:
   std::byte* place_input(std::size_t port, const Tensor& input) override;

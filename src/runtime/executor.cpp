@@ -44,20 +44,26 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs) const {
 }
 
 void Executor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+  if (const std::optional<Error> stopped = try_run(inputs, outputs, profile)) throw Error(*stopped);
+}
+
+std::optional<Error> Executor::try_run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                                       Profile* profile) const {
   State& state = *state_;
   check_formats(state.plan, inputs);
   std::unique_ptr<Workspace> workspace = state.workspaces.take();
   if (!workspace) workspace = std::make_unique<Workspace>(state.plan, state.prepared);
   // An Error drops the workspace, and with it partial results and any size that could not be allocated.
   const int threads = std::min(state.threads, get_num_threads());
-  if (state.on_device) {
-    DeviceRun(state.plan, state.prepared, *state.on_device, *workspace, threads, profile)
-        .execute(inputs, outputs);
-  } else {
-    CpuRun(state.plan, state.prepared, *workspace, threads, profile).execute(inputs, outputs);
-  }
+  std::optional<Error> stopped =
+      state.on_device
+          ? DeviceRun(state.plan, state.prepared, *state.on_device, *workspace, threads, profile)
+                .execute(inputs, outputs)
+          : CpuRun(state.plan, state.prepared, *workspace, threads, profile).execute(inputs, outputs);
+  if (stopped) return stopped;
   state.workspaces.give(std::move(workspace));
   apply_formats(state.plan, inputs, outputs);
+  return std::nullopt;
 }
 
 void Executor::release_memory() const noexcept { state_->workspaces.clear(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,6 +32,11 @@ class Executor {
   /// The same, with an entry of `outputs` for each port. An undefined entry receives a new tensor. A defined
   /// one is a destination: it is written, and narrowed to the filled part if its size depends on data.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile = nullptr) const;
+
+  /// The same, but a guard on an assumption of lowering, whose kind is `unsupported`, stops the run and is
+  /// returned rather than thrown. The entries of `outputs` are then as they were.
+  [[nodiscard]] std::optional<Error> try_run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                                             Profile* profile = nullptr) const;
 
   /// Frees the arenas of the runs that have finished.
   void release_memory() const noexcept;

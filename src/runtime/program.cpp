@@ -1,10 +1,12 @@
 #include "tensorkiln/program.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "kernels/generators.h"
+#include "runtime/ports.h"
 #include "runtime/profile.h"
 #include "runtime/program_state.h"
 #include "tensor/backend.h"
@@ -12,6 +14,7 @@
 namespace tensorkiln {
 namespace {
 
+using detail::SharedDim;
 using Input = runtime::Plan::Input;
 
 /// "'a' (f32[2]), 'b' (i64[n])"
@@ -64,6 +67,51 @@ detail::TensorList in_port_order(const detail::ProgramState& state,
   return ordered;
 }
 
+std::vector<SharedDim> shared_dims_of(const runtime::Plan& plan) {
+  std::vector<SharedDim> shared;
+  std::unordered_map<Dim, SharedDim::Axis, DimHash> first_uses;
+  for (std::size_t port = 0; port < plan.inputs.size(); ++port) {
+    const Shape& shape = plan.inputs[port].desc.shape;
+    for (std::size_t index = 0; index < shape.size(); ++index) {
+      if (shape[index].is_constant()) continue;
+      const auto [first, is_new] = first_uses.emplace(shape[index], SharedDim::Axis{port, index});
+      if (!is_new) shared.push_back({first->second, {port, index}});
+    }
+  }
+  return shared;
+}
+
+/// The first shared dimension that the inputs give two sizes for, or null. Wrong ranks are left to the plan.
+const SharedDim* find_conflict(const detail::ProgramState& state, std::span<const Tensor> inputs) {
+  const runtime::Plan& plan = state.executor.plan();
+  const auto size_at = [&](SharedDim::Axis axis) -> std::optional<std::int64_t> {
+    const Tensor& input = runtime::chosen_input(plan, inputs, axis.port);
+    if (input.shape().size() != plan.inputs[axis.port].desc.shape.size()) return std::nullopt;
+    return input.shape()[axis.index];
+  };
+  for (const SharedDim& dim : state.shared_dims) {
+    const auto first = size_at(dim.first), later = size_at(dim.later);
+    if (first && later && first != later) return &dim;
+  }
+  return nullptr;
+}
+
+/// Runs the program's own plan if its guards hold, and otherwise a variant.
+void dispatch(const detail::ProgramState& state, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+              runtime::Profile* profile) {
+  detail::FailedGuards failed{.shared_dim = find_conflict(state, inputs)};
+  for (const std::size_t port : state.defaults_taken) {
+    if (inputs[port].defined()) failed.fed_default = &state.executor.plan().inputs[port].desc;
+  }
+  if (failed.shared_dim == nullptr && failed.fed_default == nullptr && state.notes.needs.empty()) {
+    failed.assumption = state.executor.try_run(inputs, outputs, profile);
+    if (!failed.assumption) return;
+    // It is then a guard of an expression that was traced earlier, which no lowering can drop.
+    if (!state.has_assumed) throw Error(*failed.assumption);
+  }
+  state.recompiler->run(failed, inputs, outputs, profile);
+}
+
 }  // namespace
 
 void detail::check_threads(int threads, std::string_view caller) {
@@ -71,12 +119,27 @@ void detail::check_threads(int threads, std::string_view caller) {
     fail(ErrorKind::value, "{}: threads is {}, expected a count, or 0 for the whole pool", caller, threads);
 }
 
-detail::ProgramState::ProgramState(runtime::Plan plan, int threads)
-    : executor(std::move(plan), threads),
-      outputs(std::make_shared<const std::vector<TensorDesc>>(executor.plan().outputs)) {
+detail::ProgramState::ProgramState(runtime::SavedCode& code, runtime::ProgramNotes program_notes, int threads)
+    : executor(std::move(code.plan), threads),
+      notes(std::move(program_notes)),
+      defaults_taken(runtime::ports_named(executor.plan(), code.defaults_taken)),
+      has_assumed(code.has_assumed),
+      unused_inputs(notes.unused_inputs.begin(), notes.unused_inputs.end()),
+      outputs(std::make_shared<const std::vector<TensorDesc>>(executor.plan().outputs)),
+      metadata(code.metadata.begin(), code.metadata.end()),
+      report(std::move(code.report)) {
+  if (notes.names_are_hints) shared_dims = shared_dims_of(executor.plan());
   for (const Input& input : executor.plan().inputs) {
     if (!input.default_value.defined()) required_inputs.push_back(input.desc);
   }
+}
+
+std::string detail::ProgramState::describe_conflict(const SharedDim& dim,
+                                                    std::span<const Tensor> inputs) const {
+  const runtime::Plan& plan = executor.plan();
+  const auto shape_at = [&](std::size_t port) { return runtime::chosen_input(plan, inputs, port).shape(); };
+  return runtime::describe_wrong_size(plan, plan.inputs[dim.later.port].desc, shape_at(dim.later.port),
+                                      dim.later.index, shape_at(dim.first.port)[dim.first.index]);
 }
 
 Tensor Outputs::at(std::string_view name) const {
@@ -158,7 +221,7 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
   for (const auto& [name, destination] : options.out)
     results.tensors_.span()[find_output(outputs(), name)] = destination;
   const kernels::RunNumber number(state().runs.fetch_add(1, std::memory_order_relaxed));
-  state().recompiler->run(state().executor, inputs, results.tensors_.span(), profile);
+  dispatch(state(), inputs, results.tensors_.span(), profile);
   return results;
 }
 

@@ -1,24 +1,42 @@
-// The inside of a Program.
+// The inside of a Program: the plan of its first compile, and the guards that send a run to another variant.
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <set>
 
-#include "runtime/container.h"
 #include "runtime/executor.h"
-#include "runtime/report.h"
-#include "tensorkiln/program.h"
+#include "runtime/saved_program.h"
 
 namespace tensorkiln::detail {
 
-/// What a program does beyond its one plan, all of which needs the compiler. The full library compiles the
-/// graph again for these, and the small runtime says why it cannot. Many threads may use it at once.
+/// Two input axes with one dimension name: its first use, and a later one.
+struct SharedDim {
+  struct Axis {
+    std::size_t port, index;
+  };
+  Axis first, later;
+};
+
+/// Why a run cannot use the program's own plan. If none is set, the program's structure depends on the run,
+/// and that plan has no steps.
+struct FailedGuards {
+  /// The run gives its two axes different sizes.
+  const SharedDim* shared_dim = nullptr;
+  /// The run feeds this input, whose default value is compiled into the plan.
+  const TensorDesc* fed_default = nullptr;
+  /// The run met a rare size that lowering assumed away.
+  std::optional<Error> assumption;
+};
+
+/// All of a program that needs the compiler. The full library compiles variants of the graph, and the small
+/// runtime says why it cannot. Many threads may use it at once.
 class Recompiler {
  public:
   virtual ~Recompiler() = default;
 
-  /// As `Executor::run`, with `usual` if that suits the inputs.
-  virtual void run(const runtime::Executor& usual, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+  /// As `Executor::run`.
+  virtual void run(const FailedGuards& failed, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                    runtime::Profile* profile) const = 0;
   /// The sections of a .kiln file.
   virtual std::vector<runtime::Section> save(const SaveOptions& options) const = 0;
@@ -28,11 +46,23 @@ class Recompiler {
 };
 
 struct ProgramState {
-  ProgramState(runtime::Plan plan, int threads);
+  /// Moves the plan and the report out of `code`.
+  ProgramState(runtime::SavedCode& code, runtime::ProgramNotes notes, int threads);
+
+  /// The error message for inputs, in port order, that break a shared dimension.
+  std::string describe_conflict(const SharedDim& dim, std::span<const Tensor> inputs) const;
 
   runtime::Executor executor;
+  /// Here `needs` is set only if the structure depends on the run.
+  runtime::ProgramNotes notes;
   /// Never null in a Program.
   std::unique_ptr<const Recompiler> recompiler;
+
+  // The guards: see `FailedGuards`.
+  std::vector<SharedDim> shared_dims;
+  std::vector<std::size_t> defaults_taken;  ///< Ports.
+  bool has_assumed;
+
   std::vector<TensorDesc> required_inputs;
   /// The model's inputs that the chosen outputs do not need. A run may name them, to no effect.
   std::set<std::string> unused_inputs;

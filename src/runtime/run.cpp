@@ -13,7 +13,7 @@
 
 namespace tensorkiln::runtime {
 
-void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+std::optional<Error> Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const ThreadLimit limit(threads_);
   const FloatMode mode;
   bind_inputs(plan_, prepared_, inputs, workspace_.values.data());
@@ -24,8 +24,10 @@ void Run::execute(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
     workspace_.bases[port] = place_input(port, chosen_input(plan_, inputs, port));
   }
   perform(prepared_.steps);
+  if (failed_assumption_) return failed_assumption_;
   for (std::size_t port = 0; port < outputs.size(); ++port) finish_output(port);
   std::ranges::move(workspace_.results, outputs.begin());
+  return std::nullopt;
 }
 
 bool Run::takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable) const {
@@ -56,6 +58,7 @@ void Run::perform(const prepared::Block& block) {
   for (const prepared::Step& step : block) {
     evaluate(step.values);
     std::visit([this](const auto& action) { perform(action); }, step.action);
+    if (failed_assumption_) return;
   }
 }
 
@@ -90,7 +93,8 @@ void Run::perform(const prepared::Check& step) {
     const std::string* text = std::get_if<std::string>(&part);
     message += text != nullptr ? *text : std::to_string(value(*hole++));
   }
-  throw Error(step.guard->kind, message);
+  if (step.guard->kind != ErrorKind::unsupported) throw Error(step.guard->kind, message);
+  failed_assumption_.emplace(step.guard->kind, message);
 }
 
 void Run::perform(const prepared::CheckSize& step) {
@@ -191,6 +195,7 @@ void Run::perform(const prepared::Loop& step) {
     evaluate(step.test);
     if (value(step.counter) >= value(step.limit) || value(step.condition) == 0) return;
     perform(step.body);
+    if (failed_assumption_) return;
     flush();
     poll_cancellation();
   }

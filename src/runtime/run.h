@@ -19,8 +19,8 @@ class Run {
       Profile* profile)
       : plan_(plan), prepared_(prepared), workspace_(workspace), threads_(threads), profile_(profile) {}
 
-  /// As `Executor::run`. After an Error, the workspace's `results` may still hold tensors.
-  void execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  /// As `Executor::try_run`. After an Error, the workspace's `results` may still hold tensors.
+  std::optional<Error> execute(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
  protected:
   ~Run() = default;
@@ -84,6 +84,7 @@ class Run {
 
   std::span<const Tensor> destinations_;
   kernels::Generators generators_;
+  std::optional<Error> failed_assumption_;
 };
 
 }  // namespace tensorkiln::runtime

@@ -4,22 +4,17 @@
 
 #include "base/error.h"
 #include "base/protobuf.h"
-#include "runtime/executor.h"
+#include "runtime/program_state.h"
+#include "runtime/release.h"
+#include "runtime/serialize.h"
+#include "target/target.h"
+#include "tensor/packed_elements.h"
 
-namespace tensorkiln::runtime {
+namespace tensorkiln {
+namespace runtime {
+namespace {
 
-std::string write_notes(const ProgramNotes& notes) {
-  std::string message;
-  protozero::pbf_writer out(message);
-  out.add_string(1, notes.release);
-  out.add_string(2, notes.target);
-  out.add_string(3, notes.needs);
-  out.add_string(4, notes.device);
-  for (const std::string& pass : notes.disable) out.add_string(5, pass);
-  for (const std::string& input : notes.unused_inputs) out.add_string(6, input);
-  out.add_bool(7, notes.names_are_hints);
-  return message;
-}
+constexpr std::string_view needs_compiler = "needs the compiler, which libtensorkiln_runtime lacks";
 
 ProgramNotes read_notes(std::string_view message) {
   ProgramNotes notes;
@@ -42,26 +37,117 @@ ProgramNotes read_notes(std::string_view message) {
   return notes;
 }
 
-Plan take_plan(SavedCode& code, int threads) {
-  Plan plan = std::move(code.plan);
-  // First, since each is in memory twice while it is copied.
-  for (Tensor& constant : plan.constants) {
-    if (!constant.defined()) continue;
-    const Tensor stored = std::exchange(constant, constant.clone());
-    release_mapped_pages(stored.raw_data(), stored.nbytes());
+class NoCompiler final : public detail::Recompiler {
+ public:
+  explicit NoCompiler(const detail::ProgramState& program) : program_(program) {}
+
+  void run(const detail::FailedGuards& failed, std::span<const Tensor> inputs, std::span<Tensor>,
+           Profile*) const override {
+    if (failed.assumption)
+      fail(ErrorKind::unsupported, "{}; this case {}", failed.assumption->what(), needs_compiler);
+    if (failed.fed_default != nullptr) {
+      fail(ErrorKind::unsupported, "the code was compiled for the default value of '{}'; feeding it {}",
+           failed.fed_default->name, needs_compiler);
+    }
+    // This one is usually the caller's mistake, so it is a ValueError.
+    fail(ErrorKind::value, "{}; if the model lets sizes with one name differ, that {}",
+         program_.describe_conflict(*failed.shared_dim, inputs), needs_compiler);
   }
-  for (Plan::Input& input : plan.inputs) {
-    if (input.default_value.defined()) input.default_value = input.default_value.clone();
+
+  std::vector<Section> save(const SaveOptions&) const override {
+    fail(ErrorKind::unsupported, "saving a program {}", needs_compiler);
   }
-  std::vector<Tensor> packed;
-  if (!code.packing.outputs.empty()) packed = Executor(std::move(code.packing), threads).run({});
-  for (std::size_t i = 0; i < plan.constants.size(); ++i) {
-    if (plan.constants[i].defined()) continue;
-    if (i >= code.packed.size() || static_cast<std::size_t>(code.packed[i]) >= packed.size())
-      fail(ErrorKind::value, "its code reads a constant that it does not have");
-    plan.constants[i] = packed[code.packed[i]];
-  }
-  return plan;
+
+ private:
+  const detail::ProgramState& program_;
+};
+
+Program load_without_compiler(const ProgramFile& file, const LoadOptions& options) {
+  if (const std::string obstacle = file.obstacle(options.device.value_or(Device())); !obstacle.empty())
+    fail(ErrorKind::unsupported, "it {}: {}", needs_compiler, obstacle);
+  SavedCode code = file.load_code(options.threads);
+  auto state = std::make_shared<detail::ProgramState>(code, file.notes, options.threads);
+  state->recompiler = std::make_unique<const NoCompiler>(*state);
+  return Program(std::move(state));
 }
 
-}  // namespace tensorkiln::runtime
+constinit Loader current_loader = load_without_compiler;
+
+Program load_file(const Bytes& bytes, std::string_view subject, const LoadOptions& options) {
+  detail::check_threads(options.threads, "load");
+  ProgramFile file{read_container(bytes, subject)};
+  try {
+    if (const auto notes = file.sections.find(program_section); notes != file.sections.end())
+      file.notes = read_notes(notes->second.view);
+    return current_loader(file, options);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", subject, error.what());
+  }
+}
+
+}  // namespace
+
+std::string write_notes(const ProgramNotes& notes) {
+  std::string message;
+  protozero::pbf_writer out(message);
+  out.add_string(1, notes.release);
+  out.add_string(2, notes.target);
+  out.add_string(3, notes.needs);
+  out.add_string(4, notes.device);
+  for (const std::string& pass : notes.disable) out.add_string(5, pass);
+  for (const std::string& input : notes.unused_inputs) out.add_string(6, input);
+  out.add_bool(7, notes.names_are_hints);
+  return message;
+}
+
+std::string ProgramFile::obstacle(Device device) const {
+  if (!notes.needs.empty()) return notes.needs;
+  if (!sections.contains(code_section) || !sections.contains(weights_section))
+    return "it holds a graph and no code; write it with Program.save or 'tensorkiln compile'";
+  if (!device.is_cpu()) return fmt::format("its code is for a CPU, not for {}", device.str());
+  if (notes.release != release())
+    return fmt::format("its code is for release {}, and this is {}", notes.release, release());
+  if (!host_runs(notes.target))
+    return fmt::format("its code is for the target '{}', which this CPU cannot run", notes.target);
+  return {};
+}
+
+SavedCode ProgramFile::load_code(int threads) const {
+  SavedCode code = deserialize_code(sections.at(code_section).view, sections.at(weights_section).view);
+  const WeightPacking& packing = code.packing;
+  std::vector<Tensor>& constants = code.plan.constants;
+  // First, since each is in memory twice while it is copied.
+  for (Tensor& constant : constants) {
+    if (constant.defined()) constant = detached(constant);
+  }
+  for (Plan::Input& input : code.plan.inputs) {
+    if (input.default_value.defined()) input.default_value = detached(input.default_value);
+  }
+  std::vector<Tensor> packed;
+  if (!packing.plan.outputs.empty()) packed = Executor(packing.plan, threads).run({});
+  for (std::size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i].defined()) continue;
+    if (i >= packing.outputs.size() || static_cast<std::size_t>(packing.outputs[i]) >= packed.size())
+      fail(ErrorKind::value, "its code reads a constant that it does not have");
+    constants[i] = packed[packing.outputs[i]];
+  }
+  return code;
+}
+
+void set_loader(Loader loader) { current_loader = loader; }
+
+}  // namespace runtime
+
+Program load(const std::filesystem::path& path, const LoadOptions& options) {
+  return FileWatch().during([&] {
+    return runtime::load_file(map_file(path.string(), "a .kiln file"), fmt::format("'{}'", path.string()),
+                              options);
+  });
+}
+
+Program load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return runtime::load_file({{reinterpret_cast<const char*>(bytes.data()), bytes.size()}},
+                            "the program's data", options);
+}
+
+}  // namespace tensorkiln

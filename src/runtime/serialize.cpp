@@ -42,8 +42,7 @@ struct TensorRecord {
   bool defined;
   DType dtype;
   std::vector<std::int64_t> shape;
-  std::string_view data;
-  std::uint64_t offset;  ///< In the weights, if those hold the data.
+  std::uint64_t offset;  ///< In the weights.
 };
 template <typename T>
 struct ListRecord {
@@ -62,7 +61,7 @@ struct AttributeRecord {
 auto fields(FactorRecord& x) { return std::tie(x.kind, x.name, x.operands); }
 auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
 auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
-auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.data, x.offset); }
+auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.offset); }
 template <typename T>
 auto fields(ListRecord<T>& x) {
   return std::tie(x.items, x.is_list);
@@ -109,14 +108,18 @@ auto fields(KernelObject& x) {
                   x.workgroup_size);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.default_value); }
-// `code` is required and last, so bytes that were cut off never make a plan.
 auto fields(Plan& x) {
   return std::tie(x.inputs, x.outputs, x.constants, x.segments, x.buffers, x.steps, x.code);
 }
 auto fields(std::pair<std::string, std::string>& x) { return std::tie(x.first, x.second); }
+auto fields(PackedPart::Axis& x) { return std::tie(x.extent, x.weight_stride, x.packed_stride); }
+auto fields(PackedPart& x) {
+  return std::tie(x.weight, x.dtype, x.constant, x.offset, x.axes, x.columns, x.panel_width, x.panel_stride);
+}
+auto fields(WeightPacking& x) { return std::tie(x.plan, x.source_ids, x.outputs, x.ids, x.parts); }
+// The last field is always present, so bytes that were cut off are refused.
 auto fields(SavedCode& x) {
-  return std::tie(x.plan, x.packing, x.packed, x.metadata, x.report, x.defaults_taken, x.has_assumed,
-                  x.unpacking);
+  return std::tie(x.plan, x.packing, x.graph_ids, x.metadata, x.report, x.defaults_taken, x.has_assumed);
 }
 
 constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
@@ -135,8 +138,7 @@ concept Record = requires(T& x) { fields(x); };
 // Writing. Every message has a field that is always present, as protozero drops an empty one.
 
 struct Writer {
-  /// If null, elements go in the message.
-  Section* weights;
+  Section* weights;  ///< Null for a record that has no tensors.
 
   template <Record T>
   void write_fields(pbf_writer& message, const T& x) {
@@ -150,12 +152,6 @@ struct Writer {
   void write(pbf_writer& out, Tag tag, const std::string& x) { out.add_string(tag, x); }
   void write(pbf_writer& out, Tag tag, const std::vector<std::byte>& x) {
     out.add_bytes(tag, reinterpret_cast<const char*>(x.data()), x.size());
-  }
-  void write(pbf_writer& out, Tag tag, std::string_view x) {
-    if (x.size() > std::numeric_limits<std::int32_t>::max()) {
-      fail(ErrorKind::unsupported, "cannot serialise a constant of {} bytes: the limit is 2 GiB", x.size());
-    }
-    out.add_bytes(tag, x.data(), x.size());
   }
   void write(pbf_writer& out, Tag tag, const Record auto& x) {
     pbf_writer message(out, tag);
@@ -201,14 +197,7 @@ struct Writer {
 
   void write(pbf_writer& out, Tag tag, const Tensor& x) {
     if (!x.defined()) return write(out, tag, TensorRecord{});
-    Bytes elements = stored_elements(x);
-    TensorRecord record{true, x.dtype(), {x.shape().begin(), x.shape().end()}};
-    if (weights != nullptr) {
-      record.offset = weights->append(std::move(elements));
-    } else {
-      record.data = elements.view;
-    }
-    write(out, tag, record);
+    write(out, tag, TensorRecord{true, x.dtype(), {x.shape().begin(), x.shape().end()}, weights->append(x)});
   }
 };
 
@@ -220,7 +209,7 @@ void require(bool condition, const char* fault) {
 
 class Reader {
  public:
-  explicit Reader(const Bytes* weights) : weights_(weights) {}
+  explicit Reader(std::string_view weights) : weights_(weights) {}
 
   template <Record T>
   void read_fields(const pbf_reader& message, T& x) {
@@ -283,7 +272,6 @@ class Reader {
   }
   void read(pbf_reader& in, Device& x) { x = Device(bytes(in)); }
   void read(pbf_reader& in, std::string& x) { x = bytes(in); }
-  void read(pbf_reader& in, std::string_view& x) { x = bytes(in); }
   void read(pbf_reader& in, std::vector<std::byte>& x) {
     const auto content = std::as_bytes(std::span<const char>(bytes(in)));
     x.assign(content.begin(), content.end());
@@ -331,19 +319,14 @@ class Reader {
     read(in, record);
     if (!record.defined) return;
     const std::size_t size = packed_size(checked_numel(record.shape, record.dtype), record.dtype);
-    const std::string_view data =
-        weights_ != nullptr ? weights_->view.substr(std::min(record.offset, weights_->view.size()), size)
-                            : record.data;
+    const std::string_view data = weights_.substr(std::min(record.offset, weights_.size()), size);
     require(data.size() == size, "a constant's bytes do not match its shape");
-    if (bit_width(record.dtype) < 8) {
-      x = unpack_elements(data, record.shape, record.dtype);
-    } else {
-      x = from_blob(static_cast<const void*>(data.data()), record.shape, record.dtype);
-      if (weights_ == nullptr) x = x.clone();
-    }
+    x = bit_width(record.dtype) < 8
+            ? unpack_elements(data, record.shape, record.dtype)
+            : from_blob(static_cast<const void*>(data.data()), record.shape, record.dtype);
   }
 
-  const Bytes* weights_;
+  std::string_view weights_;
   int depth_ = 0;
 };
 
@@ -355,7 +338,7 @@ std::string encode(const Record auto& record, Section* weights = nullptr) {
 }
 
 template <Record T>
-T decode(std::string_view bytes, std::string_view what, const Bytes* weights = nullptr) {
+T decode(std::string_view bytes, std::string_view what, std::string_view weights = {}) {
   const auto refuse = [&](const std::exception& cause) {
     fail(ErrorKind::value, "these {} bytes are not a serialised {}: {}", bytes.size(), what, cause.what());
   };
@@ -372,12 +355,9 @@ T decode(std::string_view bytes, std::string_view what, const Bytes* weights = n
 
 }  // namespace
 
-std::string serialize(const Plan& plan) { return encode(plan); }
-Plan deserialize(std::string_view bytes) { return decode<Plan>(bytes, "plan"); }
-
 std::string serialize(const SavedCode& code, Section& weights) { return encode(code, &weights); }
-SavedCode deserialize_code(std::string_view bytes, const Bytes& weights) {
-  return decode<SavedCode>(bytes, "program", &weights);
+SavedCode deserialize_code(std::string_view bytes, std::string_view weights) {
+  return decode<SavedCode>(bytes, "program", weights);
 }
 
 std::string serialize(const KernelObject& kernel) { return encode(kernel); }

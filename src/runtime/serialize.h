@@ -1,4 +1,4 @@
-// A plan as protobuf bytes. The encoding is internal, and may change from one release to the next.
+// Plans and kernels as protobuf bytes. The encoding is internal, and may change from one release to the next.
 #pragma once
 
 #include <string>
@@ -8,16 +8,11 @@
 
 namespace tensorkiln::runtime {
 
-std::string serialize(const Plan& plan);
-
-/// Bytes that are not a plan are an Error. Those that are hold machine code, so running them takes the same
-/// trust as loading a shared library.
-Plan deserialize(std::string_view bytes);
-
 /// The elements of its tensors are added to `weights`, which may have them already.
 std::string serialize(const SavedCode& code, Section& weights);
-/// The constants and fallbacks of its plans point into `weights`.
-SavedCode deserialize_code(std::string_view bytes, const Bytes& weights);
+/// The constants and default values of its plans point into `weights`. Malformed bytes are an Error. Others
+/// hold machine code, so running them takes the same trust as loading a shared library.
+SavedCode deserialize_code(std::string_view bytes, std::string_view weights);
 
 /// One kernel before it is linked, with what a launch needs to know of it.
 struct KernelObject {

@@ -1,6 +1,7 @@
 #include "tensor/packed_elements.h"
 
 #include "base/dtype.h"
+#include "tensor/deferred.h"
 
 namespace tensorkiln {
 
@@ -29,7 +30,7 @@ Tensor unpack_elements(std::string_view packed, std::span<const std::int64_t> sh
 }
 
 Bytes stored_elements(const Tensor& tensor) {
-  const auto dense = std::make_shared<const Tensor>(tensor.to(Device()).contiguous());
+  const auto dense = std::make_shared<const Tensor>(materialised(tensor).to(Device()).contiguous());
   const std::string_view elements(static_cast<const char*>(dense->raw_data()), dense->nbytes());
   const int width = bit_width(tensor.dtype());
   if (width >= 8) return {elements, dense};
@@ -48,6 +49,13 @@ Bytes stored_elements(const Tensor& tensor) {
   }
   if (held_bits > 0) packed->push_back(static_cast<char>(held));
   return {*packed, packed};
+}
+
+Tensor detached(const Tensor& tensor) {
+  if (Tensor computed = materialised(tensor); !computed.is_same(tensor)) return computed;
+  Tensor copy = tensor.clone();
+  if (tensor.is_contiguous()) release_mapped_pages(tensor.raw_data(), tensor.nbytes());
+  return copy;
 }
 
 }  // namespace tensorkiln

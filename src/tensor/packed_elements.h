@@ -19,4 +19,7 @@ Tensor unpack_elements(std::string_view packed, std::span<const std::int64_t> sh
 /// A tensor's elements as a .kiln file holds them: row-major, and packed if they are that small.
 Bytes stored_elements(const Tensor& tensor);
 
+/// A copy in memory of its own. If the tensor is in a mapped file, those pages are given back.
+Tensor detached(const Tensor& tensor);
+
 }  // namespace tensorkiln

@@ -56,6 +56,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   // With no spare capacity, so that ASan sees a read past the end.
   const std::vector<char> exact(file.begin(), file.end());
-  fuzz::read_and_lower([&] { return api::load_graph({{exact.data(), exact.size()}}, "the input"); });
+  fuzz::read_and_lower([&] { return kiln::load_graph({{exact.data(), exact.size()}}, "the input"); });
   return 0;
 }

@@ -13,9 +13,10 @@
 #include "os/cancellation.h"
 #include "os/fork.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 namespace {
 
+using graph::Call, graph::Tensors;
 using Body = std::shared_ptr<const Graph>;
 
 /// Whether the function takes these arguments with no condition on their sizes.
@@ -43,14 +44,14 @@ bool is_same(const Attribute& a, const Attribute& b) {
   return x.nbytes() == 0 || std::memcmp(x.raw_data(), y.raw_data(), x.nbytes()) == 0;
 }
 
-/// What the operator gives for placeholders like the call's inputs. Each formula in a shape becomes a name.
+/// Traces the operator on placeholders of the call's input types. Each size formula becomes a named size.
 expr::Function trace(const Operator& op, const Call& call) {
   expr::Function function;
   std::unordered_map<Dim, Dim, DimHash> names;
   Tensors inputs = call.inputs();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].defined()) {
-      // It keeps the later inputs in their places, and is never read.
+      // A dummy for the omitted input, which keeps the later ones in their positions.
       function.inputs.push_back({expr::placeholder({0}, DType::float32, call.label(i)), empty({0})});
       continue;
     }
@@ -62,7 +63,7 @@ expr::Function trace(const Operator& op, const Call& call) {
     inputs[i] = expr::placeholder(std::move(shape), inputs[i].dtype(), call.label(i));
     function.inputs.push_back({inputs[i]});
   }
-  ShapeEnv sizes(function);
+  graph::ShapeEnv sizes(function);
   Call traced(op, inputs, sizes, call.scope);
   for (const expr::Tensor& output : op.definition->compute(traced)) {
     TK_ASSERT(output.defined());
@@ -71,10 +72,11 @@ expr::Function trace(const Operator& op, const Call& call) {
   return function;
 }
 
-/// What one node's formula has given. A program's threads share it.
-class Memory {
+/// A cache of one node's traces, by input types. A program's threads share it.
+class TraceCache {
  public:
-  explicit Memory(const Operator& op) : op_{op.name, op.definition, op.version, op.inputs, op.outputs, {}} {}
+  explicit TraceCache(const Operator& op)
+      : op_{op.name, op.definition, op.version, op.inputs, op.outputs, {}} {}
 
   Tensors compute(Call& call) {
     const auto function = recall(call);
@@ -98,7 +100,7 @@ class Memory {
     }
   }
 
-  /// The case for the call. If there is none, `otherwise` becomes it.
+  /// The cached trace that fits the call. On a miss, it adds `otherwise` if that is not null.
   std::shared_ptr<const expr::Function> find(const Call& call,
                                              std::shared_ptr<const expr::Function> otherwise) {
     const std::scoped_lock lock(mutex_);
@@ -152,7 +154,7 @@ std::vector<std::string> redefine_expressions(const Graph& original, Graph& copy
 bool remember_expressions(Graph& graph) {
   const auto remembering = [](const Operator& op) -> Compute {
     if (op.definition->function) return nullptr;
-    return [memory = std::make_shared<Memory>(op)](Call& call) { return memory->compute(call); };
+    return [cache = std::make_shared<TraceCache>(op)](Call& call) { return cache->compute(call); };
   };
   return !redefine_expressions(graph, graph, remembering).empty();
 }
@@ -187,7 +189,7 @@ Captured capture_expressions(const Graph& graph) {
 
 std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases) {
   named.source = Definition::Source::expression;
-  std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(note_prefix); });
+  std::erase_if(attributes, [](const auto& entry) { return entry.first.starts_with(graph::note_prefix); });
   for (auto& [name, value] : attributes) {
     named.attributes.push_back(name);
     if (const auto* tensor = value.get_if<Tensor>()) value = tensor->clone();
@@ -199,7 +201,7 @@ std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes a
       fail(ErrorKind::value, "it was loaded as the expression for {} = {}, so that attribute cannot change",
            name, saved.str());
     }
-    // The last case, if none fits, for its error or its guards.
+    // If no case fits, the last one is inlined, which reports the mismatch or adds guards.
     const auto chosen = std::min(find_case(cases, call), cases.end() - 1);
     if (call.inputs().size() > (*chosen)->inputs.size()) {
       fail(ErrorKind::value, "it has {} inputs, but its expression takes {}", call.inputs().size(),
@@ -212,4 +214,4 @@ std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes a
   return std::make_shared<const Definition>(std::move(named));
 }
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

@@ -11,7 +11,9 @@
 #include "graph/definition.h"
 #include "graph/graph.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
+
+using graph::Definition, graph::Graph, graph::Operator;
 
 /// A function for each set of input types that a node was given. A loop's body may see several.
 using Cases = std::vector<std::shared_ptr<const expr::Function>>;
@@ -28,4 +30,4 @@ Captured capture_expressions(const Graph& graph);
 /// Completes a definition that has its name and ports, for a node with these attributes.
 std::shared_ptr<const Definition> define_by_cases(Definition named, Attributes attributes, Cases cases);
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

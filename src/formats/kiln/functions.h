@@ -6,12 +6,12 @@
 #include "expr/function.h"
 #include "formats/kiln/values.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 
 /// A position is the number in the file.
 inline constexpr std::array guard_errors = {ErrorKind::value, ErrorKind::index, ErrorKind::overflow};
 
-std::string write_function(const expr::Function& function, ConstantWriter& constants);
+std::string write_function(const expr::Function& function, runtime::Section& weights);
 
 /// Builds the function again as a user's code would, so it is type-checked, and each read that is not
 /// provably in range is checked at run time.
@@ -34,4 +34,4 @@ void append_entries(Fields& fields, const std::vector<T>& table, const char* wha
   for (const std::int64_t position : positions) entries.push_back(entry_of(table, position, what));
 }
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

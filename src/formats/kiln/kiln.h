@@ -7,11 +7,12 @@
 #include "os/mapped_files.h"
 #include "runtime/container.h"
 
-namespace tensorkiln::api {
+namespace tensorkiln::kiln {
 
-/// The manifest, and then the weights.
+/// The manifest, which is the `Graph` message of proto/kiln.proto, and then the weights. An operator that a
+/// user wrote as an expression is written as that expression.
 std::vector<runtime::Section> graph_sections(const graph::Graph& graph, const graph::ValueDescs& descs);
-/// The constants point into the sections.
+/// The constants point into the sections. Nothing in those is trusted: whatever is wrong is an Error.
 graph::Graph graph_in(const runtime::Sections& sections);
 
 /// Replaces the file in one step: after any failure, what was at `path` is still whole.
@@ -28,4 +29,4 @@ bool is_kiln(const std::filesystem::path& path);
 /// `subject` names the bytes in errors, as in "'model.kiln'".
 graph::Graph load_graph(const Bytes& file, const std::string& subject);
 
-}  // namespace tensorkiln::api
+}  // namespace tensorkiln::kiln

@@ -11,7 +11,7 @@
 #include "expr/traverse.h"
 #include "formats/kiln/functions.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 namespace {
 
 using expr::Exprs;
@@ -148,4 +148,4 @@ expr::Tensor read_compute(std::string_view message, std::string name, const Shap
   return expr::compute_over(std::move(axes), body, std::move(name));
 }
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

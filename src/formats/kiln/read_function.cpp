@@ -6,10 +6,9 @@
 #include "expr/operation.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
-#include "formats/kiln/attributes.h"
 #include "formats/kiln/functions.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 namespace {
 
 Dim read_symbol(std::string_view message) {
@@ -279,4 +278,4 @@ expr::Function read_function(std::string_view message, ConstantReader& constants
   return FunctionReader(constants).read(message);
 }
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <optional>
 
 #include "base/dtype.h"
+#include "base/unaligned.h"
 #include "lower/shape_env.h"
 #include "symbolic/dim_terms.h"
+#include "tensor/attribute.h"
 #include "tensor/format.h"
 #include "tensor/packed_elements.h"
 #include "tensor/tensor_impl.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 namespace {
 
 using protozero::pbf_writer;
@@ -40,7 +44,7 @@ Format read_format(std::int64_t number) {
 }
 
 Dim checked_formula(Dim x) {
-  if (complexity(x, most_complex_formula) > most_complex_formula) {
+  if (graph::complexity(x, most_complex_formula) > most_complex_formula) {
     fail(ErrorKind::value, "the formula for a size or an index has more than {} terms", most_complex_formula);
   }
   return x;
@@ -154,9 +158,23 @@ bool are_bools(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](char byte) { return (byte & ~1) == 0; });
 }
 
-std::string_view bytes_of(const Tensor& dense) {
-  return {static_cast<const char*>(dense.raw_data()), static_cast<std::size_t>(dense.nbytes())};
+template <typename T, typename Append>
+std::vector<T> read_list(std::string_view message, Append append) {
+  std::vector<T> values;
+  for (Fields fields(message); fields.next();) {
+    if (fields.tag() == 1) append(fields, values);
+  }
+  return values;
 }
+
+void append_doubles(Fields& fields, std::vector<double>& values) {
+  const std::string_view bytes = fields.fixed_values(sizeof(double));
+  for (std::size_t offset = 0; offset < bytes.size(); offset += sizeof(double)) {
+    values.push_back(load_element<double>(bytes.data() + offset));
+  }
+}
+
+void append_text(Fields& fields, std::vector<std::string>& values) { values.emplace_back(fields.bytes()); }
 
 }  // namespace
 
@@ -232,22 +250,19 @@ TensorDesc read_desc(std::string_view message) {
   return desc;
 }
 
-std::string ConstantWriter::write(const Tensor& tensor, const std::string& name) {
-  Tensor dense = tensor.to(Device()).contiguous();
-  if (dense.dtype() == DType::bool_ && !are_bools(bytes_of(dense))) {
-    dense = from_blob(std::as_const(dense).raw_data(), dense.shape(), DType::uint8).to(DType::bool_);
-  }
-  Stored& stored = stored_[{bytes_of(dense).data(), dense.nbytes(), dense.dtype()}];
-  if (!stored.tensor.defined()) {
-    const Bytes elements = stored_elements(dense);
-    stored = {dense, store_(elements), elements.view.size()};
+std::string write_constant(const Tensor& tensor, runtime::Section& weights, const std::string& name) {
+  Tensor stored = tensor;
+  if (tensor.dtype() == DType::bool_) {
+    const Bytes bytes = stored_elements(tensor);
+    const void* first = bytes.view.data();
+    if (!are_bools(bytes.view)) stored = from_blob(first, tensor.shape(), DType::uint8).to(DType::bool_);
   }
   TensorDesc desc = tensor.desc();
   desc.name = name;
   return make_message([&](pbf_writer& out) {
     out.add_message(1, write_desc(desc));
-    out.add_uint64(2, stored.offset);
-    out.add_uint64(3, stored.size);
+    out.add_uint64(2, weights.append(stored));
+    out.add_uint64(3, packed_size(tensor.numel(), tensor.dtype()));
   });
 }
 
@@ -313,4 +328,62 @@ void ConstantReader::check_bools(std::string_view bytes) {
   if (!are_bools(bytes)) fail(ErrorKind::value, "a bool constant has a byte that is neither 0 nor 1");
 }
 
-}  // namespace tensorkiln::graph::manifest
+std::string write_attribute(const std::string& name, const Attribute& attribute, runtime::Section& weights,
+                            FunctionRef<std::string(const Graph&)> write_graph) {
+  return make_message([&](pbf_writer& out) {
+    out.add_string(1, name);
+    const auto write = [&]<typename T>(const T& value) {
+      if constexpr (std::is_same_v<T, std::int64_t>) {
+        out.add_int64(2, value);
+      } else if constexpr (std::is_same_v<T, double>) {
+        out.add_double(3, value);
+      } else if constexpr (std::is_same_v<T, std::string>) {
+        out.add_bytes(4, value);
+      } else if constexpr (std::is_same_v<T, Tensor>) {
+        out.add_message(5, write_constant(value, weights));
+      } else if constexpr (std::is_same_v<T, std::vector<std::int64_t>>) {
+        out.add_message(
+            6, make_message([&](pbf_writer& list) { list.add_packed_int64(1, value.begin(), value.end()); }));
+      } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+        out.add_message(7, make_message([&](pbf_writer& list) {
+                          list.add_packed_double(1, value.begin(), value.end());
+                        }));
+      } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+        out.add_message(8, make_message([&](pbf_writer& list) {
+                          for (const std::string& text : value) list.add_bytes(1, text);
+                        }));
+      } else {
+        out.add_message(9, write_graph(*value));
+      }
+    };
+    std::visit(write, detail::AttributeAccess::value(attribute));
+  });
+}
+
+void read_attribute(std::string_view message, ConstantReader& constants,
+                    FunctionRef<Graph(std::string_view)> read_graph, Attributes& attributes) {
+  std::string name;
+  std::optional<Attribute> value;
+  for (Fields fields(message); fields.next();) {
+    switch (fields.tag()) {
+      case 1: name = fields.bytes(); break;
+      case 2: value = fields.integer(); break;
+      case 3: value = fields.real64(); break;
+      case 4: value = std::string(fields.bytes()); break;
+      case 5: value = constants.read(fields.bytes()).second; break;
+      case 6: value = read_list<std::int64_t>(fields.bytes(), std::mem_fn(&Fields::append_integers)); break;
+      case 7: value = read_list<double>(fields.bytes(), append_doubles); break;
+      case 8: value = read_list<std::string>(fields.bytes(), append_text); break;
+      case 9: value = std::make_shared<const Graph>(read_graph(fields.bytes())); break;
+      default: break;
+    }
+  }
+  if (!value) {
+    fail(ErrorKind::unsupported, "the attribute '{}' is of a kind that this release does not know", name);
+  }
+  if (!attributes.emplace(name, std::move(*value)).second) {
+    fail(ErrorKind::value, "a node has the attribute '{}' twice", name);
+  }
+}
+
+}  // namespace tensorkiln::kiln

@@ -1,5 +1,5 @@
-// The small messages of proto/kiln.proto: sizes, descriptions of tensors, and constants. Each `write` gives a
-// message's bytes, and each `read` takes them. The numbers of the fields are the schema's.
+// The small messages of proto/kiln.proto: sizes, tensor descriptions, constants and attributes. Each `write`
+// gives a message's bytes, and each `read` takes them. The numbers of the fields are the schema's.
 #pragma once
 
 #include <protozero/pbf_writer.hpp>
@@ -13,10 +13,13 @@
 
 #include "base/error.h"
 #include "base/protobuf.h"
-#include "formats/kiln/manifest.h"
+#include "graph/graph.h"
+#include "runtime/container.h"
 #include "symbolic/symbolic.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
+
+using graph::Graph;
 
 /// Of graphs within graphs, and of expressions within loops and branches.
 inline constexpr int deepest_nesting = 64;
@@ -62,22 +65,8 @@ Dim read_dim(std::string_view message, const std::vector<Dim>& variables = {});
 std::string write_desc(const TensorDesc& desc);
 TensorDesc read_desc(std::string_view message);
 
-class ConstantWriter {
- public:
-  explicit ConstantWriter(Store store) : store_(store) {}
-  std::string write(const Tensor& tensor, const std::string& name = {});
-
- private:
-  /// The tensor keeps its address from being used again.
-  struct Stored {
-    Tensor tensor;
-    std::uint64_t offset, size;
-  };
-
-  Store store_;
-  /// So that elements which many tensors share are read once.
-  std::map<std::tuple<const void*, std::int64_t, DType>, Stored> stored_;
-};
+/// Adds the elements to `weights`.
+std::string write_constant(const Tensor& tensor, runtime::Section& weights, const std::string& name = {});
 
 class ConstantReader {
  public:
@@ -100,4 +89,11 @@ class ConstantReader {
   std::size_t unpacked_bytes_ = 0;
 };
 
-}  // namespace tensorkiln::graph::manifest
+std::string write_attribute(const std::string& name, const Attribute& attribute, runtime::Section& weights,
+                            FunctionRef<std::string(const Graph&)> write_graph);
+
+/// Adds it to `attributes`.
+void read_attribute(std::string_view message, ConstantReader& constants,
+                    FunctionRef<Graph(std::string_view)> read_graph, Attributes& attributes);
+
+}  // namespace tensorkiln::kiln

@@ -3,10 +3,9 @@
 
 #include "expr/operation.h"
 #include "expr/traverse.h"
-#include "formats/kiln/attributes.h"
 #include "formats/kiln/functions.h"
 
-namespace tensorkiln::graph::manifest {
+namespace tensorkiln::kiln {
 namespace {
 
 using expr::Op;
@@ -15,7 +14,7 @@ using protozero::pbf_writer;
 
 class FunctionWriter {
  public:
-  explicit FunctionWriter(ConstantWriter& constants) : constants_(constants) {}
+  explicit FunctionWriter(runtime::Section& weights) : weights_(weights) {}
 
   std::string write(const expr::Function& function) {
     const std::string body = write_body(function, 0);
@@ -39,7 +38,7 @@ class FunctionWriter {
                                : numbers_.at(tensor.get());
   }
 
-  /// Adds the steps that it needs, and gives its ports.
+  /// Adds the steps that the function needs, and gives its `Body` message.
   std::string write_body(const expr::Function& function, int depth) {
     if (depth > deepest_nesting) {
       fail(ErrorKind::value, "loops and branches are nested more than {} deep", deepest_nesting);
@@ -59,7 +58,7 @@ class FunctionWriter {
         out.add_message(1, make_message([&](pbf_writer& port) {
                           port.add_uint64(1, number_of(input.tensor));
                           if (input.default_value.defined())
-                            port.add_message(2, constants_.write(input.default_value));
+                            port.add_message(2, write_constant(input.default_value, weights_));
                         }));
       }
       for (const expr::Output& output : function.outputs) {
@@ -104,7 +103,7 @@ class FunctionWriter {
       if (!origin.empty()) out.add_string(2, origin);
       if (tensor->operation()) return out.add_message(6, write_operation(*tensor->operation(), depth));
       if (tensor->is_computed()) return out.add_message(5, write_compute(tensor));
-      if (tensor->is_data()) return out.add_message(4, constants_.write(tensor->data()));
+      if (tensor->is_data()) return out.add_message(4, write_constant(tensor->data(), weights_));
       out.add_message(3, write_type({tensor.dtype(), tensor.shape()}));
     }));
     if (tensor->operation()) {
@@ -146,7 +145,7 @@ class FunctionWriter {
     return positions.emplace(e.get(), positions.size()).first->second;
   }
 
-  /// Apart from `add_scalar`, so that its frame is not part of that recursion.
+  /// Separate from `add_scalar`, to keep the stack frames of that recursion small.
   [[gnu::noinline]] std::string write_scalar(const PrimExpr& e, const std::vector<std::uint64_t>& args) {
     return make_message([&](pbf_writer& out) {
       out.add_string(1, std::string(expr::op_name(e.op())));
@@ -180,7 +179,7 @@ class FunctionWriter {
     operation.add_message(4, make_message([&](pbf_writer& out) {
                             out.add_string(1, call.name);
                             for (const auto& [name, value] : call.attributes)
-                              out.add_message(2, write_attribute(name, value, constants_, refuse));
+                              out.add_message(2, write_attribute(name, value, weights_, refuse));
                             out.add_bool(3, call.is_random);
                           }));
   }
@@ -203,7 +202,7 @@ class FunctionWriter {
                           }));
   }
 
-  ConstantWriter& constants_;
+  runtime::Section& weights_;
   Leaves leaves_;
   std::vector<std::string> steps_;
   std::uint64_t count_ = 0;
@@ -213,8 +212,8 @@ class FunctionWriter {
 
 }  // namespace
 
-std::string write_function(const expr::Function& function, ConstantWriter& constants) {
-  return FunctionWriter(constants).write(function);
+std::string write_function(const expr::Function& function, runtime::Section& weights) {
+  return FunctionWriter(weights).write(function);
 }
 
-}  // namespace tensorkiln::graph::manifest
+}  // namespace tensorkiln::kiln

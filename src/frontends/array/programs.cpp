@@ -7,16 +7,17 @@
 #include "expr/traverse.h"
 #include "frontends/te/state.h"
 #include "lower/lower.h"
-#include "program/program_source.h"
+#include "program/compile.h"
+#include "runtime/program_state.h"
 
 namespace tensorkiln::array {
 
 Operands inline_program(const Program& program, std::map<std::string, Operand> inputs) {
   const detail::ProgramState& state = detail::ProgramAccess::state(program);
-  const std::shared_ptr<const graph::Graph> graph = api::ProgramSource::of(program).graph();
+  const graph::Graph graph = program::unpacked_graph(program);
   for (const std::string& name : state.unused_inputs) inputs.erase(name);
   Operands arguments;
-  for (const graph::Input& port : graph->inputs) {
+  for (const graph::Input& port : graph.inputs) {
     const auto given = inputs.extract(port.desc.name);
     arguments.push_back(given ? given.mapped() : Operand());
   }
@@ -25,7 +26,7 @@ Operands inline_program(const Program& program, std::map<std::string, Operand> i
          quoted_list(program.inputs(), &TensorDesc::name));
   }
   return trace(arguments, [&](const graph::Tensors& tensors, graph::ShapeEnv& sizes) {
-    return graph::inline_graph(*graph, tensors, sizes);
+    return graph::inline_graph(graph, tensors, sizes);
   });
 }
 

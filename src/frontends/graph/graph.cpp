@@ -9,7 +9,8 @@
 #include "frontends/graph/state.h"
 #include "inspect/drawing.h"
 #include "program/compile.h"
-#include "program/kept_graph.h"
+#include "program/weight_store.h"
+#include "tensor/packed_elements.h"
 
 namespace tensorkiln {
 namespace {
@@ -19,7 +20,10 @@ using detail::GraphState;
 using Lock = GraphState::Lock;
 
 /// The graph with copies of its tensors, in place of views of a file or of the caller's bytes.
-graph::Graph detached(graph::Graph graph) { return *api::KeptGraph(std::move(graph), {}).restore(); }
+graph::Graph detached(graph::Graph graph) {
+  program::replace_tensors(graph, [](const Tensor& tensor) { return tensorkiln::detached(tensor); });
+  return graph;
+}
 
 graph::ValueDescs inferred_descs(GraphState& state) {
   graph::Inference& inference = state.inference();
@@ -57,7 +61,7 @@ Graph Graph::from_onnx(std::span<const std::byte> bytes) {
 }
 
 Graph Graph::load(const std::filesystem::path& path) {
-  graph::Graph graph = FileWatch().during([&] { return detached(api::load_graph(path)); });
+  graph::Graph graph = FileWatch().during([&] { return detached(kiln::load_graph(path)); });
   GraphState::Definitions saved;
   for_each_graph(graph, [&](const graph::Graph& part) {
     for (const graph::Operator& op : part.operators) {
@@ -70,7 +74,7 @@ Graph Graph::load(const std::filesystem::path& path) {
 void Graph::save(const std::filesystem::path& path) const {
   const Lock state(state_);
   const graph::ValueDescs descs = inferred_descs(*state);
-  api::save_graph(state->snapshot(), descs, path);
+  kiln::save_graph(state->snapshot(), descs, path);
 }
 
 Graph Graph::clone() const {
@@ -128,7 +132,7 @@ void Graph::check() const {
 }
 
 Program compile(const Graph& graph, const CompileOptions& options) {
-  return api::compile(GraphAccess::snapshot(graph), options, {});
+  return program::compile(GraphAccess::snapshot(graph), options, {});
 }
 
 }  // namespace tensorkiln

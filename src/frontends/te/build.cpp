@@ -151,7 +151,7 @@ std::shared_ptr<const graph::Graph> api::graph_of(std::span<const te::Tensor> in
 }
 
 Program te::build(const Tensors& inputs, const Tensors& outputs, const CompileOptions& options) {
-  return api::compile(api::graph_of(inputs, outputs), options, {});
+  return program::compile(api::graph_of(inputs, outputs), options, {});
 }
 
 }  // namespace tensorkiln

@@ -26,7 +26,7 @@ TENSORKILN_API te::Tensor as_tensor(const te::PrimExpr& e);
 te::Tensors lower_with(std::span<const te::Tensor> inputs,
                        FunctionRef<graph::Tensors(const graph::Tensors&, graph::ShapeEnv&)> lowering);
 
-/// The graph from placeholders to `outputs`, which `api::compile` takes.
+/// The graph from placeholders to `outputs`, which `program::compile` takes.
 TENSORKILN_API std::shared_ptr<const graph::Graph> graph_of(std::span<const te::Tensor> inputs,
                                                             std::span<const te::Tensor> outputs);
 

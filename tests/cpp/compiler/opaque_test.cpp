@@ -7,10 +7,10 @@
 #include "expr/operation.h"
 #include "kernels/registry.h"
 #include "lower/control.h"
-#include "runtime/serialize.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
 #include "support/interpreter.h"
+#include "support/saved_plan.h"
 #include "support/tensors.h"
 
 namespace tensorkiln::compiler {
@@ -49,7 +49,8 @@ void expect_as_interpreted(const expr::Function& function, const std::vector<Ten
   for_each_variant(function, [&](const GeneratedCode& code) {
     // Only a plan for the CPU can be serialised.
     const runtime::Plan& plan = code.executor().plan();
-    const runtime::Executor loaded(plan.device.is_cpu() ? runtime::deserialize(serialize(plan)) : plan);
+    const support::SavedPlan saved(plan);
+    const runtime::Executor loaded(plan.device.is_cpu() ? saved.load() : plan);
     for (const Tensors& inputs : runs) {
       const Tensors expected = expr::interpret(function, inputs, kernels::find);
       for (const Tensors& actual : {code.run(inputs, expected), loaded.run(inputs)}) {

@@ -4,11 +4,13 @@
 
 #include "runtime/executor.h"
 #include "runtime/plans.h"
+#include "support/saved_plan.h"
 
 namespace tensorkiln::runtime {
 namespace {
 
 using namespace fixtures;
+using support::SavedPlan;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
 using ::testing::IsEmpty;
@@ -38,8 +40,9 @@ Plan with_every_step() {
 
 TEST(Serialize, EveryKindOfStepSurvives) {
   const Plan before = with_every_step();
-  const Plan plan = deserialize(serialize(before));
-  EXPECT_EQ(serialize(plan), serialize(before));
+  const SavedPlan saved(before);
+  const Plan plan = saved.load();
+  EXPECT_EQ(SavedPlan(plan).code, saved.code);
 
   ASSERT_THAT(plan.steps, SizeIs(7));
   EXPECT_THAT(std::get<Allocate>(plan.steps[0]), FieldsAre(MemorySpace::segment, 0, true));
@@ -68,28 +71,31 @@ TEST(Serialize, EveryKindOfStepSurvives) {
 }
 
 TEST(Serialize, APlanThatWasReadBackRuns) {
-  const Executor executor(deserialize(serialize(add_twice())));
+  const SavedPlan saved(add_twice());
+  const Executor executor(saved.load());
   EXPECT_THAT(values(executor.run(std::vector(2, counting({2, 2})))[0]), ElementsAre(0, 3, 6, 9));
 }
 
 TEST(Serialize, EveryTruncationIsRefused) {
-  const std::string bytes = serialize(with_every_step());
+  const SavedPlan saved(with_every_step());
+  const std::string& bytes = saved.code;
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     const std::vector<char> part(bytes.data(), bytes.data() + size);
-    ASSERT_THAT([&] { deserialize({part.data(), size}); }, Fails(ErrorKind::value, "not a serialised plan"));
+    ASSERT_THAT([&] { deserialize_code({part.data(), size}, saved.weights); },
+                Fails(ErrorKind::value, "not a serialised program"));
   }
 }
 
 TEST(Serialize, DamagedBytesGiveAnErrorOrAPlan) {
-  const std::string bytes = serialize(with_every_step());
+  const SavedPlan saved(with_every_step());
   std::mt19937 random(2);
   int refused = 0;
   for (int trial = 0; trial < 2000; ++trial) {
-    std::string damaged = bytes;
-    damaged[random() % damaged.size()] = static_cast<char>(random());
+    SavedPlan damaged = saved;
+    damaged.code[random() % damaged.code.size()] = static_cast<char>(random());
     try {
-      const std::string again = serialize(deserialize(damaged));
-      ASSERT_EQ(serialize(deserialize(again)), again) << "trial " << trial;
+      const SavedPlan again(damaged.load());
+      ASSERT_EQ(SavedPlan(again.load()).code, again.code) << "trial " << trial;
     } catch (const Error&) {
       ++refused;
     }
@@ -100,7 +106,7 @@ TEST(Serialize, DamagedBytesGiveAnErrorOrAPlan) {
 TEST(Serialize, NestingIsLimited) {
   Plan plan;
   for (int depth = 0; depth < 600; ++depth) plan.steps = {If{1, std::move(plan.steps), {}}};
-  EXPECT_THAT([&] { deserialize(serialize(plan)); }, Fails(ErrorKind::value, "nested too deeply"));
+  EXPECT_THAT([&] { SavedPlan(plan).load(); }, Fails(ErrorKind::value, "nested too deeply"));
 }
 
 }  // namespace
