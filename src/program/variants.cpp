@@ -146,7 +146,7 @@ void Variants::run(const detail::FailedGuards& failed, std::span<const Tensor> i
 void Variants::run(Key key, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                    runtime::Profile* profile) const {
   for (;;) {
-    const VariantPtr variant = find_or_compile(key);
+    const VariantPtr variant = find_or_compile(key, inputs);
     Tensor values;
     const std::optional<Error> stopped = variant->error ? variant->error
                                          : variant->computes_outputs
@@ -174,7 +174,7 @@ Variants::VariantPtr Variants::find(const Key& key) const {
   return table_.front();
 }
 
-Variants::VariantPtr Variants::find_or_compile(const Key& key) const {
+Variants::VariantPtr Variants::find_or_compile(const Key& key, std::span<const Tensor> inputs) const {
   if (VariantPtr known = find(key)) return known;
   std::unique_lock lock(compiling_, std::defer_lock);
   if (fork_count() == fork_count_) {
@@ -184,7 +184,7 @@ Variants::VariantPtr Variants::find_or_compile(const Key& key) const {
   if (VariantPtr meanwhile = find(key)) return meanwhile;
   VariantPtr added;
   try {
-    added = std::make_shared<const Variant>(compile(key));
+    added = std::make_shared<const Variant>(compile(key, inputs));
   } catch (const Error& error) {
     if (!is_permanent(error.kind())) throw;
     added = std::make_shared<const Variant>(Variant{.key = key, .error = error});
@@ -194,7 +194,7 @@ Variants::VariantPtr Variants::find_or_compile(const Key& key) const {
   return added;
 }
 
-Variants::Variant Variants::compile(const Key& key) const {
+Variants::Variant Variants::compile(const Key& key, std::span<const Tensor> inputs) const {
   const FloatMode mode;
   auto [graph, known, packing] = store_.snapshot();
   if (key.separates_dims) separate_dims(program_.shared_dims, graph);
@@ -204,7 +204,14 @@ Variants::Variant Variants::compile(const Key& key) const {
     specialisation.ranks[graph.inputs[unranked_[i]].desc.name] = key.values[i];
   compiler::Settings settings = settings_;
   settings.weights = &known;
-  compiler::Compiled compiled = compiler::compile(graph::lower(graph, {}, specialisation), settings);
+  graph::LowerOptions options;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    if (!inputs[port].defined()) continue;
+    const IntList shape = inputs[port].shape();
+    options.example_shapes[program_.executor.plan().inputs[port].desc.name].assign(shape.begin(),
+                                                                                   shape.end());
+  }
+  compiler::Compiled compiled = compiler::compile(graph::lower(graph, options, specialisation), settings);
 
   Variant variant{
       .key = key, .computes_outputs = specialisation.needs.empty(), .report = std::move(compiled.report)};

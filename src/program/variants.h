@@ -63,8 +63,9 @@ class Variants final : public detail::Recompiler {
   void run(Key key, std::span<const Tensor> inputs, std::span<Tensor> outputs,
            runtime::Profile* profile) const;
   VariantPtr find(const Key& key) const;
-  VariantPtr find_or_compile(const Key& key) const;
-  Variant compile(const Key& key) const;
+  VariantPtr find_or_compile(const Key& key, std::span<const Tensor> inputs) const;
+  /// The shapes of `inputs` give only size hints.
+  Variant compile(const Key& key, std::span<const Tensor> inputs) const;
   void insert(const VariantPtr& added) const;
 
   const detail::ProgramState& program_;

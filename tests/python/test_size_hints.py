@@ -1,5 +1,7 @@
 """Ranges and examples steer the schedules, and change neither what is accepted nor what is computed."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx_text import assert_close, model, noise, run
@@ -48,6 +50,19 @@ def test_a_default_value_is_an_example_and_other_sizes_still_run():
     assert rows_at_once(program) < rows_at_once(tk.compile(model(SOFTMAX)))
     for shape in (1, 1), (70, 3), (3, 5000):
         assert_close(run(program, x=noise(*shape))[0], softmax(noise(*shape)))
+
+
+def test_a_variant_takes_its_hints_from_the_run_that_needs_it():
+    def rows_after_a_run(length):
+        unranked = model(SOFTMAX)
+        unranked.graph.input[0].type.tensor_type.ClearField("shape")
+        program, x = tk.compile(unranked), noise(3, length)
+        assert_close(run(program, x=x)[0], softmax(x))
+        # Only the text covers variants.
+        (rows,) = re.findall(r"tiles of (\d+) rows", program.explain())
+        return int(rows)
+
+    assert rows_after_a_run(1000) < rows_after_a_run(10)
 
 
 def test_kernels_that_differ_only_in_their_hints_are_kept_apart():
