@@ -20,7 +20,7 @@ struct Arena {
 };
 
 /// The buffers are in order of `first`. They are dealt into slots, each as large as its largest buffer: which
-/// slot is chosen at typical sizes, and the offsets are then right at every size.
+/// slot is chosen at the size hints, and the offsets are then right at every size.
 Arena plan_arena(std::span<const Lifetime> buffers, std::int64_t alignment);
 
 }  // namespace tensorkiln::passes

@@ -96,8 +96,8 @@ def test_quantised_weights_are_widened_by_one_loop(rows):
 
 def test_in_a_loop_those_that_no_iteration_changes_are_all_kept():
     text = """g (float[5, 16] x, int64 count) => (y) {
-        y = Loop(count, "", x) <body = step (int64 i, bool go, float[5, 16] h) => (bool on, float[5, 16] next) {
-            on = Identity(go)  p = MatMul(x, u)  q = MatMul(x, v)  m = Max(h, p)  next = Add(m, q)
+        y = Loop(count, "", x) <body = step (int64 i, bool go, float[5, 16] h) => (bool on, float[5, 16] z) {
+            on = Identity(go)  p = MatMul(x, u)  q = MatMul(x, v)  m = Max(h, p)  z = Add(m, q)
         }>
     }"""
     x, u, v = whole_numbers(5, 16), whole_numbers(16, 16, seed=1), whole_numbers(16, 16, seed=2)
@@ -114,7 +114,8 @@ def test_attention_over_three_siblings(length, heads, size, is_packed_by_its_pro
     width = heads * size
     weights = {f"w{name}": noise(width, width, seed=i) / width for i, name in enumerate("qkv")}
     nodes = " ".join(
-        f"{name}0 = MatMul(x, w{name})  {name}1 = Reshape({name}0, split)  {name} = Transpose<perm = {order}>({name}1)"
+        f"{name}0 = MatMul(x, w{name})  {name}1 = Reshape({name}0, split) "
+        f"{name} = Transpose<perm = {order}>({name}1)"
         for name, order in [("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])]
     )
     text = f"""g (float[b, {length}, {width}] x) => (y) {{
