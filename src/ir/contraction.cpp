@@ -179,7 +179,10 @@ std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
   PlainOperand plain{.guarded = operand};
   while (plain.guarded.op() == Op::cast) plain.guarded = PrimExpr(plain.guarded.arg(0));
   plain.read = plain.guarded;
-  if (plain.guarded.op() == Op::if_then_else && is_zero(plain.guarded.arg(2))) {
+  // The templates pad with +0.
+  const auto padding =
+      plain.guarded.op() == Op::if_then_else ? expr::as_constant(plain.guarded.arg(2)) : std::nullopt;
+  if (padding && padding->bits == 0) {
     plain.guard = plain.guarded.arg(0);
     plain.read = plain.guarded.arg(1);
   }
