@@ -55,6 +55,10 @@ bool are_packed_alike(const Contraction& x, const Contraction& y) {
         !std::ranges::equal(strides(xs[i]), strides(ys[i]))) {
       return false;
     }
+    // The micro-kernel has one address for each tensor, so the two must repeat their tensors alike.
+    for (std::size_t j = 0; j < i; ++j) {
+      if ((xs[j]->tensor == xs[i]->tensor) != (ys[j]->tensor == ys[i]->tensor)) return false;
+    }
     counterparts.emplace(ys[i]->tensor.get(), xs[i]->tensor);
   }
   const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} +

@@ -6,6 +6,7 @@ from onnx_text import assert_close, assert_same, model, noise, run
 from reports import launches
 
 import tensorkiln as tk
+from tensorkiln import te
 
 
 def whole_numbers(*shape, seed=0):
@@ -92,6 +93,22 @@ def test_quantised_weights_are_widened_by_one_loop(rows):
     assert outputs_of_siblings(program) == [2]
     for actual, code, scale in zip(run(program, x=x), codes, scales, strict=True):
         assert_same(actual, x @ (code * np.repeat(scale, 32, 0)))
+
+
+def test_weights_that_read_one_table_twice_are_not_mistaken_for_those_that_read_two():
+    codes, tables = whole_numbers(2, 64, 32).astype(np.int8), whole_numbers(3, 2, 64, seed=1)
+    x, k, (t, u, v) = te.placeholder((8, 64)), te.reduce_axis((0, 64)), map(te.const, tables)
+
+    def product(code, scale, offset):
+        def weight(j):
+            return code[k, j].astype("float32") * scale[0, k] + offset[1, k]
+
+        return te.compute((8, 32), lambda i, j: te.sum(x[i, k] * weight(j), axis=k))
+
+    program = te.build([x], [product(te.const(codes[0]), t, t), product(te.const(codes[1]), u, v)])
+    data = whole_numbers(8, 64, seed=2)
+    for actual, code, (i, j) in zip(program(data), codes, [(0, 0), (1, 2)], strict=True):
+        assert_same(actual.numpy(), data @ (code * tables[i, 0, :, None] + tables[j, 1, :, None]))
 
 
 def test_in_a_loop_those_that_no_iteration_changes_are_all_kept():
