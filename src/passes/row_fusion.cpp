@@ -81,6 +81,13 @@ bool can_reread_weights(const Contraction& form, std::span<const Dim> rows, cons
   return all >= enough_tiles * 4 * least_tile && bytes <= 2 * target.l2_bytes;
 }
 
+/// The hint, or the default one if that is less. A long example must not leave attention's scores in memory.
+std::int64_t modest_hint(const Dim& size) {
+  const std::int64_t hinted = size_hint(size);
+  const SizeHintScope defaults(nullptr);
+  return std::min(hinted, size_hint(size));
+}
+
 /// Whether the stage runs well a few rows at a time, where a row is one value of its first `row_axes` axes.
 bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target) {
   const std::span<const Dim> rows = std::span(stage.axes).first(row_axes),
@@ -96,7 +103,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
     if (form->has_weights()) return can_reread_weights(*form, rows, target);
     // Every tile of rows reads all the panels.
     const std::int64_t panel_bytes =
-        size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
+        modest_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
     const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
     return panel_bytes <= 2 * target.l2_bytes && !rows.empty() && !form->rows.empty() &&
            form->rows.back() == rows.back() && std::ranges::none_of(rows, is_column) &&
