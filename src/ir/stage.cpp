@@ -11,8 +11,15 @@ namespace {
 
 std::optional<Estimate> as_estimate(const PrimExpr& e) {
   if (e.op() != Op::select || e.arg(1).op() != Op::select || e.arg(2).op() != Op::reduce) return std::nullopt;
-  const PrimExpr& own = e.arg(1).arg(1);
-  return Estimate{own.arg(1), e.arg(2), e.arg(0), e.arg(1).arg(0), own.arg(0), own.arg(2).arg(0)};
+  const PrimExpr &strict = e.arg(1).arg(1), &own = strict.arg(1);
+  return Estimate{.value = own.arg(1),
+                  .exact = e.arg(2),
+                  .suits_point = e.arg(0),
+                  .suits_block = e.arg(1).arg(0),
+                  .is_ordinary = strict.arg(0),
+                  .suits_point_strictly = strict.arg(2).arg(0),
+                  .is_clear = own.arg(0),
+                  .has_support = own.arg(2).arg(0)};
 }
 
 }  // namespace
@@ -73,7 +80,8 @@ bool can_stand_alone(const PrimExpr& part, std::span<const Dim> omitted) {
 
 PrimExpr Estimate::formula() const {
   const PrimExpr own = expr::select(is_clear, value, expr::select(has_support, value, exact));
-  return expr::select(suits_point, expr::select(suits_block, own, exact), exact);
+  const PrimExpr strict = expr::select(is_ordinary, own, expr::select(suits_point_strictly, own, exact));
+  return expr::select(suits_point, expr::select(suits_block, strict, exact), exact);
 }
 
 std::optional<Estimate> Estimate::find(const PrimExpr& body) {

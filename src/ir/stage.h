@@ -88,6 +88,10 @@ struct Estimate {
   PrimExpr exact;        ///< A reduction.
   PrimExpr suits_point;  ///< Must hold at each point of the block, in some lane.
   PrimExpr suits_block;  ///< Must hold at some point, in some lane.
+  /// Unless this holds throughout the block,
+  PrimExpr is_ordinary;
+  /// this too must hold at each point, in some lane.
+  PrimExpr suits_point_strictly;
   /// In each lane of each point, this must hold,
   PrimExpr is_clear;
   /// or else this. Its one reduction is a sum of terms that are not negative, and is cut short once it holds.

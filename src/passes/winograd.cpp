@@ -3,6 +3,7 @@
 #include <limits>
 #include <ranges>
 
+#include "base/unaligned.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
@@ -10,6 +11,7 @@
 #include "ir/estimate.h"
 #include "passes/passes.h"
 #include "passes/winograd_transform.h"
+#include "tensor/deferred.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -22,6 +24,9 @@ using Point = std::vector<Dim>;
 // random layers and in trained ResNets, the largest of eight filters' results has at least 1.3 and 2.8 times
 // these.
 constexpr double least_in_tile = 0.03, least_at_place = 0.002;
+// Terms of one sign add up to far more than their norm, and the errors follow. A result above `most_ordinary`
+// shows that, and each place must then reach `least_beside_coherent`.
+constexpr double most_ordinary = 0.25, least_beside_coherent = 0.012;
 // One filter's result may be far smaller, by chance. Below `least_clear`, as about one result in 500 is, it
 // is the root of the sum of its own squared products that must reach `least_support`. A few of them usually
 // do.
@@ -140,6 +145,36 @@ bool choose_transforms(Convolution& convolution, const Target& target) {
   return !best.empty();
 }
 
+/// Whether some filter has only a few weights that are not zero. After a ReLU all its products are often
+/// zero, and a result of exactly zero has to be computed again. `weight` reads the weights as the model has
+/// them.
+bool has_sparse_filter(const Contraction& form, const PrimExpr& weight) {
+  constexpr int enough = 16;
+  if (weight.op() != Op::read || !weight->tensor->is_data() || !expr::are_plain(weight->args)) return false;
+  // The offset of each point of some axes, from that of the first.
+  const auto offsets = [&](const Axes& axes) {
+    std::vector<std::int64_t> all = {0};
+    for (const Dim& axis : axes) {
+      const std::optional<Dim> stride = stride_along(weight, axis);
+      if (!stride) return std::vector<std::int64_t>();
+      const std::int64_t step = stride->value(), count = std::ssize(all);
+      for (std::int64_t i = count; i < count * extent_of(axis).value(); ++i)
+        all.push_back(all[i - count] + step);
+    }
+    return all;
+  };
+  const std::vector<std::int64_t> terms = offsets(form.reduce->axes);
+  const Tensor data = materialised(weight->tensor->data());
+  const void* const elements = data.raw_data();
+  const std::int64_t first = constant_term(expr::offset_of(weight)->index);
+  return std::ranges::any_of(offsets(form.batch + form.columns), [&](std::int64_t filter) {
+    int count = 0;
+    for (auto term = terms.begin(); term != terms.end() && count < enough; ++term)
+      count += load_element<float>(elements, first + filter + *term) != 0 ? 1 : 0;
+    return count > 0 && count < enough;
+  });
+}
+
 /// Writes the stages that replace one convolution.
 class Rewriter {
  public:
@@ -168,9 +203,10 @@ class Rewriter {
                          });
     // A tile of zeros must give zeros. If it does not, its numbers were too small to square.
     const PrimExpr is_empty = expr::lt(tile_scale, 0), is_alive = expr::lt(0, filter_scale);
-    const PrimExpr share = expr::fma(
-        expr::abs(sum), expr::select(is_empty, -std::numeric_limits<float>::max(), filter_scale * tile_scale),
-        expr::cast(DType::float32, is_empty & is_alive));
+    const PrimExpr scale = expr::minimum(filter_scale * tile_scale, 0x1p110);
+    const PrimExpr share =
+        expr::fma(expr::abs(sum), expr::select(is_empty, -std::numeric_limits<float>::max(), scale),
+                  expr::cast(DType::float32, is_empty & is_alive));
 
     // The tiles may overhang. There the epilogue is applied as at the last place, to a result that nobody
     // reads.
@@ -188,12 +224,13 @@ class Rewriter {
       in_places.insert(in_places.end(),
                        {{tiles_[i], floordiv(place, size)}, {offsets_[i], mod(place, size)}});
     }
-    const PrimExpr term =
-        expr::Reduction(form.reduce).sources[0] * (filter_scale * tile_scale / least_support);
+    const PrimExpr term = expr::Reduction(form.reduce).sources[0] * (scale / least_support);
     const Estimate estimate{.value = sum,
                             .exact = form.reduce,
                             .suits_point = ~exists | expr::lt(least_at_place, share),
                             .suits_block = exists & expr::lt(least_in_tile, share),
+                            .is_ordinary = expr::lt(share, most_ordinary),
+                            .suits_point_strictly = ~exists | expr::lt(least_beside_coherent, share),
                             .is_clear = ~(exists & is_alive) | expr::lt(least_clear, share),
                             .has_support = expr::le(1, expr::sum(term * term, form.reduce->axes))};
     const PrimExpr body = expr::replace(stage_.body, form.reduce, estimate.formula());
@@ -323,13 +360,15 @@ class Rewriter {
     return add_constant("weights", points_ + packed_axes(taps, false), element);
   }
 
-  /// One over each filter's norm, which makes their results comparable. It is 0 for a filter of zeros, and
+  /// One over each filter's norm, which makes their results comparable. It is 0 for a norm below 1e-30, and
   /// never so small that the products could overflow unless a tile's size does.
   PrimExpr filter_scales() {
     const Axes& depth = convolution_.form.reduce->axes;
-    const PrimExpr square = expr::sum(packed_weight() * packed_weight(), packed_axes(depth));
+    const PrimExpr weight = expr::cast(DType::float64, packed_weight());
+    const PrimExpr norm =
+        expr::cast(DType::float32, expr::sqrt(expr::sum(weight * weight, packed_axes(depth))));
     return add_constant("scales", packed_axes(depth, false),
-                        expr::select(expr::eq(square, 0), 0, expr::maximum(1 / expr::sqrt(square), 0x1p-30)));
+                        expr::select(expr::lt(norm, 1e-30), 0, expr::maximum(1 / norm, 0x1p-30)));
   }
 
   /// The most that a transformed input can add to a scaled result.
@@ -369,13 +408,19 @@ class Rewriter {
 void use_winograd(Module& module, const Target& target) {
   std::vector<Stage> stages;
   TensorSet views;
+  expr::TensorMap<std::size_t> positions;
+  const auto is_sparse = [&](const Contraction& form) {
+    return has_sparse_filter(form, unpack(stages[positions.at(form.b.value->tensor.get())], form.b.value));
+  };
   for (Stage& stage : module.stages) {
-    if (auto convolution = match_convolution(stage); convolution && choose_transforms(*convolution, target)) {
+    auto convolution = match_convolution(stage);
+    if (convolution && choose_transforms(*convolution, target) && !is_sparse(convolution->form)) {
       stage.body = Rewriter(stage, *convolution, stages).rewrite();
       stage.form = Generic();
       stage.origins.clear();
       views.insert(stage.tensor.get());
     }
+    positions[stage.tensor.get()] = stages.size();
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

@@ -118,15 +118,18 @@ def test_a_large_value_spoils_no_result_whose_window_does_not_hold_it(shape, pad
 @pytest.mark.parametrize(
     ("shape", "pads"), [((1, 96, 301), (2, 0)), ((1, 35, 26, 27), (1, 1, 1, 1))], ids=["causal", "image"]
 )
-def test_filters_with_large_results_do_not_vouch_for_the_others(shape, pads, loud, spike):
+@pytest.mark.parametrize("scale", [1, 1e-25])
+def test_filters_with_large_results_do_not_vouch_for_the_others(shape, pads, loud, spike, scale):
     rank = len(shape) - 2
     x, weights = noise(*shape), noise(80, shape[1], *[3] * rank, seed=1)
     x[:, 0], weights[:, 0] = spike / 30, 0
     weights[loud, 0] = 1
+    weights[37] *= np.float32(scale)
     for place in 2, 9, 16, 22:
         x[(0, 5, *[place] * rank)] = spike
-    [y], expected = run(compiled(convolution(shape, weights, pads)), x=x), defined(x, weights, pads)
-    own_size = np.maximum(np.abs(expected), np.sqrt(defined(x**2, weights**2, pads, bias=0)))
+    source = model(f"g (float{list(shape)} x) => (y) {{ y = Conv<pads = {list(pads)}>(x, w) }}", w=weights)
+    [y], expected = run(compiled(source), x=x), defined(x, weights, pads, bias=0)
+    own_size = np.maximum(np.abs(expected), np.sqrt(defined(x**2, weights.astype(float) ** 2, pads, bias=0)))
     assert (np.abs(y - expected) < 3e-3 * own_size).all()
 
 
@@ -147,6 +150,23 @@ def test_nor_do_large_values_that_cancel_between_channels():
     [y], expected = run(compiled(convolution(x.shape, weights, pads)), x=x), defined(x, weights, pads)
     y[..., 8:11, 8:11] = expected[..., 8:11, 8:11]
     assert_near(y, expected)
+
+
+@pytest.mark.parametrize("size", [10, 100, 200, 400])
+def test_nor_do_large_values_that_add_up_over_many_channels(size):
+    x, weights, pads = noise(1, 512, 28, 28), noise(32, 512, 3, 3, seed=1), (1, 1, 1, 1)
+    x[..., 2::7, 2::7], weights[3] = size, 1
+    [y], expected = run(compiled(convolution(x.shape, weights, pads)), x=x), defined(x, weights, pads)
+    assert_near(y, expected)
+    assert (np.abs(y - expected).max(1) < 2e-4 * np.abs(expected).max(1)).all()
+
+
+def test_a_layer_with_a_sparse_filter_is_left_alone():
+    weights = noise(64, 64, 3, 3)
+    weights[7] = 0
+    assert launches(tk.compile(convolution((1, 64, 28, 28), weights, (1, 1, 1, 1))), "unrolled")
+    weights[7, 50, 1, 1] = 1
+    assert not launches(tk.compile(convolution((1, 64, 28, 28), weights, (1, 1, 1, 1))), "unrolled")
 
 
 def test_a_window_of_zeros_gives_just_the_bias():

@@ -21,53 +21,68 @@ class Results {
 
   void store(const PrimExpr& element, const PrimExpr& value, std::span<const Dim> axes) {
     const Dim &outer = axes[0], inner = axes.size() > 1 ? axes[1] : make_variable("i", 1);
-    const std::int64_t height = extent_of(outer).value(), width = extent_of(inner).value();
+    const std::int64_t height = extent_of(outer).value(), width = extent_of(inner).value(),
+                       points = width * height;
     const auto held = [&](const PrimExpr& e) { return with_parts_held(e, outer, inner); };
     const PrimExpr usual = held(Estimate::taking(value, &Estimate::value));
     std::optional<Estimate> estimate = Estimate::find(value);
     // A bit for each point that the lane vouches for; then one for the block, and one against it.
     const expr::Tensor votes = b_.registers("votes", DType::int32, 1, width_);
+    // The same for the strict test; and then one that asks for it.
+    const expr::Tensor strict = b_.registers("strict", DType::int32, 1, width_);
     // A bit for each point at which the lane's own result is not clear.
     const expr::Tensor doubts = b_.registers("doubts", DType::int32, 1, width_);
     const auto bit = [](std::int64_t position) { return expr::make_constant(DType::int32, 1 << position); };
     if (estimate) {
-      for (PrimExpr* test : {&estimate->suits_point, &estimate->suits_block, &estimate->is_clear})
+      for (PrimExpr* test : {&estimate->suits_point, &estimate->suits_block, &estimate->is_ordinary,
+                             &estimate->suits_point_strictly, &estimate->is_clear})
         *test = held(*test);
     }
     for (std::int64_t j = 0; j < width; ++j) {
       Exprs elements, values;
-      PrimExpr bits = votes(lane_), unclear = doubts(lane_);
+      PrimExpr bits = votes(lane_), strong = strict(lane_), unclear = doubts(lane_);
       for (std::int64_t i = 0; i < height; ++i) {
         const Substitution point = {{outer, i}, {inner, j}};
         elements.push_back(expr::substitute(element, point));
         values.push_back(expr::substitute(usual, point));
         if (!estimate) continue;
-        bits = expr::select(expr::substitute(estimate->suits_point, point), bits | bit(j * height + i), bits);
-        bits = expr::select(expr::substitute(estimate->suits_block, point), bits | bit(width * height), bits);
-        unclear =
-            expr::select(expr::substitute(estimate->is_clear, point), unclear, unclear | bit(j * height + i));
+        const auto mark = [&](PrimExpr& set, const PrimExpr& test, std::int64_t position) {
+          set = expr::select(expr::substitute(test, point), set | bit(position), set);
+        };
+        mark(bits, estimate->suits_point, j * height + i);
+        mark(bits, estimate->suits_block, points);
+        mark(strong, estimate->suits_point_strictly, j * height + i);
+        mark(strong, ~estimate->is_ordinary, points);
+        mark(unclear, ~estimate->is_clear, j * height + i);
       }
       if (estimate) {
-        elements.insert(elements.end(), {votes(lane_), doubts(lane_)});
-        values.insert(values.end(), {bits, unclear});
+        elements.insert(elements.end(), {votes(lane_), strict(lane_), doubts(lane_)});
+        values.insert(values.end(), {bits, strong, unclear});
       }
       b_.store_together(std::move(elements), std::move(values));
     }
     if (!estimate) return;
     b_.branch(expr::ne(doubts(lane_), 0), [&] {
-      b_.loop("point", width * height, [&](const Dim& point) {
+      b_.loop("point", points, [&](const Dim& point) {
         const PrimExpr is_doubted = expr::ne(doubts(lane_) >> expr::cast(DType::int32, point) & 1, 0);
         b_.branch(is_doubted, [&] {
           const Substitution place = {{outer, mod(point, height)}, {inner, floordiv(point, height)}};
           const PrimExpr fails = lacks_support(is_doubted, expr::substitute(estimate->has_support, place));
-          b_.store(votes(lane_), expr::select(fails, votes(lane_) | bit(width * height + 1), votes(lane_)));
+          // One failure settles the block, so no other doubt needs looking into.
+          b_.branch(fails, [&] {
+            b_.store(votes(lane_), bit(points + 1));
+            b_.store(doubts(lane_), expr::make_constant(DType::int32, 0));
+          });
         });
       });
     });
     // Lanes that are not active hold zeros, and come after those that are.
-    for (int half = width_ / 2; half > 0; half /= 2)
-      b_.store(votes(lane_), votes(lane_) | votes(mod(lane_ + half, width_)));
-    b_.branch(expr::ne(votes(0), bit(width * height + 1) - 1),
+    for (int half = width_ / 2; half > 0; half /= 2) {
+      for (const expr::Tensor& set : {votes, strict})
+        b_.store(set(lane_), set(lane_) | set(mod(lane_ + half, width_)));
+    }
+    const PrimExpr all = bit(points + 1) - 1;
+    b_.branch(expr::ne(votes(0), all) | (expr::le(bit(points), strict(0)) & expr::ne(strict(0), all)),
               [&] { store_exactly(element, Estimate::taking(value, &Estimate::exact), outer, inner); });
   }
 
