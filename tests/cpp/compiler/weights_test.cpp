@@ -33,7 +33,7 @@ expr::Tensor columns_of(const expr::Tensor& w, int first, int count) {
 }
 
 TEST(Weights, PackedOnesAreReadBackWhole) {
-  const expr::Tensor rows = input({Dim("n"), 67}), image = input({1, 24, 9, 9}), wide = input({1, 512, 9, 9});
+  const expr::Tensor rows = input({Dim("n"), 67}), image = input({1, 24, 9, 9});
   const expr::Tensor matrix = weights({67, 91}), filter = weights({37, 24, 3, 3}),
                      depthwise = weights({512, 1, 3, 3}), flipped = weights({91, 67}),
                      pair = weights({67, 67 + 40});
@@ -46,7 +46,7 @@ TEST(Weights, PackedOnesAreReadBackWhole) {
        {std::tuple(rows, matmul(rows, matrix), matrix), std::tuple(rows, matmul(rows, transposed), flipped),
         std::tuple(rows, matmul(rows, reversed), matrix), std::tuple(rows, in_slices, pair),
         std::tuple(image, conv2d(image, filter), filter),
-        std::tuple(wide, relu(conv2d(wide, depthwise)), depthwise)}) {
+        std::tuple(image, conv2d(conv2d(image, weights({512, 24, 1, 1})), depthwise), depthwise)}) {
     const Tensor found = read_back(x, y, weight);
     ASSERT_TRUE(found.defined()) << weight.type_str();
     EXPECT_EQ(values(found), values(weight->data())) << weight.type_str();

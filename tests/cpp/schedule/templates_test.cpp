@@ -163,12 +163,12 @@ TEST(Templates, OtherFormsGetTheirOwnTiles) {
   EXPECT_THAT(templates_of(function_of({matrix}, {flipped})), is_only(Template::transpose));
 }
 
-TEST(Templates, ALongDepthIsCutIntoPiecesWithTheSameResult) {
+TEST(Templates, ALongDepthIsCutIntoBlocksWithTheSameResult) {
   const expr::Tensor a = input({Dim("rows"), 1030});
   const expr::Function function = function_of({a}, {relu(matmul(a, weights({1030, 21})))});
   Target small = host_target();
   small.l2_bytes = 64 << 10;
-  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece"));
+  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for block"));
   const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
   const runtime::Executor whole(compiler::compile(function, {.disable = {"all"}}).plan);
   for (const std::int64_t rows : {1, 7, 131}) {
@@ -182,7 +182,7 @@ TEST(Templates, ADeepConvolutionIsCutBetweenItsTaps) {
   const expr::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
   Target small = host_target();
   small.l2_bytes = 16 << 10;
-  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for piece < 3:"));
+  ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for block < 3:"));
   const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
   const runtime::Executor whole(compiler::compile(function, {.disable = {"all"}}).plan);
   const Tensors inputs = {eighths({1, 64, 5, 7})};
