@@ -146,7 +146,11 @@ Tensor Folder::known_form(WeightId id) const {
 
 Tensor Folder::own(const Tensor& data, WeightId id) const {
   const Tensor known = known_form(id);
-  return known.defined() ? known : settings_.defers_packing ? data : detached(data);
+  // Constants that see the same memory have one id, whatever their shapes and dtypes.
+  const bool is_alike = known.defined() && known.dtype() == data.dtype() && !impl_of(known).formatted &&
+                        !impl_of(data).formatted;
+  if (is_alike) return std::ranges::equal(known.shape(), data.shape()) ? known : known.reshape(data.shape());
+  return settings_.defers_packing ? data : detached(data);
 }
 
 // A kernel's signature is its whole definition, so with the ids of what it reads it decides the result.

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "formats/formats.h"
 #include "formats/kiln/kiln.h"
 #include "formats/onnx/import.h"
 #include "formats/onnx/tensor_proto.h"
@@ -34,8 +35,7 @@ void fix_shapes(graph::Graph& graph, const graph::LowerOptions& options) {
 }  // namespace
 
 ModelFile::ModelFile(const std::filesystem::path& path, Shapes shapes) : is_kiln_(kiln::is_kiln(path)) {
-  graph_ = watch_.during(
-      [&] { return is_kiln_ ? kiln::load_graph(path) : onnx::import_file(path.string(), &files_); });
+  graph_ = watch_.during([&] { return read_model_file(path, &files_); });
   files_.insert(files_.begin(), path.string());
   if (!shapes.empty()) fix_shapes(graph_, {.shapes = std::move(shapes)});
 }

@@ -62,8 +62,9 @@ class Packer {
   Packer(Stage& stage, std::vector<Stage>& stages, const PanelWidths& known)
       : stage_(stage), stages_(stages), known_(known) {}
 
-  void pack_contraction(const Contraction& form, std::int64_t best_width) {
-    const std::int64_t width = known_width(form).value_or(best_width);
+  void pack_contraction(const Contraction& form, std::int64_t best_width, const Target& target) {
+    const std::int64_t known = known_width(form).value_or(best_width);
+    const std::int64_t width = schedule::tallest_register_tile(form, target, known) ? known : best_width;
     const PrimExpr a = contiguous_rows(form, width);
     const Axes depth = depth_order(form.reduce->axes, a);
     set_operands(form, {a}, panels(form, depth, width), depth);
@@ -282,9 +283,9 @@ void pack_operands(Module& module, const Target& target) {
     } else if (target.device && !stage.is_foldable()) {
       packer.pack_weights(*form);
     } else if (const auto shared = shared_widths.find(&stage); shared != shared_widths.end()) {
-      packer.pack_contraction(*form, shared->second);
+      packer.pack_contraction(*form, shared->second, target);
     } else {
-      packer.pack_contraction(*form, schedule::choose_register_tile({&form, 1}, target).columns());
+      packer.pack_contraction(*form, schedule::choose_register_tile({&form, 1}, target).columns(), target);
     }
     stages.push_back(std::move(stage));
   }

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "compiler/device_kernels.h"
 #include "compiler/pipeline.h"
+#include "formats/formats.h"
 #include "formats/kiln/capture.h"
 #include "formats/kiln/kiln.h"
 #include "formats/onnx/import.h"
@@ -16,8 +17,7 @@ namespace program {
 namespace {
 
 graph::Graph read_model(const Source& source) {
-  if (const auto* path = std::get_if<std::filesystem::path>(&source))
-    return kiln::is_kiln(*path) ? kiln::load_graph(*path) : onnx::import_file(path->string());
+  if (const auto* path = std::get_if<std::filesystem::path>(&source)) return read_model_file(*path);
   if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the program refers to none of the graph's memory.
   return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);

@@ -266,6 +266,7 @@ std::vector<runtime::Section> Variants::save(const SaveOptions& options) const {
     settings.target = options.target;
     settings.defers_packing = true;
     known.forms.clear();
+    known.panel_widths.clear();
     settings.weights = &known;
     code = compile_code(graph, {}, settings, notes.needs);
   }

@@ -60,7 +60,7 @@ WeightStore::WeightStore(graph::Graph graph, std::vector<WeightId> ids, const ru
       unread_.erase(id);
     }
     if (parts_[id].empty() && !forms_.contains(id)) forms_[id] = detached(tensor);
-    return with_same_format(tensor, zeros({}, tensor.dtype()).broadcast_to(tensor.shape()));
+    return with_same_format(tensor, ones({}, tensor.dtype()).broadcast_to(tensor.shape()));
   });
 
   // The other sources are constants that lowering made, or that a custom operator's formula holds.

@@ -136,8 +136,8 @@ def test_dequantised_weights_stay_narrow(dtype):
         scale=r.scales(192, 4),
     )
     program = assert_agrees(source, {"ids": np.int64([3, 191, 0, 7, 7])})
-    # Once for the lookup, and once in panels.
-    assert weight_bytes(program) == 2 * 192 * (128 + 4 * 4)
+    # The lookup reads the panels of codes. The scales are too small to be worth that, and are held twice.
+    assert weight_bytes(program) == 192 * (128 + 2 * 4 * 4)
 
 
 def network():

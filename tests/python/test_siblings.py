@@ -147,3 +147,24 @@ def test_attention_over_three_siblings(length, heads, size, is_packed_by_its_pro
         q, k, v = ((x @ w).reshape(batch, count, heads, size).swapaxes(1, 2) for w in weights.values())
         scores = np.exp(q.astype(np.float64) @ k.mT)
         assert_close(run(program, x=x)[0], scores / scores.sum(-1, keepdims=True) @ v)
+
+
+@pytest.mark.parametrize("target", ["x86-64", "avx2", "avx512", "neon"])
+def test_saving_for_another_target_packs_for_that_target(target, tmp_path):
+    u, v = whole_numbers(256, 512, seed=1), whole_numbers(256, 512, seed=2)
+    source = model(f"g (float[n, 256] x) => (y) {{ {GATED} }}", u=u, v=v)
+    tk.compile(source).save(tmp_path / "gated.kiln", target=target)
+    loaded, x = tk.load(tmp_path / "gated.kiln"), whole_numbers(9, 256)
+    assert outputs_of_siblings(loaded) == [1]
+    assert_same(run(loaded, x=x)[0], np.maximum(x @ u, 0) * (x @ v))
+
+
+def test_a_variant_repacks_weights_whose_panels_do_not_fit_its_dtype():
+    text = """g (float[1, 256] r, float[n, 256] x, float[n, 256] other) => (y, z, unused) {
+        a = MatMul(r, u)  b = MatMul(r, v)  y = Mul(a, b)  unused = Neg(other)
+        du = Cast<to = 11>(u)  dv = Cast<to = 11>(v)  dx = Cast<to = 11>(x)
+        c = MatMul(dx, du)  d = MatMul(dx, dv)  z = Mul(c, d)
+    }"""
+    u, v, x = whole_numbers(256, 1024, seed=1), whole_numbers(256, 1024, seed=2), whole_numbers(9, 256)
+    z = run(model(text, u=u, v=v), r=x[:1], x=x, other=x[:5])[1]
+    assert_same(z, (x @ u).astype(np.float64) * (x @ v))

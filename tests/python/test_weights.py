@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from host_cpu import target_for
 from kiln_outsider import sections_of
-from onnx import helper
+from onnx import external_data_helper, helper
 from onnx_text import assert_close, assert_same, model, noise, run
 from resources import growth, held, in_a_new_process
 
@@ -324,3 +324,21 @@ def test_a_variant_that_fails_to_compile_is_remembered():
             program(ones(2, 2))
         counts.append(len(calls))
     assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("dtype", ["float", "int32"])
+def test_defaults_that_share_their_bytes_keep_their_own_types_in_a_variant(dtype, tmp_path):
+    first = np.arange(12, dtype=np.float32).reshape(2, 6)
+    second = first.reshape(3, 4).view(np.float32 if dtype == "float" else np.int32)
+    text = f"""g (float[p, q] a, {dtype}[r, s] b, int64[1] axes) => (y, z) {{
+        y = ReduceMax(a, axes)  z = ReduceMax(b, axes)
+    }}"""
+    source = model(text, a=first, b=second)
+    (tmp_path / "shared.bin").write_bytes(first.tobytes())
+    for default in source.graph.initializer:
+        external_data_helper.set_external_data(default, "shared.bin", 0, first.nbytes)
+        default.ClearField("raw_data")
+    (tmp_path / "shared.onnx").write_bytes(source.SerializeToString())
+    y, z = run(tmp_path / "shared.onnx", axes=[0])
+    assert_same(y, first.max(0, keepdims=True))
+    assert_same(z, second.max(0, keepdims=True))
