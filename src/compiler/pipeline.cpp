@@ -29,6 +29,7 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"hoisting", isolate_reductions},
     {"narrowing", narrow_stages},
     {"fusion", fuse},
+    {"siblings", split_fused_projections, Pass::cpu_only, "fusion"},
     // After fusion, when transposes are only indices, and only tensors that will be stored are left.
     {"layout", split_reshaped_axes},
     {"forms", recognise_forms, Pass::required},

@@ -40,6 +40,11 @@ void narrow_stages(Module& module, const Target& target);
 /// matrix product takes its bias, activation and residual as its epilogue. Each stage that is left says why.
 void fuse(Module& module, const Target& target);
 
+/// Where readers take separate columns of one product with weights, as of a fused QKV projection, makes each
+/// part a product of its own. Each then takes its reader as its epilogue, and `fuse_siblings` joins them
+/// again.
+void split_fused_projections(Module& module, const Target& target);
+
 /// Splits the axes that a reshape divides, and drops those of extent 1. That shows the real structure of
 /// attention's heads or a grouped convolution.
 void split_reshaped_axes(Module& module, const Target& target);

@@ -1,5 +1,6 @@
 // Horizontal fusion of contractions that multiply one operand by different weights.
 #include <algorithm>
+#include <map>
 
 #include "expr/compute.h"
 #include "passes/passes.h"
@@ -79,6 +80,27 @@ bool is_same_element(const Stage& gate, const Stage& reader, const PrimExpr& rea
   return offset(gate, gate.tensor(gate.axes)).same_as(offset(reader, read));
 }
 
+/// The ranges of a tensor's last axis that its readers take: each end by its start.
+using Slices = std::map<std::int64_t, std::int64_t>;
+
+/// Whether the stage multiplies by weights for two or three layers at once, which have these columns each.
+bool is_fused_projection(const Stage& stage, const Slices& slices) {
+  // Narrower parts are the gates of a small recurrent cell, which are best left in one loop.
+  constexpr std::int64_t least_columns = 256, alignment = 64;
+  if (slices.size() < 2 || slices.size() > 3 || stage.result >= 0 || stage.tensor->is_constant) return false;
+  std::int64_t reached = 0;
+  for (const auto& [first, end] : slices) {
+    if (first != reached || first % alignment != 0 || end - first < least_columns) return false;
+    reached = end;
+  }
+  const Exprs reductions = expr::reductions_of(stage.body);
+  if (extent_of(stage.axes.back()) != reached || reductions.size() != 1) return false;
+  Exprs by_column = expr::reads_of(reductions[0]);
+  std::erase_if(by_column, [&](const PrimExpr& read) { return !expr::uses(read, stage.axes.back()); });
+  return !by_column.empty() &&
+         std::ranges::all_of(by_column, [](const PrimExpr& read) { return read->tensor->is_data(); });
+}
+
 /// Rewrites one block's steps, moving each product up into the kernel of an earlier sibling.
 class Merger {
  public:
@@ -149,6 +171,44 @@ class Merger {
 };
 
 }  // namespace
+
+void split_fused_projections(Module& module, const Target& target) {
+  expr::TensorMap<Slices> slices;
+  for (const Stage& stage : module.stages) {
+    for (const PrimExpr& read : expr::reads_of(stage.body)) {
+      if (read->args.empty()) continue;
+      const Dim* column = expr::as_index(read->args.back());
+      const Interval range = column != nullptr ? range_of(*column) : Interval{-1, -1};
+      std::int64_t& end = slices[read->tensor.get()][range.low];
+      end = std::max(end, std::min(range.high, INT64_MAX - 1) + 1);
+    }
+  }
+  expr::TensorMap<std::map<std::int64_t, expr::Tensor>> parts;
+  const auto from_part = [](const auto& by_start, const PrimExpr& read) {
+    Exprs indices = read->args;
+    const auto& [first, part] = *std::prev(by_start.upper_bound(range_of(indices.back()->index).low));
+    indices.back() = indices.back()->index - first;
+    return expr::make_read(part, std::move(indices));
+  };
+  // They keep the keys of those maps alive.
+  std::vector<Stage> originals = std::exchange(module.stages, {});
+  for (Stage& stage : originals) {
+    if (!parts.empty()) stage.body = expr::redirect_reads(stage.body, parts, from_part);
+    const Slices& taken = slices[stage.tensor.get()];
+    if (!is_fused_projection(stage, taken)) {
+      module.stages.push_back(std::move(stage));
+      continue;
+    }
+    for (const auto& [first, end] : taken) {
+      Axes axes = stage.axes;
+      axes.back() = make_variable("n", end - first);
+      const PrimExpr body = expr::substitute(stage.body, {{stage.axes.back(), first + axes.back()}});
+      parts[stage.tensor.get()][first] =
+          module.stages.emplace_back(derive_stage(stage, stage.tensor->name, axes, body)).tensor;
+    }
+  }
+  if (!parts.empty()) fuse(module, target);
+}
 
 std::vector<std::vector<const Stage*>> find_siblings(std::span<const Stage> stages) {
   std::vector<std::vector<const Stage*>> sets;

@@ -68,6 +68,24 @@ def test_near_misses_stay_apart(outputs, nodes, formula):
     assert_same(run(program, x=x)[0], formula(x @ u, x @ v) if formula else x @ u - x.T @ v)
 
 
+@pytest.mark.parametrize(
+    ("second", "is_cut"),
+    [((256, 512), True), ((192, 448), False), ((320, 576), False)],
+    ids=["halves", "overlapping", "with a gap"],
+)
+def test_a_fused_projection_is_cut_where_its_readers_part(second, is_cut):
+    w, bias = whole_numbers(48, second[1], seed=1), whole_numbers(second[1], seed=2)
+    text = """g (float[n, 48] x) => (y) {
+        p = Gemm(x, w, bias)  a = Slice(p, zero, middle, one)  b = Slice(p, first, end, one)
+        gate = Relu(a)  y = Mul(gate, b)
+    }"""
+    bounds = {"zero": [0], "middle": [256], "one": [1], "first": [second[0]], "end": [second[1]]}
+    program, x = tk.compile(model(text, w=w, bias=bias, **bounds)), whole_numbers(11, 48)
+    assert outputs_of_siblings(program) == ([1] if is_cut else [])
+    p = x @ w + bias
+    assert_same(run(program, x=x)[0], np.maximum(p[:, :256], 0) * p[:, second[0] :])
+
+
 def test_one_does_not_move_ahead_of_what_its_epilogue_reads():
     text = """g (float[n, 32] x) => (a, b) {
         a = MatMul(x, u)  s = Softmax(a)  t = MatMul(s, u)  q = MatMul(x, v)  m = Softmax(t)  b = Mul(m, q)
