@@ -153,7 +153,7 @@ void BlockWriter::add(const expr::SymbolSource& source) {
 void BlockWriter::add(const ir::Append& step) {
   place(block_.outputs[step.output]);
   steps_.emplace_back(runtime::Append{step.input, step.output, step.axis, buffers_.use(step.tail),
-                                      step.input_spare, step.output_spare});
+                                      step.input_spare_capacity, step.output_spare_capacity});
 }
 
 void BlockWriter::add(const Perform& step) {

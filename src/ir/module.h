@@ -31,7 +31,7 @@ struct Perform {
 struct Append {
   int input, output, axis;
   expr::Tensor tail;
-  Dim input_spare, output_spare;
+  Dim input_spare_capacity, output_spare_capacity;
 };
 
 /// A `SymbolSource` binds a symbol. Its tensor, like an operand, is never one that passes may rearrange.

@@ -87,8 +87,8 @@ class Appends {
 
     const Append append{ports_.at(input.get()), port,        static_cast<int>(axis),
                         stage.tensor,           new_spare(), new_spare()};
-    strided_.emplace(input.get(), with_capacity(input, axis, append.input_spare));
-    strided_.emplace(output.get(), with_capacity(output, axis, append.output_spare));
+    strided_.emplace(input.get(), with_capacity(input, axis, append.input_spare_capacity));
+    strided_.emplace(output.get(), with_capacity(output, axis, append.output_spare_capacity));
     std::vector<Step>& steps = module_.blocks[main_block].steps;
     const auto step = std::ranges::find_if(steps, [&](const Step& other) {
       return std::holds_alternative<Compute>(other) && std::get<Compute>(other).result == port;

@@ -1,5 +1,6 @@
 #include "schedule/gpu/schedule.h"
 
+#include "base/error.h"
 #include "ir/estimate.h"
 #include "schedule/gpu/templates.h"
 #include "schedule/gpu/threads.h"
@@ -24,6 +25,8 @@ void schedule_nest(Builder& b, const Nest& nest) {
 }  // namespace
 
 LoopNest schedule(const Kernel& kernel, const Target& target) {
+  // The runtime copies back only the last buffer of a misaligned launch.
+  TK_ASSERT(kernel.output_count == 1);
   LoopNest loops;
   Builder b(target, loops);
   const Storage arguments = b.declare(kernel);
