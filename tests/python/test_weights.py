@@ -59,6 +59,11 @@ FILES = {
         lambda: {"w": noise(K, N), "parts": np.array([N // 2, N // 2])},
         X,
     ),
+    "fused projection": (
+        PRODUCT + "{ p = MatMul(x, w) a, b = Split<axis = 1>(p, parts) g = Relu(a) y = Mul(g, b) }",
+        lambda: {"w": noise(K, 1024), "parts": np.array([512, 512])},
+        X,
+    ),
     "convolution": (
         "g (float[n, 256, 5, 5] x) => (float y) { y = Conv<strides = [2, 2]>(x, w) }",
         lambda: {"w": noise(250, 256, 3, 3)},
