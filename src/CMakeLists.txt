@@ -38,15 +38,15 @@ if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
   tensorkiln_part(tensorkiln_compiler expr graph lower ops formats ir schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
-  tensorkiln_part(tensorkiln_api program inspect frontends)
+  tensorkiln_part(tensorkiln_api quantise program inspect frontends)
   tensorkiln_precompile(tensorkiln_compiler <expr/traverse.h> <expr/compute.h>)
   tensorkiln_precompile(tensorkiln_api <expr/traverse.h> <expr/compute.h> <tensorkiln/tensorkiln.h>)
   # This code runs once for each node or kernel, and spends that time in `symbolic`, `expr` and LLVM. -O2 would
   # lengthen its build by a quarter.
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
     codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp lower/*.cpp
-    ops/*.cpp passes/*.cpp program/*.cpp schedule/*.cpp)
-  list(FILTER cold EXCLUDE REGEX "/src/frontends/array/")
+    ops/*.cpp passes/*.cpp program/*.cpp quantise/*.cpp schedule/*.cpp)
+  list(FILTER cold EXCLUDE REGEX "/src/(frontends/array/|quantise/codes)")
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   # A sanitised build is quickest at -O0, but for the code in which the tests spend their time.
   if(TENSORKILN_SANITIZE)

@@ -18,6 +18,8 @@ struct KernelProfile {
   double seconds = 0;
   /// The arithmetic that it did, where a multiply-add is two. It is 0 for a precompiled operator.
   std::int64_t flops = 0;
+  /// The part of that which 8-bit dot instructions did.
+  std::int64_t integer_ops = 0;
   /// The memory that it read and wrote, with each element counted once in each call.
   std::int64_t bytes = 0;
   /// When each of its first thousand calls began and ended, in seconds from the start of the run.

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -20,6 +21,29 @@
 #include "tensorkiln/tensor.h"
 
 namespace tensorkiln {
+
+/// Typical inputs of a model, one run's at a time.
+class Calibration {
+ public:
+  using Inputs = std::map<std::string, Tensor>;
+  /// Gives nothing at the end.
+  using Next = std::function<std::optional<Inputs>()>;
+
+  Calibration() = default;
+  /// For more than fit in memory together.
+  explicit Calibration(Next next) : next_(std::move(next)) {}
+  Calibration(std::vector<Inputs> all)
+      : next_([all = std::move(all), done = std::size_t{0}]() mutable {
+          return done < all.size() ? std::optional(all[done++]) : std::nullopt;
+        }) {}
+  Calibration(std::initializer_list<Inputs> all) : Calibration(std::vector(all)) {}
+
+  explicit operator bool() const { return static_cast<bool>(next_); }
+  std::optional<Inputs> next() { return next_(); }
+
+ private:
+  Next next_;
+};
 
 struct CompileOptions {
   Device device{};
@@ -35,6 +59,11 @@ struct CompileOptions {
   std::vector<std::string> outputs{};
   /// Optimisation passes to switch off, or "all". The error for an unknown name lists them.
   std::vector<std::string> disable{};
+  /// "int8" holds float weights in 8 bits, and multiplies by them in integers. If it is empty, the model
+  /// computes in its own types.
+  std::string precision{};
+  /// With `precision`: lets the compiler fix activations' ranges, and find the layers to keep in float.
+  Calibration calibration{};
 };
 
 struct RunOptions {

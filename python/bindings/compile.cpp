@@ -29,6 +29,24 @@ auto as_map(nb::handle object, const char* option, F convert) {
   return result;
 }
 
+/// From an iterable of mappings, which is read while the program compiles.
+Calibration as_calibration(nb::handle object) {
+  if (nb::hasattr(object, "keys") || !nb::hasattr(object, "__iter__")) {
+    fail(ErrorKind::type, "calibration: expected an iterable of dicts of inputs, such as a list of them, got {}",
+         nb::inst_name(object).c_str());
+  }
+  const std::shared_ptr<void> iterator(nb::iter(object).release().ptr(), drop_reference);
+  return Calibration([iterator] {
+    std::optional<Calibration::Inputs> inputs;
+    with_gil([&] {
+      const nb::object item = nb::steal(PyIter_Next(static_cast<PyObject*>(iterator.get())));
+      if (item.is_valid()) inputs = as_inputs(as_dict(item, "an item of calibration"));
+      if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    });
+    return inputs;
+  });
+}
+
 /// Calls `callback` now and then.
 class Reporter {
  public:
@@ -74,6 +92,10 @@ CompileOptions as_options(const nb::dict& given) {
       options.outputs = as_names(value, "outputs");
     } else if (name == "disable") {
       options.disable = as_names(value, "disable");
+    } else if (name == "precision") {
+      options.precision = as_string(value, "precision");
+    } else if (name == "calibration") {
+      options.calibration = as_calibration(value);
     } else {
       fail(ErrorKind::type, "compile: unknown option '{}'", name);
     }

@@ -80,7 +80,7 @@ nb::list profile(const Program& self, nb::handle inputs, nb::handle out) {
     for (const std::string& node : kernel.nodes) nodes.append(text_of(node));
     for (const auto& [start, end] : kernel.spans) spans.append(nb::make_tuple(start, end));
     records.append(
-        record(text_of(kernel.name), nodes, kernel.calls, kernel.seconds, kernel.flops, kernel.bytes, spans));
+        record(text_of(kernel.name), nodes, kernel.calls, kernel.seconds, kernel.flops, kernel.integer_ops, kernel.bytes, spans));
   }
   return records;
 }
@@ -129,6 +129,8 @@ nb::object repr(const Program& self) {
 
 }  // namespace
 
+NamedTensors as_inputs(nb::handle mapping) { return as_named_tensors(mapping, Port::input); }
+
 void bind_program(nb::module_& m) {
   nb::class_<Program> program(m, "Program",
                               "A compiled model, from tk.compile. Many threads may run it at once.",
@@ -152,11 +154,13 @@ void bind_program(nb::module_& m) {
       .def("profile", profile, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
            "Runs it once to warm up and once more, and returns a record of each kernel of that run, in "
            "order.\n\n"
-           "A record has `name`, `nodes`, `calls`, `seconds`, `flops`, `bytes` and `spans`.")
+           "A record has `name`, `nodes`, `calls`, `seconds`, `flops`, `integer_ops`, "
+           "`precision`, `bytes` and `spans`.")
       .def("release_memory", &Program::release_memory, "Gives back the memory that is kept between runs.")
       .def("__repr__", repr)
       .attr("__module__") = "tensorkiln";
   m.def("_measure_fma_peak", [] { return without_gil(measure_fma_peak); });
+  m.def("_measure_integer_peak", [] { return without_gil(measure_integer_peak); });
   m.def("_measure_read_bandwidth", [] { return without_gil(measure_read_bandwidth); });
   bind_compile(m);
   bind_reports(m);

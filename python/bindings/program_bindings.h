@@ -10,6 +10,9 @@ void bind_compile(nb::module_& m);
 void bind_reports(nb::module_& m);
 void bind_saving(nb::module_& m, nb::class_<Program>& program);
 
+/// From a mapping of names to anything that `Program.run` takes.
+std::map<std::string, Tensor> as_inputs(nb::handle mapping);
+
 /// From the keyword arguments of tk.compile.
 CompileOptions as_options(const nb::dict& given);
 /// Compiles without the GIL, and lets Ctrl-C through. `progress` is a callable or None.

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, cast
 
 from tensorkiln import _core, _errors
@@ -41,6 +41,8 @@ def compile(
     dims: Mapping[str, int | tuple[int, int]] | None = None,
     outputs: Sequence[str] | None = None,
     disable: Sequence[str] | None = None,
+    precision: str | None = None,
+    calibration: Iterable[Mapping[str, Any]] | None = None,
 ) -> _core.Program:
     """Compiles a model to machine code. Once this returns, the source is no longer needed.
 
@@ -57,6 +59,10 @@ def compile(
         dims: One value, or an inclusive range, for named dimensions. Runs outside it are refused.
         outputs: Any values of the graph, by name, to compute instead of its own outputs.
         disable: Optimisation passes to switch off, or "all".
+        precision: "int8" holds float weights in 8 bits, and multiplies by them in integers. By default the
+            model computes in its own types.
+        calibration: With `precision`: typical inputs, as `Program.run` takes them. They let the compiler fix
+            activations' ranges, and find the layers to keep in float.
     """
     options: dict[str, Any] = {
         "device": device,
@@ -66,6 +72,8 @@ def compile(
         "dims": dims,
         "outputs": outputs,
         "disable": disable,
+        "precision": precision,
+        "calibration": calibration,
     }
     if (torch := sys.modules.get("torch")) and isinstance(source, torch.nn.Module):
         from tensorkiln._torch.module import compile_module

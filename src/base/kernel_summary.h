@@ -20,6 +20,7 @@ enum class Template {
   reduction_in_thread,  ///< On a device: one thread for each output.
   reduction_in_group,   ///< On a device: several.
   contraction,
+  butterflies,
   // These combine the stages of a kernel, which have templates of their own.
   row_tiles,
   row_bands,      ///< Overlapped tiling.
@@ -45,6 +46,7 @@ inline constexpr auto template_texts = std::to_array<TemplateText>({
     {"reduction_in_thread", "reduction in each thread"},
     {"reduction_in_group", "reduction"},
     {"contraction", "contraction in {0} tiles"},
+    {"butterflies", "Hadamard transform"},
     {"row_tiles", "{1} stages by tiles of {0} rows"},
     {"row_bands", "{1} stages by bands of {0} rows"},
     {"row_subgroups", "{1} stages by rows"},
@@ -57,7 +59,7 @@ struct TemplateUse {
   Template kind;
   /// The register tile or, on a device, a workgroup's tile or a pointwise thread's vector. It may be empty.
   std::vector<std::int64_t> tile{};
-  std::string detail{};  ///< On a device, how the threads share the work.
+  std::string detail{};  ///< An integer product's instruction or, on a device, how threads share the work.
   std::size_t stages = 1;
 
   bool operator==(const TemplateUse&) const = default;

@@ -34,13 +34,12 @@ Target target_for(const Settings& settings) {
   return target;
 }
 
-Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings) {
+Compiled compile_for(const expr::Function& function, const Target& best, const Settings& settings) {
   const FloatMode mode;
   const SizeHintScope hints(&function.size_hints);
   timed("verification", [&] { expr::verify(function); });
-  ir::Module code =
-      optimise(function, target, settings.disable,
-               settings.weights != nullptr ? settings.weights->panel_widths : ir::PanelWidths());
+  ir::Module code = optimise(function, best, settings);
+  const Target target = code.has_dots() || !is_default_target(settings.target, best) ? best : without_dot_extensions(best);
   std::optional<Folder> folder;
   timed("folding", [&] { folder.emplace(code, settings); });
 

@@ -9,6 +9,10 @@
 #include "expr/function.h"
 #include "runtime/saved_program.h"
 
+namespace tensorkiln::ir {
+struct Module;
+}  // namespace tensorkiln::ir
+
 namespace tensorkiln::compiler {
 
 /// What a program's weight store knows, so that a compile can share what earlier ones have packed.
@@ -40,6 +44,8 @@ struct Settings {
   /// Whether to leave the packing of weights to whoever loads the plan. The plan then shares the function's
   /// constants, and the packed ones are left unfilled.
   bool defers_packing = false;
+  /// If set, may change the stages before any pass does.
+  std::function<void(ir::Module&)> instrument{};
 };
 
 struct Compiled {

@@ -70,6 +70,7 @@ runtime::Report make_report(const ir::Module& module, const KernelSet& kernels, 
       .launches = std::ssize(kernels.calls),
       .kernels = std::ssize(plan.code.entries) + std::ssize(plan.device_code.entries),
       .code_bytes = std::ssize(plan.code.bytes),
+      .has_dots = module.has_dots(),
       .steps = Reporter{module, kernels, target.device.has_value()}.steps_of(ir::main_block)};
   for (const std::string& code : plan.device_code.modules) report.code_bytes += std::ssize(code);
   for (const Tensor& constant : plan.constants) report.weight_bytes += constant.nbytes();

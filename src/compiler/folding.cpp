@@ -159,7 +159,7 @@ void Folder::identify_folded() {
     const ir::Signature signature = ir::signature_of(*kernel);
     std::vector<WeightId> sources;
     for (const expr::Tensor& tensor :
-         signature.tensors | std::views::take(signature.tensors.size() - kernel->output_count))
+         signature.tensors | std::views::take(signature.tensors.size() - kernel->output_count()))
       sources.push_back(id_of(tensor));
     if (std::ranges::count(sources, 0) > 0) continue;
     sources.push_back(XXH3_64bits(signature.key.data(), signature.key.size()));

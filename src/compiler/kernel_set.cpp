@@ -33,6 +33,7 @@ KernelObject compile_kernel(const ir::Kernel& source, const Target& target, cons
           kernel.scratch_bytes,
           kernel.cost,
           source.flops(),
+          source.integer_ops(),
           source.bytes(),
           kernel.summary};
 }
@@ -52,7 +53,7 @@ Call make_call(const ir::Kernel& source, ir::Signature signature, const KernelOb
   Substitution symbols;
   for (std::size_t i = 0; i < kernel.symbols.size(); ++i)
     symbols.emplace_back(kernel.symbols[i], signature.symbols[i]);
-  signature.tensors.resize(signature.tensors.size() - source.output_count);
+  signature.tensors.resize(signature.tensors.size() - source.output_count());
   return {std::move(signature.tensors),
           {.kernel = number,
            .dims = std::move(signature.symbols),
@@ -62,6 +63,7 @@ Call make_call(const ir::Kernel& source, ir::Signature signature, const KernelOb
            .checks = std::move(signature.checks),
            .origins = source.origins(),
            .flops = substitute(kernel.flops, symbols),
+           .integer_ops = substitute(kernel.integer_ops, symbols),
            .bytes = substitute(kernel.bytes, symbols),
            .flushes_subnormals = source.flushes_subnormals},
           kernel.summary};

@@ -27,14 +27,19 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"complex", split_complex, Pass::required},
     // So that fusion meets formulas and operators in the same shape: one reduction to a stage.
     {"hoisting", isolate_reductions},
+    // While each product is a stage of its own, and its operands' scales are still in sight.
+    {"quantising", quantise_activations, Pass::cpu_only, "integers"},
+    {"integers", extract_integer_products, Pass::cpu_only},
     {"narrowing", narrow_stages},
     {"fusion", fuse},
     {"siblings", split_fused_projections, Pass::cpu_only, "fusion"},
+    {"integers", simplify_requantising, Pass::cpu_only},
     // After fusion, when transposes are only indices, and only tensors that will be stored are left.
     {"layout", split_reshaped_axes},
     {"forms", recognise_forms, Pass::required},
     {"layout", choose_layouts},
     // After layout, which fixes the order of a contraction's columns and the strides of its rows.
+    {"packing", choose_dots, Pass::cpu_only},
     {"packing", pack_operands},
     {"fusion", fuse_into_packing},
     // After packing, which fixes the order of the terms.
@@ -80,15 +85,16 @@ bool is_enabled(std::string_view pass, std::span<const std::string> disabled) {
   return std::ranges::none_of(disabled, [&](const std::string& off) { return off == pass || off == "all"; });
 }
 
-Module optimise(const expr::Function& function, const Target& target, std::span<const std::string> disabled,
-                const PanelWidths& panel_widths) {
+Module optimise(const expr::Function& function, const Target& target, const Settings& settings) {
+  const std::span<const std::string> disabled = settings.disable;
   for (const std::string& name : disabled) {
     if (can_disable(name)) continue;
     fail(ErrorKind::value, "disable: there is no pass named '{}'; the names are {}, and all", name,
          join(optional_passes()));
   }
   Module module = make_module(function);
-  module.panel_widths = panel_widths;
+  if (settings.weights != nullptr) module.panel_widths = settings.weights->panel_widths;
+  if (settings.instrument) settings.instrument(module);
   std::string shown;
   const auto show = [&](std::string_view heading) {
     if (!is_dumping("stages")) return;

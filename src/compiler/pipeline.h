@@ -13,8 +13,7 @@ bool can_disable(std::string_view name);
 bool is_enabled(std::string_view pass, std::span<const std::string> disabled);
 
 /// Runs the passes, which leave every stage in a kernel.
-ir::Module optimise(const expr::Function& function, const Target& target,
-                    std::span<const std::string> disabled, const ir::PanelWidths& panel_widths = {});
+ir::Module optimise(const expr::Function& function, const Target& target, const Settings& settings);
 
 /// `compile`, for any description of a machine.
 Compiled compile_for(const expr::Function& function, const Target& target, const Settings& settings);

@@ -26,10 +26,11 @@ std::optional<Rearrangement> as_rearrangement(const ir::Stage& stage) {
   if (const auto& panels = stage.panels) {
     for (const Dim& extent : panels->columns) columns.push_back(make_variable("n", extent));
     const Dim n = flatten_index(columns, panels->columns);
-    part.panel_width = stage.tensor.shape().back().value();
+    part.panel_width = stage.tensor.shape()[panels->column_axis].value();
+    part.column_stride = strides[panels->column_axis].value();
     part.panel_stride = strides[panels->axis].value();
     indices[panels->axis] = floordiv(n, part.panel_width);
-    indices.back() = mod(n, part.panel_width);
+    indices[panels->column_axis] = mod(n, part.panel_width);
   }
   const PrimExpr read = stage.tensor(indices);
   if (read.op() != Op::read) return std::nullopt;
@@ -53,7 +54,7 @@ std::optional<Rearrangement> as_rearrangement(const ir::Stage& stage) {
   part.dtype = source.dtype();
   part.offset = constant_term(offset);
   for (std::size_t i = 0; i < indices.size(); ++i) {
-    if (!stage.panels || (i != stage.panels->axis && i + 1 != indices.size()))
+    if (!stage.panels || (i != stage.panels->axis && i != stage.panels->column_axis))
       part.axes.push_back(axis_of(indices[i], strides[i]));
   }
   for (const Dim& column : columns) part.columns.push_back(axis_of(column, 0));
@@ -158,7 +159,7 @@ void unpack(const PackedPart& part, const Tensor& packed, std::byte* weight) {
   const PackedPart::Axis& inner = part.columns.back();
   const std::int64_t width = part.panel_width;
   std::vector<std::int64_t> shape{0, 0}, to{width * inner.weight_stride, inner.weight_stride},
-      from{part.panel_stride, 1};
+      from{part.panel_stride, part.column_stride};
   for (const PackedPart::Axis& axis : part.axes) {
     shape.push_back(axis.extent);
     to.push_back(axis.weight_stride);
@@ -172,7 +173,7 @@ void unpack(const PackedPart& part, const Tensor& packed, std::byte* weight) {
     }
     if (rest > 0) return;
     const std::int64_t left = inner.extent - n % inner.extent,
-                       first = n / width * part.panel_stride + n % width;
+                       first = n / width * part.panel_stride + n % width * part.column_stride;
     shape[1] = std::min(left, width - n % width);
     shape[0] = shape[1] == width ? left / width : 1;
     strided_copy(shape, {weight + offset * itemsize(part.dtype), to.data(), part.dtype},

@@ -93,6 +93,12 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
   return make_tensor(std::move(node));
 }
 
+Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges) {
+  TensorNode node = *weights.get();
+  std::get<TensorNode::Computed>(node.kind).activation_ranges = ranges;
+  return make_tensor(std::move(node));
+}
+
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name) {
   TK_ASSERT(product(shape) == values.size());
   Exprs typed;

@@ -20,6 +20,8 @@ using Indices = std::vector<Dim>;
 Tensor compute(Shape shape, FunctionRef<PrimExpr(const Indices&)> element, std::string name = "t");
 /// The same from its parts: one variable for each axis, and the element in terms of them.
 Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string name);
+/// A copy of a computed tensor of weights, with that leave.
+Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges);
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
 

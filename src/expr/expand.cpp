@@ -10,8 +10,10 @@
 #include <numbers>
 
 #include "expr/build.h"
+#include "expr/dot.h"
 #include "expr/expand_casts.h"
 #include "expr/math_coefficients.h"
+#include "expr/quantise.h"
 
 namespace tensorkiln::expr {
 namespace {
@@ -188,6 +190,8 @@ std::optional<PrimExpr> expand_power(const PrimExpr& x, double exponent) {
 std::optional<PrimExpr> expand(const PrimExpr& e) {
   if (e.op() == Op::cast && (is_narrow(e.dtype()) || is_narrow(e.arg(0).dtype())))
     return expand_narrow_cast(e.dtype(), e.arg(0));
+  if (const auto quantisation = Quantisation::of(e)) return quantisation->expansion();
+  if (e.op() == Op::dot) return expand_dot(e);
   if (info(e.op()).is_approximate && e->args.size() == 1) return expand_function(e.op(), e.arg(0));
   if (e.op() == Op::pow && e.dtype() == DType::float32) {
     if (const auto exponent = as_constant(e.arg(1))) return expand_power(e.arg(0), exponent->to_double());

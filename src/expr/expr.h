@@ -88,7 +88,8 @@ struct ExprNode {
   Op op;
   DType dtype;
   Exprs args;
-  /// `constant`: the bits. `parameter`: its position. `reduce`: which of the results this node is.
+  /// `constant`: the bits. `parameter`: its position. `reduce`: which of the results this node is. `dot`: its
+  /// type.
   std::uint64_t bits = 0;
   Dim index;              ///< `index`.
   Tensor tensor;          ///< `read`.
@@ -101,6 +102,18 @@ struct ExprNode {
   int depth = 1;
   bool has_read = false;
   bool has_reduce = false;
+};
+
+/// On a tensor of quantised weights: leave for a product with them to round its other operand, the
+/// activations, to 8 bits.
+struct ActivationRanges {
+  enum class Kind : std::uint8_t {
+    rows,    ///< Each run measures a range for each row or, under a sliding window, for each sample.
+    blocks,  ///< The same for each block of terms: those that share the first two indices of the weights.
+    fixed,   ///< From `low` to `high`.
+  };
+  Kind kind;
+  float low = 0, high = 0;
 };
 
 struct TensorNode {
@@ -116,6 +129,7 @@ struct TensorNode {
     PrimExpr body;          ///< and the element at those indices.
     /// If it is small and its elements are formulas of symbols alone, those formulas.
     Exprs elements{};
+    std::optional<ActivationRanges> activation_ranges{};
   };
   struct Output {
     std::shared_ptr<const Operation> operation;
@@ -157,6 +171,9 @@ struct TensorNode {
   }
   const graph::Aggregate* aggregate() const {
     return std::holds_alternative<Aggregate>(kind) ? std::get<Aggregate>(kind).get() : nullptr;
+  }
+  std::optional<ActivationRanges> activation_ranges() const {
+    return is_computed() ? std::get<Computed>(kind).activation_ranges : std::nullopt;
   }
   std::span<const PrimExpr> elements() const {
     return is_computed() ? std::get<Computed>(kind).elements : std::span<const PrimExpr>();

@@ -26,6 +26,7 @@ constexpr OpInfo table[] = {
     {Op::make_complex,    "make_complex",    special,    2, any,       1,  0},
     {Op::real,            "real",            special,    1, any,       1,  0},
     {Op::imag,            "imag",            special,    1, any,       1,  0},
+    {Op::dot,             "dot",             special,    3, any,       1,  8},
     {Op::cast,            "cast",            conversion, 1, any,       1,  0},
     {Op::bitcast,         "bitcast",         conversion, 1, any,       0,  0},
     {Op::neg,             "neg",             arithmetic, 1, numbers,   1,  1},

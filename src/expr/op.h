@@ -28,6 +28,7 @@ enum class Op : std::uint8_t {
   make_complex,     ///< (real, imaginary). See expr/complex.h.
   real,             ///< A part of a complex read.
   imag,
+  dot,  ///< (sum, a, b): see expr/dot.h. Only loop nests have it.
   cast,
   bitcast,
 
@@ -75,7 +76,7 @@ enum class Op : std::uint8_t {
 struct OpInfo {
   enum class Kind : std::uint8_t {
     leaf,
-    special,     ///< A read, a reduction, a check or a part of a complex number.
+    special,     ///< A read, a reduction, a check, a dot product or a part of a complex number.
     choice,      ///< `select` and `if_then_else`.
     conversion,  ///< From one operand, to the dtype that the node names.
     arithmetic,  ///< From operands of one dtype, to that dtype.

@@ -245,7 +245,7 @@ std::string to_dot(const graph::Graph& graph, const graph::ValueDescs& types) {
 
 std::string draw_kernels(const expr::Function& function, std::string_view name,
                          const compiler::Settings& settings) {
-  ir::Module code = compiler::optimise(function, compiler::target_for(settings), settings.disable);
+  ir::Module code = compiler::optimise(function, compiler::target_for(settings), settings);
   // It takes out the kernels that would be folded.
   const compiler::Folder folder(code, settings);
 

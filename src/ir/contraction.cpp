@@ -6,16 +6,26 @@
 
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/quantise.h"
+#include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 
 namespace tensorkiln::ir {
 namespace {
 
+bool is_product_of_bytes(const PrimExpr& term) {
+  const auto is_widened_byte = [](const PrimExpr& x) { return x.op() == Op::cast && expr::is_byte(x.arg(0).dtype()); };
+  return term.op() == Op::mul && term.dtype() == DType::int32 && std::ranges::all_of(term->args, is_widened_byte);
+}
+
 /// The register tile repeats the term some fifty times.
 constexpr int most_operations_in_term = 5;
 
 constexpr std::int64_t most_dequantising_operations = 24;
+
+/// In a smaller group, scaling would cost more than the products do.
+constexpr std::int64_t least_group = 16;
 
 /// Whether the reduction is computed only where some condition holds.
 bool is_guarded(const PrimExpr& value) {
@@ -29,6 +39,7 @@ bool is_guarded(const PrimExpr& value) {
 
 /// The two parts that a term joins, of which neither uses all the output's axes that it does.
 std::optional<std::pair<PrimExpr, PrimExpr>> find_operands(std::span<const Dim> axes, const PrimExpr& term) {
+  if (is_product_of_bytes(term)) return std::pair(term.arg(0), term.arg(1));
   const std::size_t all = axes_used(term, axes).size();
   expr::Exprs operands;
   int work = 0;
@@ -66,7 +77,7 @@ std::string_view objection(const Contraction& form) {
   if (size_hint(volume(form.columns)) < 4) return "it has fewer than four columns";
   if (!form.has_weights() && size_hint(volume(form.rows)) < 4)
     return "it has too few rows to pay for packing an operand on every run";
-  const Axes packed = form.reduce->axes + form.batch + form.columns;
+  const Axes packed = form.depth() + form.batch + form.columns;
   if (expands(form.b.value, packed) && !is_dequantising(form.b.value, packed))
     return "its packed operand would be far larger than its source";
   return {};
@@ -93,13 +104,60 @@ std::vector<Contraction> readings(std::span<const Dim> axes, const PrimExpr& red
   return forms;
 }
 
+/// The reading of a sum over groups whose term scales an integer product with weights.
+std::optional<Contraction> grouped_reading(std::span<const Dim> axes, const PrimExpr& reduce) {
+  const Exprs inner = expr::reductions_of(reduce.arg(0));
+  if (!expr::Reduction(reduce).is_fold(Op::add) || !is_zero(reduce.arg(1)) || inner.size() != 1 ||
+      size_hint(volume(inner[0]->axes)) < least_group) {
+    return std::nullopt;
+  }
+  for (Contraction& form : readings(axes, inner[0])) {
+    form.group_sum = std::exchange(form.reduce, reduce);
+    bool suits = form.has_weights() && form.multiplies_bytes() && volume(form.depth()).is_constant();
+    // What differs between columns is packed, and the columns that pad a panel go through the formula too.
+    expr::visit(form.group_term(), [&](const PrimExpr& e) {
+      if (axes_used(e, form.columns).empty()) return false;
+      suits = suits && (e.op() == Op::read ? e->tensor->is_constant && expr::are_plain(e->args) &&
+                                                 axes_used(e, form.rows).empty()
+                                           : is_arithmetic(e.op()) || is_conversion(e.op()));
+      return e.op() != Op::read;
+    });
+    if (suits && objection(form).empty()) return form;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+PrimExpr Contraction::group_total() { return expr::intern({.op = Op::parameter, .dtype = DType::int32}); }
+
+PrimExpr Contraction::group_term() const { return expr::replace(reduce.arg(0), group_sum, group_total()); }
+
+bool Contraction::multiplies_bytes() const {
+  const PrimExpr& source = products().arg(0);
+  return expr::Reduction(products()).is_fold(Op::add) && is_zero(products().arg(1)) && !source->has_reduce &&
+         is_product_of_bytes(source);
+}
+
+Contraction Contraction::with_operands(Operand row, Operand column, const Axes& axes, PrimExpr scaled) const {
+  Contraction form = *this;
+  form.reduce = expr::with_sources(products(), {term(row.value, column.value)}, axes);
+  if (group_sum.defined()) {
+    form.group_sum = form.reduce;
+    if (!scaled.defined()) scaled = group_term();
+    form.reduce =
+        expr::with_sources(reduce, {expr::replace(scaled, group_total(), form.group_sum)}, reduce->axes);
+  }
+  form.a = std::move(row);
+  form.b = std::move(column);
+  return form;
+}
 
 bool Contraction::has_weights() const { return expr::is_constant({}, b.value); }
 
 PrimExpr Contraction::term(const PrimExpr& row, const PrimExpr& column) const {
   if (guard.defined()) return expr::if_then_else(guard, row * column, 0);
-  return expr::replace(expr::Reduction(reduce).sources[0], [&](const PrimExpr& e) {
+  return expr::replace(products().arg(0), [&](const PrimExpr& e) {
     return e.same_as(a.value) ? row : e.same_as(b.value) ? column : PrimExpr();
   });
 }
@@ -125,15 +183,20 @@ void Contraction::rewrite(Rewrite rule) {
   const PrimExpr before = std::exchange(reduce, rule(reduce));
   if (reduce.same_as(before)) return;
   if (guard.defined()) guard = rule(guard);
+  if (group_sum.defined()) group_sum = rule(group_sum);
   for (Operand* operand : {&a, &b}) {
     operand->value = rule(operand->value);
-    if (operand->packing) operand->packing->element = rule(operand->packing->element);
+    if (!operand->packing) continue;
+    for (PrimExpr* part : {&operand->packing->element, &operand->packing->group_term}) {
+      if (part->defined()) *part = rule(*part);
+    }
   }
 }
 
 bool Contraction::describes(const PrimExpr& body) const {
   const Exprs reductions = expr::reductions_of(body);
   if (reductions.size() != 1 || !reductions[0].same_as(reduce)) return false;
+  if (group_sum.defined() && (group_sum.op() != Op::reduce || group_term()->has_reduce)) return false;
   const auto stand_in = [](const Operand& x) { return expr::placeholder({1}, x.value.dtype(), "x")(0); };
   return expr::free_variables(unguarded_term(stand_in(a), stand_in(b))).empty();
 }
@@ -151,6 +214,9 @@ Contraction contraction_of(std::span<const Dim> axes, const PrimExpr& reduce, co
 std::variant<Contraction, std::string> match_contraction(std::span<const Dim> axes, const PrimExpr& body) {
   const Exprs reductions = expr::reductions_of(body);
   for (const PrimExpr& reduce : reductions) {
+    if (reduce.arg(0)->has_reduce && reductions.size() == 1 && !is_guarded(body)) {
+      if (auto grouped = grouped_reading(axes, reduce)) return std::move(*grouped);
+    }
     std::vector<Contraction> forms = readings(axes, reduce);
     if (forms.empty()) continue;
     const expr::Reduction reduction(reduce);
@@ -175,19 +241,31 @@ bool expands(const PrimExpr& operand, std::span<const Dim> axes) {
   return size_hint(volume(axes)) > 2 * stored;
 }
 
-std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
+std::optional<PlainOperand> as_padded_operand(const PrimExpr& operand) {
   PlainOperand plain{.guarded = operand};
   while (plain.guarded.op() == Op::cast) plain.guarded = PrimExpr(plain.guarded.arg(0));
   plain.read = plain.guarded;
-  // The templates pad with +0.
-  const auto padding =
-      plain.guarded.op() == Op::if_then_else ? expr::as_constant(plain.guarded.arg(2)) : std::nullopt;
-  if (padding && padding->bits == 0) {
+  if (plain.guarded.op() == Op::if_then_else && is_uniform(plain.guarded.arg(2))) {
     plain.guard = plain.guarded.arg(0);
     plain.read = plain.guarded.arg(1);
   }
   if (plain.read.op() != Op::read || !expr::are_plain(plain.read->args)) return std::nullopt;
   return plain;
+}
+
+std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand) {
+  auto plain = as_padded_operand(operand);
+  return plain && !plain->has_nonzero_padding() ? plain : std::nullopt;
+}
+
+bool PlainOperand::has_nonzero_padding() const {
+  const auto padding = guard.defined() ? expr::as_constant(guarded.arg(2)) : expr::Scalar{};
+  return !padding || padding->bits != 0;
+}
+
+bool is_uniform(const PrimExpr& e) {
+  return !e->has_reduce && (e->leaves & variable_bit) == 0 && !expr::may_fail(e) &&
+         std::ranges::all_of(expr::reads_of(e), expr::is_provably_inside);
 }
 
 bool is_dequantising(const PrimExpr& formula, std::span<const Dim> axes) {

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "expr/dot.h"
 #include "ir/axes.h"
 
 namespace tensorkiln::ir {
@@ -12,11 +13,12 @@ using Rewrite = FunctionRef<PrimExpr(const PrimExpr&)>;
 
 /// An operand's packed layout. Its columns, in row-major order, are cut into panels, and each tensor that it
 /// reads by column is stored as [batch..., panel, k..., column]: the order in which a micro-kernel reads it.
-/// The stages that define those tensors are the way in, and `element` is the way back out.
+/// For a dot instruction, the terms of a word follow the column. The stages that define those tensors are the way in, and `element` is the way back out.
 struct Packing {
   Dim panel, column;
   /// The operand, with these two variables in the place of the contraction's column axes.
   PrimExpr element;
+  PrimExpr group_term{};  ///< The same for `Contraction::group_term`.
 
   std::int64_t width() const { return extent_of(column).value(); }
 };
@@ -36,6 +38,25 @@ struct Contraction {
   /// If defined, a term counts only where this holds. Elsewhere `a` is zero, but that is not enough, since
   /// `b` may be infinite.
   PrimExpr guard{};
+  /// For quantised operands with a scale for each group of terms: the integer sum of one group's products.
+  /// `reduce` is then over the groups, and its term is a formula of this.
+  PrimExpr group_sum{};
+  /// If set, the last axis of K counts through the terms that one dot instruction multiplies. They are
+  /// neighbours in memory, in aligned words.
+  std::optional<expr::DotType> dot{};
+
+  /// The reduction whose terms join `a` and `b`.
+  const PrimExpr& products() const { return group_sum.defined() ? group_sum : reduce; }
+  /// All the axes of K.
+  Axes depth() const { return group_sum.defined() ? reduce->axes + group_sum->axes : reduce->axes; }
+  /// The term of `reduce`, with `group_total()` in the place of `group_sum`.
+  PrimExpr group_term() const;
+  static PrimExpr group_total();
+  /// Whether it is an int32 sum of products of bytes.
+  bool multiplies_bytes() const;
+  /// The same with other operands, summed over these axes. The groups stay, and so does their term unless
+  /// another is given.
+  Contraction with_operands(Operand row, Operand column, const Axes& axes, PrimExpr scaled = {}) const;
 
   /// Whether `b` is known at compile time.
   bool has_weights() const;
@@ -65,13 +86,21 @@ std::variant<Contraction, std::string> match_contraction(std::span<const Dim> ax
 /// Whether storing the operand over these axes would take far more memory than its source, as im2col does.
 bool expands(const PrimExpr& operand, std::span<const Dim> axes);
 
-/// An operand that is one read, perhaps converted, and perhaps zero where a guard fails.
+/// An operand that is one read, perhaps converted, and perhaps padded where a guard fails.
 struct PlainOperand {
   PrimExpr read;
   PrimExpr guard;    ///< Undefined if there is none.
   PrimExpr guarded;  ///< The node that the casts are around: the read, or the guard's `if_then_else`.
+
+  bool has_nonzero_padding() const;
 };
+/// The padding may be any value that is the same throughout, such as a zero point.
+std::optional<PlainOperand> as_padded_operand(const PrimExpr& operand);
+/// The padding must be +0.
 std::optional<PlainOperand> as_plain_operand(const PrimExpr& operand);
+
+/// Whether a value is the same at every index, and safe to compute anywhere.
+bool is_uniform(const PrimExpr& e);
 
 /// Whether a formula over these axes is a few operations that widen constants, which together take much less
 /// memory than its values would: quantised weights, for instance. It is best computed where it is used.

@@ -54,6 +54,15 @@ Dim Kernel::flops() const {
   return count;
 }
 
+Dim Kernel::integer_ops() const {
+  Dim count = 0;
+  for (const Stage& stage : stages) {
+    if (const Contraction* form = stage.contraction(); form != nullptr && form->dot)
+      count = count + 2 * volume(stage.axes) * volume(form->depth());
+  }
+  return count;
+}
+
 Dim Kernel::bytes() const {
   // A gather or a slice reads less than the whole tensor.
   expr::TensorMap<Dim> elements_read;
@@ -90,6 +99,9 @@ std::string print(expr::Printer& printer, const Stage& stage) {
     text += fmt::format("\n    a contraction: batch axes ({}), rows ({}), columns ({})", list(form->batch),
                         list(form->rows), list(form->columns));
     if (form->b.packing) text += fmt::format(" in panels of {}", form->b.packing->width());
+    if (form->dot) text += fmt::format(", by {}dot products", form->dot->saturates ? "saturating " : "");
+  } else if (stage.butterflies() != nullptr) {
+    text += "\n    a Hadamard transform";
   } else if (!stage.unrolled_axes().empty()) {
     text += fmt::format("\n    unrolled over axes ({})", list(stage.unrolled_axes()));
   } else if (const std::string& reason = std::get<Generic>(stage.form).declined; !reason.empty()) {
@@ -99,7 +111,7 @@ std::string print(expr::Printer& printer, const Stage& stage) {
 }
 
 Signature signature_of(const Kernel& kernel) {
-  Signature signature{.key = fmt::format("{} outputs {}", kernel.output_count, describe_tiling(kernel))};
+  Signature signature{.key = describe_tiling(kernel)};
   expr::Printer printer(expr::Printer::Names::anonymous);
   const auto add_symbols = [&](const Dim& dim) {
     for_each_atom(dim, [&](const AtomPtr& atom) {
@@ -111,7 +123,7 @@ Signature signature_of(const Kernel& kernel) {
   std::unordered_set<const expr::TensorNode*> known;
   const auto add_stage = [&](const Stage& stage) {
     known.insert(stage.tensor.get());
-    signature.key += "\n" + print(printer, stage);
+    signature.key += (stage.is_in_scratch ? "\nscratch " : "\n") + print(printer, stage);
     // A padded tensor's shape does not give the extents of its axes.
     for (const Dim& axis : stage.axes) signature.key += "\nover " + printer.print(extent_of(axis));
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <ranges>
 
 #include "expr/printer.h"
 #include "ir/stage.h"
@@ -22,7 +23,7 @@ struct Halo {
 /// One stage, which its template tiles.
 struct OwnTiling {};
 
-/// Tile-level fusion: a few rows at a time go through every stage, and only the last is stored.
+/// Tile-level fusion: a few rows at a time go through every stage.
 struct RowTiling {
   std::size_t axes = 0;  ///< How many leading axes the stages share, and read each other at.
   /// For overlapped tiling: the others read the first stage through a window on the last of those axes.
@@ -43,11 +44,11 @@ struct Shortcut {
 struct Kernel {
   std::vector<Stage> stages;  ///< Each after those that it reads.
   std::variant<OwnTiling, RowTiling, SiblingTiling> tiling{};
-  std::size_t output_count = 1;  ///< The last so many stages are stored. The others live in scratch.
   std::optional<Shortcut> shortcut{};
   bool flushes_subnormals = false;
 
-  std::span<const Stage> outputs() const { return std::span(stages).last(output_count); }
+  auto outputs() const { return std::views::filter(stages, std::not_fn(&Stage::is_in_scratch)); }
+  std::size_t output_count() const { return std::ranges::count(stages, false, &Stage::is_in_scratch); }
   /// The last stage, which is always an output.
   const Stage& root() const { return stages.back(); }
   const RowTiling& rows() const { return std::get<RowTiling>(tiling); }
@@ -55,6 +56,8 @@ struct Kernel {
   std::vector<std::string> origins() const;
   /// Operations on numbers: two for each term of a matrix product, and a math function's usual expansion.
   Dim flops() const;
+  /// Those of them that dot instructions do.
+  Dim integer_ops() const;
   /// The bytes that must pass through memory: each element that is read or stored, once.
   Dim bytes() const;
 };

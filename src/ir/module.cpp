@@ -54,6 +54,10 @@ std::vector<const Kernel*> Module::kernels() const {
   return all;
 }
 
+bool Module::has_dots() const {
+  return std::ranges::any_of(kernels(), [](const Kernel* kernel) { return kernel->integer_ops() != 0; });
+}
+
 void remove_dead_stages(Module& module) {
   TensorSet live;
   const auto is_dead = [&](const Stage& stage) {

@@ -65,6 +65,8 @@ struct Module {
   /// In program order: the constants' first, and a body's where its operation stands.
   std::vector<Kernel*> kernels();
   std::vector<const Kernel*> kernels() const;
+  /// Whether any kernel has integer dot products.
+  bool has_dots() const;
   /// The tensor that a stage stores, as the blocks know it.
   const expr::Tensor& stored_by(const Stage& stage) const {
     return stage.result < 0 ? stage.tensor : results[stage.result];

@@ -1,6 +1,7 @@
 #include "ir/stage.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "expr/build.h"
 #include "expr/compute.h"
@@ -31,7 +32,9 @@ std::span<const Dim> Definition::unrolled_axes() const {
 
 void Definition::rewrite(Rewrite rule) {
   const PrimExpr before = std::exchange(body, rule(body));
-  if (body.same_as(before) || contraction() == nullptr) return;
+  if (body.same_as(before)) return;
+  if (auto* transform = std::get_if<Butterflies>(&form)) transform->operand = rule(transform->operand);
+  if (contraction() == nullptr) return;
   Contraction product = std::get<Contraction>(std::move(form));
   product.rewrite(rule);
   set_form(std::move(product));
@@ -45,6 +48,11 @@ void Definition::set_form(Contraction product) {
   }
 }
 
+void Definition::replace_contraction(Contraction product) {
+  body = expr::replace(body, contraction()->reduce, product.reduce);
+  set_form(std::move(product));
+}
+
 void Definition::replace_axis(Dim axis, const Dim& replacement, const Dim& value) {
   rewrite([&](const PrimExpr& e) { return expr::substitute(e, {{axis, value}}); });
   if (auto* product = std::get_if<Contraction>(&form)) product->replace_axis(axis, replacement);
@@ -52,10 +60,13 @@ void Definition::replace_axis(Dim axis, const Dim& replacement, const Dim& value
 }
 
 PrimExpr Definition::usual_body() const {
+  if (butterflies() != nullptr) return butterflies()->operand + butterflies()->operand;
   return unrolled_axes().empty() ? body : Estimate::taking(body, &Estimate::value);
 }
 
 Dim Definition::evaluations() const {
+  if (butterflies() != nullptr)
+    return volume(axes) * std::countr_zero(static_cast<std::uint64_t>(extent_of(axes.back()).value()));
   return floordiv(volume(axes), volume(unrolled_axes())) *
          std::max<std::int64_t>(1, std::ssize(unrolled_axes()));
 }

@@ -22,8 +22,13 @@ struct Unrolled {
   Axes axes;  ///< One or two short axes, whose values the body tells apart with `select`.
 };
 
+/// The Hadamard transform of an operand along the last axis.
+struct Butterflies {
+  PrimExpr operand;
+};
+
 /// Chooses a stage's schedule template. The body alone defines the values.
-using Form = std::variant<Generic, Contraction, Unrolled>;
+using Form = std::variant<Generic, Contraction, Unrolled, Butterflies>;
 
 /// A formula over some axes, with its form.
 struct Definition {
@@ -32,25 +37,29 @@ struct Definition {
   Form form{};
 
   const Contraction* contraction() const { return std::get_if<Contraction>(&form); }
+  const Butterflies* butterflies() const { return std::get_if<Butterflies>(&form); }
   std::span<const Dim> unrolled_axes() const;
   /// Makes it that contraction, unless the builders have simplified the body into something else.
   void set_form(Contraction product);
+  /// Puts another contraction in the place of its own, in the body too.
+  void replace_contraction(Contraction product);
   /// Rewrites the body, and the parts of it that the form names.
   void rewrite(Rewrite rule);
   /// Puts another variable in the place of an axis, whose value is then `value`.
   void replace_axis(Dim axis, const Dim& replacement, const Dim& value);
 
-  /// The body, with any `Estimate` taken as it is.
+  /// The body, with any `Estimate` taken as it is. For butterflies, one of them.
   PrimExpr usual_body() const;
   /// How many times that body's work is done. An unrolled block costs about one pass along each of its axes.
   Dim evaluations() const;
 };
 
 /// How a packing stage cuts an operand's columns into panels: see `Packing`. It stays with the stage, so a
-/// weight can be unpacked whatever becomes of the contraction. The last axis is the column within a panel.
+/// weight can be unpacked whatever becomes of the contraction.
 struct Panels {
   std::size_t axis;  ///< The one that counts panels.
   Shape columns;     ///< The extents of the operand's column axes.
+  std::size_t column_axis;  ///< The one that counts within a panel.
 };
 
 struct Stage : Definition {
@@ -68,6 +77,8 @@ struct Stage : Definition {
   std::optional<Panels> panels{};
   /// Whether it is so small a part of the work on its operand's rows that it never prevents their fusion.
   bool fits_any_rows = false;
+  /// Whether only its own kernel reads it, and so holds just a tile of it.
+  bool is_in_scratch = false;
 
   /// Whether it can be computed once, when the program is compiled.
   bool is_foldable() const { return tensor->is_constant && result < 0; }

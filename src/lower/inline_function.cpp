@@ -187,7 +187,10 @@ class Inliner {
     }
     std::vector<Dim> axes = mapped(tensor->axes(), tensor->name);
     expr::NodeMap<PrimExpr> done;
-    return expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
+    const expr::Tensor result =
+        expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
+    const auto ranges = tensor->activation_ranges();
+    return ranges ? expr::with_activation_ranges(result, *ranges) : result;
   }
 
   Shape mapped(Shape shape, const std::string& owner) {

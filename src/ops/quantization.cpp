@@ -1,8 +1,11 @@
 // Linear quantisation, and products of quantised tensors.
+#include <bit>
+#include <cmath>
+
+#include "expr/hadamard.h"
 #include "ops/cast.h"
 #include "ops/common.h"
 #include "ops/contraction.h"
-#include "ops/reduction.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -76,12 +79,35 @@ expr::Tensor dequantize(Call& call) {
   return expr::compute(x.shape(), element, "dequantized");
 }
 
+/// The greatest of 0 and the elements, and then the same for their negations. A NaN reaches one of the two.
+///
+/// Positive floats are in the order of their bits, which one instruction compares. Rows are reduced first, so
+/// that threads share the work, while the rows are in cache.
+expr::Tensor reach_of(const expr::Tensor& x) {
+  const DType wide = widen(x.dtype()), bits = wide == DType::float32 ? DType::int32 : DType::int64;
+  const auto greatest = [&](const PrimExpr& source, const std::vector<Dim>& axes) {
+    const auto greater = [](const Exprs& a, const Exprs& b) { return Exprs{maximum(a[0], b[0])}; };
+    const PrimExpr zero = expr::make_constant(bits, 0);
+    return maximum(expr::reduce({source}, axes, {zero}, greater)[0], zero);
+  };
+  const Dims rows = Dims(x.shape()).first(std::max(x.rank() - 1, 0));
+  const auto of_row = [&](const Indices& i) {
+    const std::vector<Dim> k = reduce_axes(Dims(x.shape()).subspan(rows.size()));
+    const PrimExpr sign = expr::cast(bits, i.back()) << (bit_width(bits) - 1);
+    return greatest(bitcast(bits, widen(x(joined(Dims(i).first(rows.size()), k)))) ^ sign, k);
+  };
+  const expr::Tensor by_rows = expr::compute(joined(rows, Shape{2}), of_row, "row_ranges");
+  const auto of_all = [&](const Indices& i) {
+    const std::vector<Dim> k = reduce_axes(rows);
+    return bitcast(wide, greatest(by_rows(joined(k, i)), k));
+  };
+  return expr::compute({2}, of_all, "range");
+}
+
 Tensors dynamic_quantize(Call& call) {
   const expr::Tensor& x = float_input(call, 0);
-  const Over all(x.shape(), axis_range(0, x.rank()));
-  const Indices origin(x.shape().size());
-  const PrimExpr low = minimum(all.reduce(expr::reduce_min, x, "min")(origin), 0);
-  const PrimExpr high = maximum(all.reduce(expr::reduce_max, x, "max")(origin), 0);
+  const expr::Tensor reach = reach_of(x);
+  const PrimExpr low = -reach(1), high = reach(0);
   // A tensor of zeros has no range to divide by.
   const expr::Tensor scale = filled({}, select(eq(high, low), 1, (high - low) / 255));
   const expr::Tensor zero_point = filled({}, cast(DType::uint8, round(-low / scale())));
@@ -155,6 +181,54 @@ expr::Tensor qlinear_conv(Call& call) {
   return requantize(call, add_bias(call, sums, 8, 1, sums.dtype()), spatial, spatial);
 }
 
+std::optional<expr::ActivationRanges> activation_ranges(Call& call) {
+  using Kind = expr::ActivationRanges::Kind;
+  const std::string_view name = call.choice("activations", {"float", "rows", "blocks", "fixed"});
+  if (name == "float") return std::nullopt;
+  if (name != "fixed") return expr::ActivationRanges{name == "rows" ? Kind::rows : Kind::blocks};
+  const auto low = static_cast<float>(call.real("low")), high = static_cast<float>(call.real("high"));
+  if (!std::isfinite(high - low) || low > 0 || high < 0)
+    fail(ErrorKind::value, "the range from {} to {} must be finite, and include 0", low, high);
+  return expr::ActivationRanges{Kind::fixed, low, high};
+}
+
+/// What `precision="int8"` puts in the place of a weight. The codes are [columns, blocks, terms of a block], with
+/// a scale for each column or for each block. They hold the weight's axes in the order `order`.
+expr::Tensor quantized_weights(Call& call) {
+  const expr::Tensor &codes = input_of_rank(call, 0, 3), &scales = input_of_rank(call, 1, 2);
+  const DType dtype = dtype_attribute(call, "output_dtype", DType::float32);
+  if (codes.dtype() != DType::int8 || scales.dtype() != DType::float32 || !is_float(dtype))
+    fail(ErrorKind::type, "codes must be int8, scales float32, and output_dtype a floating-point type");
+  const Shape& blocks = codes.shape();
+  input_of_shape(call, 1, Shape{blocks[0], scales.shape()[1] == 1 ? Dim(1) : blocks[1]});
+  const auto ranges = activation_ranges(call);
+  const bool is_rotated = call.flag("rotated");
+  const auto element = [&](const Indices& i) {
+    const PrimExpr value = cast(DType::float32, codes(i)) * scales(i[0], scales.shape()[1] == 1 ? 0 : i[1]);
+    // A table is then narrowed only where it is looked up.
+    return ranges || is_rotated ? value : cast(dtype, value);
+  };
+  expr::Tensor weights = expr::compute(blocks, element, "dequantized");
+  if (is_rotated) {
+    const std::int64_t length = blocks[2].is_constant() ? blocks[2].value() : 0;
+    if (length < 2 || length > 256 || !std::has_single_bit(static_cast<std::uint64_t>(length)))
+      fail(ErrorKind::value, "a rotated block must have a power of two of terms, from 2 to 256");
+    weights = expr::compute(blocks, [&](const Indices& i) { return hadamard(weights(i), i[2]); }, "rotated");
+  }
+  if (ranges) weights = with_activation_ranges(weights, *ranges);
+
+  const std::vector<std::int64_t> sizes = call.integers("shape");
+  const Axes order = to_axes(call.integers("order"), static_cast<int>(sizes.size()));
+  if (order.size() != sizes.size()) fail(ErrorKind::value, "order must have each axis of shape");
+  Shape stored;
+  Axes back(order.size());
+  for (const int axis : order) {
+    back[axis] = static_cast<int>(stored.size());
+    stored.push_back(as_size(call, sizes[axis], "shape has a negative size"));
+  }
+  return cast_to(dtype, transpose(reshape(call, weights, stored), back));
+}
+
 }  // namespace
 
 void define_quantization(Table& table) {
@@ -176,6 +250,12 @@ void define_quantization(Table& table) {
   table.add({"QLinearConv", 10, "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B? -> y",
              window},
             qlinear_conv);
+  table.add({.type = "QuantizedWeights",
+             .since = 1,
+             .ports = "codes scales -> weights",
+             .attributes = "activations high low order output_dtype rotated shape",
+             .domain = "tensorkiln"},
+            quantized_weights);
 }
 
 }  // namespace tensorkiln::ops

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "expr/build.h"
 #include "expr/node_map.h"
+#include "expr/quantise.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "passes/passes.h"
@@ -67,12 +68,25 @@ bool is_view(const PrimExpr& body) { return body.op() == Op::read && expr::are_p
 
 bool is_padded_view(const PrimExpr& body) {
   return body.op() == Op::if_then_else && !body.arg(0)->has_read && is_view(body.arg(1)) &&
-         expr::as_constant(body.arg(2));
+         is_uniform(body.arg(2));
 }
 
 /// Widening a half-precision float is one instruction, and reading it narrow saves more than that.
 bool is_widening(const PrimExpr& e) {
   return e.op() == Op::cast && e.dtype() == DType::float32 && is_view(e.arg(0)) && is_half(e.arg(0).dtype());
+}
+
+/// So is dequantising a byte with one scale, unless a product's register tile would do it for each term.
+bool absorbs_rescaling(const PrimExpr& body, const Use& use) {
+  const auto without = [](const PrimExpr& e, Op op) {
+    return e.op() == op && expr::as_constant(e.arg(1)) ? e.arg(0) : e;
+  };
+  const PrimExpr code = without(without(body, Op::mul), Op::sub);
+  if (code.op() != Op::cast || code.dtype() != DType::float32 || !is_view(code.arg(0)) ||
+      !expr::is_byte(code.arg(0).dtype()) || code.arg(0)->tensor->is_constant) {
+    return false;
+  }
+  return !use.reduce.defined() || expr::reads_of(use.reduce).size() == 1;
 }
 
 int count_operations(const PrimExpr& body) {
@@ -121,7 +135,11 @@ PrimExpr inlined(const Stage& producer, const PrimExpr& body) {
 }
 
 bool would_recompute(const Stage& producer, const Stage& reader, const Use& use) {
-  const Dim evaluations = volume(reader.axes) * (use.reduce.defined() ? volume(use.reduce->axes) : 1);
+  Dim evaluations = volume(reader.axes) * (use.reduce.defined() ? volume(use.reduce->axes) : 1);
+  for (const PrimExpr& outer : use.reduce.defined() ? expr::reductions_of(reader.body) : Exprs()) {
+    if (std::ranges::count(expr::reductions_of(outer.arg(0)), use.reduce.get(), &PrimExpr::get) > 0)
+      evaluations = evaluations * volume(outer->axes);
+  }
   const std::int64_t elements = size_hint(volume(producer.axes));
   if (size_hint(evaluations) <= (reader.is_packing ? 2 * elements : elements)) return false;
   // Under a guard, as in a concatenation, the reader's size says nothing. Its indices tell.
@@ -167,7 +185,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       is_view(body) || is_widening(body) ||
       (!body->has_read && !body->has_reduce && operations <= 4 && size_hint(operation_count(body)) <= 4);
   if (!is_free && !(is_padded_view(body) && absorbs_padding(producer, reader, use)) &&
-      !absorbs_dequantising(producer, reader, use)) {
+      !absorbs_dequantising(producer, reader, use) && !absorbs_rescaling(body, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
     if (!is_only_use) return "it is read in several places";
     if (would_recompute(producer, reader, use)) return "its reader uses each element several times";

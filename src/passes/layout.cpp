@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "expr/compute.h"
+#include "expr/hadamard.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "passes/passes.h"
@@ -31,6 +32,7 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
 
 Axes preferred_order(const Stage& stage) {
   Axes axes = stage.axes;
+  if (stage.butterflies() != nullptr) return axes;
   if (stage.contraction() == nullptr) {
     follow_largest_operand(axes, stage.body);
     return axes;
@@ -80,6 +82,18 @@ Stage permuted(const Stage& stage, const Axes& axes) {
   return placed;
 }
 
+Form form_of(const Stage& stage, const Target& target) {
+  if (!target.device && !stage.axes.empty()) {
+    const PrimExpr operand = expr::hadamard_operand(stage.body, stage.axes.back());
+    if (operand.defined()) return Butterflies{operand};
+  }
+  auto match = match_contraction(stage.axes, stage.body);
+  auto* form = std::get_if<Contraction>(&match);
+  if (form == nullptr) return Generic{std::get<std::string>(match)};
+  if (target.device && form->group_sum.defined()) return Generic{"it has several reductions"};
+  return std::move(*form);
+}
+
 }  // namespace
 
 void split_reshaped_axes(Module& module, const Target&) {
@@ -104,12 +118,8 @@ void split_reshaped_axes(Module& module, const Target&) {
   }
 }
 
-void recognise_forms(Module& module, const Target&) {
-  for (Stage& stage : module.stages) {
-    auto match = match_contraction(stage.axes, stage.body);
-    auto* form = std::get_if<Contraction>(&match);
-    stage.form = form != nullptr ? Form(std::move(*form)) : Generic{std::get<std::string>(match)};
-  }
+void recognise_forms(Module& module, const Target& target) {
+  for (Stage& stage : module.stages) stage.form = form_of(stage, target);
 }
 
 void choose_layouts(Module& module, const Target&) {

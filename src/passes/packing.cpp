@@ -65,8 +65,9 @@ class Packer {
   void pack_contraction(const Contraction& form, std::int64_t best_width, const Target& target) {
     const std::int64_t known = known_width(form).value_or(best_width);
     const std::int64_t width = schedule::tallest_register_tile(form, target, known) ? known : best_width;
-    const PrimExpr a = contiguous_rows(form, width);
-    const Axes depth = depth_order(form.reduce->axes, a);
+    // For a dot instruction, `choose_dots` has settled both of these.
+    const PrimExpr a = form.dot ? form.a.value : contiguous_rows(form, width);
+    const Axes depth = form.dot ? form.products()->axes : depth_order(form.products()->axes, a);
     set_operands(form, {a}, panels(form, depth, width), depth);
   }
 
@@ -106,11 +107,17 @@ class Packer {
     return std::nullopt;
   }
 
-  void set_operands(Contraction form, const Operand& a, const Operand& b, const Axes& depth) {
-    const PrimExpr reduce = expr::with_sources(form.reduce, {form.term(a.value, b.value)}, depth);
-    stage_.body = expr::replace(stage_.body, form.reduce, reduce);
-    std::tie(form.reduce, form.a, form.b) = std::tie(reduce, a, b);
-    stage_.set_form(std::move(form));
+  void set_operands(const Contraction& form, const Operand& a, const Operand& b, const Axes& depth) {
+    const bool has_scales = b.packing && b.packing->group_term.defined();
+    stage_.replace_contraction(
+        form.with_operands(a, b, depth, has_scales ? by_columns(form, *b.packing, b.packing->group_term) : PrimExpr()));
+  }
+
+  /// A formula of the panel and the column, in the contraction's own axes.
+  static PrimExpr by_columns(const Contraction& form, const Packing& packing, const PrimExpr& e) {
+    const Dim n = flatten_index(form.columns, extents_of(form.columns));
+    return expr::substitute(
+        e, {{packing.panel, floordiv(n, packing.width())}, {packing.column, mod(n, packing.width())}});
   }
 
   /// Stores `element` over `axes`, and reads it at `indices`.
@@ -144,7 +151,7 @@ class Packer {
 
   PrimExpr contiguous_rows(const Contraction& form, std::int64_t width) {
     const PrimExpr& operand = form.a.value;
-    const Dim inner = depth_order(form.reduce->axes, operand).back();
+    const Dim inner = depth_order(form.products()->axes, operand).back();
     const auto plain = as_plain_operand(operand);
     // With one panel, each element is read once, so a copy would cost as much as it saved.
     const bool is_reread = size_hint(volume(form.columns)) > width;
@@ -159,7 +166,7 @@ class Packer {
       const PrimExpr wide = from_copy(read, position, operand.dtype());
       return plain->guard.defined() ? expr::if_then_else(plain->guard, wide, 0) : wide;
     }
-    const std::vector<Dim> axes = form.batch + form.rows + form.reduce->axes;
+    const std::vector<Dim> axes = form.batch + form.rows + form.depth();
     if (!is_reread || expands(operand, axes) || axes.size() > expr::max_rank) return operand;
     return store(axes, unless_empty(operand, form.columns), Exprs(axes.begin(), axes.end()));
   }
@@ -175,28 +182,34 @@ class Packer {
                              expr::substitute(unless_empty(part, form.rows), form.columns,
                                               Exprs(indices.begin(), indices.end())),
                              expr::make_constant(part.dtype(), 0));
-      const Axes axes = batch + Axes{packing.panel} + inner + Axes{packing.column};
+      Axes axes = batch + Axes{packing.panel} + inner + Axes{packing.column};
+      const bool has_words = form.dot && !inner.empty() && inner.back() == depth.back();
+      if (has_words) std::swap(axes.back(), axes[axes.size() - 2]);
       PrimExpr read = store(axes, element, Exprs(axes.begin(), axes.end()));
-      stages_.back().panels = Panels{batch.size(), extents};
+      stages_.back().panels = Panels{batch.size(), extents, axes.size() - (has_words ? 2 : 1)};
       return read;
     };
 
+    const Axes terms = form.group_sum.defined() ? form.reduce->axes + depth : depth;
+    const auto pack_reads = [&](const PrimExpr& formula) {
+      return expr::replace(formula, [&](const PrimExpr& e) {
+        if (e.op() != Op::read) return PrimExpr();
+        return axes_used(e, form.columns).empty() ? e : pack(e, axes_used(e, form.batch), axes_used(e, terms));
+      });
+    };
+    if (form.group_sum.defined()) packing.group_term = pack_reads(form.group_term());
+
     // A narrow operand stays narrow, and the template widens it.
     const PrimExpr& b = form.b.value;
-    if (reads_columns_plainly(form) && is_dequantising(b, form.batch + form.columns + depth)) {
-      packing.element = expr::replace(b, [&](const PrimExpr& e) {
-        if (e.op() != Op::read) return PrimExpr();
-        return axes_used(e, form.columns).empty() ? e
-                                                  : pack(e, axes_used(e, form.batch), axes_used(e, depth));
-      });
+    const bool stays_narrow =
+        form.dot ? unpacks_in_words(b, depth.back()) : is_dequantising(b, form.batch + form.columns + terms);
+    if (reads_columns_plainly(form) && stays_narrow) {
+      packing.element = pack_reads(b);
     } else {
       const bool widens = b.op() == Op::cast && itemsize(b.arg(0).dtype()) < itemsize(b.dtype());
-      packing.element = expr::cast(b.dtype(), pack(widens ? b.arg(0) : b, form.batch, depth));
+      packing.element = expr::cast(b.dtype(), pack(widens ? b.arg(0) : b, form.batch, terms));
     }
-    const Dim n = flatten_index(form.columns, extents);
-    return {expr::substitute(packing.element,
-                             {{packing.panel, floordiv(n, width)}, {packing.column, mod(n, width)}}),
-            packing};
+    return {by_columns(form, packing, packing.element), packing};
   }
 
   Stage& stage_;

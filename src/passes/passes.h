@@ -1,7 +1,7 @@
 // The passes. compiler/pipeline.cpp gives their order and their names.
 //
 // Each rewrites a module for a target. It sees formulas, never an operator's name, and may change rounding
-// and nothing else.
+// and nothing else, but for `quantise_activations`, which does what a model allows.
 #pragma once
 
 #include "ir/module.h"
@@ -30,6 +30,16 @@ void split_complex(Module& module, const Target& target);
 /// it uses, so that `x[i, j] / sum(x[i, k])` sums each row once. One under a guard stays where it is.
 void isolate_reductions(Module& module, const Target& target);
 
+/// Where weights give leave, in their `ActivationRanges`, rounds the other operand of their products to 8 bits.
+/// That makes the quantise-dequantise pair that a quantised file would have. If the weights are the Hadamard
+/// transform of their codes, the transform moves to the activations.
+void quantise_activations(Module& module, const Target& target);
+
+/// Rewrites each sum of products of quantised operands as an exact int32 sum of products of their bytes. The
+/// scales move out of the sum, or out of each group of terms that shares them, and the zero points become
+/// corrections by the sums of rows and columns. Padding becomes the zero point.
+void extract_integer_products(Module& module, const Target& target);
+
 /// Bounds inference: where all the readers of a stage take the same slice of an axis, shrinks the stage to
 /// that slice, and so on backwards. If a classifier looks at one token, most of the last layer is computed
 /// for that token alone.
@@ -45,6 +55,10 @@ void fuse(Module& module, const Target& target);
 /// again.
 void split_fused_projections(Module& module, const Target& target);
 
+/// In the epilogue of an integer product, gathers the scales and offsets before each rounding to bytes into one
+/// product and one sum, and computes in advance what is constant for a column.
+void simplify_requantising(Module& module, const Target& target);
+
 /// Splits the axes that a reshape divides, and drops those of extent 1. That shows the real structure of
 /// attention's heads or a grouped convolution.
 void split_reshaped_axes(Module& module, const Target& target);
@@ -59,6 +73,12 @@ void recognise_forms(Module& module, const Target& target);
 /// through a network. Inputs, constants and results keep their order; a result that a reduction would rather
 /// write in another gets a transposing copy.
 void choose_layouts(Module& module, const Target& target);
+
+/// Gives each contraction of bytes the target's best dot instruction that keeps its sums exact. It splits an
+/// axis of K into words, and copies `a` if those are not whole in memory, or must be widened.
+void choose_dots(Module& module, const Target& target);
+/// Whether a formula gives a whole word of `b` from words of what it reads, so that those can stay as they are.
+bool unpacks_in_words(const PrimExpr& b, const Dim& term);
 
 /// Adds stages that rearrange operands into the order that the templates read them in:
 /// - each contraction's `b` into panels, which its `Packing` records;

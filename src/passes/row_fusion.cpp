@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "expr/quantise.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 
@@ -17,9 +18,10 @@ namespace {
 constexpr std::size_t most_stages = 16;
 
 template <typename Stages>
-Kernel kernel_of(const Stages& stages, const RowTiling& tiling) {
+Kernel kernel_of(const Stages& stages, const RowTiling& tiling, const std::set<const Stage*>& also_stored = {}) {
   Kernel kernel;
-  for (const Stage* stage : stages) kernel.stages.push_back(*stage);
+  for (const Stage* stage : stages)
+    kernel.stages.emplace_back(*stage).is_in_scratch = stage != *stages.rbegin() && !also_stored.contains(stage);
   if (stages.size() > 1) kernel.tiling = tiling;
   return kernel;
 }
@@ -60,6 +62,18 @@ std::size_t shared_axes(const Stage& reader, const expr::Tensor& tensor) {
   return shared;
 }
 
+/// What an element of the panels counts for in the cache.
+std::int64_t element_bytes(const Contraction& form) { return form.dot ? 1 : itemsize(form.reduce.dtype()); }
+
+/// Whether the stage rounds its operand to bytes, or measures the range for that, or sums such bytes. That is
+/// so little arithmetic that it is best done while the operand is in cache, even if others need it stored.
+bool is_quantising(const Stage& stage) {
+  const auto is_of_integers = [](const PrimExpr& reduce) { return reduce.dtype() == DType::int32; };
+  return stage.contraction() == nullptr &&
+         (expr::is_byte(stage.tensor.dtype()) ||
+          std::ranges::any_of(expr::reductions_of(stage.body), is_of_integers));
+}
+
 /// Whether a product with weights has so many rows that it loses nothing by reading all the weights again for
 /// each tile of them. With fewer, the weights are better streamed once, by a kernel of their own.
 bool can_reread_weights(const Contraction& form, std::span<const Dim> rows, const Target& target) {
@@ -72,8 +86,7 @@ bool can_reread_weights(const Contraction& form, std::span<const Dim> rows, cons
       extent_of(rows[0]).is_constant() ? 1 : std::max<std::int64_t>(1, size_hint(extent_of(rows[0])));
   const std::int64_t all = size_hint(volume(form.rows)) / images, shared = size_hint(volume(rows)) / images;
   const std::int64_t bytes =
-      size_hint(volume(form.batch) * volume(form.columns) * volume(form.reduce->axes)) *
-      itemsize(form.reduce.dtype());
+      size_hint(volume(form.batch) * volume(form.columns) * volume(form.depth())) * element_bytes(form);
   constexpr std::int64_t enough_tiles = 12, least_tile = 12;
   if (shared < enough_tiles || size_hint(extent_of(rows.back())) * (all / shared) < least_tile) return false;
   // A batch of products has wide rows, which are worth keeping in cache even where the weights are not.
@@ -94,6 +107,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = size_hint(volume(inner));
   if (stage.fits_any_rows) return true;
+  if (stage.butterflies() != nullptr) return !rows.empty() && !inner.empty() && length <= target.l2_bytes / 8;
   if (!stage.unrolled_axes().empty()) {
     // Each row would repeat the arithmetic that an unrolled axis shares.
     return !rows.empty() && std::ranges::find_first_of(rows, stage.unrolled_axes()) == rows.end() &&
@@ -103,7 +117,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
     if (form->has_weights()) return can_reread_weights(*form, rows, target);
     // Every tile of rows reads all the panels.
     const std::int64_t panel_bytes =
-        modest_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype());
+        modest_hint(volume(form->columns) * volume(form->depth())) * element_bytes(*form);
     const auto is_column = [&](const Dim& axis) { return std::ranges::count(form->columns, axis) > 0; };
     return panel_bytes <= 2 * target.l2_bytes && !rows.empty() && !form->rows.empty() &&
            form->rows.back() == rows.back() && std::ranges::none_of(rows, is_column) &&
@@ -140,7 +154,7 @@ std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage
   if (!bytes.is_constant() || bytes.value() <= 4 * target.l2_bytes) return std::nullopt;
   const Contraction* form = producer.contraction();
   if (form == nullptr || !form->has_weights() || !form->batch.empty() ||
-      size_hint(volume(form->columns) * volume(form->reduce->axes)) * itemsize(form->reduce.dtype()) >
+      size_hint(volume(form->columns) * volume(form->depth())) * element_bytes(*form) >
           target.l2_bytes / 2) {
     return std::nullopt;
   }
@@ -214,25 +228,38 @@ void fuse_rows(Module& module, const Target& target) {
     // Stages are in one array, so these sets are in program order.
     std::set<const Stage*> members = {&root}, candidates = operands[&root];
     std::size_t row_axes = root.axes.size();
-    const auto may_join = [&](const Stage* candidate) {
+    const auto is_private = [&](const Stage* candidate) {
       const std::set<const Stage*>& its_readers = readers[candidate];
-      return candidate->result < 0 && !candidate->is_packing && !candidate->is_foldable() &&
-             candidate->block == root.block && its_readers.size() <= members.size() &&
-             std::ranges::includes(members, its_readers);
+      return its_readers.size() <= members.size() && std::ranges::includes(members, its_readers);
     };
+    // A stage that later kernels read too is stored as well.
+    const auto may_be_stored = [&](const Stage* candidate) {
+      const auto runs_in_time = [&](const Stage* reader) { return reader >= &root || absorbed.contains(reader); };
+      return !target.device &&
+             std::ranges::any_of(members, [](const Stage* member) { return is_quantising(*member); }) &&
+             std::ranges::all_of(readers[candidate], runs_in_time);
+    };
+    const auto may_join = [&](const Stage* candidate) {
+      return candidate->result < 0 && !candidate->is_packing && !candidate->is_foldable() &&
+             candidate->block == root.block &&
+             (is_private(candidate) || may_be_stored(candidate));
+    };
+    std::set<const Stage*> also_stored;
     std::vector<const Stage*> left_out;
     while (!candidates.empty() && members.size() < most_stages && !root.is_packing) {
       const Stage* candidate = candidates.extract(std::prev(candidates.end())).value();
       if (!may_join(candidate)) continue;
       std::size_t shared = row_axes;
-      for (const Stage* reader : readers[candidate])
-        shared = std::min(shared, shared_axes(*reader, candidate->tensor));
+      for (const Stage* reader : readers[candidate]) {
+        if (members.contains(reader)) shared = std::min(shared, shared_axes(*reader, candidate->tensor));
+      }
       std::set<const Stage*> joined = members;
       joined.insert(candidate);
       if (!run_together(joined, shared, target)) {
-        left_out.push_back(candidate);
+        if (is_private(candidate)) left_out.push_back(candidate);
         continue;
       }
+      if (!is_private(candidate)) also_stored.insert(candidate);
       row_axes = shared;
       members = std::move(joined);
       absorbed.insert(candidate);
@@ -253,7 +280,7 @@ void fuse_rows(Module& module, const Target& target) {
       }
       bands.reset();
     }
-    kernels.push_back(kernel_of(stages, bands.value_or(RowTiling{row_axes})));
+    kernels.push_back(kernel_of(stages, bands.value_or(RowTiling{row_axes}), also_stored));
   }
   std::ranges::reverse(kernels);
   place_kernels(module, std::move(kernels));

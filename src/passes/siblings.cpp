@@ -15,6 +15,7 @@ constexpr std::size_t most_siblings = 4, most_steps_apart = 16;
 const Contraction* candidate(const Stage& stage) {
   const Contraction* form = stage.contraction();
   const bool suits = form != nullptr && form->batch.empty() && !form->guard.defined() &&
+ !form->group_sum.defined() &&
                      form->has_weights() && !stage.tensor->is_constant && volume(form->columns).is_constant();
   return suits ? form : nullptr;
 }
@@ -29,7 +30,7 @@ Substitution as_matrix(const Contraction& form, const Dim& m, const Dim& n) {
 bool are_siblings(const Contraction& x, const Contraction& y) {
   const auto reducer = [](const Contraction& form) { return std::span(form.reduce->args).subspan(1); };
   if (volume(x.rows) != volume(y.rows) || extents_of(x.reduce->axes) != extents_of(y.reduce->axes) ||
-      x.b.value.dtype() != y.b.value.dtype() ||
+      x.b.value.dtype() != y.b.value.dtype() || x.dot != y.dot ||
       !std::ranges::equal(reducer(x), reducer(y), {}, &PrimExpr::get, &PrimExpr::get)) {
     return false;
   }
@@ -113,7 +114,7 @@ class Merger {
       if (kernel != nullptr && kernel->stages.size() == 1 && move_up(kernel->root())) continue;
       const std::size_t position = block_.steps.size();
       if (kernel != nullptr) {
-        note_made(kernel->root(), position);
+        for (const Stage& output : kernel->outputs()) note_made(output, position);
       } else if (const auto* append = std::get_if<Append>(&step)) {
         made_at_[block_.outputs[append->output].get()] = position;
       } else {
@@ -140,9 +141,10 @@ class Merger {
     const std::size_t end = block_.steps.size();
     for (std::size_t at = std::max(first_open_, end - std::min(end, most_steps_apart)); at < end; ++at) {
       auto* host = std::get_if<Kernel>(&block_.steps[at]);
-      // That rules out a kernel that is fused by rows, and a gated pair.
-      if (host == nullptr || host->output_count < host->stages.size() || host->stages.size() == most_siblings)
+      if (host == nullptr || std::holds_alternative<RowTiling>(host->tiling) || host->stages[0].is_in_scratch ||
+          host->stages.size() == most_siblings) {
         continue;
+      }
       const Stage& first = host->stages[0];
       if (candidate(first) == nullptr || !are_siblings(*first.contraction(), *form) ||
           !are_packed_alike(*first.contraction(), *form)) {
@@ -156,7 +158,7 @@ class Merger {
       if (!missing.empty() && !is_gated) continue;
       host->tiling = SiblingTiling();
       host->stages.push_back(stage);
-      host->output_count += is_gated ? 0 : 1;
+      host->stages[0].is_in_scratch = is_gated;
       note_made(stage, at);
       return true;
     }

@@ -56,6 +56,12 @@ void split_all(std::vector<Dim>& axes, std::vector<Dim>& indices, Exprs& express
 
 }  // namespace
 
+Axes split_variables(Axes& axes, Exprs& expressions) {
+  Axes indices = axes;
+  split_all(axes, indices, expressions, 2);
+  return indices;
+}
+
 SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body) {
   SplitDefinition result{{axes.begin(), axes.end()}, {axes.begin(), axes.end()}, body};
   Exprs bodies = {body};

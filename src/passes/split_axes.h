@@ -17,4 +17,7 @@ struct SplitDefinition {
 /// to the axes of reductions too, and is how a reshape or a grouped convolution shows its real structure.
 SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body);
 
+/// The same for any variables of some expressions, in place. Gives each new variable in terms of the old.
+ir::Axes split_variables(ir::Axes& axes, expr::Exprs& expressions);
+
 }  // namespace tensorkiln::passes

@@ -11,6 +11,7 @@
 #include "os/float_mode.h"
 #include "os/mapped_files.h"
 #include "program/variants.h"
+#include "quantise/precision.h"
 
 namespace tensorkiln {
 namespace program {
@@ -111,7 +112,7 @@ Program load_with_compiler(const runtime::ProgramFile& file, const LoadOptions& 
   const FloatMode mode;
   graph::Graph graph = kiln::graph_in(file.sections);
   // Code for a lesser CPU would run, but slower than the graph can.
-  if (file.obstacle(options.device).empty() && is_best_for_host(notes.target))
+  if (file.obstacle(options.device).empty() && is_best_for_host(notes.target, notes.has_dots))
     return make_program(std::move(graph), file.load_code(options.threads), options, notes);
   return compile_graph(std::move(graph), options,
                        {.unused_inputs = notes.unused_inputs, .names_are_hints = notes.names_are_hints});
@@ -128,6 +129,7 @@ Program compile(const Source& source, const CompileOptions& options, const Progr
   return FileWatch().during([&] {
     graph::Graph graph = read_model(source);
     kiln::remember_expressions(graph);
+    quantise::apply_precision(graph, options, lower_options(options), progress);
     // Exporters often give one name to sizes that may differ.
     const bool is_from_file = !std::holds_alternative<std::shared_ptr<const graph::Graph>>(source);
     return compile_graph(std::move(graph), options, {.names_are_hints = is_from_file}, progress);

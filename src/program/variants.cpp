@@ -253,7 +253,8 @@ std::vector<runtime::Section> Variants::save(const SaveOptions& options) const {
   }
 
   runtime::SavedCode code;
-  if (target == plan.code.target) {
+  if (options.target.empty() ? is_best_for_host(plan.code.target, program_.report.has_dots)
+                             : target == plan.code.target) {
     code = {.plan = plan,
             .packing = std::move(packing),
             .metadata = {graph.metadata.begin(), graph.metadata.end()},
@@ -276,7 +277,8 @@ std::vector<runtime::Section> Variants::save(const SaveOptions& options) const {
   }
   std::string bytes = runtime::serialize(code, sections.back());
   notes.release = release();
-  notes.target = target;
+  notes.target = code.plan.code.target;
+  notes.has_dots = code.report.has_dots;
   sections.emplace_back(runtime::program_section, runtime::write_notes(notes));
   sections.emplace_back(runtime::code_section, std::move(bytes));
   return sections;

@@ -72,7 +72,8 @@ void CpuRun::launch(const prepared::Launch& step) {
   evaluate(step.work);
   const auto start = Profile::Clock::now();
   run_kernel(step);
-  profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes));
+  profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes),
+ value(step.integer_ops));
 }
 
 /// Whether the largest magnitude of each input is in the range in which flushing subnormals is harmless.

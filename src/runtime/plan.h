@@ -54,7 +54,7 @@ struct Launch {
   /// What each of the kernel's index checks is indexing, such as "axis 0 of 'table' (node 'embed')".
   std::vector<std::string> checks;
   std::vector<std::string> origins;  ///< The graph nodes that it computes.
-  Dim flops = 0, bytes = 0;          ///< Its arithmetic and its memory traffic, for a profile.
+  Dim flops = 0, integer_ops = 0, bytes = 0;  ///< As in `KernelProfile`.
   /// Whether to run with flush-to-zero. It applies only if no input has a very large or very small magnitude.
   bool flushes_subnormals = false;
 };

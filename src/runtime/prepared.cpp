@@ -209,6 +209,7 @@ class Preparer {
     const ShapeBytecode::Range values = bytecode_.take();
     BytecodeWriter work = bytecode_.optional_part();
     result.flops = work.slot_of(step.flops);
+    result.integer_ops = work.slot_of(step.integer_ops);
     result.bytes = work.slot_of(step.bytes);
     if (!is_on_cpu) {
       for (const int index : step.buffers)

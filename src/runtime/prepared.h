@@ -62,7 +62,7 @@ struct Launch {
   std::vector<Address> buffers;
   std::vector<Slot> dims;
   Slot chunks, scratch_bytes, cost;
-  Slot flops, bytes;  ///< Evaluated by `work`, only for a profile.
+  Slot flops, integer_ops, bytes;  ///< Evaluated by `work`, only for a profile.
   ShapeBytecode::Range work;
 
   // Only on a device.

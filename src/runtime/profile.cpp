@@ -23,8 +23,9 @@ KernelProfile& Profile::add_call(const void* step, Clock::time_point start, Cloc
 }
 
 void Profile::record(const Launch& step, Clock::time_point start, Clock::time_point end, std::int64_t flops,
-                     std::int64_t bytes) {
+                     std::int64_t bytes, std::int64_t integer_ops) {
   KernelProfile& record = add_call(&step, start, end, flops, bytes);
+  record.integer_ops += integer_ops;
   if (record.calls > 1) return;
   record.name = fmt::format("kernel {}", step.kernel);
   record.nodes = step.origins;

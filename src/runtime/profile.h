@@ -15,7 +15,7 @@ class Profile {
   using Clock = std::chrono::steady_clock;
 
   void record(const Launch& step, Clock::time_point start, Clock::time_point end, std::int64_t flops,
-              std::int64_t bytes);
+              std::int64_t bytes, std::int64_t integer_ops = 0);
   void record(const HostCall& step, Clock::time_point start, Clock::time_point end, std::int64_t bytes);
 
   /// In the order of their first calls.

@@ -39,6 +39,7 @@ struct Report {
   std::string target{};
   std::int64_t launches = 0, kernels = 0, code_bytes = 0, weight_bytes = 0;
   Dim arena_bytes = 0;
+  bool has_dots = false;  ///< Whether any kernel has integer dot products.
   std::vector<Step> steps{};
 };
 

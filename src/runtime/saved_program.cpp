@@ -28,6 +28,7 @@ ProgramNotes read_notes(std::string_view message) {
         case 5: notes.disable.emplace_back(fields.bytes()); break;
         case 6: notes.unused_inputs.emplace_back(fields.bytes()); break;
         case 7: notes.names_are_hints = fields.integer() != 0; break;
+        case 8: notes.has_dots = fields.integer() != 0; break;
         default: break;
       }
     }
@@ -97,6 +98,7 @@ std::string write_notes(const ProgramNotes& notes) {
   for (const std::string& pass : notes.disable) out.add_string(5, pass);
   for (const std::string& input : notes.unused_inputs) out.add_string(6, input);
   out.add_bool(7, notes.names_are_hints);
+  out.add_bool(8, notes.has_dots);
   return message;
 }
 

@@ -20,6 +20,7 @@ struct ProgramNotes {
   std::vector<std::string> disable, unused_inputs;
   /// Whether input axes that share a dimension name may differ, as they may in a model from a file.
   bool names_are_hints = false;
+  bool has_dots = false;  ///< Whether the code has integer dot products.
 };
 
 std::string write_notes(const ProgramNotes& notes);
@@ -41,9 +42,9 @@ struct PackedPart {
   std::int64_t offset;  ///< In the weight, of the element that the constant has first.
   std::vector<Axis> axes;
   /// The other axes, outermost first. Their row-major index n is packed at the offset
-  /// `n / panel_width * panel_stride + n % panel_width`.
+  /// `n / panel_width * panel_stride + n % panel_width * column_stride`.
   std::vector<Axis> columns;
-  std::int64_t panel_width = 1, panel_stride = 0;
+  std::int64_t panel_width = 1, panel_stride = 0, column_stride = 1;
 };
 
 /// How a plan's constants come from the graph's weights, and the way back.

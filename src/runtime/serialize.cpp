@@ -77,7 +77,7 @@ auto fields(Allocate& x) { return std::tie(x.space, x.index, x.keeps); }
 auto fields(Check& x) { return std::tie(x.guard); }
 auto fields(Launch& x) {
   return std::tie(x.kernel, x.buffers, x.dims, x.chunks, x.scratch_bytes, x.cost, x.checks, x.origins,
-                  x.flops, x.bytes, x.flushes_subnormals);
+                  x.flops, x.integer_ops, x.bytes, x.flushes_subnormals);
 }
 auto fields(HostCall& x) { return std::tie(x.name, x.inputs, x.outputs, x.origin, x.attributes); }
 auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
@@ -101,10 +101,10 @@ auto fields(Report::Step& x) {
 }
 auto fields(Report& x) {
   return std::tie(x.deferred_because, x.target, x.launches, x.kernels, x.code_bytes, x.weight_bytes,
-                  x.arena_bytes, x.steps);
+                  x.arena_bytes, x.has_dots, x.steps);
 }
 auto fields(KernelObject& x) {
-  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.bytes, x.summary,
+  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.integer_ops, x.bytes, x.summary,
                   x.workgroup_size);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.default_value); }
@@ -114,7 +114,8 @@ auto fields(Plan& x) {
 auto fields(std::pair<std::string, std::string>& x) { return std::tie(x.first, x.second); }
 auto fields(PackedPart::Axis& x) { return std::tie(x.extent, x.weight_stride, x.packed_stride); }
 auto fields(PackedPart& x) {
-  return std::tie(x.weight, x.dtype, x.constant, x.offset, x.axes, x.columns, x.panel_width, x.panel_stride);
+  return std::tie(x.weight, x.dtype, x.constant, x.offset, x.axes, x.columns, x.panel_width, x.panel_stride,
+ x.column_stride);
 }
 auto fields(WeightPacking& x) { return std::tie(x.plan, x.source_ids, x.outputs, x.ids, x.parts); }
 // The last field is always present, so bytes that were cut off are refused.

@@ -18,7 +18,7 @@ SavedCode deserialize_code(std::string_view bytes, std::string_view weights);
 struct KernelObject {
   std::string code;
   std::vector<Dim> symbols;  ///< Its integer arguments, which the next five are formulas of.
-  Dim chunks, scratch_bytes, cost, flops, bytes;
+  Dim chunks, scratch_bytes, cost, flops, integer_ops, bytes;
   KernelSummary summary;
   int workgroup_size = 1;  ///< On a device.
 };

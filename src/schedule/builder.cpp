@@ -104,7 +104,7 @@ expr::Tensor Builder::add_buffer(const expr::Tensor& shaped) {
 
 Storage Builder::declare(const Kernel& kernel) {
   Signature signature = signature_of(kernel);
-  kernel_.output_count = kernel.output_count;
+  kernel_.output_count = kernel.output_count();
   kernel_.symbols = std::move(signature.symbols);
   kernel_.checks = std::move(signature.checks);
   Storage arguments;
@@ -134,9 +134,10 @@ expr::Tensor Builder::registers(std::string name, DType dtype, std::int64_t coun
   return buffer;
 }
 
-expr::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size) {
+expr::Tensor Builder::window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size,
+                             const PrimExpr& other) {
   expr::Tensor buffer = expr::placeholder({size}, first.dtype(), "window");
-  block_->emplace_back(Window{buffer, flatten(first), flatten(condition)});
+  block_->emplace_back(Window{buffer, flatten(first), flatten(condition), other});
   return buffer;
 }
 
@@ -147,6 +148,19 @@ expr::Tensor Builder::either(const PrimExpr& condition, const expr::Tensor& if_t
       expr::placeholder({max(if_true.shape()[0], if_false.shape()[0])}, if_true.dtype(), "either");
   block_->emplace_back(Window{buffer, if_true(0), flatten(condition), if_false(0)});
   return buffer;
+}
+
+PrimExpr Builder::word_at(const PrimExpr& first, DType dtype) {
+  const expr::Tensor& buffer = first->tensor;
+  const std::int64_t count = itemsize(dtype) / itemsize(buffer.dtype());
+  expr::Tensor& words = words_[{buffer.get(), dtype}];
+  if (!words.defined()) {
+    words = expr::make_tensor({.name = buffer->name + ".words",
+                               .dtype = dtype,
+                               .shape = {floordiv(buffer.shape()[0], count)},
+                               .kind = expr::TensorNode::View{buffer}});
+  }
+  return words(floordiv(first.arg(0)->index, count));
 }
 
 PrimExpr Builder::flatten(const PrimExpr& e) const {

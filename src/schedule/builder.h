@@ -1,6 +1,8 @@
 // Writing loop nests from the outside in.
 #pragma once
 
+#include <map>
+
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "schedule/loop_ir.h"
@@ -49,9 +51,13 @@ class Builder {
   /// Its shape has no variables. The space is free again after the current block.
   expr::Tensor scratch(std::string name, DType dtype, Shape shape);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
-  expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size);
+  expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size,
+ const PrimExpr& other);
   /// A read-only buffer that is one of two, each of one dimension.
   expr::Tensor either(const PrimExpr& condition, const expr::Tensor& if_true, const expr::Tensor& if_false);
+
+  /// The wider integer that starts at an element of a one-dimensional buffer, at a multiple of its own size.
+  PrimExpr word_at(const PrimExpr& first, DType dtype);
 
   /// Turns each read of an argument or a scratch tensor into a read of its one-dimensional buffer.
   PrimExpr flatten(const PrimExpr& e) const;
@@ -70,6 +76,7 @@ class Builder {
   Dim scratch_top_ = 0;
   /// Tensors that are not one-dimensional, kept alive, and their buffers.
   expr::TensorMap<std::pair<expr::Tensor, expr::Tensor>> buffers_;
+  std::map<std::pair<const expr::TensorNode*, DType>, expr::Tensor> words_;  ///< Views of buffers.
 };
 
 }  // namespace tensorkiln::schedule

@@ -1,7 +1,7 @@
 // Loop nests: what the templates make and the code generator takes.
 //
-// Statements hold scalar expressions with no reductions, whose reads are of one-dimensional buffers. A
-// statement that declares a variable or a buffer does so for the rest of its block.
+// Statements hold scalar expressions with no reductions, whose reads are of one-dimensional buffers, or
+// of views of them. A statement that declares a variable or a buffer does so for the rest of its block.
 #pragma once
 
 #include <string>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <ranges>
+#include <tuple>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -27,14 +28,16 @@ std::vector<Target> make_table() {
        {{int16, int16, false, "pmaddwd", "llvm.x86.sse2.pmadd.wd"}}},
       {"avx2", Isa::x86_64, v3, {x86, "x86-64-v3", ""},
        32, 16, 1, 32 << 10, 256 << 10,
-       {{int16, int16, false, "vpmaddwd", "llvm.x86.avx2.pmadd.wd"}}},
+       {{int16, int16, false, "vpmaddwd", "llvm.x86.avx2.pmadd.wd"},
+        {uint8, int8, false, "vpmaddubsw", "llvm.x86.avx2.pmadd.ub.sw", true}}},
       {"avx2-vnni", Isa::x86_64, v3 | avx_vnni, {x86, "x86-64-v3", "+avxvnni"},
        32, 16, 1, 32 << 10, 512 << 10,
        {{uint8, int8, true, "vpdpbusd", "llvm.x86.avx512.vpdpbusd.256"},
         {int16, int16, true, "vpdpwssd", "llvm.x86.avx512.vpdpwssd.256"}}},
       {"avx512", Isa::x86_64, v4, {x86, "x86-64-v4", ""},
        64, 32, 1, 32 << 10, 1024 << 10,
-       {{int16, int16, false, "vpmaddwd", "llvm.x86.avx512.pmaddw.d.512"}}},
+       {{int16, int16, false, "vpmaddwd", "llvm.x86.avx512.pmaddw.d.512"},
+        {uint8, int8, false, "vpmaddubsw", "llvm.x86.avx512.pmaddubs.w.512", true}}},
       {"avx512-vnni", Isa::x86_64, v4 | avx512_vnni, {x86, "x86-64-v4", "+avx512vnni"},
        64, 32, 1, 32 << 10, 1024 << 10,
        {{uint8, int8, true, "vpdpbusd", "llvm.x86.avx512.vpdpbusd.512"},
@@ -71,6 +74,13 @@ Target with_host_caches(Target target) {
 
 }  // namespace
 
+const Dot* Target::find_dot(DType a, DType b, bool saturates) const {
+  const auto found = std::ranges::find_if(dots, [&](const Dot& dot) {
+    return std::minmax(dot.a, dot.b) == std::minmax(a, b) && dot.saturates == saturates;
+  });
+  return found == dots.end() ? nullptr : &*found;
+}
+
 std::span<const Target> all_targets() {
   return lazy([] { return new std::vector(make_table()); });
 }
@@ -82,9 +92,15 @@ bool host_runs(std::string_view name) {
 
 Target host_target() {
   // The first row of each instruction set needs nothing that a CPU may lack.
-  return with_host_caches(*std::ranges::find_if(
-      all_targets() | std::views::reverse,
-      [](const Target& target) { return runs(target) && (target.features & dot_extensions) == 0; }));
+  return with_host_caches(*std::ranges::find_if(all_targets() | std::views::reverse, runs));
+}
+
+Target without_dot_extensions(const Target& target) {
+  Target plain = *std::ranges::find_if(all_targets(),
+                                       [&](const Target& other) { return differ_only_in_dots(other, target); });
+  std::tie(plain.l1_bytes, plain.l2_bytes, plain.device) =
+      std::tie(target.l1_bytes, target.l2_bytes, target.device);
+  return plain;
 }
 
 Target choose_target(std::string_view name) {
@@ -101,10 +117,15 @@ Target choose_target(std::string_view name) {
   return is_hosts ? with_host_caches(*target) : *target;
 }
 
-bool is_best_for_host(std::string_view name) {
+bool is_default_target(std::string_view name, const Target& target) {
+  const char* variable = std::getenv("TENSORKILN_TARGET");
+  return name.empty() && (variable == nullptr || *variable == '\0') && fingerprint(target) == fingerprint(host_target());
+}
+
+bool is_best_for_host(std::string_view name, bool has_dots) {
   const Target *target = find_target(name), best = choose_target("");
   return target != nullptr && runs(*target) && differ_only_in_dots(*target, best) &&
-         (best.features & ~target->features) == 0;
+         (!has_dots || (best.features & ~target->features) == 0);
 }
 
 std::string fingerprint(const Target& target) {

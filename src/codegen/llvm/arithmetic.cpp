@@ -127,7 +127,45 @@ Value float_to_integer(const Ir& ir, DType to, Value x) {
   return ir.select(too_high, ir.integer_like(converted, ~0ULL >> (64 - magnitude)), converted);
 }
 
+/// The intrinsics differ in the vector types through which they see the same bits.
+Value call_dot(const Ir& ir, const Dot& dot, int lanes, std::vector<Value> operands) {
+  const unsigned id = LLVMLookupIntrinsicID(dot.intrinsic.data(), dot.intrinsic.size());
+  TK_ASSERT(id != 0);
+  Type overloads[] = {LLVMVectorType(ir.integer_type(32), lanes),
+                      LLVMVectorType(ir.type(dot.a), lanes * dot.terms())};
+  Value function =
+      LLVMGetIntrinsicDeclaration(ir.module(), id, overloads, LLVMIntrinsicIsOverloaded(id) != 0 ? 2 : 0);
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    operands[i] = LLVMBuildBitCast(ir, operands[i], LLVMTypeOf(LLVMGetParam(function, i)), "");
+  return LLVMBuildCall2(ir, LLVMGlobalGetValueType(function), function, operands.data(), operands.size(), "");
+}
+
 }  // namespace
+
+const Dot* instruction_for(const Target& target, const expr::DotType& type) {
+  const Dot* dot = target.find_dot(type.a, type.terms() == 2 ? DType::int16 : type.b, type.saturates);
+  return dot != nullptr && !dot->intrinsic.empty() ? dot : nullptr;
+}
+
+Value emit_dot(const Ir& ir, const Target& target, const expr::DotType& type, std::vector<Value> operands) {
+  const int lanes = target.lanes();
+  for (Value& operand : operands) operand = ir.splat(operand, lanes);
+  Value sum = operands[0], a = operands[1], b = operands[2];
+  if (type.terms() == 2) {
+    b = emit_cast(ir, type.b, DType::int16,
+                  LLVMBuildBitCast(ir, b, LLVMVectorType(ir.type(type.b), 2 * lanes), ""));
+  }
+  const Dot& dot = *instruction_for(target, type);
+  if (dot.a != type.a) std::swap(a, b);
+  if (dot.accumulates) return call_dot(ir, dot, lanes, {sum, a, b});
+  Value products = call_dot(ir, dot, lanes, {a, b});
+  if (dot.saturates) {
+    products = call_dot(ir, *target.find_dot(DType::int16, DType::int16), lanes,
+                        {products, ir.integer_like(products, 1)});
+  }
+  // Frozen, or LLVM would regroup the additions of an unrolled loop, and spill what that keeps alive.
+  return LLVMBuildFreeze(ir, LLVMBuildAdd(ir, sum, products, ""), "");
+}
 
 Value emit_arithmetic(const Ir& ir, Op op, DType dtype, std::vector<Value> operands) {
   TK_ASSERT(!is_narrow_float(dtype));

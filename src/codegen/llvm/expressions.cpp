@@ -17,12 +17,12 @@ using expr::Op;
 using expr::PrimExpr;
 
 Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context,
-                         bool converts_half)
+                         const Target& target)
     : ir_(ir),
       scopes_(scopes),
       kernel_(kernel),
       context_(context),
-      converts_half_(converts_half),
+      target_(target),
       registers_(ir) {}
 
 Value Expressions::value(const PrimExpr& e) {
@@ -155,9 +155,11 @@ Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::if_then_else) return choose(e);
   if (expr::is_index_check(e.op())) return check_index(e);
   if (e.op() == Op::checked_divisor) return check_divisor(e);
-  if (e.op() == Op::cast && converts_half_ && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
+  if (e.op() == Op::cast && (target_.features & feature::float16_casts) != 0 && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
     return emit_half_conversion(ir_, e.dtype(), emit(e.arg(0)));
   }
+  if (e.op() == Op::dot && lanes_ == target_.lanes() && instruction_for(target_, dot_type(e)) != nullptr)
+    return emit_dot(ir_, target_, dot_type(e), {emit(e.arg(0)), emit(e.arg(1)), emit(e.arg(2))});
   if (const auto expanded = expr::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
 

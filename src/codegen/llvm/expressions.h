@@ -12,8 +12,8 @@ namespace tensorkiln::codegen {
 /// rest as vectors: a read is a broadcast, a plain vector load or a gather, according to its stride.
 class Expressions {
  public:
-  /// `context` is the kernel's first argument. `converts_half` is whether the target has float16 conversions.
-  Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context, bool converts_half);
+  /// `context` is the kernel's first argument.
+  Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context, const Target& target);
 
   /// The value of `e` as memory stands now.
   Value value(const expr::PrimExpr& e);
@@ -34,7 +34,9 @@ class Expressions {
   RegisterFile& registers() { return registers_; }
   /// Promises that the kernel never writes the buffer.
   void mark_constant(const expr::Tensor& buffer) { constant_buffers_.insert(buffer.get()); }
-  bool is_constant(const expr::Tensor& buffer) const { return constant_buffers_.contains(buffer.get()); }
+  bool is_constant(const expr::Tensor& buffer) const {
+    return constant_buffers_.contains((buffer->is_view() ? buffer->memory_of() : buffer).get());
+  }
 
  private:
   Value emit(const expr::PrimExpr& e);
@@ -59,7 +61,7 @@ class Expressions {
   Scopes& scopes_;
   const schedule::LoopNest& kernel_;
   Value context_;
-  bool converts_half_;
+  const Target& target_;
   RegisterFile registers_;
   std::unordered_set<const expr::TensorNode*> constant_buffers_;
 

@@ -120,7 +120,7 @@ Value Scopes::compute(const Atom& atom) {
 }
 
 Value Scopes::address(const expr::Tensor& buffer, const Dim& offset) {
-  const Binding& base = buffers_.at(buffer.get());
+  const Binding& base = buffers_.at((buffer->is_view() ? buffer->memory_of() : buffer).get());
   if (offset == 0) return base.value;
   for (Scope& scope : scopes_) {
     const auto known = scope.addresses.find(buffer.get());

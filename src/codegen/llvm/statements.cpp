@@ -22,8 +22,7 @@ class Statements {
       : ir_(ir),
         function_(function),
         scopes_(ir),
-        expressions_(ir, scopes_, kernel, parameter(context),
-                     (target.features & feature::float16_casts) != 0) {
+        expressions_(ir, scopes_, kernel, parameter(context), target) {
     const auto entry = [&](Parameter array, std::size_t position, Type type) {
       return LLVMBuildLoad2(
           ir, type,
@@ -103,7 +102,10 @@ class Statements {
                                                                        window.buffer.shape()[0].value())));
     Value inside = expressions_.value(window.condition);
     scopes_.bind(window.buffer, ir_.select(inside, expressions_.address(window.first), other));
-    if (expressions_.is_constant(window.first->tensor)) expressions_.mark_constant(window.buffer);
+    if (expressions_.is_constant(window.first->tensor) &&
+        (!window.other.defined() || expressions_.is_constant(window.other->tensor))) {
+      expressions_.mark_constant(window.buffer);
+    }
   }
 
   void operator()(const s::Store& store) { expressions_.store(store.element, store.value); }

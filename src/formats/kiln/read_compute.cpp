@@ -30,7 +30,7 @@ struct ScalarFields {
 
 Op op_named(std::string_view name) {
   const auto found = std::ranges::find(expr::all_ops, name, &expr::OpInfo::name);
-  if (found != expr::all_ops.end()) return found->op;
+  if (found != expr::all_ops.end() && found->op != Op::dot) return found->op;
   fail(ErrorKind::unsupported, "an expression has the operation '{}', which this release does not know",
        name);
 }

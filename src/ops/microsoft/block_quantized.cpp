@@ -43,7 +43,11 @@ expr::Tensor dequantized_weights(Call& call, const Shape& shape, const Dim& dept
     return (cast(wide, code_in(packed(i[0], i[1], i[2]), bits, i[3])) - offset) *
            cast(wide, scale(i[0], block));
   };
-  return expr::compute(shape, element, "dequantized");
+  const expr::Tensor weights = expr::compute(shape, element, "dequantized");
+  // Level 4 allows 8 bits, with a range for each block. The lower levels allow narrow floats, which gain nothing.
+  const bool has_integers = call.integer("accuracy_level", 0) == 4 && !call.has_input(groups) &&
+                            !(zero.defined() && is_float(zero.dtype())) && weights->is_constant;
+  return has_integers ? with_activation_ranges(weights, {expr::ActivationRanges::Kind::blocks}) : weights;
 }
 
 expr::Tensor matmul_nbits(Call& call) {
@@ -133,7 +137,6 @@ PrimExpr code_in(const PrimExpr& byte, int bits, const Dim& position) {
 }
 
 void define_block_quantized(Table& table) {
-  // `accuracy_level` permits a lower precision, which is never used.
   table.add(row("MatMulNBits", "A B scales zero_points? g_idx? bias? -> Y",
                 "K N accuracy_level bits block_size weight_prepacked", "No prepacked weights"),
             matmul_nbits);

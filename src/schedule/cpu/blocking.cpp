@@ -21,6 +21,13 @@ constexpr double enough_chunks = 12;
 
 double parts(double whole, double size) { return std::ceil(whole / size); }
 
+/// A dot instruction that does not accumulate needs a register for its products, and one that saturates
+/// another for the ones that widen them.
+int temporaries(const Contraction& form, const Target& target) {
+  if (!form.dot || target.broadcast_registers > 1) return 0;
+  return form.dot->saturates ? 2 : form.dot->terms() == 2 ? 1 : 0;
+}
+
 }  // namespace
 
 std::optional<RegisterTile> tallest_register_tile(const Contraction& form, const Target& target,
@@ -30,7 +37,8 @@ std::optional<RegisterTile> tallest_register_tile(const Contraction& form, const
   if (columns % lanes != 0 || vectors > most_vectors) return std::nullopt;
   // Beside the accumulators, a step holds a row of column vectors and one broadcast: on AVX2, 6 x 2 + 2 + 1
   // of 16. Each row may also need an address register, and x86-64 has about eight to spare.
-  const std::int64_t fit = (target.vector_registers - vectors - target.broadcast_registers) / vectors;
+  const std::int64_t fit =
+      (target.vector_registers - vectors - target.broadcast_registers - temporaries(form, target)) / vectors;
   const std::int64_t rows = std::min({fit, std::int64_t{8}, size_hint(volume(form.rows))});
   return RegisterTile{std::max<std::int64_t>(rows, 1), vectors, lanes};
 }

@@ -20,6 +20,7 @@ class ProductBlock {
         tiles_(spans[p.form.batch.size()]),
         panels_(spans.back()) {
     for (const Product::Sibling& sibling : p.siblings) epilogues_.push_back(sibling.epilogue);
+    store_padding();
     if (!p.passed_on.defined()) return;
     const Storage held = {{p.passed_on.get(), b.scratch("gate", p.passed_on.dtype(),
                                                         {p.blocks.tiles * p.tile.rows * p.tile.columns()})}};
@@ -51,6 +52,16 @@ class ProductBlock {
     Dim index;  ///< Among that sibling's own.
     PrimExpr element;
   };
+
+  /// A row of `a` that lies in the padding is read from here.
+  void store_padding() {
+    const auto plain = as_padded_operand(p_.a);
+    const Dim& length = extent_of(p_.depth.back());
+    if (!plain || !plain->has_nonzero_padding() || !length.is_constant()) return;
+    padding_ = b_.scratch("padding", plain->guarded.dtype(), {length});
+    for_each_vector(b_, {0, length, length}, p_.tile.lanes,
+                    [&](const Dim& k, const Dim&) { b_.store(padding_(k), plain->guarded.arg(2)); });
+  }
 
   Panel locate(const Dim& position) {
     if (p_.siblings.size() == 1)
@@ -95,8 +106,10 @@ class ProductBlock {
                 .rows = count,
                 .packed = panel.element,
                 .dequantised = dequantised,
+                .group_term = p_.group_axes > 0 ? expr::substitute(p_.group_term, {{p_.panel, panel.index}}) : PrimExpr(),
                 .prefetcher = prefetcher,
                 .depth = k_block,
+                .padding = padding_,
                 .sums = sums,
                 .slot = first_slot ? *first_slot + t : 0,
                 .with_epilogue = with_epilogue};
@@ -192,6 +205,7 @@ class ProductBlock {
   Substitution origin_;
   Span tiles_, panels_;
   std::vector<Epilogue> epilogues_;
+  expr::Tensor padding_;
 };
 
 Dim tiles_in_block(const Product& p) {
@@ -201,11 +215,19 @@ Dim tiles_in_block(const Product& p) {
   return size_hint(p.row_tiles()) > 2 * tiles_in_band_block ? tiles_in_band_block : p.row_tiles();
 }
 
+/// As in "int8 by vpdpbusd", for a product of integers.
+std::string describe_dot(const Contraction& form, const Target& target) {
+  if (!form.dot) return "";
+  const auto& [a, b, saturates] = *form.dot;
+  const Dot* instruction = target.find_dot(a, a == DType::int16 ? a : b, saturates);
+  return "int8 by " + std::string(instruction != nullptr ? instruction->mnemonic : "plain multiplications");
+}
+
 }  // namespace
 
 void schedule_contraction(Builder& b, std::span<const Nest> siblings, const expr::Tensor& passed_on) {
   const Product p(b, siblings, passed_on);
-  b.note({Template::contraction, {p.tile.rows, p.tile.columns()}});
+  b.note({Template::contraction, {p.tile.rows, p.tile.columns()}, describe_dot(p.form, b.target())});
   Shape extents = extents_of(p.form.batch), sizes(p.form.batch.size(), 1);
   extents.insert(extents.end(), {p.row_tiles(), p.all_panels});
   sizes.insert(sizes.end(), {tiles_in_block(p), p.is_alone ? p.blocks.panels : p.all_panels});

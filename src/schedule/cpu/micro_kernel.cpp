@@ -17,11 +17,13 @@ constexpr std::int64_t most_streams = 4;
 /// An element of `a`, and whether its products count.
 struct Row {
   PrimExpr element, counts;
+  PrimExpr group_term;  ///< If there are groups.
   Dim position = 0;  ///< In its tile.
   Dim shift = 0;     ///< How many elements further on in the panel its columns are.
 
   Row at(const Substitution& point) const {
-    return {expr::substitute(element, point), expr::substitute(counts, point), position, shift};
+    return {expr::substitute(element, point), expr::substitute(counts, point),
+            group_term.defined() ? expr::substitute(group_term, point) : group_term, position, shift};
   }
 };
 using Rows = std::vector<Row>;
@@ -62,7 +64,7 @@ class MicroKernel {
     Rows rows;
     for (std::int64_t r = 0; r < height; ++r) {
       const Dim row = r < certain ? r : min(r, tile_.rows - 1);
-      rows.push_back(Row{p_.a, p_.counts}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
+      rows.push_back(Row{p_.a, p_.counts, tile_.group_term}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
       rows.back().position = row;
     }
     const Span& k_block = tile_.depth;
@@ -76,7 +78,7 @@ class MicroKernel {
   Dim terms_inside(std::size_t level) const { return volume(std::span(p_.depth).subspan(level + 1)); }
   /// Whether so many steps along an axis of the depth may be too many for one run.
   bool is_long(const Dim& steps, std::size_t level) const {
-    return range_of(steps * terms_inside(level)).high > 2 * terms_in_run;
+    return !p_.form.dot && range_of(steps * terms_inside(level)).high > 2 * terms_in_run;
   }
   Dim steps_in_run(std::size_t level) const {
     return max(floordiv(terms_in_run, max(terms_inside(level), 1)), 1);
@@ -87,7 +89,7 @@ class MicroKernel {
   std::int64_t count_streams(std::int64_t height, const Dim& steps) const {
     const auto rows = as_plain_operand(p_.a);
     if (!p_.blocks.prefetches || !p_.is_alone || !p_.has_plain_panels() || !steps.is_constant() ||
-        p_.form.guard.defined() || !rows || rows->guard.defined()) {
+        p_.group_axes > 0 || p_.form.guard.defined() || !rows || rows->guard.defined()) {
       return 1;
     }
     const std::int64_t room = (b_.target().vector_registers - 4) / (height * p_.tile.vectors);
@@ -109,12 +111,12 @@ class MicroKernel {
       }
     }
     b_.lanes(p_.tile.lanes, p_.tile.lanes, [&](const Dim& lane) {
-      const expr::Tensor registers = b_.registers("tile", p_.dtype(), streams * count, p_.tile.lanes);
+      const expr::Tensor registers = b_.registers("tile", p_.form.products().dtype(), streams * count, p_.tile.lanes);
       const auto held = [&](std::int64_t i) { return registers(i * p_.tile.lanes + lane); };
       const auto column = [&](std::int64_t i) { return i % p_.tile.vectors * p_.tile.lanes + lane; };
       const auto reset = [&] {
         for (std::int64_t i = 0; i < streams * count; ++i)
-          b_.store(held(i), expr::Reduction(p_.form.reduce).identities[0]);
+          b_.store(held(i), expr::Reduction(p_.form.products()).identities[0]);
       };
       const auto join_streams = [&] {
         for (std::int64_t i = count; i < streams * count; ++i)
@@ -123,7 +125,7 @@ class MicroKernel {
       const auto keep = [&](bool adds) {
         for (std::int64_t i = 0; i < count; ++i) {
           const PrimExpr kept = tile_.sums(tile_.slot, i / p_.tile.vectors, column(i));
-          b_.store(kept, adds ? p_.form.fold(kept, held(i)) : held(i));
+          b_.store(kept, adds ? p_.form.fold(kept, held(i)) : expr::cast(kept.dtype(), held(i)));
         }
       };
       const auto end_run = [&] {
@@ -137,9 +139,10 @@ class MicroKernel {
 
       reset();
       const bool has_inner_runs = is_long(1, 0);
-      if (has_inner_runs) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
+      if (has_inner_runs || p_.group_axes > 0) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
       loop_over_depth(at, 0, at.run, streamed,
                       std::ssize(rows) > dequantising_height ? tile_.dequantised : tile_.packed);
+      if (p_.group_axes > 0) return;
       join_streams();
       if (has_inner_runs) return keep(true);
       if (!p_.finishes_in_registers())
@@ -181,6 +184,7 @@ class MicroKernel {
         const Substitution tap = {{axis, span.start + i}};
         for (Row& row : rows) row = row.at(tap);
         loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
+        if (level + 1 == p_.group_axes) end_group(at, rows);
       });
     }
     PrimExpr all_count = expr::make_constant(DType::bool_, true);
@@ -196,6 +200,19 @@ class MicroKernel {
         [&] {
           b_.loop("k", span.count, [&](const Dim& k) { step(at, {{axis, span.start + k}}, rows, panel); });
         });
+  }
+
+  /// Scales a group's integer sums, adds them to the tile's, and starts the registers again. The tile's sums
+  /// stay in memory, which leaves all the registers to the products.
+  void end_group(const Accumulation& at, const Rows& rows) {
+    for (std::int64_t i = 0; i < std::ssize(rows) * p_.tile.vectors; ++i) {
+      const std::int64_t r = i / p_.tile.vectors;
+      const Dim column = i % p_.tile.vectors * p_.tile.lanes + at.lane;
+      const PrimExpr held = at.registers(i * p_.tile.lanes + at.lane), sum = tile_.sums(tile_.slot, r, column);
+      const PrimExpr term = expr::substitute(rows[r].group_term, {{p_.column, column}});
+      b_.store(sum, p_.form.fold(sum, expr::replace(term, Contraction::group_total(), held)));
+      b_.store(held, expr::make_constant(held.dtype(), 0));
+    }
   }
 
   /// The innermost loop.
@@ -221,14 +238,15 @@ class MicroKernel {
   /// A guard that holds or fails for a whole run of the innermost axis becomes a choice between two
   /// addresses.
   PrimExpr without_guard(const PrimExpr& row, const Dim& axis) {
-    const auto plain = as_plain_operand(row);
+    const auto plain = as_padded_operand(row);
     const Dim& extent = extent_of(axis);
     if (!plain || !plain->guard.defined() || expr::uses(plain->guard, axis) ||
         stride_along(plain->read, axis) != 1 || !extent.is_constant() || extent.value() > (1 << 16)) {
       return row;
     }
     const expr::Tensor window =
-        b_.window(expr::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value());
+        b_.window(expr::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value(),
+ plain->has_nonzero_padding() ? tile_.padding(0) : PrimExpr());
     return expr::replace(row, plain->guarded, window(axis));
   }
 
@@ -237,7 +255,8 @@ class MicroKernel {
     Exprs vectors;
     std::int64_t next = 0;
     for (std::size_t r = 0; r < rows.size(); ++r) {
-      const auto [element, counts, position, shift] = rows[r].at(k);
+      const PrimExpr element = expr::substitute(rows[r].element, k), counts = expr::substitute(rows[r].counts, k);
+      const Dim& shift = rows[r].shift;
       if (r == 0 || shift != rows[r - 1].shift) {
         vectors.clear();
         // A panel's rows are consecutive, so a column beyond its width is in a later step.
@@ -247,8 +266,9 @@ class MicroKernel {
       }
       for (const PrimExpr& vector : vectors) {
         const PrimExpr sum = at.registers(next++ * p_.tile.lanes + at.lane);
-        const PrimExpr term = p_.form.unguarded_term(element, vector);
-        b_.store(sum, expr::select(counts, p_.form.fold(sum, term), sum));
+        const PrimExpr folded = p_.form.dot ? expr::dot(*p_.form.dot, sum, element, vector)
+                                            : p_.form.fold(sum, p_.form.unguarded_term(element, vector));
+        b_.store(sum, expr::select(counts, folded, sum));
       }
     }
   }

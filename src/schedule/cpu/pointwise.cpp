@@ -139,6 +139,34 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
   });
 }
 
+/// Where the innermost axis is the few small integers of one word, and the operands run along the axis before
+/// it, as when bytes are interleaved for a dot instruction: the nest that stores whole words.
+std::optional<Nest> as_words(Builder& b, const Nest& nest) {
+  const DType dtype = nest.body.dtype();
+  const Dim &term = nest.axes.back(), bytes = extent_of(term) * itemsize(dtype);
+  const Dim& offset = nest.element.arg(0)->index;
+  if (nest.axes.size() < 2 || !is_integer(dtype) || is_narrow(dtype) || (bytes != 2 && bytes != 4) ||
+      depends_on(offset - term, term) || !divide_exactly(offset - term, extent_of(term))) {
+    return std::nullopt;
+  }
+  const auto runs_along = [&](const Dim& axis) {
+    return std::ranges::all_of(expr::reads_of(nest.body), [&](const PrimExpr& read) {
+      const auto stride = stride_along(read, axis);
+      return stride == 0 || stride == 1;
+    });
+  };
+  if (!runs_along(nest.axes[nest.axes.size() - 2])) return std::nullopt;
+  const int width = bit_width(dtype);
+  PrimExpr word = expr::make_constant(DType::int32, 0);
+  for (int i = 0; i < extent_of(term).value(); ++i) {
+    const PrimExpr part = expr::cast(DType::int32, expr::substitute(nest.body, {{term, i}})) & ((1 << width) - 1);
+    word = i == 0 ? part : word | (part << (i * width));
+  }
+  const DType word_dtype = bytes == 4 ? DType::int32 : DType::int16;
+  return Nest{{{nest.axes.begin(), nest.axes.end() - 1}, expr::cast(word_dtype, word)},
+              b.word_at(expr::substitute(nest.element, {{term, 0}}), word_dtype)};
+}
+
 }  // namespace
 
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
@@ -160,6 +188,7 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
     b.note({Template::pointwise});
     return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.body); });
   }
+  if (const auto words = as_words(b, nest)) return schedule_pointwise(b, *words);
   const int width = b.target().lanes();
   const Dim inner = nest.axes.back();
   const std::size_t outer = nest.axes.size() - 1;

@@ -20,6 +20,16 @@ Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
   return assign(axes, unflatten_index(index, extents_of(axes)));
 }
 
+/// A flattened operand of a dot instruction, as the word that `term` counts through.
+PrimExpr as_word(Builder& b, const PrimExpr& operand, const Dim& term, DType dtype) {
+  const auto word_of = [&](const PrimExpr& read) { return b.word_at(expr::substitute(read, {{term, 0}}), dtype); };
+  const auto plain = as_padded_operand(operand);
+  if (!plain || plain->guarded.dtype() != operand.arg(0).dtype()) return expr::in_words(operand, term, word_of);
+  if (!plain->guard.defined()) return word_of(plain->read);
+  return expr::if_then_else(plain->guard, word_of(plain->read),
+                            expr::repeated_in_word(dtype, plain->guarded.arg(2)));
+}
+
 ProductSizes sizes_of(const Product& p) {
   const Dim terms = volume(p.depth);
   ProductSizes sizes{.batch = size_hint(volume(p.form.batch)),
@@ -31,8 +41,10 @@ ProductSizes sizes_of(const Product& p) {
                                                          : size_hint(p.terms_in_step()),
                      .row_footprint = size_hint(terms),
                      .element_bytes = itemsize(p.dtype())};
-  if (const auto plain = as_plain_operand(p.form.a.value); plain && sizes.rows > 0)
-    sizes.row_footprint = std::min(sizes.depth, size_hint(product(plain->read->tensor.shape())) / sizes.rows);
+  if (const auto plain = as_padded_operand(p.form.a.value); plain && sizes.rows > 0) {
+    const std::int64_t words = size_hint(product(plain->read->tensor.shape())) / (p.form.dot ? p.form.dot->terms() : 1);
+    sizes.row_footprint = std::min(sizes.depth, words / sizes.rows);
+  }
   // Chunks that were cut for many rows would leave a few rows to one thread, and gain nothing on many.
   const SizeHintScope without_hints(nullptr);
   sizes.rows = std::min(sizes.rows, size_hint(extent_of(p.m)));
@@ -45,7 +57,7 @@ Product::Product(Builder& builder, std::span<const Nest> nests, const expr::Tens
     : form(*nests[0].contraction()),
       is_alone(builder.at_top()),
       tile(tallest_register_tile(form, builder.target(), form.b.packing.value().width()).value()),
-      depth(form.reduce->axes),
+      depth(form.products()->axes),
       m(make_variable("m", volume(form.rows))),
       panel(form.b.packing->panel),
       column(form.b.packing->column) {
@@ -63,7 +75,8 @@ Product::Product(Builder& builder, std::span<const Nest> nests, const expr::Tens
         return is_passed_on ? passed_on(row_in_block * tile.columns() + column) : PrimExpr();
       }));
     };
-    const PrimExpr packed = prepare(own.b.packing.value().element);
+    PrimExpr packed = prepare(own.b.packing.value().element);
+    if (own.dot) packed = as_word(builder, packed, own.products()->axes.back(), own.dot->b_word());
     siblings.push_back({expr::reads_of(packed),
                         {m, n, prepare(nest.element), prepare(expr::replace(nest.body, own.reduce, total)),
                          total, row_in_block, column}});
@@ -72,7 +85,17 @@ Product::Product(Builder& builder, std::span<const Nest> nests, const expr::Tens
     if (&own != &form) continue;
     Exprs operands = {prepare(form.a.value), packed,
                       form.guard.defined() ? prepare(form.guard) : expr::make_constant(DType::bool_, true)};
+    if (form.dot) {
+      operands[0] = as_word(builder, operands[0], depth.back(), DType::int32);
+      depth.pop_back();
+    }
     merge_axes(depth, operands);
+    if (form.group_sum.defined()) {
+      Axes groups = form.reduce->axes;
+      operands.push_back(prepare(form.b.packing->group_term));
+      merge_axes(groups, operands);
+      std::tie(depth, group_axes, group_term) = std::tuple(groups + depth, groups.size(), operands.back());
+    }
     std::tie(a, b, counts) = std::tie(operands[0], operands[1], operands[2]);
   }
   for (std::size_t i = 0; i < nests.size() && rounds > 0; ++i) {
@@ -100,7 +123,7 @@ bool Product::finishes_in_registers() const {
   };
   const Dim terms = volume(depth);
   return terms.is_constant() && terms.value() <= longest_short_sum && depth_step == extent_of(depth[0]) &&
-         std::ranges::all_of(siblings, is_small);
+ group_axes == 0 &&         std::ranges::all_of(siblings, is_small);
 }
 
 PrimExpr TileEpilogue::at(const PrimExpr& e, const Dim& row, const Dim& column) const {

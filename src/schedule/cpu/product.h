@@ -20,7 +20,7 @@ struct Epilogue {
 };
 
 /// C[m, n] = epilogue(the sum over `depth` of a[m, depth] * b[panel, depth, column]), for each value of the
-/// form's batch axes. Its reads are flattened.
+/// form's batch axes. Its reads are flattened. For a dot instruction they are of words, which the depth counts.
 ///
 /// Siblings count as one product, whose panels are theirs in turns. Each takes its share of every round, so
 /// that one thread makes the same heads of Q, K and V, and a gate's panel comes just before its partner.
@@ -40,6 +40,9 @@ struct Product {
   Dim m, panel, column;
   PrimExpr a, b;
   PrimExpr counts;  ///< Whether a term is part of the sum.
+  /// If there are groups: how many leading axes of the depth count them, and the term that each adds.
+  std::size_t group_axes = 0;
+  PrimExpr group_term;
   std::vector<Sibling> siblings;
   expr::Tensor passed_on;  ///< If defined, a panel of the first sibling's results, for the second's epilogue.
   Dim all_panels = 0;
@@ -104,8 +107,10 @@ struct Tile {
   Substitution origin;  ///< The batch indices.
   Dim first_row, rows;
   PrimExpr packed, dequantised;  ///< The panel's elements: as they are stored, and for a tall tile.
+  PrimExpr group_term;  ///< For this panel.
   std::optional<Prefetcher> prefetcher;
   Span depth;  ///< Of the outermost axis of the reduction.
+  expr::Tensor padding;  ///< If `a` is not padded with zeros, a run of its padding.
   expr::Tensor sums;
   Dim slot;  ///< In `sums`.
   /// Writes the body for the epilogue of whichever sibling the panel belongs to.

@@ -16,6 +16,7 @@ std::string_view why_untiled(const Nest& nest, const Target& target) {
   const Contraction* form = nest.contraction();
   if (form == nullptr) return std::get<Generic>(nest.form).declined;
   if (!form->b.packing) return "packing is disabled";
+  if (form->group_sum.defined() && !form->dot) return "its groups do not fill words";
   const bool fits = tallest_register_tile(*form, target, form->b.packing->width()).has_value();
   return fits ? "" : "its operand is packed for another target";
 }
@@ -23,7 +24,7 @@ std::string_view why_untiled(const Nest& nest, const Target& target) {
 void schedule_siblings(Builder& b, const Kernel& kernel, Storage arguments) {
   b.note({.kind = Template::siblings, .stages = kernel.stages.size()});
   expr::Tensor passed_on;
-  if (kernel.output_count < kernel.stages.size()) {
+  if (kernel.stages[0].is_in_scratch) {
     const expr::Tensor& gate = kernel.stages[0].tensor;
     passed_on = arguments[gate.get()] = expr::placeholder(gate.shape(), gate.dtype(), gate->name);
   }
@@ -56,6 +57,7 @@ void add_shortcut(Builder& b, LoopNest& loops, const Kernel& kernel, const Stora
 
 void schedule_nest(Builder& b, const Nest& nest) {
   if (!nest.unrolled_axes().empty()) return schedule_unrolled(b, nest);
+  if (nest.butterflies() != nullptr) return schedule_butterflies(b, nest);
   if (!nest.body->has_reduce) return schedule_pointwise(b, nest);
   const std::string_view reason = why_untiled(nest, b.target());
   if (nest.contraction() != nullptr && reason.empty()) return schedule_contraction(b, {&nest, 1});

@@ -34,8 +34,11 @@ void schedule_contraction(Builder& b, std::span<const Nest> siblings, const expr
 /// stand only in an `Estimate`.
 void schedule_unrolled(Builder& b, const Nest& nest);
 
-/// Tile-level fusion: for each tile of rows, runs every stage's own template on those rows. All but the last
-/// stage store their results in scratch.
+/// Implements a Hadamard transform along the last axis, in registers.
+void schedule_butterflies(Builder& b, const Nest& nest);
+
+/// Tile-level fusion: for each tile of rows, runs every stage's own template on those rows. The stages that
+/// are not outputs store their results in scratch.
 void schedule_rows(Builder& b, const Kernel& kernel, const Storage& arguments);
 
 }  // namespace tensorkiln::schedule

@@ -26,7 +26,7 @@ void schedule_nest(Builder& b, const Nest& nest) {
 
 LoopNest schedule(const Kernel& kernel, const Target& target) {
   // The runtime copies back only the last buffer of a misaligned launch.
-  TK_ASSERT(kernel.output_count == 1);
+  TK_ASSERT(kernel.output_count() == 1);
   LoopNest loops;
   Builder b(target, loops);
   const Storage arguments = b.declare(kernel);

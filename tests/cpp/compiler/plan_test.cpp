@@ -15,7 +15,6 @@ namespace {
 
 using namespace support;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 
 template <typename Kind>
 std::int64_t count_steps(const runtime::Plan& plan) {

@@ -212,6 +212,7 @@ TEST(Manual, ListsEveryOperationWithItsArity) {
   const std::string text = page.str(), table = text.substr(text.find("| `op` | Operands |"));
   const std::map<std::string, int> arities = {{"None", 0}, {"One", 1}, {"Two", 2}, {"Three", 3}};
   for (const OpInfo& row : all_ops) {
+    if (row.op == Op::dot) continue;  // Only loop nests have it.
     const std::size_t name = table.find("`" + std::string(row.name) + "`");
     ASSERT_LT(name, table.find("\n\n")) << row.name;
     const std::size_t cell = table.find("| ", name) + 2;

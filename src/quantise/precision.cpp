@@ -1,0 +1,179 @@
+#include "quantise/precision.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "expr/compute.h"
+#include "ops/dtype_codes.h"
+#include "ops/registry.h"
+#include "os/mapped_files.h"
+#include "quantise/calibration.h"
+#include "quantise/codes.h"
+
+namespace tensorkiln::quantise {
+namespace {
+
+/// A table has a scale for each block of this many elements, where they divide its rows. One that is also
+/// multiplied by has longer blocks, which cost its product less.
+constexpr std::int64_t table_block = 32, tied_block = 64;
+/// A smaller share of the weights is not worth the error, unless its product gets faster.
+constexpr double least_share = 0.02;
+
+/// What takes a weight's place.
+struct Replacement {
+  Codes codes;
+  graph::Operator op;
+};
+
+/// Rotated rows with ranges of their own are more accurate than fixed ranges, and about as fast.
+bool wants_fixed_range(const Layer& layer) {
+  const auto is_visible = [](const Layer::Product& product) { return product.activations.defined(); };
+  return layer.gains_fixed && layer.rotation == 1 && !layer.is_looked_up &&
+         std::ranges::all_of(layer.products, is_visible);
+}
+
+std::optional<Replacement> replace(const Layer& layer, const std::optional<Range>& range, double all_elements,
+                                   const CompileOptions& options) {
+  const bool has_integers = options.device.is_cpu() && (range || layer.gains_measured);
+  if (!has_integers && static_cast<double>(layer.size()) < least_share * all_elements) return std::nullopt;
+  const Tensor weight = layer.weight->data();
+  Coding coding{.block = layer.terms};
+  if (layer.is_looked_up) {
+    const std::int64_t block = has_integers ? tied_block : table_block;
+    if (layer.terms % block == 0) coding = {.block = block, .scales_blocks = true};
+  } else if (has_integers) {
+    coding.paired_run = weight.shape()[layer.order.back()];
+    coding.rotates = layer.rotation > 1;
+    if (coding.rotates) coding.block = layer.rotation;
+  }
+  const Tensor matrix = weight.permute(layer.order).to(DType::float32).contiguous();
+  auto codes = round_weights(matrix.reshape({layer.rows, layer.terms}), coding, options.threads);
+  release_mapped_pages(weight.raw_data(), weight.nbytes());
+  if (!codes) return std::nullopt;
+
+  Attributes attributes{{"shape", std::vector(weight.shape().begin(), weight.shape().end())},
+                        {"order", layer.order},
+                        {"output_dtype", ops::onnx_code_of(weight.dtype())},
+                        {"rotated", coding.rotates}};
+  if (has_integers) attributes["activations"] = range ? "fixed" : coding.scales_blocks ? "blocks" : "rows";
+  if (range) attributes.insert({{"low", range->low}, {"high", range->high}});
+  return Replacement{std::move(*codes), {.definition = ops::registry().find("tensorkiln", "QuantizedWeights", 1),
+                                         .version = 1,
+                                         .attributes = std::move(attributes)}};
+}
+
+expr::Tensor formula_of(const Replacement& replacement) {
+  expr::Function unused;
+  graph::ShapeEnv shape_env(unused);
+  const auto& [codes, scales] = replacement.codes;
+  return graph::apply_operator(replacement.op, {expr::constant(codes, "codes"), expr::constant(scales, "scales")}, 1,
+                               shape_env)[0];
+}
+
+class Substituter {
+ public:
+  Substituter(const graph::Graph& graph, std::map<MemoryIdentity, Replacement> replacements)
+      : replacements_(std::move(replacements)) {
+    graph::for_each_graph(graph, [&](const graph::Graph& part) {
+      for (const graph::Input& input : part.inputs) names_.insert(input.desc.name);
+      for (const auto& [name, value] : part.constants) names_.insert(name);
+      for (const graph::Operator& op : part.operators) {
+        names_.insert(op.name);
+        for (const TensorDesc& output : op.outputs) names_.insert(output.name);
+      }
+    });
+  }
+
+  void apply(graph::Graph& graph) {
+    using GraphPtr = std::shared_ptr<const graph::Graph>;
+    for (graph::Operator& op : graph.operators) {
+      for (auto& [name, attribute] : op.attributes) {
+        if (attribute.get_if<GraphPtr>() == nullptr) continue;
+        graph::Graph body = **attribute.get_if<GraphPtr>();
+        apply(body);
+        attribute = std::make_shared<const graph::Graph>(std::move(body));
+      }
+    }
+    for (auto& [name, weight] : std::exchange(graph.constants, {})) {
+      const auto found = replacements_.find(identity_of(weight));
+      if (found == replacements_.end() || !has_shape(found->second, weight)) {
+        graph.constants.emplace(name, std::move(weight));
+        continue;
+      }
+      graph::Operator& op = graph.operators.emplace_back(found->second.op);
+      op.name = fresh(name + ".int8");
+      op.inputs = {{.name = fresh(name + ".codes")}, {.name = fresh(name + ".scales")}};
+      op.outputs = {{.name = name}};
+      graph.constants.emplace(op.inputs[0].name, found->second.codes.codes);
+      graph.constants.emplace(op.inputs[1].name, found->second.codes.scales);
+    }
+  }
+
+ private:
+  static bool has_shape(const Replacement& replacement, const Tensor& weight) {
+    return std::ranges::equal(replacement.op.attributes.at("shape").as<std::vector<std::int64_t>>(), weight.shape());
+  }
+
+  std::string fresh(std::string name) {
+    while (!names_.insert(name).second) name += '\'';
+    return name;
+  }
+
+  std::map<MemoryIdentity, Replacement> replacements_;
+  std::unordered_set<std::string> names_;
+};
+
+}  // namespace
+
+void apply_precision(graph::Graph& graph, const CompileOptions& options, const graph::LowerOptions& lowering,
+                     const Progress& progress) {
+  if (options.precision.empty()) {
+    if (options.calibration) fail(ErrorKind::value, "compile: calibration needs precision='int8'");
+    return;
+  }
+  if (options.precision != "int8")
+    fail(ErrorKind::value, "compile: precision is '{}', expected 'int8' or none", options.precision);
+  // Weights are known by their memory, so lowering must not have to copy them.
+  for (auto& [name, weight] : graph.constants) weight = weight.contiguous();
+  graph::Specialisation specialisation{.takes_defaults = true};
+  const expr::Function function = graph::lower(graph, lowering, specialisation);
+  if (!specialisation.needs.empty()) {
+    fail(ErrorKind::unsupported,
+         "compile: precision='int8' needs the model's structure before it runs, and that depends on {}",
+         specialisation.needs);
+  }
+  const std::vector<Layer> layers = find_layers(function);
+
+  const compiler::Settings settings{.threads = options.threads, .cache = options.cache, .progress = progress};
+  std::vector<bool> is_fixed(layers.size());
+  Observations observations;
+  if (options.calibration) {
+    for (std::size_t i = 0; i < layers.size(); ++i) is_fixed[i] = wants_fixed_range(layers[i]);
+    observations = observe(function, layers, is_fixed, options.calibration, settings);
+  }
+
+  double all_elements = 0;
+  for (const Layer& layer : layers) all_elements += static_cast<double>(layer.size());
+  std::map<MemoryIdentity, Replacement> replacements;
+  expr::Tensors formulas(layers.size());
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (progress) progress("quantising", static_cast<std::int64_t>(i), std::ssize(layers));
+    // A range that was empty or not finite says nothing of other inputs.
+    const Range range = is_fixed[i] ? observations.ranges[i] : Range();
+    const bool has_range = options.device.is_cpu() && std::isnormal(range.high - range.low);
+    auto replacement = replace(layers[i], has_range ? std::optional(range) : std::nullopt, all_elements, options);
+    if (!replacement) continue;
+    if (options.calibration && !layers[i].is_looked_up) formulas[i] = formula_of(*replacement);
+    replacements.emplace(identity_of(layers[i].weight->data()), std::move(*replacement));
+  }
+  if (options.calibration) {
+    const std::vector<bool> is_kept = find_sensitive(function, layers, formulas, observations, settings);
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      if (is_kept[i]) replacements.erase(identity_of(layers[i].weight->data()));
+    }
+  }
+  Substituter(graph, std::move(replacements)).apply(graph);
+}
+
+}  // namespace tensorkiln::quantise
