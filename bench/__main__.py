@@ -5,6 +5,9 @@ import sys
 
 SUITES = {
     "models": "whole models, beside ONNX Runtime and OpenVINO (the default)",
+    "quantised": "quantised files, beside ONNX Runtime and OpenVINO",
+    "precision": 'precision="int8" on float models, beside float32',
+    "accuracy": 'precision="int8" on trained models and real inputs, beside the peers\' own quantisers',
     "shapes": "symbolic shapes beside fixed ones",
     "decode": "a token of distilgpt2 with a key-value cache, beside ONNX Runtime",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",

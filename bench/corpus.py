@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +29,21 @@ TRAINED_MINILM = "minilm_trained"
 NAMES = (TRAINED_MINILM, *EXPORTED)
 SYMBOLIC = (TRAINED_MINILM, "minilm", "bert_base")
 """Those whose batch and length are named sizes."""
+# A model of `EXPORTED`, and the recipe of bench/quantise.py that quantises it.
+QUANTISED = (
+    "resnet50-qdq",
+    "resnet50-qoperator",
+    "mobilenet_v2-qdq",
+    "efficientnet_b0-qdq",
+    "vit_b_16-dynamic",
+    "minilm-dynamic",
+    "bert_base-dynamic",
+    "whisper_tiny_encoder-dynamic",
+    "bert_base-int4",
+)
 
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+WHISPER_REPOSITORY = "openai/whisper-tiny"
 TOLERANCE = 5e-4
 """On `relative_error`."""
 
@@ -86,6 +102,17 @@ def trained_minilm(batch: int, length: int) -> Model:
     return _on_random_words(fetch_minilm(), batch, length, types=True)
 
 
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes that name at the end, so that an interrupted export never looks finished."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        draft = Path(temporary) / folder.name
+        draft.mkdir()
+        yield draft
+        draft.rename(folder)
+
+
 def _exported(folder: Path, module: str, *arguments: str) -> Path:
     if not folder.exists():
         # In another process, so that PyTorch's threads and memory are gone before anything is timed.
@@ -97,6 +124,30 @@ def _exported(folder: Path, module: str, *arguments: str) -> Path:
 def export_trained(name: str, exporter: str, folder: Path) -> Path:
     """The folder that bench/export_trained.py fills, now if it is not there yet."""
     return _exported(folder / f"{name}_{exporter}", "bench.export_trained", name, exporter)
+
+
+def export_sampled(name: str, folder: Path) -> Path:
+    """The folder that bench/export_sampled.py fills, now if it is not there yet."""
+    return _exported(folder / f"{name}_sampled", "bench.export_sampled", name)
+
+
+def quantise(source: Path, recipe: str) -> Path:
+    """The folder beside `source` that bench/quantise.py fills, now if it is not there yet."""
+    folder = source.with_name(f"{source.name}-{recipe}")
+    return _exported(folder, "bench.quantise", str(source.resolve()), recipe)
+
+
+def numbered(folder: Path, stem: str) -> Iterator[dict[str, Array]]:
+    """The arrays of <stem>0.npz, of <stem>1.npz, and so on."""
+    for i in range(len(list(folder.glob(f"{stem}*.npz")))):
+        yield dict(np.load(folder / f"{stem}{i}.npz"))
+
+
+def load_quantised(name: str, folder: Path) -> Model:
+    """One of `QUANTISED`. The result to expect is the float32 model's."""
+    original, recipe = name.split("-")
+    model = load(original, folder)
+    return Model(quantise(model.path.parent, recipe) / "model.onnx", model.inputs, model.expected)
 
 
 def load(name: str, folder: Path, batch: int = 1, length: int | None = None) -> Model:

@@ -4,9 +4,7 @@ FOLDER gets model.onnx, an input_<name>.npy for each input, and PyTorch's result
 """
 
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from bench.corpus import staged
 
 
 @dataclass(frozen=True)
@@ -130,17 +130,6 @@ def export(architecture: Architecture, folder: Path) -> None:
         external_data=False,
         verbose=False,
     )
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes that name at the end, so that an interrupted export never looks finished."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-        draft = Path(temporary) / folder.name
-        draft.mkdir()
-        yield draft
-        draft.rename(folder)
 
 
 def seeded(name: str) -> Architecture:

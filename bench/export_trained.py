@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import transformers
 
-from bench.export import staged
+from bench.corpus import staged
 
 DECODED_TOKENS = 32
 

@@ -30,13 +30,17 @@ def add_models_dir(parser: argparse.ArgumentParser) -> None:
 
 
 def parser(
-    suite: str, summary: str | None, rounds: int, names: Sequence[str] = ()
+    suite: str,
+    summary: str | None,
+    rounds: int,
+    names: Sequence[str] = (),
+    known: Sequence[str] = corpus.NAMES,
 ) -> argparse.ArgumentParser:
-    """For a suite of models. With `names`, it also takes which to run, and those are the default."""
+    """For a suite of models. With `names`, it also takes which of `known` to run, by default those."""
 
     def model(name: str) -> str:
-        if name not in corpus.NAMES:
-            raise argparse.ArgumentTypeError(f"unknown model '{name}': choose from {', '.join(corpus.NAMES)}")
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"unknown model '{name}': choose from {', '.join(known)}")
         return name
 
     result = basic_parser(suite, summary, rounds)

@@ -1,4 +1,4 @@
-"""Each runtime behind one interface, in float32 and otherwise at its own defaults.
+"""Each runtime behind one interface, in the file's own types and otherwise at its own defaults.
 
 Each is imported when it is first used, so that a process pays only for the one that it runs.
 """
@@ -30,6 +30,29 @@ def onnxruntime_session(model: Path | bytes, threads: int = 0, optimize: bool = 
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def import_openvino() -> Any:
+    # These report usage over the network when they are imported, and nothing here needs them.
+    for module in "openvino.tools.ovc", "openvino_telemetry":
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino
+
+
+def openvino_request(path: Path, threads: int) -> Any:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    return import_openvino().Core().compile_model(path, "CPU", settings).create_infer_request()
+
+
+def runner_of(program: Any) -> Runner:
+    first = next(iter(program.outputs))
+    return lambda inputs: program.run(inputs)[first].numpy()
+
+
 def load_tensorkiln(
     path: Path, threads: int, cache: bool = False, shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Runner:
@@ -39,8 +62,7 @@ def load_tensorkiln(
         program = tk.load(path, threads=threads, cache=cache)
     else:
         program = tk.compile(path, threads=threads, cache=cache, shapes=shapes)
-    first = next(iter(program.outputs))
-    return lambda inputs: program.run(inputs)[first].numpy()
+    return runner_of(program)
 
 
 def load_onnxruntime(path: Path, threads: int) -> Runner:
@@ -49,16 +71,7 @@ def load_onnxruntime(path: Path, threads: int) -> Runner:
 
 
 def load_openvino(path: Path, threads: int) -> Runner:
-    # Its model converter, which is not needed, reports usage over the network when it is imported.
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    import openvino
-
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-    }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    request = openvino_request(path, threads)
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 

@@ -1,6 +1,7 @@
 """The benchmark's own arithmetic, and the demo. Nothing here asserts a speed."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from small_models import noise, parse
 
 import tensorkiln as tk
-from bench import corpus, models, peers, roofline, startup, timing
+from bench import accuracy, corpus, models, peers, quantised, roofline, samples, startup, timing
 
 
 @pytest.fixture
@@ -52,6 +53,38 @@ def test_outputs_are_checked_before_anything_is_timed(model):
         models.measure(model, loaders, threads=1, rounds=2)
 
 
+def test_a_quantised_file_is_held_against_the_references_error(model):
+    def off_by(share):
+        return lambda path, threads: lambda inputs: model.expected * (1 + share)
+
+    def refuse(path, threads):
+        raise RuntimeError("no such operator")
+
+    loaders = {peers.US: off_by(0.03), quantised.REFERENCE: off_by(0.02), "peer": refuse}
+    result = quantised.measure(quantised.Case(model), loaders, threads=1, rounds=1)
+    assert result.errors == pytest.approx({peers.US: 0.03, quantised.REFERENCE: 0.02}, rel=1e-3)
+    with pytest.raises(SystemExit, match="tensorkiln is wrong"):
+        quantised.measure(quantised.Case(model), loaders | {peers.US: off_by(0.05)}, threads=1, rounds=1)
+    with pytest.raises(RuntimeError, match="no such operator"):
+        quantised.measure(quantised.Case(model), loaders | {peers.US: refuse}, threads=1, rounds=1)
+
+
+def test_accuracy_is_over_the_real_tokens_of_every_case():
+    cases = [
+        (
+            {"attention_mask": np.array([[1, 0]]), "y": np.float32([[[3], [9]]])},
+            {"y": np.float32([[[3], [0]]])},
+        ),
+        ({"attention_mask": np.array([[1]]), "y": np.float32([[[5]]])}, {"y": np.float32([[[4]]])}),
+    ]
+    assert accuracy.errors(lambda inputs: [inputs["y"]], cases) == {"y": pytest.approx(0.2)}
+
+
+def test_nothing_that_calibrates_a_model_tests_it():
+    assert not {*samples.CALIBRATION_PHOTOGRAPHS} & {*samples.TEST_PHOTOGRAPHS}
+    assert not {*samples.CALIBRATION_SENTENCES} & {*samples.TEST_SENTENCES}
+
+
 def test_new_processes_are_checked_too(model, tmp_path):
     saved = tmp_path / "model.kiln"
     tk.compile(model.path).save(saved)
@@ -68,5 +101,8 @@ def test_the_demo_runs_with_no_network(tmp_path):
     command = [sys.executable, "-m", "examples.demo", "clay in a kiln"]
     out = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment, text=True)
     assert "No network" in out
-    assert "Potters fire clay" in out.partition("Query:")[2].splitlines()[1]
+    assert "Potters fire clay" in out.partition("Query:")[2].splitlines()[2]
     assert "ONNX Runtime's speed" in out
+    size, error = map(float, re.search(r"In int8 .* ([\d.]+) of the size, .* by ([\d.]+)\.", out).groups())
+    assert size <= 0.4
+    assert 0 < error < 0.04

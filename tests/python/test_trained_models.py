@@ -15,11 +15,8 @@ both_exporters = pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def exported(name, exporter):
     """The model's path, and its cases: pairs of inputs and PyTorch's outputs."""
     folder = corpus.export_trained(name, exporter, corpus.default_folder())
-    cases = [
-        (dict(np.load(folder / f"inputs{i}.npz")), dict(np.load(folder / f"outputs{i}.npz")))
-        for i in range(len(list(folder.glob("inputs*.npz"))))
-    ]
-    return folder / "model.onnx", cases
+    cases = zip(corpus.numbered(folder, "inputs"), corpus.numbered(folder, "outputs"), strict=True)
+    return folder / "model.onnx", list(cases)
 
 
 def assert_matches(actual, wanted, tolerance=corpus.TOLERANCE):
