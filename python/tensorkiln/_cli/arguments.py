@@ -54,6 +54,16 @@ def _model_options() -> _Parser:
     )
     options.add_argument("--threads", type=_count, metavar="N", help="the default is every CPU")
     options.add_argument("--device", help="cpu, opencl[:N] or cuda[:N]")
+    options.add_argument("--precision", metavar="int8", help="quantise a float model as it is compiled")
+    options.add_argument(
+        "--calibration",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PATH",
+        help="typical inputs, for --precision: a .npz, .npy or .pb file for each run, or a folder of them",
+    )
     options.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     return options
 
@@ -115,7 +125,10 @@ def _add_compile(compile: argparse.ArgumentParser) -> None:
     compile.add_argument(
         "-o", "--output", type=Path, metavar="OUT.kiln", help="the default is MODEL with the suffix .kiln"
     )
-    compile.add_argument("--target", help="a CPU such as avx2, avx512 or neon; the default is this one")
+    compile.add_argument(
+        "--target",
+        help="a CPU such as avx2, avx2-vnni, avx512, avx512-vnni, neon or neon-dot; the default is this one",
+    )
 
 
 def parser() -> argparse.ArgumentParser:

@@ -10,7 +10,7 @@ from tensorkiln._cli.terminal import Report, size_text
 def execute(options: Namespace, report: Report) -> None:
     model = Model(options)
     path = options.output or model.path.with_suffix(".kiln")
-    OutputFile(path, model.file.files())  # Only to refuse a bad path before compiling.
+    OutputFile(path, model.files())  # Only to refuse a bad path before compiling.
     model.compile().save(path, target=options.target)
     size = path.stat().st_size
     report.say(f"saved to {path} ({size_text(size)})")

@@ -8,9 +8,15 @@ from typing import NamedTuple
 
 from tensorkiln import _errors
 from tensorkiln._cli import tensor_files
-from tensorkiln._cli.model import Port
 from tensorkiln._cli.tensor_files import Array
 from tensorkiln._cli.terminal import Report
+from tensorkiln._core import TensorDesc
+
+
+class Port(NamedTuple):
+    desc: TensorDesc
+    has_shape: bool
+    has_default: bool
 
 
 class _Entry(NamedTuple):

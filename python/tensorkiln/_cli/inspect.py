@@ -4,7 +4,9 @@ import math
 from argparse import Namespace
 from collections import Counter
 
-from tensorkiln._cli.model import Model, Port
+from tensorkiln import _errors
+from tensorkiln._cli.inputs import Port
+from tensorkiln._cli.model import Model
 from tensorkiln._cli.terminal import Report, size_text, type_fields, type_text
 
 _WEIGHTS_SHOWN = 10
@@ -75,6 +77,8 @@ def _metadata(model: Model, report: Report) -> None:
 
 def execute(options: Namespace, report: Report) -> None:
     model = Model(options)
+    if model.precision and not options.kernels:
+        raise _errors.ValueError("inspect takes --precision only with --kernels")
     if options.draw:
         file = model.file
         drawing = (

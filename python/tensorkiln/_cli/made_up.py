@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorkiln import _errors
-from tensorkiln._cli.model import Port
+from tensorkiln._cli.inputs import Port
 from tensorkiln._cli.tensor_files import Array
 from tensorkiln._cli.terminal import Report
 from tensorkiln._core import TensorDesc

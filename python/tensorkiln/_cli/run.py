@@ -19,7 +19,7 @@ def execute(options: Namespace, report: Report) -> None:
     comparison = None
     if options.compare or options.reference or options.tolerance is not None:
         comparison = Comparison(model, options.reference or model.path, options.tolerance)
-    read: list[Path | bytes] = [*model.file.files(), *sources, *(comparison.files if comparison else [])]
+    read: list[Path | bytes] = [*model.files(), *sources, *(comparison.files if comparison else [])]
     file = options.output and OutputFile(options.output, read)
 
     program = model.program()
