@@ -62,7 +62,9 @@ class Jitted:
             raise _errors.TypeError(f"jit: expected a function, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._options = options
+        self._options = dict(options)
+        if isinstance(options.get("calibration"), Iterator):  # Each specialisation reads it.
+            self._options["calibration"] = list(options["calibration"])
         self._locks: dict[int, threading.RLock] = {}
         self._roles: dict[Tree, _FloatRoles] = {}
         self._cache: dict[Hashable, _Specialisation] = {}
@@ -219,6 +221,7 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     The function runs once for each combination of its arrays' dtypes and shapes and its other arguments'
     values, with a `te.Tensor` for each array. Arrays may be inside tuples, lists and dicts, in the result
     too. Any other array that it uses is a constant, copied when it is traced. The options are `tk.compile`'s.
-    It runs on the device that its arrays are on, unless `device` names one.
+    It runs on the device that its arrays are on, unless `device` names one. `precision` quantises the
+    weights that are constants, and not those that are arguments.
     """
     return functools.partial(jit, **options) if function is None else Jitted(function, options)

@@ -13,16 +13,16 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from tensorkiln import _errors
+from tensorkiln import _errors, te
 from tensorkiln._torch.aten.decompositions import decompositions
 from tensorkiln._torch.aten.whole import KeepWhole
-from tensorkiln._torch.checking import find_difference
+from tensorkiln._torch.checking import at_full_precision, find_difference
 from tensorkiln._torch.lowering import describe
 from tensorkiln._torch.nodes import Node, is_view, name_of, record_of
 from tensorkiln._torch.partition import Partition, Stage
 from tensorkiln._torch.weights import Programs
 
-_OPTIONS = ("threads", "cache", "disable", "frozen")
+_OPTIONS = ("threads", "cache", "disable", "precision", "frozen")
 # On Zen 5, a product of 1, 2 and 4 rows takes 0.45, 0.75 and 2.1 times as long with its weights in place.
 _FEW_ROWS = 2
 
@@ -38,8 +38,7 @@ def compile_graph(
 ) -> Any:
     """The entry point. `mode` tunes PyTorch's own compiler, and has no effect."""
     settings = dict(options or {})
-    if unknown := settings.keys() - _OPTIONS:
-        raise _errors.ValueError(f"unknown options {sorted(unknown)}; there are {', '.join(_OPTIONS)}")
+    _check_options(settings)
     direct = None
 
     def for_training(graph: Any, _: object) -> Any:
@@ -66,6 +65,20 @@ def compile_graph(
     return direct or wrapped
 
 
+def _check_options(settings: Mapping[str, Any]) -> None:
+    if "calibration" in settings:
+        raise _errors.ValueError(
+            "torch.compile cannot take calibration, since its graphs are parts of a model, with inputs of "
+            'their own; use tk.compile(module, example_inputs, precision="int8", calibration=...)'
+        )
+    if unknown := settings.keys() - _OPTIONS:
+        raise _errors.ValueError(f"unknown options {sorted(unknown)}; there are {', '.join(_OPTIONS)}")
+    if (precision := settings.get("precision")) is not None:
+        # Asked now, the compiler refuses an unknown one. Later, its error would leave the graph to PyTorch.
+        x = te.placeholder((1,), name="x")
+        te.build(x, te.compute((1,), lambda i: x[i]), precision=precision, cache=False)
+
+
 def compile_functional(
     module: Any, lasting: set[Node], frozen: bool = False, **options: Any
 ) -> tuple[Callable[..., Any], bool]:
@@ -73,10 +86,12 @@ def compile_functional(
 
     Also says whether every operator was lowered.
     """
+    # A weight that is read in place cannot be quantised.
+    packs_products = frozen or options.get("precision") is not None
     try:
         partition = Partition(module)
         whole = partition.around(
-            lambda stage: _runner(stage, _weights(stage, lasting, frozen), frozen, options)
+            lambda stage: _runner(stage, _weights(stage, lasting, packs_products), frozen, options)
         )
     except _errors.Error as error:
         _warn(f"a graph to PyTorch: {error}")
@@ -119,7 +134,7 @@ def _needs_no_wrapper(facts: Any, given: Sequence[Any], arguments: Sequence[Node
     )
 
 
-def _weights(stage: Stage, lasting: set[Node], frozen: bool) -> list[Node]:
+def _weights(stage: Stage, lasting: set[Node], packs_products: bool) -> list[Node]:
     """The parameters, buffers and literals that are worth packing."""
     return [
         node
@@ -127,17 +142,17 @@ def _weights(stage: Stage, lasting: set[Node], frozen: bool) -> list[Node]:
         if (node in lasting or node.op == "get_attr")
         and all(isinstance(size, int) for size in record_of(node).shape)
         and not (record_of(node).is_conj() or record_of(node).is_neg())
-        and not _is_better_in_place(node, frozen)
+        and not _is_better_in_place(node, packs_products)
     ]
 
 
-def _is_better_in_place(weight: Node, frozen: bool) -> bool:
+def _is_better_in_place(weight: Node, packs_products: bool) -> bool:
     """Whether packing would gain less than the checksum costs."""
 
     def reads_once(user: Node) -> bool:
         if is_view(user):
-            return _is_better_in_place(user, frozen)
-        if user.target in (aten.mm.default, aten.addmm.default) and not frozen:
+            return _is_better_in_place(user, packs_products)
+        if user.target in (aten.mm.default, aten.addmm.default) and not packs_products:
             rows = record_of(user).shape[0]
             return isinstance(rows, int) and rows <= _FEW_ROWS
         return user.target is aten.embedding.default
@@ -154,8 +169,10 @@ def _runner(stage: Stage, weights: Sequence[Node], frozen: bool, options: Mappin
         nonlocal run
         expected = stage.run_in_pytorch(args)
         try:
-            results = programs.run(args)
-            for result, wanted in zip(results, expected, strict=True) if stage.lowering.is_determined else ():
+            results = checked = programs.run(args)
+            if options.get("precision") is not None and stage.lowering.is_determined:
+                checked = Programs(stage, (), frozen, at_full_precision(options)).run(args)
+            for result, wanted in zip(checked, expected, strict=True) if stage.lowering.is_determined else ():
                 if difference := find_difference(result, wanted):
                     raise _errors.RuntimeError(f"a result {difference}")
         except _errors.Error as error:

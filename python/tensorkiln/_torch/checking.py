@@ -1,8 +1,14 @@
 """Comparing a program's results with PyTorch's."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+
+
+def at_full_precision(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the program to check: a tolerance that let quantising through would hide a wrong lowering."""
+    return {name: value for name, value in options.items() if name not in ("precision", "calibration")}
 
 
 def find_difference(result: Any, expected: Any) -> str | None:

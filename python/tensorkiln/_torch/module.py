@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tensorkiln import _core, _errors, te
 from tensorkiln._torch import ranges
 from tensorkiln._torch.aten.formulas import DTYPES, Tensor, at, convert
 from tensorkiln._torch.aten.table import TABLE
-from tensorkiln._torch.checking import find_difference
+from tensorkiln._torch.checking import at_full_precision, find_difference
 from tensorkiln._torch.lowering import Lowering, describe, lower_all, prepare
 from tensorkiln._torch.nodes import record_of
 from tensorkiln._torch.symbols import expression_of
@@ -63,12 +64,13 @@ def compile_module(
         for (name, x), node in zip(expected.items(), computed, strict=True)
     ]
     seen = [tuple(example.shape) for example in examples.values()]
-    program = _core._compile_lowered(
-        ports, outputs, lowering.symbols.requirements, weights, seen, {**options, "dims": limits}
-    )
+    build = partial(_core._compile_lowered, ports, outputs, lowering.symbols.requirements, weights, seen)
+    options["dims"] = limits
+    program = build(options)
 
     if lowering.is_determined and ranges.contain(limits, named, examples):
-        results = program.run({name: tensor.cpu() for name, tensor in examples.items()})
+        checked = program if options.get("precision") is None else build(at_full_precision(options))
+        results = checked.run({name: tensor.cpu() for name, tensor in examples.items()})
         for name in results.keys() & expected.keys():
             if difference := find_difference(torch.from_dlpack(results[name].to("cpu")), expected[name]):
                 raise _errors.RuntimeError(f"compile: on the example inputs, output {name!r} {difference}")
