@@ -46,7 +46,7 @@ if(TENSORKILN_COMPILER)
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
     codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp lower/*.cpp
     ops/*.cpp passes/*.cpp program/*.cpp quantise/*.cpp schedule/*.cpp)
-  list(FILTER cold EXCLUDE REGEX "/src/(frontends/array/|quantise/codes)")
+  list(FILTER cold EXCLUDE REGEX "/src/(frontends/array/|quantise/(codes|sub_byte))")
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   # A sanitised build is quickest at -O0, but for the code in which the tests spend their time.
   if(TENSORKILN_SANITIZE)

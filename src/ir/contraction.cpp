@@ -22,7 +22,8 @@ bool is_product_of_bytes(const PrimExpr& term) {
 /// The register tile repeats the term some fifty times.
 constexpr int most_operations_in_term = 5;
 
-constexpr std::int64_t most_dequantising_operations = 24;
+/// For each element, and counting those that a group of elements shares.
+constexpr std::int64_t most_dequantising_operations = 24, most_with_shared_operations = 128;
 
 /// In a smaller group, scaling would cost more than the products do.
 constexpr std::int64_t least_group = 16;
@@ -280,8 +281,14 @@ bool is_dequantising(const PrimExpr& formula, std::span<const Dim> axes) {
     // A mere broadcast is small too, but an element of real data has at least a bit.
     widens = widens || (itemsize(read.dtype()) < size && 8 * count >= elements);
   }
-  return widens && 4 * bytes <= 3 * elements * size &&
-         size_hint(operation_count(formula)) <= most_dequantising_operations;
+  if (!widens || 4 * bytes > 3 * elements * size || size_hint(operation_count(formula)) > most_with_shared_operations)
+    return false;
+  double work = 0;
+  expr::visit(formula, [&](const PrimExpr& e) {
+    work += static_cast<double>(weight_of(e.op())) * static_cast<double>(size_hint(volume(axes_used(e, axes))));
+    return true;
+  });
+  return work <= most_dequantising_operations * static_cast<double>(elements);
 }
 
 }  // namespace tensorkiln::ir

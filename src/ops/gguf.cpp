@@ -11,11 +11,17 @@ namespace {
 PrimExpr int32(const PrimExpr& x) { return cast(DType::int32, x); }
 PrimExpr real(const PrimExpr& x) { return cast(DType::float32, x); }
 
-PrimExpr look_up(std::initializer_list<int> values, const PrimExpr& index) {
-  Exprs elements;
-  for (const int value : values) elements.push_back(expr::make_constant(DType::int32, value));
-  return expr::from_elements({std::ssize(values)}, elements, DType::int32,
-                             "levels")(cast(DType::int64, index));
+/// The table is a few words in registers, so a vector of indices needs no gather.
+PrimExpr look_up(const std::vector<std::int8_t>& values, const PrimExpr& index) {
+  PrimExpr word;
+  for (int first = 0; first < std::ssize(values); first += 4) {
+    std::uint32_t bits = 0;
+    for (int i = first; i < std::min<int>(first + 4, static_cast<int>(values.size())); ++i)
+      bits |= std::uint32_t{static_cast<std::uint8_t>(values[i])} << (24 - 8 * (i - first));
+    const PrimExpr next = expr::make_constant(DType::int32, static_cast<std::int32_t>(bits));
+    word = first == 0 ? next : select(lt(index, first), word, next);
+  }
+  return (word << ((index & 3) << 3)) >> 24;
 }
 
 /// The fields of one block, by their offsets in bytes.
@@ -72,7 +78,7 @@ PrimExpr nonlinear_nibbles(const Block& b, const Dim& i) {
 /// The FP4 (E2M1) values, doubled to make them integers.
 template <int At, int Run>
 PrimExpr float4_nibbles(const Block& b, const Dim& i) {
-  return int32(real(bitcast(DType::float4_e2m1fn, cast(DType::uint8, b.field(At, 4, Run, i)))) * 2);
+  return look_up({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, b.field(At, 4, Run, i));
 }
 
 /// The scales (0) or the minima (1) of Q4_K and Q5_K. The last four of each are split over two bytes.
@@ -86,31 +92,29 @@ PrimExpr six_bit_factor(const Block& b, const Dim& group) {
 
 /// A byte is a fraction whose leading base-3 digits are the codes. The runs are of 32, 16 and 4 bytes.
 PrimExpr ternary_digits(const Block& b, const Dim& i) {
-  const auto digit = [&](int at, int run, int first) {
-    const Dim k = max(i - first, 0);
-    const PrimExpr fraction = b.byte(at + mod(k, run)) * look_up({1, 3, 9, 27, 81}, min(floordiv(k, run), 4));
-    return (((fraction & 255) * 3) >> 8) - 1;
+  const auto by_run = [&](const Dim& first, const Dim& second, const Dim& third) {
+    return choose(is_less_equal(i, 159), first, choose(is_less_equal(i, 239), second, third));
   };
-  return select(expr::lt(i, 160), digit(0, 32, 0),
-                select(expr::lt(i, 240), digit(32, 16, 160), digit(48, 4, 240)));
+  const Dim at = by_run(mod(i, 32), 32 + mod(i, 16), 48 + mod(i, 4));
+  const Dim digit = by_run(floordiv(i, 32), floordiv(i, 16) - 10, floordiv(i, 4) - 60);
+  const PrimExpr fraction = b.byte(clamp(at, 0, 51)) * look_up({1, 3, 9, 27, 81}, int32(digit));
+  return (((fraction & 255) * 3) >> 8) - 1;
 }
 
 struct Format {
   std::string_view name;
   int elements, bytes, group;
   Part scale, code, offset = nullptr;
-  /// Whether a block is one scale and codes so cheap to extract that kernels read the file's own bytes.
-  bool is_read_in_place = false;
 };
 
 constexpr auto formats = std::to_array<Format>({
     {"gguf:q1_0", 128, 18, 128, half_at<0>, [](const Block& b, const Dim& i) { return b.field(2, 1, 1, i) * 2 - 1; }},
     {"gguf:q2_0", 64, 18, 64, half_at<0>, fields<2, 2, 1, 1>},
-    {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>, nullptr, true},
+    {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>},
     {"gguf:q4_1", 32, 20, 32, half_at<0>, fields<4, 4, 16>, half_at<2>},
     {"gguf:q5_0", 32, 22, 32, half_at<0>, five_bits<2, 16>},
     {"gguf:q5_1", 32, 24, 32, half_at<0>, five_bits<4>, half_at<2>},
-    {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>, nullptr, true},
+    {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>},
     {"gguf:q8_1", 32, 36, 32, half_at<0>, signed_bytes<4>},
     {"gguf:q2_k", 256, 84, 16, [](const Block& b, const Dim& g) { return b.half(80) * real(b.byte(g) & 15); },
      fields<16, 2, 32>, [](const Block& b, const Dim& g) { return -(b.half(82) * real(b.byte(g) >> 4)); }},
@@ -157,32 +161,13 @@ expr::Tensor dequantize_packed(Call& call) {
   const Dim blocks = floordiv(product(shape), format->elements);
   const expr::Tensor& bytes = input_of_shape(call, 0, Shape{blocks * format->bytes});
 
-  if (format->is_read_in_place) {
-    const auto element = [&](const Indices& i) {
-      const Block block{bytes, i[0] * format->bytes};
-      return cast(dtype, format->scale(block, 0) * real(format->code(block, i[1])));
-    };
-    return reshape(call, expr::compute({blocks, format->elements}, element, "dequantized"), shape);
-  }
-
-  // The codes are a separate tensor, so that constant folding stores weights as one byte each, and not
-  // dequantised.
-  const auto tensor_of = [&](Part part, int count, DType as) {
-    const auto element = [&](const Indices& i) {
-      return cast(as, part({bytes, i[0] * format->bytes}, i[1]));
-    };
-    return expr::compute({blocks, count}, element, "fields");
-  };
-  const int groups = format->elements / format->group;
-  const expr::Tensor codes = tensor_of(format->code, format->elements, DType::int8),
-                     scales = tensor_of(format->scale, groups, DType::float32),
-                     offsets = format->offset != nullptr ? tensor_of(format->offset, groups, DType::float32)
-                                                         : expr::Tensor();
   const auto element = [&](const Indices& i) {
-    const PrimExpr scaled = scales(i[0], i[1]) * real(codes(i[0], i[1] * format->group + i[2]));
-    return cast(dtype, offsets.defined() ? scaled + offsets(i[0], i[1]) : scaled);
+    const Block block{bytes, i[0] * format->bytes};
+    const Dim group = floordiv(i[1], format->group);
+    const PrimExpr scaled = format->scale(block, group) * real(format->code(block, i[1]));
+    return cast(dtype, format->offset != nullptr ? scaled + format->offset(block, group) : scaled);
   };
-  return reshape(call, expr::compute({blocks, groups, format->group}, element, "dequantized"), shape);
+  return reshape(call, expr::compute({blocks, format->elements}, element, "dequantized"), shape);
 }
 
 }  // namespace

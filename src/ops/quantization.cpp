@@ -6,6 +6,7 @@
 #include "ops/cast.h"
 #include "ops/common.h"
 #include "ops/contraction.h"
+#include "ops/microsoft/microsoft.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -229,6 +230,20 @@ expr::Tensor quantized_weights(Call& call) {
   return cast_to(dtype, transpose(reshape(call, weights, stored), back));
 }
 
+/// Elements of 2 or 4 bits, of which neighbours along the axis share a byte, from its lowest bits up.
+expr::Tensor packed_weights(Call& call) {
+  const expr::Tensor& bytes = input_of_least_rank(call, 0, 1);
+  const DType dtype = dtype_attribute(call, "output_dtype", DType::uint4);
+  const int bits = bit_width(dtype), axis = to_axis(call.integer("axis"), bytes.rank());
+  if (bits != 2 && bits != 4) fail(ErrorKind::type, "output_dtype must have 2 or 4 bits");
+  const int per_byte = 8 / bits;
+  const auto element = [&](const Indices& i) {
+    const PrimExpr byte = bytes(with(i, axis, floordiv(i[axis], per_byte)));
+    return bitcast(dtype, cast(DType::uint8, microsoft::code_in(byte, bits, mod(i[axis], per_byte))));
+  };
+  return expr::compute(with(bytes.shape(), axis, bytes.shape()[axis] * per_byte), element, "unpacked");
+}
+
 }  // namespace
 
 void define_quantization(Table& table) {
@@ -256,6 +271,8 @@ void define_quantization(Table& table) {
              .attributes = "activations high low order output_dtype rotated shape",
              .domain = "tensorkiln"},
             quantized_weights);
+  table.add({.type = "PackedWeights", .since = 1, .ports = "bytes -> weights", .attributes = "axis output_dtype", .domain = "tensorkiln"},
+            packed_weights);
 }
 
 }  // namespace tensorkiln::ops

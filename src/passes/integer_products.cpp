@@ -64,7 +64,7 @@ class Reader {
     switch (e.op()) {
       case Op::read: return read_tensor(e, depth);
       case Op::cast: return read_cast(e, depth);
-      case Op::bitcast: return is_byte(e.dtype()) ? std::optional(coded(e)) : std::nullopt;
+      case Op::bitcast: return is_byte(e.dtype()) ? std::optional(coded(e)) : read_packed(e);
       case Op::bit_and: return read_field(e);
       case Op::sub: return read_centred(e, depth);
       case Op::mul: return read_scaled(e, depth);
@@ -121,6 +121,18 @@ class Reader {
     return coded(expr::cast(DType::uint8, e), mask->bits < 128);
   }
 
+  /// A field of a byte, as an integer of that many bits. A signed one is in excess form once its top bit flips.
+  std::optional<Quantised> read_packed(const PrimExpr& e) {
+    if (!is_narrow_integer(e.dtype()) || e.arg(0).op() != Op::cast) return std::nullopt;
+    const PrimExpr& field = e.arg(0).arg(0);
+    const int codes = 1 << bit_width(e.dtype()), excess = is_signed_integer(e.dtype()) ? codes / 2 : 0;
+    if (field.op() != Op::bit_and || !field.arg(1).same_as(expr::make_constant(DType::int32, codes - 1)))
+      return std::nullopt;
+    Quantised q = coded(expr::cast(DType::uint8, excess > 0 ? field ^ excess : field), true);
+    q.zero = expr::make_constant(DType::int32, excess);
+    return q;
+  }
+
   std::optional<Quantised> read_centred(const PrimExpr& e, int depth) {
     if (is_unsigned_integer(e.dtype()) || itemsize(e.dtype()) < 2) return std::nullopt;
     auto q = read(e.arg(0), depth + 1);
@@ -138,6 +150,7 @@ class Reader {
       q->pads = expr::is_lossless_cast(zero.dtype(), stored);
     }
     if (!q->pads && !q->is_small) return std::nullopt;
+    q->pads = q->pads && (!q->is_small || is_zero(q->zero));
     q->zero = is_zero(q->zero) ? int32(zero) : int32(zero) + q->zero;
     q->has_zero_point = true;
     return q;

@@ -12,6 +12,7 @@
 #include "os/mapped_files.h"
 #include "program/variants.h"
 #include "quantise/precision.h"
+#include "quantise/sub_byte.h"
 
 namespace tensorkiln {
 namespace program {
@@ -129,6 +130,7 @@ Program compile(const Source& source, const CompileOptions& options, const Progr
   return FileWatch().during([&] {
     graph::Graph graph = read_model(source);
     kiln::remember_expressions(graph);
+    quantise::pack_sub_byte_weights(graph, lower_options(options));
     quantise::apply_precision(graph, options, lower_options(options), progress);
     // Exporters often give one name to sizes that may differ.
     const bool is_from_file = !std::holds_alternative<std::shared_ptr<const graph::Graph>>(source);

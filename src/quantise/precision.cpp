@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "expr/compute.h"
 #include "ops/dtype_codes.h"
-#include "ops/registry.h"
 #include "os/mapped_files.h"
 #include "quantise/calibration.h"
 #include "quantise/codes.h"
+#include "quantise/replacement.h"
 
 namespace tensorkiln::quantise {
 namespace {
@@ -19,12 +19,6 @@ namespace {
 constexpr std::int64_t table_block = 32, tied_block = 64;
 /// A smaller share of the weights is not worth the error, unless its product gets faster.
 constexpr double least_share = 0.02;
-
-/// What takes a weight's place.
-struct Replacement {
-  Codes codes;
-  graph::Operator op;
-};
 
 /// Rotated rows with ranges of their own are more accurate than fixed ranges, and about as fast.
 bool wants_fixed_range(const Layer& layer) {
@@ -58,71 +52,16 @@ std::optional<Replacement> replace(const Layer& layer, const std::optional<Range
                         {"rotated", coding.rotates}};
   if (has_integers) attributes["activations"] = range ? "fixed" : coding.scales_blocks ? "blocks" : "rows";
   if (range) attributes.insert({{"low", range->low}, {"high", range->high}});
-  return Replacement{std::move(*codes), {.definition = ops::registry().find("tensorkiln", "QuantizedWeights", 1),
-                                         .version = 1,
-                                         .attributes = std::move(attributes)}};
+  return Replacement{layer.weight.shape(), "QuantizedWeights", std::move(attributes), {codes->codes, codes->scales}};
 }
 
 expr::Tensor formula_of(const Replacement& replacement) {
   expr::Function unused;
   graph::ShapeEnv shape_env(unused);
-  const auto& [codes, scales] = replacement.codes;
-  return graph::apply_operator(replacement.op, {expr::constant(codes, "codes"), expr::constant(scales, "scales")}, 1,
-                               shape_env)[0];
+  expr::Tensors inputs;
+  for (const Tensor& input : replacement.inputs) inputs.push_back(expr::constant(input, "coded"));
+  return graph::apply_operator(replacement.as_operator(), inputs, 1, shape_env)[0];
 }
-
-class Substituter {
- public:
-  Substituter(const graph::Graph& graph, std::map<MemoryIdentity, Replacement> replacements)
-      : replacements_(std::move(replacements)) {
-    graph::for_each_graph(graph, [&](const graph::Graph& part) {
-      for (const graph::Input& input : part.inputs) names_.insert(input.desc.name);
-      for (const auto& [name, value] : part.constants) names_.insert(name);
-      for (const graph::Operator& op : part.operators) {
-        names_.insert(op.name);
-        for (const TensorDesc& output : op.outputs) names_.insert(output.name);
-      }
-    });
-  }
-
-  void apply(graph::Graph& graph) {
-    using GraphPtr = std::shared_ptr<const graph::Graph>;
-    for (graph::Operator& op : graph.operators) {
-      for (auto& [name, attribute] : op.attributes) {
-        if (attribute.get_if<GraphPtr>() == nullptr) continue;
-        graph::Graph body = **attribute.get_if<GraphPtr>();
-        apply(body);
-        attribute = std::make_shared<const graph::Graph>(std::move(body));
-      }
-    }
-    for (auto& [name, weight] : std::exchange(graph.constants, {})) {
-      const auto found = replacements_.find(identity_of(weight));
-      if (found == replacements_.end() || !has_shape(found->second, weight)) {
-        graph.constants.emplace(name, std::move(weight));
-        continue;
-      }
-      graph::Operator& op = graph.operators.emplace_back(found->second.op);
-      op.name = fresh(name + ".int8");
-      op.inputs = {{.name = fresh(name + ".codes")}, {.name = fresh(name + ".scales")}};
-      op.outputs = {{.name = name}};
-      graph.constants.emplace(op.inputs[0].name, found->second.codes.codes);
-      graph.constants.emplace(op.inputs[1].name, found->second.codes.scales);
-    }
-  }
-
- private:
-  static bool has_shape(const Replacement& replacement, const Tensor& weight) {
-    return std::ranges::equal(replacement.op.attributes.at("shape").as<std::vector<std::int64_t>>(), weight.shape());
-  }
-
-  std::string fresh(std::string name) {
-    while (!names_.insert(name).second) name += '\'';
-    return name;
-  }
-
-  std::map<MemoryIdentity, Replacement> replacements_;
-  std::unordered_set<std::string> names_;
-};
 
 }  // namespace
 
@@ -155,7 +94,7 @@ void apply_precision(graph::Graph& graph, const CompileOptions& options, const g
 
   double all_elements = 0;
   for (const Layer& layer : layers) all_elements += static_cast<double>(layer.size());
-  std::map<MemoryIdentity, Replacement> replacements;
+  Replacements replacements;
   expr::Tensors formulas(layers.size());
   for (std::size_t i = 0; i < layers.size(); ++i) {
     if (progress) progress("quantising", static_cast<std::int64_t>(i), std::ssize(layers));
@@ -173,7 +112,7 @@ void apply_precision(graph::Graph& graph, const CompileOptions& options, const g
       if (is_kept[i]) replacements.erase(identity_of(layers[i].weight->data()));
     }
   }
-  Substituter(graph, std::move(replacements)).apply(graph);
+  replace_weights(graph, replacements);
 }
 
 }  // namespace tensorkiln::quantise

@@ -38,6 +38,11 @@ def launches(program, template=None):
     return [launch for launch in steps(program, "launch") if template is None or uses(launch, template)]
 
 
+def integer_products(program):
+    """The number of kernels' templates that multiply with dot instructions."""
+    return sum(use["detail"].startswith("int8") for step in launches(program) for use in step["templates"])
+
+
 def stored(program):
     """The name, dtype and shape of each tensor that a kernel writes to memory."""
     return [output for launch in launches(program) for output in launch["outputs"]]

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from onnx_text import noise
-from reports import launches, weight_bytes
+from reports import integer_products, weight_bytes
 
 import tensorkiln as tk
 from bench.corpus import relative_error
@@ -13,10 +13,6 @@ from tensorkiln import _core, te
 
 pytestmark = pytest.mark.filterwarnings("error:tensorkiln")
 W, X = noise(256, 512, seed=1), noise(32, 256)
-
-
-def integer_products(program):
-    return sum(use["detail"].startswith("int8") for step in launches(program) for use in step["templates"])
 
 
 def assert_rounded(result, exact, tolerance=0.03):

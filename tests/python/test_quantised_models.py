@@ -8,10 +8,11 @@ from onnx.reference import ReferenceEvaluator
 from onnx_text import assert_close, assert_same, model, run
 from onnxruntime import quantization
 from onnxruntime_oracle import Constant, Random, assert_agrees, check, one_node, session_of
-from reports import launches, weight_bytes
+from reports import integer_products, weight_bytes
 from tensor_support import raises
 
 import tensorkiln as tk
+from bench.corpus import relative_error
 
 GGUF_FORMATS = {
     (32, 17): "mxfp4",
@@ -117,8 +118,9 @@ def test_integer_products_use_the_contraction_template_on_bytes():
         ("ConvInteger", r.codes(1, 16, 9, 9), r.codes(192, 16, 3, 3), r.codes()),
     ]:
         program = check(operator, x, Constant(w), np.uint8(7), Constant(zero), domain="", tolerance=0)
-        assert launches(program, "contraction")
-        assert w.size <= weight_bytes(program) <= w.size + zero.size
+        assert integer_products(program) == 1
+        # Each column also has the sum of its weights.
+        assert w.size <= weight_bytes(program) <= w.size + 192 * 8
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
@@ -137,7 +139,48 @@ def test_dequantised_weights_stay_narrow(dtype):
     )
     program = assert_agrees(source, {"ids": np.int64([3, 191, 0, 7, 7])})
     # The lookup reads the panels of codes. The scales are too small to be worth that, and are held twice.
-    assert weight_bytes(program) == 192 * (128 + 2 * 4 * 4)
+    assert weight_bytes(program) == 192 * (128 * ml_dtypes.iinfo(dtype).bits // 8 + 2 * 4 * 4)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int2", "uint2", "float4_e2m1fn"])
+@pytest.mark.parametrize("rounds_x", [False, True])
+def test_weights_of_four_bits_or_two_stay_so(dtype, rounds_x):
+    r, is_integer = Random(), "int" in dtype
+    rounding = "q = QuantizeLinear(x, step, middle)  a = DequantizeLinear(q, step, middle)"
+    source = model(
+        f"""g (float[n, 256] x) => (y) {{
+            {rounding if rounds_x else "a = Identity(x)"}
+            b = DequantizeLinear(w, scale, zero)  y = MatMul(a, b) }}""",
+        opset=25,
+        ir_version=13,
+        w=(w := (r.codes(256, 192) if is_integer else r.reals(256, 192) * 3).astype(dtype)),
+        scale=(scale := r.scales(192)),
+        zero=(zero := (r.codes(192) * is_integer).astype(dtype)),
+        step=np.float32(0.125),
+        middle=np.uint8(100),
+    )
+    program = tk.compile(source)
+    assert weight_bytes(program) < w.size * int(dtype.strip("uintfloa")[0]) / 8 + 192 * 16
+    assert integer_products(program) == (rounds_x and is_integer)
+    for rows in 1, 9:
+        x = r.integers(-90, 90, rows, 256, dtype="float32") / 8
+        assert_close(run(program, x=x)[0], x @ ((w.astype(float) - zero.astype(float)) * scale), 1e-4)
+
+
+@pytest.mark.parametrize(("bits", "block", "has_zeros"), [(4, 32, False), (4, 16, True), (4, 128, True), (8, 32, True), (2, 64, False)])
+def test_matmul_nbits_rounds_its_activations_only_at_accuracy_level_4(bits, block, has_zeros):
+    r, depth, columns = Random(), 256, 70
+    blocks = depth // block
+    weights = [r.codes(columns, blocks, block * bits // 8), r.scales(columns, blocks)]
+    weights += [r.codes(columns, -(-blocks * bits // 8))] * has_zeros
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    for rows in 1, 11:
+        inputs = [r.reals(rows, depth), *map(Constant, weights)]
+        exact = check("MatMulNBits", *inputs, accuracy_level=1, **sizes)
+        source, feed = one_node("MatMulNBits", inputs, accuracy_level=4, **sizes)
+        rounded = tk.compile(source)
+        assert (integer_products(exact), integer_products(rounded)) == (0, 1)
+        assert 1e-4 < relative_error(run(rounded, **feed)[0], run(exact, **feed)[0]) < 0.01
 
 
 def network():

@@ -28,10 +28,9 @@ def codes(dtype, *shape):
     return np.random.default_rng(1).integers(limits.min, limits.max + 1, shape, np.int16).astype(dtype)
 
 
-def gguf_blocks(size):
-    blocks = codes(np.uint8, K * N // 32, size)
-    blocks[:, :2] = noise(len(blocks), 1).astype(np.float16).view(np.uint8)
-    return blocks.ravel()
+def gguf_blocks(elements, size):
+    """With no byte that would make a scale huge or NaN."""
+    return codes(np.uint8, K * N // elements * size) & 0xBB
 
 
 def nbits():
@@ -39,6 +38,18 @@ def nbits():
 
 
 NBITS = f"com.microsoft.MatMulNBits<K = {K}, N = {N}, bits = 4, block_size = 32>"
+GGUF = {
+    "q4_0": (32, 18),
+    "q4_1": (32, 20),
+    "q5_0": (32, 22),
+    "q8_0": (32, 34),
+    "iq4_nl": (32, 18),
+    "q2_k": (256, 84),
+    "q3_k": (256, 110),
+    "q4_k": (256, 144),
+    "q6_k": (256, 210),
+    "iq4_xs": (256, 136),
+}
 # For each kind of file: its graph, its weights and its inputs.
 FILES = {
     "float32": (PRODUCT + "{ y = MatMul(x, w) }", lambda: {"w": noise(K, N)}, X),
@@ -113,6 +124,12 @@ FILES = {
         lambda: {"w": codes(ml_dtypes.int4, K, N), "scales": noise(K // 32, N)},
         X,
     ),
+    "tied int4": (
+        TIED + "{ f = DequantizeLinear<axis = 1, block_size = 32>(w, scales) rows = Gather(f, ids) "
+        "y = Gemm<transB = 1>(rows, f) }",
+        lambda: {"w": codes(ml_dtypes.uint4, N, K), "scales": noise(N, K // 32)},
+        IDS,
+    ),
     "MatMulNBits": (PRODUCT + f"{{ y = {NBITS}(x, w, scales) }}", nbits, X),
     "tied MatMulNBits": (
         TIED + "{ table = Reshape(w, shape) "
@@ -125,10 +142,10 @@ FILES = {
         name: (
             PRODUCT + f'{{ f = DequantizePacked<format = "gguf:{name}", shape = [{N}, {K}]>(w) '
             "y = Gemm<transB = 1>(x, f) }",
-            lambda size=size: {"w": gguf_blocks(size)},
+            lambda block=block: {"w": gguf_blocks(*block)},
             X,
         )
-        for name, size in [("q4_0", 18), ("q8_0", 34)]
+        for name, block in GGUF.items()
     },
 }
 
@@ -155,7 +172,7 @@ def bytes_held(make):
 def copies_held(kind):
     source = file_of(kind).SerializeToString()
     saved = pickle.dumps(tk.compile(source))
-    size = sum(weight.nbytes for weight in FILES[kind][1]().values())
+    size = len(source)
     return bytes_held(lambda: tk.compile(source)) / size, bytes_held(lambda: pickle.loads(saved)) / size
 
 
@@ -182,7 +199,9 @@ def test_packing_changes_no_result_and_is_undone_exactly(kind, tmp_path):
     assert_same(run(loaded, **inputs)[0], run(program, **inputs)[0])
     loaded.save(tmp_path / "m.kiln")
     saved = sections_of((tmp_path / "m.kiln").read_bytes())["weights"]
-    assert [weight.name for weight in source.graph.initializer if weight.raw_data not in saved] == []
+    # Those of four bits are paired along another axis.
+    whole = [weight for weight in source.graph.initializer if "int4" not in kind or weight.name != "w"]
+    assert [weight.name for weight in whole if weight.raw_data not in saved] == []
     assert len(saved) < 1.01 * source.ByteSize()
 
 

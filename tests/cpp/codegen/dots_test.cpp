@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <llvm-c/TargetMachine.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -40,7 +41,7 @@ std::string emit_dot(const Target& target, const Dot& dot, LLVMCodeGenFileType f
   EXPECT_EQ(operands.size(), LLVMCountParams(intrinsic));
   Value result =
       LLVMBuildCall2(ir, LLVMGlobalGetValueType(intrinsic), intrinsic, operands.data(), operands.size(), "");
-  EXPECT_EQ(LLVMTypeOf(result), sums);
+  EXPECT_EQ(LLVMTypeOf(result), dot.saturates ? LLVMVectorType(ir.integer_type(16), 2 * target.lanes()) : sums);
   LLVMBuildStore(ir, result, buffer(0));
   LLVMBuildRet(ir, ir.integer(0, 32));
 
@@ -79,8 +80,15 @@ TEST(Dots, ThoseThatRunHereComputeWhatTheTableSays) {
       auto expected = sums;
       for (int lane = 0; lane < target.lanes(); ++lane) {
         if (!dot.accumulates) expected[lane] = 0;
-        for (int i = lane * dot.terms(); i < (lane + 1) * dot.terms(); ++i)
-          expected[lane] += element(a.data(), dot.a, i) * element(b.data(), dot.b, i);
+        const auto product = [&](int i) {
+          const int at = lane * dot.terms() + i;
+          return element(a.data(), dot.a, at) * element(b.data(), dot.b, at);
+        };
+        for (int i = 0; i < dot.terms(); i += 2) {
+          const std::int64_t pair = product(i) + product(i + 1);
+          const auto saturated = static_cast<std::uint16_t>(std::clamp<std::int64_t>(pair, INT16_MIN, INT16_MAX));
+          expected[lane] += dot.saturates ? std::uint32_t{saturated} << (8 * i) : pair;
+        }
       }
       const std::array<void*, 3> buffers = {sums.data(), a.data(), b.data()};
       code.kernel(0)(nullptr, buffers.data(), nullptr, 0, 1, nullptr);

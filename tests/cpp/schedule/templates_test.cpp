@@ -1,16 +1,12 @@
 // Which template a formula reaches, and what its inner loop becomes on each target.
 #include <gmock/gmock.h>
 
-#include <sstream>
-
-#include "codegen/llvm/codegen.h"
-#include "compiler/pipeline.h"
 #include "lower/lower.h"
 #include "ops/registry.h"
-#include "schedule/cpu/schedule.h"
 #include "support/formulas.h"
 #include "support/generated_code.h"
 #include "support/interpreter.h"
+#include "support/schedules.h"
 
 namespace tensorkiln {
 namespace {
@@ -18,27 +14,6 @@ namespace {
 using namespace support;
 using ::testing::HasSubstr;
 using ::testing::Not;
-
-/// The run-time kernel that does the most work.
-schedule::LoopNest main_kernel(const expr::Function& function, const Target& target) {
-  schedule::LoopNest heaviest;
-  const auto size = [](const Dim& cost) { return evaluate(cost, [](const Atom&) { return 100; }); };
-  const ir::Module module = compiler::optimise(function, target, {});
-  for (const ir::Kernel* source : module.kernels()) {
-    if (source->root().is_foldable()) continue;
-    schedule::LoopNest kernel = schedule::schedule(*source, target);
-    if (size(kernel.cost) >= size(heaviest.cost)) heaviest = std::move(kernel);
-  }
-  return heaviest;
-}
-
-/// With caches of fixed sizes, since a target otherwise takes this machine's.
-std::vector<TemplateUse> templates_of(const expr::Function& function, const char* name = "avx2") {
-  Target target = choose_target(name);
-  target.l1_bytes = 32 << 10;
-  target.l2_bytes = 512 << 10;
-  return main_kernel(function, target).summary.templates;
-}
 
 auto uses(Template kind) { return ::testing::Contains(::testing::Field(&TemplateUse::kind, kind)); }
 
@@ -241,34 +216,10 @@ struct Dialect {
   friend void PrintTo(const Dialect& dialect, std::ostream* out) { *out << dialect.target; }
 };
 
-int count_lines(const std::string& text, std::string_view first, std::string_view second = "") {
-  std::istringstream lines(text);
-  int count = 0;
-  for (std::string line; std::getline(lines, line);) {
-    count +=
-        static_cast<int>(line.find(first) != std::string::npos && line.find(second) != std::string::npos);
-  }
-  return count;
-}
-
 class InnerLoop : public ::testing::TestWithParam<Dialect> {
  protected:
-  /// Of the basic blocks that branch to themselves, the one with the most vector products.
   static std::string of(const expr::Function& function) {
-    const Target target = choose_target(GetParam().target);
-    std::istringstream lines(
-        codegen::generate(main_kernel(function, target), target, codegen::Form::assembly));
-    std::string best, label, block;
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with(".LBB")) {
-        label = line.substr(0, line.find(':'));
-        block.clear();
-        continue;
-      }
-      block += line + "\n";
-      if (!label.empty() && line.ends_with(label) && products(block) > products(best)) best = block;
-    }
-    return best;
+    return inner_loop(function, GetParam().target, GetParam().multiply, GetParam().vector);
   }
 
   static int products(const std::string& text) {

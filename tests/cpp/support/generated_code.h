@@ -16,7 +16,7 @@ namespace tensorkiln::support {
 
 using Tensors = std::vector<Tensor>;
 
-/// In each family, the better ones come later.
+/// Those whose float code differs. In each family, the better ones come later.
 inline constexpr const char* targets[] = {"x86-64", "avx2", "avx512", "neon"};
 inline constexpr std::string_view device_types[] = {"opencl", "cuda"};
 
@@ -40,6 +40,7 @@ struct Variant {
     const Target host = host_target();
     std::tie(result.name, result.isa, result.features, result.llvm) =
         std::tie(host.name, host.isa, host.features, host.llvm);
+    for (Dot& dot : result.dots) dot.intrinsic = {};
     return result;
   }
   Target device_description() const {

@@ -21,7 +21,7 @@ class Targets : public ::testing::Test {
 };
 
 bool is_hosts(const Target& target) {
-  const Target host = host_target();
+  const Target host = without_dot_extensions(host_target());
   return host_runs(target.name) && target.name.starts_with(host.name);
 }
 
@@ -32,12 +32,14 @@ TEST_F(Targets, TheHostRunsThoseWhoseFeaturesItHas) {
   EXPECT_FALSE(host_runs("riscv"));
 }
 
-TEST_F(Targets, TheDefaultHasTheWidestVectorsAndNeedsNoDotExtension) {
+TEST_F(Targets, TheDefaultHasTheWidestVectorsAndTheirDots) {
   const Target host = choose_target("");
   EXPECT_TRUE(host_runs(host.name));
-  EXPECT_STREQ(host.llvm.features, "");
-  for (const Target& target : all_targets())
+  EXPECT_STREQ(without_dot_extensions(host).llvm.features, "");
+  for (const Target& target : all_targets()) {
     EXPECT_TRUE(!host_runs(target.name) || target.vector_bytes <= host.vector_bytes) << target.name;
+    EXPECT_TRUE(!is_hosts(target) || (target.features & ~host.features) == 0) << target.name;
+  }
 }
 
 TEST_F(Targets, OnlyTheHostsOwnHaveItsCaches) {
@@ -50,15 +52,12 @@ TEST_F(Targets, OnlyTheHostsOwnHaveItsCaches) {
   }
 }
 
-TEST_F(Targets, CodeIsBestWithOrWithoutTheDotExtensions) {
-  for (const Target& target : all_targets())
-    EXPECT_EQ(is_best_for_host(target.name), is_hosts(target)) << target.name;
-  EXPECT_FALSE(is_best_for_host("riscv"));
+TEST_F(Targets, OnlyCodeThatHasDotsGainsFromTheDotExtensions) {
   for (const Target& target : all_targets()) {
-    if (!is_hosts(target) || target.name == host_target().name) continue;
-    set_default(target.name);
-    EXPECT_FALSE(is_best_for_host(host_target().name)) << "it lacks what " << target.name << " asks for";
+    EXPECT_EQ(is_best_for_host(target.name, false), is_hosts(target)) << target.name;
+    EXPECT_EQ(is_best_for_host(target.name, true), target.name == host_target().name) << target.name;
   }
+  EXPECT_FALSE(is_best_for_host("riscv", false));
 }
 
 TEST_F(Targets, AnyChangeOfTheDescriptionChangesItsFingerprint) {
