@@ -97,7 +97,8 @@ class Arranger {
         form_(form),
         k_(word_axis(form)),
         type_(choose_type(form.a.value.arg(0), form.b.value.arg(0), k_, target)),
-        word_(make_variable("k", ceildiv(extent_of(k_), type_.terms()))),
+        words_(ceildiv(extent_of(k_), type_.terms())),
+        word_(words_ == 1 ? 0 : make_variable("k", words_)),
         term_(make_variable("term", type_.terms())) {}
 
   Contraction arranged() {
@@ -111,7 +112,7 @@ class Arranger {
       return std::pair(plain.guard.defined() && expr::uses(plain.guard, axis),
                        stride ? std::abs(size_hint(*stride)) : INT64_MAX);
     });
-    depth.push_back(word_);
+    if (words_ != 1) depth.push_back(word_);
     // The codes that share a byte are used one after the other.
     const Exprs weights = expr::reads_of(b);
     std::ranges::stable_partition(depth, [&](const Dim& axis) { return weights.empty() || expr::uses(weights[0], axis); });
@@ -135,7 +136,7 @@ class Arranger {
   /// `a` as a read of whole words: in place, from a copy of its tensor, or else from a copy of the operand.
   PrimExpr rows() {
     const PrimExpr& a = form_.a.value.arg(0);
-    const Dim k = make_variable("k", extent_of(word_) * type_.terms());
+    const Dim k = make_variable("k", words_ * type_.terms());
     const auto plain = as_padded_operand(a);
     if (plain && plain->guarded.same_as(a) && !(plain->guard.defined() && expr::uses(plain->guard, k_))) {
       const bool is_in_words = lies_in_words(plain->read, k_, type_.terms());
@@ -181,7 +182,7 @@ class Arranger {
   const Contraction& form_;
   Dim k_;
   expr::DotType type_;
-  Dim word_, term_;
+  Dim words_, word_, term_;
 };
 
 }  // namespace
