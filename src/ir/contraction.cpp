@@ -279,7 +279,7 @@ bool is_dequantising(const PrimExpr& formula, std::span<const Dim> axes) {
     const std::int64_t count = size_hint(volume(axes_used(read, axes)));
     bytes += count * itemsize(read.dtype());
     // A mere broadcast is small too, but an element of real data has at least a bit.
-    widens = widens || (itemsize(read.dtype()) < size && 8 * count >= elements);
+    widens = widens || ((itemsize(read.dtype()) < size || is_integer(read.dtype())) && 8 * count >= elements);
   }
   if (!widens || 4 * bytes > 3 * elements * size || size_hint(operation_count(formula)) > most_with_shared_operations)
     return false;

@@ -15,6 +15,8 @@ namespace {
 
 using Ranges = expr::ActivationRanges;
 
+constexpr std::int64_t shortest_run = 16;
+
 PrimExpr real(const PrimExpr& x) { return expr::cast(DType::float32, x); }
 
 bool is_nonnegative(const StageList& stages, const PrimExpr& e, int depth = 12) {
@@ -59,7 +61,11 @@ class Rounder {
     depth_ = product_.body->axes;
     split_variables(depth_, operands);
     if (ranges.kind == Ranges::Kind::fixed) return with_fixed_range(operands[0], operands[1], ranges, nans);
-    if (!expands(x, axes_used(x, product_.axes) + product_.body->axes))
+    // The patches of a picture may not overlap, but their runs of terms are too short to measure in vectors.
+    const auto fills_vectors = [](const Dim& k) { return size_hint(extent_of(k)) >= shortest_run; };
+    const bool has_rows = !expands(x, axes_used(x, product_.axes) + product_.body->axes) &&
+                          (product_.body->axes.size() == 1 || std::ranges::any_of(product_.body->axes, fills_vectors));
+    if (has_rows || ranges.kind == Ranges::Kind::blocks)
       return by_rows(operands[0], operands[1], ranges.kind == Ranges::Kind::blocks);
     return by_samples(operands[0], operands[1]);
   }
@@ -68,8 +74,8 @@ class Rounder {
   /// `x` rounded, over `axes`. `magnitude` is over the `kept` ones.
   PrimExpr with_range(const PrimExpr& x, const Axes& axes, const Axes& kept, const PrimExpr& magnitude,
                       const Coding& coding) {
-    // A NaN or an infinity gives any code, and a step that makes the result NaN.
-    const PrimExpr step = stages_.add(".step", kept, magnitude * (1.0 / coding.steps));
+    // A NaN or an infinity gives any code, and so must give a step of NaN.
+    const PrimExpr step = stages_.add(".step", kept, magnitude * (1.0 / coding.steps) + magnitude * 0);
     const PrimExpr inverse = stages_.add(".inverse", kept, 1 / step);
     const PrimExpr codes = stages_.add(".codes", axes, expr::round_to_byte(coding.dtype, x * inverse, coding.zero));
     return (real(codes) - coding.zero) * step;
@@ -103,7 +109,10 @@ class Rounder {
   }
 
   PrimExpr measured(const PrimExpr& x, const Axes& kept, const Axes& inner, const Coding& coding) {
-    return with_range(x, kept + inner, kept, greatest_magnitude(x, inner), coding);
+    // In the order of the operand's memory, which `inner` may not be.
+    Axes measured_axes = depth_;
+    std::erase_if(measured_axes, [&](const Dim& k) { return std::ranges::count(inner, k) == 0; });
+    return with_range(x, kept + inner, kept, greatest_magnitude(x, measured_axes), coding);
   }
 
   /// A window's terms are shared with its neighbours, so they have one range for all the axes that it moves on.

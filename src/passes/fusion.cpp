@@ -89,6 +89,14 @@ bool absorbs_rescaling(const PrimExpr& body, const Use& use) {
   return !use.reduce.defined() || expr::reads_of(use.reduce).size() == 1;
 }
 
+/// One scale for all times a scale for each column, which a loop over rows computes once.
+bool is_scaling(const PrimExpr& body, const Use& use) {
+  const auto scales = [](const PrimExpr& all, const PrimExpr& each) {
+    return is_uniform(all) && is_view(each) && each->tensor->is_constant;
+  };
+  return !use.reduce.defined() && body.op() == Op::mul && (scales(body.arg(0), body.arg(1)) || scales(body.arg(1), body.arg(0)));
+}
+
 int count_operations(const PrimExpr& body) {
   int count = 0;
   expr::visit(body, [&](const PrimExpr& e) {
@@ -164,8 +172,10 @@ bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) 
 /// Narrow weights stay narrow if a product's template can widen them, or if only some are looked up.
 bool absorbs_dequantising(const Stage& weights, const Stage& reader, const Use& use) {
   if (!weights.tensor->is_constant || reader.tensor->is_constant) return false;
-  const SplitDefinition split = split_axes(weights.axes, weights.body);
-  if (!is_dequantising(split.body, split.axes)) return false;
+  Axes axes = weights.axes;
+  Exprs body = {weights.body};
+  split_variables(axes, body);
+  if (!is_dequantising(body[0], axes)) return false;
   if (!use.reduce.defined()) return !expr::are_plain(use.read->args);
   const auto match = match_contraction(reader.axes, reader.body);
   const auto* form = std::get_if<Contraction>(&match);
@@ -188,7 +198,9 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       !absorbs_dequantising(producer, reader, use) && !absorbs_rescaling(body, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
     if (!is_only_use) return "it is read in several places";
-    if (would_recompute(producer, reader, use)) return "its reader uses each element several times";
+    if (would_recompute(producer, reader, use) && !is_scaling(body, use)) return "its reader uses each element several times";
+    // Otherwise a product before it, which could not follow, would store floats.
+    if (reader.body->has_reduce && expr::Quantisation::of(body)) return "it takes least memory as bytes";
   }
   if (reader.body->depth + body->depth > expr::max_expression_depth / 2 ||
       (!is_view(body) && !expr::as_constant(body) &&

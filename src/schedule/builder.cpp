@@ -119,9 +119,9 @@ Storage Builder::declare(const Kernel& kernel) {
   return arguments;
 }
 
-expr::Tensor Builder::scratch(std::string name, DType dtype, Shape shape) {
+expr::Tensor Builder::scratch(std::string name, DType dtype, Shape shape, bool is_volatile) {
   expr::Tensor shaped = expr::placeholder(std::move(shape), dtype, std::move(name));
-  block_->emplace_back(Scratch{add_buffer(shaped), scratch_top_});
+  block_->emplace_back(Scratch{add_buffer(shaped), scratch_top_, is_volatile});
   scratch_top_ =
       scratch_top_ + ceildiv(product(shaped.shape()) * itemsize(dtype), cache_line_bytes) * cache_line_bytes;
   kernel_.scratch_bytes = max(kernel_.scratch_bytes, scratch_top_);

@@ -49,7 +49,7 @@ class Builder {
   /// Gives the kernel its parameters, and returns the tensor that stands for each of its arguments.
   Storage declare(const Kernel& kernel);
   /// Its shape has no variables. The space is free again after the current block.
-  expr::Tensor scratch(std::string name, DType dtype, Shape shape);
+  expr::Tensor scratch(std::string name, DType dtype, Shape shape, bool is_volatile = false);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
   expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size,
  const PrimExpr& other);

@@ -58,6 +58,8 @@ struct Let {
 struct Scratch {
   expr::Tensor buffer;
   Dim byte_offset;
+  /// Whether every access must go to memory, because a copy in registers would crowd out better uses of them.
+  bool is_volatile = false;
 };
 
 /// Declares a buffer that lives in vector registers of `lanes` elements. Its offsets can depend on the lane

@@ -127,21 +127,23 @@ def test_the_profile_has_each_kernels_precision(cli):
 
 
 def test_integer_operations_count_against_the_integer_peak(capsys):
-    def kernel(precision, **work):
-        return tk.KernelProfile(name="k", nodes=[], calls=1, seconds=1, spans=[], precision=precision, **work)
+    def kernel(**work):
+        return profile.KernelProfile(name="k", nodes=[], calls=1, seconds=1, spans=[], **work)
 
     kernels = [
-        kernel("int8+float", flops=210, integer_ops=200, bytes=1),
-        kernel("int8", flops=40, integer_ops=40, bytes=9),
-        kernel("float", flops=50, integer_ops=0, bytes=1),
+        kernel(flops=70, integer_ops=20, bytes=1),
+        kernel(flops=210, integer_ops=200, bytes=1),
+        kernel(flops=40, integer_ops=40, bytes=9),
+        kernel(flops=50, integer_ops=0, bytes=1),
     ]
     limits = profile.Limits(flops_per_second=100, bytes_per_second=10, integer_ops_per_second=400)
     profile.show(kernels, limits, Report(as_json=False))
     assert [line.split()[5:-1] for line in capsys.readouterr().out.splitlines()[2:]] == [
-        ["60%", "integer", "50%", "int8+float"],
+        ["55%", "FMA", "5%", "int8+float"],
+        ["60%", "integer", "50%", "int8"],
         ["90%", "memory", "10%", "int8"],
         ["50%", "FMA", "float"],
-        ["67%", "memory", "20%"],
+        ["64%", "FMA", "16%"],
     ]
 
 

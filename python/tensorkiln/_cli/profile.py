@@ -72,7 +72,8 @@ def show(kernels: Sequence[KernelProfile], limits: Limits | None, report: Report
         rows.append(_row(limits, whole, [kernel], kernel.precision, name))
     report.table([*rows, _row(limits, whole, kernels, "", "total")], ">>>><><<")
     report.fields["limits"] = limits and limits._asdict()
-    report.fields["kernels"] = [{k: v for k, v in vars(kernel).items() if k != "spans"} for kernel in kernels]
+    report.fields["kernels"] = [
+        {k: v for k, v in vars(kernel).items() if k != "spans"} | {"precision": kernel.precision} for kernel in kernels]
 
 
 def save_trace(kernels: Sequence[KernelProfile], file: OutputFile) -> None:

@@ -285,7 +285,7 @@ Value Expressions::load(const PrimExpr& read) {
 
 Access Expressions::locate(const PrimExpr& read) {
   const expr::Tensor& buffer = read->tensor;
-  Access access{buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer)};
+  Access access{buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer), volatile_buffers_.contains(buffer.get())};
   read_writable_ = read_writable_ || !access.constant;
 
   // An offset is some terms that depend on data, and then a Dim.

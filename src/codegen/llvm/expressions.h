@@ -34,6 +34,7 @@ class Expressions {
   RegisterFile& registers() { return registers_; }
   /// Promises that the kernel never writes the buffer.
   void mark_constant(const expr::Tensor& buffer) { constant_buffers_.insert(buffer.get()); }
+  void mark_volatile(const expr::Tensor& buffer) { volatile_buffers_.insert(buffer.get()); }
   bool is_constant(const expr::Tensor& buffer) const {
     return constant_buffers_.contains((buffer->is_view() ? buffer->memory_of() : buffer).get());
   }
@@ -63,7 +64,7 @@ class Expressions {
   Value context_;
   const Target& target_;
   RegisterFile registers_;
-  std::unordered_set<const expr::TensorNode*> constant_buffers_;
+  std::unordered_set<const expr::TensorNode*> constant_buffers_, volatile_buffers_;
 
   Dim lane_;
   int lanes_ = 0;         ///< 0 outside `Lanes`.

@@ -58,6 +58,7 @@ Value emit_load(const Ir& ir, const Access& access) {
   } else {
     value = LLVMBuildLoad2(ir, type, access.address, "");
     LLVMSetAlignment(value, 1);
+    LLVMSetVolatile(value, access.is_volatile ? 1 : 0);
     if (access.constant) {
       constexpr std::string_view kind = "invariant.load";
       LLVMSetMetadata(value, LLVMGetMDKindIDInContext(ir.context(), kind.data(), kind.size()),

@@ -16,6 +16,7 @@ struct Access {
   int lanes = 0;  ///< 0 for a single element.
   Value mask = nullptr;   ///< Null if every lane is active.
   bool constant = false;  ///< Whether the memory stays the same throughout the kernel.
+  bool is_volatile = false;
 };
 
 /// Inactive lanes read as zero. No alignment is assumed.

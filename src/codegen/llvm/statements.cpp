@@ -91,6 +91,7 @@ class Statements {
   void operator()(const s::Scratch& space) {
     scopes_.bind(space.buffer, ir_.element_address(ir_.integer_type(8), parameter(scratch),
                                                    scopes_.index(space.byte_offset)));
+    if (space.is_volatile) expressions_.mark_volatile(space.buffer);
   }
 
   void operator()(const s::Registers& registers) { expressions_.registers().declare(registers); }

@@ -35,7 +35,7 @@ class ProductBlock {
     const bool is_cut = step != depth;
     const expr::Tensor sums =
         b_.scratch("sums", p_.dtype(),
-                   {is_cut ? p_.blocks.panels * p_.blocks.tiles : 1, p_.tile.rows, p_.tile.columns()});
+                   {is_cut ? p_.blocks.panels * p_.blocks.tiles : 1, p_.tile.rows, p_.tile.columns()}, p_.group_axes > 0);
     b_.loop("block", is_cut ? ceildiv(depth, step) : 1, [&](const Dim& block) {
       const Dim start = block * step;
       const Span k_block{start, mod(depth, step) == 0 ? step : min(step, depth - start), depth};
@@ -118,6 +118,7 @@ class ProductBlock {
         tile.prefetcher->next =
             next->tensor(next.arg(0)->index + t * p_.depth_step * p_.terms_in_step() * prefetcher->stride);
       }
+      prefetch_narrow_weights(tile, t);
       const PrimExpr is_last = expr::le(k_block.extent, k_block.start + p_.depth_step);
       if (p_.is_alone)
         b_.branch(is_last, [&] { with_epilogue([](const TileEpilogue& e) { e.prefetch(); }); });
@@ -175,6 +176,25 @@ class ProductBlock {
     if (level + 1 < p_.depth.size() || !count.is_constant() || count.value() > longest_unrolled_axis)
       return b_.loop("k", count, at);
     for (std::int64_t k = 0; k < count.value(); ++k) at(k);
+  }
+
+  /// Dequantising reads a K block all at once, so each tile first fetches its share of the one that follows.
+  void prefetch_narrow_weights(const Tile& tile, const Dim& position) {
+    if (!p_.blocks.prefetches || p_.has_plain_panels() || provably_le(extent_of(p_.m), dequantising_height)) return;
+    Exprs reads = expr::reads_of(tile.packed);
+    if (tile.group_term.defined()) std::ranges::copy(expr::reads_of(tile.group_term), std::back_inserter(reads));
+    Substitution corner = {{p_.column, 0}};
+    for (const Dim& axis : p_.depth) corner.emplace_back(axis, axis == p_.depth[0] ? tile.depth.start + tile.depth.count : 0);
+    b_.branch(expr::lt(1, tiles_.count), [&] {
+      for (const PrimExpr& read : reads) {
+        const auto stride = stride_along(read, p_.depth[0]);
+        if (!expr::uses(read, p_.column) || !expr::are_plain(read->args) || !stride || *stride == 0) continue;
+        const std::int64_t line = cache_line_bytes / itemsize(read.dtype());
+        const Dim lines = ceildiv(*stride * p_.depth_step, line * max(tiles_.count, 1));
+        const Dim next = substitute(read.arg(0)->index, tile.origin + corner);
+        b_.loop("line", lines, [&](const Dim& i) { b_.prefetch(read->tensor(next + (position * lines + i) * line)); });
+      }
+    });
   }
 
   /// The prefetcher of the block's first tile.

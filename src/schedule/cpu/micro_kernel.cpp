@@ -28,6 +28,25 @@ struct Row {
 };
 using Rows = std::vector<Row>;
 
+/// What a group's integer sum starts from, and the formula of that sum that is added to the tile's.
+struct GroupTerm {
+  PrimExpr start, scaled;
+};
+
+/// The corrections for zero points cost nothing if the sum starts from them.
+GroupTerm split_corrections(const PrimExpr& term) {
+  const PrimExpr total = Contraction::group_total(), zero = expr::make_constant(DType::int32, 0);
+  const auto has_total = [&](const PrimExpr& e) { return !expr::replace(e, total, zero).same_as(e); };
+  PrimExpr corrected = total;
+  expr::rewrite(term, [&](const PrimExpr& e) {
+    const bool corrects = (e.op() == Op::add || e.op() == Op::sub) && e.arg(0).same_as(corrected);
+    if (corrects && !has_total(e.arg(1))) corrected = e;
+    return e;
+  });
+  if (has_total(expr::replace(term, corrected, expr::placeholder({1}, DType::int32, "sum")(0)))) return {zero, term};
+  return {expr::replace(corrected, total, zero), expr::replace(term, corrected, total)};
+}
+
 class MicroKernel {
  public:
   MicroKernel(Builder& b, const Product& p, const Tile& tile) : b_(b), p_(p), tile_(tile) {}
@@ -183,6 +202,7 @@ class MicroKernel {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
         for (Row& row : rows) row = row.at(tap);
+        if (level + 1 == p_.group_axes) begin_group(at, rows);
         loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
         if (level + 1 == p_.group_axes) end_group(at, rows);
       });
@@ -202,17 +222,27 @@ class MicroKernel {
         });
   }
 
-  /// Scales a group's integer sums, adds them to the tile's, and starts the registers again. The tile's sums
-  /// stay in memory, which leaves all the registers to the products.
-  void end_group(const Accumulation& at, const Rows& rows) {
+  /// Calls `body` with each register, the element of the tile's sums that it goes to, and its group's term.
+  void for_each_group_sum(const Accumulation& at, const Rows& rows,
+                          FunctionRef<void(const PrimExpr& held, const PrimExpr& sum, const GroupTerm&)> body) {
     for (std::int64_t i = 0; i < std::ssize(rows) * p_.tile.vectors; ++i) {
       const std::int64_t r = i / p_.tile.vectors;
       const Dim column = i % p_.tile.vectors * p_.tile.lanes + at.lane;
-      const PrimExpr held = at.registers(i * p_.tile.lanes + at.lane), sum = tile_.sums(tile_.slot, r, column);
-      const PrimExpr term = expr::substitute(rows[r].group_term, {{p_.column, column}});
-      b_.store(sum, p_.form.fold(sum, expr::replace(term, Contraction::group_total(), held)));
-      b_.store(held, expr::make_constant(held.dtype(), 0));
+      body(at.registers(i * p_.tile.lanes + at.lane), tile_.sums(tile_.slot, r, column),
+           split_corrections(expr::substitute(rows[r].group_term, {{p_.column, column}})));
     }
+  }
+
+  void begin_group(const Accumulation& at, const Rows& rows) {
+    for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr&, const GroupTerm& term) { b_.store(held, term.start); });
+  }
+
+  /// Scales a group's integer sums, and adds them to the tile's. Those stay in memory, which leaves all the
+  /// registers to the products.
+  void end_group(const Accumulation& at, const Rows& rows) {
+    for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr& sum, const GroupTerm& term) {
+      b_.store(sum, p_.form.fold(sum, expr::replace(term.scaled, Contraction::group_total(), held)));
+    });
   }
 
   /// The innermost loop.
