@@ -19,6 +19,7 @@ tensorkiln_notice(llvm /usr/share/doc/llvm-${llvm_major}-dev/copyright /usr/shar
 foreach(name fmt protozero xxhash zstd)
   tensorkiln_notice(${name} /usr/share/doc/lib${name}-dev/copyright /usr/share/licenses/*${name}*/LICENSE*)
 endforeach()
+tensorkiln_notice(nlohmann-json /usr/share/doc/nlohmann-json3-dev/copyright /usr/share/licenses/*json*/LICENSE*)
 tensorkiln_notice(nanobind ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
 
 # nanobind's hash table comes with no licence file, but each of its headers opens with the text.

@@ -38,6 +38,9 @@ if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
   tensorkiln_part(tensorkiln_compiler expr graph lower ops formats ir schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
+  find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
+  tensorkiln_require(JSON_INCLUDE_DIR "JSON for Modern C++" nlohmann-json3-dev)
+  target_include_directories(tensorkiln_compiler SYSTEM PRIVATE ${JSON_INCLUDE_DIR})
   tensorkiln_part(tensorkiln_api quantise program inspect frontends)
   tensorkiln_precompile(tensorkiln_compiler <expr/traverse.h> <expr/compute.h>)
   tensorkiln_precompile(tensorkiln_api <expr/traverse.h> <expr/compute.h> <tensorkiln/tensorkiln.h>)
@@ -46,7 +49,7 @@ if(TENSORKILN_COMPILER)
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
     codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp lower/*.cpp
     ops/*.cpp passes/*.cpp program/*.cpp quantise/*.cpp schedule/*.cpp)
-  list(FILTER cold EXCLUDE REGEX "/src/(frontends/array/|quantise/(codes|sub_byte))")
+  list(FILTER cold EXCLUDE REGEX "/src/(frontends/(array/|llm/sampler)|quantise/(codes|sub_byte))")
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   # A sanitised build is quickest at -O0, but for the code in which the tests spend their time.
   if(TENSORKILN_SANITIZE)

@@ -38,6 +38,7 @@ void bind_operators();
 void bind_named_operator(nb::module_& m);
 void bind_tracing(nb::module_& m);
 void bind_extension(nb::module_& m);
+void bind_language_models(nb::module_& m);
 
 /// Shares the memory of a tk.Tensor, a NumPy array, or anything with `__dlpack__`. What cannot be shared,
 /// such as a NumPy scalar or an array of foreign byte order, gives a copy that is read-only, so no write is

@@ -103,9 +103,11 @@ CompileOptions as_options(const nb::dict& given) {
   return options;
 }
 
+program::Progress as_progress(nb::handle callback) { return callback.is_none() ? program::Progress() : Reporter(callback); }
+
 Program compile_source(const program::Source& source, const CompileOptions& options, nb::handle progress) {
   const ReleaseGil released;
-  return program::compile(source, options, progress.is_none() ? program::Progress() : Reporter(progress));
+  return program::compile(source, options, as_progress(progress));
 }
 
 void bind_compile(nb::module_& m) {

@@ -26,5 +26,6 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   bind_tracing(m);
   bind_extension(m);
   bind_adapters(m);
+  bind_language_models(m);
   bind_command_line(m);
 }

@@ -73,16 +73,7 @@ nb::object submit(const Program& self, nb::handle inputs, nb::handle out) {
 
 nb::list profile(const Program& self, nb::handle inputs, nb::handle out) {
   const BoundRun bound(self, inputs, out);
-  const nb::object record = nb::module_::import_("tensorkiln._profile").attr("KernelProfile");
-  nb::list records;
-  for (const KernelProfile& kernel : without_gil([&] { return self.profile(bound.inputs, bound.options); })) {
-    nb::list nodes, spans;
-    for (const std::string& node : kernel.nodes) nodes.append(text_of(node));
-    for (const auto& [start, end] : kernel.spans) spans.append(nb::make_tuple(start, end));
-    records.append(
-        record(text_of(kernel.name), nodes, kernel.calls, kernel.seconds, kernel.flops, kernel.integer_ops, kernel.bytes, spans));
-  }
-  return records;
+  return to_python(without_gil([&] { return self.profile(bound.inputs, bound.options); }));
 }
 
 Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {

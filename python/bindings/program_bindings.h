@@ -15,6 +15,9 @@ std::map<std::string, Tensor> as_inputs(nb::handle mapping);
 
 /// From the keyword arguments of tk.compile.
 CompileOptions as_options(const nb::dict& given);
+/// From a callable, which must outlive the result, or None.
+program::Progress as_progress(nb::handle callback);
+nb::list to_python(const std::vector<KernelProfile>& kernels);
 /// Compiles without the GIL, and lets Ctrl-C through. `progress` is a callable or None.
 Program compile_source(const program::Source& source, const CompileOptions& options,
                        nb::handle progress = nb::none());

@@ -21,6 +21,7 @@ enum class Template {
   reduction_in_group,   ///< On a device: several.
   contraction,
   butterflies,
+  attention,
   // These combine the stages of a kernel, which have templates of their own.
   row_tiles,
   row_bands,      ///< Overlapped tiling.
@@ -47,6 +48,7 @@ inline constexpr auto template_texts = std::to_array<TemplateText>({
     {"reduction_in_group", "reduction"},
     {"contraction", "contraction in {0} tiles"},
     {"butterflies", "Hadamard transform"},
+    {"attention", "attention in {0} blocks"},
     {"row_tiles", "{1} stages by tiles of {0} rows"},
     {"row_bands", "{1} stages by bands of {0} rows"},
     {"row_subgroups", "{1} stages by rows"},

@@ -42,7 +42,7 @@ class BlockWriter {
   void add(const ir::Compute& step);
   void add(const ir::Kernel& kernel);
   void add(const expr::SymbolSource& source);
-  void add(const ir::Append& step);
+  void add(const ir::Update& step);
   void add(const Perform& step);
   void add(const Perform& step, const expr::HostCall& call);
   void add(const Perform& step, const expr::Branch& branch);
@@ -150,9 +150,9 @@ void BlockWriter::add(const expr::SymbolSource& source) {
   now_bound({&source.symbol, 1});
 }
 
-void BlockWriter::add(const ir::Append& step) {
-  place(block_.outputs[step.output]);
-  steps_.emplace_back(runtime::Append{step.input, step.output, step.axis, buffers_.use(step.tail),
+void BlockWriter::add(const ir::Update& step) {
+  place(step.target);
+  steps_.emplace_back(runtime::Update{step.input, step.output, step.axis, buffers_.use(step.rows), step.starts.defined() ? buffers_.use(step.starts) : -1, step.pads,
                                       step.input_spare_capacity, step.output_spare_capacity});
 }
 

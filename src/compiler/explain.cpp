@@ -21,12 +21,12 @@ struct Reporter {
     for (const ir::Step& step : module.blocks[block].steps) {
       if (const auto* kernel = std::get_if<ir::Kernel>(&step)) steps.push_back(launch(*kernel));
       if (const auto* perform = std::get_if<ir::Perform>(&step)) steps.push_back(operation(*perform));
-      if (const auto* append = std::get_if<ir::Append>(&step)) {
-        steps.push_back({.kind = Step::Kind::append,
-                         .outputs = {desc_of(append->tail)},
-                         .input = append->input,
-                         .output = append->output,
-                         .axis = append->axis});
+      if (const auto* update = std::get_if<ir::Update>(&step)) {
+        steps.push_back({.kind = Step::Kind::update,
+                         .outputs = {desc_of(update->rows)},
+                         .input = update->input,
+                         .output = update->output,
+                         .axis = update->axis, .overwrites = update->starts.defined()});
       }
     }
     return steps;

@@ -23,7 +23,7 @@ struct Pass {
 
 constexpr auto all_passes = std::to_array<Pass>({
     // It decides which buffers a caller may pass.
-    {"appends", find_appends, Pass::required},
+    {"updates", find_updates, Pass::required},
     {"complex", split_complex, Pass::required},
     // So that fusion meets formulas and operators in the same shape: one reduction to a stage.
     {"hoisting", isolate_reductions},
@@ -34,9 +34,11 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"fusion", fuse},
     {"siblings", split_fused_projections, Pass::cpu_only, "fusion"},
     {"integers", simplify_requantising, Pass::cpu_only},
+    {"attention", fuse_attention, Pass::cpu_only, "fusion"},
     // After fusion, when transposes are only indices, and only tensors that will be stored are left.
     {"layout", split_reshaped_axes},
     {"forms", recognise_forms, Pass::required},
+    {"splitting", split_keys, Pass::cpu_only},
     {"layout", choose_layouts},
     // After layout, which fixes the order of a contraction's columns and the strides of its rows.
     {"packing", choose_dots, Pass::cpu_only},

@@ -49,11 +49,29 @@ PrimExpr repeated_in_word(DType word, const PrimExpr& element) {
   return cast(word, (cast(DType::int32, element) & ((1 << width) - 1)) * (width == 8 ? 0x01010101 : 0x00010001));
 }
 
+std::optional<int> possible_bits(const PrimExpr& e) {
+  if (e.dtype() != DType::int32 || e->args.size() != 2) return std::nullopt;
+  const auto number = as_constant(e.arg(1));
+  const auto right = number && number->bits < 256 ? std::optional(static_cast<int>(number->bits)) : std::nullopt;
+  if (e.op() == Op::bit_and) return right;
+  if (e.op() != Op::shift_left && e.op() != Op::bit_or && e.op() != Op::bit_xor) return std::nullopt;
+  const auto left = possible_bits(e.arg(0));
+  if (e.op() == Op::shift_left) return left && right && *right < 8 && *left << *right < 256 ? std::optional(*left << *right) : std::nullopt;
+  const auto other = number ? right : possible_bits(e.arg(1));
+  return left && other ? std::optional(*left | *other) : std::nullopt;
+}
+
 PrimExpr in_words(const PrimExpr& e, const Dim& term, FunctionRef<PrimExpr(const PrimExpr&)> word_of) {
   if (!is_whole_bytes(e.dtype())) return {};
   if (e.op() == Op::read) return itemsize(e.dtype()) == 1 && uses(e, term) ? word_of(e) : PrimExpr();
   // None of these steps looks above the lowest byte of its operand.
   if (is_conversion(e.op())) return in_words(e.arg(0), term, word_of);
+  if ((e.op() == Op::bit_or || e.op() == Op::shift_left) && possible_bits(e)) {
+    const PrimExpr left = in_words(e.arg(0), term, word_of);
+    if (!left.defined() || e.op() == Op::shift_left) return left.defined() ? left << cast(left.dtype(), e.arg(1)) : left;
+    const PrimExpr right = in_words(e.arg(1), term, word_of);
+    return right.defined() ? left | right : right;
+  }
   const auto mask = e.op() == Op::bit_and || e.op() == Op::bit_xor ? as_constant(e.arg(1)) : std::nullopt;
   if (!mask) return {};
   const PrimExpr& masked = e.arg(0);

@@ -26,8 +26,11 @@ PrimExpr expand_dot(const PrimExpr& node);
 /// A word with `element` in each of its places.
 PrimExpr repeated_in_word(DType word, const PrimExpr& element);
 
+/// For an int32 that is put together from fields of bits: the bits that it may have set, if those fit a byte.
+std::optional<int> possible_bits(const PrimExpr& e);
+
 /// A formula of small integers for a whole word of them at once, where `term` counts through the word.
-/// `word_of` does the same for a read. Undefined unless the formula only masks and shifts the bits of reads.
+/// `word_of` does the same for a read. Undefined unless the formula only masks, shifts and joins the bits of reads.
 PrimExpr in_words(const PrimExpr& e, const Dim& term, FunctionRef<PrimExpr(const PrimExpr& read)> word_of);
 
 }  // namespace tensorkiln::expr

@@ -177,7 +177,7 @@ class KernelDrawing {
     for (const ir::Step& step : code_.blocks[block].steps) {
       if (const auto* kernel = std::get_if<ir::Kernel>(&step)) add_launch(*kernel);
       if (const auto* perform = std::get_if<ir::Perform>(&step)) add_operation(*perform);
-      if (const auto* append = std::get_if<ir::Append>(&step)) add_append(*append);
+      if (const auto* update = std::get_if<ir::Update>(&step)) add_update(*update);
       if (const auto* size = std::get_if<expr::SymbolSource>(&step); size != nullptr && !size->is_operations)
         add_edge(size->tensor, digraph_.add_node("shape=plaintext", {"size " + size->symbol.str()}));
     }
@@ -212,11 +212,11 @@ class KernelDrawing {
     for (const expr::Tensor& output : step.outputs) sources_[output.get()] = node;
   }
 
-  void add_append(const ir::Append& step) {
-    const std::size_t node = add_step("style=bold", "append", {});
+  void add_update(const ir::Update& step) {
+    const std::size_t node = add_step("style=bold", "update", {});
     add_edge(function_.inputs[step.input].tensor, node);
-    add_edge(step.tail, node);
-    sources_[code_.results[step.output].get()] = node;
+    add_edge(step.rows, node);
+    sources_[step.target.get()] = node;
   }
 
   /// Nothing is drawn for a weight, which has no source.

@@ -43,6 +43,7 @@ std::vector<std::string> Kernel::origins() const {
 Dim Kernel::flops() const {
   Dim count = 0;
   for (const Stage& stage : stages) {
+    if (stage.attention() != nullptr) return stage.attention()->flops();
     // Widening a contraction's operands is not repeated for each term.
     const Contraction* form = stage.contraction();
     const PrimExpr body = expr::replace(stage.usual_body(), [&](const PrimExpr& e) {
@@ -100,6 +101,8 @@ std::string print(expr::Printer& printer, const Stage& stage) {
                         list(form->rows), list(form->columns));
     if (form->b.packing) text += fmt::format(" in panels of {}", form->b.packing->width());
     if (form->dot) text += fmt::format(", by {}dot products", form->dot->saturates ? "saturating " : "");
+  } else if (const Attention* sweep = stage.attention()) {
+    text += fmt::format("\n    attention: batch axes ({}), rows ({}), columns ({})", list(sweep->batch), list(sweep->rows), list(sweep->columns));
   } else if (stage.butterflies() != nullptr) {
     text += "\n    a Hadamard transform";
   } else if (!stage.unrolled_axes().empty()) {

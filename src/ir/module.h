@@ -26,16 +26,19 @@ struct Perform {
   std::vector<int> bodies;  ///< Blocks.
 };
 
-/// Gives an output of the function: one of its inputs, and then a result along one axis. See
-/// `runtime::Append`.
-struct Append {
+/// Gives an output of the function: one of its inputs, with a result as new rows along one axis. See
+/// `runtime::Update`.
+struct Update {
   int input, output, axis;
-  expr::Tensor tail;
+  expr::Tensor target;  ///< The output, as this block knows it.
+  expr::Tensor rows;
+  expr::Tensor starts;  ///< Undefined if the rows follow the input.
+  bool pads;
   Dim input_spare_capacity, output_spare_capacity;
 };
 
 /// A `SymbolSource` binds a symbol. Its tensor, like an operand, is never one that passes may rearrange.
-using Step = std::variant<Compute, Kernel, Perform, Append, expr::SymbolSource>;
+using Step = std::variant<Compute, Kernel, Perform, Update, expr::SymbolSource>;
 
 /// A region of straight-line code: the constants, the function, or the body of a branch or a loop.
 struct Block {

@@ -5,6 +5,7 @@
 
 #include "expr/build.h"
 #include "expr/compute.h"
+#include "expr/reduce.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::ir {
@@ -34,6 +35,10 @@ void Definition::rewrite(Rewrite rule) {
   const PrimExpr before = std::exchange(body, rule(body));
   if (body.same_as(before)) return;
   if (auto* transform = std::get_if<Butterflies>(&form)) transform->operand = rule(transform->operand);
+  if (attention() != nullptr) {
+    auto again = Attention::match(axes, body);
+    form = again ? Form(std::move(*again)) : Generic{"its attention was simplified after it was recognised"};
+  }
   if (contraction() == nullptr) return;
   Contraction product = std::get<Contraction>(std::move(form));
   product.rewrite(rule);
@@ -61,6 +66,10 @@ void Definition::replace_axis(Dim axis, const Dim& replacement, const Dim& value
 
 PrimExpr Definition::usual_body() const {
   if (butterflies() != nullptr) return butterflies()->operand + butterflies()->operand;
+  if (const Attention* sweep = attention()) {
+    const PrimExpr one = expr::make_constant(DType::float32, 1);
+    return sweep->epilogue(body, {one, one, expr::sum(expr::apply(Op::sigmoid, {sweep->logit}) * sweep->value, sweep->keys())});
+  }
   return unrolled_axes().empty() ? body : Estimate::taking(body, &Estimate::value);
 }
 

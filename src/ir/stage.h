@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "ir/attention.h"
 #include "ir/contraction.h"
 
 namespace tensorkiln::ir {
@@ -28,7 +29,7 @@ struct Butterflies {
 };
 
 /// Chooses a stage's schedule template. The body alone defines the values.
-using Form = std::variant<Generic, Contraction, Unrolled, Butterflies>;
+using Form = std::variant<Generic, Contraction, Unrolled, Butterflies, Attention>;
 
 /// A formula over some axes, with its form.
 struct Definition {
@@ -38,6 +39,7 @@ struct Definition {
 
   const Contraction* contraction() const { return std::get_if<Contraction>(&form); }
   const Butterflies* butterflies() const { return std::get_if<Butterflies>(&form); }
+  const Attention* attention() const { return std::get_if<Attention>(&form); }
   std::span<const Dim> unrolled_axes() const;
   /// Makes it that contraction, unless the builders have simplified the body into something else.
   void set_form(Contraction product);
@@ -48,7 +50,7 @@ struct Definition {
   /// Puts another variable in the place of an axis, whose value is then `value`.
   void replace_axis(Dim axis, const Dim& replacement, const Dim& value);
 
-  /// The body, with any `Estimate` taken as it is. For butterflies, one of them.
+  /// The body, with any `Estimate` taken as it is. For butterflies, one of them. For attention, a plain sum that has the same reads and range.
   PrimExpr usual_body() const;
   /// How many times that body's work is done. An unrolled block costs about one pass along each of its axes.
   Dim evaluations() const;

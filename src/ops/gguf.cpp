@@ -1,8 +1,11 @@
 // DequantizePacked: the block formats of GGUF. In each, an element is a small integer code, times the scale
 // of its group, plus perhaps the group's offset.
+#include "ops/gguf.h"
+
 #include <algorithm>
 #include <array>
 
+#include "expr/traverse.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -28,6 +31,9 @@ PrimExpr look_up(const std::vector<std::int8_t>& values, const PrimExpr& index) 
 struct Block {
   const expr::Tensor& bytes;
   Dim start;
+  /// If defined, the top bits of the 5-bit formats in another order, and which block's they are.
+  expr::Tensor top_bits{};
+  Indices position{};
 
   PrimExpr byte(const Dim& at) const { return int32(bytes(start + at)); }
   PrimExpr signed_byte(const Dim& at) const { return int32(bitcast(DType::int8, bytes(start + at))); }
@@ -66,7 +72,8 @@ PrimExpr fields(const Block& b, const Dim& i) {
 /// The top bits come first.
 template <int At, int Zero = 0>
 PrimExpr five_bits(const Block& b, const Dim& i) {
-  return (b.field(At + 4, 4, 16, i) | (b.field(At, 1, 1, i) << 4)) - Zero;
+  const PrimExpr top = b.top_bits.defined() ? (int32(b.top_bits(joined(b.position, Shape{mod(i, 4)}))) >> int32(floordiv(i, 4))) & 1 : b.field(At, 1, 1, i);
+  return (b.field(At + 4, 4, 16, i) | (top << 4)) - Zero;
 }
 
 template <int At>
@@ -105,6 +112,7 @@ struct Format {
   std::string_view name;
   int elements, bytes, group;
   Part scale, code, offset = nullptr;
+  int top_bits_at = 0;  ///< In the 5-bit formats.
 };
 
 constexpr auto formats = std::to_array<Format>({
@@ -112,20 +120,20 @@ constexpr auto formats = std::to_array<Format>({
     {"gguf:q2_0", 64, 18, 64, half_at<0>, fields<2, 2, 1, 1>},
     {"gguf:q4_0", 32, 18, 32, half_at<0>, fields<2, 4, 16, 8>},
     {"gguf:q4_1", 32, 20, 32, half_at<0>, fields<4, 4, 16>, half_at<2>},
-    {"gguf:q5_0", 32, 22, 32, half_at<0>, five_bits<2, 16>},
-    {"gguf:q5_1", 32, 24, 32, half_at<0>, five_bits<4>, half_at<2>},
+    {"gguf:q5_0", 32, 22, 32, half_at<0>, five_bits<2, 16>, nullptr, 2},
+    {"gguf:q5_1", 32, 24, 32, half_at<0>, five_bits<4>, half_at<2>, 4},
     {"gguf:q8_0", 32, 34, 32, half_at<0>, signed_bytes<2>},
     {"gguf:q8_1", 32, 36, 32, half_at<0>, signed_bytes<4>},
     {"gguf:q2_k", 256, 84, 16, [](const Block& b, const Dim& g) { return b.half(80) * real(b.byte(g) & 15); },
      fields<16, 2, 32>, [](const Block& b, const Dim& g) { return -(b.half(82) * real(b.byte(g) >> 4)); }},
     {"gguf:q3_k", 256, 110, 16,
      [](const Block& b, const Dim& g) { return b.half(108) * real(b.field(96, 4, 8, g) + b.field(104, 2, 4, g) * 16 - 32); },
-     [](const Block& b, const Dim& i) { return b.field(32, 2, 32, i) + b.field(0, 1, 32, i) * 4 - 4; }},
+     [](const Block& b, const Dim& i) { return (b.field(32, 2, 32, i) | b.field(0, 1, 32, i) << 2) - 4; }},
     {"gguf:q4_k", 256, 144, 32, six_bit_factor<0>, fields<16, 4, 32>, six_bit_factor<1>},
     {"gguf:q5_k", 256, 176, 32, six_bit_factor<0>,
-     [](const Block& b, const Dim& i) { return b.field(48, 4, 32, i) + b.field(16, 1, 32, i) * 16; }, six_bit_factor<1>},
+     [](const Block& b, const Dim& i) { return b.field(48, 4, 32, i) | b.field(16, 1, 32, i) << 4; }, six_bit_factor<1>},
     {"gguf:q6_k", 256, 210, 16, [](const Block& b, const Dim& g) { return b.half(208) * real(b.signed_byte(192 + g)); },
-     [](const Block& b, const Dim& i) { return b.field(0, 4, 64, i) + b.field(128, 2, 32, i) * 16 - 32; }},
+     [](const Block& b, const Dim& i) { return (b.field(0, 4, 64, i) | b.field(128, 2, 32, i) << 4) - 32; }},
     {"gguf:q8_k", 256, 292, 256, [](const Block& b, const Dim&) { return b.single(0); }, signed_bytes<4>},
     {"gguf:iq4_nl", 32, 18, 32, half_at<0>, nonlinear_nibbles<2>},
     {"gguf:iq4_xs", 256, 136, 32,
@@ -146,10 +154,14 @@ constexpr auto formats = std::to_array<Format>({
      float4_nibbles<4, 8>},
 });
 
-expr::Tensor dequantize_packed(Call& call) {
-  const std::string name = call.text("format");
+const Format* format_named(std::string_view name) {
   const auto* format = std::ranges::find(formats, name, &Format::name);
   if (format == formats.end()) fail(ErrorKind::unsupported, "the format '{}' is not supported", name);
+  return format;
+}
+
+expr::Tensor dequantize_packed(Call& call) {
+  const Format* format = format_named(call.text("format"));
   const DType dtype = dtype_attribute(call, "output_dtype", DType::float32);
   if (call.input(0).dtype() != DType::uint8 || !is_float(dtype))
     fail(ErrorKind::type, "x must be uint8, and output_dtype a floating-point type");
@@ -170,9 +182,65 @@ expr::Tensor dequantize_packed(Call& call) {
   return reshape(call, expr::compute({blocks, format->elements}, element, "dequantized"), shape);
 }
 
+/// The formula of a scale or an offset, with each number in it unpacked into a tensor of its own.
+PrimExpr with_unpacked_factors(const PrimExpr& formula) {
+  return expr::replace(formula, [](const PrimExpr& e) -> PrimExpr {
+    if (e.op() != Op::cast || e.dtype() != DType::float32) return {};
+    const PrimExpr number = is_integer(e.arg(0).dtype()) ? cast(DType::int8, e.arg(0)) : e.arg(0);
+    const std::vector<Dim> axes = expr::free_variables(number);
+    Shape shape;
+    for (const Dim& axis : axes) shape.push_back(extent_of(axis));
+    const auto element = [&](const Indices& i) { return expr::substitute(number, axes, Exprs(i.begin(), i.end())); };
+    return real(expr::compute(shape, element, "factors")(axes));
+  });
+}
+
+/// The values that `DequantizePacked` gives for a matrix, as weights whose products may round each 32 activations to 8
+/// bits, as llama.cpp's do. `x` has a row of bytes for each of its rows.
+expr::Tensor gguf_weights(Call& call) {
+  const Format* format = format_named(call.text("format"));
+  const expr::Tensor& x = input_of_rank(call, 0, 2);
+  if (x.dtype() != DType::uint8) fail(ErrorKind::type, "x must be uint8");
+  const Dim rows = x.shape()[0], blocks = divide_evenly(call, x.shape()[1], format->bytes, "a row is not whole blocks");
+  const expr::Tensor bytes = reshape(call, x, {rows * blocks * format->bytes});
+  const auto block_at = [&](const Dim& row, const Dim& block) { return Block{bytes, (row * blocks + block) * format->bytes, {}, {row, block}}; };
+
+  // A dot instruction takes four neighbouring codes, so their top bits must be at one place in four bytes.
+  expr::Tensor top_bits;
+  if (format->top_bits_at != 0) {
+    const auto gathered = [&](const Indices& i) {
+      const Block block = block_at(i[0], i[1]);
+      PrimExpr bits = ((block.two_bytes(format->top_bits_at) | (block.two_bytes(format->top_bits_at + 2) << 16)) >> int32(i[2])) & 0x11111111;
+      bits = (bits | (bits >> 3)) & 0x03030303;
+      bits = (bits | (bits >> 6)) & 0x000F000F;
+      return cast(DType::uint8, bits | (bits >> 12));
+    };
+    top_bits = expr::compute({rows, blocks, 4}, gathered, "top_bits");
+  }
+
+  constexpr int run = 32, half = 16;
+  const int runs = format->elements / run, groups = format->elements / format->group;
+  const std::vector<Dim> axes = {make_variable("row", rows), make_variable("block", blocks), make_variable("group", groups)};
+  const auto factor = [&](Part part) { return with_unpacked_factors(part(block_at(axes[0], axes[1]), groups == 1 ? 0 : axes[2])); };
+  const PrimExpr scale = factor(format->scale), offset = format->offset != nullptr ? factor(format->offset) : PrimExpr();
+  const auto element = [&](const Indices& i) {
+    Block block = block_at(i[0], floordiv(i[1], runs));
+    block.top_bits = top_bits;
+    const Dim position = mod(i[1], runs) * run + i[2] * half + i[3];
+    const Exprs at = {block.position[0], block.position[1], floordiv(position, format->group)};
+    const PrimExpr scaled = real(format->code(block, position)) * expr::substitute(scale, axes, at);
+    return offset.defined() ? scaled + expr::substitute(offset, axes, at) : scaled;
+  };
+  const expr::Tensor weights = expr::compute({rows, blocks * runs, run / half, half}, element, "dequantized");
+  return reshape(call, with_activation_ranges(weights, {expr::ActivationRanges::Kind::blocks}), {rows, blocks * format->elements});
+}
+
 }  // namespace
 
+BlockSize block_size_of(std::string_view format) { return {format_named(format)->elements, format_named(format)->bytes}; }
+
 void define_gguf(Table& table) {
+  table.add({.type = "GgufWeights", .since = 1, .ports = "x -> weights", .attributes = "format", .domain = "tensorkiln"}, gguf_weights);
   table.add(
       {"DequantizePacked", 29, "x -> y", "format output_dtype shape", "Not the IQ1, IQ2 and IQ3 formats"},
       dequantize_packed);

@@ -194,7 +194,7 @@ std::optional<expr::ActivationRanges> activation_ranges(Call& call) {
 }
 
 /// What `precision="int8"` puts in the place of a weight. The codes are [columns, blocks, terms of a block], with
-/// a scale for each column or for each block. They hold the weight's axes in the order `order`.
+/// a scale for each column or for each block. They hold the weight's axes in the order `order`. Last, each term is multiplied by its `smoothing`.
 expr::Tensor quantized_weights(Call& call) {
   const expr::Tensor &codes = input_of_rank(call, 0, 3), &scales = input_of_rank(call, 1, 2);
   const DType dtype = dtype_attribute(call, "output_dtype", DType::float32);
@@ -215,6 +215,11 @@ expr::Tensor quantized_weights(Call& call) {
     if (length < 2 || length > 256 || !std::has_single_bit(static_cast<std::uint64_t>(length)))
       fail(ErrorKind::value, "a rotated block must have a power of two of terms, from 2 to 256");
     weights = expr::compute(blocks, [&](const Indices& i) { return hadamard(weights(i), i[2]); }, "rotated");
+  }
+  if (call.has_input(2)) {
+    const expr::Tensor& smoothing = input_of_shape(call, 2, Shape{blocks[1] * blocks[2]});
+    if (smoothing.dtype() != DType::float32 || !is_rotated) fail(ErrorKind::type, "smoothing must be float32, and goes with rotated");
+    weights = expr::compute(blocks, [&](const Indices& i) { return weights(i) * smoothing(i[1] * blocks[2] + i[2]); }, "smoothed");
   }
   if (ranges) weights = with_activation_ranges(weights, *ranges);
 
@@ -267,7 +272,7 @@ void define_quantization(Table& table) {
             qlinear_conv);
   table.add({.type = "QuantizedWeights",
              .since = 1,
-             .ports = "codes scales -> weights",
+             .ports = "codes scales smoothing? -> weights",
              .attributes = "activations high low order output_dtype rotated shape",
              .domain = "tensorkiln"},
             quantized_weights);

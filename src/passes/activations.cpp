@@ -82,6 +82,9 @@ class Rounder {
   }
 
   PrimExpr by_rows(PrimExpr x, PrimExpr w, bool has_blocks) {
+    // A factor for each term, by which the weights were smoothed, moves to the activations.
+    if (const PrimExpr smoothed = StageList::definition_at(*stages_.producer(w), w); smoothed.op() == Op::mul && stages_.producer(smoothed.arg(0)) != nullptr && axes_used(smoothed.arg(1), product_.axes).empty())
+      return by_rows(x * smoothed.arg(1), smoothed.arg(0), has_blocks);
     const Stage& weights = *stages_.producer(w);
     Axes kept = axes_used(x, product_.axes), inner = depth_;
     const Coding coding = has_blocks ? in_blocks : is_nonnegative(stages_, x) ? from_zero : around_zero;

@@ -65,11 +65,7 @@ bool has_small_pairs(const PrimExpr& read, const Dim& k) {
 /// Whether no pair of products with these weights can leave int16, whatever bytes they meet.
 bool cannot_saturate(const PrimExpr& b, const Dim& k) {
   if (b.op() != Op::cast) return has_small_pairs(b, k);
-  const auto keeps_small = [](const PrimExpr& e, Op op) {
-    const auto bits = e.op() == op ? expr::as_constant(e.arg(1)) : std::nullopt;
-    return bits && bits->bits < 64;
-  };
-  return keeps_small(keeps_small(b.arg(0), Op::bit_xor) ? b.arg(0).arg(0) : b.arg(0), Op::bit_and);
+  return expr::possible_bits(b.arg(0)).value_or(64) < 64;
 }
 
 expr::DotType choose_type(const PrimExpr& a, const PrimExpr& b, const Dim& k, const Target& target) {

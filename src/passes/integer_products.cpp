@@ -32,11 +32,12 @@ PrimExpr flipped(const PrimExpr& code) {
   return expr::bitcast(other_byte(code.dtype()), expr::bitcast(DType::uint8, code) ^ 0x80);
 }
 
-/// (code - zero) * scale.
+/// (code - zero) * scale + offset.
 struct Quantised {
   PrimExpr code;                                           ///< A byte.
   PrimExpr zero = expr::make_constant(DType::int32, 0);
   PrimExpr scale = expr::make_constant(DType::float32, 1);
+  PrimExpr offset = expr::make_constant(DType::float32, 0);
   bool has_zero_point = false;
   bool is_small = false;  ///< Whether the code is below 128, and so of either signedness.
   bool pads = true;       ///< Whether `zero` is known to be one of the codes.
@@ -65,7 +66,9 @@ class Reader {
       case Op::read: return read_tensor(e, depth);
       case Op::cast: return read_cast(e, depth);
       case Op::bitcast: return is_byte(e.dtype()) ? std::optional(coded(e)) : read_packed(e);
-      case Op::bit_and: return read_field(e);
+      case Op::bit_and:
+      case Op::bit_or: return read_field(e);
+      case Op::add: return read_offset(e, depth);
       case Op::sub: return read_centred(e, depth);
       case Op::mul: return read_scaled(e, depth);
       case Op::if_then_else: return is_zero_padded(e) ? read_padded(e, depth) : std::nullopt;
@@ -97,7 +100,7 @@ class Reader {
       if (auto q = read(stage->body, depth + 1)) {
         // Padding stays a stage, for fusion to decide on.
         if (q->code.op() == Op::if_then_else) q->code = stages_.add(".padded", stage->axes, q->code);
-        for (PrimExpr* part : {&q->code, &q->zero, &q->scale})
+        for (PrimExpr* part : {&q->code, &q->zero, &q->scale, &q->offset})
           *part = expr::substitute(*part, stage->axes, e->args);
         return q;
       }
@@ -116,9 +119,16 @@ class Reader {
   }
 
   std::optional<Quantised> read_field(const PrimExpr& e) {
-    const auto mask = expr::as_constant(e.arg(1));
-    if (!mask || e.dtype() != DType::int32 || mask->bits > 255) return std::nullopt;
-    return coded(expr::cast(DType::uint8, e), mask->bits < 128);
+    const auto bits = expr::possible_bits(e);
+    return bits ? std::optional(coded(expr::cast(DType::uint8, e), *bits < 128)) : std::nullopt;
+  }
+
+  /// Only weights have one, for each group of terms.
+  std::optional<Quantised> read_offset(const PrimExpr& e, int depth) {
+    auto q = e.dtype() == DType::float32 && is_constant(e) ? read(e.arg(0), depth + 1) : std::nullopt;
+    if (!q || !is_zero(q->offset)) return std::nullopt;
+    q->offset = e.arg(1);
+    return q;
   }
 
   /// A field of a byte, as an integer of that many bits. A signed one is in excess form once its top bit flips.
@@ -138,7 +148,7 @@ class Reader {
     auto q = read(e.arg(0), depth + 1);
     PrimExpr zero = e.arg(1).op() == Op::cast ? e.arg(1).arg(0) : e.arg(1);
     zero = uniform_value(zero);
-    if (!q || q->has_zero_point || expr::as_constant(q->scale) != expr::Scalar::from_int(DType::float32, 1))
+    if (!q || q->has_zero_point || !is_zero(q->offset) || expr::as_constant(q->scale) != expr::Scalar::from_int(DType::float32, 1))
       return std::nullopt;
     const DType stored = is_zero(q->zero) ? q->code.dtype() : other_byte(q->code.dtype());
     if (const auto known = expr::as_constant(zero)) {
@@ -161,7 +171,8 @@ class Reader {
     // The codes are the operand that has more axes.
     const bool is_swapped = expr::free_variables(e.arg(1)).size() > expr::free_variables(e.arg(0)).size();
     auto q = read(e.arg(is_swapped ? 1 : 0), depth + 1);
-    if (q) q->scale = q->scale * e.arg(is_swapped ? 0 : 1);
+    if (!q || !is_zero(q->offset)) return std::nullopt;
+    q->scale = q->scale * e.arg(is_swapped ? 0 : 1);
     return q;
   }
 
@@ -171,7 +182,7 @@ class Reader {
     const auto is_safe = [](const PrimExpr& part) {
       return !expr::may_fail(part) && std::ranges::all_of(expr::reads_of(part), expr::is_provably_inside);
     };
-    if (!q || !q->pads || !is_safe(q->zero) || !is_safe(q->scale)) return std::nullopt;
+    if (!q || !q->pads || !is_zero(q->offset) || !is_safe(q->zero) || !is_safe(q->scale)) return std::nullopt;
     q->code = expr::if_then_else(e.arg(0), q->code, expr::cast(q->code.dtype(), q->zero));
     q->is_small = false;
     return q;
@@ -209,14 +220,14 @@ std::optional<DType> partner_of(DType dtype, const Target& target) {
 struct Product {
   Product(const Stage& stage, Quantised row, Quantised column)
       : a(std::move(row)), b(std::move(column)), axes(stage.axes), inner(stage.body->axes) {
-    Exprs parts = {a.code, a.zero, a.scale, b.code, b.zero, b.scale};
+    Exprs parts = {a.code, a.zero, a.scale, b.code, b.zero, b.scale, b.offset};
     indices = split_variables(axes, parts);
     split_variables(inner, parts);
-    std::tie(a.code, a.zero, a.scale, b.code, b.zero, b.scale) =
-        std::tie(parts[0], parts[1], parts[2], parts[3], parts[4], parts[5]);
+    std::tie(a.code, a.zero, a.scale, b.code, b.zero, b.scale, b.offset) =
+        std::tie(parts[0], parts[1], parts[2], parts[3], parts[4], parts[5], parts[6]);
     std::erase_if(inner, [&](const Dim& k) {
       const auto uses_it = [&](const PrimExpr& part) { return expr::uses(part, k); };
-      const bool is_group = std::ranges::any_of(Exprs{a.zero, a.scale, b.zero, b.scale}, uses_it);
+      const bool is_group = std::ranges::any_of(Exprs{a.zero, a.scale, b.zero, b.scale, b.offset}, uses_it);
       if (is_group) groups.push_back(k);
       return is_group;
     });
@@ -233,6 +244,7 @@ struct Product {
       return is_float(dtype) && has_columns() && is_constant(b.code) && is_constant(b.scale) &&
              is_constant(b.zero) && terms.is_constant() && terms.value() >= least_group;
     }
+    if (!is_zero(b.offset)) return false;
     return has_columns() || (is_constant(b.code) && is_constant(b.zero));
   }
 
@@ -269,7 +281,7 @@ class Rewriter {
     if (is_constant(x) != is_constant(y) ? is_constant(x) : last != nullptr && !expr::uses(y, *last))
       std::swap(x, y);
     const auto a = Reader(stages, from_bytes_).read(x), b = Reader(stages, from_bytes_).read(y);
-    if (!a || !b) return;
+    if (!a || !b || !is_zero(a->offset)) return;
     Product p(stage, *a, *b);
     // The sums of rows and columns, and the scales of an empty sum, must read nothing that the product does not.
     const auto stands_alone = [&](const PrimExpr& part) {
@@ -311,7 +323,12 @@ class Rewriter {
     if (!is_zero(p.a.zero)) correct(".column_sums", p.a.zero, expr::sum(centred, p.inner));
     if (keeps_codes && !is_zero(p.b.zero)) correct(".row_sums", p.b.zero, row_sum(stages, p));
     if (dtype == DType::int32) return total;
-    return expr::sum(expr::cast(dtype, total) * (p.a.scale * p.b.scale), p.groups);
+    PrimExpr term = expr::cast(dtype, total) * (p.a.scale * p.b.scale);
+    if (!is_zero(p.b.offset)) {
+      const PrimExpr centred_sum = stored(".row_sums", row_sum(stages, p)) - p.a.zero * int32(volume(p.inner));
+      term = term + stored(".row_totals", expr::cast(dtype, centred_sum) * p.a.scale) * p.b.offset;
+    }
+    return expr::sum(term, p.groups);
   }
 
   /// Under a sliding window, each pixel's channels are summed once, and then the taps.

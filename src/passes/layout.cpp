@@ -39,6 +39,10 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
 Axes preferred_order(const Stage& stage) {
   Axes axes = stage.axes;
   if (stage.butterflies() != nullptr) return axes;
+  if (const Attention* form = stage.attention()) {
+    std::ranges::stable_partition(axes, [&](const Dim& axis) { return std::ranges::count(form->columns, axis) == 0; });
+    return axes;
+  }
   if (stage.contraction() == nullptr) {
     follow_largest_operand(axes, stage.body);
     return axes;
@@ -92,6 +96,7 @@ Form form_of(const Stage& stage, const Target& target) {
   if (!target.device && !stage.axes.empty()) {
     const PrimExpr operand = expr::hadamard_operand(stage.body, stage.axes.back());
     if (operand.defined()) return Butterflies{operand};
+    if (auto attention = Attention::match(stage.axes, stage.body)) return std::move(*attention);
   }
   auto match = match_contraction(stage.axes, stage.body);
   auto* form = std::get_if<Contraction>(&match);

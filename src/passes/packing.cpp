@@ -79,7 +79,7 @@ class Packer {
   }
 
   void pack_constants() {
-    if (stage_.is_foldable()) return;
+    if (stage_.is_foldable() || stage_.attention() != nullptr) return;
     // Vectors will go along the axis that the other operands are contiguous along: the stage's, or a
     // reduction's.
     std::vector<Dim> axes(stage_.axes.end() - (stage_.axes.empty() ? 0 : 1), stage_.axes.end());

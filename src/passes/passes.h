@@ -13,10 +13,10 @@ using namespace ir;
 
 // Legalisation
 
-/// Where an output is an input followed by something else along one axis, as a key-value cache is, leaves a
-/// stage for that tail and an `Append`. Other stages then read both tensors with spare capacity on that axis,
-/// which each run measures from the caller's strides.
-void find_appends(Module& module, const Target& target);
+/// Where an output is an input with new rows along one axis, as a key-value cache is, leaves a stage for those
+/// rows and an `Update`. Other stages then read both tensors with spare capacity on that axis, which each run
+/// measures from the caller's strides.
+void find_updates(Module& module, const Target& target);
 /// The part of a tensor's shape that may be read: all of it, but for any spare capacity.
 const Shape& filled_shape(const expr::Tensor& tensor);
 
@@ -59,6 +59,10 @@ void split_fused_projections(Module& module, const Target& target);
 /// product and one sum, and computes in advance what is constant for a column.
 void simplify_requantising(Module& module, const Target& target);
 
+/// Makes one stage of scores, their softmax and its product with values, if nothing else needs the scores. The
+/// maximum and the two sums become one online softmax, and masks that are formulas are inlined.
+void fuse_attention(Module& module, const Target& target);
+
 /// Splits the axes that a reshape divides, and drops those of extent 1. That shows the real structure of
 /// attention's heads or a grouped convolution.
 void split_reshaped_axes(Module& module, const Target& target);
@@ -67,6 +71,10 @@ void split_reshaped_axes(Module& module, const Target& target);
 void recognise_forms(Module& module, const Target& target);
 
 // Passes on forms
+
+/// Where one query leaves too few heads to share among threads, cuts the keys into parts of a fixed length. A
+/// second stage combines their sums in order.
+void split_keys(Module& module, const Target& target);
 
 /// Chooses the order in which each stage's axes are stored. A contraction puts its columns innermost, which
 /// for a convolution is channels-last. Every other stage follows its largest operand, so a layout carries
@@ -121,7 +129,7 @@ void share_equal_stages(Module& module, const Target& target);
 // Passes that make kernels
 
 /// Tile-level fusion: makes one kernel of stages that work on the same rows and are needed by no other, so
-/// that their intermediates stay in cache. Softmax, layer norm and attention are such kernels. Every other
+/// that their intermediates stay in cache. Softmax and layer norm are such kernels. Every other
 /// stage becomes a kernel of its own.
 void fuse_rows(Module& module, const Target& target);
 /// Makes a kernel of each stage that is not in one yet.

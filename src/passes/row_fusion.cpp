@@ -94,7 +94,7 @@ bool can_reread_weights(const Contraction& form, std::span<const Dim> rows, cons
   return all >= enough_tiles * 4 * least_tile && bytes <= 2 * target.l2_bytes;
 }
 
-/// The hint, or the default one if that is less. A long example must not leave attention's scores in memory.
+/// The hint, or the default one if that is less. A long example must not leave a softmax's scores in memory.
 std::int64_t modest_hint(const Dim& size) {
   const std::int64_t hinted = size_hint(size);
   const SizeHintScope defaults(nullptr);
@@ -107,6 +107,7 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
                              inner = std::span(stage.axes).subspan(row_axes);
   const std::int64_t length = size_hint(volume(inner));
   if (stage.fits_any_rows) return true;
+  if (stage.attention() != nullptr) return false;
   if (stage.butterflies() != nullptr) return !rows.empty() && !inner.empty() && length <= target.l2_bytes / 8;
   if (!stage.unrolled_axes().empty()) {
     // Each row would repeat the arithmetic that an unrolled axis shares.
@@ -188,7 +189,7 @@ std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage
 
 /// A band is much more than a row, so only a product can object.
 bool runs_by_bands(const Stage& stage, std::size_t row_axes, const Target& target) {
-  return stage.unrolled_axes().empty() &&
+  return stage.unrolled_axes().empty() && stage.attention() == nullptr &&
          (stage.contraction() == nullptr || runs_by_rows(stage, row_axes, target));
 }
 

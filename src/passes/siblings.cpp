@@ -115,8 +115,8 @@ class Merger {
       const std::size_t position = block_.steps.size();
       if (kernel != nullptr) {
         for (const Stage& output : kernel->outputs()) note_made(output, position);
-      } else if (const auto* append = std::get_if<Append>(&step)) {
-        made_at_[block_.outputs[append->output].get()] = position;
+      } else if (const auto* update = std::get_if<Update>(&step)) {
+        made_at_[update->target.get()] = position;
       } else {
         // It may bind a symbol, and with that check a guard that later reads rely on.
         first_open_ = position + 1;

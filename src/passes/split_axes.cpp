@@ -67,13 +67,21 @@ SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body) {
   Exprs bodies = {body};
   // Without a reduction, an axis of two or three costs more in short loops than the division did.
   split_all(result.axes, result.indices, bodies, body->has_reduce ? 2 : 4);
-  result.body = !body->has_reduce ? bodies[0] : expr::rewrite(bodies[0], [](const PrimExpr& e) {
+  // The members of a tuple must go on sharing their axes.
+  std::vector<std::pair<PrimExpr, PrimExpr>> done;
+  result.body = !body->has_reduce ? bodies[0] : expr::rewrite(bodies[0], [&](const PrimExpr& e) {
     if (e.op() != Op::reduce) return e;
+    for (const auto& [other, split] : done) {
+      if (other->axes == e->axes && std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
+        const auto sources = expr::Reduction(split).sources;
+        return expr::with_sources(e, Exprs(sources.begin(), sources.end()), split->axes);
+      }
+    }
     const auto old_sources = expr::Reduction(e).sources;
     Exprs sources(old_sources.begin(), old_sources.end());
     std::vector<Dim> reduced = e->axes, unused = e->axes;
     split_all(reduced, unused, sources, 2);
-    return expr::with_sources(e, sources, reduced);
+    return done.emplace_back(e, expr::with_sources(e, sources, reduced)).second;
   });
   return result;
 }

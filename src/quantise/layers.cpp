@@ -15,7 +15,7 @@ constexpr std::int64_t least_elements = 512;
 /// The products of more terms might not fit an int32.
 constexpr std::int64_t most_terms = 32768;
 /// Longer transforms gain little accuracy. Shorter ones would leave most of a vector idle.
-constexpr std::int64_t longest_rotation = 32, shortest_rotation = 8;
+constexpr std::int64_t longest_rotation = 128, shortest_rotation = 8;
 
 bool is_weight(const PrimExpr& e) {
   return e.op() == Op::read && e->tensor->is_data() && (e.dtype() == DType::float32 || is_half(e.dtype())) &&
@@ -44,8 +44,27 @@ std::int64_t rotation_for(const PrimExpr& x, const Dim& k) {
   return 1;
 }
 
+/// Follows the activations back through a sum and a product with constant vectors along `k`.
+void find_gain(const StageList& stages, PrimExpr x, const Dim& k, Layer& layer) {
+  for (const auto& [op, vector] : {std::pair(Op::add, &layer.bias), std::pair(Op::mul, &layer.gain)}) {
+    x = stages.through_views(x);
+    if (const Stage* stage = stages.producer(x)) x = stages.through_views(StageList::definition_at(*stage, x));
+    for (const int side : {1, 0}) {
+      if (x.op() != op) break;
+      const PrimExpr read = stages.through_views(x.arg(side));
+      if (read.op() != Op::read || !read->tensor->is_data() || !expr::offset_of(read).same_as(k) ||
+          product(read->tensor.shape()) != extent_of(k)) {
+        continue;
+      }
+      *vector = read->tensor->data();
+      x = PrimExpr(x.arg(1 - side));
+      break;
+    }
+  }
+}
+
 /// The layer as one product sees it, unless an axis of the weight is both summed over and not.
-std::optional<Layer> describe(const Stage& stage, const PrimExpr& x, const PrimExpr& w) {
+std::optional<Layer> describe(const StageList& stages, const Stage& stage, const PrimExpr& x, const PrimExpr& w) {
   const Axes& depth = stage.body->axes;
   Layer layer{.weight = w->tensor};
   std::vector<std::int64_t> summed;
@@ -66,6 +85,7 @@ std::optional<Layer> describe(const Stage& stage, const PrimExpr& x, const PrimE
   layer.order.insert(layer.order.end(), summed.begin(), summed.end());
   if (depth.size() == 1 && w.arg(summed.back()).same_as(depth[0]) && extent_of(depth[0]) == layer.terms && !slides)
     layer.rotation = rotation_for(x, depth[0]);
+  if (layer.rotation > 1) find_gain(stages, x, depth[0], layer);
 
   Axes axes = stage.axes;
   Exprs operands = {x, w};
@@ -122,7 +142,7 @@ std::vector<Layer> find_layers(const expr::Function& function) {
   };
   StageList::rewrite_all(module, [&](StageList& stages, const Stage& stage) {
     if (const auto operands = operands_of(stages, stage)) {
-      if (const auto use = describe(stage, stages.through_views(operands->first), operands->second)) add(*use);
+      if (const auto use = describe(stages, stage, stages.through_views(operands->first), operands->second)) add(*use);
     }
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       if (read->args.size() != 2 || read.arg(0).op() == Op::index || read.arg(1).op() != Op::index) continue;

@@ -21,6 +21,8 @@ struct Layer {
   bool is_looked_up = false;
   /// The longest Hadamard transform that suits every product, or 1.
   std::int64_t rotation = 1;
+  /// If its activations are `z * gain + bias`, as a layer norm's are: those vectors. Either may be undefined.
+  Tensor gain{}, bias{};
   double work = 0;  ///< Multiplications, at the size hints.
   /// Whether integers would be faster, with ranges that each run measures and with fixed ones.
   bool gains_measured = false, gains_fixed = false;

@@ -27,7 +27,10 @@ bool wants_fixed_range(const Layer& layer) {
          std::ranges::all_of(layer.products, is_visible);
 }
 
-std::optional<Replacement> replace(const Layer& layer, const std::optional<Range>& range, double all_elements,
+/// By the gain that they come from. Layers that share one then share their rounded activations.
+using Smoothings = std::map<MemoryIdentity, Tensor>;
+
+std::optional<Replacement> replace(const Layer& layer, const std::optional<Range>& range, double all_elements, Smoothings& smoothings,
                                    const CompileOptions& options) {
   const bool has_integers = options.device.is_cpu() && (range || layer.gains_measured);
   if (!has_integers && static_cast<double>(layer.size()) < least_share * all_elements) return std::nullopt;
@@ -40,6 +43,8 @@ std::optional<Replacement> replace(const Layer& layer, const std::optional<Range
     coding.paired_run = weight.shape()[layer.order.back()];
     coding.rotates = layer.rotation > 1;
     if (coding.rotates) coding.block = layer.rotation;
+    if (coding.rotates && layer.gain.defined())
+      coding.smoothing = smoothings.emplace(identity_of(layer.gain), smoothing_for(layer.gain, layer.bias)).first->second;
   }
   const Tensor matrix = weight.permute(layer.order).to(DType::float32).contiguous();
   auto codes = round_weights(matrix.reshape({layer.rows, layer.terms}), coding, options.threads);
@@ -52,7 +57,9 @@ std::optional<Replacement> replace(const Layer& layer, const std::optional<Range
                         {"rotated", coding.rotates}};
   if (has_integers) attributes["activations"] = range ? "fixed" : coding.scales_blocks ? "blocks" : "rows";
   if (range) attributes.insert({{"low", range->low}, {"high", range->high}});
-  return Replacement{layer.weight.shape(), "QuantizedWeights", std::move(attributes), {codes->codes, codes->scales}};
+  std::vector<Tensor> inputs = {codes->codes, codes->scales};
+  if (coding.smoothing.defined()) inputs.push_back(coding.smoothing);
+  return Replacement{layer.weight.shape(), "QuantizedWeights", std::move(attributes), std::move(inputs)};
 }
 
 expr::Tensor formula_of(const Replacement& replacement) {
@@ -95,13 +102,14 @@ void apply_precision(graph::Graph& graph, const CompileOptions& options, const g
   double all_elements = 0;
   for (const Layer& layer : layers) all_elements += static_cast<double>(layer.size());
   Replacements replacements;
+  Smoothings smoothings;
   expr::Tensors formulas(layers.size());
   for (std::size_t i = 0; i < layers.size(); ++i) {
     if (progress) progress("quantising", static_cast<std::int64_t>(i), std::ssize(layers));
     // A range that was empty or not finite says nothing of other inputs.
     const Range range = is_fixed[i] ? observations.ranges[i] : Range();
     const bool has_range = options.device.is_cpu() && std::isnormal(range.high - range.low);
-    auto replacement = replace(layers[i], has_range ? std::optional(range) : std::nullopt, all_elements, options);
+    auto replacement = replace(layers[i], has_range ? std::optional(range) : std::nullopt, all_elements, smoothings, options);
     if (!replacement) continue;
     if (options.calibration && !layers[i].is_looked_up) formulas[i] = formula_of(*replacement);
     replacements.emplace(identity_of(layers[i].weight->data()), std::move(*replacement));

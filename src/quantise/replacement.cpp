@@ -31,6 +31,7 @@ class Replacer {
         attribute = std::make_shared<const graph::Graph>(std::move(body));
       }
     }
+    std::map<MemoryIdentity, std::string> added;
     for (auto& [name, weight] : std::exchange(graph.constants, {})) {
       const auto found = replacements_.find(identity_of(weight));
       if (found == replacements_.end() || found->second.shape != weight.desc().shape) {
@@ -41,7 +42,9 @@ class Replacer {
       op.name = fresh(name + ".decode");
       op.outputs = {{.name = name}};
       for (const Tensor& input : found->second.inputs) {
-        op.inputs.push_back({.name = fresh(name + "." + op.definition->inputs[op.inputs.size()].name)});
+        std::string& known = added[identity_of(input)];
+        if (known.empty()) known = fresh(name + "." + op.definition->inputs[op.inputs.size()].name);
+        op.inputs.push_back({.name = known});
         graph.constants.emplace(op.inputs.back().name, input);
       }
     }

@@ -83,7 +83,7 @@ bool CpuRun::has_moderate_inputs() {
   for (std::size_t port = 0; port < inputs_.size(); ++port) {
     const Tensor& input = chosen_input(plan_, inputs_, port);
     // An input with spare capacity has gaps, and the compiler assumes nothing about its values.
-    if (!has_float32_range(input.dtype()) || prepared_.append_ports[port]) continue;
+    if (!has_float32_range(input.dtype()) || prepared_.update_ports[port]) continue;
     const float most = magnitudes_of(workspace_.bases[port], input.dtype(), input.numel()).most;
     if (most > most_moderate || (most > 0 && most < 1 / most_moderate)) has_moderate_inputs_ = false;
   }

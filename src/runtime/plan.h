@@ -95,15 +95,18 @@ struct Swap {
   int second;
 };
 
-/// Concatenates an input and the buffer `tail` into an output, as for a key-value cache. Only at a plan's top
-/// level.
+/// Makes an output from an input and new rows along one axis, as for a key-value cache. It comes straight after
+/// the output's `Allocate`, and is in no loop.
 ///
 /// Both ports may have spare capacity along the axis. A run first binds the two symbols to those amounts,
-/// which kernels add to their strides. If the output extends the input's memory in place, only the tail is
-/// written.
-struct Append {
+/// which kernels add to their strides. If the output is the input's own memory, only the new rows are written.
+struct Update {
   int input, output, axis;
-  int tail;
+  int rows;
+  /// A buffer of int64: where the rows go, for all or for each index of the first axis. Those that fall outside
+  /// the output are dropped. With -1 they follow the input.
+  int starts;
+  bool pads;  ///< Whether zeros follow the rows, and not the rest of the input.
   Dim input_spare_capacity, output_spare_capacity;
 };
 
@@ -122,9 +125,21 @@ struct Loop {
   Block body;
 };
 
-struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop, Assign, Swap, Append> {
+struct Step : std::variant<Allocate, Check, Launch, HostCall, Bind, Copy, If, Loop, Assign, Swap, Update> {
   using variant::variant;
 };
+
+/// Calls `visit(update, whether it is in a branch)`.
+template <typename Visit>
+void for_each_update(const Block& steps, const Visit& visit, bool is_in_branch = false) {
+  for (const Step& step : steps) {
+    if (const auto* update = std::get_if<Update>(&step)) visit(*update, is_in_branch);
+    if (const auto* branch = std::get_if<If>(&step)) {
+      for_each_update(branch->if_true, visit, true);
+      for_each_update(branch->if_false, visit, true);
+    }
+  }
+}
 
 struct Plan {
   struct Input {

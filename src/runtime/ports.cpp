@@ -147,10 +147,10 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
       fail(ErrorKind::value, "the buffer for output '{}' may overlap itself: shape {}, strides {}", name,
            list_text(destination.shape()), list_text(destination.strides()));
     }
-    const std::optional<prepared::AppendPort>& append_port = prepared.append_ports[inputs.size() + port];
+    const std::optional<prepared::UpdatePort>& update_port = prepared.update_ports[inputs.size() + port];
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = chosen_input(plan, inputs, i);
-      if (append_port && append_port->input == i && extends_in_place(destination, input, append_port->axis))
+      if (update_port && update_port->input == i && extends_in_place(destination, input, update_port->axis))
         continue;
       if (share_memory(destination, input)) {
         fail(ErrorKind::value, "the buffer for output '{}' overlaps input '{}'", name,
@@ -238,19 +238,36 @@ bool extends_in_place(const Tensor& whole, const Tensor& prefix, int axis) {
   return true;
 }
 
-void append(const ArrayWithCapacity& whole, const ArrayWithCapacity& prefix, std::byte* tail, int axis,
-            DType dtype, FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
-  AxisArray sizes, to, from;
-  std::ranges::copy(whole.shape, sizes.begin());
-  const std::span part = std::span(sizes).first(whole.shape.size());
-  const std::int64_t length = prefix.shape[axis];
-  strides_of(whole, axis, to);
-  part[axis] = length;
-  if (whole.data != prefix.data)
-    copy(part, {whole.data, to.data(), dtype}, {prefix.data, strides_of(prefix, axis, from), dtype});
-  part[axis] = whole.shape[axis] - length;
-  copy(part, {whole.data + length * to[axis] * itemsize(dtype), to.data(), dtype},
-       {tail, contiguous_strides(part, from).data(), dtype});
+void update(const ArrayWithCapacity& output, const ArrayWithCapacity& input, const NewRows& rows, DType dtype,
+            FunctionRef<void(IntList, const StridedArray&, const StridedArray&)> copy) {
+  const int axis = rows.axis;
+  AxisArray sizes, to, from, fresh;
+  std::ranges::copy(output.shape, sizes.begin());
+  const std::span part = std::span(sizes).first(output.shape.size());
+  part[axis] = rows.length;
+  contiguous_strides(part, fresh);
+  strides_of(output, axis, to);
+  strides_of(input, axis, from);
+  if (rows.starts != 1) part[0] = 1;
+
+  const std::int64_t total = output.shape[axis], held = std::min(input.shape[axis], total);
+  for (std::int64_t i = 0; i < rows.starts; ++i) {
+    // The output's rows from `first` to `end`, from a source whose row 0 is the output's row `origin`.
+    const auto copy_rows = [&](std::int64_t first, std::int64_t end, std::byte* source, const AxisArray& strides, std::int64_t origin) {
+      if (first >= end) return;
+      part[axis] = end - first;
+      copy(part, {output.data + (i * to[0] + first * to[axis]) * itemsize(dtype), to.data(), dtype},
+           {source + (i * strides[0] + (first - origin) * strides[axis]) * itemsize(dtype), strides.data(), dtype});
+    };
+    const std::int64_t start = std::clamp(rows.start(i), -rows.length, total), first = std::max<std::int64_t>(start, 0),
+                       end = std::min(start + rows.length, total);
+    if (output.data != input.data) {
+      std::uint64_t zero = 0;
+      copy_rows(0, std::min(first, held), input.data, from, 0);
+      copy_rows(end, total, rows.pads ? reinterpret_cast<std::byte*>(&zero) : input.data, rows.pads ? AxisArray{} : from, 0);
+    }
+    copy_rows(first, end, rows.data, fresh, start);
+  }
 }
 
 }  // namespace tensorkiln::runtime

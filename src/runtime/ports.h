@@ -55,9 +55,18 @@ struct ArrayWithCapacity {
   std::int64_t spare_capacity;
 };
 
-/// Copies `prefix` into `whole`, unless it is already in place, and then the contiguous `tail` after it.
-void append(const ArrayWithCapacity& whole, const ArrayWithCapacity& prefix, std::byte* tail, int axis,
-            DType dtype,
+/// See `Update`.
+struct NewRows {
+  std::byte* data;  ///< Contiguous, and but for its length along the axis, of the output's shape.
+  std::int64_t length;
+  int axis;
+  std::int64_t starts;  ///< 1, or the size of the first axis.
+  FunctionRef<std::int64_t(std::int64_t)> start;
+  bool pads;
+};
+
+/// Writes the rows into `output`, and unless that is the memory of `input`, all that surrounds them.
+void update(const ArrayWithCapacity& output, const ArrayWithCapacity& input, const NewRows& rows, DType dtype,
             FunctionRef<void(IntList shape, const StridedArray& target, const StridedArray& source)> copy);
 
 }  // namespace tensorkiln::runtime

@@ -41,10 +41,8 @@ class Preparer {
     result_.bases.resize(result_.bases.size() + plan_.segments.size());
     result_.is_used.resize(result_.bases.size());
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
-    result_.append_ports.resize(plan_.inputs.size() + plan_.outputs.size());
-    for (const runtime::Step& step : plan_.steps) {
-      if (const auto* append = std::get_if<runtime::Append>(&step)) add_append_ports(*append);
-    }
+    result_.update_ports.resize(plan_.inputs.size() + plan_.outputs.size());
+    for_each_update(plan_.steps, [&](const runtime::Update& update, bool is_in_branch) { add_update_ports(update, !is_in_branch && update.starts < 0); });
     result_.steps = block(plan_.steps);
   }
 
@@ -61,16 +59,16 @@ class Preparer {
     return axes;
   }
 
-  void add_append_ports(const runtime::Append& step) {
+  void add_update_ports(const runtime::Update& step, bool always_appends) {
     const std::size_t input = base(Buffer::MemorySpace::input, step.input),
                       output = base(Buffer::MemorySpace::output, step.output);
     const TensorDesc &prefix = plan_.inputs[input].desc, &whole = plan_.outputs[step.output];
     checked_index(step.axis, prefix.shape.size(), "axis");
     require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
-            "an append mixes types");
+            "an update mixes types");
     result_.is_used[input] = true;
-    result_.append_ports[input] = {step.axis, bytecode_.bind(step.input_spare_capacity), input};
-    result_.append_ports[output] = {step.axis, bytecode_.bind(step.output_spare_capacity), input};
+    result_.update_ports[input] = {step.axis, bytecode_.bind(step.input_spare_capacity), input, always_appends};
+    result_.update_ports[output] = {step.axis, bytecode_.bind(step.output_spare_capacity), input, always_appends};
     spare_capacities_[input] = step.input_spare_capacity;
     spare_capacities_[output] = step.output_spare_capacity;
   }
@@ -81,7 +79,7 @@ class Preparer {
     Dim bytes = bytes_of(b);
     if (!spare_capacities_.contains(port)) return bytes;
     const std::span shape(b.shape);
-    const auto axis = static_cast<std::size_t>(result_.append_ports[port].value().axis);
+    const auto axis = static_cast<std::size_t>(result_.update_ports[port].value().axis);
     const Dim gap = spare_capacities_.at(port) * product(shape.subspan(axis + 1)) * itemsize(b.dtype);
     return bytes + min(bytes, 1) * (product(shape.first(axis)) - 1) * gap;
   }
@@ -281,10 +279,15 @@ class Preparer {
               base(Buffer::MemorySpace::segment, step.second)});
   }
 
-  void add(const runtime::Append& step) {
-    require(result_.append_ports[base(Buffer::MemorySpace::output, step.output)].has_value(),
-            "an append is nested");
-    emit(Append{&step, address(buffer(step.tail))});
+  void add(const runtime::Update& step) {
+    require(result_.update_ports[base(Buffer::MemorySpace::output, step.output)].has_value(),
+            "an update is in a loop");
+    auto* allocation = block_->empty() ? nullptr : std::get_if<AllocateOutput>(&block_->back().action);
+    require(allocation != nullptr && std::cmp_equal(allocation->index, step.output), "an update does not follow its output");
+    allocation->is_updated = true;
+    const Buffer &rows = buffer(step.rows), &starts = step.starts < 0 ? rows : buffer(step.starts);
+    emit(Update{&step, address(rows), address(starts), bytecode_.slot_of(rows.shape[checked_index(step.axis, rows.shape.size(), "axis")]),
+                bytecode_.slot_of(step.starts < 0 ? 1 : product(starts.shape))});
   }
 
   void add(const runtime::If& step) {

@@ -33,6 +33,7 @@ struct Axis {
 struct AllocateOutput {
   std::size_t index;
   std::vector<Axis> axes;
+  bool is_updated = false;  ///< Whether an `Update` fills it. In another branch, none may.
 };
 
 struct AllocateSegment {
@@ -104,16 +105,18 @@ struct Swap {
   std::uint32_t first_base, second_base;
 };
 
-struct Append {
-  const runtime::Append* source;
-  Address tail;
+struct Update {
+  const runtime::Update* source;
+  Address rows, starts;
+  Slot row_count, start_count;
 };
 
-/// The input or the output of an Append, which may have spare capacity along the axis.
-struct AppendPort {
+/// The input or the output of an Update, which may have spare capacity along the axis.
+struct UpdatePort {
   int axis;
   Slot spare_capacity;
-  std::size_t input;  ///< The input that is appended to.
+  std::size_t input;  ///< The input that is updated.
+  bool always_appends;  ///< Whether every run leaves the input's part of the output as it was.
 };
 
 struct Step;
@@ -133,7 +136,7 @@ struct Loop {
 struct Step {
   ShapeBytecode::Range values;  ///< Evaluated first.
   std::variant<AllocateOutput, AllocateSegment, Check, CheckSize, Launch, HostCall, Bind, Copy, If, Loop,
-               Assign, Swap, Append>
+               Assign, Swap, Update>
       action;
 };
 
@@ -141,7 +144,7 @@ struct Prepared {
   ShapeBytecode bytecode;
   std::vector<std::vector<Axis>> inputs;
   /// By port, inputs first.
-  std::vector<std::optional<AppendPort>> append_ports;
+  std::vector<std::optional<UpdatePort>> update_ports;
   Block steps;
   /// The base pointers that a run starts with: inputs, outputs, constants and then segments.
   std::vector<std::byte*> bases;

@@ -169,6 +169,15 @@ runtime::ProgramReport detail::report_of(const Program& program) {
   return {state.report, state.recompiler->report()};
 }
 
+std::map<std::string, std::string> detail::updates_of(const Program& program) {
+  const runtime::Plan& plan = ProgramAccess::state(program).executor.plan();
+  std::map<std::string, std::string> inputs;
+  runtime::for_each_update(plan.steps, [&](const runtime::Update& update, bool) {
+    inputs[plan.outputs[update.output].name] = plan.inputs[update.input].desc.name;
+  });
+  return inputs;
+}
+
 std::string Program::explain() const { return to_text(detail::report_of(*this)); }
 
 void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {

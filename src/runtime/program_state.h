@@ -79,6 +79,8 @@ struct ProgramAccess {
 };
 
 TENSORKILN_API runtime::ProgramReport report_of(const Program& program);
+/// For each output that may be the memory of an input, the name of that input.
+TENSORKILN_API std::map<std::string, std::string> updates_of(const Program& program);
 
 /// Refuses a negative count. `caller` starts the message.
 void check_threads(int threads, std::string_view caller);

@@ -30,7 +30,10 @@ std::string heading(const Step& step) {
     case Step::Kind::host_call: return fmt::format("host call {} -> {}", step.name, types);
     case Step::Kind::branch: return "if -> " + types;
     case Step::Kind::loop: return "loop -> " + types;
-    case Step::Kind::append: break;
+    case Step::Kind::update: break;
+  }
+  if (step.overwrites) {
+    return fmt::format("output {} is input {} with {} written along axis {}; out= may update it in place", step.output, step.input, types, step.axis);
   }
   return fmt::format("output {} is input {} and then {} along axis {}; out= may extend it in place",
                      step.output, step.input, types, step.axis);

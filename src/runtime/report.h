@@ -11,10 +11,10 @@ namespace tensorkiln::runtime {
 /// Describes one plan.
 struct Report {
   struct Step {
-    enum class Kind { launch, host_call, branch, loop, append };
+    enum class Kind { launch, host_call, branch, loop, update };
 
     Kind kind;
-    std::vector<TensorDesc> outputs{};   ///< For an append, the tail.
+    std::vector<TensorDesc> outputs{};   ///< For an update, the new rows.
     std::vector<std::string> origins{};  ///< The graph nodes that it computes.
 
     // A launch.
@@ -30,8 +30,9 @@ struct Report {
     // A branch or a loop.
     std::vector<Step> body{}, else_body{};
 
-    // An append, as in the plan.
+    // An update, as in the plan.
     int input = 0, output = 0, axis = 0;
+    bool overwrites = false;  ///< Whether the rows take the place of some of the input's.
   };
 
   /// If not empty, why nothing is compiled until a run. The rest is then empty.

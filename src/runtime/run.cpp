@@ -31,11 +31,15 @@ std::optional<Error> Run::execute(std::span<const Tensor> inputs, std::span<Tens
 }
 
 bool Run::takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable) const {
-  const std::optional<prepared::AppendPort>& append_port = prepared_.append_ports[port];
-  if (!append_port) return is_reachable && tensor.is_contiguous();
+  const std::optional<prepared::UpdatePort>& update_port = prepared_.update_ports[port];
+  if (!update_port) return is_reachable && tensor.is_contiguous();
+  if (port >= inputs_.size() && !is_placing_update_) {
+    // This branch computes the whole output, and may read the input meanwhile.
+    return is_reachable && tensor.is_contiguous() && !extends_in_place(tensor, chosen_input(plan_, inputs_, update_port->input), update_port->axis);
+  }
   const std::optional<std::int64_t> spare_capacity =
-      is_reachable ? spare_capacity_of(tensor, append_port->axis) : std::nullopt;
-  value(append_port->spare_capacity) = spare_capacity.value_or(0);
+      is_reachable ? spare_capacity_of(tensor, update_port->axis) : std::nullopt;
+  value(update_port->spare_capacity) = spare_capacity.value_or(0);
   return spare_capacity.has_value();
 }
 
@@ -46,12 +50,12 @@ void Run::finish_output(std::size_t port) {
   if (written == impl_of(result).data) return;
   AxisArray strides;
   StridedArray source{written, contiguous_strides(result.shape(), strides).data(), result.dtype()};
-  const std::optional<prepared::AppendPort>& append_port = prepared_.append_ports[plan_.inputs.size() + port];
-  const Tensor prefix = append_port ? chosen_input(plan_, inputs_, append_port->input) : Tensor();
-  if (!append_port || !extends_in_place(result, prefix, append_port->axis)) return deliver(result, source);
-  const std::int64_t length = prefix.size(append_port->axis);
-  source.data += length * strides[append_port->axis] * itemsize(result.dtype());
-  deliver(result.slice(append_port->axis, length, INT64_MAX), source);
+  const std::optional<prepared::UpdatePort>& update_port = prepared_.update_ports[plan_.inputs.size() + port];
+  const Tensor prefix = update_port ? chosen_input(plan_, inputs_, update_port->input) : Tensor();
+  if (!update_port || !update_port->always_appends || !extends_in_place(result, prefix, update_port->axis)) return deliver(result, source);
+  const std::int64_t length = prefix.size(update_port->axis);
+  source.data += length * strides[update_port->axis] * itemsize(result.dtype());
+  deliver(result.slice(update_port->axis, length, INT64_MAX), source);
 }
 
 void Run::perform(const prepared::Block& block) {
@@ -77,6 +81,7 @@ void Run::perform(const prepared::AllocateOutput& step) {
     }
   }
   const std::size_t port = plan_.inputs.size() + step.index;
+  is_placing_update_ = step.is_updated;
   workspace_.bases[port] = place_output(port, result);
 }
 
@@ -173,15 +178,19 @@ void Run::perform(const prepared::Swap& step) {
   std::swap(workspace_.bases[step.first_base], workspace_.bases[step.second_base]);
 }
 
-void Run::perform(const prepared::Append& step) {
-  const runtime::Append& source = *step.source;
+void Run::perform(const prepared::Update& step) {
+  const runtime::Update& source = *step.source;
   const Tensor& result = workspace_.results[source.output];
   const auto array = [&](std::size_t port, const Tensor& tensor) {
     return ArrayWithCapacity{workspace_.bases[port], tensor.shape(),
-                             value(prepared_.append_ports[port].value().spare_capacity)};
+                             value(prepared_.update_ports[port].value().spare_capacity)};
   };
-  append(array(plan_.inputs.size() + source.output, result),
-         array(source.input, chosen_input(plan_, inputs_, source.input)), pointer(step.tail), source.axis,
+  const Tensor& input = chosen_input(plan_, inputs_, source.input);
+  const auto start = [&](std::int64_t i) {
+    return source.starts < 0 ? input.size(source.axis) : read_integer(pointer(step.starts) + i * sizeof(std::int64_t), DType::int64);
+  };
+  update(array(plan_.inputs.size() + source.output, result), array(source.input, input),
+         {pointer(step.rows), value(step.row_count), source.axis, value(step.start_count), start, source.pads},
          result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
 }
 

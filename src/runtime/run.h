@@ -33,7 +33,7 @@ class Run {
     if (range.first != range.last) prepared_.bytecode.evaluate(range, workspace_.values.data());
   }
   /// Whether kernels can use the caller's tensor with no staging copy. `is_reachable` says whether they can
-  /// address its memory. At an Append's port, this also binds the spare capacity.
+  /// address its memory. At an Update's port, this also binds the spare capacity.
   bool takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachable = true) const;
   /// Calls the step's kernel, on arguments that are on the CPU.
   void invoke(const prepared::HostCall& step, std::span<const kernels::Argument> arguments);
@@ -78,11 +78,12 @@ class Run {
   void perform(const prepared::Copy& step);
   void perform(const prepared::Assign& step);
   void perform(const prepared::Swap& step);
-  void perform(const prepared::Append& step);
+  void perform(const prepared::Update& step);
   void perform(const prepared::If& step);
   void perform(const prepared::Loop& step);
 
   std::span<const Tensor> destinations_;
+  bool is_placing_update_ = false;  ///< Of the output that is being allocated.
   kernels::Generators generators_;
   std::optional<Error> failed_assumption_;
 };

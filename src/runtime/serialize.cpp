@@ -84,8 +84,8 @@ auto fields(Bind& x) { return std::tie(x.symbol, x.buffer, x.element); }
 auto fields(Copy& x) { return std::tie(x.from, x.to); }
 auto fields(Assign& x) { return std::tie(x.symbols, x.values); }
 auto fields(Swap& x) { return std::tie(x.first, x.second); }
-auto fields(Append& x) {
-  return std::tie(x.input, x.output, x.axis, x.tail, x.input_spare_capacity, x.output_spare_capacity);
+auto fields(Update& x) {
+  return std::tie(x.input, x.output, x.axis, x.rows, x.starts, x.pads, x.input_spare_capacity, x.output_spare_capacity);
 }
 auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
@@ -97,7 +97,7 @@ auto fields(KernelSummary& x) {
 }
 auto fields(Report::Step& x) {
   return std::tie(x.kind, x.outputs, x.origins, x.kernel, x.summary, x.why_not_fused, x.flushes_subnormals,
-                  x.name, x.copies_to_cpu, x.body, x.else_body, x.input, x.output, x.axis);
+                  x.name, x.copies_to_cpu, x.body, x.else_body, x.input, x.output, x.axis, x.overwrites);
 }
 auto fields(Report& x) {
   return std::tie(x.deferred_because, x.target, x.launches, x.kernels, x.code_bytes, x.weight_bytes,
@@ -125,7 +125,7 @@ auto fields(SavedCode& x) {
 
 constexpr ErrorKind last_value(ErrorKind) { return ErrorKind::internal; }
 constexpr auto last_value(Template) { return template_texts.size() - 1; }
-constexpr auto last_value(Report::Step::Kind) { return Report::Step::Kind::append; }
+constexpr auto last_value(Report::Step::Kind) { return Report::Step::Kind::update; }
 constexpr auto last_value(AtomKind) { return AtomKind::max; }
 constexpr auto last_value(DType) { return dtype_count - 1; }
 constexpr auto last_value(Format) { return Format::FRACTAL_NZ; }

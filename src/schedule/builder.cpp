@@ -83,8 +83,12 @@ void Builder::branch(const PrimExpr& condition, Body if_true, Body if_false) {
 
 Dim Builder::let(std::string_view name, const Dim& value, const Dim& extent) {
   if (value.is_constant() || (as_atom(value) != nullptr && as_atom(value)->is_leaf())) return value;
+  return load(name, value, extent);
+}
+
+Dim Builder::load(std::string_view name, const PrimExpr& value, const Dim& extent) {
   Dim variable = make_variable(name, extent);
-  block_->emplace_back(Let{variable, value});
+  block_->emplace_back(Let{variable, flatten(value)});
   return variable;
 }
 

@@ -43,6 +43,8 @@ class Builder {
   void branch(const PrimExpr& condition, Body if_true, Body if_false);
   /// Names a value that lies in [0, extent), so that it is computed once and its uses stay simple.
   Dim let(std::string_view name, const Dim& value, const Dim& extent);
+  /// The same for an int64 that is in memory, as it stands now.
+  Dim load(std::string_view name, const PrimExpr& value, const Dim& extent);
   /// The same for each index of the element at a row-major offset.
   std::vector<Dim> let_indices(std::string_view name, const Dim& offset, std::span<const Dim> extents);
 

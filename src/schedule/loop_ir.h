@@ -48,10 +48,10 @@ struct Branch {
   Block if_false;
 };
 
-/// Declares a variable with one value.
+/// Declares a variable with one value. On the CPU, that may be read from memory.
 struct Let {
   Dim variable;
-  Dim value;
+  PrimExpr value;
 };
 
 /// Declares a buffer in the thread's own scratch memory or, on a device, in what its workgroup shares.

@@ -2,7 +2,7 @@
 
 from tensorkiln import _core
 
-STEP_KINDS = {"launch", "host_call", "branch", "loop", "append"}
+STEP_KINDS = {"launch", "host_call", "branch", "loop", "update"}
 TEMPLATES = set(_core._template_names())
 
 

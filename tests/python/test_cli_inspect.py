@@ -107,7 +107,7 @@ def test_a_drawing_of_a_loop_a_host_call_and_an_append(cli):
     assert re.search(r'subgraph cluster0 \{\n  label="body";\n[^}]*step', text)
     edges = {(a[-1].split()[-1], b[-1].split()[-1]) for a, b in drawn(text)[1]}
     assert {("start", "step"), ("repeat", "step"), ("step", "repeat"), ("find", "at")} <= edges
-    assert {("past", "append"), ("keep", "append"), ("append", "present")} <= edges
+    assert {("past", "update"), ("keep", "update"), ("update", "present")} <= edges
 
 
 def test_structure_that_waits_for_a_run_has_no_kernels_to_draw(cli):

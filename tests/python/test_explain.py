@@ -26,7 +26,7 @@ def program():
 
 
 def test_steps_nest_as_the_graph_does(program):
-    [loop], [branch], [append] = (steps(program, kind) for kind in ("loop", "branch", "append"))
+    [loop], [branch], [append] = (steps(program, kind) for kind in ("loop", "branch", "update"))
     assert (loop["origins"], branch["origins"]) == (["repeat"], ["choose"])
     assert ["square"] in [step["origins"] for step in loop["body"]]
     assert [step["name"] for step in branch["body"] if step["kind"] == "host_call"] == ["determinant"]

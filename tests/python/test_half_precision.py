@@ -133,7 +133,7 @@ def test_a_cache_still_grows_in_place_and_is_read_there():
     text = """g (float16[n, 64] past, float16[1, 64] x) => (present, y) {
         new = Tanh(x)  present = Concat<axis = 0>(past, new)  y = ReduceSum(present, first) }"""
     program, cache = tk.compile(model(text, first=[0])), np.zeros((4, 64), f16)
-    assert len(steps(program, "append")) == 1
+    assert len(steps(program, "update")) == 1
     assert {tuple(tensor["shape"]) for tensor in stored(program)} <= {(64,), (1, 64)}
     for n in range(3):
         feed = {"past": cache[:n], "x": noise(1, 64, seed=n).astype(f16)}

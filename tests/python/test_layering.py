@@ -20,6 +20,7 @@ LIBRARIES = (
     "tensorkiln/",
     "fmt/",
     "protozero/",
+    "nlohmann/",
     "llvm/",
     "llvm-c/",
     "nanobind/",

@@ -131,6 +131,21 @@ def _add_compile(compile: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_chat(chat: argparse.ArgumentParser) -> None:
+    chat.add_argument("source", metavar="SOURCE", help="a .gguf file, a folder, or a Hugging Face name")
+    chat.add_argument("prompt", nargs="?", metavar="PROMPT", help="without one, each line of input is a turn")
+    chat.add_argument("--system", metavar="TEXT", help="a system message")
+    chat.add_argument("--precision", choices=["int8", "int4"], help="quantise a checkpoint of floats")
+    chat.add_argument("--threads", type=_count, metavar="N", help="the default is every CPU")
+    chat.add_argument("--max-tokens", type=_count, metavar="N", help="in each reply")
+    chat.add_argument("--temperature", type=float, default=0, metavar="T", help="the default is 0: the likeliest token")
+    chat.add_argument("--top-k", type=_count, metavar="K", help="draw from the K likeliest tokens")
+    chat.add_argument("--top-p", type=float, metavar="P", help="draw from the fewest that have this probability")
+    chat.add_argument("--seed", type=int, metavar="N")
+    chat.add_argument("--stop", action="append", default=[], metavar="TEXT", help="end a reply before this")
+    chat.add_argument("--json", action="store_true", help="print one JSON object instead of text")
+
+
 def parser() -> argparse.ArgumentParser:
     main = _Parser(prog="tensorkiln", description="Compiles ONNX models to machine code, and runs them.")
     commands = main.add_subparsers(metavar="COMMAND", dest="command", required=True)
@@ -141,4 +156,5 @@ def parser() -> argparse.ArgumentParser:
         ("compile", _add_compile, "save a model and its machine code as a .kiln file"),
     ]:
         add_options(commands.add_parser(name, parents=[_model_options()], help=summary))
+    _add_chat(commands.add_parser("chat", help="talk to a language model"))
     return main

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,9 +22,9 @@ def complain(kind: str, message: str) -> None:
     print(f"tensorkiln: {kind}: {printable(line)}", file=sys.stderr)
 
 
-def _print(text: str) -> None:
+def _print(text: str, end: str = "\n") -> None:
     try:
-        print(text, flush=True)
+        print(text, end=end, flush=True)
     except OSError as error:
         # Otherwise Python tries again as it exits, and prints a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -53,6 +54,11 @@ class Report:
     def say(self, text: str = "") -> None:
         if not self._as_json:
             _print(printable(text))
+
+    def write(self, text: str) -> None:
+        """A piece of running text, in which lines, tabs and what joins characters stay as they are."""
+        if not self._as_json:
+            _print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: printable(found[0]), text), end="")
 
     def say_lines(self, text: str) -> None:
         for line in text.rstrip("\n").split("\n"):
@@ -101,8 +107,14 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Compiling", total=None)
-        yield lambda phase, done, total: bar.update(
-            task, description=f"Compiling: {phase}", completed=done, total=total
-        )
+    bar = Progress(console=Console(stderr=True), transient=True)
+    task = bar.add_task("Compiling", total=None)
+
+    def move(phase: str, done: int, total: int) -> None:
+        bar.update(task, description=f"Compiling: {phase}", completed=done, total=total)
+        bar.start()  # Not before, since a download draws bars of its own.
+
+    try:
+        yield move
+    finally:
+        bar.stop()

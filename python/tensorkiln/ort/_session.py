@@ -19,6 +19,15 @@ from tensorkiln.ort._providers import ProviderOptions, Providers
 from tensorkiln.ort._values import IOBinding, OrtValue
 
 
+def _is_same_memory(output: OrtValue | str, given: object) -> bool:
+    if not isinstance(output, OrtValue) or not isinstance(given, OrtValue | np.ndarray):
+        return False
+    if output.device_name() != "cpu" or (isinstance(given, OrtValue) and given.device_name() != "cpu"):
+        return False
+    ours, theirs = (np.asarray(value).__array_interface__ for value in (output, given))
+    return all(ours[key] == theirs[key] for key in ("data", "shape", "strides"))
+
+
 class InferenceSession:
     """A compiled model, which many threads may run at once. `program` is its `tk.Program`."""
 
@@ -68,6 +77,7 @@ class InferenceSession:
         self._output_names = [port.name for port in self._outputs]
         self._dtypes = {name: dtype.dtype for name, dtype, _ in inputs + defaults}
         self._metadata = ModelMetadata(self.program.metadata, **header)
+        self._updates = _core._updates(self.program)
 
     def run(
         self,
@@ -113,8 +123,13 @@ class InferenceSession:
         places = iobinding._outputs
         if not places:
             raise _errors.ValueError("run_with_iobinding: no output is bound")
-        # A program refuses to write over its inputs, as callers do with state, so the results are copied.
-        tensors = self._run(list(places), iobinding._inputs, run_options)
+        # A program writes over an input only to update a cache. Callers bind other state so too, which is copied.
+        in_place = {
+            name: place._tensor
+            for name, place in places.items()
+            if name in self._updates and _is_same_memory(place, iobinding._inputs.get(self._updates[name]))
+        }
+        tensors = self._run(list(places), iobinding._inputs, run_options, in_place)
         results = []
         for (name, place), tensor in zip(places.items(), tensors, strict=True):
             if isinstance(place, str):
@@ -122,7 +137,8 @@ class InferenceSession:
                 continue
             if (tensor.dtype, tensor.shape) != (place._tensor.dtype, place._tensor.shape):
                 raise _errors.ValueError(f"output {name!r} is {tensor.desc}, its buffer {place._tensor.desc}")
-            place._tensor[...] = tensor
+            if name not in in_place:
+                place._tensor[...] = tensor
             results.append(place)
         iobinding._results = results
 
@@ -173,7 +189,7 @@ class InferenceSession:
         return program, providers
 
     def _run(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, _core.Tensor] | None = None
     ) -> list[_core.Tensor]:
         if isinstance(names, str):
             raise _errors.TypeError(f"output_names: expected a list of names, got the str {names!r}")
@@ -184,7 +200,8 @@ class InferenceSession:
                 name: value if type(value) is np.ndarray else self._convert(name, value)
                 for name, value in feed.items()
                 if value is not None
-            }
+            },
+            out,
         )
         try:
             return [results[name] for name in names or self._output_names]

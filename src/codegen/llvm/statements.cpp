@@ -86,7 +86,7 @@ class Statements {
     expressions_.branch(condition, [&] { return arm(branch.if_true); }, [&] { return arm(branch.if_false); });
   }
 
-  void operator()(const s::Let& let) { scopes_.bind(let.variable, scopes_.index(let.value)); }
+  void operator()(const s::Let& let) { scopes_.bind(let.variable, expressions_.value(let.value)); }
 
   void operator()(const s::Scratch& space) {
     scopes_.bind(space.buffer, ir_.element_address(ir_.integer_type(8), parameter(scratch),

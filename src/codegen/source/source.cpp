@@ -103,7 +103,7 @@ class KernelPrinter {
     if (!branch.if_false.empty()) w_.block("else", [&] { print(branch.if_false); });
   }
 
-  void operator()(const s::Let& let) { declare(let.variable, indices_.spell(let.value)); }
+  void operator()(const s::Let& let) { declare(let.variable, indices_.spell(let.value->index)); }
 
   void operator()(const s::Scratch& space) {
     const std::string name = w_.fresh_name('s');

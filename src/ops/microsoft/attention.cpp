@@ -57,8 +57,12 @@ expr::Tensor written_into(Call& call, const expr::Tensor& cache, const Dim& used
   const Dim end = used + fresh.shape()[2];
   call.shape_env.require_le(end, cache.shape()[2],
                             "the cache has no room for the new tokens after past_sequence_length");
-  return concat(call,
-                {slice_axis(cache, 2, 0, used), fresh, slice_axis(cache, 2, end, cache.shape()[2] - end)}, 2);
+  for (const int axis : {0, 1, 3})
+    call.shape_env.require_equal(cache.shape()[axis], fresh.shape()[axis], "the cache and the new tokens differ in shape");
+  const auto element = [&](const Indices& i) {
+    return only_where(expr::in_range(i[2], used, end), [&] { return fresh(with(i, 2, i[2] - used)); }, cache(i));
+  };
+  return expr::compute(cache.shape(), element, "present");
 }
 
 Dim past_length_from(Call& call, std::size_t input) {

@@ -164,19 +164,16 @@ class Step {
 
   /// The cache with this step's tokens after each sample's own, and then zeros.
   expr::Tensor extended(std::size_t past, const expr::Tensor& fresh) const {
+    if (call_.has_input(past)) input_of_shape(call_, past, with(fresh.shape(), 2, held_));
     call_.shape_env.require_equal(fresh.shape()[0], batch_, "the batch sizes differ");
     if (call_.has_input(past) && call_.input(past).dtype() != fresh.dtype())
       fail(ErrorKind::type, "{} must be {}", call_.label(past), dtype_name(fresh.dtype()));
     const auto element = [&](const Indices& i) {
-      const PrimExpr position = position_of(i[0], i[2]);
-      PrimExpr recent = only_where(
-          truth(fresh.shape()[2] != 0) & lt(position, after_(i[0])),
-          [&] { return fresh(with_index(i, 2, position - before_(i[0]))); },
-          expr::make_constant(fresh.dtype(), 0));
-      if (!call_.has_input(past)) return recent;
-      const expr::Tensor& old = input_of_shape(call_, past, with(fresh.shape(), 2, held_));
-      return only_where(
-          expr::lt(i[2], old.shape()[2]) & lt(position, before_(i[0])), [&] { return old(i); }, recent);
+      const PrimExpr position = position_of(i[0], i[2]), age = position - before_(i[0]), zero = expr::make_constant(fresh.dtype(), 0);
+      const auto recent = [&] { return only_where(lt(position, after_(i[0])), [&] { return fresh(with_index(i, 2, age)); }, zero); };
+      const auto old = [&] { return call_.input(past)(i); };
+      const PrimExpr is_old = truth(held_ != 0) & lt(position, before_(i[0])) & (slides_ ? expr::lt(i[2], held_) : truth(true));
+      return only_where(truth(fresh.shape()[2] != 0) & in_range(age, 0, fresh.shape()[2]), recent, only_where(is_old, old, zero));
     };
     return expr::compute(with(fresh.shape(), 2, rows_), element, "present");
   }

@@ -241,7 +241,8 @@ class MicroKernel {
   /// registers to the products.
   void end_group(const Accumulation& at, const Rows& rows) {
     for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr& sum, const GroupTerm& term) {
-      b_.store(sum, p_.form.fold(sum, expr::replace(term.scaled, Contraction::group_total(), held)));
+      const PrimExpr scaled = expr::replace(term.scaled, Contraction::group_total(), held);
+      b_.store(sum, scaled.op() == Op::add ? p_.form.fold(p_.form.fold(sum, scaled.arg(0)), scaled.arg(1)) : p_.form.fold(sum, scaled));
     });
   }
 

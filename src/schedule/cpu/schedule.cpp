@@ -58,6 +58,7 @@ void add_shortcut(Builder& b, LoopNest& loops, const Kernel& kernel, const Stora
 void schedule_nest(Builder& b, const Nest& nest) {
   if (!nest.unrolled_axes().empty()) return schedule_unrolled(b, nest);
   if (nest.butterflies() != nullptr) return schedule_butterflies(b, nest);
+  if (nest.attention() != nullptr) return schedule_attention(b, nest);
   if (!nest.body->has_reduce) return schedule_pointwise(b, nest);
   const std::string_view reason = why_untiled(nest, b.target());
   if (nest.contraction() != nullptr && reason.empty()) return schedule_contraction(b, {&nest, 1});
@@ -74,6 +75,11 @@ LoopNest schedule(const Kernel& kernel, const Target& target) {
   if (kernel.shortcut) add_shortcut(b, loops, kernel, arguments);
   for (const Stage& stage : kernel.stages)
     loops.cost = loops.cost + stage.evaluations() * (operation_count(stage.usual_body()) + 2);
+  if (const Attention* form = kernel.root().attention()) {
+    // With few rows, the time is that of reading the keys and values.
+    constexpr std::int64_t cost_of_element = 16;
+    loops.cost = form->flops() + cost_of_element * volume(form->batch + form->keys() + form->columns);
+  }
   loops.cost = floordiv(loops.cost, 2 * target.lanes());
   return loops;
 }

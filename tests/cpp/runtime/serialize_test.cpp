@@ -50,7 +50,7 @@ TEST(Serialize, EveryKindOfStepSurvives) {
               FieldsAre(involved, Message{"k is ", k, ""}, ErrorKind::value));
   EXPECT_THAT(std::get<Launch>(plan.steps[2]),
               FieldsAre(3, ElementsAre(2, 1), Shape{involved, 0}, n, 64, 9, ElementsAre("a check", ""),
-                        ElementsAre("a node"), 0, 0, false));
+                        ElementsAre("a node"), 0, 0, 0, false));
   EXPECT_THAT(std::get<HostCall>(plan.steps[3]),
               FieldsAre("sort", ElementsAre(0), ElementsAre(1, 2), "origin", SizeIs(4), testing::IsFalse()));
   EXPECT_EQ(std::get<HostCall>(plan.steps[3]).attributes.at("scale").as<double>(), 0.5);
