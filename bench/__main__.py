@@ -10,6 +10,8 @@ SUITES = {
     "accuracy": 'precision="int8" on trained models and real inputs, beside the peers\' own quantisers',
     "shapes": "symbolic shapes beside fixed ones",
     "decode": "a token of distilgpt2 with a key-value cache, beside ONNX Runtime",
+    "llm": "SmolLM2 from GGUF files: prompts, decoding, accuracy, start-up and memory, beside llama.cpp",
+    "attention": "attention over thousands of tokens, with and without a causal mask, beside PyTorch",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
     "imports": "the time of `import tensorkiln`, beside NumPy's",
     "call": "the call of a one-node model from Python, beside ONNX Runtime",

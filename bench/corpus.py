@@ -131,6 +131,11 @@ def export_sampled(name: str, folder: Path) -> Path:
     return _exported(folder / f"{name}_sampled", "bench.export_sampled", name)
 
 
+def export_gguf(size: str, folder: Path) -> Path:
+    """The folder that bench/export_gguf.py fills, now if it is not there yet."""
+    return _exported(folder / f"smollm2_{size}", "bench.export_gguf", f"HuggingFaceTB/SmolLM2-{size}-Instruct")
+
+
 def quantise(source: Path, recipe: str) -> Path:
     """The folder beside `source` that bench/quantise.py fills, now if it is not there yet."""
     folder = source.with_name(f"{source.name}-{recipe}")

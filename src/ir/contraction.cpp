@@ -130,6 +130,12 @@ std::optional<Contraction> grouped_reading(std::span<const Dim> axes, const Prim
 
 }  // namespace
 
+Exprs Packing::reads() const {
+  Exprs all = expr::reads_of(element);
+  if (group_term.defined()) std::ranges::copy(expr::reads_of(group_term), std::back_inserter(all));
+  return all;
+}
+
 PrimExpr Contraction::group_total() { return expr::intern({.op = Op::parameter, .dtype = DType::int32}); }
 
 PrimExpr Contraction::group_term() const { return expr::replace(reduce.arg(0), group_sum, group_total()); }

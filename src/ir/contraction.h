@@ -21,6 +21,8 @@ struct Packing {
   PrimExpr group_term{};  ///< The same for `Contraction::group_term`.
 
   std::int64_t width() const { return extent_of(column).value(); }
+  /// Those of both formulas.
+  Exprs reads() const;
 };
 
 struct Operand {

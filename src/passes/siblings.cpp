@@ -15,7 +15,6 @@ constexpr std::size_t most_siblings = 4, most_steps_apart = 16;
 const Contraction* candidate(const Stage& stage) {
   const Contraction* form = stage.contraction();
   const bool suits = form != nullptr && form->batch.empty() && !form->guard.defined() &&
- !form->group_sum.defined() &&
                      form->has_weights() && !stage.tensor->is_constant && volume(form->columns).is_constant();
   return suits ? form : nullptr;
 }
@@ -28,8 +27,8 @@ Substitution as_matrix(const Contraction& form, const Dim& m, const Dim& n) {
 
 /// Whether they differ only in `b` and in their epilogues.
 bool are_siblings(const Contraction& x, const Contraction& y) {
-  const auto reducer = [](const Contraction& form) { return std::span(form.reduce->args).subspan(1); };
-  if (volume(x.rows) != volume(y.rows) || extents_of(x.reduce->axes) != extents_of(y.reduce->axes) ||
+  const auto reducer = [](const Contraction& form) { return std::span(form.products()->args).subspan(1); };
+  if (volume(x.rows) != volume(y.rows) || extents_of(x.depth()) != extents_of(y.depth()) || x.reduce->axes.size() != y.reduce->axes.size() ||
       x.b.value.dtype() != y.b.value.dtype() || x.dot != y.dot ||
       !std::ranges::equal(reducer(x), reducer(y), {}, &PrimExpr::get, &PrimExpr::get)) {
     return false;
@@ -38,7 +37,7 @@ bool are_siblings(const Contraction& x, const Contraction& y) {
   const PrimExpr b = expr::placeholder({1}, x.b.value.dtype(), "b")(0);
   const auto term = [&](const Contraction& form) {
     return expr::substitute(form.term(form.a.value, b),
-                            as_matrix(form, m, 0) + assign(form.reduce->axes, x.reduce->axes));
+                            as_matrix(form, m, 0) + assign(form.depth(), x.depth()));
   };
   return term(x).same_as(term(y));
 }
@@ -47,7 +46,7 @@ bool are_siblings(const Contraction& x, const Contraction& y) {
 bool are_packed_alike(const Contraction& x, const Contraction& y) {
   if (!x.b.packing || !y.b.packing || x.b.packing->width() != y.b.packing->width()) return false;
   const Packing &first = *x.b.packing, &second = *y.b.packing;
-  const Exprs xs = expr::reads_of(first.element), ys = expr::reads_of(second.element);
+  const Exprs xs = first.reads(), ys = second.reads();
   if (xs.size() != ys.size()) return false;
   expr::TensorMap<expr::Tensor> counterparts;
   for (std::size_t i = 0; i < xs.size(); ++i) {
@@ -63,10 +62,12 @@ bool are_packed_alike(const Contraction& x, const Contraction& y) {
     }
     counterparts.emplace(ys[i]->tensor.get(), xs[i]->tensor);
   }
-  const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} +
-                                assign(y.reduce->axes, x.reduce->axes);
-  return expr::substitute(expr::redirect_reads(second.element, counterparts), renaming)
-      .same_as(first.element);
+  const Dim m = make_variable("m", volume(x.rows));
+  const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} + assign(y.depth(), x.depth()) + as_matrix(y, m, 0);
+  const auto are_alike = [&](const PrimExpr& a, const PrimExpr& b) {
+    return expr::substitute(expr::redirect_reads(b, counterparts), renaming).same_as(expr::substitute(a, as_matrix(x, m, 0)));
+  };
+  return are_alike(first.element, second.element) && (!first.group_term.defined() || are_alike(first.group_term, second.group_term));
 }
 
 /// Whether `read`, in the epilogue of `reader`, is the result of `gate` at the same row and column.

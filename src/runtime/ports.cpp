@@ -135,8 +135,18 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
 }
 
 void check_destinations(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
-                        std::span<const Tensor> destinations) {
+                        std::span<const Tensor> destinations, std::span<std::int64_t> ranges) {
   TK_ASSERT(destinations.size() == plan.outputs.size());
+  // A decoder has a hundred ports, so most pairs are told apart by ranges that are worked out once.
+  const auto note = [&](std::size_t port, const Tensor& tensor) {
+    const Extent extent = extent_of(tensor);
+    const auto start = reinterpret_cast<std::int64_t>(impl_of(tensor).data);
+    ranges[2 * port] = start + extent.first;
+    ranges[2 * port + 1] = start + extent.last;
+  };
+  const auto may_meet = [&](std::size_t a, std::size_t b) { return ranges[2 * a] < ranges[2 * b + 1] && ranges[2 * b] < ranges[2 * a + 1]; };
+  if (std::ranges::none_of(destinations, &Tensor::defined)) return;
+  for (std::size_t i = 0; i < inputs.size(); ++i) note(i, chosen_input(plan, inputs, i));
   for (std::size_t port = 0; port < destinations.size(); ++port) {
     const Tensor& destination = destinations[port];
     if (!destination.defined()) continue;
@@ -148,7 +158,9 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
            list_text(destination.shape()), list_text(destination.strides()));
     }
     const std::optional<prepared::UpdatePort>& update_port = prepared.update_ports[inputs.size() + port];
+    note(inputs.size() + port, destination);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!may_meet(inputs.size() + port, i)) continue;
       const Tensor& input = chosen_input(plan, inputs, i);
       if (update_port && update_port->input == i && extends_in_place(destination, input, update_port->axis))
         continue;
@@ -158,7 +170,7 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
       }
     }
     for (std::size_t i = 0; i < port; ++i) {
-      if (destinations[i].defined() && share_memory(destination, destinations[i])) {
+      if (destinations[i].defined() && may_meet(inputs.size() + port, inputs.size() + i) && share_memory(destination, destinations[i])) {
         fail(ErrorKind::value, "the buffers for outputs '{}' and '{}' overlap", plan.outputs[i].name, name);
       }
     }

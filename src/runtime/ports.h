@@ -26,10 +26,10 @@ void bind_inputs(const Plan& plan, const prepared::Prepared& prepared, std::span
                  std::int64_t* values);
 
 /// Checks all that can be known of the defined `destinations` before the run: device, dtype, rank, that they
-/// are writable, and that they share no memory with each other, or with an input that they do not extend in
-/// place.
+/// are writable, and that they share no memory with each other, or with an input that they do not update in
+/// place. `ranges` is working space: two integers for each port.
 void check_destinations(const Plan& plan, const prepared::Prepared& prepared, std::span<const Tensor> inputs,
-                        std::span<const Tensor> destinations);
+                        std::span<const Tensor> destinations, std::span<std::int64_t> ranges);
 
 /// The part of `destination` that an output of that shape fills.
 Tensor fit_destination(const TensorDesc& output, std::span<const prepared::Axis> axes, IntList shape,

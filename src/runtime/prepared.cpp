@@ -43,6 +43,7 @@ class Preparer {
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
     result_.update_ports.resize(plan_.inputs.size() + plan_.outputs.size());
     for_each_update(plan_.steps, [&](const runtime::Update& update, bool is_in_branch) { add_update_ports(update, !is_in_branch && update.starts < 0); });
+    reserve_arguments(0, 2 * result_.update_ports.size());
     result_.steps = block(plan_.steps);
   }
 

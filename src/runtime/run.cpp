@@ -17,7 +17,7 @@ std::optional<Error> Run::execute(std::span<const Tensor> inputs, std::span<Tens
   const ThreadLimit limit(threads_);
   const FloatMode mode;
   bind_inputs(plan_, prepared_, inputs, workspace_.values.data());
-  check_destinations(plan_, prepared_, inputs, outputs);
+  check_destinations(plan_, prepared_, inputs, outputs, workspace_.integers);
   inputs_ = inputs;
   destinations_ = outputs;
   for (std::size_t port = 0; port < inputs.size(); ++port) {

@@ -25,8 +25,9 @@ class Text:
         tokenizer.no_padding()
         special = [token for token in tokenizer.get_added_tokens_decoder().values() if token.special]
         for token in special:
-            token.normalized = False
-        tokenizer.add_special_tokens(special)
+            if token.normalized:  # It would be found again after the normaliser.
+                spaces = {"lstrip": token.lstrip, "rstrip": token.rstrip, "single_word": token.single_word}
+                tokenizer.add_special_tokens([tokenizers.AddedToken(token.content, special=True, normalized=False, **spaces)])
         self._special = {token.content for token in special}
         mend = tokenizers.normalizers.Replace(_BREAK, "")
         others = [tokenizer.normalizer] if tokenizer.normalizer else []

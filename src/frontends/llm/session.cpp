@@ -58,7 +58,7 @@ struct detail::SessionState {
     const Config& config = model->config;
     for (Tensor& cache : caches) {
       if (cache.defined() && cache.size(1) >= total) continue;
-      const std::int64_t capacity = std::min(std::max(least_capacity, total + total / 2), config.context_length);
+      const std::int64_t capacity = std::min(std::max(least_capacity, 2 * total), config.context_length);
       const Tensor larger = empty({config.kv_heads, capacity, config.head_size}, model->cache);
       const auto filled = static_cast<std::int64_t>(cached);
       if (filled > 0) larger.slice(1, 0, filled).copy_from(cache.slice(1, 0, filled));

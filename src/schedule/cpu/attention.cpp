@@ -16,9 +16,10 @@ namespace tensorkiln::schedule {
 namespace {
 
 constexpr std::int64_t queries_in_tile = 64;
-/// A multiple of the register tiles' heights. The block's scores fill half of an L1 of 48 KiB.
+/// A multiple of the register tiles' heights. On Zen 5, from 72 to 192 are equally fast.
 constexpr std::int64_t keys_in_block = 96;
 constexpr std::int64_t keys_in_block_for_few = 64;
+constexpr std::int64_t longest_prefetch = 256;
 
 /// A mask hides a key by taking its logit to -inf or near the lowest float, far below any score.
 constexpr double ordinary_logit = 1e30, hidden_logit = -1e38;
@@ -94,11 +95,12 @@ class Sweep {
     sweep(keys_in_block, reset, [&](const Dim& first, const Dim& j) {
       const Substitution block = {{j_, first + j}};
       const Block operands{.queries = queries,
-                           .keys = staged("keys", j, d_, expr::substitute(key_, block), keys_in_block),
-                           .values = staged("values", j, c_, expr::substitute(value_, block), keys_in_block),
+                           .keys = readable("keys", j, d_, expr::substitute(key_, block)),
+                           .values = readable("values", j, c_, expr::substitute(value_, block)),
                            .mixed = mixed,
                            .logit = staged_in_rows(expr::substitute(logit_, block), j),
-                           .j = j};
+                           .first = first,
+ .j = j};
       const std::int64_t wide = widest_panel(b_.target());
       b_.loop("panel", floordiv(vectors, wide), [&](const Dim& i) { panel(operands, i * wide * lanes, wide * lanes); });
       b_.loop("vector", mod(vectors, wide), [&](const Dim& i) { panel(operands, (floordiv(vectors, wide) * wide + i) * lanes, lanes); });
@@ -130,7 +132,7 @@ class Sweep {
         b_.store(total_(row), total_(row) * factor + accumulate_along(b_, b_.flatten(expr::sum(weight, {j}))));
       });
       PrimExpr value = expr::substitute(value_, {{j_, first + j}});
-      if (!as_plain_operand(value)) value = staged("values", j, c_, value, keys_in_block_for_few)(j, c_);
+      if (!as_plain_operand(value)) value = staged("values", j, c_, value, keys_in_block_for_few);
       std::int64_t width = widest_panel(b_.target()) * lanes;
       while (columns.value() % width != 0) width -= lanes;
       b_.loop("panel", columns.value() / width, [&](const Dim& i) {
@@ -145,19 +147,29 @@ class Sweep {
  private:
   /// A block of keys, for a tile of queries.
   struct Block {
-    expr::Tensor queries, keys, values, mixed;
+    expr::Tensor queries;
+    PrimExpr keys, values;
+    expr::Tensor mixed;
     PrimExpr logit;
-    Dim j;
+    Dim first, j;
   };
 
   expr::Tensor floats(std::string name, Shape shape) { return b_.scratch(std::move(name), DType::float32, std::move(shape)); }
   void fill(Axes axes, const PrimExpr& element, const PrimExpr& value) { schedule_pointwise(b_, {{std::move(axes), value}, element}); }
 
   /// A copy in scratch, as float32.
-  expr::Tensor staged(std::string name, const Dim& j, const Dim& inner, const PrimExpr& value, std::int64_t most) {
-    expr::Tensor copy = floats(std::move(name), {most, extent_of(inner)});
-    fill({j, inner}, copy(j, inner), value);
+  PrimExpr staged(std::string name, const Dim& j, const Dim& inner, const PrimExpr& value, std::int64_t most) {
+    PrimExpr copy = floats(std::move(name), {most, extent_of(inner)})(j, inner);
+    fill({j, inner}, copy, value);
     return copy;
+  }
+
+  /// The keys or the values of a block as a plain read: in place, unless they would crowd into a few sets of L1.
+  PrimExpr readable(std::string name, const Dim& j, const Dim& inner, const PrimExpr& value) {
+    constexpr int crowding_stride = 256;
+    const auto stride = value.op() == Op::read && expr::are_plain(value->args) && stride_along(value, inner) == 1 ? stride_along(value, j) : std::nullopt;
+    const bool stays = stride && (*stride == extent_of(inner) || mod(*stride, crowding_stride) != 0);
+    return stays ? value : staged(std::move(name), j, inner, value, keys_in_block);
   }
 
   /// Moves what differs between rows and reads memory to scratch, in which rows are contiguous and fill their
@@ -241,10 +253,16 @@ class Sweep {
     const Dim &count = extent_of(x.j), n = make_variable("n", width), row = start + n;
     const std::int64_t height = width == b_.target().lanes() ? 8 : 6;
     b_.loop("tile", ceildiv(count, height), [&](const Dim& tile) {
+      if (width > b_.target().lanes() && key_.op() != Op::read) {
+        b_.loop("key", height, [&](const Dim& i) {
+          prefetch(key_, d_, x.first + keys_in_block + tile * height + i);
+          prefetch(value_, c_, x.first + keys_in_block + tile * height + i);
+        });
+      }
       // The last tile repeats the last key.
       const Dim m = make_variable("m", height), j = min(tile * height + m, count - 1);
       const PrimExpr logit = expr::substitute(x.logit, {{x.j, j}, {row_, row}});
-      multiply(b_, m, n, d_, x.keys(j, d_), x.queries(d_, row), weights(tile * height + m, n),
+      multiply(b_, m, n, d_, expr::substitute(x.keys, {{x.j, j}}), x.queries(d_, row), weights(tile * height + m, n),
                [&](const PrimExpr& score) { return expr::replace(logit, score_, score); });
     });
 
@@ -266,7 +284,7 @@ class Sweep {
       b_.store(total, expr::fma(total, factors(lane), sum));
     });
 
-    multiply(b_, c_, n, x.j, x.values(x.j, c_), weights(x.j, n), x.mixed(c_, row),
+    multiply(b_, c_, n, x.j, x.values, weights(x.j, n), x.mixed(c_, row),
              [&](const PrimExpr& sum) { return expr::fma(x.mixed(c_, row), factors(n), sum); });
   }
 
@@ -314,7 +332,7 @@ class Sweep {
   void prefetch(const PrimExpr& operand, const Dim& inner, const Dim& j) {
     for (const PrimExpr& read : expr::reads_of(operand)) {
       if (!expr::are_plain(read->args) || !expr::uses(read, j_) || stride_along(read, inner) != 1) continue;
-      for (std::int64_t i = 0; i < extent_of(inner).value(); i += cache_line_bytes / itemsize(read.dtype()))
+      for (std::int64_t i = 0; i < std::min(size_hint(extent_of(inner)), longest_prefetch); i += cache_line_bytes / itemsize(read.dtype()))
         b_.prefetch(expr::substitute(read, {{j_, j}, {inner, i}}));
     }
   }

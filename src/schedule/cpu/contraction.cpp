@@ -50,7 +50,7 @@ class ProductBlock {
   struct Panel {
     Dim turn;   ///< In its round, which says whose it is.
     Dim index;  ///< Among that sibling's own.
-    PrimExpr element;
+    PrimExpr element, group_term;
   };
 
   /// A row of `a` that lies in the padding is read from here.
@@ -64,8 +64,12 @@ class ProductBlock {
   }
 
   Panel locate(const Dim& position) {
-    if (p_.siblings.size() == 1)
-      return {0, position, expr::substitute(p_.b, origin_ + Substitution{{p_.panel, position}})};
+    Storage buffers;
+    const auto at = [&](const Dim& turn, const Dim& index) {
+      const auto placed = [&](const PrimExpr& e) { return expr::substitute(expr::redirect_reads(e, buffers), origin_ + Substitution{{p_.panel, index}}); };
+      return Panel{turn, index, placed(p_.b), p_.group_axes > 0 ? placed(p_.group_term) : PrimExpr()};
+    };
+    if (p_.siblings.size() == 1) return at(0, position);
     const std::int64_t turns = p_.siblings.back().first_turn + p_.siblings.back().turns;
     const Dim turn = b_.let("turn", mod(position, turns), turns);
     Dim index = 0;
@@ -75,14 +79,14 @@ class ProductBlock {
     }
     index = b_.let("index", index, p_.all_panels + 1);
 
-    Storage buffers;
     for (std::size_t i = 0; i < p_.siblings[0].reads.size(); ++i) {
       expr::Tensor buffer = p_.siblings[0].reads[i]->tensor;
-      for (const Product::Sibling& sibling : std::span(p_.siblings).subspan(1))
-        buffer = b_.either(expr::le(sibling.first_turn, turn), sibling.reads[i]->tensor, buffer);
+      for (const Product::Sibling& sibling : std::span(p_.siblings).subspan(1)) {
+        if (sibling.reads[i]->tensor != buffer) buffer = b_.either(expr::le(sibling.first_turn, turn), sibling.reads[i]->tensor, buffer);
+      }
       buffers[p_.siblings[0].reads[i]->tensor.get()] = buffer;
     }
-    return {turn, index, expr::substitute(expr::redirect_reads(p_.b, buffers), {{p_.panel, index}})};
+    return at(turn, index);
   }
 
   void emit_panel(const Dim& position, const Span& k_block, const expr::Tensor& sums,
@@ -106,7 +110,7 @@ class ProductBlock {
                 .rows = count,
                 .packed = panel.element,
                 .dequantised = dequantised,
-                .group_term = p_.group_axes > 0 ? expr::substitute(p_.group_term, {{p_.panel, panel.index}}) : PrimExpr(),
+                .group_term = panel.group_term,
                 .prefetcher = prefetcher,
                 .depth = k_block,
                 .padding = padding_,
@@ -181,8 +185,7 @@ class ProductBlock {
   /// Dequantising reads a K block all at once, so each tile first fetches its share of the one that follows.
   void prefetch_narrow_weights(const Tile& tile, const Dim& position) {
     if (!p_.blocks.prefetches || p_.has_plain_panels() || provably_le(extent_of(p_.m), dequantising_height)) return;
-    Exprs reads = expr::reads_of(tile.packed);
-    if (tile.group_term.defined()) std::ranges::copy(expr::reads_of(tile.group_term), std::back_inserter(reads));
+    const Exprs reads = Packing{.element = tile.packed, .group_term = tile.group_term}.reads();
     Substitution corner = {{p_.column, 0}};
     for (const Dim& axis : p_.depth) corner.emplace_back(axis, axis == p_.depth[0] ? tile.depth.start + tile.depth.count : 0);
     b_.branch(expr::lt(1, tiles_.count), [&] {

@@ -202,7 +202,10 @@ class MicroKernel {
       return b_.loop("tap", span.count, [&](const Dim& i) {
         const Substitution tap = {{axis, span.start + i}};
         for (Row& row : rows) row = row.at(tap);
-        if (level + 1 == p_.group_axes) begin_group(at, rows);
+        if (level + 1 == p_.group_axes) {
+          if (std::ssize(rows) <= dequantising_height) prefetch_groups(expr::substitute(panel, tap), rows[0].group_term);
+          begin_group(at, rows);
+        }
         loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
         if (level + 1 == p_.group_axes) end_group(at, rows);
       });
@@ -230,6 +233,19 @@ class MicroKernel {
       const Dim column = i % p_.tile.vectors * p_.tile.lanes + at.lane;
       body(at.registers(i * p_.tile.lanes + at.lane), tile_.sums(tile_.slot, r, column),
            split_corrections(expr::substitute(rows[r].group_term, {{p_.column, column}})));
+    }
+  }
+
+  /// A short tile waits for memory, and so asks for the weights and the scales of a later group.
+  void prefetch_groups(const PrimExpr& panel, const PrimExpr& term) {
+    if (!p_.blocks.prefetches) return;
+    const Axes inner = Axes(p_.depth.begin() + static_cast<std::ptrdiff_t>(p_.group_axes), p_.depth.end()) + Axes{p_.column};
+    constexpr int groups_ahead = 4;  // On Zen 5, 2 gains nothing, and 8 no more.
+    for (const PrimExpr& read : Packing{.element = panel, .group_term = term}.reads()) {
+      if (!expr::uses(read, p_.column) || !expr::are_plain(read->args)) continue;
+      const std::int64_t elements = size_hint(volume(axes_used(read, inner)));
+      const Dim first = substitute(read.arg(0)->index, assign(inner, Shape(inner.size(), 0)));
+      for (std::int64_t i = 0; i < elements; i += cache_line_bytes / itemsize(read.dtype())) b_.prefetch(read->tensor(first + groups_ahead * elements + i));
     }
   }
 

@@ -77,7 +77,8 @@ Product::Product(Builder& builder, std::span<const Nest> nests, const expr::Tens
     };
     PrimExpr packed = prepare(own.b.packing.value().element);
     if (own.dot) packed = as_word(builder, packed, own.products()->axes.back(), own.dot->b_word());
-    siblings.push_back({expr::reads_of(packed),
+    const PrimExpr scaled = own.group_sum.defined() ? prepare(own.b.packing->group_term) : PrimExpr();
+    siblings.push_back({Packing{.element = packed, .group_term = scaled}.reads(),
                         {m, n, prepare(nest.element), prepare(expr::replace(nest.body, own.reduce, total)),
                          total, row_in_block, column}});
     all_panels = all_panels + extent_of(own.b.packing->panel);
@@ -92,7 +93,7 @@ Product::Product(Builder& builder, std::span<const Nest> nests, const expr::Tens
     merge_axes(depth, operands);
     if (form.group_sum.defined()) {
       Axes groups = form.reduce->axes;
-      operands.push_back(prepare(form.b.packing->group_term));
+      operands.push_back(scaled);
       merge_axes(groups, operands);
       std::tie(depth, group_axes, group_term) = std::tuple(groups + depth, groups.size(), operands.back());
     }

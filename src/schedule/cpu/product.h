@@ -28,7 +28,7 @@ struct Product {
   Product(Builder& builder, std::span<const Nest> nests, const expr::Tensor& intermediate);
 
   struct Sibling {
-    Exprs reads;  ///< Of its `b`, which is otherwise the same formula for all.
+    Exprs reads;  ///< Of its `b` and its group's term, which are otherwise the same formulas for all.
     Epilogue epilogue;
     std::int64_t first_turn = 0, turns = 1;  ///< Its panels in each round.
   };
