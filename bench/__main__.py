@@ -11,6 +11,7 @@ SUITES = {
     "shapes": "symbolic shapes beside fixed ones",
     "decode": "a token of distilgpt2 with a key-value cache, beside ONNX Runtime",
     "llm": "SmolLM2 from GGUF files: prompts, decoding, accuracy, start-up and memory, beside llama.cpp",
+    "exports": "a token of a decoder from ONNX Runtime GenAI's builder or Optimum, beside ONNX Runtime",
     "attention": "attention over thousands of tokens, with and without a causal mask, beside PyTorch",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
     "imports": "the time of `import tensorkiln`, beside NumPy's",

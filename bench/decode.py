@@ -42,15 +42,15 @@ def _in_place(program: tk.Program, inputs: dict[str, Array]) -> Step:
     return lambda: list(program.run(views, out=out).values())
 
 
-def _bound(session: Any, inputs: dict[str, Array], like: Sequence[Array]) -> Step:
+def bound(session: Any, inputs: dict[str, Array], outputs: Sequence[Array]) -> Step:
     """ONNX Runtime on memory that is bound once, so that it neither converts nor allocates."""
-    binding, outputs = session.io_binding(), [np.empty_like(array) for array in like]
+    binding = session.io_binding()
     for name, array in inputs.items():
         binding.bind_cpu_input(name, array)
     for port, array in zip(session.get_outputs(), outputs, strict=True):
         binding.bind_output(port.name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
 
-    def step() -> list[Array]:
+    def step() -> Sequence[Array]:
         session.run_with_iobinding(binding)
         return outputs
 
@@ -62,7 +62,7 @@ def measure(program: tk.Program, session: Any, inputs: dict[str, Array], rounds:
     steps: dict[str, Step] = {
         US: _in_place(program, inputs),
         "run": lambda: session.run(None, inputs),
-        "bound": _bound(session, inputs, expected),
+        "bound": bound(session, inputs, [np.empty_like(array) for array in expected]),
     }
     for name, step in steps.items():
         for actual, wanted in zip(step(), expected, strict=True):

@@ -39,7 +39,7 @@ struct Settings {
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress;
   /// Where the plan runs. Constants are folded on the CPU in any case.
   Device device{};
-  /// If null, nothing is shared, and `Compiled::packing` is empty.
+  /// If null, nothing is shared, and `Compiled::packing` has no ids.
   const KnownWeights* weights = nullptr;
   /// Whether to leave the packing of weights to whoever loads the plan. The plan then shares the function's
   /// constants, and the packed ones are left unfilled.

@@ -12,7 +12,6 @@
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "kernels/registry.h"
-#include "runtime/executor.h"
 #include "tensor/packed_elements.h"
 #include "tensor/tensor_impl.h"
 
@@ -93,12 +92,33 @@ void check_limits(const ir::Module& folded, double weight_bytes) {
   }
 }
 
+/// A weight is in memory twice while it is packed, so the largest should not come on top of all the others.
+void put_largest_first(std::vector<ir::Step>& steps) {
+  // 0 unless it needs no other step.
+  const auto bytes_read = [](const ir::Step& step) {
+    std::int64_t most = 0;
+    bool is_free = std::holds_alternative<ir::Kernel>(step);
+    for_each_operand(step, [&](const expr::Tensor& tensor) {
+      is_free = is_free && tensor->is_data();
+      if (is_free) most = std::max(most, tensor->data().nbytes());
+    });
+    return is_free ? most : 0;
+  };
+  const std::int64_t largest = bytes_read(*std::ranges::max_element(steps, {}, bytes_read));
+  if (largest > 0) std::ranges::stable_partition(steps, [&](const ir::Step& step) { return bytes_read(step) == largest; });
+}
+
 /// Has each launch give back the file's pages that it read, so that a weight is never held twice for long.
 runtime::Plan releasing_as_it_goes(runtime::Plan plan) {
-  for (runtime::Step& step : std::exchange(plan.steps, {})) {
-    const auto* launch = std::get_if<runtime::Launch>(&step);
-    const std::vector<int> read = launch != nullptr ? launch->buffers : std::vector<int>();
-    plan.steps.push_back(std::move(step));
+  std::vector<runtime::Step> steps = std::exchange(plan.steps, {});
+  const auto buffers_of = [&](std::size_t i) {
+    const auto* launch = i < steps.size() ? std::get_if<runtime::Launch>(&steps[i]) : nullptr;
+    return launch != nullptr ? launch->buffers : std::vector<int>();
+  };
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::vector<int> read = buffers_of(i);
+    for (const int needed_next : buffers_of(i + 1)) std::erase(read, needed_next);
+    plan.steps.push_back(std::move(steps[i]));
     if (!read.empty()) plan.steps.emplace_back(runtime::HostCall{kernels::release_pages, read});
   }
   return plan;
@@ -198,6 +218,7 @@ void Folder::compile_packing(const ir::TensorSet& needed, const Target& target) 
   }
   if (made_.empty()) return;
   folded_.blocks[ir::main_block].outputs = made_;
+  put_largest_first(folded_.blocks[ir::main_block].steps);
 
   ConstantValues sources;
   double weight_bytes = 0;
@@ -239,7 +260,7 @@ const ConstantValues& Folder::fold(const Target& target) {
     }
   } else if (!made_.empty()) {
     timed("weights", [&] {
-      std::vector<Tensor> results = runtime::Executor(packing_.plan, settings_.threads).run({});
+      std::vector<Tensor> results = packing_.run(settings_.threads);
       for (std::size_t i = 0; i < made_.size(); ++i) values_[made_[i].get()] = std::move(results[i]);
     });
   }
@@ -251,16 +272,16 @@ runtime::WeightPacking Folder::finish(runtime::Plan& plan) {
     if (input.default_value.defined())
       input.default_value = own(input.default_value, id_of(input.default_value));
   }
-  if (settings_.weights == nullptr) return {};
+  std::unordered_map<const TensorImpl*, int> outputs, positions;
+  for (int i = 0; i < std::ssize(made_); ++i) outputs[&impl_of(values_.at(made_[i].get()))] = i;
+  for (const Tensor& constant : plan.constants) packing_.outputs.push_back(outputs.emplace(&impl_of(constant), -1).first->second);
+  if (settings_.weights == nullptr) return std::move(packing_);
 
   std::unordered_map<const TensorImpl*, WeightId> ids;
   for (const auto& [tensor, value] : values_) ids[&impl_of(value)] = ids_[tensor];
-  std::unordered_map<const TensorImpl*, int> outputs, positions;
-  for (int i = 0; i < std::ssize(made_); ++i) outputs[&impl_of(values_.at(made_[i].get()))] = i;
   for (const Tensor& constant : plan.constants) {
     positions.emplace(&impl_of(constant), packing_.ids.size());
     packing_.ids.push_back(ids.at(&impl_of(constant)));
-    packing_.outputs.push_back(outputs.emplace(&impl_of(constant), -1).first->second);
   }
   for (const Tensor& source : packing_.plan.constants) {
     const auto weight = settings_.weights->ids.find(identity_of(source));

@@ -13,11 +13,13 @@ constexpr std::int64_t most_bytes = std::int64_t{256} << 20;
 
 }  // namespace
 
+std::string compiler_fingerprint(const Target& target) {
+  return fmt::format("{} LLVM {} {}\n{}", build_notes(), codegen::llvm_version(), fingerprint(target), target.device ? fingerprint(*target.device) + "\n" : "");
+}
+
 KernelCache::KernelCache(const Target& target, bool is_wanted)
     : disk_(is_wanted ? DiskCache::open("kernels", most_bytes) : std::nullopt) {
-  if (!disk_) return;
-  prefix_ = fmt::format("{} LLVM {} {}\n", build_notes(), codegen::llvm_version(), fingerprint(target));
-  if (target.device) prefix_ += fingerprint(*target.device) + "\n";
+  if (disk_) prefix_ = compiler_fingerprint(target);
 }
 
 runtime::KernelObject KernelCache::find_or_add(const ir::Signature& signature,

@@ -8,6 +8,9 @@
 
 namespace tensorkiln::compiler {
 
+/// All that decides the code for a definition, as the start of a cache's keys.
+std::string compiler_fingerprint(const Target& target);
+
 /// An entry is keyed by the kernel's whole definition and size hints, the target's description, and the
 /// builds of this library and of LLVM. The definition has small constants as literals, but no other weights
 /// and no names of tensors, so models share the kernels that they have in common.

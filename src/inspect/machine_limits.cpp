@@ -1,6 +1,7 @@
 #include "inspect/machine_limits.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstring>
 
@@ -132,8 +133,10 @@ double measure_integer_peak() { return measure_peak(do_dot_products); }
 
 double measure_read_bandwidth() {
   constexpr std::int64_t chunks = 256, count = 512 << 10;
-  const Tensor memory = ones({chunks, count});
-  const auto* const data = memory.data<float>();
+  const Tensor memory = empty({chunks, count});
+  auto* const data = memory.data<float>();
+  // Lines that are all alike were read up to half as fast again on Zen 5, which no model's weights are.
+  std::ranges::generate_n(data, memory.numel(), [state = 1U]() mutable { return std::bit_cast<float>(state = state * 1664525 + 1013904223); });
   double best = 0;
   for (const int streams : {1, 2, 4, 8}) {
     const double seconds = least_seconds(

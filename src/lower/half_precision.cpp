@@ -72,10 +72,11 @@ bool updates_cache(const Graph& graph, const Operator& op, std::span<const Value
 
 bool may_round(const Graph& graph, const Operator& op, std::span<const Value> operands,
                const Tensors& results) {
-  if (std::ranges::none_of(operands, has_half_type, &Value::declared) || has_fixed_types(op, results))
+  if (std::ranges::none_of(operands, has_half_type, &Value::declared) || has_fixed_types(op, results) ||
+      updates_cache(graph, op, operands, results)) {
     return false;
-  if (std::ranges::any_of(operands, &expr::Tensor::defined, &Value::unrounded))
-    return !updates_cache(graph, op, operands, results);
+  }
+  if (std::ranges::any_of(operands, &expr::Tensor::defined, &Value::unrounded)) return true;
   // Weights that are only rearranged or looked up stay narrow.
   return std::ranges::any_of(results, [&](const expr::Tensor& result) {
     return has_half_type(result) && copied_operands(result, operands).empty();

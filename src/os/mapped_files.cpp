@@ -33,6 +33,7 @@ class MappedFile {
   /// Puts zeros in place of the whole file.
   bool give_up();
   void check_unchanged() const;
+  const struct stat& status() const { return status_; }
 
  private:
   bool has_changed() const;
@@ -209,6 +210,29 @@ void release_mapped_pages(const void* first, std::int64_t bytes) {
   if (find_mapping(first, bytes) == nullptr) return;
   const std::size_t into_page = reinterpret_cast<std::uintptr_t>(first) % getpagesize();
   madvise(const_cast<char*>(static_cast<const char*>(first)) - into_page, into_page + bytes, MADV_DONTNEED);
+}
+
+FileWatch FileWatch::only_of(const void* byte) const {
+  FileWatch watch = *this;
+  const std::scoped_lock lock(mappings_mutex);
+  const MappedFile* const holder = find_mapping(byte, 1);
+  std::erase_if(watch.files_, [&](const auto& file) { return file.get() != holder; });
+  return watch;
+}
+
+std::vector<std::string_view> FileWatch::contents() const {
+  std::vector<std::string_view> all;
+  for (const auto& file : files_) all.push_back(file->bytes());
+  return all;
+}
+
+std::string FileWatch::fingerprint() const {
+  std::string text;
+  for (const auto& file : files_) {
+    const struct stat& s = file->status();
+    text += fmt::format("{} {} {} {}.{} {}.{}\n", s.st_dev, s.st_ino, s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec, s.st_ctim.tv_sec, s.st_ctim.tv_nsec);
+  }
+  return text;
 }
 
 void FileWatch::run(FunctionRef<void()> read) {

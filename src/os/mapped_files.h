@@ -41,6 +41,13 @@ class FileWatch {
     return std::move(*result);
   }
 
+  /// A watch of just the file that holds this byte, if any does.
+  FileWatch only_of(const void* byte) const;
+  /// The bytes of each file, in the order in which they were mapped.
+  std::vector<std::string_view> contents() const;
+  /// A text that another process gets only for the same files, with no write to them in between.
+  std::string fingerprint() const;
+
  private:
   friend Bytes map_file(const std::string& path, std::string_view expected);
 

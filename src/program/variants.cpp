@@ -272,9 +272,7 @@ std::vector<runtime::Section> Variants::save(const SaveOptions& options) const {
     code = compile_code(graph, {}, settings, notes.needs);
   }
   code.graph_ids = store_.ids();
-  for (std::size_t i = 0; i < code.packing.outputs.size(); ++i) {
-    if (code.packing.outputs[i] >= 0) code.plan.constants[i] = {};
-  }
+  code.drop_packed();
   std::string bytes = runtime::serialize(code, sections.back());
   notes.release = release();
   notes.target = code.plan.code.target;

@@ -9,6 +9,7 @@
 #include "runtime/serialize.h"
 #include "target/target.h"
 #include "tensor/packed_elements.h"
+#include "tensor/tensor_impl.h"
 
 namespace tensorkiln {
 namespace runtime {
@@ -114,25 +115,57 @@ std::string ProgramFile::obstacle(Device device) const {
   return {};
 }
 
-SavedCode ProgramFile::load_code(int threads) const {
-  SavedCode code = deserialize_code(sections.at(code_section).view, sections.at(weights_section).view);
-  const WeightPacking& packing = code.packing;
-  std::vector<Tensor>& constants = code.plan.constants;
+// Weights of a few megabytes would have small pages, which take longer to fault in, and miss the TLB in every run.
+std::vector<Tensor> WeightPacking::run(int threads) const {
+  if (plan.outputs.empty()) return {};
+  constexpr std::int64_t alignment = 64, least = 16 << 10, most = 16 << 20;
+  const auto shape_of = [](const TensorDesc& output) {
+    std::vector<std::int64_t> shape;
+    for (const Dim& size : output.shape) shape.push_back(size.is_constant() ? size.value() : 0);
+    return shape;
+  };
+  std::vector<std::int64_t> offsets = {0};
+  for (const TensorDesc& output : plan.outputs) {
+    const std::int64_t bytes = checked_numel(shape_of(output), output.dtype) * itemsize(output.dtype);
+    offsets.push_back(offsets.back() + (bytes < least || bytes > most ? 0 : (bytes + alignment - 1) / alignment * alignment));
+  }
+  const Tensor block = empty({offsets.back()}, DType::uint8);
+  std::vector<Tensor> results(plan.outputs.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (offsets[i + 1] == offsets[i]) continue;
+    results[i] = from_blob(block.data<std::uint8_t>() + offsets[i], shape_of(plan.outputs[i]), plan.outputs[i].dtype, [block](void*) {});
+  }
+  Executor(plan, threads).run({}, results);
+  return results;
+}
+
+void SavedCode::drop_packed() {
+  for (std::size_t i = 0; i < packing.outputs.size(); ++i) {
+    if (packing.outputs[i] >= 0) plan.constants[i] = {};
+  }
+}
+
+void SavedCode::pack(int threads) {
+  std::vector<Tensor>& constants = plan.constants;
   // First, since each is in memory twice while it is copied.
   for (Tensor& constant : constants) {
     if (constant.defined()) constant = detached(constant);
   }
-  for (Plan::Input& input : code.plan.inputs) {
+  for (Plan::Input& input : plan.inputs) {
     if (input.default_value.defined()) input.default_value = detached(input.default_value);
   }
-  std::vector<Tensor> packed;
-  if (!packing.plan.outputs.empty()) packed = Executor(packing.plan, threads).run({});
+  const std::vector<Tensor> packed = packing.run(threads);
   for (std::size_t i = 0; i < constants.size(); ++i) {
     if (constants[i].defined()) continue;
     if (i >= packing.outputs.size() || static_cast<std::size_t>(packing.outputs[i]) >= packed.size())
       fail(ErrorKind::value, "its code reads a constant that it does not have");
     constants[i] = packed[packing.outputs[i]];
   }
+}
+
+SavedCode ProgramFile::load_code(int threads) const {
+  SavedCode code = deserialize_code(sections.at(code_section).view, sections.at(weights_section).view);
+  code.pack(threads);
   return code;
 }
 

@@ -57,6 +57,9 @@ struct WeightPacking {
   std::vector<WeightId> ids;  ///< For the same constants.
   /// The parts of a weight cover all of it.
   std::vector<PackedPart> parts;
+
+  /// The outputs of `plan`.
+  std::vector<Tensor> run(int threads) const;
 };
 
 /// The section "code": what a graph's first compile made. It refers to weights in the graph's form only.
@@ -71,6 +74,11 @@ struct SavedCode {
   /// As in `graph::Specialisation`.
   std::vector<std::string> defaults_taken;
   bool has_assumed = false;
+
+  /// Leaves undefined the constants that `packing` computes.
+  void drop_packed();
+  /// Computes those again, and copies the others into memory of their own.
+  void pack(int threads);
 };
 
 /// A .kiln file whose checksums are right.

@@ -42,7 +42,8 @@ struct TensorRecord {
   bool defined;
   DType dtype;
   std::vector<std::int64_t> shape;
-  std::uint64_t offset;  ///< In the weights.
+  std::uint64_t offset;
+  std::uint64_t source = 0;  ///< What that is in: 0 for the weights, and then each of the `Sources`.
 };
 template <typename T>
 struct ListRecord {
@@ -61,7 +62,7 @@ struct AttributeRecord {
 auto fields(FactorRecord& x) { return std::tie(x.kind, x.name, x.operands); }
 auto fields(TermRecord& x) { return std::tie(x.coefficient, x.factors); }
 auto fields(DimRecord& x) { return std::tie(x.constant, x.terms); }
-auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.offset); }
+auto fields(TensorRecord& x) { return std::tie(x.defined, x.dtype, x.shape, x.offset, x.source); }
 template <typename T>
 auto fields(ListRecord<T>& x) {
   return std::tie(x.items, x.is_list);
@@ -140,6 +141,7 @@ concept Record = requires(T& x) { fields(x); };
 
 struct Writer {
   Section* weights;  ///< Null for a record that has no tensors.
+  Sources sources;
 
   template <Record T>
   void write_fields(pbf_writer& message, const T& x) {
@@ -198,7 +200,13 @@ struct Writer {
 
   void write(pbf_writer& out, Tag tag, const Tensor& x) {
     if (!x.defined()) return write(out, tag, TensorRecord{});
-    write(out, tag, TensorRecord{true, x.dtype(), {x.shape().begin(), x.shape().end()}, weights->append(x)});
+    TensorRecord record{true, x.dtype(), {x.shape().begin(), x.shape().end()}, 0};
+    for (std::size_t i = 0; i < sources.size() && record.source == 0 && x.is_contiguous(); ++i) {
+      record.offset = reinterpret_cast<std::uintptr_t>(x.raw_data()) - reinterpret_cast<std::uintptr_t>(sources[i].data());
+      if (record.offset < sources[i].size() && bit_width(x.dtype()) >= 8) record.source = i + 1;
+    }
+    if (record.source == 0) record.offset = weights->append(x);
+    write(out, tag, record);
   }
 };
 
@@ -210,7 +218,7 @@ void require(bool condition, const char* fault) {
 
 class Reader {
  public:
-  explicit Reader(std::string_view weights) : weights_(weights) {}
+  Reader(std::string_view weights, Sources sources) : weights_(weights), sources_(sources) {}
 
   template <Record T>
   void read_fields(const pbf_reader& message, T& x) {
@@ -320,7 +328,9 @@ class Reader {
     read(in, record);
     if (!record.defined) return;
     const std::size_t size = packed_size(checked_numel(record.shape, record.dtype), record.dtype);
-    const std::string_view data = weights_.substr(std::min(record.offset, weights_.size()), size);
+    require(record.source <= sources_.size(), "a constant is in a file that is not there");
+    const std::string_view all = record.source == 0 ? weights_ : sources_[record.source - 1];
+    const std::string_view data = all.substr(std::min(record.offset, all.size()), size);
     require(data.size() == size, "a constant's bytes do not match its shape");
     x = bit_width(record.dtype) < 8
             ? unpack_elements(data, record.shape, record.dtype)
@@ -328,24 +338,25 @@ class Reader {
   }
 
   std::string_view weights_;
+  Sources sources_;
   int depth_ = 0;
 };
 
-std::string encode(const Record auto& record, Section* weights = nullptr) {
+std::string encode(const Record auto& record, Section* weights = nullptr, Sources sources = {}) {
   std::string bytes;
   pbf_writer message(bytes);
-  Writer{weights}.write_fields(message, record);
+  Writer{weights, sources}.write_fields(message, record);
   return bytes;
 }
 
 template <Record T>
-T decode(std::string_view bytes, std::string_view what, std::string_view weights = {}) {
+T decode(std::string_view bytes, std::string_view what, std::string_view weights = {}, Sources sources = {}) {
   const auto refuse = [&](const std::exception& cause) {
     fail(ErrorKind::value, "these {} bytes are not a serialised {}: {}", bytes.size(), what, cause.what());
   };
   T record;
   try {
-    Reader(weights).read_fields(pbf_reader(bytes.data(), bytes.size()), record);
+    Reader(weights, sources).read_fields(pbf_reader(bytes.data(), bytes.size()), record);
   } catch (const protozero::exception& error) {
     refuse(error);
   } catch (const Error& error) {
@@ -356,9 +367,9 @@ T decode(std::string_view bytes, std::string_view what, std::string_view weights
 
 }  // namespace
 
-std::string serialize(const SavedCode& code, Section& weights) { return encode(code, &weights); }
-SavedCode deserialize_code(std::string_view bytes, std::string_view weights) {
-  return decode<SavedCode>(bytes, "program", weights);
+std::string serialize(const SavedCode& code, Section& weights, Sources sources) { return encode(code, &weights, sources); }
+SavedCode deserialize_code(std::string_view bytes, std::string_view weights, Sources sources) {
+  return decode<SavedCode>(bytes, "program", weights, sources);
 }
 
 std::string serialize(const KernelObject& kernel) { return encode(kernel); }

@@ -1,13 +1,17 @@
-"""Writes the fuzzers' first inputs: `python tests/fuzz/seeds.py FOLDER` fills FOLDER/onnx and FOLDER/kiln."""
+"""Writes the fuzzers' first inputs: `python tests/fuzz/seeds.py FOLDER` fills a folder for each reader."""
 
 import contextlib
+import json
 import sys
 import warnings
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 
+import gguf
+import numpy as np
 import onnx
+import small_decoders
 import test_kiln_graphs as examples
 from kiln_outsider import sections_of
 from onnx.backend.test.case.node import collect_testcases
@@ -61,6 +65,24 @@ def as_fuzzer_input(path):
     return fields
 
 
+def language_models(scratch):
+    """Pairs of a reader and a model with one layer, in the smallest sizes that work."""
+    weights = small_decoders.llama_weights(8, 1)
+    weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"][:4]
+    config = small_decoders.CONFIG | {"hidden_size": 8, "num_hidden_layers": 1}
+    for scaling in None, {"type": "yarn", "factor": 2}, {"type": "longrope", "long_factor": [2], "short_factor": [1]}:
+        text = json.dumps(config | {"rope_scaling": scaling}).encode()
+        yield "safetensors", text + b"\0" + small_decoders.safetensors_bytes(weights)
+    keys = {".block_count": 1, ".embedding_length": 8}
+    yield "gguf", small_decoders.write_gguf(scratch, small_decoders.by_gguf_names(weights, head_size=2), keys=keys, tokenizer=False).read_bytes()
+    weights = small_decoders.llama_weights(32, 1)
+    weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"][:4]
+    kind = gguf.GGMLQuantizationType.Q4_0
+    tensors = {name: (gguf.quantize(array, kind), kind) if array.ndim == 2 else array.astype(np.float16) for name, array in small_decoders.by_gguf_names(weights, head_size=8).items()}
+    keys |= {".embedding_length": 32, "tokenizer.ggml.tokens": ["a", "<|im_end|>"]}
+    yield "gguf", small_decoders.write_gguf(scratch, tensors, keys=keys, tokenizer=False).read_bytes()
+
+
 def main(folder):
     def keep(reader, name, data):
         (folder / reader).mkdir(parents=True, exist_ok=True)
@@ -78,6 +100,8 @@ def main(folder):
     for function in examples.OPERATORS:
         examples.with_operator(function, saved)
         keep("kiln", function.__name__, as_fuzzer_input(saved))
+    for number, (reader, data) in enumerate(language_models(saved)):
+        keep(reader, number, data)
     saved.unlink()
 
 

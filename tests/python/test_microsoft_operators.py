@@ -236,8 +236,8 @@ def test_matmul_nbits_keeps_its_weights_packed(rows, bits, dtype):
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = rows
     program = assert_agrees(model, feed, 2e-3 if dtype == "float16" else 2e-5)
     assert launches(program, "contraction")
-    # Beside its codes, a block has a scale and one byte for its zero point.
-    assert weight_bytes(program) == 192 * 8 * (32 * bits // 8 + np.dtype(dtype).itemsize + 1)
+    # Beside its codes, a block has a scale and a zero point.
+    assert weight_bytes(program) == 192 * (8 * 33 * bits // 8 + 8 * np.dtype(dtype).itemsize)
 
 
 def test_matmul_nbits_with_group_indices_or_fed_weights():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from host_cpu import targets
 from onnx_text import assert_same, model, noise, run
-from reports import integer_products, weight_bytes
+from reports import integer_products, launches, weight_bytes
 from resources import held, in_a_new_process
 from small_runtime import run_all
 from tensor_support import raises
@@ -123,6 +123,17 @@ def test_a_few_large_channels_do_not_drown_the_rest():
     source = model("g (float[n, 256] x) => (y) { y = MatMul(x, w) }", w=w)
     # One range for each row, with no rotation, would be 0.09 off.
     assert relative_error(run(tk.compile(source, precision="int8"), x=x)[0], x @ w) < 0.035
+
+
+def test_a_norms_large_channels_move_to_the_weights_and_siblings_still_share_their_codes():
+    gain, x = np.ones(256, np.float32), noise(16, 256)
+    gain[[7, 200]] = 30
+    a, b = (noise(256, 256, seed=seed) / gain[:, None] for seed in (1, 2))
+    text = "g (float[n, 256] x) => (y, z) { h = LayerNormalization(x, gain)  y = MatMul(h, a)  z = MatMul(h, b) }"
+    program = tk.compile(source := model(text, gain=gain, a=a, b=b), precision="int8")
+    # Without smoothing it is 0.022 off.
+    assert relative_error(run(program, x=x)[0], run(source, x=x)[0]) < 0.014
+    assert len(launches(program, "siblings")) == 1
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -134,12 +134,12 @@ def test_dequantised_weights_stay_narrow(dtype):
         }""",
         opset=21,
         ir_version=10,
-        w=r.codes(192, 128).astype(dtype),
-        scale=r.scales(192, 4),
+        w=r.codes(384, 128).astype(dtype),
+        scale=r.scales(384, 4),
     )
     program = assert_agrees(source, {"ids": np.int64([3, 191, 0, 7, 7])})
     # The lookup reads the panels of codes. The scales are too small to be worth that, and are held twice.
-    assert weight_bytes(program) == 192 * (128 * ml_dtypes.iinfo(dtype).bits // 8 + 2 * 4 * 4)
+    assert weight_bytes(program) == 384 * (128 * ml_dtypes.iinfo(dtype).bits // 8 + 2 * 4 * 4)
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint4", "int2", "uint2", "float4_e2m1fn"])

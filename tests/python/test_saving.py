@@ -119,7 +119,7 @@ def test_a_file_for_any_target_opens_here(original, path, target):
 
 
 def test_float_code_needs_no_dot_instructions_unless_asked(original, path):
-    best = target_for(0)
+    best = target_for(0).removesuffix("-vnni").removesuffix("-dot")
     assert notes_of(path).target == best
     with_dots = {"avx512": ("avx512-vnni", "avx512_vnni"), "avx2": ("avx2-vnni", "avx_vnni")}
     target, flag = with_dots.get(best, ("neon-dot", "asimddp"))

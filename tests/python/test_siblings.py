@@ -156,7 +156,7 @@ def test_attention_over_three_siblings(length, heads, size, is_packed_by_its_pro
     text = f"""g (float[b, {length}, {width}] x) => (y) {{
         {nodes}  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)
     }}"""
-    program = tk.compile(model(text, split=[0, 0, heads, size], **weights))
+    program = tk.compile(model(text, split=[0, 0, heads, size], **weights), disable=["attention"])
     assert outputs_of_siblings(program) == [3]
     # The siblings, the packing of K and perhaps of V, and attention.
     assert len(launches(program)) == (3 if is_packed_by_its_product else 4)

@@ -1,13 +1,16 @@
-"""An output that appends to an input may extend it in place."""
+"""An output that is an input with new rows may be that input's own memory."""
 
 import ctypes
 import mmap
 
 import numpy as np
 import pytest
-from onnx_text import assert_close, assert_same, model, noise
+from onnx import helper
+from onnx_text import assert_close, assert_same, model, noise, run
+from reports import steps
 
 import tensorkiln as tk
+from tensorkiln import ort, te
 
 ATTENTION = """g (float[b, 3, n, 16] past, float[b, 3, m, 16] x)
     => (float[b, 3, t, 16] present, float[b, 3, m, 16] y) {
@@ -90,3 +93,97 @@ def test_any_other_overlap_is_refused(program):
         with pytest.raises(ValueError, match="'present' overlaps input"):
             program.run({"past": past, "x": fed}, out={"present": out})
     assert_same(cache, before)
+
+
+SCATTER = """g (float[b, 2, 9, 4] cache, float[b, 2, m, 4] x, int64[b] at) => (y, total%s) {
+    y = TensorScatter(cache, x, at)  total = ReduceSum(y)  old = Neg(cache) }"""
+
+
+@pytest.mark.parametrize("place", ["same", "other", "none"])
+def test_each_sample_has_its_rows_written_where_its_data_says(place):
+    program, cache, x = tk.compile(model(SCATTER % "", opset=24)), noise(2, 2, 9, 4), noise(2, 2, 3, 4, seed=1)
+    expected = cache.copy()
+    expected[0, :, 6:], expected[1, :, :3] = x
+    out = {"same": {"y": cache}, "other": {"y": np.empty_like(cache)}, "none": {}}[place]
+    results = program.run({"cache": cache, "x": x, "at": np.array([6, 0])}, out=out)
+    assert_same(results["y"].numpy(), expected)
+    assert results["total"].item() == pytest.approx(expected.sum(), abs=1e-4)
+    assert np.array_equal(cache, expected) == (place == "same")
+
+
+def test_rows_that_do_not_fit_leave_the_cache_alone():
+    program, cache = tk.compile(model(SCATTER % "", opset=24)), noise(2, 2, 9, 4)
+    with pytest.raises(IndexError, match="where update fits"):
+        program.run({"cache": cache, "x": noise(2, 2, 3, 4), "at": np.array([0, 7])}, out={"y": cache})
+    assert_same(cache, noise(2, 2, 9, 4))
+
+
+def test_old_rows_that_something_else_reads_are_not_overwritten():
+    program, cache = tk.compile(model(SCATTER % ", old", opset=24)), noise(2, 2, 9, 4)
+    with pytest.raises(ValueError, match="'y' overlaps input"):
+        program.run({"cache": cache, "x": noise(2, 2, 3, 4), "at": np.array([0, 1])}, out={"y": cache})
+
+
+@pytest.mark.parametrize("start", [-(2**62), -3, -1, 0, 4, 5, 6, 2**62])
+def test_a_formula_drops_the_rows_that_fall_outside(start):
+    cache, x, at = te.placeholder((6, 3), name="cache"), te.placeholder((2, 3), name="x"), te.placeholder((), "int64")
+    y = te.compute((6, 3), lambda t, c: te.if_then_else((t >= at()) & (t < at() + 2), x[t - at(), c], cache[t, c]), name="y")
+    program, memory, rows = te.build([cache, x, at], [y]), noise(8, 3), noise(2, 3, seed=1)
+    expected = memory.copy()
+    for t in range(max(start, 0), min(start + 2, 6)):
+        expected[1 + t] = rows[t - start]
+    program.run({"cache": memory[1:7], "x": rows, "placeholder": np.array(start)}, out={"y": memory[1:7]})
+    assert_same(memory, expected)
+
+
+def test_one_branch_extends_in_place_and_the_other_replaces():
+    program = tk.compile(
+        model("""g (float[2, n, 4] past, float[2, m, 4] x, bool later) => (float[2, ?, 4] present) {
+            present = If(later) <then_branch = a () => (joined) { joined = Concat<axis = 1>(past, x) },
+                else_branch = b () => (first) { mean = ReduceMean(past)  first = Add(x, mean) }> }""")
+    )
+    assert len(steps(program, "update")) == 1
+    cache, x = noise(2, 9, 4), noise(2, 3, 4, seed=1)
+    for later in False, True:
+        past = cache[:, :3].copy()
+        expected = np.concatenate([past, x], 1) if later else x + past.mean()
+        results = program.run({"past": cache[:, :3], "x": x, "later": np.array(later)}, out={"present": cache})
+        assert_close(results["present"].numpy(), expected)
+        assert_close(cache[:, : expected.shape[1]], expected)
+
+
+def grouped_query_attention(dtype):
+    source = model(
+        f"""g ({dtype}[b, m, 128] q, {dtype}[b, m, 64] k, {dtype}[b, m, 64] v, {dtype}[b, 2, n, 32] keys,
+               {dtype}[b, 2, n, 32] values, int32[b] last, int32 total) => (y, new_keys, new_values) {{
+            y, new_keys, new_values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
+                q, k, v, keys, values, last, total) }}"""
+    )
+    source.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return source
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(np.float32, "float"), (np.float16, "float16")])
+@pytest.mark.parametrize(("count", "before"), [(1, [600, 3]), (20, [0, 0]), (5, [70])])
+def test_a_shared_buffer_gets_only_the_new_tokens_through_io_binding(dtype, name, count, before):
+    session, batch = ort.InferenceSession(grouped_query_attention(name).SerializeToString()), len(before)
+    feed = {it: noise(batch, count, size, seed=size + i).astype(dtype) for i, (it, size) in enumerate(zip("qkv", (128, 64, 64), strict=True))}
+    feed |= {"last": np.int32(before) + count - 1, "total": np.array(max(before) + count, np.int32)}
+    caches = {it: noise(batch, 2, 700, 32, seed=len(it)).astype(dtype) for it in ("keys", "values")}
+    for cache in caches.values():
+        for sample, length in enumerate(before):
+            cache[sample, :, length:] = np.nan
+    y, *expected = run(tk.compile(grouped_query_attention(name), disable="all"), **feed, **caches)
+
+    binding = session.io_binding()
+    for key, array in (feed | caches).items():
+        binding.bind_cpu_input(key, array)
+    binding.bind_output("y")
+    for key, array in caches.items():
+        binding.bind_ortvalue_output(f"new_{key}", ort.OrtValue.ortvalue_from_numpy(array))
+    session.run_with_iobinding(binding)
+    assert_close(binding.get_outputs()[0].numpy(), y, 1e-5 if dtype is np.float32 else 2e-3)
+    for cache, whole in zip(caches.values(), expected, strict=True):
+        for sample, length in enumerate(before):
+            assert_same(cache[sample, :, : length + count], whole[sample, :, : length + count])
+            assert np.isnan(cache[sample, :, length + count :]).all() and not whole[sample, :, length + count :].any()

@@ -140,6 +140,15 @@ Value call_dot(const Ir& ir, const Dot& dot, int lanes, std::vector<Value> opera
   return LLVMBuildCall2(ir, LLVMGlobalGetValueType(function), function, operands.data(), operands.size(), "");
 }
 
+/// An x86 vector through an empty `asm volatile`. LLVM would otherwise regroup the steps of an unrolled loop, and
+/// spill what that keeps alive.
+Value opaque(const Ir& ir, Value vector) {
+  Type type = LLVMTypeOf(vector), signature = LLVMFunctionType(type, &type, 1, 0);
+  constexpr std::string_view constraints = "=v,0";
+  Value nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(), 1, 0, LLVMInlineAsmDialectATT, 0);
+  return LLVMBuildCall2(ir, signature, nothing, &vector, 1, "");
+}
+
 }  // namespace
 
 const Dot* instruction_for(const Target& target, const expr::DotType& type) {
@@ -163,8 +172,7 @@ Value emit_dot(const Ir& ir, const Target& target, const expr::DotType& type, st
     products = call_dot(ir, *target.find_dot(DType::int16, DType::int16), lanes,
                         {products, ir.integer_like(products, 1)});
   }
-  // Frozen, or LLVM would regroup the additions of an unrolled loop, and spill what that keeps alive.
-  return LLVMBuildFreeze(ir, LLVMBuildAdd(ir, sum, products, ""), "");
+  return opaque(ir, LLVMBuildAdd(ir, sum, products, ""));
 }
 
 Value emit_arithmetic(const Ir& ir, Op op, DType dtype, std::vector<Value> operands) {

@@ -75,6 +75,9 @@ Config config_of(gguf::File& file);
 /// From `config.json`.
 Config config_of(const Metadata& json);
 
+/// Adds tensors that have the names which transformers gives them.
+void add_tensors(Checkpoint& checkpoint, StoredTensors tensors);
+
 /// A file that is split is given by its first part.
 Checkpoint read_gguf(const std::filesystem::path& path);
 Checkpoint read_folder(const std::filesystem::path& folder);

@@ -33,7 +33,7 @@ class Transformer {
     const Weights::Table embeddings = weights_.table("token_embd.weight", vocabulary, c_.width);
     const Array tokens = te::placeholder({count_}, DType::int64, "tokens");
     const Array frequencies = te::placeholder({c_.rotary.frequencies.size()}, DType::float32, "frequencies");
-    decoder_ = {{embeddings.input, tokens, frequencies}, {Array()}, embeddings.data};
+    decoder_ = {{embeddings.input, tokens, frequencies}, {Array()}};
 
     const Angles angles(positions_, frequencies, c_.rotary.amplitude), window_angles = c_.window_rotary ? fixed_angles(*c_.window_rotary) : angles;
     Array x = take(embeddings.values, tokens, 0);

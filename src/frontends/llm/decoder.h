@@ -12,7 +12,6 @@ struct Decoder {
   te::Tensors inputs;
   /// The logits after the last token, and then those keys and values with the new tokens' appended.
   te::Tensors outputs;
-  Tensor embeddings;  ///< To feed as the first input.
 };
 
 /// `on_layer` is told the number of each layer before it is built.

@@ -205,6 +205,13 @@ Config config_of(const Metadata& whole) {
   return config;
 }
 
+void add_tensors(Checkpoint& checkpoint, StoredTensors tensors) {
+  for (auto& [name, tensor] : tensors) {
+    const std::string usual = gguf_name(name, checkpoint.config.is_gemma);
+    if (!usual.empty() && !checkpoint.tensors.emplace(usual, std::move(tensor)).second) fail(ErrorKind::value, "it has the tensor '{}' twice", name);
+  }
+}
+
 void check_config(const std::filesystem::path& path) {
   FileWatch().during([&] { return config_of(read_json(path)); });
 }
@@ -217,10 +224,7 @@ Checkpoint read_folder(const std::filesystem::path& folder) {
   }
   for (const std::string& file : weight_files(folder)) {
     const std::filesystem::path path = folder / file;
-    for (auto& [name, tensor] : naming(path, [&] { return safetensors::read(map_file(path, "a safetensors file")); })) {
-      const std::string usual = gguf_name(name, config.is_gemma);
-      if (!usual.empty() && !checkpoint.tensors.emplace(usual, std::move(tensor)).second) fail(ErrorKind::value, "it has the tensor '{}' twice", name);
-    }
+    add_tensors(checkpoint, naming(path, [&] { return safetensors::read(map_file(path, "a safetensors file")); }));
   }
   return checkpoint;
 }

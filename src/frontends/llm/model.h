@@ -13,7 +13,7 @@ struct ModelState {
   runtime::Report report;
   Tensor embeddings;
   DType cache;
-  FileWatch files;  ///< Of which one holds the embeddings.
+  FileWatch files;  ///< Of the one that holds the embeddings.
 
   std::int64_t vocabulary_size() const { return embeddings.size(0); }
 };

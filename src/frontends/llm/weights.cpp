@@ -69,8 +69,8 @@ te::Tensor Weights::matrix(const std::string& name, std::int64_t rows, std::int6
 Weights::Table Weights::table(const std::string& name, std::int64_t rows, std::int64_t columns) {
   const StoredTensor tensor = take(name, {rows, columns});
   const te::Tensor input = te::placeholder({rows, tensor.data.size(1)}, tensor.data.dtype(), name);
-  if (tensor.format.empty()) return {tensor.data, input, astype(input, DType::float32)};
-  return {tensor.data, input, op("DequantizePacked", {reshape(input, {-1})}, {{"format", tensor.format}, {"shape", tensor.shape}})[0].traced()};
+  if (tensor.format.empty()) return {input, astype(input, DType::float32)};
+  return {input, op("DequantizePacked", {reshape(input, {-1})}, {{"format", tensor.format}, {"shape", tensor.shape}})[0].traced()};
 }
 
 void Weights::require_all_taken() const {

@@ -25,7 +25,6 @@ class Weights {
   te::Tensor matrix(const std::string& name, std::int64_t rows, std::int64_t columns);
   /// A matrix that each run is fed, and so is read where it lies: only the rows that are looked up take memory.
   struct Table {
-    Tensor data;
     te::Tensor input, values;
   };
   Table table(const std::string& name, std::int64_t rows, std::int64_t columns);

@@ -28,7 +28,17 @@ int temporaries(const Contraction& form, const Target& target) {
   return form.dot->saturates ? 2 : form.dot->terms() == 2 ? 1 : 0;
 }
 
+/// With 16 registers, a tile that left half of them to float sums would wait for its loads.
+bool holds_group_sums(const Contraction& form, const Target& target) {
+  return form.group_sum.defined() && target.vector_registers >= 32 && target.broadcast_registers == 1;
+}
+
 }  // namespace
+
+std::int64_t most_group_sums(const Target& target) {
+  constexpr int for_operands_and_scales = 8;
+  return (target.vector_registers - for_operands_and_scales) / 2;
+}
 
 std::optional<RegisterTile> tallest_register_tile(const Contraction& form, const Target& target,
                                                   std::int64_t columns) {
@@ -39,7 +49,8 @@ std::optional<RegisterTile> tallest_register_tile(const Contraction& form, const
   // of 16. Each row may also need an address register, and x86-64 has about eight to spare.
   const std::int64_t fit =
       (target.vector_registers - vectors - target.broadcast_registers - temporaries(form, target)) / vectors;
-  const std::int64_t rows = std::min({fit, std::int64_t{8}, size_hint(volume(form.rows))});
+  const std::int64_t limit = holds_group_sums(form, target) ? most_group_sums(target) / vectors : 8;
+  const std::int64_t rows = std::min({fit, limit, std::int64_t{8}, size_hint(volume(form.rows))});
   return RegisterTile{std::max<std::int64_t>(rows, 1), vectors, lanes};
 }
 

@@ -152,16 +152,16 @@ class MicroKernel {
         keep(true);
         reset();
       };
-      const Accumulation at{
+      Accumulation at{
           {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.prefetcher : std::nullopt,
           streams == 1 ? unrolled_steps : 1, end_run};
+      const PrimExpr& panel = std::ssize(rows) > dequantising_height ? tile_.dequantised : tile_.packed;
 
       reset();
       const bool has_inner_runs = is_long(1, 0);
       if (has_inner_runs || p_.group_axes > 0) b_.branch(expr::eq(run.start, 0), [&] { keep(false); });
-      loop_over_depth(at, 0, at.run, streamed,
-                      std::ssize(rows) > dequantising_height ? tile_.dequantised : tile_.packed);
-      if (p_.group_axes > 0) return;
+      if (p_.group_axes > 0) return add_groups(at, rows, panel);
+      loop_over_depth(at, 0, at.run, streamed, panel);
       join_streams();
       if (has_inner_runs) return keep(true);
       if (!p_.finishes_in_registers())
@@ -183,7 +183,25 @@ class MicroKernel {
     std::optional<Prefetcher> prefetcher;
     std::int64_t unrolled;
     Builder::Body end_run;  ///< Adds the registers to the tile's sums, and starts them again.
+    Exprs group_sums{};     ///< For each register, where its groups' terms are added up.
   };
+
+  /// The float sums are in registers if there is room, and otherwise stay in the tile's memory.
+  void add_groups(Accumulation& at, const Rows& rows, const PrimExpr& panel) {
+    const std::int64_t count = std::ssize(rows) * p_.tile.vectors;
+    Exprs stored;
+    for (std::int64_t i = 0; i < count; ++i)
+      stored.push_back(tile_.sums(tile_.slot, i / p_.tile.vectors, i % p_.tile.vectors * p_.tile.lanes + at.lane));
+    at.group_sums = stored;
+    if (count > most_group_sums(b_.target())) return loop_over_depth(at, 0, at.run, rows, panel);
+    const expr::Tensor registers = b_.registers("scaled", p_.dtype(), count, p_.tile.lanes);
+    for (std::int64_t i = 0; i < count; ++i) {
+      at.group_sums[i] = registers(i * p_.tile.lanes + at.lane);
+      b_.store(at.group_sums[i], stored[i]);
+    }
+    loop_over_depth(at, 0, at.run, rows, panel);
+    for (std::int64_t i = 0; i < count; ++i) b_.store(stored[i], at.group_sums[i]);
+  }
 
   /// The whole of an inner axis of the depth.
   void loop_in_runs(const Accumulation& at, std::size_t level, const Rows& rows, const PrimExpr& panel) {
@@ -198,17 +216,13 @@ class MicroKernel {
   void loop_over_depth(const Accumulation& at, std::size_t level, const Span& span, Rows rows,
                        const PrimExpr& panel) {
     const Dim& axis = p_.depth[level];
+    const bool is_written_out = level > 0 && level <= p_.group_axes && has_few_steps(level);
+    if (is_written_out && level == p_.group_axes) return write_out_group(at, rows, panel);
     if (level + 1 < p_.depth.size()) {
-      return b_.loop("tap", span.count, [&](const Dim& i) {
-        const Substitution tap = {{axis, span.start + i}};
-        for (Row& row : rows) row = row.at(tap);
-        if (level + 1 == p_.group_axes) {
-          if (std::ssize(rows) <= dequantising_height) prefetch_groups(expr::substitute(panel, tap), rows[0].group_term);
-          begin_group(at, rows);
-        }
-        loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
-        if (level + 1 == p_.group_axes) end_group(at, rows);
-      });
+      const auto body = [&](const Dim& i) { add_tap(at, level, {{axis, span.start + i}}, rows, panel); };
+      if (!is_written_out) return b_.loop("tap", span.count, body);
+      for (std::int64_t i = 0; i < span.count.value(); ++i) body(i);
+      return;
     }
     PrimExpr all_count = expr::make_constant(DType::bool_, true);
     for (Row& row : rows) {
@@ -225,13 +239,45 @@ class MicroKernel {
         });
   }
 
+  /// One step along an outer axis of the depth, which may be a group.
+  void add_tap(const Accumulation& at, std::size_t level, const Substitution& tap, Rows rows, const PrimExpr& panel) {
+    for (Row& row : rows) row = row.at(tap);
+    const bool is_group = level + 1 == p_.group_axes;
+    if (is_group && std::ssize(rows) <= dequantising_height) prefetch_groups(expr::substitute(panel, tap), rows[0].group_term);
+    if (is_group) begin_group(at, rows);
+    loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
+    if (is_group) end_group(at, rows);
+  }
+
+  /// From this axis of the depth inwards. A loop so short would spend its time on addresses.
+  bool has_few_steps(std::size_t level) const {
+    const Dim steps = terms_inside(level - 1);
+    const auto plain = as_padded_operand(p_.a);
+    return steps.is_constant() && steps.value() <= 2 * unrolled_steps && plain && !plain->guard.defined();
+  }
+
+  void write_out_group(const Accumulation& at, const Rows& rows, const PrimExpr& panel) {
+    const std::span axes = std::span(p_.depth).subspan(p_.group_axes);
+    for (std::int64_t k = 0; k < volume(axes).value(); ++k) {
+      const Substitution point = assign(axes, unflatten_index(k, extents_of(axes)));
+      if (at.prefetcher && k % unrolled_steps == 0) prefetch(at, point, panel);
+      step(at, point, rows, panel);
+    }
+  }
+
+  /// The share of the next panel that goes with one pass of unrolled steps.
+  void prefetch(const Accumulation& at, const Substitution& first, const PrimExpr& panel) {
+    const Dim& offset = as_plain_operand(panel).value().read.arg(0)->index;
+    at.prefetcher.value().fetch(b_, substitute(offset, first + Substitution{{p_.column, 0}}), at.unrolled);
+  }
+
   /// Calls `body` with each register, the element of the tile's sums that it goes to, and its group's term.
   void for_each_group_sum(const Accumulation& at, const Rows& rows,
                           FunctionRef<void(const PrimExpr& held, const PrimExpr& sum, const GroupTerm&)> body) {
     for (std::int64_t i = 0; i < std::ssize(rows) * p_.tile.vectors; ++i) {
       const std::int64_t r = i / p_.tile.vectors;
       const Dim column = i % p_.tile.vectors * p_.tile.lanes + at.lane;
-      body(at.registers(i * p_.tile.lanes + at.lane), tile_.sums(tile_.slot, r, column),
+      body(at.registers(i * p_.tile.lanes + at.lane), at.group_sums[i],
            split_corrections(expr::substitute(rows[r].group_term, {{p_.column, column}})));
     }
   }
@@ -253,8 +299,7 @@ class MicroKernel {
     for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr&, const GroupTerm& term) { b_.store(held, term.start); });
   }
 
-  /// Scales a group's integer sums, and adds them to the tile's. Those stay in memory, which leaves all the
-  /// registers to the products.
+  /// Scales a group's integer sums, and adds them to the tile's.
   void end_group(const Accumulation& at, const Rows& rows) {
     for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr& sum, const GroupTerm& term) {
       const PrimExpr scaled = expr::replace(term.scaled, Contraction::group_total(), held);
@@ -273,10 +318,7 @@ class MicroKernel {
     for_each_step(
         b_, span, at.unrolled,
         [&](const Dim& first) {
-          if (at.prefetcher) {
-            const Dim& offset = as_plain_operand(panel).value().read.arg(0)->index;
-            at.prefetcher->fetch(b_, substitute(offset, {{axis, first}, {p_.column, 0}}), at.unrolled);
-          }
+          if (at.prefetcher) prefetch(at, {{axis, first}}, panel);
           steps(first, at.unrolled);
         },
         [&](const Span& rest) { b_.loop("k", rest.count, [&](const Dim& k) { steps(rest.start + k, 1); }); });

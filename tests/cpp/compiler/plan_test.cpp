@@ -136,7 +136,7 @@ TEST(Plan, ExplainNamesTheNodesOfEachKernelAndWhyItStopped) {
 TEST(Plan, UnknownNamesListTheRealOnes) {
   const expr::Tensor x = input({4});
   EXPECT_THAT([&] { compile(function_of({x}, {x}), {.disable = {"fuson"}}); },
-              Fails(ErrorKind::value, "'fuson'; the names are hoisting, narrowing, fusion"));
+              Fails(ErrorKind::value, "'fuson'; the names are hoisting, quantising, integers"));
   EXPECT_THAT([&] { compile(function_of({x}, {x}), {.target = "sve"}); },
               Fails(ErrorKind::value, "'sve': the targets are x86-64"));
 }

@@ -32,7 +32,7 @@ TEST(Report, TextNumbersTheStepsAndIndentsTheBodies) {
                       .arena_bytes = Dim("n") * 32,
                       .steps = {product,
                                 {.kind = Kind::branch, .outputs = {y}, .body = {loop}, .else_body = {sort}},
-                                {.kind = Kind::append, .outputs = {y}, .input = 1, .output = 2}}};
+                                {.kind = Kind::update, .outputs = {y}, .input = 1, .output = 2}}};
   EXPECT_EQ(to_text({report}), R"(target: avx2
 launches: 2 of 2 kernels, in 900 bytes of code
 weights: 256 bytes

@@ -43,7 +43,7 @@ class RandomLayer {
     const int low = dtype == DType::int8 ? -(limit + 1) / 2 : 0;
     const bool has_extremes = random_.one_in(2);
     Tensor result = empty(shape, dtype);
-    for (std::uint8_t& x : std::span(static_cast<std::uint8_t*>(result.raw_data()), result.numel()))
+    for (std::uint8_t& x : std::span(static_cast<std::uint8_t*>(result.mutable_raw_data()), result.numel()))
       x = static_cast<std::uint8_t>(low + (has_extremes ? random_.pick({0, limit}) : random_.between(0, limit)));
     return result;
   }
