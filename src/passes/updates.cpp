@@ -89,13 +89,11 @@ std::optional<Rows> find_overwritten(const Stage& stage, const expr::Tensor& inp
   const Exprs sides = is_equality ? Exprs{expr::le(test.arg(0), test.arg(1)), expr::le(test.arg(1), test.arg(0))} : test->args;
   for (std::size_t axis = 0; axis < stage.axes.size(); ++axis) {
     const Dim& t = stage.axes[axis];
-    Shape shape = input.shape();
-    shape[axis] = extent_of(t);
     for (const int lower : {0, 1}) {
       const PrimExpr start = bound_in(sides[lower], t, 1), end = bound_in(sides[1 - lower], t, -1);
-      const auto length = start.defined() && end.defined() && shape == stage.tensor.shape() ? difference(end, start) : std::nullopt;
+      const auto length = start.defined() && end.defined() ? difference(end, start) : std::nullopt;
       if (!length || has_variables(*length) || range_of(*length).low < 0 || !axes_used(start, std::span(stage.axes).subspan(1)).empty()) continue;
-      if (rest.same_as(old) && shape == input.shape()) return Rows{axis, *length, start};
+      if (rest.same_as(old)) return Rows{axis, *length, start};
       if (rest.op() != Op::if_then_else || !rest.arg(1).same_as(old) || !rest.arg(2).same_as(expr::make_constant(old.dtype(), 0))) continue;
       const PrimExpr kept = bound_in(rest.arg(0), t, -1);
       if (kept.defined() && difference(kept, start) == 0) return Rows{axis, *length, start, true};

@@ -153,8 +153,9 @@ def test_one_branch_extends_in_place_and_the_other_replaces():
 
 
 def grouped_query_attention(dtype):
+    """ONNX Runtime GenAI's builder leaves the size of a head as a name."""
     source = model(
-        f"""g ({dtype}[b, m, 128] q, {dtype}[b, m, 64] k, {dtype}[b, m, 64] v, {dtype}[b, 2, n, 32] keys,
+        f"""g ({dtype}[b, m, 128] q, {dtype}[b, m, 64] k, {dtype}[b, m, 64] v, {dtype}[b, 2, n, size] keys,
                {dtype}[b, 2, n, 32] values, int32[b] last, int32 total) => (y, new_keys, new_values) {{
             y, new_keys, new_values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
                 q, k, v, keys, values, last, total) }}"""
