@@ -133,7 +133,9 @@ def export_sampled(name: str, folder: Path) -> Path:
 
 def export_gguf(size: str, folder: Path) -> Path:
     """The folder that bench/export_gguf.py fills, now if it is not there yet."""
-    return _exported(folder / f"smollm2_{size}", "bench.export_gguf", f"HuggingFaceTB/SmolLM2-{size}-Instruct")
+    return _exported(
+        folder / f"smollm2_{size}", "bench.export_gguf", f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+    )
 
 
 def quantise(source: Path, recipe: str) -> Path:

@@ -43,7 +43,9 @@ def _write_floats(repository: str, path: Path) -> None:
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType["CONTROL" if token in special else "NORMAL"] for token in tokens])
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
@@ -67,7 +69,9 @@ def main(folder: str, repository: str) -> None:
         for kind in TYPES:
             settings = llama_cpp.llama_model_quantize_default_params()
             settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-            if llama_cpp.llama_model_quantize(bytes(draft / "F16.gguf"), bytes(draft / f"{kind}.gguf"), ctypes.byref(settings)):
+            if llama_cpp.llama_model_quantize(
+                bytes(draft / "F16.gguf"), bytes(draft / f"{kind}.gguf"), ctypes.byref(settings)
+            ):
                 sys.exit(f"llama.cpp could not make the {kind} file")
 
 

@@ -70,7 +70,9 @@ def _measure(path: Path, position: int, threads: int, rounds: int, head_size: in
         corpus.check(name, np.asarray(step()[0]), expected[0], 0.1 if "shared" in theirs else 1e-3)
     timings = timing.compare(ours | theirs, rounds)
     best = min(theirs, key=timings.seconds)
-    ratios = [f"{timings.speedup(name, over=best):.2f}x" if name in ours else "" for name in (US, "I/O binding")]
+    ratios = [
+        f"{timings.speedup(name, over=best):.2f}x" if name in ours else "" for name in (US, "I/O binding")
+    ]
     return [f"{timings.seconds(US) * 1e3:.2f}", f"{timings.seconds(best) * 1e3:.2f}", *ratios]
 
 
@@ -81,7 +83,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--head-size", type=options.positive, default=64)
     given = parser.parse_args(argv)
     options.start(given)
-    print("ONNX Runtime has bound memory, and one buffer for past and present if it can. Above 1, we are faster.\n")
+    print("ONNX Runtime has bound memory, shared by past and present if it can. Above 1, we are faster.\n")
     table = Table(["folder".ljust(20), "time, ms", "onnxruntime, ms", "with out=", "with I/O binding"])
     for path in given.files:
-        table.add([path.parent.name, *_measure(path, given.position, given.threads, given.rounds, given.head_size)])
+        table.add(
+            [path.parent.name, *_measure(path, given.position, given.threads, given.rounds, given.head_size)]
+        )

@@ -1,4 +1,4 @@
-"""In a new process: `python -m bench.first_token RUNTIME FILE THREADS`. Prints a token, and then peak bytes."""
+"""In a new process: `python -m bench.first_token RUNTIME FILE THREADS`. Prints a token, then peak bytes."""
 
 import re
 import sys
@@ -16,7 +16,9 @@ def main(runtime: str, path: str, threads: int) -> None:
         from llama_cpp import Llama
 
         model = Llama(path, n_threads=threads, n_threads_batch=threads, verbose=False)
-        text = model.create_chat_completion(MESSAGES, max_tokens=1, temperature=0)["choices"][0]["message"]["content"]
+        text = model.create_chat_completion(MESSAGES, max_tokens=1, temperature=0)["choices"][0]["message"][
+            "content"
+        ]
     print(repr(text), flush=True)
     print(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024)
 

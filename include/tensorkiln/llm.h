@@ -33,7 +33,8 @@ struct LoadOptions {
   /// As in `CompileOptions`.
   int threads = 0;
   bool cache = true;
-  /// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to cancel.
+  /// Told, on the calling thread, that `done` of the `total` parts of a phase are finished. It may throw to
+  /// cancel.
   std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)> progress{};
 };
 
@@ -76,8 +77,9 @@ class TENSORKILN_API Model {
   std::shared_ptr<const detail::ModelState> state_;
 };
 
-/// Loads a GGUF file, or a folder with `config.json` and safetensors files. The model goes on reading its embeddings
-/// from the file, so overwriting that in place makes `feed` fail. Deleting or replacing it does no harm.
+/// Loads a GGUF file, or a folder with `config.json` and safetensors files. The model goes on reading its
+/// embeddings from the file, so overwriting that in place makes `feed` fail. Deleting or replacing it does no
+/// harm.
 TENSORKILN_API Model load(const std::filesystem::path& source, const LoadOptions& options = {});
 
 struct SamplingOptions {

@@ -4,6 +4,7 @@
 #include "tensorkiln/custom_op.h"
 #include "tensorkiln/dispatch.h"
 #include "tensorkiln/graph.h"
+#include "tensorkiln/llm.h"
 #include "tensorkiln/ops.h"
 #include "tensorkiln/parallel.h"
 #include "tensorkiln/program.h"

@@ -32,7 +32,8 @@ auto as_map(nb::handle object, const char* option, F convert) {
 /// From an iterable of mappings, which is read while the program compiles.
 Calibration as_calibration(nb::handle object) {
   if (nb::hasattr(object, "keys") || !nb::hasattr(object, "__iter__")) {
-    fail(ErrorKind::type, "calibration: expected an iterable of dicts of inputs, such as a list of them, got {}",
+    fail(ErrorKind::type,
+         "calibration: expected an iterable of dicts of inputs, such as a list of them, got {}",
          nb::inst_name(object).c_str());
   }
   const std::shared_ptr<void> iterator(nb::iter(object).release().ptr(), drop_reference);
@@ -103,7 +104,9 @@ CompileOptions as_options(const nb::dict& given) {
   return options;
 }
 
-program::Progress as_progress(nb::handle callback) { return callback.is_none() ? program::Progress() : Reporter(callback); }
+program::Progress as_progress(nb::handle callback) {
+  return callback.is_none() ? program::Progress() : Reporter(callback);
+}
 
 Program compile_source(const program::Source& source, const CompileOptions& options, nb::handle progress) {
   const ReleaseGil released;

@@ -62,7 +62,8 @@ nb::object step_record(const Report::Step& step) {
     case Kind::loop: return of_kind("loop", "body"_a = list_of(step.body, step_record));
     case Kind::update: break;
   }
-  return of_kind("update", "input"_a = step.input, "output"_a = step.output, "axis"_a = step.axis, "overwrites"_a = step.overwrites);
+  return of_kind("update", "input"_a = step.input, "output"_a = step.output, "axis"_a = step.axis,
+                 "overwrites"_a = step.overwrites);
 }
 
 nb::object plan_record(const Report& report) {
@@ -99,14 +100,18 @@ nb::object report_for_cuda(const nb::bytes& model, int architecture, const nb::k
 nb::list to_python(const std::vector<KernelProfile>& kernels) {
   const nb::object record = nb::module_::import_("tensorkiln._profile").attr("KernelProfile");
   return to_list(kernels, [&](const KernelProfile& kernel) {
-    const nb::list spans = to_list(kernel.spans, [](const auto& span) { return nb::make_tuple(span.first, span.second); });
-    return record(text_of(kernel.name), to_list(kernel.nodes, text_of), kernel.calls, kernel.seconds, kernel.flops, kernel.integer_ops, kernel.bytes, spans);
+    const nb::list spans =
+        to_list(kernel.spans, [](const auto& span) { return nb::make_tuple(span.first, span.second); });
+    return record(text_of(kernel.name), to_list(kernel.nodes, text_of), kernel.calls, kernel.seconds,
+                  kernel.flops, kernel.integer_ops, kernel.bytes, spans);
   });
 }
 
 void bind_reports(nb::module_& m) {
   m.def("_report", program_record, "program"_a);
-  m.def("_updates", [](const Program& program) { return to_dict(detail::updates_of(program), text_of); }, "program"_a);
+  m.def(
+      "_updates", [](const Program& program) { return to_dict(detail::updates_of(program), text_of); },
+      "program"_a);
   m.def("_report_for_cuda", report_for_cuda, "model"_a, "architecture"_a, "options"_a);
   m.def("_template_names",
         [] { return list_of(template_texts, [](const auto& text) { return text.name; }); });

@@ -287,7 +287,7 @@ def _load_decoder(
     source: os.PathLike[str],
     precision: str | None,
     threads: int | None,
-    cache: bool,
+    cache: _Bool,
     progress: Callable[[str, int, int], object] | None,
 ) -> _Decoder: ...
 def _check_config(path: os.PathLike[str]) -> None: ...

@@ -26,4 +26,6 @@ class KernelProfile:
     @property
     def precision(self) -> str:
         """`int8` if dot instructions did most of its arithmetic, `int8+float` if some, and else `float`."""
-        return "float" if not self.integer_ops else "int8" if 2 * self.integer_ops > self.flops else "int8+float"
+        return (
+            "float" if not self.integer_ops else "int8" if 2 * self.integer_ops > self.flops else "int8+float"
+        )

@@ -152,7 +152,8 @@ void BlockWriter::add(const expr::SymbolSource& source) {
 
 void BlockWriter::add(const ir::Update& step) {
   place(step.target);
-  steps_.emplace_back(runtime::Update{step.input, step.output, step.axis, buffers_.use(step.rows), step.starts.defined() ? buffers_.use(step.starts) : -1, step.pads,
+  steps_.emplace_back(runtime::Update{step.input, step.output, step.axis, buffers_.use(step.rows),
+                                      step.starts.defined() ? buffers_.use(step.starts) : -1, step.pads,
                                       step.input_spare_capacity, step.output_spare_capacity});
 }
 

@@ -39,7 +39,8 @@ Compiled compile_for(const expr::Function& function, const Target& best, const S
   const SizeHintScope hints(&function.size_hints);
   timed("verification", [&] { expr::verify(function); });
   ir::Module code = optimise(function, best, settings);
-  const Target target = code.has_dots() || !is_default_target(settings.target, best) ? best : without_dot_extensions(best);
+  const Target target =
+      code.has_dots() || !is_default_target(settings.target, best) ? best : without_dot_extensions(best);
   std::optional<Folder> folder;
   timed("folding", [&] { folder.emplace(code, settings); });
 

@@ -26,7 +26,8 @@ struct Reporter {
                          .outputs = {desc_of(update->rows)},
                          .input = update->input,
                          .output = update->output,
-                         .axis = update->axis, .overwrites = update->starts.defined()});
+                         .axis = update->axis,
+                         .overwrites = update->starts.defined()});
       }
     }
     return steps;

@@ -105,7 +105,8 @@ void put_largest_first(std::vector<ir::Step>& steps) {
     return is_free ? most : 0;
   };
   const std::int64_t largest = bytes_read(*std::ranges::max_element(steps, {}, bytes_read));
-  if (largest > 0) std::ranges::stable_partition(steps, [&](const ir::Step& step) { return bytes_read(step) == largest; });
+  if (largest > 0)
+    std::ranges::stable_partition(steps, [&](const ir::Step& step) { return bytes_read(step) == largest; });
 }
 
 /// Has each launch give back the file's pages that it read, so that a weight is never held twice for long.
@@ -274,7 +275,8 @@ runtime::WeightPacking Folder::finish(runtime::Plan& plan) {
   }
   std::unordered_map<const TensorImpl*, int> outputs, positions;
   for (int i = 0; i < std::ssize(made_); ++i) outputs[&impl_of(values_.at(made_[i].get()))] = i;
-  for (const Tensor& constant : plan.constants) packing_.outputs.push_back(outputs.emplace(&impl_of(constant), -1).first->second);
+  for (const Tensor& constant : plan.constants)
+    packing_.outputs.push_back(outputs.emplace(&impl_of(constant), -1).first->second);
   if (settings_.weights == nullptr) return std::move(packing_);
 
   std::unordered_map<const TensorImpl*, WeightId> ids;

@@ -14,7 +14,8 @@ constexpr std::int64_t most_bytes = std::int64_t{256} << 20;
 }  // namespace
 
 std::string compiler_fingerprint(const Target& target) {
-  return fmt::format("{} LLVM {} {}\n{}", build_notes(), codegen::llvm_version(), fingerprint(target), target.device ? fingerprint(*target.device) + "\n" : "");
+  return fmt::format("{} LLVM {} {}\n{}", build_notes(), codegen::llvm_version(), fingerprint(target),
+                     target.device ? fingerprint(*target.device) + "\n" : "");
 }
 
 KernelCache::KernelCache(const Target& target, bool is_wanted)

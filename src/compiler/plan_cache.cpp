@@ -24,7 +24,8 @@ std::string elements_of(const runtime::Section& section) {
 
 }  // namespace
 
-void with_cached_plan(const FileWatch& files, const Target& target, FunctionRef<runtime::SavedCode()> compile, FunctionRef<void(runtime::SavedCode)> use) {
+void with_cached_plan(const FileWatch& files, const Target& target, FunctionRef<runtime::SavedCode()> compile,
+                      FunctionRef<void(runtime::SavedCode)> use) {
   const std::optional<DiskCache> disk = DiskCache::open("plans", most_bytes);
   if (!disk) return use(compile());
   const std::string key = compiler_fingerprint(target) + files.fingerprint();

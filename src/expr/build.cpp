@@ -199,7 +199,8 @@ PrimExpr with_args(const PrimExpr& e, Exprs args) {
     case Op::make_complex: return make_complex(args[0], args[1]);
     case Op::real: return real_part(args[0]);
     case Op::imag: return imag_part(args[0]);
-    case Op::dot: return intern({.op = Op::dot, .dtype = e.dtype(), .args = std::move(args), .bits = e->bits});
+    case Op::dot:
+      return intern({.op = Op::dot, .dtype = e.dtype(), .args = std::move(args), .bits = e->bits});
     case Op::cast: return cast(e.dtype(), args[0]);
     case Op::bitcast: return bitcast(e.dtype(), args[0]);
     default: return apply(e.op(), std::move(args));

@@ -46,17 +46,21 @@ PrimExpr expand_dot(const PrimExpr& node) {
 
 PrimExpr repeated_in_word(DType word, const PrimExpr& element) {
   const int width = bit_width(element.dtype());
-  return cast(word, (cast(DType::int32, element) & ((1 << width) - 1)) * (width == 8 ? 0x01010101 : 0x00010001));
+  return cast(word,
+              (cast(DType::int32, element) & ((1 << width) - 1)) * (width == 8 ? 0x01010101 : 0x00010001));
 }
 
 std::optional<int> possible_bits(const PrimExpr& e) {
   if (e.dtype() != DType::int32 || e->args.size() != 2) return std::nullopt;
   const auto number = as_constant(e.arg(1));
-  const auto right = number && number->bits < 256 ? std::optional(static_cast<int>(number->bits)) : std::nullopt;
+  const auto right =
+      number && number->bits < 256 ? std::optional(static_cast<int>(number->bits)) : std::nullopt;
   if (e.op() == Op::bit_and) return right;
   if (e.op() != Op::shift_left && e.op() != Op::bit_or && e.op() != Op::bit_xor) return std::nullopt;
   const auto left = possible_bits(e.arg(0));
-  if (e.op() == Op::shift_left) return left && right && *right < 8 && *left << *right < 256 ? std::optional(*left << *right) : std::nullopt;
+  if (e.op() == Op::shift_left)
+    return left && right && *right < 8 && *left << *right < 256 ? std::optional(*left << *right)
+                                                                : std::nullopt;
   const auto other = number ? right : possible_bits(e.arg(1));
   return left && other ? std::optional(*left | *other) : std::nullopt;
 }
@@ -68,7 +72,8 @@ PrimExpr in_words(const PrimExpr& e, const Dim& term, FunctionRef<PrimExpr(const
   if (is_conversion(e.op())) return in_words(e.arg(0), term, word_of);
   if ((e.op() == Op::bit_or || e.op() == Op::shift_left) && possible_bits(e)) {
     const PrimExpr left = in_words(e.arg(0), term, word_of);
-    if (!left.defined() || e.op() == Op::shift_left) return left.defined() ? left << cast(left.dtype(), e.arg(1)) : left;
+    if (!left.defined() || e.op() == Op::shift_left)
+      return left.defined() ? left << cast(left.dtype(), e.arg(1)) : left;
     const PrimExpr right = in_words(e.arg(1), term, word_of);
     return right.defined() ? left | right : right;
   }

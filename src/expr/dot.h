@@ -30,7 +30,8 @@ PrimExpr repeated_in_word(DType word, const PrimExpr& element);
 std::optional<int> possible_bits(const PrimExpr& e);
 
 /// A formula of small integers for a whole word of them at once, where `term` counts through the word.
-/// `word_of` does the same for a read. Undefined unless the formula only masks, shifts and joins the bits of reads.
+/// `word_of` does the same for a read. Undefined unless the formula only masks, shifts and joins the bits of
+/// reads.
 PrimExpr in_words(const PrimExpr& e, const Dim& term, FunctionRef<PrimExpr(const PrimExpr& read)> word_of);
 
 }  // namespace tensorkiln::expr

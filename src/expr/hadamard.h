@@ -6,8 +6,8 @@
 
 namespace tensorkiln::expr {
 
-/// Element `i` of the transform of `x`, which is a formula in that variable. Its extent is a power of two, and
-/// at most 256.
+/// Element `i` of the transform of `x`, which is a formula in that variable. Its extent is a power of two,
+/// and at most 256.
 PrimExpr hadamard(const PrimExpr& x, const Dim& i);
 /// The `x` of such an expression. Undefined for any other.
 PrimExpr hadamard_operand(const PrimExpr& e, const Dim& i);

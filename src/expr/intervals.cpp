@@ -12,13 +12,16 @@ namespace {
 
 class Bounder {
  public:
-  Bounder(std::span<const std::pair<Dim, Bounds>> variables, double ordinary) : variables_(variables), ordinary_(ordinary) {}
+  Bounder(std::span<const std::pair<Dim, Bounds>> variables, double ordinary)
+      : variables_(variables), ordinary_(ordinary) {}
 
   Bounds of(const PrimExpr& e) {
     if (const auto known = done_.find(e.get()); known != done_.end()) return known->second;
     Bounds bounds = derive(e);
-    if (!bounds.low.defined() && e.dtype() == DType::bool_) bounds = {make_constant(e.dtype(), 0), make_constant(e.dtype(), 1)};
-    if (!bounds.low.defined() && e.dtype() == DType::float32) bounds = {make_constant(e.dtype(), -ordinary_), make_constant(e.dtype(), ordinary_)};
+    if (!bounds.low.defined() && e.dtype() == DType::bool_)
+      bounds = {make_constant(e.dtype(), 0), make_constant(e.dtype(), 1)};
+    if (!bounds.low.defined() && e.dtype() == DType::float32)
+      bounds = {make_constant(e.dtype(), -ordinary_), make_constant(e.dtype(), ordinary_)};
     return done_[e.get()] = bounds;
   }
 
@@ -32,7 +35,8 @@ class Bounder {
       if (*stride == 0) continue;
       rest = rest - *stride * variable;
       const bool rises = stride->value() > 0;
-      bounds = {bounds.low + (rises ? range.low : range.high) * *stride, bounds.high + (rises ? range.high : range.low) * *stride};
+      bounds = {bounds.low + (rises ? range.low : range.high) * *stride,
+                bounds.high + (rises ? range.high : range.low) * *stride};
     }
     return {bounds.low + rest, bounds.high + rest};
   }
@@ -49,8 +53,11 @@ class Bounder {
     }
     const DType from = e->args.back().dtype();
     // Narrower and unsigned integers wrap at sizes that do occur.
-    if (from != DType::bool_ && from != DType::float32 && from != DType::int64 && from != DType::int32) return {};
-    const auto rising = [&](const Bounds& a, const Bounds& b) { return Bounds{apply(e.op(), {a.low, b.low}), apply(e.op(), {a.high, b.high})}; };
+    if (from != DType::bool_ && from != DType::float32 && from != DType::int64 && from != DType::int32)
+      return {};
+    const auto rising = [&](const Bounds& a, const Bounds& b) {
+      return Bounds{apply(e.op(), {a.low, b.low}), apply(e.op(), {a.high, b.high})};
+    };
     const auto reversed = [](const Bounds& a) { return Bounds{a.high, a.low}; };
     switch (e.op()) {
       case Op::add:
@@ -68,7 +75,9 @@ class Bounder {
         return factor ? rising(factor->to_double() < 0 ? reversed(x[0]) : x[0], x[1]) : Bounds();
       }
       case Op::cast: {
-        const bool keeps_order = from != DType::float32 && (e.dtype() == DType::float32 || e.dtype() == DType::int64 || e.dtype() == DType::int32);
+        const bool keeps_order =
+            from != DType::float32 &&
+            (e.dtype() == DType::float32 || e.dtype() == DType::int64 || e.dtype() == DType::int32);
         return keeps_order ? Bounds{cast(e.dtype(), x[0].low), cast(e.dtype(), x[0].high)} : Bounds();
       }
       case Op::select:
@@ -77,7 +86,8 @@ class Bounder {
         const auto either = [&](PrimExpr Bounds::* end, const PrimExpr& both) {
           return select(x[0].low, x[1].*end, select(x[0].high, both, x[2].*end));
         };
-        return {either(&Bounds::low, minimum(x[1].low, x[2].low)), either(&Bounds::high, maximum(x[1].high, x[2].high))};
+        return {either(&Bounds::low, minimum(x[1].low, x[2].low)),
+                either(&Bounds::high, maximum(x[1].high, x[2].high))};
       }
       default: return {};
     }

@@ -17,7 +17,8 @@ Metadata converted(const nlohmann::json& json, int depth) {
   if (depth > deepest) fail(ErrorKind::value, "its JSON is nested more than {} deep", deepest);
   if (json.is_boolean()) return Metadata(json.get<bool>());
   if (json.is_string()) return Metadata(json.get<std::string>());
-  if (json.is_number_integer() && std::abs(json.get<double>()) < 0x1p63) return Metadata(json.get<std::int64_t>());
+  if (json.is_number_integer() && std::abs(json.get<double>()) < 0x1p63)
+    return Metadata(json.get<std::int64_t>());
   if (json.is_number()) return Metadata(json.get<double>());
   if (json.is_array()) {
     Metadata::List items;
@@ -26,7 +27,8 @@ Metadata converted(const nlohmann::json& json, int depth) {
   }
   if (!json.is_object()) return {};
   Metadata::Fields fields;
-  for (auto field = json.begin(); field != json.end(); ++field) fields.emplace(field.key(), converted(field.value(), depth + 1));
+  for (auto field = json.begin(); field != json.end(); ++field)
+    fields.emplace(field.key(), converted(field.value(), depth + 1));
   return Metadata(std::move(fields));
 }
 
@@ -34,15 +36,20 @@ template <typename T>
 void read(const Metadata& from, std::string_view key, T& to) {
   const Metadata::Value& value = from.value();
   if constexpr (std::is_same_v<T, double>) {
-    if (const auto* integer = std::get_if<std::int64_t>(&value)) return void(to = static_cast<double>(*integer));
+    if (const auto* integer = std::get_if<std::int64_t>(&value))
+      return void(to = static_cast<double>(*integer));
   }
   if constexpr (std::is_same_v<T, std::int64_t>) {
     const auto* real = std::get_if<double>(&value);
-    if (real != nullptr && std::abs(*real) < 0x1p53 && *real == std::trunc(*real)) return void(to = static_cast<T>(*real));
+    if (real != nullptr && std::abs(*real) < 0x1p53 && *real == std::trunc(*real))
+      return void(to = static_cast<T>(*real));
   }
   if (const T* held = std::get_if<T>(&value)) return void(to = *held);
   fail(ErrorKind::value, "'{}' must be {}", key,
-       std::is_same_v<T, bool> ? "true or false" : std::is_integral_v<T> ? "an integer" : std::is_same_v<T, double> ? "a number" : "text");
+       std::is_same_v<T, bool>     ? "true or false"
+       : std::is_integral_v<T>     ? "an integer"
+       : std::is_same_v<T, double> ? "a number"
+                                   : "text");
 }
 
 template <typename T>
@@ -55,7 +62,8 @@ void read(const Metadata& from, std::string_view key, std::vector<T>& to) {
 }  // namespace
 
 Metadata Metadata::from_json(std::string_view text) {
-  if (text.size() > most_bytes) fail(ErrorKind::value, "its JSON has {} bytes, and the limit is {}", text.size(), most_bytes);
+  if (text.size() > most_bytes)
+    fail(ErrorKind::value, "its JSON has {} bytes, and the limit is {}", text.size(), most_bytes);
   try {
     return converted(nlohmann::json::parse(text), 0);
   } catch (const nlohmann::json::exception& error) {
@@ -70,7 +78,9 @@ const Metadata::Fields& Metadata::fields() const {
 
 const Metadata* Metadata::find(std::string_view key) const {
   const auto found = fields().find(key);
-  return found == fields().end() || std::holds_alternative<std::monostate>(found->second.value_) ? nullptr : &found->second;
+  return found == fields().end() || std::holds_alternative<std::monostate>(found->second.value_)
+             ? nullptr
+             : &found->second;
 }
 
 template <typename T>

@@ -136,7 +136,9 @@ double measure_read_bandwidth() {
   const Tensor memory = empty({chunks, count});
   auto* const data = memory.data<float>();
   // Lines that are all alike were read up to half as fast again on Zen 5, which no model's weights are.
-  std::ranges::generate_n(data, memory.numel(), [state = 1U]() mutable { return std::bit_cast<float>(state = state * 1664525 + 1013904223); });
+  std::ranges::generate_n(data, memory.numel(), [state = 1U]() mutable {
+    return std::bit_cast<float>(state = state * 1664525 + 1013904223);
+  });
   double best = 0;
   for (const int streams : {1, 2, 4, 8}) {
     const double seconds = least_seconds(

@@ -26,9 +26,10 @@ bool is_safe(const PrimExpr& e) {
 Dim take_length(Attention& form) {
   const Dim all = volume(form.keys());
   const PrimExpr logit = form.logit, value = form.value;
-  if (logit.op() != Op::if_then_else || value.op() != Op::if_then_else || !logit.arg(0).same_as(value.arg(0)) ||
-      !logit.arg(2).same_as(minus_infinity()) || !is_zero(value.arg(2)) || logit.arg(0).op() != Op::lt ||
-      !expr::are_plain(logit.arg(0)->args) || form.keys().size() != 1) {
+  if (logit.op() != Op::if_then_else || value.op() != Op::if_then_else ||
+      !logit.arg(0).same_as(value.arg(0)) || !logit.arg(2).same_as(minus_infinity()) ||
+      !is_zero(value.arg(2)) || logit.arg(0).op() != Op::lt || !expr::are_plain(logit.arg(0)->args) ||
+      form.keys().size() != 1) {
     return all;
   }
   const Dim room = logit.arg(0).arg(1)->index - logit.arg(0).arg(0)->index + form.keys()[0];
@@ -54,8 +55,8 @@ bool fills_vectors(const PrimExpr& operand, const Axes& axes) {
     const auto stride = stride_along(read, axes.back());
     return stride == 0 || stride == 1;
   };
-  return length.is_constant() && length.value() % vector_multiple == 0 && length.value() <= deepest_few_rows &&
-         std::ranges::all_of(expr::reads_of(operand), is_contiguous);
+  return length.is_constant() && length.value() % vector_multiple == 0 &&
+         length.value() <= deepest_few_rows && std::ranges::all_of(expr::reads_of(operand), is_contiguous);
 }
 
 }  // namespace
@@ -70,7 +71,8 @@ SoftmaxSums SoftmaxSums::over(const Axes& axes) const {
     const PrimExpr first = expr::exp(a[0] - shift(both)), second = expr::exp(b[0] - shift(both));
     return Exprs{both, a[1] * first + b[1] * second, a[2] * first + b[2] * second};
   };
-  const Exprs sums = expr::reduce({largest, expr::cast(DType::float32, total), mixed}, axes, {minus_infinity(), 0, 0}, combine);
+  const Exprs sums = expr::reduce({largest, expr::cast(DType::float32, total), mixed}, axes,
+                                  {minus_infinity(), 0, 0}, combine);
   return {sums[0], sums[1], sums[2]};
 }
 
@@ -80,7 +82,9 @@ std::optional<Attention> Attention::match(std::span<const Dim> axes, const PrimE
   if (reductions.empty()) return std::nullopt;
   const std::span sources = expr::Reduction(reductions[0]).sources;
   if (sources.size() != 3 || !std::ranges::all_of(sources, is_float32)) return std::nullopt;
-  Attention form{.sums = SoftmaxSums{sources[0], 1, sources[2]}.over(reductions[0]->axes), .logit = sources[0], .value = sources[2]};
+  Attention form{.sums = SoftmaxSums{sources[0], 1, sources[2]}.over(reductions[0]->axes),
+                 .logit = sources[0],
+                 .value = sources[2]};
   const PrimExpr other = expr::placeholder({1}, DType::float32, "sums")(0);
   if (form.epilogue(body, {other, other, other})->has_reduce || form.value->has_reduce) return std::nullopt;
   form.length = take_length(form);
@@ -101,7 +105,8 @@ std::optional<Attention> Attention::match(std::span<const Dim> axes, const PrimE
   for (const Dim& axis : axes) {
     if (extent_of(axis) == 1) continue;
     const bool in_value = expr::uses(form.value, axis), in_logit = expr::uses(form.logit, axis);
-    const bool is_batch = expr::uses(form.key, axis) || depends_on(form.length, axis) || (in_value && in_logit);
+    const bool is_batch =
+        expr::uses(form.key, axis) || depends_on(form.length, axis) || (in_value && in_logit);
     (is_batch ? form.batch : in_value ? form.columns : in_logit ? form.rows : form.repeats).push_back(axis);
   }
   // With an axis of rows in the keys, or of columns in the logits, the work would be repeated along it.

@@ -5,8 +5,8 @@
 
 namespace tensorkiln::ir {
 
-/// An online softmax. For some logits x and values v: the largest x, the sum of exp(x - largest), and the sum of
-/// exp(x - largest) * v. Two such tuples combine into one, so the keys can be taken in any blocks.
+/// An online softmax. For some logits x and values v: the largest x, the sum of exp(x - largest), and the sum
+/// of exp(x - largest) * v. Two such tuples combine into one, so the keys can be taken in any blocks.
 struct SoftmaxSums {
   PrimExpr largest, total, mixed;
 
@@ -24,8 +24,8 @@ struct Attention {
   PrimExpr score;    ///< Its axes are the depth.
   PrimExpr query, key, value;
   Dim length;  ///< Only so many of the keys exist. It may depend on the batch.
-  /// Keys and values are the same for all rows, so heads that share them count as rows. The sums do not depend
-  /// on `repeats`.
+  /// Keys and values are the same for all rows, so heads that share them count as rows. The sums do not
+  /// depend on `repeats`.
   Axes batch{}, rows{}, columns{}, repeats{};
 
   /// For a body whose only reductions are such sums, in float32.

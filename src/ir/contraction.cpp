@@ -15,8 +15,11 @@ namespace tensorkiln::ir {
 namespace {
 
 bool is_product_of_bytes(const PrimExpr& term) {
-  const auto is_widened_byte = [](const PrimExpr& x) { return x.op() == Op::cast && expr::is_byte(x.arg(0).dtype()); };
-  return term.op() == Op::mul && term.dtype() == DType::int32 && std::ranges::all_of(term->args, is_widened_byte);
+  const auto is_widened_byte = [](const PrimExpr& x) {
+    return x.op() == Op::cast && expr::is_byte(x.arg(0).dtype());
+  };
+  return term.op() == Op::mul && term.dtype() == DType::int32 &&
+         std::ranges::all_of(term->args, is_widened_byte);
 }
 
 /// The register tile repeats the term some fifty times.
@@ -287,11 +290,13 @@ bool is_dequantising(const PrimExpr& formula, std::span<const Dim> axes) {
     // A mere broadcast is small too, but an element of real data has at least a bit.
     widens = widens || ((itemsize(read.dtype()) < size || is_integer(read.dtype())) && 8 * count >= elements);
   }
-  if (!widens || 4 * bytes > 3 * elements * size || size_hint(operation_count(formula)) > most_with_shared_operations)
+  if (!widens || 4 * bytes > 3 * elements * size ||
+      size_hint(operation_count(formula)) > most_with_shared_operations)
     return false;
   double work = 0;
   expr::visit(formula, [&](const PrimExpr& e) {
-    work += static_cast<double>(weight_of(e.op())) * static_cast<double>(size_hint(volume(axes_used(e, axes))));
+    work +=
+        static_cast<double>(weight_of(e.op())) * static_cast<double>(size_hint(volume(axes_used(e, axes))));
     return true;
   });
   return work <= most_dequantising_operations * static_cast<double>(elements);

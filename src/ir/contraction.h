@@ -13,7 +13,8 @@ using Rewrite = FunctionRef<PrimExpr(const PrimExpr&)>;
 
 /// An operand's packed layout. Its columns, in row-major order, are cut into panels, and each tensor that it
 /// reads by column is stored as [batch..., panel, k..., column]: the order in which a micro-kernel reads it.
-/// For a dot instruction, the terms of a word follow the column. The stages that define those tensors are the way in, and `element` is the way back out.
+/// For a dot instruction, the terms of a word follow the column. The stages that define those tensors are the
+/// way in, and `element` is the way back out.
 struct Packing {
   Dim panel, column;
   /// The operand, with these two variables in the place of the contraction's column axes.

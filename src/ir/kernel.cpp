@@ -102,7 +102,8 @@ std::string print(expr::Printer& printer, const Stage& stage) {
     if (form->b.packing) text += fmt::format(" in panels of {}", form->b.packing->width());
     if (form->dot) text += fmt::format(", by {}dot products", form->dot->saturates ? "saturating " : "");
   } else if (const Attention* sweep = stage.attention()) {
-    text += fmt::format("\n    attention: batch axes ({}), rows ({}), columns ({})", list(sweep->batch), list(sweep->rows), list(sweep->columns));
+    text += fmt::format("\n    attention: batch axes ({}), rows ({}), columns ({})", list(sweep->batch),
+                        list(sweep->rows), list(sweep->columns));
   } else if (stage.butterflies() != nullptr) {
     text += "\n    a Hadamard transform";
   } else if (!stage.unrolled_axes().empty()) {

@@ -78,8 +78,7 @@ void verify(const Module& module) {
   for (const Block& block : module.blocks) {
     for (const Step& step : block.steps) {
       results += std::holds_alternative<Compute>(step) ? 1 : 0;
-      if (const auto* update = std::get_if<Update>(&step))
-        defined.insert(update->target.get());
+      if (const auto* update = std::get_if<Update>(&step)) defined.insert(update->target.get());
       const auto* perform = std::get_if<Perform>(&step);
       if (perform == nullptr) continue;
       for (const expr::Tensor& output : perform->outputs) defined.insert(output.get());

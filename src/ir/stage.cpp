@@ -68,7 +68,8 @@ PrimExpr Definition::usual_body() const {
   if (butterflies() != nullptr) return butterflies()->operand + butterflies()->operand;
   if (const Attention* sweep = attention()) {
     const PrimExpr one = expr::make_constant(DType::float32, 1);
-    return sweep->epilogue(body, {one, one, expr::sum(expr::apply(Op::sigmoid, {sweep->logit}) * sweep->value, sweep->keys())});
+    return sweep->epilogue(
+        body, {one, one, expr::sum(expr::apply(Op::sigmoid, {sweep->logit}) * sweep->value, sweep->keys())});
   }
   return unrolled_axes().empty() ? body : Estimate::taking(body, &Estimate::value);
 }

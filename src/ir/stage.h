@@ -50,7 +50,8 @@ struct Definition {
   /// Puts another variable in the place of an axis, whose value is then `value`.
   void replace_axis(Dim axis, const Dim& replacement, const Dim& value);
 
-  /// The body, with any `Estimate` taken as it is. For butterflies, one of them. For attention, a plain sum that has the same reads and range.
+  /// The body, with any `Estimate` taken as it is. For butterflies, one of them. For attention, a plain sum
+  /// that has the same reads and range.
   PrimExpr usual_body() const;
   /// How many times that body's work is done. An unrolled block costs about one pass along each of its axes.
   Dim evaluations() const;
@@ -59,8 +60,8 @@ struct Definition {
 /// How a packing stage cuts an operand's columns into panels: see `Packing`. It stays with the stage, so a
 /// weight can be unpacked whatever becomes of the contraction.
 struct Panels {
-  std::size_t axis;  ///< The one that counts panels.
-  Shape columns;     ///< The extents of the operand's column axes.
+  std::size_t axis;         ///< The one that counts panels.
+  Shape columns;            ///< The extents of the operand's column axes.
   std::size_t column_axis;  ///< The one that counts within a panel.
 };
 

@@ -72,7 +72,10 @@ PrimExpr fields(const Block& b, const Dim& i) {
 /// The top bits come first.
 template <int At, int Zero = 0>
 PrimExpr five_bits(const Block& b, const Dim& i) {
-  const PrimExpr top = b.top_bits.defined() ? (int32(b.top_bits(joined(b.position, Shape{mod(i, 4)}))) >> int32(floordiv(i, 4))) & 1 : b.field(At, 1, 1, i);
+  const PrimExpr top =
+      b.top_bits.defined()
+          ? (int32(b.top_bits(joined(b.position, Shape{mod(i, 4)}))) >> int32(floordiv(i, 4))) & 1
+          : b.field(At, 1, 1, i);
   return (b.field(At + 4, 4, 16, i) | (top << 4)) - Zero;
 }
 
@@ -190,27 +193,35 @@ PrimExpr with_unpacked_factors(const PrimExpr& formula) {
     const std::vector<Dim> axes = expr::free_variables(number);
     Shape shape;
     for (const Dim& axis : axes) shape.push_back(extent_of(axis));
-    const auto element = [&](const Indices& i) { return expr::substitute(number, axes, Exprs(i.begin(), i.end())); };
+    const auto element = [&](const Indices& i) {
+      return expr::substitute(number, axes, Exprs(i.begin(), i.end()));
+    };
     return real(expr::compute(shape, element, "factors")(axes));
   });
 }
 
-/// The values that `DequantizePacked` gives for a matrix, as weights whose products may round each 32 activations to 8
-/// bits, as llama.cpp's do. `x` has a row of bytes for each of its rows.
+/// The values that `DequantizePacked` gives for a matrix, as weights whose products may round each 32
+/// activations to 8 bits, as llama.cpp's do. `x` has a row of bytes for each of its rows.
 expr::Tensor gguf_weights(Call& call) {
   const Format* format = format_named(call.text("format"));
   const expr::Tensor& x = input_of_rank(call, 0, 2);
   if (x.dtype() != DType::uint8) fail(ErrorKind::type, "x must be uint8");
-  const Dim rows = x.shape()[0], blocks = divide_evenly(call, x.shape()[1], format->bytes, "a row is not whole blocks");
+  const Dim rows = x.shape()[0],
+            blocks = divide_evenly(call, x.shape()[1], format->bytes, "a row is not whole blocks");
   const expr::Tensor bytes = reshape(call, x, {rows * blocks * format->bytes});
-  const auto block_at = [&](const Dim& row, const Dim& block) { return Block{bytes, (row * blocks + block) * format->bytes, {}, {row, block}}; };
+  const auto block_at = [&](const Dim& row, const Dim& block) {
+    return Block{bytes, (row * blocks + block) * format->bytes, {}, {row, block}};
+  };
 
   // A dot instruction takes four neighbouring codes, so their top bits must be at one place in four bytes.
   expr::Tensor top_bits;
   if (format->top_bits_at != 0) {
     const auto gathered = [&](const Indices& i) {
       const Block block = block_at(i[0], i[1]);
-      PrimExpr bits = ((block.two_bytes(format->top_bits_at) | (block.two_bytes(format->top_bits_at + 2) << 16)) >> int32(i[2])) & 0x11111111;
+      PrimExpr bits =
+          ((block.two_bytes(format->top_bits_at) | (block.two_bytes(format->top_bits_at + 2) << 16)) >>
+           int32(i[2])) &
+          0x11111111;
       bits = (bits | (bits >> 3)) & 0x03030303;
       bits = (bits | (bits >> 6)) & 0x000F000F;
       return cast(DType::uint8, bits | (bits >> 12));
@@ -220,9 +231,13 @@ expr::Tensor gguf_weights(Call& call) {
 
   constexpr int run = 32, half = 16;
   const int runs = format->elements / run, groups = format->elements / format->group;
-  const std::vector<Dim> axes = {make_variable("row", rows), make_variable("block", blocks), make_variable("group", groups)};
-  const auto factor = [&](Part part) { return with_unpacked_factors(part(block_at(axes[0], axes[1]), groups == 1 ? 0 : axes[2])); };
-  const PrimExpr scale = factor(format->scale), offset = format->offset != nullptr ? factor(format->offset) : PrimExpr();
+  const std::vector<Dim> axes = {make_variable("row", rows), make_variable("block", blocks),
+                                 make_variable("group", groups)};
+  const auto factor = [&](Part part) {
+    return with_unpacked_factors(part(block_at(axes[0], axes[1]), groups == 1 ? 0 : axes[2]));
+  };
+  const PrimExpr scale = factor(format->scale),
+                 offset = format->offset != nullptr ? factor(format->offset) : PrimExpr();
   const auto element = [&](const Indices& i) {
     Block block = block_at(i[0], floordiv(i[1], runs));
     block.top_bits = top_bits;
@@ -232,15 +247,23 @@ expr::Tensor gguf_weights(Call& call) {
     return offset.defined() ? scaled + expr::substitute(offset, axes, at) : scaled;
   };
   const expr::Tensor weights = expr::compute({rows, blocks * runs, run / half, half}, element, "dequantized");
-  return reshape(call, with_activation_ranges(weights, {expr::ActivationRanges::Kind::blocks}), {rows, blocks * format->elements});
+  return reshape(call, with_activation_ranges(weights, {expr::ActivationRanges::Kind::blocks}),
+                 {rows, blocks * format->elements});
 }
 
 }  // namespace
 
-BlockSize block_size_of(std::string_view format) { return {format_named(format)->elements, format_named(format)->bytes}; }
+BlockSize block_size_of(std::string_view format) {
+  return {format_named(format)->elements, format_named(format)->bytes};
+}
 
 void define_gguf(Table& table) {
-  table.add({.type = "GgufWeights", .since = 1, .ports = "x -> weights", .attributes = "format", .domain = "tensorkiln"}, gguf_weights);
+  table.add({.type = "GgufWeights",
+             .since = 1,
+             .ports = "x -> weights",
+             .attributes = "format",
+             .domain = "tensorkiln"},
+            gguf_weights);
   table.add(
       {"DequantizePacked", 29, "x -> y", "format output_dtype shape", "Not the IQ1, IQ2 and IQ3 formats"},
       dequantize_packed);

@@ -193,8 +193,9 @@ std::optional<expr::ActivationRanges> activation_ranges(Call& call) {
   return expr::ActivationRanges{Kind::fixed, low, high};
 }
 
-/// What `precision="int8"` puts in the place of a weight. The codes are [columns, blocks, terms of a block], with
-/// a scale for each column or for each block. They hold the weight's axes in the order `order`. Last, each term is multiplied by its `smoothing`.
+/// What `precision="int8"` puts in the place of a weight. The codes are [columns, blocks, terms of a block],
+/// with a scale for each column or for each block. They hold the weight's axes in the order `order`. Last,
+/// each term is multiplied by its `smoothing`.
 expr::Tensor quantized_weights(Call& call) {
   const expr::Tensor &codes = input_of_rank(call, 0, 3), &scales = input_of_rank(call, 1, 2);
   const DType dtype = dtype_attribute(call, "output_dtype", DType::float32);
@@ -218,8 +219,11 @@ expr::Tensor quantized_weights(Call& call) {
   }
   if (call.has_input(2)) {
     const expr::Tensor& smoothing = input_of_shape(call, 2, Shape{blocks[1] * blocks[2]});
-    if (smoothing.dtype() != DType::float32 || !is_rotated) fail(ErrorKind::type, "smoothing must be float32, and goes with rotated");
-    weights = expr::compute(blocks, [&](const Indices& i) { return weights(i) * smoothing(i[1] * blocks[2] + i[2]); }, "smoothed");
+    if (smoothing.dtype() != DType::float32 || !is_rotated)
+      fail(ErrorKind::type, "smoothing must be float32, and goes with rotated");
+    weights = expr::compute(
+        blocks, [&](const Indices& i) { return weights(i) * smoothing(i[1] * blocks[2] + i[2]); },
+        "smoothed");
   }
   if (ranges) weights = with_activation_ranges(weights, *ranges);
 
@@ -276,7 +280,11 @@ void define_quantization(Table& table) {
              .attributes = "activations high low order output_dtype rotated shape",
              .domain = "tensorkiln"},
             quantized_weights);
-  table.add({.type = "PackedWeights", .since = 1, .ports = "bytes -> weights", .attributes = "axis output_dtype", .domain = "tensorkiln"},
+  table.add({.type = "PackedWeights",
+             .since = 1,
+             .ports = "bytes -> weights",
+             .attributes = "axis output_dtype",
+             .domain = "tensorkiln"},
             packed_weights);
 }
 

@@ -28,7 +28,8 @@ bool is_nonnegative(const StageList& stages, const PrimExpr& e, int depth = 12) 
     case Op::max: return holds(e.arg(1)) || holds(e.arg(0));
     case Op::min: return holds(e.arg(1)) && holds(e.arg(0));
     case Op::if_then_else: return holds(e.arg(2)) && holds(e.arg(1));
-    case Op::reduce: return expr::Reduction(e).is_fold(Op::max) && range_of(volume(e->axes)).low > 0 && holds(e.arg(0));
+    case Op::reduce:
+      return expr::Reduction(e).is_fold(Op::max) && range_of(volume(e->axes)).low > 0 && holds(e.arg(0));
     default: return false;
   }
 }
@@ -48,7 +49,8 @@ struct Coding {
   DType dtype;
   int zero, steps;
 };
-constexpr Coding from_zero{DType::uint8, 0, 255}, around_zero{DType::uint8, 128, 127}, in_blocks{DType::int8, 0, 127};
+constexpr Coding from_zero{DType::uint8, 0, 255}, around_zero{DType::uint8, 128, 127},
+    in_blocks{DType::int8, 0, 127};
 
 class Rounder {
  public:
@@ -63,8 +65,9 @@ class Rounder {
     if (ranges.kind == Ranges::Kind::fixed) return with_fixed_range(operands[0], operands[1], ranges, nans);
     // The patches of a picture may not overlap, but their runs of terms are too short to measure in vectors.
     const auto fills_vectors = [](const Dim& k) { return size_hint(extent_of(k)) >= shortest_run; };
-    const bool has_rows = !expands(x, axes_used(x, product_.axes) + product_.body->axes) &&
-                          (product_.body->axes.size() == 1 || std::ranges::any_of(product_.body->axes, fills_vectors));
+    const bool has_rows =
+        !expands(x, axes_used(x, product_.axes) + product_.body->axes) &&
+        (product_.body->axes.size() == 1 || std::ranges::any_of(product_.body->axes, fills_vectors));
     if (has_rows || ranges.kind == Ranges::Kind::blocks)
       return by_rows(operands[0], operands[1], ranges.kind == Ranges::Kind::blocks);
     return by_samples(operands[0], operands[1]);
@@ -77,13 +80,16 @@ class Rounder {
     // A NaN or an infinity gives any code, and so must give a step of NaN.
     const PrimExpr step = stages_.add(".step", kept, magnitude * (1.0 / coding.steps) + magnitude * 0);
     const PrimExpr inverse = stages_.add(".inverse", kept, 1 / step);
-    const PrimExpr codes = stages_.add(".codes", axes, expr::round_to_byte(coding.dtype, x * inverse, coding.zero));
+    const PrimExpr codes =
+        stages_.add(".codes", axes, expr::round_to_byte(coding.dtype, x * inverse, coding.zero));
     return (real(codes) - coding.zero) * step;
   }
 
   PrimExpr by_rows(PrimExpr x, PrimExpr w, bool has_blocks) {
     // A factor for each term, by which the weights were smoothed, moves to the activations.
-    if (const PrimExpr smoothed = StageList::definition_at(*stages_.producer(w), w); smoothed.op() == Op::mul && stages_.producer(smoothed.arg(0)) != nullptr && axes_used(smoothed.arg(1), product_.axes).empty())
+    if (const PrimExpr smoothed = StageList::definition_at(*stages_.producer(w), w);
+        smoothed.op() == Op::mul && stages_.producer(smoothed.arg(0)) != nullptr &&
+        axes_used(smoothed.arg(1), product_.axes).empty())
       return by_rows(x * smoothed.arg(1), smoothed.arg(0), has_blocks);
     const Stage& weights = *stages_.producer(w);
     Axes kept = axes_used(x, product_.axes), inner = depth_;
@@ -91,7 +97,8 @@ class Rounder {
     if (has_blocks) {
       std::erase_if(inner, [&](const Dim& k) { return expr::uses(w.arg(1), k); });
       kept = kept + axes_used(w.arg(1), depth_);
-      // Codes that share a byte of the weights go to different words, so the axis that tells them apart is outer.
+      // Codes that share a byte of the weights go to different words, so the axis that tells them apart is
+      // outer.
       const Exprs reads = expr::reads_of(StageList::definition_at(weights, w));
       std::ranges::stable_partition(inner, [&](const Dim& k) {
         return std::ranges::none_of(reads, [&](const PrimExpr& read) { return expr::uses(read, k); });
@@ -118,7 +125,8 @@ class Rounder {
     return with_range(x, kept + inner, kept, greatest_magnitude(x, measured_axes), coding);
   }
 
-  /// A window's terms are shared with its neighbours, so they have one range for all the axes that it moves on.
+  /// A window's terms are shared with its neighbours, so they have one range for all the axes that it moves
+  /// on.
   PrimExpr by_samples(const PrimExpr& x, const PrimExpr& w) {
     const PrimExpr source = beneath_padding(x);
     if (!source.defined()) return product_.body;
@@ -142,7 +150,8 @@ class Rounder {
     if (!source.defined()) return product_.body;
     const float step = std::max((ranges.high - ranges.low) / 255, 0x1p-50F);
     // An even zero point saves an instruction.
-    const PrimExpr zero = expr::make_constant(DType::float32, std::min(2 * std::round(-ranges.low / step / 2), 254.0F));
+    const PrimExpr zero =
+        expr::make_constant(DType::float32, std::min(2 * std::round(-ranges.low / step / 2), 254.0F));
     const auto round = [&](const PrimExpr& element, const Axes& axes) {
       const expr::Quantisation codes{DType::uint8, element * (1 / step), zero};
       return (real(stages_.add(".codes", axes, codes.formula())) - zero) * step;
@@ -165,11 +174,13 @@ class Rounder {
   }
 
   /// `x` with a formula of that whole tensor in the place of the read.
-  PrimExpr replace_beneath_padding(const PrimExpr& x, FunctionRef<PrimExpr(const PrimExpr&, const Axes&)> formula) {
+  PrimExpr replace_beneath_padding(const PrimExpr& x,
+                                   FunctionRef<PrimExpr(const PrimExpr&, const Axes&)> formula) {
     const PrimExpr e = stages_.through_views(x);
     if (is_zero_padded(e)) return expr::if_then_else(e.arg(0), replace_beneath_padding(e.arg(1), formula), 0);
     if (const Stage* stage = stages_.producer(e); stage != nullptr && is_padding(*stage)) {
-      const PrimExpr padded = stages_.add(".padded", stage->axes, replace_beneath_padding(stage->body, formula));
+      const PrimExpr padded =
+          stages_.add(".padded", stage->axes, replace_beneath_padding(stage->body, formula));
       return expr::substitute(padded, stage->axes, e->args);
     }
     Axes axes;
@@ -197,7 +208,8 @@ void quantise_activations(Module& module, const Target&) {
     auto& [x, weights] = *factors;
     if (expr::is_constant({}, x)) std::swap(x, weights);
     const PrimExpr w = stages.through_views(weights);
-    if (stages.producer(w) == nullptr || !w->tensor->activation_ranges() || w.dtype() != DType::float32) return;
+    if (stages.producer(w) == nullptr || !w->tensor->activation_ranges() || w.dtype() != DType::float32)
+      return;
     const PrimExpr operand = real(stages.through_views(x));
     Axes omitted = stage.axes;
     std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(operand, axis); });

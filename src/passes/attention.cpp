@@ -44,7 +44,8 @@ struct Uses {
   explicit Uses(const Module& module) {
     for (const Stage& stage : module.stages) {
       positions.emplace(stage.tensor.get(), positions.size());
-      for (const PrimExpr& read : expr::reads_of(stage.body)) readers[read->tensor.get()].insert(stage.tensor.get());
+      for (const PrimExpr& read : expr::reads_of(stage.body))
+        readers[read->tensor.get()].insert(stage.tensor.get());
     }
   }
 
@@ -70,7 +71,9 @@ class Recogniser {
     if (!are_private() || !find_softmax(weight)) return {};
 
     for (PrimExpr* e : {&weight, &body})
-      *e = expr::replace(*e, [&](const PrimExpr& node) { return is_fold_of(node, Op::add, power_, j_) ? total_ : PrimExpr(); });
+      *e = expr::replace(*e, [&](const PrimExpr& node) {
+        return is_fold_of(node, Op::add, power_, j_) ? total_ : PrimExpr();
+      });
     const PrimExpr sum = summed(weight, mixed_);
     if (!sum.defined()) return {};
     body = expr::replace(body, whole, expr::select(expr::lt(0, extent_of(j_)), sum, 0));
@@ -80,7 +83,9 @@ class Recogniser {
     // A softmax that subtracts the plain maximum gives NaN for a row of -inf.
     const PrimExpr is_undefined = expr::eq(sums.largest, minus_infinity()) & expr::lt(0, extent_of(j_));
     for (const auto& [from, to] : {std::pair(total_, sums.total), std::pair(mixed_, sums.mixed)})
-      body = expr::replace(body, from, is_shift_safe_ ? to : expr::select(is_undefined, std::numeric_limits<double>::quiet_NaN(), to));
+      body = expr::replace(
+          body, from,
+          is_shift_safe_ ? to : expr::select(is_undefined, std::numeric_limits<double>::quiet_NaN(), to));
     return body;
   }
 
@@ -94,7 +99,8 @@ class Recogniser {
         const auto factors = factors_of(reduce);
         if (factors && expr::uses(factors->first, j_) != expr::uses(factors->second, j_)) return stage;
       }
-      if (const Stage* found = definition->has_reduce ? nullptr : find_scores(definition, depth - 1)) return found;
+      if (const Stage* found = definition->has_reduce ? nullptr : find_scores(definition, depth - 1))
+        return found;
     }
     return nullptr;
   }
@@ -103,7 +109,8 @@ class Recogniser {
     if (stage == nullptr || stage == scores_) return stage != nullptr;
     // Unrelated stages lie between them too, but the softmax is never far behind.
     constexpr std::size_t farthest = 64;
-    const std::size_t first = uses_.positions.at(scores_->tensor.get()), own = uses_.positions.at(stage->tensor.get());
+    const std::size_t first = uses_.positions.at(scores_->tensor.get()),
+                      own = uses_.positions.at(stage->tensor.get());
     if (own < first || own > first + farthest) return false;
     if (const auto known = dependents_.find(stage); known != dependents_.end()) return known->second;
     return dependents_[stage] = std::ranges::any_of(expr::reads_of(stage->body), [&](const PrimExpr& read) {
@@ -117,7 +124,8 @@ class Recogniser {
       const Stage* stage = stages_.producer(node);
       if (!depends_on_scores(stage)) return {};
       constexpr int most_expansions = 64;
-      if (++expansions_ > most_expansions || e->depth + stage->body->depth > expr::max_expression_depth / 8) return node;
+      if (++expansions_ > most_expansions || e->depth + stage->body->depth > expr::max_expression_depth / 8)
+        return node;
       note(stage);
       return from_scores(StageList::definition_at(*stage, node));
     });
@@ -132,15 +140,18 @@ class Recogniser {
     TensorSet inside = {stage_.tensor.get()};
     for (const Stage* stage : inlined) inside.insert(stage->tensor.get());
     return std::ranges::all_of(inlined, [&](const Stage* stage) {
-      return stage->result < 0 && std::ranges::all_of(uses_.readers.at(stage->tensor.get()),
-                                                      [&](const expr::TensorNode* reader) { return inside.contains(reader); });
+      return stage->result < 0 &&
+             std::ranges::all_of(
+                 uses_.readers.at(stage->tensor.get()),
+                 [&](const expr::TensorNode* reader) { return inside.contains(reader); });
     });
   }
 
   /// Looks for exp(logit - max(logit)).
   bool find_softmax(const PrimExpr& weight) {
     return has_node(weight, [&](const PrimExpr& e) {
-      if (e.op() != Op::exp || e.dtype() != DType::float32 || e.arg(0).op() != Op::sub || !expr::uses(e, j_)) return false;
+      if (e.op() != Op::exp || e.dtype() != DType::float32 || e.arg(0).op() != Op::sub || !expr::uses(e, j_))
+        return false;
       const PrimExpr& shift = e.arg(0).arg(1);
       power_ = e;
       logit_ = e.arg(0).arg(0);
@@ -149,7 +160,8 @@ class Recogniser {
     });
   }
 
-  /// The sum of `weight * value`, from that of `power_ * value`. Undefined unless the weight is linear in the power.
+  /// The sum of `weight * value`, from that of `power_ * value`. Undefined unless the weight is linear in the
+  /// power.
   PrimExpr summed(const PrimExpr& weight, const PrimExpr& sum) const {
     if (weight.same_as(power_)) return sum;
     const bool chooses = expr::is_choice(weight.op());
@@ -157,7 +169,8 @@ class Recogniser {
     Exprs args = weight->args;
     const std::size_t first = chooses ? 1 : 0, inner = expr::uses(args[first], j_) ? first : first + 1;
     const PrimExpr varying = args[inner], other = args[2 * first + 1 - inner];
-    if (expr::uses(other, j_) || (chooses && !is_zero(other)) || (weight.op() == Op::div && inner != 0)) return {};
+    if (expr::uses(other, j_) || (chooses && !is_zero(other)) || (weight.op() == Op::div && inner != 0))
+      return {};
     args[inner] = summed(varying, sum);
     if (!args[inner].defined()) return {};
     if (chooses && expr::uses(args[0], j_)) {
@@ -181,16 +194,23 @@ class Recogniser {
   /// The formula in the place of a read, if it is short and reads much less than the stored tensor would be.
   PrimExpr mask(const PrimExpr& read, int depth) {
     const Stage* stage = depth > 0 ? stages_.producer(read) : nullptr;
-    if (stage == nullptr || stage->body->has_reduce || size_hint(operation_count(stage->body)) > most_mask_operations) return read;
+    if (stage == nullptr || stage->body->has_reduce ||
+        size_hint(operation_count(stage->body)) > most_mask_operations)
+      return read;
     const std::size_t before = inlined.size(), rank = expr::free_variables(read).size();
     const PrimExpr formula = expr::replace(StageList::definition_at(*stage, read), [&](const PrimExpr& e) {
       return e.op() == Op::read ? mask(e, depth - 1) : PrimExpr();
     });
     const std::int64_t operations = size_hint(operation_count(formula));
-    const auto large = std::ranges::count_if(expr::reads_of(formula), [&](const PrimExpr& e) { return expr::free_variables(e).size() >= rank; });
+    const auto large = std::ranges::count_if(
+        expr::reads_of(formula), [&](const PrimExpr& e) { return expr::free_variables(e).size() >= rank; });
     const auto is_costly = [](const PrimExpr& e) { return weight_of(e.op()) > 4 || expr::is_check(e.op()); };
-    const auto compares = [](const PrimExpr& e) { return (e.op() == Op::lt || e.op() == Op::le) && is_integer(e.arg(0).dtype()); };
-    const bool pays = large == 0 ? operations <= most_mask_operations : large == 1 && operations <= most_added_operations && has_node(formula, compares);
+    const auto compares = [](const PrimExpr& e) {
+      return (e.op() == Op::lt || e.op() == Op::le) && is_integer(e.arg(0).dtype());
+    };
+    const bool pays = large == 0
+                          ? operations <= most_mask_operations
+                          : large == 1 && operations <= most_added_operations && has_node(formula, compares);
     if (!pays || has_node(formula, is_costly)) {
       inlined.resize(before);
       return read;
@@ -199,21 +219,24 @@ class Recogniser {
     return formula;
   }
 
-  /// A query, key or value with what only scales, widens, pads or joins it inlined, so that no cache is copied.
+  /// A query, key or value with what only scales, widens, pads or joins it inlined, so that no cache is
+  /// copied.
   PrimExpr operand(PrimExpr e) {
     for (int depth = 0; depth < longest_chain; ++depth) {
       const Exprs reads = expr::reads_of(e);
-      const auto read = std::ranges::max_element(reads, {}, [](const PrimExpr& x) { return expr::free_variables(x).size(); });
+      const auto read = std::ranges::max_element(
+          reads, {}, [](const PrimExpr& x) { return expr::free_variables(x).size(); });
       const Stage* stage = read == reads.end() ? nullptr : stages_.producer(*read);
-      if (stage == nullptr || stage->body->has_reduce || stage->result >= 0 || stage->axes.empty() || stage->is_foldable() ||
-          uses_.readers.at(stage->tensor.get()).size() > 1) {
+      if (stage == nullptr || stage->body->has_reduce || stage->result >= 0 || stage->axes.empty() ||
+          stage->is_foldable() || uses_.readers.at(stage->tensor.get()).size() > 1) {
         break;
       }
       const PrimExpr next = expr::replace(e, *read, StageList::definition_at(*stage, *read));
       int operations = 0;
       const std::size_t rank = expr::free_variables(*read).size();
       expr::visit(next, [&](const PrimExpr& node) {
-        const bool is_per_element = node.op() != Op::read && node->has_read && expr::free_variables(node).size() > std::min<std::size_t>(rank - 1, 2);
+        const bool is_per_element = node.op() != Op::read && node->has_read &&
+                                    expr::free_variables(node).size() > std::min<std::size_t>(rank - 1, 2);
         operations += is_per_element ? weight_of(node.op()) : 0;
         return is_per_element;
       });
@@ -241,7 +264,8 @@ bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body) {
   const SplitDefinition split = split_axes(stage.axes, body);
   const auto form = Attention::match(split.axes, split.body);
   if (!form || size_hint(volume(form->keys())) < least_keys) return false;
-  return form->has_few_rows() == 1 || (form->queries() != nullptr && size_hint(extent_of(*form->queries())) >= least_rows);
+  return form->has_few_rows() == 1 ||
+         (form->queries() != nullptr && size_hint(extent_of(*form->queries())) >= least_rows);
 }
 
 }  // namespace
@@ -251,7 +275,9 @@ void fuse_attention(Module& module, const Target&) {
   TensorSet inlined;
   StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
     const Exprs reductions = expr::reductions_of(stage.body);
-    if (reductions.size() != 1 || reductions[0].dtype() != DType::float32 || reductions[0]->axes.size() != 1 || stage.is_foldable()) return;
+    if (reductions.size() != 1 || reductions[0].dtype() != DType::float32 ||
+        reductions[0]->axes.size() != 1 || stage.is_foldable())
+      return;
     const PrimExpr& term = reductions[0].arg(0);
     if (!factors_of(reductions[0]) || term.op() != Op::mul) return;
     for (const int weights : {0, 1}) {
@@ -259,7 +285,8 @@ void fuse_attention(Module& module, const Target&) {
       const PrimExpr body = recogniser.rewritten(term.arg(weights), term.arg(1 - weights));
       if (!body.defined() || !is_worth_a_sweep(stage, body)) continue;
       stage.body = body;
-      std::ranges::sort(recogniser.inlined, std::greater(), [&](const Stage* part) { return uses.positions.at(part->tensor.get()); });
+      std::ranges::sort(recogniser.inlined, std::greater(),
+                        [&](const Stage* part) { return uses.positions.at(part->tensor.get()); });
       for (const Stage* part : recogniser.inlined) {
         inlined.insert(part->tensor.get());
         stage.origins.insert(stage.origins.begin(), part->origins.begin(), part->origins.end());
@@ -276,25 +303,34 @@ void fuse_attention(Module& module, const Target&) {
 void split_keys(Module& module, const Target&) {
   for (Stage& stage : std::exchange(module.stages, {})) {
     const Attention* form = stage.attention();
-    const Dim is_split = form != nullptr && form->keys().size() == 1 && form->length == volume(form->keys()) ? form->has_few_rows() : 0;
+    const Dim is_split = form != nullptr && form->keys().size() == 1 && form->length == volume(form->keys())
+                             ? form->has_few_rows()
+                             : 0;
     std::int64_t heads = 1;
-    for (const Dim& axis : is_split != 0 ? form->batch : Axes()) heads *= extent_of(axis).is_constant() ? extent_of(axis).value() : 1;
+    for (const Dim& axis : is_split != 0 ? form->batch : Axes())
+      heads *= extent_of(axis).is_constant() ? extent_of(axis).value() : 1;
     if (is_split != 0 && heads < enough_heads && range_of(form->length).high > 2 * keys_in_part) {
       const Dim &all = form->length, length = choose(is_split, keys_in_part, all);
-      const Dim part = make_variable("part", choose(is_split, ceildiv(all, keys_in_part), 1)), j = make_variable("j", length),
-                member = make_variable("member", 3), position = part * keys_in_part + j;
+      const Dim part = make_variable("part", choose(is_split, ceildiv(all, keys_in_part), 1)),
+                j = make_variable("j", length), member = make_variable("member", 3),
+                position = part * keys_in_part + j;
       const auto within = [&](const PrimExpr& e, const PrimExpr& beyond) {
-        return expr::if_then_else(expr::lt(position, all), expr::substitute(e, {{form->keys()[0], position}}), beyond);
+        return expr::if_then_else(expr::lt(position, all), expr::substitute(e, {{form->keys()[0], position}}),
+                                  beyond);
       };
-      const SoftmaxSums sums = SoftmaxSums{within(form->logit, minus_infinity()), 1, within(form->value, 0)}.over({j});
+      const SoftmaxSums sums =
+          SoftmaxSums{within(form->logit, minus_infinity()), 1, within(form->value, 0)}.over({j});
       const Axes axes = form->batch + Axes{part} + form->rows + Axes{member} + form->columns;
       Stage parts = derive_stage(stage, stage.tensor->name + ".parts", axes,
-                                 expr::select(expr::lt(member, 1), sums.largest, expr::select(expr::lt(member, 2), sums.total, sums.mixed)));
+                                 expr::select(expr::lt(member, 1), sums.largest,
+                                              expr::select(expr::lt(member, 2), sums.total, sums.mixed)));
       if (auto swept = Attention::match(axes, parts.body); swept && swept->has_few_rows() == is_split) {
         parts.form = std::move(*swept);
         parts.why_stored = "threads share out its keys";
         const Dim k = make_variable("part", extent_of(part));
-        const auto of_part = [&](int which) { return expr::substitute(parts.tensor(axes), {{part, k}, {member, which}}); };
+        const auto of_part = [&](int which) {
+          return expr::substitute(parts.tensor(axes), {{part, k}, {member, which}});
+        };
         stage.body = form->epilogue(stage.body, SoftmaxSums{of_part(0), of_part(1), of_part(2)}.over({k}));
         stage.form = Generic();
         module.stages.push_back(std::move(parts));

@@ -1,4 +1,5 @@
-// Choosing a contraction's dot instruction, and arranging its operands in the words that the instruction takes.
+// Choosing a contraction's dot instruction, and arranging its operands in the words that the instruction
+// takes.
 #include <algorithm>
 #include <bit>
 
@@ -56,10 +57,12 @@ bool has_small_pairs(const PrimExpr& read, const Dim& k) {
     const auto [count, stride] = rest[0];
     bool holds = true;
     for (std::int64_t i = 0; i < count && holds; ++i, first += stride)
-      holds = rest.size() > 1 ? self(self, first, rest.subspan(1)) : std::abs(first[0] + first[neighbour]) <= 128;
+      holds =
+          rest.size() > 1 ? self(self, first, rest.subspan(1)) : std::abs(first[0] + first[neighbour]) <= 128;
     return holds;
   };
-  return are_small(are_small, static_cast<const std::int8_t*>(data.raw_data()) + constant_term(offset), walks);
+  return are_small(are_small, static_cast<const std::int8_t*>(data.raw_data()) + constant_term(offset),
+                   walks);
 }
 
 /// Whether no pair of products with these weights can leave int16, whatever bytes they meet.
@@ -71,8 +74,10 @@ bool cannot_saturate(const PrimExpr& b, const Dim& k) {
 expr::DotType choose_type(const PrimExpr& a, const PrimExpr& b, const Dim& k, const Target& target) {
   const expr::DotType bytes{a.dtype(), b.dtype()};
   if (target.find_dot(bytes.a, bytes.b) != nullptr) return bytes;
-  if (target.find_dot(bytes.a, bytes.b, true) != nullptr && cannot_saturate(b, k)) return {bytes.a, bytes.b, true};
-  return target.find_dot(DType::int16, DType::int16) != nullptr ? expr::DotType{DType::int16, bytes.b} : bytes;
+  if (target.find_dot(bytes.a, bytes.b, true) != nullptr && cannot_saturate(b, k))
+    return {bytes.a, bytes.b, true};
+  return target.find_dot(DType::int16, DType::int16) != nullptr ? expr::DotType{DType::int16, bytes.b}
+                                                                : bytes;
 }
 
 /// The axis whose neighbours share a word. Weights that are packed tighter than bytes decide it first.
@@ -98,7 +103,8 @@ class Arranger {
         term_(make_variable("term", type_.terms())) {}
 
   Contraction arranged() {
-    const PrimExpr a = rows(), b = padded(expr::substitute(form_.b.value.arg(0), {{k_, position()}}), position());
+    const PrimExpr a = rows(),
+                   b = padded(expr::substitute(form_.b.value.arg(0), {{k_, position()}}), position());
     // The other axes walk `a` forwards, with those that its guard tests outermost.
     Axes depth = form_.products()->axes;
     std::erase(depth, k_);
@@ -111,7 +117,8 @@ class Arranger {
     if (words_ != 1) depth.push_back(word_);
     // The codes that share a byte are used one after the other.
     const Exprs weights = expr::reads_of(b);
-    std::ranges::stable_partition(depth, [&](const Dim& axis) { return weights.empty() || expr::uses(weights[0], axis); });
+    std::ranges::stable_partition(
+        depth, [&](const Dim& axis) { return weights.empty() || expr::uses(weights[0], axis); });
     depth.push_back(term_);
     Contraction form = form_;
     form.guard = {};
@@ -139,14 +146,16 @@ class Arranger {
       if (is_in_words && a.dtype() == type_.a) return expr::substitute(a, {{k_, position()}});
       if (is_in_words || own_axis(plain->read, k_)) {
         const PrimExpr read = is_in_words ? widened(plain->read) : with_k_last(plain->read, k);
-        return plain->guard.defined() ? expr::if_then_else(plain->guard, read, expr::cast(type_.a, a.arg(2))) : read;
+        return plain->guard.defined() ? expr::if_then_else(plain->guard, read, expr::cast(type_.a, a.arg(2)))
+                                      : read;
       }
     }
     Axes axes = axes_used(a, form_.batch + form_.rows + form_.depth());
     std::erase(axes, k_);
     PrimExpr element = padded(expr::cast(type_.a, expr::substitute(a, {{k_, k}})), k);
     if (!can_stand_alone(a, form_.columns))
-      element = expr::if_then_else(expr::lt(0, volume(form_.columns)), element, expr::make_constant(type_.a, 0));
+      element =
+          expr::if_then_else(expr::lt(0, volume(form_.columns)), element, expr::make_constant(type_.a, 0));
     return expr::substitute(stages_.add(".words", axes + Axes{k}, element, true), {{k, position()}});
   }
 

@@ -94,7 +94,8 @@ bool is_scaling(const PrimExpr& body, const Use& use) {
   const auto scales = [](const PrimExpr& all, const PrimExpr& each) {
     return is_uniform(all) && is_view(each) && each->tensor->is_constant;
   };
-  return !use.reduce.defined() && body.op() == Op::mul && (scales(body.arg(0), body.arg(1)) || scales(body.arg(1), body.arg(0)));
+  return !use.reduce.defined() && body.op() == Op::mul &&
+         (scales(body.arg(0), body.arg(1)) || scales(body.arg(1), body.arg(0)));
 }
 
 int count_operations(const PrimExpr& body) {
@@ -198,7 +199,8 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
       !absorbs_dequantising(producer, reader, use) && !absorbs_rescaling(body, use)) {
     if (producer.tensor->is_constant && !reader.tensor->is_constant) return "it is a constant";
     if (!is_only_use) return "it is read in several places";
-    if (would_recompute(producer, reader, use) && !is_scaling(body, use)) return "its reader uses each element several times";
+    if (would_recompute(producer, reader, use) && !is_scaling(body, use))
+      return "its reader uses each element several times";
     // Otherwise a product before it, which could not follow, would store floats.
     if (reader.body->has_reduce && expr::Quantisation::of(body)) return "it takes least memory as bytes";
   }

@@ -34,7 +34,7 @@ PrimExpr flipped(const PrimExpr& code) {
 
 /// (code - zero) * scale + offset.
 struct Quantised {
-  PrimExpr code;                                           ///< A byte.
+  PrimExpr code;  ///< A byte.
   PrimExpr zero = expr::make_constant(DType::int32, 0);
   PrimExpr scale = expr::make_constant(DType::float32, 1);
   PrimExpr offset = expr::make_constant(DType::float32, 0);
@@ -96,7 +96,8 @@ class Reader {
 
   std::optional<Quantised> read_tensor(const PrimExpr& e, int depth) {
     const Stage* stage = from_bytes_.contains(e->tensor.get()) ? stages_.producer(e) : nullptr;
-    if (stage != nullptr && (!is_byte(e.dtype()) || stage->body.op() == Op::read || is_zero_padded(stage->body))) {
+    if (stage != nullptr &&
+        (!is_byte(e.dtype()) || stage->body.op() == Op::read || is_zero_padded(stage->body))) {
       if (auto q = read(stage->body, depth + 1)) {
         // Padding stays a stage, for fusion to decide on.
         if (q->code.op() == Op::if_then_else) q->code = stages_.add(".padded", stage->axes, q->code);
@@ -114,7 +115,8 @@ class Reader {
     const DType from = e.arg(0).dtype(), to = e.dtype();
     if (is_byte(to)) return coded(e);
     // A centred byte has nine bits and a sign.
-    const bool keeps_value = is_integer(from) && (to == DType::float32 || (is_signed_integer(to) && itemsize(to) > 1));
+    const bool keeps_value =
+        is_integer(from) && (to == DType::float32 || (is_signed_integer(to) && itemsize(to) > 1));
     return keeps_value ? read(e.arg(0), depth + 1) : std::nullopt;
   }
 
@@ -131,7 +133,8 @@ class Reader {
     return q;
   }
 
-  /// A field of a byte, as an integer of that many bits. A signed one is in excess form once its top bit flips.
+  /// A field of a byte, as an integer of that many bits. A signed one is in excess form once its top bit
+  /// flips.
   std::optional<Quantised> read_packed(const PrimExpr& e) {
     if (!is_narrow_integer(e.dtype()) || e.arg(0).op() != Op::cast) return std::nullopt;
     const PrimExpr& field = e.arg(0).arg(0);
@@ -148,7 +151,8 @@ class Reader {
     auto q = read(e.arg(0), depth + 1);
     PrimExpr zero = e.arg(1).op() == Op::cast ? e.arg(1).arg(0) : e.arg(1);
     zero = uniform_value(zero);
-    if (!q || q->has_zero_point || !is_zero(q->offset) || expr::as_constant(q->scale) != expr::Scalar::from_int(DType::float32, 1))
+    if (!q || q->has_zero_point || !is_zero(q->offset) ||
+        expr::as_constant(q->scale) != expr::Scalar::from_int(DType::float32, 1))
       return std::nullopt;
     const DType stored = is_zero(q->zero) ? q->code.dtype() : other_byte(q->code.dtype());
     if (const auto known = expr::as_constant(zero)) {
@@ -208,10 +212,12 @@ class Reader {
   std::optional<DType> dtype_;
 };
 
-/// The byte type that the target's dot instruction takes beside that one. With no such instruction, any serves.
+/// The byte type that the target's dot instruction takes beside that one. With no such instruction, any
+/// serves.
 std::optional<DType> partner_of(DType dtype, const Target& target) {
   for (const DType other : {DType::uint8, DType::int8}) {
-    if (target.find_dot(other, dtype) != nullptr || target.find_dot(other, dtype, true) != nullptr) return other;
+    if (target.find_dot(other, dtype) != nullptr || target.find_dot(other, dtype, true) != nullptr)
+      return other;
   }
   return std::nullopt;
 }
@@ -263,10 +269,13 @@ class Rewriter {
 
   void visit(StageList& stages, Stage& stage) {
     const auto has_bytes = [&](const PrimExpr& read) {
-      return (is_integer(read.dtype()) && itemsize(read.dtype()) == 1) || from_bytes_.contains(read->tensor.get());
+      return (is_integer(read.dtype()) && itemsize(read.dtype()) == 1) ||
+             from_bytes_.contains(read->tensor.get());
     };
     const auto factors = factors_of(stage.body);
-    const auto reads_bytes = [&](const PrimExpr& e) { return std::ranges::any_of(expr::reads_of(e), has_bytes); };
+    const auto reads_bytes = [&](const PrimExpr& e) {
+      return std::ranges::any_of(expr::reads_of(e), has_bytes);
+    };
     if (!stage.body->has_reduce && reads_bytes(stage.body)) from_bytes_.insert(stage.tensor.get());
     const DType dtype = stage.body.dtype();
     if (factors && !stage.tensor->is_constant && (dtype == DType::float32 || dtype == DType::int32) &&
@@ -283,14 +292,16 @@ class Rewriter {
     const auto a = Reader(stages, from_bytes_).read(x), b = Reader(stages, from_bytes_).read(y);
     if (!a || !b || !is_zero(a->offset)) return;
     Product p(stage, *a, *b);
-    // The sums of rows and columns, and the scales of an empty sum, must read nothing that the product does not.
+    // The sums of rows and columns, and the scales of an empty sum, must read nothing that the product does
+    // not.
     const auto stands_alone = [&](const PrimExpr& part) {
       Axes omitted = p.axes + p.groups + p.inner;
       std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(part, axis); });
       return can_stand_alone(part, omitted);
     };
     if (!p.is_worth_rewriting(stage.body.dtype()) ||
-        !std::ranges::all_of(Exprs{p.a.code, p.a.zero, p.a.scale, p.b.code, p.b.zero, p.b.scale}, stands_alone)) {
+        !std::ranges::all_of(Exprs{p.a.code, p.a.zero, p.a.scale, p.b.code, p.b.zero, p.b.scale},
+                             stands_alone)) {
       return;
     }
 
@@ -304,7 +315,9 @@ class Rewriter {
       copies.insert(copies.end(), reader.copies.begin(), reader.copies.end());
     }
     const PrimExpr value = formula(stages, p, stage.body.dtype());
-    stage.body = p.axes == stage.axes ? value : expr::substitute(stages.add(".sums", p.axes, value), assign(p.axes, p.indices));
+    stage.body = p.axes == stage.axes
+                     ? value
+                     : expr::substitute(stages.add(".sums", p.axes, value), assign(p.axes, p.indices));
   }
 
   static PrimExpr formula(StageList& stages, const Product& p, DType dtype) {
@@ -318,14 +331,16 @@ class Rewriter {
     PrimExpr total = expr::sum(a * b, p.inner);
     const auto correct = [&](const char* suffix, const PrimExpr& zero, const PrimExpr& sum) {
       if (is_zero(zero)) return;
-      total = expr::as_constant(zero) ? total + stored(suffix, sum * -zero) : total - stored(suffix, sum) * zero;
+      total =
+          expr::as_constant(zero) ? total + stored(suffix, sum * -zero) : total - stored(suffix, sum) * zero;
     };
     if (!is_zero(p.a.zero)) correct(".column_sums", p.a.zero, expr::sum(centred, p.inner));
     if (keeps_codes && !is_zero(p.b.zero)) correct(".row_sums", p.b.zero, row_sum(stages, p));
     if (dtype == DType::int32) return total;
     PrimExpr term = expr::cast(dtype, total) * (p.a.scale * p.b.scale);
     if (!is_zero(p.b.offset)) {
-      const PrimExpr centred_sum = stored(".row_sums", row_sum(stages, p)) - p.a.zero * int32(volume(p.inner));
+      const PrimExpr centred_sum =
+          stored(".row_sums", row_sum(stages, p)) - p.a.zero * int32(volume(p.inner));
       term = term + stored(".row_totals", expr::cast(dtype, centred_sum) * p.a.scale) * p.b.offset;
     }
     return expr::sum(term, p.groups);
@@ -336,7 +351,8 @@ class Rewriter {
     const PrimExpr& code = p.a.code;
     const Axes all = axes_used(code, p.axes + p.groups + p.inner);
     for (std::size_t i = 0; code.op() == Op::read && expands(code, all) && i < code->args.size(); ++i) {
-      const auto channel = std::ranges::find_if(p.inner, [&](const Dim& k) { return code.arg(i).same_as(k); });
+      const auto channel =
+          std::ranges::find_if(p.inner, [&](const Dim& k) { return code.arg(i).same_as(k); });
       const Shape& shape = filled_shape(code->tensor);
       if (channel == p.inner.end() || extent_of(*channel) != shape[i]) continue;
       Axes axes, taps = p.inner;
@@ -346,7 +362,8 @@ class Rewriter {
       axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
       place.erase(place.begin() + static_cast<std::ptrdiff_t>(i));
       std::erase(taps, Dim(*channel));
-      if (std::ranges::any_of(place, [&](const PrimExpr& index) { return expr::uses(index, *channel); })) break;
+      if (std::ranges::any_of(place, [&](const PrimExpr& index) { return expr::uses(index, *channel); }))
+        break;
       return expr::sum(expr::substitute(stages.add(".pixel_sums", axes, sum), axes, place), taps);
     }
     return expr::sum(int32(code), p.inner);
@@ -364,14 +381,16 @@ void read_copies_only(Module& module, std::span<const std::pair<expr::Tensor, ex
   TensorSet moved;
   for (const auto& [original, copy] : copies) {
     const auto from = stages.find(original.get()), to = stages.find(copy.get());
-    if (from == stages.end() || to == stages.end() || from->second.result >= 0 || original->is_constant) continue;
+    if (from == stages.end() || to == stages.end() || from->second.result >= 0 || original->is_constant)
+      continue;
     if (replacements.emplace(original.get(), copy).second) moved.insert(copy.get());
   }
   for (Stage& stage : std::exchange(module.stages, {})) {
     if (moved.contains(stage.tensor.get())) continue;
-    stage.body = expr::redirect_reads(stage.body, replacements, [](const expr::Tensor& copy, const PrimExpr& read) {
-      return flipped(expr::make_read(copy, read->args));
-    });
+    stage.body =
+        expr::redirect_reads(stage.body, replacements, [](const expr::Tensor& copy, const PrimExpr& read) {
+          return flipped(expr::make_read(copy, read->args));
+        });
     const auto copy = replacements.find(stage.tensor.get());
     module.stages.push_back(std::move(stage));
     if (copy != replacements.end()) module.stages.push_back(stages.at(copy->second.get()));

@@ -30,8 +30,8 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
   std::ranges::stable_sort(axes, {}, [&](const Dim& axis) { return position[axis]; });
   // A few reductions of each channel, such as both ends of its range, leave the vectors to the channels.
   const std::size_t rank = axes.size();
-  if (e->has_reduce && rank > 1 && range_of(extent_of(axes.back())).high <= 4 && !expr::uses(*largest, axes.back()) &&
-      stride_along(*largest, axes[rank - 2]) == 1) {
+  if (e->has_reduce && rank > 1 && range_of(extent_of(axes.back())).high <= 4 &&
+      !expr::uses(*largest, axes.back()) && stride_along(*largest, axes[rank - 2]) == 1) {
     std::swap(axes[rank - 2], axes.back());
   }
 }
@@ -40,7 +40,8 @@ Axes preferred_order(const Stage& stage) {
   Axes axes = stage.axes;
   if (stage.butterflies() != nullptr) return axes;
   if (const Attention* form = stage.attention()) {
-    std::ranges::stable_partition(axes, [&](const Dim& axis) { return std::ranges::count(form->columns, axis) == 0; });
+    std::ranges::stable_partition(
+        axes, [&](const Dim& axis) { return std::ranges::count(form->columns, axis) == 0; });
     return axes;
   }
   if (stage.contraction() == nullptr) {

@@ -51,7 +51,8 @@ NanSources::NanSources(const Module& module) {
   for (const Stage& stage : module.stages) {
     if (stage.tensor->is_constant || stage.block != main_block || !makes_no_nan(stage.body)) continue;
     Exprs reads = expr::reads_of(stage.body);
-    const bool has_weights = std::erase_if(reads, [](const PrimExpr& e) { return e->tensor->is_constant; }) > 0;
+    const bool has_weights =
+        std::erase_if(reads, [](const PrimExpr& e) { return e->tensor->is_constant; }) > 0;
     const bool is_product = has_weights && factors_of(stage.body);
     const auto is_known = [&](const PrimExpr& read) { return sources_.contains(read->tensor.get()); };
     if (!is_product && std::ranges::none_of(reads, is_known)) continue;

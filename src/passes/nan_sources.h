@@ -1,7 +1,7 @@
 // Carrying NaNs past activations with fixed ranges.
 //
-// No byte stands for a NaN, so one would be lost. Instead the places where one can arise are searched, once, and
-// the outcome for each sample is added to the result of every later product.
+// No byte stands for a NaN, so one would be lost. Instead the places where one can arise are searched, once,
+// and the outcome for each sample is added to the result of every later product.
 #pragma once
 
 #include "passes/stage_list.h"

@@ -109,8 +109,8 @@ class Packer {
 
   void set_operands(const Contraction& form, const Operand& a, const Operand& b, const Axes& depth) {
     const bool has_scales = b.packing && b.packing->group_term.defined();
-    stage_.replace_contraction(
-        form.with_operands(a, b, depth, has_scales ? by_columns(form, *b.packing, b.packing->group_term) : PrimExpr()));
+    stage_.replace_contraction(form.with_operands(
+        a, b, depth, has_scales ? by_columns(form, *b.packing, b.packing->group_term) : PrimExpr()));
   }
 
   /// A formula of the panel and the column, in the contraction's own axes.
@@ -194,7 +194,8 @@ class Packer {
     const auto pack_reads = [&](const PrimExpr& formula) {
       return expr::replace(formula, [&](const PrimExpr& e) {
         if (e.op() != Op::read) return PrimExpr();
-        return axes_used(e, form.columns).empty() ? e : pack(e, axes_used(e, form.batch), axes_used(e, terms));
+        return axes_used(e, form.columns).empty() ? e
+                                                  : pack(e, axes_used(e, form.batch), axes_used(e, terms));
       });
     };
     if (form.group_sum.defined()) packing.group_term = pack_reads(form.group_term());

@@ -13,9 +13,9 @@ using namespace ir;
 
 // Legalisation
 
-/// Where an output is an input with new rows along one axis, as a key-value cache is, leaves a stage for those
-/// rows and an `Update`. Other stages then read both tensors with spare capacity on that axis, which each run
-/// measures from the caller's strides.
+/// Where an output is an input with new rows along one axis, as a key-value cache is, leaves a stage for
+/// those rows and an `Update`. Other stages then read both tensors with spare capacity on that axis, which
+/// each run measures from the caller's strides.
 void find_updates(Module& module, const Target& target);
 /// The part of a tensor's shape that may be read: all of it, but for any spare capacity.
 const Shape& filled_shape(const expr::Tensor& tensor);
@@ -30,9 +30,9 @@ void split_complex(Module& module, const Target& target);
 /// it uses, so that `x[i, j] / sum(x[i, k])` sums each row once. One under a guard stays where it is.
 void isolate_reductions(Module& module, const Target& target);
 
-/// Where weights give leave, in their `ActivationRanges`, rounds the other operand of their products to 8 bits.
-/// That makes the quantise-dequantise pair that a quantised file would have. If the weights are the Hadamard
-/// transform of their codes, the transform moves to the activations.
+/// Where weights give leave, in their `ActivationRanges`, rounds the other operand of their products to 8
+/// bits. That makes the quantise-dequantise pair that a quantised file would have. If the weights are the
+/// Hadamard transform of their codes, the transform moves to the activations.
 void quantise_activations(Module& module, const Target& target);
 
 /// Rewrites each sum of products of quantised operands as an exact int32 sum of products of their bytes. The
@@ -55,12 +55,12 @@ void fuse(Module& module, const Target& target);
 /// again.
 void split_fused_projections(Module& module, const Target& target);
 
-/// In the epilogue of an integer product, gathers the scales and offsets before each rounding to bytes into one
-/// product and one sum, and computes in advance what is constant for a column.
+/// In the epilogue of an integer product, gathers the scales and offsets before each rounding to bytes into
+/// one product and one sum, and computes in advance what is constant for a column.
 void simplify_requantising(Module& module, const Target& target);
 
-/// Makes one stage of scores, their softmax and its product with values, if nothing else needs the scores. The
-/// maximum and the two sums become one online softmax, and masks that are formulas are inlined.
+/// Makes one stage of scores, their softmax and its product with values, if nothing else needs the scores.
+/// The maximum and the two sums become one online softmax, and masks that are formulas are inlined.
 void fuse_attention(Module& module, const Target& target);
 
 /// Splits the axes that a reshape divides, and drops those of extent 1. That shows the real structure of
@@ -85,7 +85,8 @@ void choose_layouts(Module& module, const Target& target);
 /// Gives each contraction of bytes the target's best dot instruction that keeps its sums exact. It splits an
 /// axis of K into words, and copies `a` if those are not whole in memory, or must be widened.
 void choose_dots(Module& module, const Target& target);
-/// Whether a formula gives a whole word of `b` from words of what it reads, so that those can stay as they are.
+/// Whether a formula gives a whole word of `b` from words of what it reads, so that those can stay as they
+/// are.
 bool unpacks_in_words(const PrimExpr& b, const Dim& term);
 
 /// Adds stages that rearrange operands into the order that the templates read them in:

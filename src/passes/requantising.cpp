@@ -56,8 +56,8 @@ class Affine {
       add(e.arg(1 - known), e.arg(known) * factor);
     } else if (e.op() == Op::div && is_moderate(e.arg(1))) {
       add(e.arg(0), factor / e.arg(1));
-    } else if ((e.op() == Op::max || e.op() == Op::min) && expr::as_constant(e.arg(1)) && is_moderate(factor) &&
-               expr::as_constant(factor)->to_double() > 0) {
+    } else if ((e.op() == Op::max || e.op() == Op::min) && expr::as_constant(e.arg(1)) &&
+               is_moderate(factor) && expr::as_constant(factor)->to_double() > 0) {
       add_term(expr::apply(e.op(), {Affine(e.arg(0), factor).value(), e.arg(1) * factor}));
     } else if (auto codes = e.op() == Op::cast ? Quantisation::of(e.arg(0)) : std::nullopt;
                codes && is_constant(codes->zero_point)) {
@@ -69,8 +69,8 @@ class Affine {
     }
   }
 
-  /// Whether the sum is already rounded at the size of its operands, or is of small integers. Otherwise it may
-  /// cancel exactly, and must come before its factor.
+  /// Whether the sum is already rounded at the size of its operands, or is of small integers. Otherwise it
+  /// may cancel exactly, and must come before its factor.
   static bool is_coarse(const PrimExpr& sum) {
     return sum->has_reduce || (sum.arg(0).op() == Op::cast && expr::is_byte(sum.arg(0).arg(0).dtype()));
   }
@@ -97,7 +97,8 @@ PrimExpr simplified(const PrimExpr& root) {
     const bool centres = e.op() == Op::sub && e.dtype() == DType::float32 && e.arg(0).op() == Op::cast;
     auto codes = centres ? Quantisation::of(e.arg(0).arg(0)) : std::nullopt;
     if (!codes && e.op() == Op::cast && e.dtype() == DType::float32) codes = Quantisation::of(e.arg(0));
-    if (!codes || !codes->zero_point.same_as(centres ? e.arg(1) : expr::make_constant(DType::float32, 0))) return {};
+    if (!codes || !codes->zero_point.same_as(centres ? e.arg(1) : expr::make_constant(DType::float32, 0)))
+      return {};
     codes->scaled = Affine(codes->scaled).value();
     return codes->centred();
   });

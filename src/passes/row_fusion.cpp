@@ -18,10 +18,12 @@ namespace {
 constexpr std::size_t most_stages = 16;
 
 template <typename Stages>
-Kernel kernel_of(const Stages& stages, const RowTiling& tiling, const std::set<const Stage*>& also_stored = {}) {
+Kernel kernel_of(const Stages& stages, const RowTiling& tiling,
+                 const std::set<const Stage*>& also_stored = {}) {
   Kernel kernel;
   for (const Stage* stage : stages)
-    kernel.stages.emplace_back(*stage).is_in_scratch = stage != *stages.rbegin() && !also_stored.contains(stage);
+    kernel.stages.emplace_back(*stage).is_in_scratch =
+        stage != *stages.rbegin() && !also_stored.contains(stage);
   if (stages.size() > 1) kernel.tiling = tiling;
   return kernel;
 }
@@ -155,8 +157,7 @@ std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage
   if (!bytes.is_constant() || bytes.value() <= 4 * target.l2_bytes) return std::nullopt;
   const Contraction* form = producer.contraction();
   if (form == nullptr || !form->has_weights() || !form->batch.empty() ||
-      size_hint(volume(form->columns) * volume(form->depth())) * element_bytes(*form) >
-          target.l2_bytes / 2) {
+      size_hint(volume(form->columns) * volume(form->depth())) * element_bytes(*form) > target.l2_bytes / 2) {
     return std::nullopt;
   }
 
@@ -235,15 +236,16 @@ void fuse_rows(Module& module, const Target& target) {
     };
     // A stage that later kernels read too is stored as well.
     const auto may_be_stored = [&](const Stage* candidate) {
-      const auto runs_in_time = [&](const Stage* reader) { return reader >= &root || absorbed.contains(reader); };
+      const auto runs_in_time = [&](const Stage* reader) {
+        return reader >= &root || absorbed.contains(reader);
+      };
       return !target.device &&
              std::ranges::any_of(members, [](const Stage* member) { return is_quantising(*member); }) &&
              std::ranges::all_of(readers[candidate], runs_in_time);
     };
     const auto may_join = [&](const Stage* candidate) {
       return candidate->result < 0 && !candidate->is_packing && !candidate->is_foldable() &&
-             candidate->block == root.block &&
-             (is_private(candidate) || may_be_stored(candidate));
+             candidate->block == root.block && (is_private(candidate) || may_be_stored(candidate));
     };
     std::set<const Stage*> also_stored;
     std::vector<const Stage*> left_out;

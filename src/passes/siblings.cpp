@@ -28,9 +28,9 @@ Substitution as_matrix(const Contraction& form, const Dim& m, const Dim& n) {
 /// Whether they differ only in `b` and in their epilogues.
 bool are_siblings(const Contraction& x, const Contraction& y) {
   const auto reducer = [](const Contraction& form) { return std::span(form.products()->args).subspan(1); };
-  if (volume(x.rows) != volume(y.rows) || extents_of(x.depth()) != extents_of(y.depth()) || x.reduce->axes.size() != y.reduce->axes.size() ||
-      x.b.value.dtype() != y.b.value.dtype() || x.dot != y.dot ||
-      !std::ranges::equal(reducer(x), reducer(y), {}, &PrimExpr::get, &PrimExpr::get)) {
+  if (volume(x.rows) != volume(y.rows) || extents_of(x.depth()) != extents_of(y.depth()) ||
+      x.reduce->axes.size() != y.reduce->axes.size() || x.b.value.dtype() != y.b.value.dtype() ||
+      x.dot != y.dot || !std::ranges::equal(reducer(x), reducer(y), {}, &PrimExpr::get, &PrimExpr::get)) {
     return false;
   }
   const Dim m = make_variable("m", volume(x.rows));
@@ -63,11 +63,14 @@ bool are_packed_alike(const Contraction& x, const Contraction& y) {
     counterparts.emplace(ys[i]->tensor.get(), xs[i]->tensor);
   }
   const Dim m = make_variable("m", volume(x.rows));
-  const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} + assign(y.depth(), x.depth()) + as_matrix(y, m, 0);
+  const Substitution renaming = Substitution{{second.panel, first.panel}, {second.column, first.column}} +
+                                assign(y.depth(), x.depth()) + as_matrix(y, m, 0);
   const auto are_alike = [&](const PrimExpr& a, const PrimExpr& b) {
-    return expr::substitute(expr::redirect_reads(b, counterparts), renaming).same_as(expr::substitute(a, as_matrix(x, m, 0)));
+    return expr::substitute(expr::redirect_reads(b, counterparts), renaming)
+        .same_as(expr::substitute(a, as_matrix(x, m, 0)));
   };
-  return are_alike(first.element, second.element) && (!first.group_term.defined() || are_alike(first.group_term, second.group_term));
+  return are_alike(first.element, second.element) &&
+         (!first.group_term.defined() || are_alike(first.group_term, second.group_term));
 }
 
 /// Whether `read`, in the epilogue of `reader`, is the result of `gate` at the same row and column.
@@ -142,8 +145,8 @@ class Merger {
     const std::size_t end = block_.steps.size();
     for (std::size_t at = std::max(first_open_, end - std::min(end, most_steps_apart)); at < end; ++at) {
       auto* host = std::get_if<Kernel>(&block_.steps[at]);
-      if (host == nullptr || std::holds_alternative<RowTiling>(host->tiling) || host->stages[0].is_in_scratch ||
-          host->stages.size() == most_siblings) {
+      if (host == nullptr || std::holds_alternative<RowTiling>(host->tiling) ||
+          host->stages[0].is_in_scratch || host->stages.size() == most_siblings) {
         continue;
       }
       const Stage& first = host->stages[0];

@@ -22,7 +22,8 @@ struct Linear {
     } else if ((e.op() == Op::add || e.op() == Op::sub) && e.dtype() == DType::int64 && e->depth < 16) {
       add(e.arg(0), factor).add(e.arg(1), e.op() == Op::add ? factor : -factor);
     } else {
-      const auto same = std::ranges::find_if(others, [&](const auto& other) { return other.first.same_as(e); });
+      const auto same =
+          std::ranges::find_if(others, [&](const auto& other) { return other.first.same_as(e); });
       (same != others.end() ? *same : others.emplace_back(e, 0)).second += factor;
       std::erase_if(others, [](const auto& other) { return other.second == 0; });
     }
@@ -74,7 +75,8 @@ std::optional<Rows> find_appended(const Stage& stage, const expr::Tensor& input)
     if (length == total || !provably_le(length, total)) continue;
     Axes at = stage.axes;
     at[axis] = make_variable("i", length);
-    if (expr::substitute(stage.body, {{stage.axes[axis], length == 1 ? Dim(0) : at[axis]}}).same_as(same_element(input, at)))
+    if (expr::substitute(stage.body, {{stage.axes[axis], length == 1 ? Dim(0) : at[axis]}})
+            .same_as(same_element(input, at)))
       return Rows{axis, total - length};
   }
   return std::nullopt;
@@ -86,15 +88,21 @@ std::optional<Rows> find_overwritten(const Stage& stage, const expr::Tensor& inp
   const PrimExpr &test = stage.body.arg(0), &rest = stage.body.arg(2), old = same_element(input, stage.axes);
   const bool is_equality = test.op() == Op::eq && test.arg(0).dtype() == DType::int64;
   if (!is_equality && test.op() != Op::bit_and) return std::nullopt;
-  const Exprs sides = is_equality ? Exprs{expr::le(test.arg(0), test.arg(1)), expr::le(test.arg(1), test.arg(0))} : test->args;
+  const Exprs sides = is_equality
+                          ? Exprs{expr::le(test.arg(0), test.arg(1)), expr::le(test.arg(1), test.arg(0))}
+                          : test->args;
   for (std::size_t axis = 0; axis < stage.axes.size(); ++axis) {
     const Dim& t = stage.axes[axis];
     for (const int lower : {0, 1}) {
       const PrimExpr start = bound_in(sides[lower], t, 1), end = bound_in(sides[1 - lower], t, -1);
       const auto length = start.defined() && end.defined() ? difference(end, start) : std::nullopt;
-      if (!length || has_variables(*length) || range_of(*length).low < 0 || !axes_used(start, std::span(stage.axes).subspan(1)).empty()) continue;
+      if (!length || has_variables(*length) || range_of(*length).low < 0 ||
+          !axes_used(start, std::span(stage.axes).subspan(1)).empty())
+        continue;
       if (rest.same_as(old)) return Rows{axis, *length, start};
-      if (rest.op() != Op::if_then_else || !rest.arg(1).same_as(old) || !rest.arg(2).same_as(expr::make_constant(old.dtype(), 0))) continue;
+      if (rest.op() != Op::if_then_else || !rest.arg(1).same_as(old) ||
+          !rest.arg(2).same_as(expr::make_constant(old.dtype(), 0)))
+        continue;
       const PrimExpr kept = bound_in(rest.arg(0), t, -1);
       if (kept.defined() && difference(kept, start) == 0) return Rows{axis, *length, start, true};
     }
@@ -113,7 +121,8 @@ expr::Tensor with_capacity(const expr::Tensor& tensor, std::size_t axis, const D
 
 class Updates {
  public:
-  Updates(Module& module, const Target& target) : module_(module), function_(module.function), is_cpu_(!target.device) {
+  Updates(Module& module, const Target& target)
+      : module_(module), function_(module.function), is_cpu_(!target.device) {
     for (const expr::Input& input : function_.inputs) {
       inputs_.emplace(input.tensor.get(), inputs_.size());
       for (const Dim& size : input.tensor.shape()) names_.insert(size.str());
@@ -123,7 +132,8 @@ class Updates {
     }
     for (const Block& block : module.blocks) {
       for (const Step& step : block.steps) {
-        if (const auto* source = std::get_if<expr::SymbolSource>(&step)) read_whole_.insert(source->tensor.get());
+        if (const auto* source = std::get_if<expr::SymbolSource>(&step))
+          read_whole_.insert(source->tensor.get());
         // A branch only shows its operands to its kernels.
         const auto* perform = std::get_if<Perform>(&step);
         if (perform == nullptr || is_branch(*perform)) continue;
@@ -141,12 +151,15 @@ class Updates {
     }
     if (strided_.empty()) return;
     for (Stage& stage : module_.stages) {
-      stage.body = expr::redirect_reads(stage.body, strided_, [](const Strided& strided, const PrimExpr& read) {
-        const PrimExpr element = expr::make_read(strided.view, read->args);
-        if (!strided.starts.defined()) return element;
-        const PrimExpr start = expr::make_read(strided.starts, Exprs(read->args.begin(), read->args.begin() + strided.starts.rank()));
-        return expr::if_then_else(expr::lt(read.arg(strided.axis), start + strided.length), element, expr::make_constant(read.dtype(), 0));
-      });
+      stage.body =
+          expr::redirect_reads(stage.body, strided_, [](const Strided& strided, const PrimExpr& read) {
+            const PrimExpr element = expr::make_read(strided.view, read->args);
+            if (!strided.starts.defined()) return element;
+            const PrimExpr start = expr::make_read(
+                strided.starts, Exprs(read->args.begin(), read->args.begin() + strided.starts.rank()));
+            return expr::if_then_else(expr::lt(read.arg(strided.axis), start + strided.length), element,
+                                      expr::make_constant(read.dtype(), 0));
+          });
     }
   }
 
@@ -159,16 +172,21 @@ class Updates {
     Dim length = 0;  ///< which comes after so many new rows.
   };
 
-  bool is_branch(const Perform& step) const { return is_cpu_ && std::holds_alternative<expr::Branch>(step.operation->action); }
+  bool is_branch(const Perform& step) const {
+    return is_cpu_ && std::holds_alternative<expr::Branch>(step.operation->action);
+  }
 
-  /// Notes that the tensor is that output, as are those of the branches that give it, if nothing reads theirs.
+  /// Notes that the tensor is that output, as are those of the branches that give it, if nothing reads
+  /// theirs.
   void follow_output(int block, const expr::Tensor& tensor, int port) {
     outputs_[tensor.get()] = port;
     if (!tensor->operation() || reads_.contains(tensor.get()) || read_whole_.contains(tensor.get())) return;
     for (const Step& step : module_.blocks[block].steps) {
       const auto* perform = std::get_if<Perform>(&step);
-      if (perform == nullptr || perform->operation.get() != tensor->operation() || !is_branch(*perform)) continue;
-      for (const int body : perform->bodies) follow_output(body, module_.blocks[body].outputs[tensor->output().position], port);
+      if (perform == nullptr || perform->operation.get() != tensor->operation() || !is_branch(*perform))
+        continue;
+      for (const int body : perform->bodies)
+        follow_output(body, module_.blocks[body].outputs[tensor->output().position], port);
     }
   }
 
@@ -181,7 +199,8 @@ class Updates {
     if (output == outputs_.end() || !may_have_capacity(stage.tensor)) return;
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       const expr::Tensor& input = read->tensor;
-      if (!inputs_.contains(input.get()) || !may_have_capacity(input) || input.rank() != stage.tensor.rank()) continue;
+      if (!inputs_.contains(input.get()) || !may_have_capacity(input) || input.rank() != stage.tensor.rank())
+        continue;
       auto rows = find_appended(stage, input);
       // Overwritten in place, the old rows are gone for any other reader.
       if (!rows && is_cpu_ && reads_.at(input.get()) == 1) rows = find_overwritten(stage, input);
@@ -201,16 +220,20 @@ class Updates {
     if (!rows.start.defined()) return expr::substitute(stage.body, {{t, input.shape()[rows.axis] + u}});
     const PrimExpr from_start = t - rows.start, position = rows.start + u;
     const PrimExpr formula = expr::replace(stage.body.arg(1), [&](const PrimExpr& e) {
-      const auto shift = e.dtype() == DType::int64 && expr::uses(e, t) ? difference(e, from_start) : std::nullopt;
+      const auto shift =
+          e.dtype() == DType::int64 && expr::uses(e, t) ? difference(e, from_start) : std::nullopt;
       return shift && !depends_on(*shift, t) ? PrimExpr(u + *shift) : PrimExpr();
     });
     const PrimExpr row = expr::substitute(formula, {&t, 1}, {&position, 1});
-    if (!expr::may_fail(row) && std::ranges::all_of(expr::reads_of(row), expr::is_provably_inside)) return row;
-    return expr::if_then_else(expr::in_range(position, 0, extent_of(t)), row, expr::make_constant(row.dtype(), 0));
+    if (!expr::may_fail(row) && std::ranges::all_of(expr::reads_of(row), expr::is_provably_inside))
+      return row;
+    return expr::if_then_else(expr::in_range(position, 0, extent_of(t)), row,
+                              expr::make_constant(row.dtype(), 0));
   }
 
   Stage new_result(const Stage& owner, const char* suffix, const Axes& axes, const PrimExpr& body) {
-    Stage stage = derive_stage(owner, owner.tensor->name + suffix, axes, body, static_cast<int>(module_.results.size()));
+    Stage stage = derive_stage(owner, owner.tensor->name + suffix, axes, body,
+                               static_cast<int>(module_.results.size()));
     module_.results.push_back(stage.tensor);
     return stage;
   }
@@ -220,14 +243,18 @@ class Updates {
     axes[rows.axis] = make_variable("i", rows.length);
     const PrimExpr row = new_row(stage, input, rows, axes[rows.axis]);
     // A run may stop halfway and start again in a variant, so writing twice must do no harm.
-    if (rows.start.defined() && std::ranges::count(expr::reads_of(row), input, [](const PrimExpr& read) { return read->tensor; }) > 0) return false;
+    if (rows.start.defined() &&
+        std::ranges::count(expr::reads_of(row), input, [](const PrimExpr& read) { return read->tensor; }) > 0)
+      return false;
 
     Update update{.input = inputs_.at(input.get()), .output = output, .axis = static_cast<int>(rows.axis)};
-    const auto earlier = std::ranges::find_if(updates_, [&](const Update& other) { return other.input == update.input || other.output == output; });
+    const auto earlier = std::ranges::find_if(
+        updates_, [&](const Update& other) { return other.input == update.input || other.output == output; });
     if (earlier == updates_.end()) {
       update.input_spare_capacity = new_spare();
       update.output_spare_capacity = new_spare();
-    } else if (std::tie(earlier->input, earlier->output, earlier->axis) == std::tie(update.input, output, update.axis)) {
+    } else if (std::tie(earlier->input, earlier->output, earlier->axis) ==
+               std::tie(update.input, output, update.axis)) {
       update = *earlier;  // That of the other branch.
     } else {
       return false;
@@ -238,7 +265,8 @@ class Updates {
 
     std::vector<Step> steps;
     if (rows.start.defined()) {
-      const Stage& starts = module_.stages.emplace_back(new_result(stage, ".starts", axes_used(rows.start, stage.axes), rows.start));
+      const Stage& starts = module_.stages.emplace_back(
+          new_result(stage, ".starts", axes_used(rows.start, stage.axes), rows.start));
       update.starts = starts.tensor;
       steps.emplace_back(Compute{starts.result});
     }
@@ -253,8 +281,9 @@ class Updates {
     block.insert(block.erase(step), steps.begin(), steps.end());
 
     strided_.emplace(input.get(), Strided{with_capacity(input, rows.axis, update.input_spare_capacity)});
-    strided_.emplace(update.target.get(), Strided{with_capacity(update.target, rows.axis, update.output_spare_capacity),
-                                                  rows.pads ? update.starts : expr::Tensor(), rows.axis, rows.length});
+    strided_.emplace(update.target.get(),
+                     Strided{with_capacity(update.target, rows.axis, update.output_spare_capacity),
+                             rows.pads ? update.starts : expr::Tensor(), rows.axis, rows.length});
     return true;
   }
 

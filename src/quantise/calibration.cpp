@@ -103,18 +103,23 @@ class Probe {
       if (!quantised_[i].defined()) continue;
       positions[identity_of(layers_[i].weight->data())] = i;
       for (const expr::Tensor& part : expr::topological_order(quantised_.subspan(i, 1))) {
-        if (part->is_computed()) weights.emplace_back(Stage{{part->axes(), part->body()}, part}).block = constant_block;
+        if (part->is_computed())
+          weights.emplace_back(Stage{{part->axes(), part->body()}, part}).block = constant_block;
       }
     }
     module.stages.insert(module.stages.begin(), weights.begin(), weights.end());
     isolate_reductions(module, host_target());
     StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
       const auto operands = operands_of(stages, stage);
-      const auto found = operands ? positions.find(identity_of(operands->second->tensor->data())) : positions.end();
+      const auto found =
+          operands ? positions.find(identity_of(operands->second->tensor->data())) : positions.end();
       if (found == positions.end()) return;
-      const PrimExpr w = expr::cast(DType::float32, expr::make_read(quantised_[found->second], operands->second->args));
-      const PrimExpr rounded = stages.add(".int8", stage.axes, expr::sum(operands->first * w, stage.body->axes));
-      stage.body = expr::select(switches_(found->second), rounded, stages.add(".float", stage.axes, stage.body));
+      const PrimExpr w =
+          expr::cast(DType::float32, expr::make_read(quantised_[found->second], operands->second->args));
+      const PrimExpr rounded =
+          stages.add(".int8", stage.axes, expr::sum(operands->first * w, stage.body->axes));
+      stage.body =
+          expr::select(switches_(found->second), rounded, stages.add(".float", stage.axes, stage.body));
     });
   }
 
@@ -129,7 +134,8 @@ class Probe {
 }  // namespace
 
 Observations observe(const expr::Function& function, std::span<const Layer> layers,
-                     const std::vector<bool>& wanted, Calibration inputs, const compiler::Settings& settings) {
+                     const std::vector<bool>& wanted, Calibration inputs,
+                     const compiler::Settings& settings) {
   expr::Function measuring = function;
   measuring.outputs.clear();
   std::vector<std::size_t> owners;
@@ -137,7 +143,8 @@ Observations observe(const expr::Function& function, std::span<const Layer> laye
     for (const Layer::Product& product : wanted[i] ? layers[i].products : std::vector<Layer::Product>()) {
       owners.push_back(i);
       for (const auto fold : {expr::reduce_min, expr::reduce_max})
-        measuring.outputs.push_back({std::to_string(measuring.outputs.size()), extreme_of(product.activations, fold)});
+        measuring.outputs.push_back(
+            {std::to_string(measuring.outputs.size()), extreme_of(product.activations, fold)});
     }
   }
   // With nothing to measure, the inputs are still checked.
@@ -152,7 +159,8 @@ Observations observe(const expr::Function& function, std::span<const Layer> laye
       const std::vector<Tensor> extremes = executor.run(sample);
       for (std::size_t i = 0; i < owners.size(); ++i) {
         auto& [low, high] = observations.ranges[owners[i]];
-        const float least = *extremes[2 * i].data<const float>(), most = *extremes[2 * i + 1].data<const float>();
+        const float least = *extremes[2 * i].data<const float>(),
+                    most = *extremes[2 * i + 1].data<const float>();
         if (least < low || std::isnan(least)) low = least;
         high = std::max(high, most);
       }
@@ -160,7 +168,8 @@ Observations observe(const expr::Function& function, std::span<const Layer> laye
       for (Tensor& input : sample) input = input.defined() ? input.clone() : input;
       observations.samples.push_back(std::move(sample));
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::value && error.kind() != ErrorKind::type && error.kind() != ErrorKind::index)
+      if (error.kind() != ErrorKind::value && error.kind() != ErrorKind::type &&
+          error.kind() != ErrorKind::index)
         throw;
       fail(error.kind(), "calibration: item {}: {}", runs, error.what());
     }

@@ -23,8 +23,8 @@ struct Observations {
 Observations observe(const expr::Function& function, std::span<const Layer> layers,
                      const std::vector<bool>& wanted, Calibration inputs, const compiler::Settings& settings);
 
-/// For each layer, whether it causes so much of the outputs' error, for the time and memory that it takes, that
-/// it should stay in float. `quantised` has what would replace its weight, or an undefined tensor.
+/// For each layer, whether it causes so much of the outputs' error, for the time and memory that it takes,
+/// that it should stay in float. `quantised` has what would replace its weight, or an undefined tensor.
 std::vector<bool> find_sensitive(const expr::Function& function, std::span<const Layer> layers,
                                  std::span<const expr::Tensor> quantised, const Observations& observations,
                                  compiler::Settings settings);

@@ -20,8 +20,8 @@ namespace {
 constexpr float rounder = 0x1.8p23F;
 constexpr std::int64_t terms_between_polls = 1 << 20;
 
-/// The inverse of `expr::hadamard`, on each block. Every round pairs neighbours, and writes their sums and then
-/// their differences, so it is one loop that vectorises.
+/// The inverse of `expr::hadamard`, on each block. Every round pairs neighbours, and writes their sums and
+/// then their differences, so it is one loop that vectorises.
 void rotate(std::span<float> row, std::size_t block) {
   std::vector<float> other(block);
   const std::size_t half = block / 2;
@@ -59,8 +59,12 @@ constexpr int q4_terms = 32, q4_bytes = 18;
 
 /// Codes run from -8 to 7, so the element of greatest magnitude goes near -8. Gives the scale.
 float round_block(const float* x, std::uint8_t* nibbles) {
-  const float extreme = *std::max_element(x, x + q4_terms, [](float a, float b) { return magnitude(a) < magnitude(b); });
-  const auto code = [](float scaled) { return std::clamp(std::bit_cast<std::int32_t>(scaled + rounder) - std::bit_cast<std::int32_t>(rounder), -8, 7); };
+  const float extreme =
+      *std::max_element(x, x + q4_terms, [](float a, float b) { return magnitude(a) < magnitude(b); });
+  const auto code = [](float scaled) {
+    return std::clamp(std::bit_cast<std::int32_t>(scaled + rounder) - std::bit_cast<std::int32_t>(rounder),
+                      -8, 7);
+  };
   const float unit = std::isnormal(extreme) ? 1 / extreme : 0;
   float best_steps = -8, best_fit = 0, scale = extreme / -8;
   for (const float steps : {-8.0F, -8.4F, -7.6F, -8.8F, -7.2F, 7.0F, 7.4F}) {
@@ -74,11 +78,14 @@ float round_block(const float* x, std::uint8_t* nibbles) {
         squares += q * q;
       }
     }
-    const float product = products[0] + products[1] + products[2] + products[3], fitted = product / static_cast<float>(std::max(squares, 1));
-    if (product * fitted > best_fit) std::tie(best_steps, best_fit, scale) = std::tuple(steps, product * fitted, fitted);
+    const float product = products[0] + products[1] + products[2] + products[3],
+                fitted = product / static_cast<float>(std::max(squares, 1));
+    if (product * fitted > best_fit)
+      std::tie(best_steps, best_fit, scale) = std::tuple(steps, product * fitted, fitted);
   }
   for (int i = 0; i < q4_terms / 2; ++i)
-    nibbles[i] = static_cast<std::uint8_t>((code(x[i] * unit * best_steps) + 8) | (code(x[i + q4_terms / 2] * unit * best_steps) + 8) << 4);
+    nibbles[i] = static_cast<std::uint8_t>((code(x[i] * unit * best_steps) + 8) |
+                                           (code(x[i + q4_terms / 2] * unit * best_steps) + 8) << 4);
   return scale;
 }
 
@@ -98,7 +105,8 @@ Tensor round_to_q4_0(const Tensor& matrix, int threads) {
       store_element(bytes + block * q4_bytes, Float16(scale));
     }
   };
-  run_chunks(rows * blocks, threads > 0 ? threads : max_threads, round_blocks, terms_between_polls / q4_terms);
+  run_chunks(rows * blocks, threads > 0 ? threads : max_threads, round_blocks,
+             terms_between_polls / q4_terms);
   return fits ? result : Tensor();
 }
 
@@ -137,7 +145,9 @@ std::optional<Codes> round_weights(const Tensor& matrix, const Coding& coding, i
     for (std::int64_t r = first; r < last; ++r) {
       // A file's weights may be unaligned.
       std::memcpy(row.data(), bytes + r * terms * sizeof(float), terms * sizeof(float));
-      if (coding.smoothing.defined()) std::transform(row.begin(), row.end(), coding.smoothing.data<const float>(), row.begin(), std::divides());
+      if (coding.smoothing.defined())
+        std::transform(row.begin(), row.end(), coding.smoothing.data<const float>(), row.begin(),
+                       std::divides());
       if (coding.rotates) rotate(row, coding.block);
       for (std::int64_t start = 0; start < terms; start += run) {
         const std::int64_t at = r * terms + start;

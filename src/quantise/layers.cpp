@@ -48,7 +48,8 @@ std::int64_t rotation_for(const PrimExpr& x, const Dim& k) {
 void find_gain(const StageList& stages, PrimExpr x, const Dim& k, Layer& layer) {
   for (const auto& [op, vector] : {std::pair(Op::add, &layer.bias), std::pair(Op::mul, &layer.gain)}) {
     x = stages.through_views(x);
-    if (const Stage* stage = stages.producer(x)) x = stages.through_views(StageList::definition_at(*stage, x));
+    if (const Stage* stage = stages.producer(x))
+      x = stages.through_views(StageList::definition_at(*stage, x));
     for (const int side : {1, 0}) {
       if (x.op() != op) break;
       const PrimExpr read = stages.through_views(x.arg(side));
@@ -64,7 +65,8 @@ void find_gain(const StageList& stages, PrimExpr x, const Dim& k, Layer& layer) 
 }
 
 /// The layer as one product sees it, unless an axis of the weight is both summed over and not.
-std::optional<Layer> describe(const StageList& stages, const Stage& stage, const PrimExpr& x, const PrimExpr& w) {
+std::optional<Layer> describe(const StageList& stages, const Stage& stage, const PrimExpr& x,
+                              const PrimExpr& w) {
   const Axes& depth = stage.body->axes;
   Layer layer{.weight = w->tensor};
   std::vector<std::int64_t> summed;
@@ -83,7 +85,8 @@ std::optional<Layer> describe(const StageList& stages, const Stage& stage, const
     return std::pair(slides && is_channel(w.arg(i)), w->tensor.shape()[i].value());
   });
   layer.order.insert(layer.order.end(), summed.begin(), summed.end());
-  if (depth.size() == 1 && w.arg(summed.back()).same_as(depth[0]) && extent_of(depth[0]) == layer.terms && !slides)
+  if (depth.size() == 1 && w.arg(summed.back()).same_as(depth[0]) && extent_of(depth[0]) == layer.terms &&
+      !slides)
     layer.rotation = rotation_for(x, depth[0]);
   if (layer.rotation > 1) find_gain(stages, x, depth[0], layer);
 
@@ -142,7 +145,8 @@ std::vector<Layer> find_layers(const expr::Function& function) {
   };
   StageList::rewrite_all(module, [&](StageList& stages, const Stage& stage) {
     if (const auto operands = operands_of(stages, stage)) {
-      if (const auto use = describe(stages, stage, stages.through_views(operands->first), operands->second)) add(*use);
+      if (const auto use = describe(stages, stage, stages.through_views(operands->first), operands->second))
+        add(*use);
     }
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       if (read->args.size() != 2 || read.arg(0).op() == Op::index || read.arg(1).op() != Op::index) continue;

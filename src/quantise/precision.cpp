@@ -30,8 +30,8 @@ bool wants_fixed_range(const Layer& layer) {
 /// By the gain that they come from. Layers that share one then share their rounded activations.
 using Smoothings = std::map<MemoryIdentity, Tensor>;
 
-std::optional<Replacement> replace(const Layer& layer, const std::optional<Range>& range, double all_elements, Smoothings& smoothings,
-                                   const CompileOptions& options) {
+std::optional<Replacement> replace(const Layer& layer, const std::optional<Range>& range, double all_elements,
+                                   Smoothings& smoothings, const CompileOptions& options) {
   const bool has_integers = options.device.is_cpu() && (range || layer.gains_measured);
   if (!has_integers && static_cast<double>(layer.size()) < least_share * all_elements) return std::nullopt;
   const Tensor weight = layer.weight->data();
@@ -44,7 +44,8 @@ std::optional<Replacement> replace(const Layer& layer, const std::optional<Range
     coding.rotates = layer.rotation > 1;
     if (coding.rotates) coding.block = layer.rotation;
     if (coding.rotates && layer.gain.defined())
-      coding.smoothing = smoothings.emplace(identity_of(layer.gain), smoothing_for(layer.gain, layer.bias)).first->second;
+      coding.smoothing =
+          smoothings.emplace(identity_of(layer.gain), smoothing_for(layer.gain, layer.bias)).first->second;
   }
   const Tensor matrix = weight.permute(layer.order).to(DType::float32).contiguous();
   auto codes = round_weights(matrix.reshape({layer.rows, layer.terms}), coding, options.threads);
@@ -109,7 +110,8 @@ void apply_precision(graph::Graph& graph, const CompileOptions& options, const g
     // A range that was empty or not finite says nothing of other inputs.
     const Range range = is_fixed[i] ? observations.ranges[i] : Range();
     const bool has_range = options.device.is_cpu() && std::isnormal(range.high - range.low);
-    auto replacement = replace(layers[i], has_range ? std::optional(range) : std::nullopt, all_elements, smoothings, options);
+    auto replacement = replace(layers[i], has_range ? std::optional(range) : std::nullopt, all_elements,
+                               smoothings, options);
     if (!replacement) continue;
     if (options.calibration && !layers[i].is_looked_up) formulas[i] = formula_of(*replacement);
     replacements.emplace(identity_of(layers[i].weight->data()), std::move(*replacement));

@@ -7,7 +7,7 @@
 namespace tensorkiln::quantise {
 
 struct Replacement {
-  Shape shape;            ///< The weight's. A view of its memory in another shape is left as it is.
+  Shape shape;       ///< The weight's. A view of its memory in another shape is left as it is.
   std::string type;  ///< Of an operator in the domain "tensorkiln".
   Attributes attributes;
   std::vector<Tensor> inputs;

@@ -27,7 +27,8 @@ PrimExpr codes_beneath(const StageList& stages, const PrimExpr& e, int steps = m
     if (read->tensor->is_data() && is_packable(read->tensor->data())) return read;
     const Stage* stage = read->tensor->is_constant && steps > 0 ? stages.producer(read) : nullptr;
     if (stage == nullptr || stage->body->has_reduce) continue;
-    if (PrimExpr codes = codes_beneath(stages, StageList::definition_at(*stage, read), steps - 1); codes.defined())
+    if (PrimExpr codes = codes_beneath(stages, StageList::definition_at(*stage, read), steps - 1);
+        codes.defined())
       return codes;
   }
   return {};
@@ -52,8 +53,11 @@ std::optional<Replacement> pack(const expr::Tensor& weight, FunctionRef<bool(std
       for (std::int64_t i = 0; i < run; ++i) to[i] |= (from[i] & ((1 << bits) - 1)) << shift;
     }
   }
-  return Replacement{weight.shape(), "PackedWeights",
-                     {{"axis", static_cast<std::int64_t>(*axis)}, {"output_dtype", ops::onnx_code_of(data.dtype())}}, {packed}};
+  return Replacement{
+      weight.shape(),
+      "PackedWeights",
+      {{"axis", static_cast<std::int64_t>(*axis)}, {"output_dtype", ops::onnx_code_of(data.dtype())}},
+      {packed}};
 }
 
 }  // namespace
@@ -75,14 +79,17 @@ void pack_sub_byte_weights(graph::Graph& graph, const graph::LowerOptions& lower
   isolate_reductions(module, host_target());
   StageList::rewrite_all(module, [&](StageList& stages, const Stage& stage) {
     if (stage.tensor->is_constant) return;
-    if (const PrimExpr codes = factors_of(stage.body) ? codes_beneath(stages, stage.body) : PrimExpr(); codes.defined())
-      return add(for_products, codes, [&](std::size_t i) { return axes_used(codes.arg(i), stage.axes).empty(); });
+    if (const PrimExpr codes = factors_of(stage.body) ? codes_beneath(stages, stage.body) : PrimExpr();
+        codes.defined())
+      return add(for_products, codes,
+                 [&](std::size_t i) { return axes_used(codes.arg(i), stage.axes).empty(); });
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       if (expr::are_plain(read->args) || !read->tensor->is_constant) continue;
       Axes axes;
       for (const Dim& extent : read->tensor.shape()) axes.push_back(make_variable("i", extent));
       const PrimExpr codes = codes_beneath(stages, read->tensor(axes));
-      if (codes.defined()) add(for_lookups, codes, [&](std::size_t i) { return i + 1 == codes->args.size(); });
+      if (codes.defined())
+        add(for_lookups, codes, [&](std::size_t i) { return i + 1 == codes->args.size(); });
     }
   });
   for_products.merge(for_lookups);

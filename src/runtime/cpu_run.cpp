@@ -73,7 +73,7 @@ void CpuRun::launch(const prepared::Launch& step) {
   const auto start = Profile::Clock::now();
   run_kernel(step);
   profile_->record(*step.source, start, Profile::Clock::now(), value(step.flops), value(step.bytes),
- value(step.integer_ops));
+                   value(step.integer_ops));
 }
 
 /// Whether the largest magnitude of each input is in the range in which flushing subnormals is harmless.

@@ -53,7 +53,7 @@ struct Launch {
   Dim cost;
   /// What each of the kernel's index checks is indexing, such as "axis 0 of 'table' (node 'embed')".
   std::vector<std::string> checks;
-  std::vector<std::string> origins;  ///< The graph nodes that it computes.
+  std::vector<std::string> origins;           ///< The graph nodes that it computes.
   Dim flops = 0, integer_ops = 0, bytes = 0;  ///< As in `KernelProfile`.
   /// Whether to run with flush-to-zero. It applies only if no input has a very large or very small magnitude.
   bool flushes_subnormals = false;
@@ -95,16 +95,17 @@ struct Swap {
   int second;
 };
 
-/// Makes an output from an input and new rows along one axis, as for a key-value cache. It comes straight after
-/// the output's `Allocate`, and is in no loop.
+/// Makes an output from an input and new rows along one axis, as for a key-value cache. It comes straight
+/// after the output's `Allocate`, and is in no loop.
 ///
 /// Both ports may have spare capacity along the axis. A run first binds the two symbols to those amounts,
-/// which kernels add to their strides. If the output is the input's own memory, only the new rows are written.
+/// which kernels add to their strides. If the output is the input's own memory, only the new rows are
+/// written.
 struct Update {
   int input, output, axis;
   int rows;
-  /// A buffer of int64: where the rows go, for all or for each index of the first axis. Those that fall outside
-  /// the output are dropped. With -1 they follow the input.
+  /// A buffer of int64: where the rows go, for all or for each index of the first axis. Those that fall
+  /// outside the output are dropped. With -1 they follow the input.
   int starts;
   bool pads;  ///< Whether zeros follow the rows, and not the rest of the input.
   Dim input_spare_capacity, output_spare_capacity;

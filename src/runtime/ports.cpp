@@ -144,7 +144,9 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
     ranges[2 * port] = start + extent.first;
     ranges[2 * port + 1] = start + extent.last;
   };
-  const auto may_meet = [&](std::size_t a, std::size_t b) { return ranges[2 * a] < ranges[2 * b + 1] && ranges[2 * b] < ranges[2 * a + 1]; };
+  const auto may_meet = [&](std::size_t a, std::size_t b) {
+    return ranges[2 * a] < ranges[2 * b + 1] && ranges[2 * b] < ranges[2 * a + 1];
+  };
   if (std::ranges::none_of(destinations, &Tensor::defined)) return;
   for (std::size_t i = 0; i < inputs.size(); ++i) note(i, chosen_input(plan, inputs, i));
   for (std::size_t port = 0; port < destinations.size(); ++port) {
@@ -170,7 +172,8 @@ void check_destinations(const Plan& plan, const prepared::Prepared& prepared, st
       }
     }
     for (std::size_t i = 0; i < port; ++i) {
-      if (destinations[i].defined() && may_meet(inputs.size() + port, inputs.size() + i) && share_memory(destination, destinations[i])) {
+      if (destinations[i].defined() && may_meet(inputs.size() + port, inputs.size() + i) &&
+          share_memory(destination, destinations[i])) {
         fail(ErrorKind::value, "the buffers for outputs '{}' and '{}' overlap", plan.outputs[i].name, name);
       }
     }
@@ -265,18 +268,21 @@ void update(const ArrayWithCapacity& output, const ArrayWithCapacity& input, con
   const std::int64_t total = output.shape[axis], held = std::min(input.shape[axis], total);
   for (std::int64_t i = 0; i < rows.starts; ++i) {
     // The output's rows from `first` to `end`, from a source whose row 0 is the output's row `origin`.
-    const auto copy_rows = [&](std::int64_t first, std::int64_t end, std::byte* source, const AxisArray& strides, std::int64_t origin) {
+    const auto copy_rows = [&](std::int64_t first, std::int64_t end, std::byte* source,
+                               const AxisArray& strides, std::int64_t origin) {
       if (first >= end) return;
       part[axis] = end - first;
       copy(part, {output.data + (i * to[0] + first * to[axis]) * itemsize(dtype), to.data(), dtype},
-           {source + (i * strides[0] + (first - origin) * strides[axis]) * itemsize(dtype), strides.data(), dtype});
+           {source + (i * strides[0] + (first - origin) * strides[axis]) * itemsize(dtype), strides.data(),
+            dtype});
     };
-    const std::int64_t start = std::clamp(rows.start(i), -rows.length, total), first = std::max<std::int64_t>(start, 0),
-                       end = std::min(start + rows.length, total);
+    const std::int64_t start = std::clamp(rows.start(i), -rows.length, total),
+                       first = std::max<std::int64_t>(start, 0), end = std::min(start + rows.length, total);
     if (output.data != input.data) {
       std::uint64_t zero = 0;
       copy_rows(0, std::min(first, held), input.data, from, 0);
-      copy_rows(end, total, rows.pads ? reinterpret_cast<std::byte*>(&zero) : input.data, rows.pads ? AxisArray{} : from, 0);
+      copy_rows(end, total, rows.pads ? reinterpret_cast<std::byte*>(&zero) : input.data,
+                rows.pads ? AxisArray{} : from, 0);
     }
     copy_rows(first, end, rows.data, fresh, start);
   }

@@ -42,7 +42,9 @@ class Preparer {
     result_.is_used.resize(result_.bases.size());
     for (const Plan::Input& input : plan_.inputs) result_.inputs.push_back(input_axes(input.desc));
     result_.update_ports.resize(plan_.inputs.size() + plan_.outputs.size());
-    for_each_update(plan_.steps, [&](const runtime::Update& update, bool is_in_branch) { add_update_ports(update, !is_in_branch && update.starts < 0); });
+    for_each_update(plan_.steps, [&](const runtime::Update& update, bool is_in_branch) {
+      add_update_ports(update, !is_in_branch && update.starts < 0);
+    });
     reserve_arguments(0, 2 * result_.update_ports.size());
     result_.steps = block(plan_.steps);
   }
@@ -68,8 +70,10 @@ class Preparer {
     require(prefix.dtype == whole.dtype && prefix.shape.size() == whole.shape.size(),
             "an update mixes types");
     result_.is_used[input] = true;
-    result_.update_ports[input] = {step.axis, bytecode_.bind(step.input_spare_capacity), input, always_appends};
-    result_.update_ports[output] = {step.axis, bytecode_.bind(step.output_spare_capacity), input, always_appends};
+    result_.update_ports[input] = {step.axis, bytecode_.bind(step.input_spare_capacity), input,
+                                   always_appends};
+    result_.update_ports[output] = {step.axis, bytecode_.bind(step.output_spare_capacity), input,
+                                    always_appends};
     spare_capacities_[input] = step.input_spare_capacity;
     spare_capacities_[output] = step.output_spare_capacity;
   }
@@ -284,10 +288,12 @@ class Preparer {
     require(result_.update_ports[base(Buffer::MemorySpace::output, step.output)].has_value(),
             "an update is in a loop");
     auto* allocation = block_->empty() ? nullptr : std::get_if<AllocateOutput>(&block_->back().action);
-    require(allocation != nullptr && std::cmp_equal(allocation->index, step.output), "an update does not follow its output");
+    require(allocation != nullptr && std::cmp_equal(allocation->index, step.output),
+            "an update does not follow its output");
     allocation->is_updated = true;
     const Buffer &rows = buffer(step.rows), &starts = step.starts < 0 ? rows : buffer(step.starts);
-    emit(Update{&step, address(rows), address(starts), bytecode_.slot_of(rows.shape[checked_index(step.axis, rows.shape.size(), "axis")]),
+    emit(Update{&step, address(rows), address(starts),
+                bytecode_.slot_of(rows.shape[checked_index(step.axis, rows.shape.size(), "axis")]),
                 bytecode_.slot_of(step.starts < 0 ? 1 : product(starts.shape))});
   }
 

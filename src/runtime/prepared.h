@@ -115,7 +115,7 @@ struct Update {
 struct UpdatePort {
   int axis;
   Slot spare_capacity;
-  std::size_t input;  ///< The input that is updated.
+  std::size_t input;    ///< The input that is updated.
   bool always_appends;  ///< Whether every run leaves the input's part of the output as it was.
 };
 

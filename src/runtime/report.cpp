@@ -33,7 +33,8 @@ std::string heading(const Step& step) {
     case Step::Kind::update: break;
   }
   if (step.overwrites) {
-    return fmt::format("output {} is input {} with {} written along axis {}; out= may update it in place", step.output, step.input, types, step.axis);
+    return fmt::format("output {} is input {} with {} written along axis {}; out= may update it in place",
+                       step.output, step.input, types, step.axis);
   }
   return fmt::format("output {} is input {} and then {} along axis {}; out= may extend it in place",
                      step.output, step.input, types, step.axis);

@@ -35,7 +35,8 @@ bool Run::takes_in_place(std::size_t port, const Tensor& tensor, bool is_reachab
   if (!update_port) return is_reachable && tensor.is_contiguous();
   if (port >= inputs_.size() && !is_placing_update_) {
     // This branch computes the whole output, and may read the input meanwhile.
-    return is_reachable && tensor.is_contiguous() && !extends_in_place(tensor, chosen_input(plan_, inputs_, update_port->input), update_port->axis);
+    return is_reachable && tensor.is_contiguous() &&
+           !extends_in_place(tensor, chosen_input(plan_, inputs_, update_port->input), update_port->axis);
   }
   const std::optional<std::int64_t> spare_capacity =
       is_reachable ? spare_capacity_of(tensor, update_port->axis) : std::nullopt;
@@ -52,7 +53,8 @@ void Run::finish_output(std::size_t port) {
   StridedArray source{written, contiguous_strides(result.shape(), strides).data(), result.dtype()};
   const std::optional<prepared::UpdatePort>& update_port = prepared_.update_ports[plan_.inputs.size() + port];
   const Tensor prefix = update_port ? chosen_input(plan_, inputs_, update_port->input) : Tensor();
-  if (!update_port || !update_port->always_appends || !extends_in_place(result, prefix, update_port->axis)) return deliver(result, source);
+  if (!update_port || !update_port->always_appends || !extends_in_place(result, prefix, update_port->axis))
+    return deliver(result, source);
   const std::int64_t length = prefix.size(update_port->axis);
   source.data += length * strides[update_port->axis] * itemsize(result.dtype());
   deliver(result.slice(update_port->axis, length, INT64_MAX), source);
@@ -187,11 +189,13 @@ void Run::perform(const prepared::Update& step) {
   };
   const Tensor& input = chosen_input(plan_, inputs_, source.input);
   const auto start = [&](std::int64_t i) {
-    return source.starts < 0 ? input.size(source.axis) : read_integer(pointer(step.starts) + i * sizeof(std::int64_t), DType::int64);
+    return source.starts < 0 ? input.size(source.axis)
+                             : read_integer(pointer(step.starts) + i * sizeof(std::int64_t), DType::int64);
   };
-  update(array(plan_.inputs.size() + source.output, result), array(source.input, input),
-         {pointer(step.rows), value(step.row_count), source.axis, value(step.start_count), start, source.pads},
-         result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
+  update(
+      array(plan_.inputs.size() + source.output, result), array(source.input, input),
+      {pointer(step.rows), value(step.row_count), source.axis, value(step.start_count), start, source.pads},
+      result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
 }
 
 void Run::perform(const prepared::If& step) {

@@ -115,7 +115,8 @@ std::string ProgramFile::obstacle(Device device) const {
   return {};
 }
 
-// Weights of a few megabytes would have small pages, which take longer to fault in, and miss the TLB in every run.
+// Weights of a few megabytes would have small pages, which take longer to fault in, and miss the TLB in every
+// run.
 std::vector<Tensor> WeightPacking::run(int threads) const {
   if (plan.outputs.empty()) return {};
   constexpr std::int64_t alignment = 64, least = 16 << 10, most = 16 << 20;
@@ -127,13 +128,15 @@ std::vector<Tensor> WeightPacking::run(int threads) const {
   std::vector<std::int64_t> offsets = {0};
   for (const TensorDesc& output : plan.outputs) {
     const std::int64_t bytes = checked_numel(shape_of(output), output.dtype) * itemsize(output.dtype);
-    offsets.push_back(offsets.back() + (bytes < least || bytes > most ? 0 : (bytes + alignment - 1) / alignment * alignment));
+    offsets.push_back(offsets.back() +
+                      (bytes < least || bytes > most ? 0 : (bytes + alignment - 1) / alignment * alignment));
   }
   const Tensor block = empty({offsets.back()}, DType::uint8);
   std::vector<Tensor> results(plan.outputs.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (offsets[i + 1] == offsets[i]) continue;
-    results[i] = from_blob(block.data<std::uint8_t>() + offsets[i], shape_of(plan.outputs[i]), plan.outputs[i].dtype, [block](void*) {});
+    results[i] = from_blob(block.data<std::uint8_t>() + offsets[i], shape_of(plan.outputs[i]),
+                           plan.outputs[i].dtype, [block](void*) {});
   }
   Executor(plan, threads).run({}, results);
   return results;

@@ -86,7 +86,8 @@ auto fields(Copy& x) { return std::tie(x.from, x.to); }
 auto fields(Assign& x) { return std::tie(x.symbols, x.values); }
 auto fields(Swap& x) { return std::tie(x.first, x.second); }
 auto fields(Update& x) {
-  return std::tie(x.input, x.output, x.axis, x.rows, x.starts, x.pads, x.input_spare_capacity, x.output_spare_capacity);
+  return std::tie(x.input, x.output, x.axis, x.rows, x.starts, x.pads, x.input_spare_capacity,
+                  x.output_spare_capacity);
 }
 auto fields(If& x) { return std::tie(x.condition, x.if_true, x.if_false); }
 auto fields(Loop& x) { return std::tie(x.counter, x.limit, x.condition, x.body); }
@@ -105,8 +106,8 @@ auto fields(Report& x) {
                   x.arena_bytes, x.has_dots, x.steps);
 }
 auto fields(KernelObject& x) {
-  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.integer_ops, x.bytes, x.summary,
-                  x.workgroup_size);
+  return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.integer_ops, x.bytes,
+                  x.summary, x.workgroup_size);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.default_value); }
 auto fields(Plan& x) {
@@ -116,7 +117,7 @@ auto fields(std::pair<std::string, std::string>& x) { return std::tie(x.first, x
 auto fields(PackedPart::Axis& x) { return std::tie(x.extent, x.weight_stride, x.packed_stride); }
 auto fields(PackedPart& x) {
   return std::tie(x.weight, x.dtype, x.constant, x.offset, x.axes, x.columns, x.panel_width, x.panel_stride,
- x.column_stride);
+                  x.column_stride);
 }
 auto fields(WeightPacking& x) { return std::tie(x.plan, x.source_ids, x.outputs, x.ids, x.parts); }
 // The last field is always present, so bytes that were cut off are refused.
@@ -202,7 +203,8 @@ struct Writer {
     if (!x.defined()) return write(out, tag, TensorRecord{});
     TensorRecord record{true, x.dtype(), {x.shape().begin(), x.shape().end()}, 0};
     for (std::size_t i = 0; i < sources.size() && record.source == 0 && x.is_contiguous(); ++i) {
-      record.offset = reinterpret_cast<std::uintptr_t>(x.raw_data()) - reinterpret_cast<std::uintptr_t>(sources[i].data());
+      record.offset = reinterpret_cast<std::uintptr_t>(x.raw_data()) -
+                      reinterpret_cast<std::uintptr_t>(sources[i].data());
       if (record.offset < sources[i].size() && bit_width(x.dtype()) >= 8) record.source = i + 1;
     }
     if (record.source == 0) record.offset = weights->append(x);
@@ -367,7 +369,9 @@ T decode(std::string_view bytes, std::string_view what, std::string_view weights
 
 }  // namespace
 
-std::string serialize(const SavedCode& code, Section& weights, Sources sources) { return encode(code, &weights, sources); }
+std::string serialize(const SavedCode& code, Section& weights, Sources sources) {
+  return encode(code, &weights, sources);
+}
 SavedCode deserialize_code(std::string_view bytes, std::string_view weights, Sources sources) {
   return decode<SavedCode>(bytes, "program", weights, sources);
 }

@@ -11,10 +11,11 @@ namespace tensorkiln::runtime {
 /// Memory that the reader will have too.
 using Sources = std::span<const std::string_view>;
 
-/// The elements of its tensors are added to `weights`, which may have them already, unless they lie in `sources`.
+/// The elements of its tensors are added to `weights`, which may have them already, unless they lie in
+/// `sources`.
 std::string serialize(const SavedCode& code, Section& weights, Sources sources = {});
-/// The constants and default values of its plans point into `weights` and `sources`. Malformed bytes are an Error. Others
-/// hold machine code, so running them takes the same trust as loading a shared library.
+/// The constants and default values of its plans point into `weights` and `sources`. Malformed bytes are an
+/// Error. Others hold machine code, so running them takes the same trust as loading a shared library.
 SavedCode deserialize_code(std::string_view bytes, std::string_view weights, Sources sources = {});
 
 /// One kernel before it is linked, with what a launch needs to know of it.

@@ -54,7 +54,7 @@ class Builder {
   expr::Tensor scratch(std::string name, DType dtype, Shape shape, bool is_volatile = false);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
   expr::Tensor window(const PrimExpr& first, const PrimExpr& condition, std::int64_t size,
- const PrimExpr& other);
+                      const PrimExpr& other);
   /// A read-only buffer that is one of two, each of one dimension.
   expr::Tensor either(const PrimExpr& condition, const expr::Tensor& if_true, const expr::Tensor& if_false);
 

@@ -96,8 +96,8 @@ Target host_target() {
 }
 
 Target without_dot_extensions(const Target& target) {
-  Target plain = *std::ranges::find_if(all_targets(),
-                                       [&](const Target& other) { return differ_only_in_dots(other, target); });
+  Target plain = *std::ranges::find_if(
+      all_targets(), [&](const Target& other) { return differ_only_in_dots(other, target); });
   std::tie(plain.l1_bytes, plain.l2_bytes, plain.device) =
       std::tie(target.l1_bytes, target.l2_bytes, target.device);
   return plain;
@@ -119,7 +119,8 @@ Target choose_target(std::string_view name) {
 
 bool is_default_target(std::string_view name, const Target& target) {
   const char* variable = std::getenv("TENSORKILN_TARGET");
-  return name.empty() && (variable == nullptr || *variable == '\0') && fingerprint(target) == fingerprint(host_target());
+  return name.empty() && (variable == nullptr || *variable == '\0') &&
+         fingerprint(target) == fingerprint(host_target());
 }
 
 bool is_best_for_host(std::string_view name, bool has_dots) {

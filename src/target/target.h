@@ -24,7 +24,8 @@ struct Dot {
   bool accumulates;
   std::string_view mnemonic;
   std::string_view intrinsic;  ///< LLVM's. If it is empty, generated code has the portable expansion.
-  /// Whether it instead sums pairs of products to int16, with saturation. The int16 instruction finishes that.
+  /// Whether it instead sums pairs of products to int16, with saturation. The int16 instruction finishes
+  /// that.
   bool saturates = false;
 
   int terms() const { return 4 / static_cast<int>(itemsize(a)); }

@@ -20,7 +20,8 @@ void read_and_trace(FunctionRef<llm::Checkpoint()> read) {
   read_and_lower([&] {
     llm::Checkpoint checkpoint = read();
     llm::Weights weights(std::move(checkpoint.tensors), false, 1);
-    const llm::Decoder decoder = llm::make_decoder(checkpoint.config, weights, DType::float16, [](std::int64_t) {});
+    const llm::Decoder decoder =
+        llm::make_decoder(checkpoint.config, weights, DType::float16, [](std::int64_t) {});
     return *api::graph_of(decoder.inputs, decoder.outputs);
   });
 }

@@ -70,15 +70,27 @@ def language_models(scratch):
     weights = small_decoders.llama_weights(8, 1)
     weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"][:4]
     config = small_decoders.CONFIG | {"hidden_size": 8, "num_hidden_layers": 1}
-    for scaling in None, {"type": "yarn", "factor": 2}, {"type": "longrope", "long_factor": [2], "short_factor": [1]}:
+    for scaling in (
+        None,
+        {"type": "yarn", "factor": 2},
+        {"type": "longrope", "long_factor": [2], "short_factor": [1]},
+    ):
         text = json.dumps(config | {"rope_scaling": scaling}).encode()
         yield "safetensors", text + b"\0" + small_decoders.safetensors_bytes(weights)
     keys = {".block_count": 1, ".embedding_length": 8}
-    yield "gguf", small_decoders.write_gguf(scratch, small_decoders.by_gguf_names(weights, head_size=2), keys=keys, tokenizer=False).read_bytes()
+    yield (
+        "gguf",
+        small_decoders.write_gguf(
+            scratch, small_decoders.by_gguf_names(weights, head_size=2), keys=keys, tokenizer=False
+        ).read_bytes(),
+    )
     weights = small_decoders.llama_weights(32, 1)
     weights["model.embed_tokens.weight"] = weights["model.embed_tokens.weight"][:4]
     kind = gguf.GGMLQuantizationType.Q4_0
-    tensors = {name: (gguf.quantize(array, kind), kind) if array.ndim == 2 else array.astype(np.float16) for name, array in small_decoders.by_gguf_names(weights, head_size=8).items()}
+    tensors = {
+        name: (gguf.quantize(array, kind), kind) if array.ndim == 2 else array.astype(np.float16)
+        for name, array in small_decoders.by_gguf_names(weights, head_size=8).items()
+    }
     keys |= {".embedding_length": 32, "tokenizer.ggml.tokens": ["a", "<|im_end|>"]}
     yield "gguf", small_decoders.write_gguf(scratch, tensors, keys=keys, tokenizer=False).read_bytes()
 

@@ -37,7 +37,8 @@ def qkv(queries, keys, heads=4, kv_heads=2, size=16, batch=2, width=None):
 
 
 def ports(heads=4, kv_heads=2, size=16, width=None):
-    return f"float[b, {heads}, m, {size}] q, float[b, {kv_heads}, n, {size}] k, float[b, {kv_heads}, n, {width or size}] v"
+    keys = f"float[b, {kv_heads}, n"
+    return f"float[b, {heads}, m, {size}] q, {keys}, {size}] k, {keys}, {width or size}] v"
 
 
 def swept(source, **options):
@@ -50,7 +51,9 @@ def swept(source, **options):
 def test_random_operators_at_random_lengths(seed, monkeypatch):
     monkeypatch.setenv("TENSORKILN_TARGET", target_for(seed))
     random = np.random.default_rng(seed)
-    kv_heads, group, size, width = (int(random.choice(it)) for it in ([1, 2], [1, 3, 12], [5, 16, 80], [3, 32, 48]))
+    kv_heads, group, size, width = (
+        int(random.choice(it)) for it in ([1, 2], [1, 3, 12], [5, 16, 80], [3, 32, 48])
+    )
     causal, window = random.integers(2), random.choice([-1, 0, 40, 130])
     biased = random.choice(["", "b, 1, m, n", f"1, {kv_heads * group}, m, n", "b, 1, 1, n"])
     shape = {"heads": kv_heads * group, "kv_heads": kv_heads, "size": size, "width": width}
@@ -58,7 +61,17 @@ def test_random_operators_at_random_lengths(seed, monkeypatch):
     call = f"Attention<is_causal = {causal}, left_window_size = {window}>(q, k, v{', bias' * bool(biased)})"
     program = swept(model(f"g ({ports(**shape)}{given}) => (y) {{ y = {call} }}", opset=25))
 
-    for queries, keys in [(1, 1), (1, 700), (2, 97), (17, 17), (64, 96), (131, 200), (200, 70), (3, 0), (0, 3)]:
+    for queries, keys in [
+        (1, 1),
+        (1, 700),
+        (2, 97),
+        (17, 17),
+        (64, 96),
+        (131, 200),
+        (200, 70),
+        (3, 0),
+        (0, 3),
+    ]:
         inputs, age = qkv(queries, keys, **shape), ages(queries, keys) - (keys - queries)
         bias = np.where((causal & (age < 0)) | ((window >= 0) & (age > window)), -np.inf, 0)
         if biased:
@@ -72,7 +85,8 @@ def written_out(mask="masked = Identity(scaled)", weights="weights = Identity(p)
     return model(
         f"""g ({ports(2, 2)}) => ({outputs}) {{
             kt = Transpose<perm = [0, 1, 3, 2]>(k)  scores = MatMul(q, kt)  scaled = Mul(scores, scale)
-            m1 = Shape<start = 2, end = 3>(q)  n1 = Shape<start = 2, end = 3>(k)  m0 = Squeeze(m1)  n0 = Squeeze(n1)
+            m1 = Shape<start = 2, end = 3>(q)  n1 = Shape<start = 2, end = 3>(k)
+            m0 = Squeeze(m1)  n0 = Squeeze(n1)
             first = Sub(n0, m0)  rows = Range(first, n0, one)  columns = Range(zero, n0, one)
             column = Unsqueeze(rows, last)  age = Sub(column, columns)
             {mask}  p = Softmax(masked)  {weights}  y = MatMul(weights, v) }}""",
@@ -158,12 +172,16 @@ def test_weights_that_are_not_linear_in_the_softmax_are_left_alone():
 
 
 def test_a_formula_that_divides_last():
-    q, k, v = (te.placeholder((length, 32), name=name) for length, name in [(50, "q"), (300, "k"), (300, "v")])
+    q, k, v = (
+        te.placeholder((length, 32), name=name) for length, name in [(50, "q"), (300, "k"), (300, "v")]
+    )
     d, j = te.reduce_axis((0, 32)), te.reduce_axis((0, 300))
     scores = te.compute((50, 300), lambda i, n: te.sum(q[i, d] * k[n, d], axis=d))
     largest = te.compute((50,), lambda i: te.max(scores[i, j], axis=j))
     powers = te.compute((50, 300), lambda i, n: te.exp(scores[i, n] - largest[i]))
-    y = te.compute((50, 32), lambda i, c: te.sum(powers[i, j] * v[j, c], axis=j) / te.sum(powers[i, j], axis=j))
+    y = te.compute(
+        (50, 32), lambda i, c: te.sum(powers[i, j] * v[j, c], axis=j) / te.sum(powers[i, j], axis=j)
+    )
     inputs = qkv(50, 300, 1, 1, 32, 1)
     [actual] = run(swept(te.build([q, k, v], [y])), **{name: x[0, 0] for name, x in inputs.items()})
     assert_close(actual, reference(**inputs, scale=1)[0, 0], 1e-4)

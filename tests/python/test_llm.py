@@ -1,15 +1,16 @@
 """Language models: sessions, sampling, text and the command."""
 
 import json
+import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
 import numpy as np
 import pytest
+from manual import ROOT, blocks
 from onnx_text import assert_close, assert_same
-from small_decoders import by_gguf_names, write_gguf
-from small_decoders import SPECIAL, VOCABULARY, llama_weights, write_folder, write_gguf
+from small_decoders import SPECIAL, VOCABULARY, by_gguf_names, llama_weights, write_folder, write_gguf
 from tensor_support import raises, run_python
 
 import tensorkiln as tk
@@ -56,7 +57,10 @@ def in_numpy(tokens):
         powers = np.tril(np.exp(q @ k.swapaxes(1, 2) / 4))
         mixed = (powers / powers.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(x.shape)
         x = x + mixed @ weights[layer + "self_attn.o_proj"].T
-        gate, up = (norm(x, layer + "post_attention_layernorm") @ weights[f"{layer}mlp.{it}_proj"].T for it in ("gate", "up"))
+        gate, up = (
+            norm(x, layer + "post_attention_layernorm") @ weights[f"{layer}mlp.{it}_proj"].T
+            for it in ("gate", "up")
+        )
         x = x + (gate / (1 + np.exp(-gate)) * up) @ weights[layer + "mlp.down_proj"].T
     return norm(x, "norm") @ weights["embed_tokens"].T
 
@@ -100,7 +104,9 @@ def test_a_mistake_leaves_the_session_as_it_was(model, tokens, kind, message):
 def test_threads_share_a_model_and_change_no_bit(model, folder):
     prompts = [TOKENS[i : i + 40 * i] for i in range(1, 9)]
     with ThreadPoolExecutor(4) as pool:
-        for prompt, logits in zip(prompts, pool.map(lambda prompt: logits_of(model, prompt), prompts), strict=True):
+        for prompt, logits in zip(
+            prompts, pool.map(lambda prompt: logits_of(model, prompt), prompts), strict=True
+        ):
             assert_same(logits, logits_of(model, prompt))
     assert_same(*(logits_of(llm.load(folder, threads=threads), TOKENS) for threads in (1, 2)))
 
@@ -137,9 +143,13 @@ def test_tokens_are_drawn_in_proportion(model, options):
     order = np.argsort(-weights)[: options.get("top_k")]
     shares = weights[order] / weights[order].sum()
     kept = order[np.cumsum(shares) - shares < options.get("top_p", 2)]
-    counts = Counter((drawn(model, [5], temperature=0.4, seed=seed, **options) or [1])[0] for seed in range(1500))
+    counts = Counter(
+        (drawn(model, [5], temperature=0.4, seed=seed, **options) or [1])[0] for seed in range(1500)
+    )
     assert set(counts) <= set(kept.tolist())
-    assert_close(np.array([counts[token] / 1500 for token in kept]), weights[kept] / weights[kept].sum(), 0.035)
+    assert_close(
+        np.array([counts[token] / 1500 for token in kept]), weights[kept] / weights[kept].sum(), 0.035
+    )
 
 
 def test_a_seed_repeats_a_text(model):
@@ -167,8 +177,14 @@ def test_the_end_of_the_context_is_an_error_after_all_that_fits(model):
 
 @pytest.mark.parametrize(
     ("options", "kind"),
-    [({"temperature": -1}, ValueError), ({"temperature": "hot"}, TypeError), ({"top_p": 1.5}, ValueError),
-     ({"top_k": -1}, ValueError), ({"max_tokens": -1}, ValueError), ({"stop": ""}, ValueError)],
+    [
+        ({"temperature": -1}, ValueError),
+        ({"temperature": "hot"}, TypeError),
+        ({"top_p": 1.5}, ValueError),
+        ({"top_k": -1}, ValueError),
+        ({"max_tokens": -1}, ValueError),
+        ({"stop": ""}, ValueError),
+    ],
 )
 def test_a_wrong_option_is_named_at_once(model, options, kind):
     with raises(kind, next(iter(options))):
@@ -191,7 +207,9 @@ def test_special_tokens_that_a_user_types_stay_text(model):
 
 
 def test_messages_cannot_make_a_special_token_between_them(tmp_path):
-    model = llm.load(write_folder(tmp_path, template="{% for m in messages %}{{ m.content | trim }}{% endfor %}"))
+    model = llm.load(
+        write_folder(tmp_path, template="{% for m in messages %}{{ m.content | trim }}{% endfor %}")
+    )
     prompt = model.chat(user("a<|en ") + user("d|>"), 0).prompt
     assert min(prompt) >= 2 and model.decode(prompt) == "a<|end|>"
 
@@ -220,7 +238,10 @@ def test_two_streams_can_take_turns(model):
         ("{{ messages.append(1) }}", "SecurityError"),
         ("{{ 'a' * 10 ** 12 }}", "too large"),
         ("{{ 9 ** (9 ** 9) }}", "too large"),
-        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "more than 0.2 seconds"),
+        (
+            "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+            "more than 0.2 seconds",
+        ),
         ("{% if %}", "TemplateSyntaxError"),
         ("{{ raise_exception('roles must alternate') }}", "refuses these messages: roles must alternate"),
         (None, "no chat template"),
@@ -233,9 +254,15 @@ def test_a_template_stays_in_its_sandbox(template, message, tmp_path, monkeypatc
 
 
 def test_a_template_has_the_helpers_of_transformers(tmp_path):
-    template = "{% generation %}{{ messages[0].content | tojson }}{% endgeneration %}{{ eos_token }}{{ mood }}"
+    template = (
+        "{% generation %}{{ messages[0].content | tojson }}{% endgeneration %}{{ eos_token }}{{ mood }}"
+    )
     model = llm.load(write_folder(tmp_path, template=template))
-    assert model.chat(user("<é>"), 0, mood="glad").prompt == [*model.encode('"<é>"'), 1, *model.encode("glad")]
+    assert model.chat(user("<é>"), 0, mood="glad").prompt == [
+        *model.encode('"<é>"'),
+        1,
+        *model.encode("glad"),
+    ]
 
 
 def test_the_command_answers_a_prompt_or_each_line(cli, folder, monkeypatch):
@@ -247,10 +274,46 @@ def test_the_command_answers_a_prompt_or_each_line(cli, folder, monkeypatch):
     with (folder / "lines").open() as lines:
         monkeypatch.setattr("sys.stdin", lines)
         turns = cli.json(f"chat {folder} --max-tokens 6")["turns"]
-    assert turns[0]["text"] == expected and turns[1]["prompt_tokens"] > turns[0]["prompt_tokens"] + len("again")
+    assert turns[0]["text"] == expected and turns[1]["prompt_tokens"] > turns[0]["prompt_tokens"] + len(
+        "again"
+    )
     assert "no/such/model.gguf" in cli.error("chat ./no/such/model.gguf hello")
 
 
 def test_importing_loads_none_of_the_extras():
     code = "import sys, json, tensorkiln.llm; print(json.dumps(list(sys.modules)))"
     assert not {"tokenizers", "jinja2", "huggingface_hub", "torch"} & set(json.loads(run_python(code)))
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch, build_cpp):
+    monkeypatch.chdir(tmp_path)
+    write_gguf(tmp_path / "model.gguf")
+    found, namespace = blocks(ROOT / "docs/language-models.md"), {}
+    for block in found:
+        if block.language == "python":
+            exec(block.body, namespace)
+    assert len(namespace["session"].tokens) == 2
+    [(include, body)] = [block.body.split("\n", 1) for block in found if block.language == "cpp"]
+    (tmp_path / "chat.cpp").write_text(f"#include <iostream>\n{include}\nint main() {{{body}}}")
+    printed = subprocess.run([build_cpp(tmp_path / "chat.cpp")], capture_output=True, text=True, check=True)
+    expected = namespace["model"].generate([5, 6, 7], 20, temperature=0.8, seed=1)
+    assert "".join(expected) and [int(token) for token in printed.stdout.split()] == expected.tokens
+
+
+def test_a_second_load_compiles_nothing_until_the_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORKILN_CACHE_DIR", str(tmp_path / "cache"))
+    path, results = tmp_path / "m.gguf", []
+
+    def load(**options):
+        phases = []
+        model = llm.load(path, progress=lambda phase, *_: phases.append(phase), **options)
+        results.append(logits_of(model, TOKENS))
+        return "reading layers" in phases
+
+    write_gguf(path)
+    assert [load(), load(), load(cache=False)] == [True, False, True]
+    write_gguf(path, keys={".attention.layer_norm_rms_epsilon": 0.5})
+    assert [load(), load()] == [True, False]
+    for same in (0, 1), (0, 2), (3, 4):
+        assert_same(*(results[i] for i in same))
+    assert relative_error(results[3], results[0]) > 0.01

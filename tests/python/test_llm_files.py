@@ -11,7 +11,14 @@ import numpy as np
 import pytest
 from host_cpu import targets
 from onnx_text import assert_close, assert_same
-from small_decoders import VOCABULARY, by_gguf_names, llama_weights, safetensors_bytes, write_folder, write_gguf
+from small_decoders import (
+    VOCABULARY,
+    by_gguf_names,
+    llama_weights,
+    safetensors_bytes,
+    write_folder,
+    write_gguf,
+)
 from tensor_support import raises
 
 import tensorkiln as tk
@@ -21,7 +28,18 @@ from tensorkiln import llm
 Type = gguf.GGMLQuantizationType
 TOKENS = list(range(7, 30))
 # Where each block has its float16 factors.
-FACTORS = {"Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q8_0": [0], "Q2_K": [80, 82], "Q3_K": [108], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+FACTORS = {
+    "Q4_0": [0],
+    "Q4_1": [0, 2],
+    "Q5_0": [0],
+    "Q5_1": [0, 2],
+    "Q8_0": [0],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+}
 
 
 def logits_of(source, tokens=TOKENS):
@@ -51,7 +69,9 @@ def test_each_type_multiplies_as_the_gguf_package_says(name, target, columns, mo
     blocks, values = random_blocks(name, 70, columns, 0)
     graph = tk.Graph()
     x, stored = graph.add_input("x", ("n", columns)), graph.add_constant("w", blocks)
-    weights = graph.add_operator("GgufWeights", [stored], {"format": f"gguf:{name.lower()}"}, domain="tensorkiln")
+    weights = graph.add_operator(
+        "GgufWeights", [stored], {"format": f"gguf:{name.lower()}"}, domain="tensorkiln"
+    )
     graph.set_outputs([graph.add_operator("Gemm", [x, weights], {"transB": 1})])
     program = tk.compile(graph)
     assert "int8 by" in program.explain()
@@ -70,7 +90,10 @@ def test_a_quantised_model_is_near_its_dequantised_twin(name, tmp_path):
         if array.ndim == 2:
             blocks, floats[key] = random_blocks(name, *array.shape, seed)
             quantised[key] = blocks, Type[name]
-    files = [write_gguf(tmp_path / f"{i}.gguf", it, keys={".embedding_length": 256}) for i, it in enumerate((quantised, floats))]
+    files = [
+        write_gguf(tmp_path / f"{i}.gguf", it, keys={".embedding_length": 256})
+        for i, it in enumerate((quantised, floats))
+    ]
     assert relative_error(*map(logits_of, files)) < 0.04
     with raises(ValueError, "quantised already"):
         llm.load(files[0], "int8")
@@ -79,7 +102,9 @@ def test_a_quantised_model_is_near_its_dequantised_twin(name, tmp_path):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_narrow_floats_are_computed_in_float32(dtype, tmp_path):
     narrow = {name: array.astype(dtype) for name, array in llama_weights().items()}
-    expected = logits_of(write_folder(tmp_path / "wide", {name: array.astype(np.float32) for name, array in narrow.items()}))
+    expected = logits_of(
+        write_folder(tmp_path / "wide", {name: array.astype(np.float32) for name, array in narrow.items()})
+    )
     assert_close(logits_of(write_folder(tmp_path / "narrow", narrow)), expected)
     kind = Type.F16 if dtype is np.float16 else Type.BF16
     tensors = {name: (array.view(np.uint8), kind) for name, array in by_gguf_names(narrow).items()}
@@ -90,14 +115,18 @@ def shard(folder):
     weights = llama_weights()
     places = {name: f"part{i % 3}.safetensors" for i, name in enumerate(weights)}
     for file in set(places.values()):
-        (folder / file).write_bytes(safetensors_bytes({name: weights[name] for name in weights if places[name] == file}))
+        (folder / file).write_bytes(
+            safetensors_bytes({name: weights[name] for name in weights if places[name] == file})
+        )
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     (folder / "model.safetensors").unlink()
     return folder
 
 
 def test_files_in_parts_give_the_same_bits(tmp_path):
-    assert_same(logits_of(shard(write_folder(tmp_path / "parts"))), logits_of(write_folder(tmp_path / "whole")))
+    assert_same(
+        logits_of(shard(write_folder(tmp_path / "parts"))), logits_of(write_folder(tmp_path / "whole"))
+    )
     write_gguf(tmp_path / "m.gguf", split_max_tensors=8)
     assert_same(logits_of(tmp_path / "m-00001-of-00003.gguf"), logits_of(write_gguf(tmp_path / "whole.gguf")))
     with raises(ValueError, "one of 3 parts"):
@@ -109,7 +138,9 @@ def test_text_files_as_an_editor_saves_them(tmp_path):
     template = json.loads((edited / "tokenizer_config.json").read_text())["chat_template"]
     (edited / "chat_template.jinja").write_text(template)
     for path in [*edited.glob("*.json"), edited / "chat_template.jinja"]:
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n" * (path.suffix == ".json"))
+        path.write_bytes(
+            b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n" * (path.suffix == ".json")
+        )
     messages = [{"role": "user", "content": "the"}]
     streams = [llm.load(folder).chat(messages, 5) for folder in (clean, edited)]
     assert list(streams[0]) == list(streams[1]) and streams[0].prompt == streams[1].prompt
@@ -168,7 +199,11 @@ def test_a_configuration_is_refused_by_name(config, kind, message, tmp_path):
         ({"keys": {"tokenizer.ggml.pre": "novel"}}, NotImplementedError, "pre-tokenizer 'novel'"),
         ({"keys": {"tokenizer.ggml.merges": ["no such"]}}, ValueError, "tokenizer .* is damaged"),
         ({"keys": {"general.alignment": 3}}, ValueError, "alignment is 3"),
-        ({"tensors": {"w": (np.zeros((1, 66), np.uint8), Type.IQ2_XXS)}}, NotImplementedError, "'w' has the type IQ2_XXS"),
+        (
+            {"tensors": {"w": (np.zeros((1, 66), np.uint8), Type.IQ2_XXS)}},
+            NotImplementedError,
+            "'w' has the type IQ2_XXS",
+        ),
         ({"endianess": gguf.GGUFEndian.BIG}, NotImplementedError, "big-endian"),
     ],
 )
@@ -191,9 +226,21 @@ def with_header(text):
         ("m.gguf", b"GGUF" + struct.pack("<IQQQI", 3, 0, 1, 0, 9) + struct.pack("<IQ", 9, 1) * 999, "nested"),
         ("model.safetensors", b"<html>Not found</html>", "HTML page"),
         ("model.safetensors", with_header('{"a": ' + "[" * 10**5 + "]" * 10**5 + "}"), "nested"),
-        ("model.safetensors", with_header('{"a": {"dtype": "F32", "shape": [1], "data_offsets": [0, 8]}}'), "offsets"),
-        ("model.safetensors", with_header('{"a": {"dtype": "F32", "shape": [-1], "data_offsets": [0, 8]}}'), "size -1"),
-        ("model.safetensors", with_header('{"a": {"dtype": "I8", "shape": [8], "data_offsets": [0, 8]}}'), "type I8"),
+        (
+            "model.safetensors",
+            with_header('{"a": {"dtype": "F32", "shape": [1], "data_offsets": [0, 8]}}'),
+            "offsets",
+        ),
+        (
+            "model.safetensors",
+            with_header('{"a": {"dtype": "F32", "shape": [-1], "data_offsets": [0, 8]}}'),
+            "size -1",
+        ),
+        (
+            "model.safetensors",
+            with_header('{"a": {"dtype": "I8", "shape": [8], "data_offsets": [0, 8]}}'),
+            "type I8",
+        ),
         ("config.json", b'{"model_type": "llama",', "JSON is damaged"),
         ("tokenizer.json", b"{}", "is damaged"),
     ],
@@ -272,9 +319,39 @@ def test_what_is_not_supported_is_refused_before_any_weights_come(hub, tmp_path)
 
 
 def test_a_sentencepiece_vocabulary_joins_by_score_and_falls_back_on_bytes(tmp_path):
-    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "c", "ab", "bc", "▁a"]
-    parts = {"model": "llama", "tokens": pieces, "scores": [0.0] * 263 + [-3.0, -1.0, -2.0], "token_type": [2, 3, 3] + [6] * 256 + [1] * 7, "bos_token_id": 1}
-    model = llm.load(write_gguf(tmp_path / "m.gguf", keys={f"tokenizer.ggml.{key}": it for key, it in parts.items()}))
+    pieces = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        "▁",
+        "a",
+        "b",
+        "c",
+        "ab",
+        "bc",
+        "▁a",
+    ]
+    parts = {
+        "model": "llama",
+        "tokens": pieces,
+        "scores": [0.0] * 263 + [-3.0, -1.0, -2.0],
+        "token_type": [2, 3, 3] + [6] * 256 + [1] * 7,
+        "bos_token_id": 1,
+    }
+    model = llm.load(
+        write_gguf(tmp_path / "m.gguf", keys={f"tokenizer.ggml.{key}": it for key, it in parts.items()})
+    )
     tokens = model.encode("abc cabé</s>")
-    assert [pieces[token] for token in tokens[:9]] == ["<s>", "▁a", "bc", "▁", "c", "ab", "<0xC3>", "<0xA9>", "<0x3C>"]
+    assert [pieces[token] for token in tokens[:9]] == [
+        "<s>",
+        "▁a",
+        "bc",
+        "▁",
+        "c",
+        "ab",
+        "<0xC3>",
+        "<0xA9>",
+        "<0x3C>",
+    ]
     assert model.decode(tokens) == "abc cabé</s>"

@@ -112,7 +112,10 @@ def test_a_nan_comes_out_as_a_nan_of_its_own_sample(name, special):
 
 @pytest.mark.parametrize("scale", [0, 1e-20, 1e20])
 def test_measured_ranges_follow_inputs_of_any_size(scale):
-    source, x = model("g (float[n, 128] x) => (y) { y = MatMul(x, w) }", w=noise(128, 128)), noise(5, 128, seed=1)
+    source, x = (
+        model("g (float[n, 128] x) => (y) { y = MatMul(x, w) }", w=noise(128, 128)),
+        noise(5, 128, seed=1),
+    )
     [actual], [full] = run(tk.compile(source, precision="int8"), x=x * scale), run(source, x=x * scale)
     assert np.abs(actual - full).max() <= 0.03 * np.abs(full).max()
 
@@ -129,7 +132,8 @@ def test_a_norms_large_channels_move_to_the_weights_and_siblings_still_share_the
     gain, x = np.ones(256, np.float32), noise(16, 256)
     gain[[7, 200]] = 30
     a, b = (noise(256, 256, seed=seed) / gain[:, None] for seed in (1, 2))
-    text = "g (float[n, 256] x) => (y, z) { h = LayerNormalization(x, gain)  y = MatMul(h, a)  z = MatMul(h, b) }"
+    text = """g (float[n, 256] x) => (y, z) {
+        h = LayerNormalization(x, gain)  y = MatMul(h, a)  z = MatMul(h, b) }"""
     program = tk.compile(source := model(text, gain=gain, a=a, b=b), precision="int8")
     # Without smoothing it is 0.022 off.
     assert relative_error(run(program, x=x)[0], run(source, x=x)[0]) < 0.014
@@ -162,7 +166,9 @@ def test_each_target_and_each_choice_of_passes_is_as_close(name, monkeypatch):
     source, _, inputs, _ = CASES[name]
     [expected] = run(source(), **inputs)
     for disabled in ["all", "integers", "quantising", "fusion", "packing", "layout", "rows"]:
-        assert relative_error(run(quantised(name, disable=[disabled]), **inputs)[0], expected) < 0.03, disabled
+        assert relative_error(run(quantised(name, disable=[disabled]), **inputs)[0], expected) < 0.03, (
+            disabled
+        )
     for target in targets():
         monkeypatch.setenv("TENSORKILN_TARGET", target)
         assert relative_error(run(quantised(name), **inputs)[0], expected) < 0.03, target
@@ -239,7 +245,9 @@ def test_a_product_in_a_loop_is_quantised():
 
 def test_a_float16_model_keeps_the_types_of_its_ports():
     w, x = weights(WIDTH, 256, seed=1).astype(np.float16), noise(4, WIDTH).astype(np.float16)
-    program = tk.compile(model(f"g (float16[n, {WIDTH}] x) => (y) {{ y = MatMul(x, w) }}", w=w), precision="int8")
+    program = tk.compile(
+        model(f"g (float16[n, {WIDTH}] x) => (y) {{ y = MatMul(x, w) }}", w=w), precision="int8"
+    )
     [y] = run(program, x=x)
     assert (y.dtype, integer_products(program)) == (np.float16, 1)
     assert relative_error(y, x.astype(float) @ w.astype(float)) < 0.03
@@ -256,7 +264,10 @@ def test_a_lookup_in_a_quantised_table_is_still_checked():
         ({"precision": "int7"}, "precision is 'int7', expected 'int8'"),
         ({"calibration": [{"x": noise(1, WIDTH)}]}, "calibration needs precision='int8'"),
         ({"precision": "int8", "calibration": []}, "it has no inputs"),
-        ({"precision": "int8", "calibration": [{"z": noise(1, WIDTH)}]}, "item 0: there is no input named 'z'"),
+        (
+            {"precision": "int8", "calibration": [{"z": noise(1, WIDTH)}]},
+            "item 0: there is no input named 'z'",
+        ),
         ({"precision": "int8", "calibration": [{"x": noise(1, WIDTH)}, {"x": noise(1, 5)}]}, "item 1: "),
     ],
 )

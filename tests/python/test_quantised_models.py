@@ -167,7 +167,10 @@ def test_weights_of_four_bits_or_two_stay_so(dtype, rounds_x):
         assert_close(run(program, x=x)[0], x @ ((w.astype(float) - zero.astype(float)) * scale), 1e-4)
 
 
-@pytest.mark.parametrize(("bits", "block", "has_zeros"), [(4, 32, False), (4, 16, True), (4, 128, True), (8, 32, True), (2, 64, False)])
+@pytest.mark.parametrize(
+    ("bits", "block", "has_zeros"),
+    [(4, 32, False), (4, 16, True), (4, 128, True), (8, 32, True), (2, 64, False)],
+)
 def test_matmul_nbits_rounds_its_activations_only_at_accuracy_level_4(bits, block, has_zeros):
     r, depth, columns = Random(), 256, 70
     blocks = depth // block

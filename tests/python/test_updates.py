@@ -101,7 +101,11 @@ SCATTER = """g (float[b, 2, 9, 4] cache, float[b, 2, m, 4] x, int64[b] at) => (y
 
 @pytest.mark.parametrize("place", ["same", "other", "none"])
 def test_each_sample_has_its_rows_written_where_its_data_says(place):
-    program, cache, x = tk.compile(model(SCATTER % "", opset=24)), noise(2, 2, 9, 4), noise(2, 2, 3, 4, seed=1)
+    program, cache, x = (
+        tk.compile(model(SCATTER % "", opset=24)),
+        noise(2, 2, 9, 4),
+        noise(2, 2, 3, 4, seed=1),
+    )
     expected = cache.copy()
     expected[0, :, 6:], expected[1, :, :3] = x
     out = {"same": {"y": cache}, "other": {"y": np.empty_like(cache)}, "none": {}}[place]
@@ -126,8 +130,16 @@ def test_old_rows_that_something_else_reads_are_not_overwritten():
 
 @pytest.mark.parametrize("start", [-(2**62), -3, -1, 0, 4, 5, 6, 2**62])
 def test_a_formula_drops_the_rows_that_fall_outside(start):
-    cache, x, at = te.placeholder((6, 3), name="cache"), te.placeholder((2, 3), name="x"), te.placeholder((), "int64")
-    y = te.compute((6, 3), lambda t, c: te.if_then_else((t >= at()) & (t < at() + 2), x[t - at(), c], cache[t, c]), name="y")
+    cache, x, at = (
+        te.placeholder((6, 3), name="cache"),
+        te.placeholder((2, 3), name="x"),
+        te.placeholder((), "int64"),
+    )
+    y = te.compute(
+        (6, 3),
+        lambda t, c: te.if_then_else((t >= at()) & (t < at() + 2), x[t - at(), c], cache[t, c]),
+        name="y",
+    )
     program, memory, rows = te.build([cache, x, at], [y]), noise(8, 3), noise(2, 3, seed=1)
     expected = memory.copy()
     for t in range(max(start, 0), min(start + 2, 6)):
@@ -147,7 +159,9 @@ def test_one_branch_extends_in_place_and_the_other_replaces():
     for later in False, True:
         past = cache[:, :3].copy()
         expected = np.concatenate([past, x], 1) if later else x + past.mean()
-        results = program.run({"past": cache[:, :3], "x": x, "later": np.array(later)}, out={"present": cache})
+        results = program.run(
+            {"past": cache[:, :3], "x": x, "later": np.array(later)}, out={"present": cache}
+        )
         assert_close(results["present"].numpy(), expected)
         assert_close(cache[:, : expected.shape[1]], expected)
 
@@ -168,7 +182,10 @@ def grouped_query_attention(dtype):
 @pytest.mark.parametrize(("count", "before"), [(1, [600, 3]), (20, [0, 0]), (5, [70])])
 def test_a_shared_buffer_gets_only_the_new_tokens_through_io_binding(dtype, name, count, before):
     session, batch = ort.InferenceSession(grouped_query_attention(name).SerializeToString()), len(before)
-    feed = {it: noise(batch, count, size, seed=size + i).astype(dtype) for i, (it, size) in enumerate(zip("qkv", (128, 64, 64), strict=True))}
+    feed = {
+        it: noise(batch, count, size, seed=size + i).astype(dtype)
+        for i, (it, size) in enumerate(zip("qkv", (128, 64, 64), strict=True))
+    }
     feed |= {"last": np.int32(before) + count - 1, "total": np.array(max(before) + count, np.int32)}
     caches = {it: noise(batch, 2, 700, 32, seed=len(it)).astype(dtype) for it in ("keys", "values")}
     for cache in caches.values():
@@ -187,4 +204,7 @@ def test_a_shared_buffer_gets_only_the_new_tokens_through_io_binding(dtype, name
     for cache, whole in zip(caches.values(), expected, strict=True):
         for sample, length in enumerate(before):
             assert_same(cache[sample, :, : length + count], whole[sample, :, : length + count])
-            assert np.isnan(cache[sample, :, length + count :]).all() and not whole[sample, :, length + count :].any()
+            assert (
+                np.isnan(cache[sample, :, length + count :]).all()
+                and not whole[sample, :, length + count :].any()
+            )

@@ -138,9 +138,13 @@ def _add_chat(chat: argparse.ArgumentParser) -> None:
     chat.add_argument("--precision", choices=["int8", "int4"], help="quantise a checkpoint of floats")
     chat.add_argument("--threads", type=_count, metavar="N", help="the default is every CPU")
     chat.add_argument("--max-tokens", type=_count, metavar="N", help="in each reply")
-    chat.add_argument("--temperature", type=float, default=0, metavar="T", help="the default is 0: the likeliest token")
+    chat.add_argument(
+        "--temperature", type=float, default=0, metavar="T", help="the default is 0: the likeliest token"
+    )
     chat.add_argument("--top-k", type=_count, metavar="K", help="draw from the K likeliest tokens")
-    chat.add_argument("--top-p", type=float, metavar="P", help="draw from the fewest that have this probability")
+    chat.add_argument(
+        "--top-p", type=float, metavar="P", help="draw from the fewest that have this probability"
+    )
     chat.add_argument("--seed", type=int, metavar="N")
     chat.add_argument("--stop", action="append", default=[], metavar="TEXT", help="end a reply before this")
     chat.add_argument("--json", action="store_true", help="print one JSON object instead of text")

@@ -23,12 +23,12 @@ def _prompts(given: str | None) -> Iterator[str]:
 
 
 def _speed(reply: llm.Stream) -> dict[str, float | None]:
-    first, *rest = reply.seconds or [None]
+    rest = reply.seconds[1:]
     return {
         "prompt_tokens": len(reply.prompt),
         "tokens": len(reply.tokens),
-        "seconds_to_first_token": first,
-        "tokens_per_second": len(rest) / sum(reply.seconds[1:]) if rest else None,
+        "seconds_to_first_token": reply.seconds[0] if reply.seconds else None,
+        "tokens_per_second": len(rest) / sum(rest) if rest else None,
     }
 
 

@@ -73,7 +73,9 @@ def show(kernels: Sequence[KernelProfile], limits: Limits | None, report: Report
     report.table([*rows, _row(limits, whole, kernels, "", "total")], ">>>><><<")
     report.fields["limits"] = limits and limits._asdict()
     report.fields["kernels"] = [
-        {k: v for k, v in vars(kernel).items() if k != "spans"} | {"precision": kernel.precision} for kernel in kernels]
+        {k: v for k, v in vars(kernel).items() if k != "spans"} | {"precision": kernel.precision}
+        for kernel in kernels
+    ]
 
 
 def save_trace(kernels: Sequence[KernelProfile], file: OutputFile) -> None:

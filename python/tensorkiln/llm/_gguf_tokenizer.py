@@ -50,20 +50,24 @@ _RULES = {
 def _byte_level(keys: Mapping[str, Any], vocabulary: dict[str, int]) -> tuple[Any, bool]:
     t = require("tokenizers")
     if (name := keys.get("pre")) not in _RULES:
-        raise _errors.NotImplementedError(f"the pre-tokenizer {name!r} is not supported; {', '.join(_RULES)} are")
+        raise _errors.NotImplementedError(
+            f"the pre-tokenizer {name!r} is not supported; {', '.join(_RULES)} are"
+        )
     rule = _RULES[name]
     merges = [tuple(merge.split(" ", 1)) for merge in keys["merges"]]
     tokenizer = t.Tokenizer(t.models.BPE(vocabulary, merges, ignore_merges=rule.takes_whole_words))
     if rule.composes:
         tokenizer.normalizer = t.normalizers.NFC()
     splits = [t.pre_tokenizers.Split(t.Regex(pattern), "isolated") for pattern in rule.patterns]
-    tokenizer.pre_tokenizer = t.pre_tokenizers.Sequence([*splits, t.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+    tokenizer.pre_tokenizer = t.pre_tokenizers.Sequence(
+        [*splits, t.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
+    )
     tokenizer.decoder = t.decoders.ByteLevel()
     return tokenizer, rule.adds_start
 
 
 def _sentence_piece(keys: Mapping[str, Any], vocabulary: dict[str, int]) -> tuple[Any, bool]:
-    """It joins the neighbours whose union has the best score, which is BPE with every such pair as a merge."""
+    """It joins the neighbours whose union has the best score. That is BPE with all such pairs as merges."""
     t, scores = require("tokenizers"), keys["scores"]
     merges = [
         (token[:cut], token[cut:])
@@ -78,7 +82,10 @@ def _sentence_piece(keys: Mapping[str, Any], vocabulary: dict[str, int]) -> tupl
     if keys.get("add_space_prefix", True):
         normalisers.insert(0, t.normalizers.Prepend(_SPACE))
         decoders.append(t.decoders.Strip(" ", left=1))
-    tokenizer.normalizer, tokenizer.decoder = t.normalizers.Sequence(normalisers), t.decoders.Sequence(decoders)
+    tokenizer.normalizer, tokenizer.decoder = (
+        t.normalizers.Sequence(normalisers),
+        t.decoders.Sequence(decoders),
+    )
     return tokenizer, True
 
 
@@ -86,7 +93,10 @@ def _build(keys: Mapping[str, Any], strips_after_special: bool) -> tuple[Any, di
     t, tokens = require("tokenizers"), keys["tokens"]
     vocabulary = {token: number for number, token in enumerate(tokens)}
     tokenizer, adds_start = (_byte_level if keys["model"] == "gpt2" else _sentence_piece)(keys, vocabulary)
-    ids = {name: keys.get(f"{key}_token_id") for name, key in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")]}
+    ids = {
+        name: keys.get(f"{key}_token_id")
+        for name, key in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")]
+    }
     names = {f"{name}_token": tokens[number] for name, number in ids.items() if number in range(len(tokens))}
 
     def added(token: str, kind: int) -> Any:
@@ -96,7 +106,9 @@ def _build(keys: Mapping[str, Any], strips_after_special: bool) -> tuple[Any, di
         return t.AddedToken(token, special=special, normalized=False, rstrip=strips)
 
     kinds = zip(tokens, keys.get("token_type", [_NORMAL] * len(tokens)), strict=True)
-    tokenizer.add_tokens([added(token, kind) for token, kind in kinds if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)])
+    tokenizer.add_tokens(
+        [added(token, kind) for token, kind in kinds if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)]
+    )
     if keys.get("add_bos_token", adds_start) and "bos_token" in names:
         start = {"id": "start", "ids": [ids["bos"]], "tokens": [names["bos_token"]]}
         tokenizer.post_processor = t.processors.TemplateProcessing(single="start $A", special_tokens=[start])
@@ -110,7 +122,9 @@ def build(metadata: Mapping[str, Any]) -> tuple[Any, dict[str, str]]:
     if keys.get("model", "none") in ("none", "no_vocab"):
         raise _errors.FileNotFoundError("this GGUF file has no tokenizer")
     if keys["model"] not in ("gpt2", "llama"):
-        raise _errors.NotImplementedError(f"the tokenizer {keys['model']!r} is not supported; gpt2 and llama are")
+        raise _errors.NotImplementedError(
+            f"the tokenizer {keys['model']!r} is not supported; gpt2 and llama are"
+        )
     try:
         return _build(keys, metadata.get("general.architecture") == "phi3" and keys["model"] == "llama")
     except _errors.Error:

@@ -9,7 +9,15 @@ from tensorkiln.llm import _text
 from tensorkiln.llm._extra import require
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>.+\.gguf)|:(?P<type>\w+))?")
-_TEXT_FILES = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json")
+_TEXT_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
 _INDEX, _WHOLE = "model.safetensors.index.json", "model.safetensors"
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 
@@ -17,7 +25,11 @@ _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 def is_name(source: str) -> bool:
     """`owner/model`, `owner/model:Q4_0` or `owner/model/file.gguf`, and not a path with a mistake in it."""
     match = _NAME.fullmatch(source)
-    return match is not None and not match["repository"].endswith(".gguf") and not Path(source.split("/")[0]).exists()
+    return (
+        match is not None
+        and not match["repository"].endswith(".gguf")
+        and not Path(source.split("/")[0]).exists()
+    )
 
 
 def _list_files(repository: str) -> list[str]:
@@ -42,7 +54,9 @@ def _check_remote_header(repository: str, file: str) -> None:
     if isinstance(hub.try_to_load_from_cache(repository, file), str):
         return
     headers = hub.utils.build_hf_headers()
-    with hub.get_session().stream("GET", hub.hf_hub_url(repository, file), headers=headers, follow_redirects=True) as response:
+    with hub.get_session().stream(
+        "GET", hub.hf_hub_url(repository, file), headers=headers, follow_redirects=True
+    ) as response:
         hub.utils.hf_raise_for_status(response)
         for part in response.iter_bytes(1 << 22):
             start += part
@@ -70,7 +84,11 @@ def _fetch_folder(repository: str, files: list[str]) -> Path:
         if file in files:
             _download(repository, file)
     _text.read_text(config.parent)
-    weights = [_WHOLE] if _WHOLE in files else json.loads(_download(repository, _INDEX).read_bytes())["weight_map"].values()
+    weights = (
+        [_WHOLE]
+        if _WHOLE in files
+        else json.loads(_download(repository, _INDEX).read_bytes())["weight_map"].values()
+    )
     for file in sorted(set(weights) & set(files)):
         _download(repository, file)
     return config.parent
@@ -80,12 +98,23 @@ def _fetch(repository: str, file: str | None, kind: str | None) -> Path:
     if file:
         return _fetch_gguf(repository, file)
     files = _list_files(repository)
-    all_ggufs = [name for name in files if name.endswith(".gguf") and not re.search(r"mmproj|-(?!00001)\d{5}-of-", name)]
+    all_ggufs = [
+        name
+        for name in files
+        if name.endswith(".gguf") and not re.search(r"mmproj|-(?!00001)\d{5}-of-", name)
+    ]
     if not kind and (_WHOLE in files or _INDEX in files or not all_ggufs):
         return _fetch_folder(repository, files)
-    ggufs = [name for name in all_ggufs if not kind or re.search(rf"[-._]{kind}(-\d+-of-\d+)?\.gguf$", name, re.IGNORECASE)]
+    ggufs = [
+        name
+        for name in all_ggufs
+        if not kind or re.search(rf"[-._]{kind}(-\d+-of-\d+)?\.gguf$", name, re.IGNORECASE)
+    ]
     if len(ggufs) != 1:
-        raise _errors.ValueError(f"choose one GGUF file of '{repository}', as in '{repository}/FILE'; it has {', '.join(all_ggufs) or 'none'}")
+        found = ", ".join(all_ggufs) or "none"
+        raise _errors.ValueError(
+            f"choose one GGUF file of '{repository}', as in '{repository}/FILE'; it has {found}"
+        )
     return _fetch_gguf(repository, ggufs[0])
 
 
@@ -97,7 +126,9 @@ def fetch(name: str) -> Path:
         return _fetch(match["repository"], match["file"], match["type"])
     except _errors.Error:
         raise
-    except Exception as error:  # The errors of the hub's client and of its HTTP library have no base in common.
+    except Exception as error:  # The hub's client and its HTTP library have no base class in common.
         status = getattr(getattr(error, "response", None), "status_code", None)
         kind = _errors.FileNotFoundError if status in (401, 403, 404) else _errors.OSError
-        raise kind(f"'{name}' is not a path here, and could not be fetched from Hugging Face: {error}") from error
+        raise kind(
+            f"'{name}' is not a path here, and could not be fetched from Hugging Face: {error}"
+        ) from error

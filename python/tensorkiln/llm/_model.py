@@ -168,8 +168,8 @@ def load(
 ) -> Model:
     """Loads a .gguf file, a folder that transformers saved, or either of those by its Hugging Face name.
 
-    `precision` is "int8" or "int4", for a checkpoint of floats. `progress(phase, done, total)` is called now and
-    then. The tokenizer is needed only for text, so one that is missing is an error of `chat` or `generate`.
+    `precision` is "int8" or "int4", for a checkpoint of floats. `progress(phase, done, total)` is called now
+    and then. Only text needs the tokenizer, so one that is missing is an error of `chat` or `generate`.
     """
     if not isinstance(source, str | os.PathLike):
         raise _errors.TypeError(f"source: expected a path or a name, got {type(source).__name__}")

@@ -32,7 +32,10 @@ def _checked_operation(context: Any, operator: str, left: Any, right: Any) -> An
 
     counts = [value for value in (left, right) if isinstance(value, int)]
     is_huge = any(abs(count) >= 1 << 64 for count in counts) or (operator == "**" and abs(right) > 64)
-    if is_huge or (size(left) + size(right)) * (counts[0] if counts and operator == "*" else 1) > _MOST_CHARACTERS:
+    if (
+        is_huge
+        or (size(left) + size(right)) * (counts[0] if counts and operator == "*" else 1) > _MOST_CHARACTERS
+    ):
         raise OverflowError(f"the result of {operator} is too large")
     return context.environment.binop_table[operator](left, right)
 

@@ -11,7 +11,7 @@ from tensorkiln.llm import _gguf_tokenizer, _template
 from tensorkiln.llm._extra import require
 
 _BREAK = "\ufdd0"
-"""A noncharacter. It goes inside the name of a special token that a user typed, and the normaliser removes it."""
+"""A noncharacter, put inside the name of a special token that a user typed. The normaliser removes it."""
 _TOKENS_OF_CONTEXT = 8
 _INCOMPLETE = "\ufffd"
 
@@ -27,7 +27,9 @@ class Text:
         for token in special:
             if token.normalized:  # It would be found again after the normaliser.
                 spaces = {"lstrip": token.lstrip, "rstrip": token.rstrip, "single_word": token.single_word}
-                tokenizer.add_special_tokens([tokenizers.AddedToken(token.content, special=True, normalized=False, **spaces)])
+                tokenizer.add_special_tokens(
+                    [tokenizers.AddedToken(token.content, special=True, normalized=False, **spaces)]
+                )
         self._special = {token.content for token in special}
         mend = tokenizers.normalizers.Replace(_BREAK, "")
         others = [tokenizer.normalizer] if tokenizer.normalizer else []
@@ -37,12 +39,16 @@ class Text:
         return self._encode(self._as_plain_text(text), with_start=True)
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
-        if not isinstance(messages, list | tuple) or not all(isinstance(m, Mapping) and "role" in m for m in messages):
+        if not isinstance(messages, list | tuple) or not all(
+            isinstance(m, Mapping) and "role" in m for m in messages
+        ):
             raise _errors.TypeError("messages: expected a list of dicts, each with a 'role' and a 'content'")
         if not messages:
             raise _errors.ValueError("messages: the list is empty")
         if self._template is None:
-            raise _errors.ValueError("this model has no chat template; use generate, or an instruction-tuned model")
+            raise _errors.ValueError(
+                "this model has no chat template; use generate, or an instruction-tuned model"
+            )
         given = self._as_plain_text({"add_generation_prompt": True, **variables, "messages": messages})
         return self._encode(_template.render(self._template, {**self._names, **given}), with_start=False)
 
@@ -78,7 +84,7 @@ class Text:
         return list(self._tokenizer.encode(text, add_special_tokens=with_start).ids)
 
     def _as_plain_text(self, value: Any) -> Any:
-        """Breaks every special token in any text, and the start of one at its end, which the next might finish."""
+        """Breaks each special token in a text, and any start of one at its end, which another may finish."""
         if isinstance(value, Mapping):
             return {self._as_plain_text(key): self._as_plain_text(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -86,11 +92,15 @@ class Text:
         if not isinstance(value, str):
             return value
         names = [name for name in self._special if len(name) > 1]
-        starts = {m.start() for name in names if name in value for m in re.finditer(f"(?={re.escape(name)})", value)}
+        starts = {
+            m.start() for name in names if name in value for m in re.finditer(f"(?={re.escape(name)})", value)
+        }
         end = len(value.rstrip())
         tail = range(max(end - max(map(len, names), default=0), 0), end)
         firsts = {name[0] for name in names}
-        starts |= {i for i in tail if value[i] in firsts and any(name.startswith(value[i:end]) for name in names)}
+        starts |= {
+            i for i in tail if value[i] in firsts and any(name.startswith(value[i:end]) for name in names)
+        }
         return "".join(c + _BREAK if i in starts else c for i, c in enumerate(value)) if starts else value
 
 
@@ -114,7 +124,9 @@ def _read_string(path: Path) -> str:
 def _from_folder(folder: Path) -> Text:
     path = folder / "tokenizer.json"
     if not path.exists():
-        raise _errors.FileNotFoundError(f"'{folder}' has no tokenizer.json; no other kind of tokenizer is supported")
+        raise _errors.FileNotFoundError(
+            f"'{folder}' has no tokenizer.json; no other kind of tokenizer is supported"
+        )
     tokenizers, content = require("tokenizers"), _read_string(path)
     try:
         tokenizer = tokenizers.Tokenizer.from_str(content)
@@ -122,13 +134,28 @@ def _from_folder(folder: Path) -> Text:
         raise _errors.ValueError(f"'{path}' is damaged: {error}") from error
 
     config = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
-    names = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items() if key.endswith("_token")}
+    names = {
+        key: value.get("content") if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key.endswith("_token")
+    }
     template = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
-        template = next((one.get("template") for one in template if isinstance(one, dict) and one.get("name") == "default"), None)
+        template = next(
+            (
+                one.get("template")
+                for one in template
+                if isinstance(one, dict) and one.get("name") == "default"
+            ),
+            None,
+        )
     if (folder / "chat_template.jinja").exists():
         template = _read_string(folder / "chat_template.jinja")
-    return Text(tokenizer, template if isinstance(template, str) else None, {key: name for key, name in names.items() if isinstance(name, str)})
+    return Text(
+        tokenizer,
+        template if isinstance(template, str) else None,
+        {key: name for key, name in names.items() if isinstance(name, str)},
+    )
 
 
 def from_gguf(metadata: Mapping[str, Any]) -> Text:

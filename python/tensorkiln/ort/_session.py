@@ -123,11 +123,13 @@ class InferenceSession:
         places = iobinding._outputs
         if not places:
             raise _errors.ValueError("run_with_iobinding: no output is bound")
-        # A program writes over an input only to update a cache. Callers bind other state so too, which is copied.
+        # A program writes over an input only to update a cache. Other state that is bound so is copied.
         in_place = {
             name: place._tensor
             for name, place in places.items()
-            if name in self._updates and _is_same_memory(place, iobinding._inputs.get(self._updates[name]))
+            if isinstance(place, OrtValue)
+            and name in self._updates
+            and _is_same_memory(place, iobinding._inputs.get(self._updates[name]))
         }
         tensors = self._run(list(places), iobinding._inputs, run_options, in_place)
         results = []
@@ -189,7 +191,11 @@ class InferenceSession:
         return program, providers
 
     def _run(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, _core.Tensor] | None = None
+        self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, _core.Tensor] | None = None,
     ) -> list[_core.Tensor]:
         if isinstance(names, str):
             raise _errors.TypeError(f"output_names: expected a list of names, got the str {names!r}")

@@ -140,12 +140,13 @@ Value call_dot(const Ir& ir, const Dot& dot, int lanes, std::vector<Value> opera
   return LLVMBuildCall2(ir, LLVMGlobalGetValueType(function), function, operands.data(), operands.size(), "");
 }
 
-/// An x86 vector through an empty `asm volatile`. LLVM would otherwise regroup the steps of an unrolled loop, and
-/// spill what that keeps alive.
+/// An x86 vector through an empty `asm volatile`. LLVM would otherwise regroup the steps of an unrolled loop,
+/// and spill what that keeps alive.
 Value opaque(const Ir& ir, Value vector) {
   Type type = LLVMTypeOf(vector), signature = LLVMFunctionType(type, &type, 1, 0);
   constexpr std::string_view constraints = "=v,0";
-  Value nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(), 1, 0, LLVMInlineAsmDialectATT, 0);
+  Value nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(), 1, 0,
+                                   LLVMInlineAsmDialectATT, 0);
   return LLVMBuildCall2(ir, signature, nothing, &vector, 1, "");
 }
 

@@ -18,12 +18,7 @@ using expr::PrimExpr;
 
 Expressions::Expressions(Ir& ir, Scopes& scopes, const schedule::LoopNest& kernel, Value context,
                          const Target& target)
-    : ir_(ir),
-      scopes_(scopes),
-      kernel_(kernel),
-      context_(context),
-      target_(target),
-      registers_(ir) {}
+    : ir_(ir), scopes_(scopes), kernel_(kernel), context_(context), target_(target), registers_(ir) {}
 
 Value Expressions::value(const PrimExpr& e) {
   transient_.clear();
@@ -155,7 +150,8 @@ Value Expressions::compute(const PrimExpr& e) {
   if (e.op() == Op::if_then_else) return choose(e);
   if (expr::is_index_check(e.op())) return check_index(e);
   if (e.op() == Op::checked_divisor) return check_divisor(e);
-  if (e.op() == Op::cast && (target_.features & feature::float16_casts) != 0 && is_half_conversion(e.arg(0).dtype(), e.dtype())) {
+  if (e.op() == Op::cast && (target_.features & feature::float16_casts) != 0 &&
+      is_half_conversion(e.arg(0).dtype(), e.dtype())) {
     return emit_half_conversion(ir_, e.dtype(), emit(e.arg(0)));
   }
   if (e.op() == Op::dot && lanes_ == target_.lanes() && instruction_for(target_, dot_type(e)) != nullptr)
@@ -285,7 +281,8 @@ Value Expressions::load(const PrimExpr& read) {
 
 Access Expressions::locate(const PrimExpr& read) {
   const expr::Tensor& buffer = read->tensor;
-  Access access{buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer), volatile_buffers_.contains(buffer.get())};
+  Access access{
+      buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer), volatile_buffers_.contains(buffer.get())};
   read_writable_ = read_writable_ || !access.constant;
 
   // An offset is some terms that depend on data, and then a Dim.

@@ -18,10 +18,14 @@ constexpr int deepest = 4;
 
 /// By `ggml_type`.
 constexpr auto type_names = std::to_array<std::string_view>(
-    {"F32",    "F16",   "Q4_0",    "Q4_1",  "Q4_2",   "Q4_3",  "Q5_0",  "Q5_1",   "Q8_0", "Q8_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "Q8_K",
-     "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",   "I16",  "I32",  "I64",  "F64",  "IQ1_M", "BF16",
-     "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8", "TQ1_0", "TQ2_0", "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4", "NVFP4", "Q1_0", "Q2_0", "F8_E4M3"});
-constexpr auto block_types = std::to_array<std::string_view>({"Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"});
+    {"F32",      "F16",      "Q4_0",    "Q4_1",   "Q4_2",       "Q4_3",       "Q5_0",       "Q5_1",
+     "Q8_0",     "Q8_1",     "Q2_K",    "Q3_K",   "Q4_K",       "Q5_K",       "Q6_K",       "Q8_K",
+     "IQ2_XXS",  "IQ2_XS",   "IQ3_XXS", "IQ1_S",  "IQ4_NL",     "IQ3_S",      "IQ2_S",      "IQ4_XS",
+     "I8",       "I16",      "I32",     "I64",    "F64",        "IQ1_M",      "BF16",       "Q4_0_4_4",
+     "Q4_0_4_8", "Q4_0_8_8", "TQ1_0",   "TQ2_0",  "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",
+     "NVFP4",    "Q1_0",     "Q2_0",    "F8_E4M3"});
+constexpr auto block_types = std::to_array<std::string_view>(
+    {"Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"});
 
 struct CutOff : std::exception {};
 
@@ -40,14 +44,16 @@ class Reader {
     require_file_kind(bytes_.starts_with("GGUF"), bytes_, "a GGUF file");
     take(4);
     if (const auto version = number<std::uint32_t>(); version != 2 && version != 3) {
-      if (version != 0 && version % (1 << 24) == 0) fail(ErrorKind::unsupported, "it is a big-endian GGUF file, which is not supported");
+      if (version != 0 && version % (1 << 24) == 0)
+        fail(ErrorKind::unsupported, "it is a big-endian GGUF file, which is not supported");
       fail(ErrorKind::unsupported, "it is of GGUF version {}, and only 2 and 3 are supported", version);
     }
     const std::uint64_t tensors = count("tensors", most_tensors), pairs = count_values();
     Metadata::Fields fields;
     for (std::uint64_t i = 0; i < pairs; ++i) {
       const std::string key = text();
-      if (!fields.emplace(key, value(number<std::uint32_t>(), 0)).second) fail(ErrorKind::value, "it has the key '{}' twice", key);
+      if (!fields.emplace(key, value(number<std::uint32_t>(), 0)).second)
+        fail(ErrorKind::value, "it has the key '{}' twice", key);
     }
     File file{Metadata(std::move(fields)), {}};
     for (std::uint64_t i = 0; i < tensors; ++i) tensor(file.tensors);
@@ -72,7 +78,9 @@ class Reader {
 
   std::uint64_t count(std::string_view what, std::uint64_t most) {
     const auto found = number<std::uint64_t>();
-    if (found > most) fail(ErrorKind::value, "it is damaged or too large: it has {} {} where the limit is {}", found, what, most);
+    if (found > most)
+      fail(ErrorKind::value, "it is damaged or too large: it has {} {} where the limit is {}", found, what,
+           most);
     return found;
   }
 
@@ -122,14 +130,20 @@ class Reader {
     StoredTensor& stored = entry->second;
     const auto axes = number<std::uint32_t>();
     if (axes > most_axes) fail(ErrorKind::value, "it is damaged: the tensor '{}' has {} axes", name, axes);
-    for (std::uint32_t i = 0; i < axes; ++i) stored.shape.insert(stored.shape.begin(), number<std::int64_t>());
+    for (std::uint32_t i = 0; i < axes; ++i)
+      stored.shape.insert(stored.shape.begin(), number<std::int64_t>());
 
     const auto code = number<std::uint32_t>();
     const std::string type = code < type_names.size() ? std::string(type_names[code]) : std::to_string(code);
-    const DType dtype = type == "F32" ? DType::float32 : type == "F16" ? DType::float16 : type == "BF16" ? DType::bfloat16 : DType::uint8;
+    const DType dtype = type == "F32"    ? DType::float32
+                        : type == "F16"  ? DType::float16
+                        : type == "BF16" ? DType::bfloat16
+                                         : DType::uint8;
     if (dtype == DType::uint8) {
       if (std::ranges::count(block_types, type) == 0)
-        fail(ErrorKind::unsupported, "the tensor '{}' has the type {}, which is not supported; F32, F16, BF16, {} are", name, type, join(block_types));
+        fail(ErrorKind::unsupported,
+             "the tensor '{}' has the type {}, which is not supported; F32, F16, BF16, {} are", name, type,
+             join(block_types));
       stored.format = "gguf:";
       for (const char c : type) stored.format += static_cast<char>(std::tolower(c));
     }
@@ -159,15 +173,18 @@ File read(const Bytes& file) {
   } catch (const CutOff&) {
     fail(ErrorKind::value, "it is cut off or damaged: its header runs past its end");
   }
-  const auto alignment = static_cast<std::uint64_t>(result.metadata.get<std::int64_t>("general.alignment").value_or(32));
-  if (!std::has_single_bit(alignment) || alignment > 1 << 30) fail(ErrorKind::value, "it is damaged: its alignment is {}", alignment);
+  const auto alignment =
+      static_cast<std::uint64_t>(result.metadata.get<std::int64_t>("general.alignment").value_or(32));
+  if (!std::has_single_bit(alignment) || alignment > 1 << 30)
+    fail(ErrorKind::value, "it is damaged: its alignment is {}", alignment);
   const std::size_t start = (reader.position() + alignment - 1) / alignment * alignment;
   const Bytes elements{file.view.substr(std::min(start, file.view.size())), file.owner};
 
   std::ranges::stable_sort(reader.placements, {}, &Placement::offset);
   std::uint64_t reached = 0;
   for (const auto& [name, dtype, offset] : reader.placements) {
-    if (offset < reached || offset % alignment != 0) fail(ErrorKind::value, "it is damaged: the tensor '{}' has the offset {}", name, offset);
+    if (offset < reached || offset % alignment != 0)
+      fail(ErrorKind::value, "it is damaged: the tensor '{}' has the offset {}", name, offset);
     reached = offset + result.tensors.at(name).place(elements, offset, dtype, name);
   }
   return result;

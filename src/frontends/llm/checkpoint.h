@@ -8,7 +8,8 @@
 
 namespace tensorkiln::llm {
 
-/// Rotary position embeddings: each pair of a head's first elements turns by its frequency times the position.
+/// Rotary position embeddings: each pair of a head's first elements turns by its frequency times the
+/// position.
 struct Rotary {
   Rotary() = default;
   /// The frequencies fall from 1 towards 1 / base.
@@ -17,7 +18,8 @@ struct Rotary {
   /// Divides each frequency by its own factor.
   std::vector<float> divided(const std::vector<double>& factors) const;
   /// YaRN: slows, by `factor`, the pairs that turn only a few times in the `original` context.
-  void stretch(double factor, double original, double fast_turns = 32, double slow_turns = 1, bool truncates = true);
+  void stretch(double factor, double original, double fast_turns = 32, double slow_turns = 1,
+               bool truncates = true);
 
   double base = 0;
   std::vector<float> frequencies;
@@ -31,11 +33,12 @@ struct Config {
   std::int64_t layers, width, heads, kv_heads, head_size, context_length;
   double epsilon;
   double attention_scale;
-  std::vector<std::int64_t> windows{};  ///< For each layer, how many tokens one sees, itself included. 0 is all.
+  std::vector<std::int64_t>
+      windows{};  ///< For each layer, how many tokens one sees, itself included. 0 is all.
   Rotary rotary{};
   std::optional<Rotary> window_rotary{};  ///< For the layers with a window, if they have their own.
-  bool pairs_neighbours = false;  ///< Otherwise element i turns with element i + half.
-  bool normalises_heads = false;  ///< Queries and keys.
+  bool pairs_neighbours = false;          ///< Otherwise element i turns with element i + half.
+  bool normalises_heads = false;          ///< Queries and keys.
   /// Scales the embeddings, normalises after attention and the MLP too, and has GELU in the place of SiLU.
   bool is_gemma = false;
   double gain_offset = 0;  ///< Added to the weights of every norm.

@@ -15,6 +15,7 @@ struct Decoder {
 };
 
 /// `on_layer` is told the number of each layer before it is built.
-Decoder make_decoder(const Config& config, Weights& weights, DType cache, FunctionRef<void(std::int64_t)> on_layer);
+Decoder make_decoder(const Config& config, Weights& weights, DType cache,
+                     FunctionRef<void(std::int64_t)> on_layer);
 
 }  // namespace tensorkiln::llm

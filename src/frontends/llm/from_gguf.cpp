@@ -14,38 +14,47 @@ namespace {
 /// Mistral's is "llama".
 constexpr auto architectures = std::to_array<std::string_view>({"llama", "qwen2", "qwen3", "gemma3", "phi3"});
 /// Files often name only one of the tokens that end a turn.
-constexpr auto ends_of_turn = std::to_array<std::string_view>(
-    {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"});
+constexpr auto ends_of_turn =
+    std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>",
+                                     "<|endoftext|>", "<|end_of_text|>"});
 
 /// Removes the tensor. With no data, every factor is 1.
-std::optional<std::vector<double>> take_factors(StoredTensors& tensors, const std::string& name, std::size_t count) {
+std::optional<std::vector<double>> take_factors(StoredTensors& tensors, const std::string& name,
+                                                std::size_t count) {
   const auto entry = tensors.extract(name);
   if (!entry) return std::nullopt;
   const StoredTensor& tensor = entry.mapped();
   if (!tensor.data.defined()) return std::vector<double>(count, 1);
-  if (!tensor.format.empty() || std::cmp_not_equal(tensor.data.numel(), count)) fail(ErrorKind::value, "'{}' must be {} floats", name, count);
+  if (!tensor.format.empty() || std::cmp_not_equal(tensor.data.numel(), count))
+    fail(ErrorKind::value, "'{}' must be {} floats", name, count);
   const Tensor values = tensor.data.to(DType::float64);
   return std::vector(values.data<const double>(), values.data<const double>() + count);
 }
 
 Rotary rotary_of(gguf::File& file, const std::string& prefix, const Config& config) {
   const Metadata& keys = file.metadata;
-  Rotary rotary(keys.get<std::int64_t>(prefix + "dimension_count").value_or(config.head_size), keys.get<double>(prefix + "freq_base").value_or(10000));
+  Rotary rotary(keys.get<std::int64_t>(prefix + "dimension_count").value_or(config.head_size),
+                keys.get<double>(prefix + "freq_base").value_or(10000));
   const std::size_t pairs = rotary.frequencies.size();
   const std::string scaling = keys.get<std::string>(prefix + "scaling.type").value_or("linear");
-  const double factor = keys.get<double>(prefix + "scaling.factor").value_or(keys.get<double>(prefix + "scale_linear").value_or(0));
-  rotary.long_after = keys.get<std::int64_t>(prefix + "scaling.original_context_length").value_or(config.context_length);
+  const double factor = keys.get<double>(prefix + "scaling.factor")
+                            .value_or(keys.get<double>(prefix + "scale_linear").value_or(0));
+  rotary.long_after =
+      keys.get<std::int64_t>(prefix + "scaling.original_context_length").value_or(config.context_length);
   if (scaling != "none" && scaling != "linear" && scaling != "yarn" && scaling != "longrope")
     fail(ErrorKind::unsupported, "the rotary scaling '{}' is not supported", scaling);
   if (scaling == "linear" && factor != 0) rotary.frequencies = rotary.divided(std::vector(pairs, factor));
   if (scaling == "yarn" && factor != 0) {
-    rotary.stretch(factor, static_cast<double>(rotary.long_after), keys.get<double>(prefix + "scaling.yarn_beta_fast").value_or(32),
+    rotary.stretch(factor, static_cast<double>(rotary.long_after),
+                   keys.get<double>(prefix + "scaling.yarn_beta_fast").value_or(32),
                    keys.get<double>(prefix + "scaling.yarn_beta_slow").value_or(1));
   }
   rotary.amplitude *= keys.get<double>(prefix + "scaling.attn_factor").value_or(1);
-  if (const auto factors = take_factors(file.tensors, "rope_factors_long.weight", pairs)) rotary.long_frequencies = rotary.divided(*factors);
+  if (const auto factors = take_factors(file.tensors, "rope_factors_long.weight", pairs))
+    rotary.long_frequencies = rotary.divided(*factors);
   for (const char* name : {"rope_freqs.weight", "rope_factors_short.weight"}) {
-    if (const auto factors = take_factors(file.tensors, name, pairs)) rotary.frequencies = rotary.divided(*factors);
+    if (const auto factors = take_factors(file.tensors, name, pairs))
+      rotary.frequencies = rotary.divided(*factors);
   }
   return rotary;
 }
@@ -58,8 +67,10 @@ std::vector<std::int64_t> windows_of(const Metadata& keys, const std::string& pr
   const auto* flags = pattern != nullptr ? std::get_if<Metadata::List>(&pattern->value()) : nullptr;
   const std::int64_t period = flags != nullptr ? 0 : keys.get<std::int64_t>(key + "_pattern").value_or(6);
   for (std::int64_t i = 0; i < layers; ++i) {
-    const bool* flag = flags != nullptr && i < std::ssize(*flags) ? std::get_if<bool>(&(*flags)[i].value()) : nullptr;
-    if (flags != nullptr && flag == nullptr) fail(ErrorKind::value, "'{}_pattern' must have a flag for each layer", key);
+    const bool* flag =
+        flags != nullptr && i < std::ssize(*flags) ? std::get_if<bool>(&(*flags)[i].value()) : nullptr;
+    if (flags != nullptr && flag == nullptr)
+      fail(ErrorKind::value, "'{}_pattern' must have a flag for each layer", key);
     if (flag != nullptr ? !*flag : period > 0 && (i + 1) % period == 0) windows[i] = 0;
   }
   return windows;
@@ -68,9 +79,11 @@ std::vector<std::int64_t> windows_of(const Metadata& keys, const std::string& pr
 std::vector<Token> stop_tokens_of(const Metadata& keys) {
   std::vector<Token> stops;
   for (const char* kind : {"eos", "eot", "eom"}) {
-    if (const auto token = keys.get<Token>(fmt::format("tokenizer.ggml.{}_token_id", kind))) stops.push_back(*token);
+    if (const auto token = keys.get<Token>(fmt::format("tokenizer.ggml.{}_token_id", kind)))
+      stops.push_back(*token);
   }
-  const std::vector tokens = keys.get<std::vector<std::string>>("tokenizer.ggml.tokens").value_or(std::vector<std::string>());
+  const std::vector tokens =
+      keys.get<std::vector<std::string>>("tokenizer.ggml.tokens").value_or(std::vector<std::string>());
   for (Token token = 0; token < std::ssize(tokens); ++token) {
     if (std::ranges::count(ends_of_turn, tokens[token]) > 0) stops.push_back(token);
   }
@@ -92,11 +105,17 @@ Config config_of(gguf::File& file) {
   const Metadata& keys = file.metadata;
   const auto architecture = keys.at<std::string>("general.architecture");
   if (std::ranges::count(architectures, architecture) == 0)
-    fail(ErrorKind::unsupported, "the architecture '{}' is not supported; {} are", architecture, join(architectures));
+    fail(ErrorKind::unsupported, "the architecture '{}' is not supported; {} are", architecture,
+         join(architectures));
   const std::string prefix = architecture + ".";
-  if (keys.get<std::int64_t>(prefix + "expert_count").value_or(0) > 0) fail(ErrorKind::unsupported, "a mixture of experts is not supported");
-  const auto size = [&](const char* key, std::optional<std::int64_t> otherwise = {}, std::int64_t most = 1 << 24) {
-    return checked_size(prefix + key, otherwise ? keys.get<std::int64_t>(prefix + key).value_or(*otherwise) : keys.at<std::int64_t>(prefix + key), most);
+  if (keys.get<std::int64_t>(prefix + "expert_count").value_or(0) > 0)
+    fail(ErrorKind::unsupported, "a mixture of experts is not supported");
+  const auto size = [&](const char* key, std::optional<std::int64_t> otherwise = {},
+                        std::int64_t most = 1 << 24) {
+    return checked_size(prefix + key,
+                        otherwise ? keys.get<std::int64_t>(prefix + key).value_or(*otherwise)
+                                  : keys.at<std::int64_t>(prefix + key),
+                        most);
   };
 
   Config config{};
@@ -109,12 +128,17 @@ Config config_of(gguf::File& file) {
   config.epsilon = keys.at<double>(prefix + "attention.layer_norm_rms_epsilon");
   config.is_gemma = architecture == "gemma3";
   // No key says so, but Gemma 3 27B, which has this many layers, scales its scores by another size.
-  const std::int64_t scaled_by = config.is_gemma && config.layers == 62 ? config.width / config.heads : config.head_size;
-  config.attention_scale = keys.get<double>(prefix + "attention.scale").value_or(1 / std::sqrt(static_cast<double>(scaled_by)));
+  const std::int64_t scaled_by =
+      config.is_gemma && config.layers == 62 ? config.width / config.heads : config.head_size;
+  config.attention_scale =
+      keys.get<double>(prefix + "attention.scale").value_or(1 / std::sqrt(static_cast<double>(scaled_by)));
   // Converters wrote windows for Phi-3 that its models do not have, so llama.cpp heeds none but Gemma's.
-  config.windows = config.is_gemma ? windows_of(keys, prefix, config.layers) : std::vector<std::int64_t>(config.layers);
+  config.windows =
+      config.is_gemma ? windows_of(keys, prefix, config.layers) : std::vector<std::int64_t>(config.layers);
   config.rotary = rotary_of(file, prefix + "rope.", config);
-  if (config.is_gemma) config.window_rotary = Rotary(config.head_size, keys.get<double>(prefix + "rope.freq_base_swa").value_or(10000));
+  if (config.is_gemma)
+    config.window_rotary =
+        Rotary(config.head_size, keys.get<double>(prefix + "rope.freq_base_swa").value_or(10000));
   config.pairs_neighbours = architecture == "llama";
   config.normalises_heads = config.is_gemma || architecture == "qwen3";
   config.logit_cap = keys.get<double>(prefix + "final_logit_softcapping").value_or(0);
@@ -139,7 +163,8 @@ Checkpoint read_gguf(const std::filesystem::path& path) {
   if (const std::int64_t parts = file.metadata.get<std::int64_t>("split.count").value_or(0); parts > 1) {
     const auto suffix = [&](std::int64_t part) { return fmt::format("-{:05}-of-{:05}.gguf", part, parts); };
     const std::string name = path.string();
-    if (!name.ends_with(suffix(1))) fail(ErrorKind::value, "it is one of {} parts: give the one whose name ends in '{}'", parts, suffix(1));
+    if (!name.ends_with(suffix(1)))
+      fail(ErrorKind::value, "it is one of {} parts: give the one whose name ends in '{}'", parts, suffix(1));
     for (std::int64_t part = 2; part <= parts; ++part)
       file.tensors.merge(read_part(name.substr(0, name.size() - suffix(1).size()) + suffix(part)).tensors);
   }

@@ -30,19 +30,28 @@ runtime::SavedCode compile(Checkpoint checkpoint, DType cache, const LoadOptions
   });
   weights.require_all_taken();
   graph::Graph graph = *api::graph_of(decoder.inputs, decoder.outputs);
-  if (!options.precision.empty()) quantise::apply_precision(graph, {.threads = options.threads, .precision = "int8"}, {}, options.progress);
+  if (!options.precision.empty())
+    quantise::apply_precision(graph, {.threads = options.threads, .precision = "int8"}, {}, options.progress);
 
-  // A Program would also keep what it needs to save the graph. Flushing would scan the embeddings in every run.
-  compiler::Compiled compiled = compiler::compile(
-      graph::lower(graph), {.disable = {"flushing"}, .threads = options.threads, .cache = options.cache, .progress = options.progress, .defers_packing = true});
-  runtime::SavedCode code{.plan = std::move(compiled.plan), .packing = std::move(compiled.packing), .report = std::move(compiled.report)};
+  // A Program would also keep what it needs to save the graph. Flushing would scan the embeddings in every
+  // run.
+  compiler::Compiled compiled = compiler::compile(graph::lower(graph), {.disable = {"flushing"},
+                                                                        .threads = options.threads,
+                                                                        .cache = options.cache,
+                                                                        .progress = options.progress,
+                                                                        .defers_packing = true});
+  runtime::SavedCode code{.plan = std::move(compiled.plan),
+                          .packing = std::move(compiled.packing),
+                          .report = std::move(compiled.report)};
   code.drop_packed();
   return code;
 }
 
 detail::ModelState load_state(Checkpoint checkpoint, const FileWatch& files, const LoadOptions& options) {
-  const bool is_quantised = std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return !entry.second.format.empty(); });
-  if (is_quantised && !options.precision.empty()) fail(ErrorKind::value, "its weights are quantised already, so it takes no precision");
+  const bool is_quantised =
+      std::ranges::any_of(checkpoint.tensors, [](const auto& entry) { return !entry.second.format.empty(); });
+  if (is_quantised && !options.precision.empty())
+    fail(ErrorKind::value, "its weights are quantised already, so it takes no precision");
   // Beside quantised weights, rounding the cache to half the size changes next to nothing.
   const DType cache = is_quantised || !options.precision.empty() ? DType::float16 : DType::float32;
 
@@ -59,7 +68,12 @@ detail::ModelState load_state(Checkpoint checkpoint, const FileWatch& files, con
     pack(make());
   }
   const Tensor embeddings = checkpoint.tensors.at("token_embd.weight").data;
-  return {checkpoint.config, runtime::Executor(std::move(code.plan), options.threads), std::move(code.report), embeddings, cache, files.only_of(embeddings.raw_data())};
+  return {checkpoint.config,
+          runtime::Executor(std::move(code.plan), options.threads),
+          std::move(code.report),
+          embeddings,
+          cache,
+          files.only_of(embeddings.raw_data())};
 }
 
 }  // namespace
@@ -70,8 +84,8 @@ Model load(const std::filesystem::path& source, const LoadOptions& options) {
     fail(ErrorKind::value, "load: precision is '{}', expected 'int8', 'int4' or none", options.precision);
   const FloatMode mode;
   FileWatch files;
-  return Model(std::make_shared<detail::ModelState>(
-      files.during([&] { return naming(source, [&] { return load_state(read_checkpoint(source), files, options); }); })));
+  return Model(std::make_shared<detail::ModelState>(files.during(
+      [&] { return naming(source, [&] { return load_state(read_checkpoint(source), files, options); }); })));
 }
 
 std::int64_t Model::vocabulary_size() const { return state_->vocabulary_size(); }

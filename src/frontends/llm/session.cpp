@@ -16,7 +16,8 @@ constexpr std::int64_t least_capacity = 256;
 }  // namespace
 
 struct detail::SessionState {
-  explicit SessionState(std::shared_ptr<const ModelState> given) : model(std::move(given)), files(model->files), caches(2 * model->config.layers) {}
+  explicit SessionState(std::shared_ptr<const ModelState> given)
+      : model(std::move(given)), files(model->files), caches(2 * model->config.layers) {}
 
   /// Makes the tokens the first `kept` ones and then `added`, and gives the logits.
   Tensor extend(std::size_t kept, std::span<const Token> added, runtime::Profile* profile = nullptr) {
@@ -25,10 +26,12 @@ struct detail::SessionState {
     if (added.empty()) fail(ErrorKind::value, "feed: there are no tokens");
     for (const Token token : added) {
       if (token < 0 || token >= model->vocabulary_size())
-        fail(ErrorKind::index, "feed: the token {} is out of range for a vocabulary of {}", token, model->vocabulary_size());
+        fail(ErrorKind::index, "feed: the token {} is out of range for a vocabulary of {}", token,
+             model->vocabulary_size());
     }
     if (total > config.context_length)
-      fail(ErrorKind::value, "the context is full: the model takes {} tokens, and this would make {}", config.context_length, total);
+      fail(ErrorKind::value, "the context is full: the model takes {} tokens, and this would make {}",
+           config.context_length, total);
 
     const bool wants_long = !config.rotary.long_frequencies.empty() && total > config.rotary.long_after;
     if (std::exchange(is_long, wants_long) != wants_long) cached = 0;
@@ -39,7 +42,8 @@ struct detail::SessionState {
       reserve(total);
       return files.during([&] {
         Tensor logits;
-        while (cached < tokens.size()) logits = run(std::min(tokens.size() - cached, most_tokens_at_once), profile);
+        while (cached < tokens.size())
+          logits = run(std::min(tokens.size() - cached, most_tokens_at_once), profile);
         return logits;
       });
     } catch (...) {
@@ -71,7 +75,8 @@ struct detail::SessionState {
     const Rotary& rotary = model->config.rotary;
     const std::vector<float>& frequencies = is_long ? rotary.long_frequencies : rotary.frequencies;
     const auto before = static_cast<std::int64_t>(cached), after = static_cast<std::int64_t>(cached + count);
-    std::vector<Tensor> inputs = {model->embeddings, from_blob(&tokens[cached], {after - before}, DType::int64),
+    std::vector<Tensor> inputs = {model->embeddings,
+                                  from_blob(&tokens[cached], {after - before}, DType::int64),
                                   from_blob(frequencies.data(), {std::ssize(frequencies)}, DType::float32)};
     std::vector<Tensor> outputs(1);
     for (const Tensor& cache : caches) {
@@ -127,8 +132,12 @@ std::vector<Token> Session::tokens() const {
 }
 
 Generation::Generation(Session session, std::vector<Token> prompt, GenerationOptions options)
-    : session_(std::move(session)), tokens_(std::move(prompt)), options_(std::move(options)), sampler_(options_.sampling) {
-  if (options_.max_tokens.value_or(0) < 0) fail(ErrorKind::value, "max_tokens is {}, expected at least 0", options_.max_tokens.value_or(0));
+    : session_(std::move(session)),
+      tokens_(std::move(prompt)),
+      options_(std::move(options)),
+      sampler_(options_.sampling) {
+  if (options_.max_tokens.value_or(0) < 0)
+    fail(ErrorKind::value, "max_tokens is {}, expected at least 0", options_.max_tokens.value_or(0));
   if (tokens_.empty()) fail(ErrorKind::value, "the prompt has no tokens");
   std::ranges::copy(session_.state_->model->config.stop_tokens, std::back_inserter(options_.stop_tokens));
 }

@@ -11,9 +11,13 @@
 namespace tensorkiln::llm {
 namespace {
 
-std::string text_of(const std::vector<std::int64_t>& shape) { return to_string(Shape(shape.begin(), shape.end())); }
+std::string text_of(const std::vector<std::int64_t>& shape) {
+  return to_string(Shape(shape.begin(), shape.end()));
+}
 
-te::Tensor shared(const Tensor& data, const std::string& name) { return api::wrap(expr::constant(data, name)); }
+te::Tensor shared(const Tensor& data, const std::string& name) {
+  return api::wrap(expr::constant(data, name));
+}
 
 }  // namespace
 
@@ -25,20 +29,23 @@ const StoredTensor& Weights::at(const std::string& name) const {
 
 std::int64_t Weights::rows(const std::string& name) const {
   const std::vector<std::int64_t>& shape = at(name).shape;
-  if (shape.size() != 2 || shape[0] == 0) fail(ErrorKind::value, "the tensor '{}' is {}, expected a matrix", name, text_of(shape));
+  if (shape.size() != 2 || shape[0] == 0)
+    fail(ErrorKind::value, "the tensor '{}' is {}, expected a matrix", name, text_of(shape));
   return shape[0];
 }
 
 StoredTensor Weights::take(const std::string& name, const std::vector<std::int64_t>& shape) {
   if (at(name).shape != shape)
-    fail(ErrorKind::value, "the tensor '{}' is {}, but the configuration calls for {}", name, text_of(at(name).shape), text_of(shape));
+    fail(ErrorKind::value, "the tensor '{}' is {}, but the configuration calls for {}", name,
+         text_of(at(name).shape), text_of(shape));
   return std::move(tensors_.extract(name).mapped());
 }
 
 void Weights::split(const std::string& name, const std::vector<std::pair<std::string, std::int64_t>>& parts) {
   if (!has(name)) return;
   std::vector<std::int64_t> shape = at(name).shape;
-  if (shape.size() < (at(name).format.empty() ? 1 : 2)) fail(ErrorKind::value, "the tensor '{}' has no rows", name);
+  if (shape.size() < (at(name).format.empty() ? 1 : 2))
+    fail(ErrorKind::value, "the tensor '{}' has no rows", name);
   shape[0] = 0;
   for (const auto& [part, count] : parts) shape[0] += count;
   const StoredTensor whole = take(name, shape);
@@ -51,7 +58,8 @@ void Weights::split(const std::string& name, const std::vector<std::pair<std::st
 
 te::Tensor Weights::vector(const std::string& name, std::int64_t size) {
   const StoredTensor tensor = take(name, {size});
-  if (!tensor.format.empty()) fail(ErrorKind::unsupported, "the vector '{}' is quantised, which is not supported", name);
+  if (!tensor.format.empty())
+    fail(ErrorKind::unsupported, "the vector '{}' is quantised, which is not supported", name);
   return shared(tensor.data.to(DType::float32), name);
 }
 
@@ -63,18 +71,23 @@ te::Tensor Weights::matrix(const std::string& name, std::int64_t rows, std::int6
     if (blocks.defined()) tensor = {tensor.shape, "gguf:q4_0", blocks};
   }
   const te::Tensor stored = shared(tensor.data, name);
-  return tensor.format.empty() ? astype(stored, DType::float32) : op("GgufWeights", {stored}, {{"format", tensor.format}})[0].traced();
+  return tensor.format.empty() ? astype(stored, DType::float32)
+                               : op("GgufWeights", {stored}, {{"format", tensor.format}})[0].traced();
 }
 
 Weights::Table Weights::table(const std::string& name, std::int64_t rows, std::int64_t columns) {
   const StoredTensor tensor = take(name, {rows, columns});
   const te::Tensor input = te::placeholder({rows, tensor.data.size(1)}, tensor.data.dtype(), name);
   if (tensor.format.empty()) return {input, astype(input, DType::float32)};
-  return {input, op("DequantizePacked", {reshape(input, {-1})}, {{"format", tensor.format}, {"shape", tensor.shape}})[0].traced()};
+  return {input, op("DequantizePacked", {reshape(input, {-1})},
+                    {{"format", tensor.format}, {"shape", tensor.shape}})[0]
+                     .traced()};
 }
 
 void Weights::require_all_taken() const {
-  if (!tensors_.empty()) fail(ErrorKind::unsupported, "it has a tensor that this architecture has no use for: '{}'", tensors_.begin()->first);
+  if (!tensors_.empty())
+    fail(ErrorKind::unsupported, "it has a tensor that this architecture has no use for: '{}'",
+         tensors_.begin()->first);
 }
 
 }  // namespace tensorkiln::llm

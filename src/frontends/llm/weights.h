@@ -6,12 +6,13 @@
 
 namespace tensorkiln::llm {
 
-/// Names are GGUF's. A tensor that is missing, or has another shape, is an error that names it. Each is taken once,
-/// and shares the file's memory.
+/// Names are GGUF's. A tensor that is missing, or has another shape, is an error that names it. Each is taken
+/// once, and shares the file's memory.
 class Weights {
  public:
   /// With `four_bits`, the float matrices of the layers are rounded to Q4_0.
-  Weights(StoredTensors tensors, bool four_bits, int threads) : tensors_(std::move(tensors)), four_bits_(four_bits), threads_(threads) {}
+  Weights(StoredTensors tensors, bool four_bits, int threads)
+      : tensors_(std::move(tensors)), four_bits_(four_bits), threads_(threads) {}
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// Of a matrix.
@@ -23,7 +24,8 @@ class Weights {
   /// As float32.
   te::Tensor vector(const std::string& name, std::int64_t size);
   te::Tensor matrix(const std::string& name, std::int64_t rows, std::int64_t columns);
-  /// A matrix that each run is fed, and so is read where it lies: only the rows that are looked up take memory.
+  /// A matrix that each run is fed, and so is read where it lies: only the rows that are looked up take
+  /// memory.
   struct Table {
     te::Tensor input, values;
   };

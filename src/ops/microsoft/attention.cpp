@@ -58,9 +58,11 @@ expr::Tensor written_into(Call& call, const expr::Tensor& cache, const Dim& used
   call.shape_env.require_le(end, cache.shape()[2],
                             "the cache has no room for the new tokens after past_sequence_length");
   for (const int axis : {0, 1, 3})
-    call.shape_env.require_equal(cache.shape()[axis], fresh.shape()[axis], "the cache and the new tokens differ in shape");
+    call.shape_env.require_equal(cache.shape()[axis], fresh.shape()[axis],
+                                 "the cache and the new tokens differ in shape");
   const auto element = [&](const Indices& i) {
-    return only_where(expr::in_range(i[2], used, end), [&] { return fresh(with(i, 2, i[2] - used)); }, cache(i));
+    return only_where(
+        expr::in_range(i[2], used, end), [&] { return fresh(with(i, 2, i[2] - used)); }, cache(i));
   };
   return expr::compute(cache.shape(), element, "present");
 }

@@ -44,7 +44,8 @@ expr::Tensor dequantized_weights(Call& call, const Shape& shape, const Dim& dept
            cast(wide, scale(i[0], block));
   };
   const expr::Tensor weights = expr::compute(shape, element, "dequantized");
-  // Level 4 allows 8 bits, with a range for each block. The lower levels allow narrow floats, which gain nothing.
+  // Level 4 allows 8 bits, with a range for each block. The lower levels allow narrow floats, which gain
+  // nothing.
   const bool has_integers = call.integer("accuracy_level", 0) == 4 && !call.has_input(groups) &&
                             !(zero.defined() && is_float(zero.dtype())) && weights->is_constant;
   return has_integers ? with_activation_ranges(weights, {expr::ActivationRanges::Kind::blocks}) : weights;

@@ -169,11 +169,16 @@ class Step {
     if (call_.has_input(past) && call_.input(past).dtype() != fresh.dtype())
       fail(ErrorKind::type, "{} must be {}", call_.label(past), dtype_name(fresh.dtype()));
     const auto element = [&](const Indices& i) {
-      const PrimExpr position = position_of(i[0], i[2]), age = position - before_(i[0]), zero = expr::make_constant(fresh.dtype(), 0);
-      const auto recent = [&] { return only_where(lt(position, after_(i[0])), [&] { return fresh(with_index(i, 2, age)); }, zero); };
+      const PrimExpr position = position_of(i[0], i[2]), age = position - before_(i[0]),
+                     zero = expr::make_constant(fresh.dtype(), 0);
+      const auto recent = [&] {
+        return only_where(lt(position, after_(i[0])), [&] { return fresh(with_index(i, 2, age)); }, zero);
+      };
       const auto old = [&] { return call_.input(past)(i); };
-      const PrimExpr is_old = truth(held_ != 0) & lt(position, before_(i[0])) & (slides_ ? expr::lt(i[2], held_) : truth(true));
-      return only_where(truth(fresh.shape()[2] != 0) & in_range(age, 0, fresh.shape()[2]), recent, only_where(is_old, old, zero));
+      const PrimExpr is_old =
+          truth(held_ != 0) & lt(position, before_(i[0])) & (slides_ ? expr::lt(i[2], held_) : truth(true));
+      return only_where(truth(fresh.shape()[2] != 0) & in_range(age, 0, fresh.shape()[2]), recent,
+                        only_where(is_old, old, zero));
     };
     return expr::compute(with(fresh.shape(), 2, rows_), element, "present");
   }

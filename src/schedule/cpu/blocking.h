@@ -20,8 +20,8 @@ RegisterTile choose_register_tile(std::span<const ir::Contraction* const> siblin
 std::optional<RegisterTile> tallest_register_tile(const ir::Contraction& form, const Target& target,
                                                   std::int64_t columns);
 
-/// A tile of up to this many vectors has registers for both a group's integer sums and the float sums of all the
-/// groups.
+/// A tile of up to this many vectors has registers for both a group's integer sums and the float sums of all
+/// the groups.
 std::int64_t most_group_sums(const Target& target);
 
 /// A contraction's sizes, at its symbols' hints.

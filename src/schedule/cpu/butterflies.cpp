@@ -19,9 +19,10 @@ void transform(Builder& b, const PrimExpr& element, const PrimExpr& operand, con
         // 1 in the lower half of a pair, and -1 in the upper. Its product is exact, fused or not.
         const Dim own = first + lane, sign = 1 - 2 * mod(floordiv(own, distance), 2);
         const PrimExpr other = values(own + sign * distance);
-        b.store(next(own), !sign.is_constant() ? expr::fma(values(own), expr::cast(operand.dtype(), sign), other)
-                           : sign == 1         ? other + values(own)
-                                               : other - values(own));
+        b.store(next(own), !sign.is_constant()
+                               ? expr::fma(values(own), expr::cast(operand.dtype(), sign), other)
+                           : sign == 1 ? other + values(own)
+                                       : other - values(own));
       }
       values = next;
     }

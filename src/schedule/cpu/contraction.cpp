@@ -35,7 +35,8 @@ class ProductBlock {
     const bool is_cut = step != depth;
     const expr::Tensor sums =
         b_.scratch("sums", p_.dtype(),
-                   {is_cut ? p_.blocks.panels * p_.blocks.tiles : 1, p_.tile.rows, p_.tile.columns()}, p_.group_axes > 0);
+                   {is_cut ? p_.blocks.panels * p_.blocks.tiles : 1, p_.tile.rows, p_.tile.columns()},
+                   p_.group_axes > 0);
     b_.loop("block", is_cut ? ceildiv(depth, step) : 1, [&](const Dim& block) {
       const Dim start = block * step;
       const Span k_block{start, mod(depth, step) == 0 ? step : min(step, depth - start), depth};
@@ -66,7 +67,9 @@ class ProductBlock {
   Panel locate(const Dim& position) {
     Storage buffers;
     const auto at = [&](const Dim& turn, const Dim& index) {
-      const auto placed = [&](const PrimExpr& e) { return expr::substitute(expr::redirect_reads(e, buffers), origin_ + Substitution{{p_.panel, index}}); };
+      const auto placed = [&](const PrimExpr& e) {
+        return expr::substitute(expr::redirect_reads(e, buffers), origin_ + Substitution{{p_.panel, index}});
+      };
       return Panel{turn, index, placed(p_.b), p_.group_axes > 0 ? placed(p_.group_term) : PrimExpr()};
     };
     if (p_.siblings.size() == 1) return at(0, position);
@@ -82,7 +85,8 @@ class ProductBlock {
     for (std::size_t i = 0; i < p_.siblings[0].reads.size(); ++i) {
       expr::Tensor buffer = p_.siblings[0].reads[i]->tensor;
       for (const Product::Sibling& sibling : std::span(p_.siblings).subspan(1)) {
-        if (sibling.reads[i]->tensor != buffer) buffer = b_.either(expr::le(sibling.first_turn, turn), sibling.reads[i]->tensor, buffer);
+        if (sibling.reads[i]->tensor != buffer)
+          buffer = b_.either(expr::le(sibling.first_turn, turn), sibling.reads[i]->tensor, buffer);
       }
       buffers[p_.siblings[0].reads[i]->tensor.get()] = buffer;
     }
@@ -184,10 +188,12 @@ class ProductBlock {
 
   /// Dequantising reads a K block all at once, so each tile first fetches its share of the one that follows.
   void prefetch_narrow_weights(const Tile& tile, const Dim& position) {
-    if (!p_.blocks.prefetches || p_.has_plain_panels() || provably_le(extent_of(p_.m), dequantising_height)) return;
+    if (!p_.blocks.prefetches || p_.has_plain_panels() || provably_le(extent_of(p_.m), dequantising_height))
+      return;
     const Exprs reads = Packing{.element = tile.packed, .group_term = tile.group_term}.reads();
     Substitution corner = {{p_.column, 0}};
-    for (const Dim& axis : p_.depth) corner.emplace_back(axis, axis == p_.depth[0] ? tile.depth.start + tile.depth.count : 0);
+    for (const Dim& axis : p_.depth)
+      corner.emplace_back(axis, axis == p_.depth[0] ? tile.depth.start + tile.depth.count : 0);
     b_.branch(expr::lt(1, tiles_.count), [&] {
       for (const PrimExpr& read : reads) {
         const auto stride = stride_along(read, p_.depth[0]);
@@ -195,7 +201,8 @@ class ProductBlock {
         const std::int64_t line = cache_line_bytes / itemsize(read.dtype());
         const Dim lines = ceildiv(*stride * p_.depth_step, line * max(tiles_.count, 1));
         const Dim next = substitute(read.arg(0)->index, tile.origin + corner);
-        b_.loop("line", lines, [&](const Dim& i) { b_.prefetch(read->tensor(next + (position * lines + i) * line)); });
+        b_.loop("line", lines,
+                [&](const Dim& i) { b_.prefetch(read->tensor(next + (position * lines + i) * line)); });
       }
     });
   }

@@ -18,8 +18,8 @@ constexpr std::int64_t most_streams = 4;
 struct Row {
   PrimExpr element, counts;
   PrimExpr group_term;  ///< If there are groups.
-  Dim position = 0;  ///< In its tile.
-  Dim shift = 0;     ///< How many elements further on in the panel its columns are.
+  Dim position = 0;     ///< In its tile.
+  Dim shift = 0;        ///< How many elements further on in the panel its columns are.
 
   Row at(const Substitution& point) const {
     return {expr::substitute(element, point), expr::substitute(counts, point),
@@ -43,7 +43,8 @@ GroupTerm split_corrections(const PrimExpr& term) {
     if (corrects && !has_total(e.arg(1))) corrected = e;
     return e;
   });
-  if (has_total(expr::replace(term, corrected, expr::placeholder({1}, DType::int32, "sum")(0)))) return {zero, term};
+  if (has_total(expr::replace(term, corrected, expr::placeholder({1}, DType::int32, "sum")(0))))
+    return {zero, term};
   return {expr::replace(corrected, total, zero), expr::replace(term, corrected, total)};
 }
 
@@ -67,7 +68,8 @@ class MicroKernel {
     // A taller tile reads dequantised panels, which are not there for so few rows.
     if (heights.back() > dequantising_height && !p_.has_plain_panels())
       heights.push_back(dequantising_height);
-    if (heights.back() > 1 && count_streams(1, p_.depth_step) > 1) heights.push_back(1);
+    if (heights.back() > 1 && (p_.group_axes > 0 || count_streams(1, p_.depth_step) > 1))
+      heights.push_back(1);
     heights.push_back(0);
     return heights;
   }
@@ -83,7 +85,8 @@ class MicroKernel {
     Rows rows;
     for (std::int64_t r = 0; r < height; ++r) {
       const Dim row = r < certain ? r : min(r, tile_.rows - 1);
-      rows.push_back(Row{p_.a, p_.counts, tile_.group_term}.at(tile_.origin + Substitution{{p_.m, tile_.first_row + row}}));
+      rows.push_back(Row{p_.a, p_.counts, tile_.group_term}.at(tile_.origin +
+                                                               Substitution{{p_.m, tile_.first_row + row}}));
       rows.back().position = row;
     }
     const Span& k_block = tile_.depth;
@@ -130,7 +133,8 @@ class MicroKernel {
       }
     }
     b_.lanes(p_.tile.lanes, p_.tile.lanes, [&](const Dim& lane) {
-      const expr::Tensor registers = b_.registers("tile", p_.form.products().dtype(), streams * count, p_.tile.lanes);
+      const expr::Tensor registers =
+          b_.registers("tile", p_.form.products().dtype(), streams * count, p_.tile.lanes);
       const auto held = [&](std::int64_t i) { return registers(i * p_.tile.lanes + lane); };
       const auto column = [&](std::int64_t i) { return i % p_.tile.vectors * p_.tile.lanes + lane; };
       const auto reset = [&] {
@@ -191,7 +195,8 @@ class MicroKernel {
     const std::int64_t count = std::ssize(rows) * p_.tile.vectors;
     Exprs stored;
     for (std::int64_t i = 0; i < count; ++i)
-      stored.push_back(tile_.sums(tile_.slot, i / p_.tile.vectors, i % p_.tile.vectors * p_.tile.lanes + at.lane));
+      stored.push_back(
+          tile_.sums(tile_.slot, i / p_.tile.vectors, i % p_.tile.vectors * p_.tile.lanes + at.lane));
     at.group_sums = stored;
     if (count > most_group_sums(b_.target())) return loop_over_depth(at, 0, at.run, rows, panel);
     const expr::Tensor registers = b_.registers("scaled", p_.dtype(), count, p_.tile.lanes);
@@ -240,10 +245,12 @@ class MicroKernel {
   }
 
   /// One step along an outer axis of the depth, which may be a group.
-  void add_tap(const Accumulation& at, std::size_t level, const Substitution& tap, Rows rows, const PrimExpr& panel) {
+  void add_tap(const Accumulation& at, std::size_t level, const Substitution& tap, Rows rows,
+               const PrimExpr& panel) {
     for (Row& row : rows) row = row.at(tap);
     const bool is_group = level + 1 == p_.group_axes;
-    if (is_group && std::ssize(rows) <= dequantising_height) prefetch_groups(expr::substitute(panel, tap), rows[0].group_term);
+    if (is_group && std::ssize(rows) <= dequantising_height)
+      prefetch_groups(expr::substitute(panel, tap), rows[0].group_term);
     if (is_group) begin_group(at, rows);
     loop_in_runs(at, level + 1, rows, expr::substitute(panel, tap));
     if (is_group) end_group(at, rows);
@@ -272,8 +279,9 @@ class MicroKernel {
   }
 
   /// Calls `body` with each register, the element of the tile's sums that it goes to, and its group's term.
-  void for_each_group_sum(const Accumulation& at, const Rows& rows,
-                          FunctionRef<void(const PrimExpr& held, const PrimExpr& sum, const GroupTerm&)> body) {
+  void for_each_group_sum(
+      const Accumulation& at, const Rows& rows,
+      FunctionRef<void(const PrimExpr& held, const PrimExpr& sum, const GroupTerm&)> body) {
     for (std::int64_t i = 0; i < std::ssize(rows) * p_.tile.vectors; ++i) {
       const std::int64_t r = i / p_.tile.vectors;
       const Dim column = i % p_.tile.vectors * p_.tile.lanes + at.lane;
@@ -285,25 +293,30 @@ class MicroKernel {
   /// A short tile waits for memory, and so asks for the weights and the scales of a later group.
   void prefetch_groups(const PrimExpr& panel, const PrimExpr& term) {
     if (!p_.blocks.prefetches) return;
-    const Axes inner = Axes(p_.depth.begin() + static_cast<std::ptrdiff_t>(p_.group_axes), p_.depth.end()) + Axes{p_.column};
+    const Axes inner =
+        Axes(p_.depth.begin() + static_cast<std::ptrdiff_t>(p_.group_axes), p_.depth.end()) + Axes{p_.column};
     constexpr int groups_ahead = 4;  // On Zen 5, 2 gains nothing, and 8 no more.
     for (const PrimExpr& read : Packing{.element = panel, .group_term = term}.reads()) {
       if (!expr::uses(read, p_.column) || !expr::are_plain(read->args)) continue;
       const std::int64_t elements = size_hint(volume(axes_used(read, inner)));
       const Dim first = substitute(read.arg(0)->index, assign(inner, Shape(inner.size(), 0)));
-      for (std::int64_t i = 0; i < elements; i += cache_line_bytes / itemsize(read.dtype())) b_.prefetch(read->tensor(first + groups_ahead * elements + i));
+      for (std::int64_t i = 0; i < elements; i += cache_line_bytes / itemsize(read.dtype()))
+        b_.prefetch(read->tensor(first + groups_ahead * elements + i));
     }
   }
 
   void begin_group(const Accumulation& at, const Rows& rows) {
-    for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr&, const GroupTerm& term) { b_.store(held, term.start); });
+    for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr&, const GroupTerm& term) {
+      b_.store(held, term.start);
+    });
   }
 
   /// Scales a group's integer sums, and adds them to the tile's.
   void end_group(const Accumulation& at, const Rows& rows) {
     for_each_group_sum(at, rows, [&](const PrimExpr& held, const PrimExpr& sum, const GroupTerm& term) {
       const PrimExpr scaled = expr::replace(term.scaled, Contraction::group_total(), held);
-      b_.store(sum, scaled.op() == Op::add ? p_.form.fold(p_.form.fold(sum, scaled.arg(0)), scaled.arg(1)) : p_.form.fold(sum, scaled));
+      b_.store(sum, scaled.op() == Op::add ? p_.form.fold(p_.form.fold(sum, scaled.arg(0)), scaled.arg(1))
+                                           : p_.form.fold(sum, scaled));
     });
   }
 
@@ -335,7 +348,7 @@ class MicroKernel {
     }
     const expr::Tensor window =
         b_.window(expr::substitute(plain->read, {{axis, 0}}), plain->guard, extent.value(),
- plain->has_nonzero_padding() ? tile_.padding(0) : PrimExpr());
+                  plain->has_nonzero_padding() ? tile_.padding(0) : PrimExpr());
     return expr::replace(row, plain->guarded, window(axis));
   }
 
@@ -344,7 +357,8 @@ class MicroKernel {
     Exprs vectors;
     std::int64_t next = 0;
     for (std::size_t r = 0; r < rows.size(); ++r) {
-      const PrimExpr element = expr::substitute(rows[r].element, k), counts = expr::substitute(rows[r].counts, k);
+      const PrimExpr element = expr::substitute(rows[r].element, k),
+                     counts = expr::substitute(rows[r].counts, k);
       const Dim& shift = rows[r].shift;
       if (r == 0 || shift != rows[r - 1].shift) {
         vectors.clear();

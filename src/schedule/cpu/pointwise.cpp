@@ -159,7 +159,8 @@ std::optional<Nest> as_words(Builder& b, const Nest& nest) {
   const int width = bit_width(dtype);
   PrimExpr word = expr::make_constant(DType::int32, 0);
   for (int i = 0; i < extent_of(term).value(); ++i) {
-    const PrimExpr part = expr::cast(DType::int32, expr::substitute(nest.body, {{term, i}})) & ((1 << width) - 1);
+    const PrimExpr part =
+        expr::cast(DType::int32, expr::substitute(nest.body, {{term, i}})) & ((1 << width) - 1);
     word = i == 0 ? part : word | (part << (i * width));
   }
   const DType word_dtype = bytes == 4 ? DType::int32 : DType::int16;

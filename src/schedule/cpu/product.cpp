@@ -22,9 +22,12 @@ Substitution unflatten(std::span<const Dim> axes, const Dim& index) {
 
 /// A flattened operand of a dot instruction, as the word that `term` counts through.
 PrimExpr as_word(Builder& b, const PrimExpr& operand, const Dim& term, DType dtype) {
-  const auto word_of = [&](const PrimExpr& read) { return b.word_at(expr::substitute(read, {{term, 0}}), dtype); };
+  const auto word_of = [&](const PrimExpr& read) {
+    return b.word_at(expr::substitute(read, {{term, 0}}), dtype);
+  };
   const auto plain = as_padded_operand(operand);
-  if (!plain || plain->guarded.dtype() != operand.arg(0).dtype()) return expr::in_words(operand, term, word_of);
+  if (!plain || plain->guarded.dtype() != operand.arg(0).dtype())
+    return expr::in_words(operand, term, word_of);
   if (!plain->guard.defined()) return word_of(plain->read);
   return expr::if_then_else(plain->guard, word_of(plain->read),
                             expr::repeated_in_word(dtype, plain->guarded.arg(2)));
@@ -42,7 +45,8 @@ ProductSizes sizes_of(const Product& p) {
                      .row_footprint = size_hint(terms),
                      .element_bytes = itemsize(p.dtype())};
   if (const auto plain = as_padded_operand(p.form.a.value); plain && sizes.rows > 0) {
-    const std::int64_t words = size_hint(product(plain->read->tensor.shape())) / (p.form.dot ? p.form.dot->terms() : 1);
+    const std::int64_t words =
+        size_hint(product(plain->read->tensor.shape())) / (p.form.dot ? p.form.dot->terms() : 1);
     sizes.row_footprint = std::min(sizes.depth, words / sizes.rows);
   }
   // Chunks that were cut for many rows would leave a few rows to one thread, and gain nothing on many.
@@ -124,7 +128,7 @@ bool Product::finishes_in_registers() const {
   };
   const Dim terms = volume(depth);
   return terms.is_constant() && terms.value() <= longest_short_sum && depth_step == extent_of(depth[0]) &&
- group_axes == 0 &&         std::ranges::all_of(siblings, is_small);
+         group_axes == 0 && std::ranges::all_of(siblings, is_small);
 }
 
 PrimExpr TileEpilogue::at(const PrimExpr& e, const Dim& row, const Dim& column) const {

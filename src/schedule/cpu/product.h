@@ -20,7 +20,8 @@ struct Epilogue {
 };
 
 /// C[m, n] = epilogue(the sum over `depth` of a[m, depth] * b[panel, depth, column]), for each value of the
-/// form's batch axes. Its reads are flattened. For a dot instruction they are of words, which the depth counts.
+/// form's batch axes. Its reads are flattened. For a dot instruction they are of words, which the depth
+/// counts.
 ///
 /// Siblings count as one product, whose panels are theirs in turns. Each takes its share of every round, so
 /// that one thread makes the same heads of Q, K and V, and a gate's panel comes just before its partner.
@@ -107,9 +108,9 @@ struct Tile {
   Substitution origin;  ///< The batch indices.
   Dim first_row, rows;
   PrimExpr packed, dequantised;  ///< The panel's elements: as they are stored, and for a tall tile.
-  PrimExpr group_term;  ///< For this panel.
+  PrimExpr group_term;           ///< For this panel.
   std::optional<Prefetcher> prefetcher;
-  Span depth;  ///< Of the outermost axis of the reduction.
+  Span depth;            ///< Of the outermost axis of the reduction.
   expr::Tensor padding;  ///< If `a` is not padded with zeros, a run of its padding.
   expr::Tensor sums;
   Dim slot;  ///< In `sums`.

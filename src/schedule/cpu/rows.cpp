@@ -36,7 +36,9 @@ std::int64_t rows_in_tile(const Kernel& kernel, const Target& target) {
       return has_weights ? fitted_tile(extent, rows) : rows;
     }
     longest = std::max(longest, size_hint(volume(inner)));
-    work = std::max(work, size_hint(volume(inner) * operation_count(stage.butterflies() != nullptr ? stage.usual_body() : stage.body)));
+    work = std::max(
+        work, size_hint(volume(inner) *
+                        operation_count(stage.butterflies() != nullptr ? stage.usual_body() : stage.body)));
   }
   // A row's results are used while they are still in L1. Eight rows hide each one's latency; more are for
   // rows so short that a tile would otherwise be no work at all.
@@ -56,8 +58,9 @@ const Stage* stage_to_overwrite(const Kernel& kernel, std::size_t index) {
   };
   for (const Stage& earlier : std::span(kernel.stages).first(index)) {
     const expr::Tensor& tensor = earlier.tensor;
-    if (!earlier.is_in_scratch || stage.body->has_reduce || (kernel.rows().halo && &earlier == kernel.stages.data()) ||
-        tensor.dtype() != stage.tensor.dtype() || tensor.shape() != stage.tensor.shape())
+    if (!earlier.is_in_scratch || stage.body->has_reduce ||
+        (kernel.rows().halo && &earlier == kernel.stages.data()) || tensor.dtype() != stage.tensor.dtype() ||
+        tensor.shape() != stage.tensor.shape())
       continue;
     const Exprs uses = reads(stage, tensor);
     const auto reads_it = [&](const Stage& later) { return !reads(later, tensor).empty(); };

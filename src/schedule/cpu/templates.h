@@ -37,8 +37,8 @@ void schedule_unrolled(Builder& b, const Nest& nest);
 /// Implements a Hadamard transform along the last axis, in registers.
 void schedule_butterflies(Builder& b, const Nest& nest);
 
-/// Implements attention as a sweep over blocks of keys, with a running maximum and sum. It stores no scores, packs
-/// no operand, and skips the keys at either end that the mask's formula hides.
+/// Implements attention as a sweep over blocks of keys, with a running maximum and sum. It stores no scores,
+/// packs no operand, and skips the keys at either end that the mask's formula hides.
 void schedule_attention(Builder& b, const Nest& nest);
 
 /// Tile-level fusion: for each tile of rows, runs every stage's own template on those rows. The stages that

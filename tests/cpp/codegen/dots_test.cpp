@@ -41,7 +41,8 @@ std::string emit_dot(const Target& target, const Dot& dot, LLVMCodeGenFileType f
   EXPECT_EQ(operands.size(), LLVMCountParams(intrinsic));
   Value result =
       LLVMBuildCall2(ir, LLVMGlobalGetValueType(intrinsic), intrinsic, operands.data(), operands.size(), "");
-  EXPECT_EQ(LLVMTypeOf(result), dot.saturates ? LLVMVectorType(ir.integer_type(16), 2 * target.lanes()) : sums);
+  EXPECT_EQ(LLVMTypeOf(result),
+            dot.saturates ? LLVMVectorType(ir.integer_type(16), 2 * target.lanes()) : sums);
   LLVMBuildStore(ir, result, buffer(0));
   LLVMBuildRet(ir, ir.integer(0, 32));
 
@@ -86,7 +87,8 @@ TEST(Dots, ThoseThatRunHereComputeWhatTheTableSays) {
         };
         for (int i = 0; i < dot.terms(); i += 2) {
           const std::int64_t pair = product(i) + product(i + 1);
-          const auto saturated = static_cast<std::uint16_t>(std::clamp<std::int64_t>(pair, INT16_MIN, INT16_MAX));
+          const auto saturated =
+              static_cast<std::uint16_t>(std::clamp<std::int64_t>(pair, INT16_MIN, INT16_MAX));
           expected[lane] += dot.saturates ? std::uint32_t{saturated} << (8 * i) : pair;
         }
       }

@@ -18,7 +18,8 @@ using ::testing::Not;
 /// Every target's schedule: in its own instructions if they run here, and else in their portable expansion.
 std::vector<Variant> every_target() {
   std::vector<Variant> variants;
-  for (const Target& target : all_targets()) variants.push_back({target.name.c_str(), "", !host_runs(target.name)});
+  for (const Target& target : all_targets())
+    variants.push_back({target.name.c_str(), "", !host_runs(target.name)});
   return variants;
 }
 
@@ -44,7 +45,8 @@ class RandomLayer {
     const bool has_extremes = random_.one_in(2);
     Tensor result = empty(shape, dtype);
     for (std::uint8_t& x : std::span(static_cast<std::uint8_t*>(result.mutable_raw_data()), result.numel()))
-      x = static_cast<std::uint8_t>(low + (has_extremes ? random_.pick({0, limit}) : random_.between(0, limit)));
+      x = static_cast<std::uint8_t>(low +
+                                    (has_extremes ? random_.pick({0, limit}) : random_.between(0, limit)));
     return result;
   }
 
@@ -61,7 +63,8 @@ class RandomLayer {
   expr::Tensor quantised(IntList shape, bool is_fed, std::size_t axis, bool varies, std::int64_t group = 0) {
     const DType dtype = random_.pick({DType::uint8, DType::int8});
     const expr::Tensor codes = tensor_of(bytes(shape, dtype, random_.pick({255, 255, 127})), is_fed);
-    const std::int64_t zeros = varies && random_.one_in(2) ? shape[axis] : 1, groups = group > 0 ? shape[1] / group : 1;
+    const std::int64_t zeros = varies && random_.one_in(2) ? shape[axis] : 1,
+                       groups = group > 0 ? shape[1] / group : 1;
     const expr::Tensor zero = tensor_of(bytes({zeros}, dtype), is_fed && random_.one_in(2));
     const Tensor powers = empty({shape[axis], groups});
     for (float& x : std::span(powers.data<float>(), powers.numel())) x = random_.pick({0.25F, 0.5F});
@@ -76,9 +79,11 @@ class RandomLayer {
   }
 
   expr::Tensor product() {
-    const std::int64_t rows = random_.pick({1, 2, 3, 7, 13, 30}), columns = random_.pick({1, 4, 17, 48, 64, 70});
+    const std::int64_t rows = random_.pick({1, 2, 3, 7, 13, 30}),
+                       columns = random_.pick({1, 4, 17, 48, 64, 70});
     const std::int64_t group = random_.pick({0, 0, 0, 16, 32});
-    const std::int64_t depth = group > 0 ? group * random_.between(1, 3) : random_.pick({3, 8, 9, 30, 64, 67});
+    const std::int64_t depth =
+        group > 0 ? group * random_.between(1, 3) : random_.pick({3, 8, 9, 30, 64, 67});
     const expr::Tensor a = quantised({rows, depth}, true, 0, false);
     const expr::Tensor b = quantised({columns, depth}, group == 0 && random_.one_in(4), 0, true, group);
     const Dim k = expr::reduce_axis(depth);
@@ -89,7 +94,8 @@ class RandomLayer {
   expr::Tensor convolution() {
     const std::int64_t taps = random_.pick({1, 3}), channels = random_.pick({3, 4, 10, taps == 1 ? 40 : 16});
     const bool is_depthwise = random_.one_in(4);
-    const expr::Tensor x = quantised({random_.between(1, 2), channels, 5, random_.between(1, 9)}, true, 1, false);
+    const expr::Tensor x =
+        quantised({random_.between(1, 2), channels, 5, random_.between(1, 9)}, true, 1, false);
     const std::int64_t filters = is_depthwise ? channels : random_.pick({2, 8, 20, 64});
     return conv2d(x, quantised({filters, is_depthwise ? 1 : channels, taps, taps}, false, 0, true));
   }
@@ -109,7 +115,8 @@ TEST(IntegerProducts, AreTheInterpretersBitsOnEveryTarget) {
       const GeneratedCode code(layer.function, variant);
       with_dots += code.report.has_dots ? 1 : 0;
       ASSERT_TRUE(same_bytes(code.run(layer.inputs, expected)[0], expected[0]))
-          << "seed " << seed << " on " << variant.str() << "\n" << runtime::to_text({code.report});
+          << "seed " << seed << " on " << variant.str() << "\n"
+          << runtime::to_text({code.report});
     }
   }
   EXPECT_GT(with_dots, 3 * (seeds.end - seeds.first));
@@ -145,7 +152,9 @@ struct Dialect {
   const char* vector;
   const char* stack;
 
-  friend void PrintTo(const Dialect& dialect, std::ostream* out) { *out << dialect.target << " " << dialect.dot; }
+  friend void PrintTo(const Dialect& dialect, std::ostream* out) {
+    *out << dialect.target << " " << dialect.dot;
+  }
 };
 
 class DotLoop : public ::testing::TestWithParam<Dialect> {};

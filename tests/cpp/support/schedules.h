@@ -40,9 +40,10 @@ inline int count_lines(const std::string& text, std::string_view first, std::str
   return count;
 }
 
-/// Of the basic blocks that branch to themselves, the one that has that instruction most often, on such vectors.
-inline std::string inner_loop(const expr::Function& function, const char* target_name, std::string_view mnemonic,
-                              std::string_view vector) {
+/// Of the basic blocks that branch to themselves, the one that has that instruction most often, on such
+/// vectors.
+inline std::string inner_loop(const expr::Function& function, const char* target_name,
+                              std::string_view mnemonic, std::string_view vector) {
   const Target target = choose_target(target_name);
   std::istringstream lines(codegen::generate(main_kernel(function, target), target, codegen::Form::assembly));
   const auto uses = [&](const std::string& text) { return count_lines(text, mnemonic, vector); };
