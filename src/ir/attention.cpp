@@ -24,7 +24,7 @@ bool is_safe(const PrimExpr& e) {
 
 /// Takes the test `j < length` off the logit and the value, if they have one.
 Dim take_length(Attention& form) {
-  const Dim all = volume(form.keys());
+  Dim all = volume(form.keys());
   const PrimExpr logit = form.logit, value = form.value;
   if (logit.op() != Op::if_then_else || value.op() != Op::if_then_else ||
       !logit.arg(0).same_as(value.arg(0)) || !logit.arg(2).same_as(minus_infinity()) ||
@@ -141,7 +141,8 @@ Dim Attention::has_few_rows() const {
     condition = is_equal(extent_of(*queries()), 1);
     std::erase(others, *queries());
   }
-  return volume(others).is_constant() && volume(others).value() <= most_few_rows ? condition : 0;
+  const Dim count = volume(others);
+  return count.is_constant() && count.value() > 0 && count.value() <= most_few_rows ? condition : 0;
 }
 
 Dim Attention::flops() const {

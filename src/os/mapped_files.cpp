@@ -222,6 +222,7 @@ FileWatch FileWatch::only_of(const void* byte) const {
 
 std::vector<std::string_view> FileWatch::contents() const {
   std::vector<std::string_view> all;
+  all.reserve(files_.size());
   for (const auto& file : files_) all.push_back(file->bytes());
   return all;
 }

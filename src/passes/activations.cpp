@@ -54,23 +54,29 @@ constexpr Coding from_zero{DType::uint8, 0, 255}, around_zero{DType::uint8, 128,
 
 class Rounder {
  public:
-  Rounder(StageList& stages, const Stage& product) : stages_(stages), product_(product) {}
+  Rounder(StageList& stages, const Stage& product, const NanSources& nans)
+      : stages_(stages), product_(product), nans_(nans) {}
 
-  /// The product, with `x` rounded. `w` is a read of the weights.
-  PrimExpr rounded(const PrimExpr& x, const PrimExpr& w, NanSources& nans) {
+  /// The product, with `given` rounded. `w` is a read of the weights.
+  PrimExpr rounded(const PrimExpr& given, const PrimExpr& w) {
     const Ranges ranges = w->tensor->activation_ranges().value();
-    Exprs operands = {x, w};
-    depth_ = product_.body->axes;
-    split_variables(depth_, operands);
-    if (ranges.kind == Ranges::Kind::fixed) return with_fixed_range(operands[0], operands[1], ranges, nans);
+    const PrimExpr x = real(stages_.through_views(given));
     // The patches of a picture may not overlap, but their runs of terms are too short to measure in vectors.
     const auto fills_vectors = [](const Dim& k) { return size_hint(extent_of(k)) >= shortest_run; };
     const bool has_rows =
-        !expands(x, axes_used(x, product_.axes) + product_.body->axes) &&
-        (product_.body->axes.size() == 1 || std::ranges::any_of(product_.body->axes, fills_vectors));
-    if (has_rows || ranges.kind == Ranges::Kind::blocks)
-      return by_rows(operands[0], operands[1], ranges.kind == Ranges::Kind::blocks);
-    return by_samples(operands[0], operands[1]);
+        ranges.kind == Ranges::Kind::blocks ||
+        (ranges.kind == Ranges::Kind::rows &&
+         !expands(x, axes_used(x, product_.axes) + product_.body->axes) &&
+         (product_.body->axes.size() == 1 || std::ranges::any_of(product_.body->axes, fills_vectors)));
+    // The others go over a whole tensor. Behind a slice or a reshape, that has other elements, or mixes the
+    // samples.
+    Exprs operands = {has_rows ? x : real(stages_.through_transposes(given)), w};
+    depth_ = product_.body->axes;
+    split_variables(depth_, operands);
+    if (has_rows) return by_rows(operands[0], operands[1], ranges.kind == Ranges::Kind::blocks);
+    if (!beneath_padding(operands[0]).defined()) return product_.body;
+    return ranges.kind == Ranges::Kind::fixed ? with_fixed_range(operands[0], operands[1], ranges)
+                                              : by_samples(operands[0], operands[1]);
   }
 
  private:
@@ -129,7 +135,7 @@ class Rounder {
   /// on.
   PrimExpr by_samples(const PrimExpr& x, const PrimExpr& w) {
     const PrimExpr source = beneath_padding(x);
-    if (!source.defined()) return product_.body;
+    const bool is_exact = nans_.must_stay_in_place(product_);
     const Coding coding = is_nonnegative(stages_, source) ? from_zero : around_zero;
     const auto round = [&](const PrimExpr& element, const Axes& axes) {
       Axes kept, slid, rest;
@@ -139,15 +145,15 @@ class Rounder {
         (!is_summed ? kept : slides ? slid : rest).push_back(axes[i]);
       }
       // Threads share out the first step.
-      const PrimExpr partial = stages_.add(".ranges", kept + slid, greatest_magnitude(element, rest));
+      const PrimExpr counted = is_exact ? expr::select(expr::eq(element * 0, 0), element, 0) : element;
+      const PrimExpr partial = stages_.add(".ranges", kept + slid, greatest_magnitude(counted, rest));
       return with_range(element, axes, kept, greatest_magnitude(partial, slid), coding);
     };
-    return sum(replace_beneath_padding(x, round), w);
+    const PrimExpr product = sum(replace_beneath_padding(x, round), w);
+    return is_exact ? stages_.add(".sums", product_.axes, product) + nans_in_window(x) : PrimExpr(product);
   }
 
-  PrimExpr with_fixed_range(const PrimExpr& x, const PrimExpr& w, const Ranges& ranges, NanSources& nans) {
-    const PrimExpr source = beneath_padding(x);
-    if (!source.defined()) return product_.body;
+  PrimExpr with_fixed_range(const PrimExpr& x, const PrimExpr& w, const Ranges& ranges) {
     const float step = std::max((ranges.high - ranges.low) / 255, 0x1p-50F);
     // An even zero point saves an instruction.
     const PrimExpr zero =
@@ -157,12 +163,29 @@ class Rounder {
       return (real(stages_.add(".codes", axes, codes.formula())) - zero) * step;
     };
     const PrimExpr product = sum(replace_beneath_padding(x, round), w);
-    return stages_.add(".sums", product_.axes, product) + nans.flag(stages_, product_, source);
+    const PrimExpr flag = nans_.flag(stages_, product_);
+    return stages_.add(".sums", product_.axes, product) + (flag.defined() ? flag : nans_in_window(x));
   }
 
-  /// The read that `x` comes to through views and zero padding, or nothing if it is some other formula.
+  /// What to add to the product: 0, or NaN where one of its own terms is not finite.
+  PrimExpr nans_in_window(const PrimExpr& x) {
+    const PrimExpr source = beneath_padding(x);
+    const auto search = [&](const PrimExpr& element, const Axes& axes) {
+      Axes places, channels;
+      for (std::size_t i = 0; i < axes.size(); ++i) {
+        const bool is_channel = std::ranges::count(depth_, source.arg(i)->index) > 0 &&
+                                extent_of(source.arg(i)->index) == extent_of(axes[i]);
+        (is_channel ? channels : places).push_back(axes[i]);
+      }
+      return stages_.add(".nans", places, expr::sum(element * 0, channels));
+    };
+    const PrimExpr found = replace_beneath_padding(x, search);
+    return stages_.add(".nans", axes_used(found, product_.axes), expr::sum(found, axes_used(found, depth_)));
+  }
+
+  /// The read that `x` comes to through transposes and zero padding, or nothing if it is some other formula.
   PrimExpr beneath_padding(const PrimExpr& x) const {
-    const PrimExpr e = stages_.through_views(x);
+    const PrimExpr e = stages_.through_transposes(x);
     if (is_zero_padded(e)) return beneath_padding(e.arg(1));
     if (const Stage* stage = stages_.producer(e); stage != nullptr && is_padding(*stage))
       return beneath_padding(StageList::definition_at(*stage, e));
@@ -170,17 +193,17 @@ class Rounder {
   }
 
   bool is_padding(const Stage& stage) const {
-    return is_zero_padded(stage.body) && stages_.through_views(stage.body.arg(1)).op() == Op::read;
+    return is_zero_padded(stage.body) && stages_.through_transposes(stage.body.arg(1)).op() == Op::read;
   }
 
   /// `x` with a formula of that whole tensor in the place of the read.
   PrimExpr replace_beneath_padding(const PrimExpr& x,
                                    FunctionRef<PrimExpr(const PrimExpr&, const Axes&)> formula) {
-    const PrimExpr e = stages_.through_views(x);
+    const PrimExpr e = stages_.through_transposes(x);
     if (is_zero_padded(e)) return expr::if_then_else(e.arg(0), replace_beneath_padding(e.arg(1), formula), 0);
     if (const Stage* stage = stages_.producer(e); stage != nullptr && is_padding(*stage)) {
-      const PrimExpr padded =
-          stages_.add(".padded", stage->axes, replace_beneath_padding(stage->body, formula));
+      const PrimExpr body = replace_beneath_padding(stage->body, formula);
+      const PrimExpr padded = stages_.add(".padded", axes_used(body, stage->axes), body);
       return expr::substitute(padded, stage->axes, e->args);
     }
     Axes axes;
@@ -193,6 +216,7 @@ class Rounder {
 
   StageList& stages_;
   const Stage& product_;
+  const NanSources& nans_;
   Axes depth_;
 };
 
@@ -201,7 +225,7 @@ class Rounder {
 void quantise_activations(Module& module, const Target&) {
   const auto has_ranges = [](const Stage& stage) { return stage.tensor->activation_ranges().has_value(); };
   if (std::ranges::none_of(module.stages, has_ranges)) return;
-  NanSources nans(module);
+  const NanSources nans(module);
   StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
     auto factors = factors_of(stage.body);
     if (!factors || stage.tensor->is_constant || stage.body.dtype() != DType::float32) return;
@@ -213,7 +237,7 @@ void quantise_activations(Module& module, const Target&) {
     const PrimExpr operand = real(stages.through_views(x));
     Axes omitted = stage.axes;
     std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(operand, axis); });
-    if (can_stand_alone(operand, omitted)) stage.body = Rounder(stages, stage).rounded(operand, w, nans);
+    if (can_stand_alone(operand, omitted)) stage.body = Rounder(stages, stage, nans).rounded(x, w);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "expr/build.h"
+#include "expr/compute.h"
 #include "expr/reduce.h"
 #include "ir/estimate.h"
 #include "passes/split_axes.h"
@@ -198,7 +199,7 @@ class Recogniser {
         size_hint(operation_count(stage->body)) > most_mask_operations)
       return read;
     const std::size_t before = inlined.size(), rank = expr::free_variables(read).size();
-    const PrimExpr formula = expr::replace(StageList::definition_at(*stage, read), [&](const PrimExpr& e) {
+    PrimExpr formula = expr::replace(StageList::definition_at(*stage, read), [&](const PrimExpr& e) {
       return e.op() == Op::read ? mask(e, depth - 1) : PrimExpr();
     });
     const std::int64_t operations = size_hint(operation_count(formula));
@@ -263,7 +264,7 @@ class Recogniser {
 bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body) {
   const SplitDefinition split = split_axes(stage.axes, body);
   const auto form = Attention::match(split.axes, split.body);
-  if (!form || size_hint(volume(form->keys())) < least_keys) return false;
+  if (!form || volume(stage.axes) == 0 || size_hint(volume(form->keys())) < least_keys) return false;
   return form->has_few_rows() == 1 ||
          (form->queries() != nullptr && size_hint(extent_of(*form->queries())) >= least_rows);
 }

@@ -177,7 +177,8 @@ bool absorbs_dequantising(const Stage& weights, const Stage& reader, const Use& 
   Exprs body = {weights.body};
   split_variables(axes, body);
   if (!is_dequantising(body[0], axes)) return false;
-  if (!use.reduce.defined()) return !expr::are_plain(use.read->args);
+  if (!expr::are_plain(use.read->args)) return true;
+  if (!use.reduce.defined()) return false;
   const auto match = match_contraction(reader.axes, reader.body);
   const auto* form = std::get_if<Contraction>(&match);
   return form != nullptr &&

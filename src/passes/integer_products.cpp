@@ -2,6 +2,7 @@
 //
 //   sum((a - za) * sa * (b - zb) * sb) = (sum(a * b) - za * sum(b - zb) - zb * sum(a)) * sa * sb
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "expr/build.h"

@@ -1,6 +1,7 @@
 #include "passes/nan_sources.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "expr/build.h"
 #include "expr/reduce.h"
@@ -45,50 +46,79 @@ bool keeps_samples(const Stage& reader, const PrimExpr& read) {
   return read->tensor.shape()[0] == samples && (samples == 1 || read.arg(0).same_as(reader.axes[0]));
 }
 
+Exprs activations_in(const PrimExpr& e) {
+  Exprs reads = expr::reads_of(e);
+  std::erase_if(reads,
+                [](const PrimExpr& read) { return read->tensor->is_constant || !is_float(read.dtype()); });
+  return reads;
+}
+
+/// Whether data chooses between formulas of different elements, as in `Where` but not in a leaky ReLU.
+bool masks(const PrimExpr& body) {
+  bool found = false;
+  expr::visit(body, [&](const PrimExpr& e) {
+    found = found || (is_choice(e.op()) && e.arg(0)->has_read &&
+                      !std::ranges::is_permutation(activations_in(e.arg(1)), activations_in(e.arg(2)), {},
+                                                   &PrimExpr::get, &PrimExpr::get));
+    return e->has_read && !found;
+  });
+  return found;
+}
+
 }  // namespace
 
-NanSources::NanSources(const Module& module) {
-  for (const Stage& stage : module.stages) {
-    if (stage.tensor->is_constant || stage.block != main_block || !makes_no_nan(stage.body)) continue;
-    Exprs reads = expr::reads_of(stage.body);
-    const bool has_weights =
-        std::erase_if(reads, [](const PrimExpr& e) { return e->tensor->is_constant; }) > 0;
-    const bool is_product = has_weights && factors_of(stage.body);
-    const auto is_known = [&](const PrimExpr& read) { return sources_.contains(read->tensor.get()); };
-    if (!is_product && std::ranges::none_of(reads, is_known)) continue;
-    Sources all;
-    for (const PrimExpr& read : reads) {
-      for (const Source& source : reaching(stage, read, is_product)) {
-        if (std::ranges::count(all, source) == 0) all.push_back(source);
-      }
-    }
-    if (all.size() <= most_sources) sources_[stage.tensor.get()] = std::move(all);
+void NanSources::find_masked(const Module& module) {
+  for (const Stage& stage : std::views::reverse(module.stages)) {
+    if (!masked_.contains(stage.tensor.get()) && !masks(stage.body)) continue;
+    const Exprs reads = activations_in(stage.body);
+    // A product of two activations, as in attention, spreads a NaN through the sample anyway.
+    if (factors_of(stage.body) && reads.size() > 1) continue;
+    for (const PrimExpr& read : reads) masked_.insert(read->tensor.get());
   }
 }
 
-NanSources::Sources NanSources::reaching(const Stage& reader, const PrimExpr& read, bool is_product) const {
-  if (!is_float(read.dtype())) return {};
-  const auto known = reader.block == main_block ? sources_.find(read->tensor.get()) : sources_.end();
-  Sources sources = known != sources_.end() ? known->second : Sources{{read->tensor, is_product, true}};
-  for (Source& source : sources) source.keeps_samples = source.keeps_samples && keeps_samples(reader, read);
-  return sources;
+NanSources::NanSources(const Module& module) {
+  find_masked(module);
+  for (const Stage& stage : module.stages) {
+    if (stage.tensor->is_constant || stage.block != main_block || masked_.contains(stage.tensor.get()) ||
+        !makes_no_nan(stage.body) || masks(stage.body))
+      continue;
+    const Exprs reads = activations_in(stage.body);
+    if (reads.empty() ||
+        !std::ranges::all_of(reads, [&](const PrimExpr& read) { return keeps_samples(stage, read); }))
+      continue;
+    // Only where channels come second is the first axis known to be all that tells samples apart.
+    const bool is_convolution = reads.size() == 1 && factors_of(stage.body) && reads[0]->args.size() > 1 &&
+                                !axes_used(reads[0].arg(1), stage.body->axes).empty();
+    expr::Tensors all, unknown;
+    for (const PrimExpr& read : reads) {
+      const auto known = sources_.find(read->tensor.get());
+      if (known == sources_.end()) (is_convolution ? all : unknown).push_back(read->tensor);
+      if (known == sources_.end()) continue;
+      std::ranges::copy_if(known->second, std::back_inserter(all),
+                           [&](const expr::Tensor& t) { return std::ranges::count(all, t) == 0; });
+    }
+    // An infinity in any other operand may or may not become a NaN.
+    const auto is_searched = [&](const expr::Tensor& t) { return std::ranges::count(all, t) > 0; };
+    if (all.size() <= most_sources && std::ranges::all_of(unknown, is_searched))
+      sources_[stage.tensor.get()] = std::move(all);
+  }
 }
 
-PrimExpr NanSources::flag(StageList& stages, const Stage& product, const PrimExpr& read) const {
+PrimExpr NanSources::flag(StageList& stages, const Stage& product) const {
   const auto known = sources_.find(product.tensor.get());
+  if (known == sources_.end()) return {};
   PrimExpr flags;
-  for (const Source& source : known != sources_.end() ? known->second : reaching(product, read, true)) {
+  for (const expr::Tensor& source : known->second) {
     Axes axes;
-    for (const Dim& extent : filled_shape(source.tensor)) axes.push_back(make_variable("i", extent));
-    const PrimExpr x = expr::cast(DType::float32, source.tensor(axes));
-    const PrimExpr lost = source.counts_infinities ? x * 0 : expr::select(expr::is_nan(x), x, 0);
-    const auto samples = axes.begin() + (source.keeps_samples ? 1 : 0);
-    PrimExpr found = stages.add(".nans", {axes.begin(), samples}, expr::sum(lost, {samples, axes.end()}));
-    if (source.keeps_samples) found = expr::substitute(found, {{axes[0], product.axes[0]}});
+    for (const Dim& extent : filled_shape(source)) axes.push_back(make_variable("i", extent));
+    const PrimExpr lost =
+        expr::sum(expr::cast(DType::float32, source(axes)) * 0, {axes.begin() + 1, axes.end()});
+    const PrimExpr found =
+        expr::substitute(stages.add(".nans", {axes[0]}, lost), {{axes[0], product.axes[0]}});
     flags = flags.defined() ? flags + found : found;
   }
-  return flags.defined() ? expr::substitute(flags, units_at_zero(product.axes))
-                         : expr::make_constant(DType::float32, -0.0);
+  return expr::substitute(flags, units_at_zero(product.axes));
 }
 
 }  // namespace tensorkiln::passes

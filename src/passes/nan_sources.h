@@ -12,23 +12,20 @@ class NanSources {
  public:
   explicit NanSources(const Module& module);
 
-  /// What to add to the product, one of whose operands is that read: 0, or NaN if that has lost one.
-  PrimExpr flag(StageList& stages, const Stage& product, const PrimExpr& read) const;
+  /// Whether the model may mask a NaN of this product's, so that it must not spread to the rest of its
+  /// sample.
+  bool must_stay_in_place(const Stage& product) const { return masked_.contains(product.tensor.get()); }
+  /// What to add to the product: 0, or NaN for a sample that has lost one. Undefined if it must search its
+  /// own operand.
+  PrimExpr flag(StageList& stages, const Stage& product) const;
 
  private:
-  struct Source {
-    expr::Tensor tensor;
-    bool counts_infinities;  ///< A product makes NaNs of them.
-    bool keeps_samples;      ///< Whether its first axis is also that of the tensor that it reaches.
+  void find_masked(const Module& module);
 
-    bool operator==(const Source&) const = default;
-  };
-  using Sources = std::vector<Source>;
-
-  Sources reaching(const Stage& reader, const PrimExpr& read, bool is_product) const;
-
-  /// For the products with weights, and what is computed from those by steps that make no NaN of their own.
-  expr::TensorMap<Sources> sources_;
+  TensorSet masked_;
+  /// For the convolutions, and what is computed from those by steps that make no NaN of their own: the
+  /// tensors to search. The first axis of each counts the samples.
+  expr::TensorMap<expr::Tensors> sources_;
 };
 
 }  // namespace tensorkiln::passes

@@ -1,5 +1,7 @@
 #include "passes/stage_list.h"
 
+#include <algorithm>
+
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/reduce.h"
@@ -29,7 +31,7 @@ PrimExpr StageList::definition_at(const Stage& stage, const PrimExpr& read) {
   return expr::substitute(stage.body, stage.axes, read->args);
 }
 
-PrimExpr StageList::through_views(PrimExpr e) const {
+PrimExpr StageList::through(PrimExpr e, bool only_transposes) const {
   const auto uncast = [](PrimExpr x) {
     while (x.op() == Op::cast && is_float(x.dtype()) && is_float(x.arg(0).dtype())) x = PrimExpr(x.arg(0));
     return x;
@@ -42,6 +44,10 @@ PrimExpr StageList::through_views(PrimExpr e) const {
                         itemsize(stage->body.dtype()) < itemsize(stage->body.arg(0).dtype());
     const PrimExpr source = uncast(stage->body);
     if (rounds || source.op() != Op::read || !expr::are_plain(source->args)) return e;
+    for (std::size_t i = 0; only_transposes && i < source->args.size(); ++i) {
+      const Dim &index = source.arg(i)->index, &size = source->tensor.shape()[i];
+      if (size != 1 && (std::ranges::count(stage->axes, index) == 0 || extent_of(index) != size)) return e;
+    }
     e = expr::substitute(source, stage->axes, e->args);
   }
 }

@@ -18,12 +18,15 @@ class StageList {
   static PrimExpr definition_at(const Stage& stage, const PrimExpr& read);
   /// `e` with the definitions of views and of casts between floats in their place, as deep as they go. It
   /// stops at weights that have `ActivationRanges`.
-  PrimExpr through_views(PrimExpr e) const;
+  PrimExpr through_views(PrimExpr e) const { return through(std::move(e), false); }
+  /// The same, but only for views that put whole axes in another order.
+  PrimExpr through_transposes(PrimExpr e) const { return through(std::move(e), true); }
 
   /// A read, at `axes`, of a stage with that definition. Equal definitions share one stage.
   PrimExpr add(const std::string& suffix, const Axes& axes, const PrimExpr& body, bool is_packing = false);
 
  private:
+  PrimExpr through(PrimExpr e, bool only_transposes) const;
   PrimExpr in_standard_variables(const Axes& axes, const PrimExpr& body);
 
   const Stage* owner_ = nullptr;

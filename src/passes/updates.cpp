@@ -153,7 +153,7 @@ class Updates {
     for (Stage& stage : module_.stages) {
       stage.body =
           expr::redirect_reads(stage.body, strided_, [](const Strided& strided, const PrimExpr& read) {
-            const PrimExpr element = expr::make_read(strided.view, read->args);
+            PrimExpr element = expr::make_read(strided.view, read->args);
             if (!strided.starts.defined()) return element;
             const PrimExpr start = expr::make_read(
                 strided.starts, Exprs(read->args.begin(), read->args.begin() + strided.starts.rank()));
@@ -224,7 +224,7 @@ class Updates {
           e.dtype() == DType::int64 && expr::uses(e, t) ? difference(e, from_start) : std::nullopt;
       return shift && !depends_on(*shift, t) ? PrimExpr(u + *shift) : PrimExpr();
     });
-    const PrimExpr row = expr::substitute(formula, {&t, 1}, {&position, 1});
+    PrimExpr row = expr::substitute(formula, {&t, 1}, {&position, 1});
     if (!expr::may_fail(row) && std::ranges::all_of(expr::reads_of(row), expr::is_provably_inside))
       return row;
     return expr::if_then_else(expr::in_range(position, 0, extent_of(t)), row,

@@ -65,8 +65,9 @@ void find_gain(const StageList& stages, PrimExpr x, const Dim& k, Layer& layer) 
 }
 
 /// The layer as one product sees it, unless an axis of the weight is both summed over and not.
-std::optional<Layer> describe(const StageList& stages, const Stage& stage, const PrimExpr& x,
+std::optional<Layer> describe(const StageList& stages, const Stage& stage, const PrimExpr& given,
                               const PrimExpr& w) {
+  const PrimExpr x = stages.through_views(given);
   const Axes& depth = stage.body->axes;
   Layer layer{.weight = w->tensor};
   std::vector<std::int64_t> summed;
@@ -99,10 +100,15 @@ std::optional<Layer> describe(const StageList& stages, const Stage& stage, const
   const auto terms = static_cast<double>(size_hint(volume(depth)));
   const bool fits = layer.terms <= most_terms;
   layer.gains_measured = fits && is_faster_in_integers(columns, terms, true);
-  layer.gains_fixed = fits && stage.block == main_block && is_faster_in_integers(columns, terms, false);
+  // Rows can be measured as fast as they are rounded, and more accurately.
+  const bool has_rows = !slides && x.op() == Op::read && !x->args.empty() && depth.size() == 1 &&
+                        expr::uses(x->args.back(), depth[0]);
+  layer.gains_fixed =
+      fits && !has_rows && stage.block == main_block && is_faster_in_integers(columns, terms, false);
   layer.work = static_cast<double>(size_hint(volume(stage.axes))) * terms;
-  const bool is_visible = stage.block == main_block && x.op() == Op::read;
-  layer.products.push_back({stage.tensor, is_visible ? x->tensor : expr::Tensor()});
+  const PrimExpr whole = stages.through_transposes(given);
+  const bool is_visible = stage.block == main_block && whole.op() == Op::read;
+  layer.products.push_back({stage.tensor, is_visible ? whole->tensor : expr::Tensor()});
   return layer;
 }
 
@@ -145,8 +151,7 @@ std::vector<Layer> find_layers(const expr::Function& function) {
   };
   StageList::rewrite_all(module, [&](StageList& stages, const Stage& stage) {
     if (const auto operands = operands_of(stages, stage)) {
-      if (const auto use = describe(stages, stage, stages.through_views(operands->first), operands->second))
-        add(*use);
+      if (const auto use = describe(stages, stage, operands->first, operands->second)) add(*use);
     }
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       if (read->args.size() != 2 || read.arg(0).op() == Op::index || read.arg(1).op() != Op::index) continue;

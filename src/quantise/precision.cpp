@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/unaligned.h"
 #include "expr/compute.h"
 #include "ops/dtype_codes.h"
 #include "os/mapped_files.h"
@@ -20,11 +21,36 @@ constexpr std::int64_t table_block = 32, tied_block = 64;
 /// A smaller share of the weights is not worth the error, unless its product gets faster.
 constexpr double least_share = 0.02;
 
-/// Rotated rows with ranges of their own are more accurate than fixed ranges, and about as fast.
 bool wants_fixed_range(const Layer& layer) {
   const auto is_visible = [](const Layer::Product& product) { return product.activations.defined(); };
-  return layer.gains_fixed && layer.rotation == 1 && !layer.is_looked_up &&
-         std::ranges::all_of(layer.products, is_visible);
+  return layer.gains_fixed && !layer.is_looked_up && std::ranges::all_of(layer.products, is_visible);
+}
+
+/// Whether a table is like learnt embeddings. Whole numbers may be indices, and a mask's large numbers would
+/// round all others to zero.
+bool survives_rounding(const Tensor& table, const Tensor& codes) {
+  constexpr double most_lost = 0.08;
+  const auto* rounded = codes.data<const std::int8_t>();
+  const std::int64_t step = table.numel() >> 16 | 1;
+  std::int64_t nonzero = 0, lost = 0, fractions = 0;
+  for (std::int64_t i = 0; i < table.numel(); i += step) {
+    const auto value = load_element<float>(table.raw_data(), i);
+    nonzero += value != 0 ? 1 : 0;
+    lost += value != 0 && rounded[i] == 0 ? 1 : 0;
+    fractions += value != std::trunc(value) ? 1 : 0;
+  }
+  return fractions > 0 && static_cast<double>(lost) <= most_lost * static_cast<double>(nonzero);
+}
+
+/// Some exporters write every weight as a `Constant` node.
+void take_constant_nodes(graph::Graph& graph) {
+  std::erase_if(graph.operators, [&](const graph::Operator& op) {
+    const auto value = op.attributes.find("value");
+    const bool has_tensor = op.definition->type == "Constant" && op.definition->domain.empty() &&
+                            op.attributes.size() == 1 && op.outputs.size() == 1 &&
+                            value != op.attributes.end() && value->second.get_if<Tensor>() != nullptr;
+    return has_tensor && graph.constants.emplace(op.outputs[0].name, *value->second.get_if<Tensor>()).second;
+  });
 }
 
 /// By the gain that they come from. Layers that share one then share their rounded activations.
@@ -49,8 +75,9 @@ std::optional<Replacement> replace(const Layer& layer, const std::optional<Range
   }
   const Tensor matrix = weight.permute(layer.order).to(DType::float32).contiguous();
   auto codes = round_weights(matrix.reshape({layer.rows, layer.terms}), coding, options.threads);
+  const bool suits = codes && (!layer.products.empty() || survives_rounding(matrix, codes->codes));
   release_mapped_pages(weight.raw_data(), weight.nbytes());
-  if (!codes) return std::nullopt;
+  if (!codes || !suits) return std::nullopt;
 
   Attributes attributes{{"shape", std::vector(weight.shape().begin(), weight.shape().end())},
                         {"order", layer.order},
@@ -81,6 +108,7 @@ void apply_precision(graph::Graph& graph, const CompileOptions& options, const g
   }
   if (options.precision != "int8")
     fail(ErrorKind::value, "compile: precision is '{}', expected 'int8' or none", options.precision);
+  take_constant_nodes(graph);
   // Weights are known by their memory, so lowering must not have to copy them.
   for (auto& [name, weight] : graph.constants) weight = weight.contiguous();
   graph::Specialisation specialisation{.takes_defaults = true};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "symbolic/symbolic.h"
 #include "tensor/deferred.h"
 
 namespace tensorkiln::quantise {

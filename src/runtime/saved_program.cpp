@@ -122,6 +122,7 @@ std::vector<Tensor> WeightPacking::run(int threads) const {
   constexpr std::int64_t alignment = 64, least = 16 << 10, most = 16 << 20;
   const auto shape_of = [](const TensorDesc& output) {
     std::vector<std::int64_t> shape;
+    shape.reserve(output.shape.size());
     for (const Dim& size : output.shape) shape.push_back(size.is_constant() ? size.value() : 0);
     return shape;
   };

@@ -192,3 +192,12 @@ def test_no_tensor_has_an_axis_of_queries_and_one_of_keys(shapes):
     source = model(f"g ({ports()}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
     for tensor in stored(swept(source, shapes=shapes)):
         assert tensor["shape"].count(512) < 2 and not {"m", "n"} <= set(tensor["shape"])
+
+
+@pytest.mark.parametrize("shape", [(0, 16), (0, 3, 16)])
+def test_no_queries(shape):
+    def unnormalised(q, k, v):
+        scores = q @ k.T
+        return tk.exp(scores - tk.max(scores, axis=-1, keepdims=True)) @ v
+
+    assert tk.jit(unnormalised)(noise(*shape), noise(9, 16), noise(9, 16)).shape == shape

@@ -256,6 +256,7 @@ def test_a_template_stays_in_its_sandbox(template, message, tmp_path, monkeypatc
 def test_a_template_has_the_helpers_of_transformers(tmp_path):
     template = (
         "{% generation %}{{ messages[0].content | tojson }}{% endgeneration %}{{ eos_token }}{{ mood }}"
+        "{% if tools is not none %}tools{% endif %}"
     )
     model = llm.load(write_folder(tmp_path, template=template))
     assert model.chat(user("<é>"), 0, mood="glad").prompt == [
@@ -268,9 +269,9 @@ def test_a_template_has_the_helpers_of_transformers(tmp_path):
 def test_the_command_answers_a_prompt_or_each_line(cli, folder, monkeypatch):
     model = llm.load(folder)
     expected = "".join(model.chat(user("hello"), 6))
-    [turn] = cli.json(f"chat {folder} hello --max-tokens 6")["turns"]
+    [turn] = cli.json(f"chat {folder} --max-tokens 6 hello")["turns"]
     assert (turn["text"], turn["tokens"]) == (expected, 6) and turn["tokens_per_second"] > 0
-    (folder / "lines").write_text("hello\r\n\nagain\n")
+    (folder / "lines").write_text("hello\r\n\nagain\n", "utf-8-sig")
     with (folder / "lines").open() as lines:
         monkeypatch.setattr("sys.stdin", lines)
         turns = cli.json(f"chat {folder} --max-tokens 6")["turns"]
@@ -317,3 +318,30 @@ def test_a_second_load_compiles_nothing_until_the_file_changes(tmp_path, monkeyp
     for same in (0, 1), (0, 2), (3, 4):
         assert_same(*(results[i] for i in same))
     assert relative_error(results[3], results[0]) > 0.01
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"rope_scaling": {}, "rope_parameters": {"rope_theta": 50.0}}, {"rope_theta": 50.0}),
+        ({"model_type": "mistral", "sliding_window": 5, "layer_types": ["full_attention"] * 2}, {}),
+    ],
+)
+def test_two_ways_to_write_a_configuration(given, meant, tmp_path):
+    a, b = (llm.load(write_folder(tmp_path / str(i), **it)) for i, it in enumerate([given, meant]))
+    assert_close(logits_of(a, TOKENS[:40]), logits_of(b, TOKENS[:40]))
+
+
+def test_a_prompt_may_end_within_a_character(model):
+    tokens = model.encode("a日本語😀b")
+    for cut in range(1, len(tokens)):
+        before = model.decode(tokens[:cut]).rstrip("\ufffd")
+        assert before + "".join(model._text.pieces(tokens[cut:], tokens[:cut])) == "a日本語😀b"
+
+
+@pytest.mark.parametrize(
+    "text", ["'a'.ljust(2**28)", "'%0268435456d' % 1", "'a' | center(2**28)", "('a' * 2**26) ~ messages"]
+)
+def test_a_template_cannot_build_a_huge_text(text, tmp_path):
+    with raises(ValueError, "too large"):
+        llm.load(write_folder(tmp_path, template="{{ (" + text + ") | length }}")).chat(user("hello"))

@@ -50,6 +50,11 @@ CASES = {
         None,
     ),
     "mistral": ("mistral", {"sliding_window": 9, "head_dim": 24}, None),
+    "yarn-mscale": (
+        "llama",
+        {"rope_scaling": {"type": "yarn", "factor": 4.0, "mscale": 2.0, "mscale_all_dim": 0.5, **OLD}},
+        None,
+    ),
     "qwen2": (
         "qwen2",
         {"rope_scaling": {"type": "yarn", "factor": 4.0, **OLD}},

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from host_cpu import targets
+from onnx import helper, numpy_helper
 from onnx_text import assert_same, model, noise, run
 from reports import integer_products, launches, weight_bytes
 from resources import held, in_a_new_process
@@ -274,3 +275,87 @@ def test_a_lookup_in_a_quantised_table_is_still_checked():
 def test_mistaken_options_are_named(options, message):
     with raises(ValueError, message):
         tk.compile(perceptron(), **options)
+
+
+def of_layers(body, inputs="", **constants):
+    """The weights `w` and `v` have one tap, and `wide` three."""
+    weights = {
+        "w": noise(64, 64, 1, seed=1) / 8,
+        "v": noise(64, 64, 1, seed=2) / 8,
+        "wide": noise(64, 64, 3) / 14,
+    }
+    return model(f"g (float[2, 64, 20] x{inputs}) => (y) {{ {body} }}", **weights, **constants)
+
+
+def both_ways(source, typical, feed, calibrates):
+    program = tk.compile(source, precision="int8", calibration=[typical] if calibrates else None)
+    assert "int8 by" in program.explain()
+    return run(program, **feed)[0], run(tk.compile(source), **feed)[0]
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+@pytest.mark.parametrize("other", [1000, np.nan])
+def test_samples_stay_apart_through_a_reshape(calibrates, other):
+    body = """t = Transpose<perm = [0, 2, 1]>(x)  rows = Reshape(t, flat)  a = MatMul(rows, m)  b = Reshape(a, back)
+        c = Transpose<perm = [0, 2, 1]>(b)  y = Conv<pads = [1, 1]>(c, wide)"""
+    source, x = of_layers(body, flat=[40, 64], back=[2, 20, 64], m=noise(64, 64) / 8), noise(2, 64, 20)
+    ours, exact = both_ways(source, {"x": x}, {"x": x * np.float32([1, other])[:, None, None]}, calibrates)
+    assert relative_error(ours[0], exact[0]) < 0.03 and np.isnan(ours[1]).all() == np.isnan(other)
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+@pytest.mark.parametrize("pads", [0, 1])
+def test_what_a_slice_leaves_out_changes_nothing(calibrates, pads):
+    source = of_layers(
+        f"a = Slice(x, start, end, axis)  y = Conv<pads = {[pads] * 2}>(a, wide)",
+        start=[0],
+        end=[12],
+        axis=[2],
+    )
+    x = noise(2, 64, 20)
+    x[0, :, 12:], x[1, :, 12:] = 1000, np.nan
+    assert relative_error(*both_ways(source, {"x": x}, {"x": x}, calibrates)) < 0.03
+
+
+@pytest.mark.parametrize("calibrates", [False, True])
+def test_a_nan_that_the_model_masks_spoils_nothing(calibrates):
+    body = "a = Conv<pads = [1, 1]>(x, wide)  bad = IsNaN(a)  b = Where(bad, zero, a)  y = Conv(b, v)"
+    x, z = noise(2, 64, 20), noise(2, 64, 20)
+    z[0, 5, 7] = np.nan
+    assert (
+        relative_error(*both_ways(of_layers(body, zero=np.float32(0)), {"x": x}, {"x": z}, calibrates)) < 0.03
+    )
+
+
+def test_a_nan_that_arises_between_two_layers_is_kept():
+    source = of_layers("a = Conv(x, w)  b = Add(a, m)  c = Sub(b, m)  y = Conv(c, v)", ", float[2, 1, 20] m")
+    x, m = noise(2, 64, 20), np.ones((2, 1, 20), np.float32)
+    ours, _ = both_ways(
+        source, {"x": x, "m": m}, {"x": x, "m": m * np.float32([np.inf, 1])[:, None, None]}, True
+    )
+    assert np.isnan(ours[0]).all() and np.isfinite(ours[1]).all()
+
+
+@pytest.mark.parametrize("terms", [100, 128])
+def test_calibration_leaves_a_products_rows_their_own_ranges(terms):
+    source, x = (
+        model(f"g (float[4, {terms}] x) => (y) {{ y = MatMul(x, w) }}", w=noise(terms, 128)),
+        noise(4, terms),
+    )
+    assert relative_error(*both_ways(source, {"x": x}, {"x": 10 * x}, True)) < 0.02
+
+
+@pytest.mark.parametrize("kind", ["mask", "indices"])
+def test_a_table_that_is_no_embedding_stays_exact(kind):
+    masked = np.triu(np.full((64, 64), -1e4, np.float32), 1) + noise(64, 64)
+    table = masked if kind == "mask" else np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    program = tk.compile(model("g (int64[3] i) => (y) { y = Gather(t, i) }", t=table), precision="int8")
+    assert_same(run(program, i=np.int64([3, 9, 41]))[0], table[[3, 9, 41]])
+
+
+def test_a_constant_node_is_a_weight_too():
+    source = model("g (float[8, 256] x) => (y) { y = MatMul(x, w) }")
+    source.graph.node.insert(
+        0, helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(noise(256, 256)))
+    )
+    assert relative_error(*both_ways(source, None, {"x": noise(8, 256)}, False)) < 0.02

@@ -98,3 +98,11 @@ def test_quantised_weights_meet_any_number_of_rows(rows, columns):
     for count in range(12) if rows == "n" else [rows]:
         x = whole_numbers(count, 64)
         assert_same(run(program, x=x)[0], x @ codes / 2)
+
+
+def test_bytes_that_are_repeated_along_two_short_axes():
+    """Each pair of them makes a word, and each pair of those could make another."""
+    text = "g (int8[32] x) => (y) { a = Reshape(x, column)  b = Neg(a)  y = Expand(b, shape) }"
+    x = np.arange(32, dtype=np.int8)
+    program = tk.compile(model(text, column=[32, 1, 1], shape=[32, 2, 2]))
+    assert_same(run(program, x=x)[0], np.broadcast_to(-x[:, None, None], (32, 2, 2)))

@@ -13,7 +13,7 @@ from tensorkiln._errors import Error
 
 
 def _execute(argv: Sequence[str] | None) -> int:
-    options = arguments.parser().parse_args(argv)
+    options = arguments.parse(argv)
     report = Report(as_json=options.json)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -162,3 +163,18 @@ def parser() -> argparse.ArgumentParser:
         add_options(commands.add_parser(name, parents=[_model_options()], help=summary))
     _add_chat(commands.add_parser("chat", help="talk to a language model"))
     return main
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    main = parser()
+    options, rest = main.parse_known_args(argv)
+    # argparse takes a positional argument to be left out as soon as an option comes before it.
+    if (
+        options.command == "chat"
+        and options.prompt is None
+        and len(rest) == 1
+        and not rest[0].startswith("--")
+    ):
+        options.prompt = rest[0]
+        return options
+    return main.parse_args(argv)

@@ -1,6 +1,7 @@
 """`tensorkiln chat`: one answer, or a conversation."""
 
 import argparse
+import io
 import sys
 from collections.abc import Iterator
 
@@ -13,7 +14,9 @@ def _prompts(given: str | None) -> Iterator[str]:
     if given is not None:
         yield given
         return
-    while True:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape")
+    while sys.stdin is not None:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline()):

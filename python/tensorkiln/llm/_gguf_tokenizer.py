@@ -69,9 +69,11 @@ def _byte_level(keys: Mapping[str, Any], vocabulary: dict[str, int]) -> tuple[An
 def _sentence_piece(keys: Mapping[str, Any], vocabulary: dict[str, int]) -> tuple[Any, bool]:
     """It joins the neighbours whose union has the best score. That is BPE with all such pairs as merges."""
     t, scores = require("tokenizers"), keys["scores"]
+    special = {i for i, kind in enumerate(keys.get("token_type", ())) if kind in (_UNKNOWN, _CONTROL)}
     merges = [
         (token[:cut], token[cut:])
         for token in sorted(vocabulary, key=lambda token: -scores[vocabulary[token]])
+        if vocabulary[token] not in special
         for cut in range(1, min(len(token), 256))
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     ]

@@ -15,7 +15,7 @@ from tensorkiln import _core, _errors
 from tensorkiln.llm import _hub
 from tensorkiln.llm._text import Text, read_text
 
-Stop = str | int | Sequence[str | int]
+Stop = str | int | Sequence[str | int] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,7 +124,13 @@ class Model:
         stop: Stop,
         continues: bool,
     ) -> Stream:
-        stops = [stop] if isinstance(stop, str | int) else list(stop)
+        stops = (
+            []
+            if stop is None
+            else [stop]
+            if isinstance(stop, str) or not isinstance(stop, Iterable)
+            else list(stop)
+        )
         stop_texts = [item for item in stops if isinstance(item, str)]
         if "" in stop_texts:
             raise _errors.ValueError("stop: a text is empty")

@@ -2,11 +2,12 @@
 
 import datetime
 import json
+import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any, NoReturn
 
 from tensorkiln import _errors
@@ -34,10 +35,30 @@ def _checked_operation(context: Any, operator: str, left: Any, right: Any) -> An
     is_huge = any(abs(count) >= 1 << 64 for count in counts) or (operator == "**" and abs(right) > 64)
     if (
         is_huge
+        or (operator == "%" and isinstance(left, str) and re.search(r"%[^%a-zA-Z]*(\*|\d{8})", left))
         or (size(left) + size(right)) * (counts[0] if counts and operator == "*" else 1) > _MOST_CHARACTERS
     ):
         raise OverflowError(f"the result of {operator} is too large")
     return context.environment.binop_table[operator](left, right)
+
+
+def _checked_join(parts: Sequence[object]) -> str:
+    texts = list(map(str, parts))
+    if sum(map(len, texts)) > _MOST_CHARACTERS:
+        raise OverflowError("the result of ~ is too large")
+    return "".join(texts)
+
+
+def _with_small_counts(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A number may be the width of the result, as for `ljust` and `indent`."""
+
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, int) and x > _MOST_CHARACTERS for x in (*args, *kwargs.values())):
+            raise OverflowError("an argument is too large")
+        return function(*args, **kwargs)
+
+    return checked
 
 
 @lru_cache(maxsize=8)
@@ -54,12 +75,17 @@ def _compile(source: str) -> Any:
     environment = require("jinja2.sandbox").ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", marker]
     )
-    environment.intercepted_binops = frozenset(["+", "*", "**"])
+    environment.intercepted_binops = frozenset(["+", "*", "**", "%"])
     environment.call_binop = _checked_operation
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _refuse
     environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
-    return environment.from_string(source)
+    environment.call = _with_small_counts(environment.call)
+    for name in "center", "indent", "tojson", "batch", "slice":
+        environment.filters[name] = _with_small_counts(environment.filters[name])
+    template = environment.from_string(source)
+    template.root_render_func.__globals__["str_join"] = _checked_join  # What `~` is compiled to.
+    return template
 
 
 @contextmanager

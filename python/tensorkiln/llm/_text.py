@@ -12,6 +12,7 @@ from tensorkiln.llm._extra import require
 
 _BREAK = "\ufdd0"
 """A noncharacter, put inside the name of a special token that a user typed. The normaliser removes it."""
+_DEFAULT_VARIABLES = {"add_generation_prompt": True, "tools": None, "documents": None}
 _TOKENS_OF_CONTEXT = 8
 _INCOMPLETE = "\ufffd"
 
@@ -36,6 +37,8 @@ class Text:
         tokenizer.normalizer = tokenizers.normalizers.Sequence([mend, *others])
 
     def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):
+            raise _errors.TypeError(f"text: expected a str, got {type(text).__name__}")
         return self._encode(self._as_plain_text(text), with_start=True)
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> list[int]:
@@ -49,11 +52,14 @@ class Text:
             raise _errors.ValueError(
                 "this model has no chat template; use generate, or an instruction-tuned model"
             )
-        given = self._as_plain_text({"add_generation_prompt": True, **variables, "messages": messages})
+        given = self._as_plain_text({**_DEFAULT_VARIABLES, **variables, "messages": messages})
         return self._encode(_template.render(self._template, {**self._names, **given}), with_start=False)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(tokens)))
+        try:
+            return str(self._tokenizer.decode(list(tokens)))
+        except (OverflowError, TypeError) as error:
+            raise _errors.ValueError(f"decode: expected token numbers: {error}") from error
 
     def stop_tokens(self, stop_texts: Sequence[str]) -> list[int]:
         """The end of a text, and the special tokens among these, which decode to nothing."""
@@ -65,13 +71,15 @@ class Text:
         window = list(prompt[-_TOKENS_OF_CONTEXT:])
         while window and self.decode(window).startswith(_INCOMPLETE):
             del window[0]
-        done, shown = len(window), self.decode(window)
+        # If the prompt ends within a character, that is still to be shown.
+        starts = (self.decode(window[:end]).rstrip(_INCOMPLETE) for end in range(len(window) + 1))
+        done, shown = len(window), max(starts, key=len)
         for token in tokens:
             window.append(token)
             text = self.decode(window)
             if len(text) > len(shown) and not text.endswith(_INCOMPLETE):
                 yield text[len(shown) :]
-                window = window[done:]
+                window = window if self.decode(window[done:]).startswith(_INCOMPLETE) else window[done:]
                 done, shown = len(window), self.decode(window)
         if rest := self.decode(window)[len(shown) :].rstrip(_INCOMPLETE):
             yield rest

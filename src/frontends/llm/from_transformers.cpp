@@ -115,10 +115,14 @@ Rotary rotary_of(const Metadata& json, const Metadata& given, const Config& conf
     rotary.long_after = static_cast<std::int64_t>(original);
     rotary.amplitude =
         number("attention_factor", factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(original)) : 1);
-  } else if (type == "yarn" && given.find("mscale") == nullptr) {
+  } else if (type == "yarn") {
     rotary.stretch(factor, original, number("beta_fast", 32), number("beta_slow", 1),
                    given.get<bool>("truncate").value_or(true));
-    rotary.amplitude = number("attention_factor", rotary.amplitude);
+    const double above = number("mscale", 0), below = number("mscale_all_dim", 0),
+                 gain = rotary.amplitude - 1;
+    rotary.amplitude =
+        number("attention_factor",
+               above != 0 && below != 0 ? (1 + gain * above) / (1 + gain * below) : rotary.amplitude);
   } else if (type != "default" && type != "dynamic") {  // That one changes nothing within the context.
     fail(ErrorKind::unsupported, "the rotary scaling '{}' is not supported", type);
   }
@@ -133,7 +137,8 @@ std::vector<std::int64_t> windows_of(const Metadata& json, const Family& family,
   if (family.type == "llama" || (is_qwen && !json.get<bool>("use_sliding_window").value_or(false)))
     window = 0;
   std::vector<std::int64_t> windows;
-  if (const auto kinds = json.get<std::vector<std::string>>("layer_types"); kinds && (is_qwen || is_gemma)) {
+  // Phi-3's layers are all alike, whatever this says.
+  if (const auto kinds = json.get<std::vector<std::string>>("layer_types"); kinds && family.type != "phi3") {
     for (const std::string& kind : *kinds) {
       if (kind != "sliding_attention" && kind != "full_attention")
         fail(ErrorKind::unsupported, "layers of the type '{}' are not supported", kind);
@@ -240,9 +245,9 @@ Config config_of(const Metadata& whole) {
     return from.find(key) != nullptr ? *from.find(key) : none;
   };
   const Metadata& parameters = part(json, "rope_parameters");
-  const Metadata& global = json.find("rope_scaling") != nullptr ? part(json, "rope_scaling")
-                           : config.is_gemma                    ? part(parameters, "full_attention")
-                                                                : parameters;
+  const Metadata& global = !part(json, "rope_scaling").fields().empty() ? part(json, "rope_scaling")
+                           : config.is_gemma                            ? part(parameters, "full_attention")
+                                                                        : parameters;
   config.rotary = rotary_of(json, global, config, "rope_theta", config.is_gemma ? 1e6 : 1e4, type == "phi3");
   if (config.is_gemma)
     config.window_rotary =

@@ -271,8 +271,8 @@ class Sweep {
     const PrimExpr first = ends(0), end = ends(1);
     b_.store(first, 0);
     b_.store(end, length_);
-    const int steps = std::bit_width(
-        static_cast<std::uint64_t>(std::min<std::int64_t>(range_of(extent_of(j_)).high, 1 << 24)));
+    const auto steps = static_cast<int>(std::bit_width(
+        static_cast<std::uint64_t>(std::min<std::int64_t>(range_of(extent_of(j_)).high, 1 << 24))));
     b_.loop("step", steps, [&](const Dim& step) {
       const PrimExpr size = PrimExpr(1) << PrimExpr(steps - 1 - step);
       b_.branch(expr::le(size, end - first), [&] {

@@ -185,11 +185,11 @@ std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t st
 
 void schedule_pointwise(Builder& b, const Nest& whole) {
   Nest nest = collapse(b, whole);
+  if (const auto words = nest.axes.empty() ? std::nullopt : as_words(b, nest)) nest = collapse(b, *words);
   if (nest.axes.empty()) {
     b.note({Template::pointwise});
     return b.parallel(1, [&](const Dim&) { b.store(nest.element, nest.body); });
   }
-  if (const auto words = as_words(b, nest)) return schedule_pointwise(b, *words);
   const int width = b.target().lanes();
   const Dim inner = nest.axes.back();
   const std::size_t outer = nest.axes.size() - 1;
