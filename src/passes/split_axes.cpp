@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "expr/compute.h"
+#include "expr/hadamard.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 
@@ -67,6 +68,11 @@ SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body) {
   Exprs bodies = {body};
   // Without a reduction, an axis of two or three costs more in short loops than the division did.
   split_all(result.axes, result.indices, bodies, body->has_reduce ? 2 : 4);
+  // A fast transform needs its one axis, and reads whole vectors whatever divides that.
+  if (!axes.empty() && expr::hadamard_operand(bodies[0], result.axes.back()).defined()) {
+    result.body = bodies[0];
+    return result;
+  }
   // The members of a tuple must go on sharing their axes.
   std::vector<std::pair<PrimExpr, PrimExpr>> done;
   result.body = !body->has_reduce ? bodies[0] : expr::rewrite(bodies[0], [&](const PrimExpr& e) {

@@ -296,8 +296,8 @@ def both_ways(source, typical, feed, calibrates):
 @pytest.mark.parametrize("calibrates", [False, True])
 @pytest.mark.parametrize("other", [1000, np.nan])
 def test_samples_stay_apart_through_a_reshape(calibrates, other):
-    body = """t = Transpose<perm = [0, 2, 1]>(x)  rows = Reshape(t, flat)  a = MatMul(rows, m)  b = Reshape(a, back)
-        c = Transpose<perm = [0, 2, 1]>(b)  y = Conv<pads = [1, 1]>(c, wide)"""
+    body = """t = Transpose<perm = [0, 2, 1]>(x)  rows = Reshape(t, flat)  a = MatMul(rows, m)
+        b = Reshape(a, back)  c = Transpose<perm = [0, 2, 1]>(b)  y = Conv<pads = [1, 1]>(c, wide)"""
     source, x = of_layers(body, flat=[40, 64], back=[2, 20, 64], m=noise(64, 64) / 8), noise(2, 64, 20)
     ours, exact = both_ways(source, {"x": x}, {"x": x * np.float32([1, other])[:, None, None]}, calibrates)
     assert relative_error(ours[0], exact[0]) < 0.03 and np.isnan(ours[1]).all() == np.isnan(other)
@@ -359,3 +359,11 @@ def test_a_constant_node_is_a_weight_too():
         0, helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(noise(256, 256)))
     )
     assert relative_error(*both_ways(source, None, {"x": noise(8, 256)}, False)) < 0.02
+
+
+def test_activations_that_are_stored_by_heads_get_the_fast_transform():
+    text = """g (float[4, n, 32] heads, float[n, 128] x) => (y) {
+        t = Transpose<perm = [1, 0, 2]>(heads)  joined = Reshape(t, rows)  a = Add(joined, x)
+        b = LayerNormalization(a, gain)  c = MatMul(b, w)  y = Add(c, b) }"""
+    weights = {"rows": [-1, 128], "gain": np.ones(128, np.float32), "w": noise(128, 128)}
+    assert len(launches(tk.compile(model(text, **weights), precision="int8"), "butterflies")) == 1
