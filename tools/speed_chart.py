@@ -6,19 +6,25 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLUMN = "vs ONNX Runtime"
-COLOURS = ("#8a94a6", "#d9622b")
-LEFT, TOP, UNIT, BAR, GAP = 170, 56, 280, 12, 9
+SERIES = {
+    "float32, Zen 3": "Zen 3, AVX2",
+    "float32, Zen 5": "Zen 5, AVX-512",
+    "int8, Zen 5": '`precision="int8"`',
+}
+"""The label of each, and the heading of its table."""
+COLOURS = ("#b4bccb", "#66738c", "#d9622b")
+LEFT, TOP, UNIT, BAR, GAP = 170, 56, 110, 12, 9
 """In pixels. A `UNIT` is ONNX Runtime's speed."""
 
 
 def read_ratios(page: str) -> dict[str, dict[str, float]]:
-    """For each machine that has a heading and a table under "Models", the ratio of each row."""
-    section = page.split("\n## Models\n")[1].split("\n## ")[0]
+    """For each series, the ratio of each row of its table."""
+    tables = dict(re.findall(r"^### (.+)\n(?:[^#|\n].*\n|\n)*((?:\|.*\n)+)", page, re.MULTILINE))
     machines = {}
-    for machine, table in re.findall(r"^### (.+)\n(?:[^#|\n].*\n|\n)*((?:\|.*\n)+)", section, re.MULTILINE):
-        header, _, *rows = ([cell.strip(" *") for cell in row.split("|")[1:-1]] for row in table.splitlines())
-        if COLUMN in header:
-            machines[machine] = {row[0]: float(row[header.index(COLUMN)].rstrip("x")) for row in rows}
+    for label, heading in SERIES.items():
+        lines = tables[heading].splitlines()
+        header, _, *rows = ([cell.strip(" *") for cell in row.split("|")[1:-1]] for row in lines)
+        machines[label] = {row[0]: float(row[header.index(COLUMN)].rstrip("x")) for row in rows}
     return machines
 
 
@@ -32,7 +38,7 @@ def draw(machines: dict[str, dict[str, float]]) -> str:
         'font-family="sans-serif" font-size="12" fill="#222">',
         f'<rect width="{width}" height="{height}" fill="#fff"/>',
         '<text x="10" y="20" font-size="14" font-weight="bold">'
-        "Speed over ONNX Runtime's: float32, batch 1, two threads</text>",
+        "Speed over ONNX Runtime's in float32: batch 1, two threads</text>",
     ]
     for row, model in enumerate(models):
         middle = TOP + row * pitch + (pitch - GAP) // 2 + 4
