@@ -36,7 +36,7 @@ tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)
 
 if(TENSORKILN_COMPILER)
   include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
-  tensorkiln_part(tensorkiln_compiler expr graph lower ops formats ir schedule passes codegen compiler)
+  tensorkiln_part(tensorkiln_compiler expr autodiff graph lower ops formats ir schedule passes codegen compiler)
   target_link_libraries(tensorkiln_compiler PUBLIC tensorkiln_llvm)
   find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
   tensorkiln_require(JSON_INCLUDE_DIR "JSON for Modern C++" nlohmann-json3-dev)
@@ -47,8 +47,8 @@ if(TENSORKILN_COMPILER)
   # This code runs once for each node or kernel, and spends that time in `symbolic`, `expr` and LLVM. -O2 would
   # lengthen its build by a quarter.
   file(GLOB_RECURSE cold CONFIGURE_DEPENDS
-    codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp lower/*.cpp
-    ops/*.cpp passes/*.cpp program/*.cpp quantise/*.cpp schedule/*.cpp)
+    autodiff/*.cpp codegen/*.cpp compiler/*.cpp formats/*.cpp frontends/*.cpp graph/*.cpp inspect/*.cpp ir/*.cpp
+    lower/*.cpp ops/*.cpp passes/*.cpp program/*.cpp quantise/*.cpp schedule/*.cpp)
   list(FILTER cold EXCLUDE REGEX "/src/(frontends/(array/|llm/sampler)|quantise/(codes|sub_byte))")
   set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
   # A sanitised build is quickest at -O0, but for the code in which the tests spend their time.

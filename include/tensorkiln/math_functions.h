@@ -20,7 +20,9 @@
   ROW(exp, "The exponential.")                  \
   ROW(expm1, "`exp(x) - 1`, accurate near 0.")  \
   ROW(log, "The natural logarithm.")            \
+  ROW(log10, "The logarithm to base 10.")       \
   ROW(log1p, "`log(1 + x)`, accurate near 0.")  \
+  ROW(log2, "The logarithm to base 2.")         \
   ROW(sin, "The sine.")                         \
   ROW(sinh, "The hyperbolic sine.")             \
   ROW(tan, "The tangent.")                      \
@@ -29,8 +31,6 @@
 /// All the functions of one operand.
 #define TENSORKILN_UNARY_MATH_FUNCTIONS(ROW)    \
   TENSORKILN_C_MATH_FUNCTIONS(ROW)              \
-  ROW(log10, "The logarithm to base 10.")       \
-  ROW(log2, "The logarithm to base 2.")         \
   ROW(rsqrt, "`1 / sqrt(x)`.")                  \
   ROW(sigmoid, "`1 / (1 + exp(-x))`.")          \
   ROW(sqrt, "The square root.")

@@ -315,6 +315,26 @@ inline Tensor scan(const Tensor& init, const Tensor& update, const Tensor& state
   return scan(Tensors{init}, Tensors{update}, Tensors{state}, name)[0];
 }
 
+/// The states after `step` has been applied for as long as `condition`, a tensor of one element, holds of
+/// them. Each function is called once. The states keep their dtypes and shapes.
+TENSORKILN_API Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
+                                  const std::function<Tensors(const Tensors&)>& step, const Tensors& initial);
+
+/// A copy of `data` with `updates` folded into the rows at `indices`, in order. There is a tensor of those
+/// for each of some leading axes; they broadcast together, and `updates` to the rows that they select. The
+/// reducer is "sum", "prod", "min" or "max"; with none, the last update stays.
+TENSORKILN_API Tensor scatter(const Tensor& data, const Tensors& indices, const Tensor& updates,
+                              const std::string& reducer = "");
+
+// Gradients. Each is a formula, which fuses like any other.
+
+/// For each input, the product of `head` and the Jacobian of `output`. An input may be any floating-point
+/// tensor. `head` has the shape of `output` after any axes of its own, with which the results then start too.
+/// If it is undefined, the results are the Jacobians themselves.
+TENSORKILN_API Tensors gradient(const Tensor& output, const Tensors& inputs, const Tensor& head = {});
+/// The sum of that over several outputs.
+TENSORKILN_API Tensors gradient(const Tensors& outputs, const Tensors& inputs, const Tensors& heads);
+
 // Programs.
 
 /// Compiles. The program's ports have the tensors' names, with a suffix where two would clash.

@@ -141,6 +141,8 @@ void bind_pytorch(nb::module_& m) {
   m.def("_requirement", [](nb::handle condition, const std::string& message) {
     return api::requirement(as_expr(condition), message);
   });
+  m.def("_worth_saving", api::worth_saving);
+  m.def("_substituted", api::substituted);
   m.def("_iterate", [](nb::handle count, const te::Tensors& initial, nb::handle step) {
     return api::iterate(as_expr(count), initial, [&](const te::Tensors& states) {
       return as_te_tensors(step(*nb::cast(states)), "a loop's states");

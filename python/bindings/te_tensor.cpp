@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "array_bindings.h"
+#include "frontends/te/frontend.h"
 #include "frontends/te/handles.h"
 #include "program_bindings.h"
 #include "te_bindings.h"
@@ -137,6 +138,33 @@ void bind_te_tensor(nb::module_& te) {
       [](nb::handle init, nb::handle update, nb::handle state, nb::handle name) {
         return te::scan(as_te_tensors(init, "scan: init"), as_te_tensors(update, "scan: update"),
                         as_te_tensors(state, "scan: state_placeholder"), as_string(name, "name"));
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
+  te.def(
+      "gradient",
+      [](nb::handle outputs, nb::handle inputs, nb::handle heads) {
+        const te::Tensors all = as_te_tensors(outputs, "gradient: output");
+        return te::gradient(
+            all, as_te_tensors(inputs, "gradient: inputs"),
+            heads.is_none() ? te::Tensors(all.size()) : as_te_tensors(heads, "gradient: head"));
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg().none());
+  te.def("variable", [](nb::handle tensor) { return api::variable(as_te_tensor(tensor, "grad")); });
+  te.def("while_loop", [](nb::handle condition, nb::handle step, const nb::list& initial) {
+    return te::while_loop(
+        [&](const te::Tensors& states) {
+          return as_te_tensor(condition(states), "while_loop: the condition");
+        },
+        [&](const te::Tensors& states) {
+          return as_te_tensors(step(states), "while_loop: the body's result");
+        },
+        as_te_tensors(initial, "while_loop: init"));
+  });
+  te.def(
+      "scatter",
+      [](nb::handle data, nb::handle indices, nb::handle updates, nb::handle reducer) {
+        return te::scatter(as_te_tensor(data, "scatter: data"), as_te_tensors(indices, "scatter: indices"),
+                           as_te_tensor(updates, "scatter: updates"), as_string(reducer, "reducer"));
       },
       nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
   te.def("as_exprs", as_exprs, nb::arg().none());

@@ -52,6 +52,7 @@ from tensorkiln._core import (
 from tensorkiln._custom_op import custom_op
 from tensorkiln._errors import Error
 from tensorkiln._extension import load_extension
+from tensorkiln._grad import grad, torch_op
 from tensorkiln._jit import jit
 from tensorkiln._load import load
 
@@ -123,6 +124,7 @@ __all__ = [
     "full",
     "full_like",
     "get_num_threads",
+    "grad",
     "int2",
     "int4",
     "int8",
@@ -138,6 +140,7 @@ __all__ = [
     "set_num_threads",
     "te",
     "tensor",
+    "torch_op",
     "uint2",
     "uint4",
     "uint8",

@@ -32,6 +32,8 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"integers", extract_integer_products, Pass::cpu_only},
     {"narrowing", narrow_stages},
     {"fusion", fuse},
+    // After fusion, which shows the rows that are read.
+    {"narrowing", drop_stacks},
     {"siblings", split_fused_projections, Pass::cpu_only, "fusion"},
     {"integers", simplify_requantising, Pass::cpu_only},
     {"attention", fuse_attention, Pass::cpu_only, "fusion"},

@@ -64,7 +64,7 @@ PrimExpr amplified(const PrimExpr& wave, const PrimExpr& growth, const PrimExpr&
   const PrimExpr root = exp(x / 4);
   const PrimExpr product =
       select(gt(x, is_single(x) ? 88 : 709), wave * root * share * root * root * root, wave * growth);
-  return select(eq(wave, 0), wave * copysign(number(x, 1), share), product);
+  return select(eq(wave, 0) & ~le(x, 88), wave * copysign(number(x, 1), share), product);
 }
 
 Parts exponential(const Parts& z) {
@@ -204,6 +204,12 @@ std::optional<Parts> complex_result(Op op, const std::vector<Parts>& x) {
     case Op::exp: return exponential(z);
     case Op::expm1: return exponential_less_one(z);
     case Op::log: return logarithm(z);
+    case Op::log2:
+    case Op::log10: {
+      const double factor = op == Op::log2 ? std::numbers::log2e : std::numbers::log10e;
+      const Parts natural = logarithm(z);
+      return Parts{natural.re * factor, natural.im * factor};
+    }
     case Op::log1p: return logarithm({1 + z.re, z.im}, z.re * (2 + z.re) + z.im * z.im);
     case Op::sigmoid: {
       const PrimExpr is_left = lt(z.re, 0);

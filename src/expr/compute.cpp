@@ -93,9 +93,22 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
   return make_tensor(std::move(node));
 }
 
+Tensor over(const std::vector<Dim>& axes, const PrimExpr& body, const std::string& name) {
+  Shape shape;
+  for (const Dim& axis : axes) shape.push_back(extent_of(axis));
+  return compute(
+      shape, [&](const Indices& i) { return substitute(body, axes, Exprs(i.begin(), i.end())); }, name);
+}
+
 Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges) {
   TensorNode node = *weights.get();
   std::get<TensorNode::Computed>(node.kind).activation_ranges = ranges;
+  return make_tensor(std::move(node));
+}
+
+Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula) {
+  TensorNode node = *tensor.get();
+  std::get<TensorNode::Computed>(node.kind).to_differentiate = formula;
   return make_tensor(std::move(node));
 }
 

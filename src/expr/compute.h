@@ -20,8 +20,13 @@ using Indices = std::vector<Dim>;
 Tensor compute(Shape shape, FunctionRef<PrimExpr(const Indices&)> element, std::string name = "t");
 /// The same from its parts: one variable for each axis, and the element in terms of them.
 Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string name);
+/// The same, over new variables in the place of `axes`.
+Tensor over(const std::vector<Dim>& axes, const PrimExpr& body, const std::string& name);
 /// A copy of a computed tensor of weights, with that leave.
 Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges);
+/// A copy of a computed tensor whose gradient is that of another formula, of the same axes and no other
+/// reads. That may settle a kink, or be a constant where the results that matter do not depend on the tensor.
+Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula);
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
 

@@ -127,6 +127,16 @@ PrimExpr expand_log1p(const PrimExpr& x) {
   return select(eq(sum, 1), x, with_log_limits(sum, log_of_normal(sum, 0) + (x - (sum - 1)) / sum));
 }
 
+/// Exact at the powers of two: x = 2^n * m, with m between sqrt(1/2) and sqrt(2).
+PrimExpr expand_log2(const PrimExpr& x) {
+  const PrimExpr is_subnormal = lt(x, 0x1p-126),
+                 bits = bitcast(DType::int32, select(is_subnormal, x * 0x1p64, x));
+  const PrimExpr above = bits - std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
+  const PrimExpr n = select(lt(0, x) & lt(x, infinity), above >> mantissa_bits, 0);
+  const PrimExpr m = bitcast(DType::float32, bits - (n << mantissa_bits));
+  return fma(log(m), std::numbers::log2e, cast(DType::float32, select(is_subnormal, n - 64, n)));
+}
+
 /// sin(x + `phase` pi) = (-1)^k sin(x - (k - `phase`) pi). Near a zero that difference cancels to 2^-30 or
 /// so, which float64 survives for |x| up to 2^24. Larger arguments are left to the C library.
 PrimExpr expand_sinusoid(Op op, const PrimExpr& x) {
@@ -166,6 +176,9 @@ std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x) {
     case Op::erf: return expand_erf(without_division(x));
     case Op::log: return expand_log(x);
     case Op::log1p: return expand_log1p(x);
+    case Op::log2: return expand_log2(x);
+    // Exact at the powers of ten.
+    case Op::log10: return cast(DType::float32, log10(cast(DType::float64, x)));
     case Op::sin:
     case Op::cos: return expand_sinusoid(op, x);
     default: return std::nullopt;

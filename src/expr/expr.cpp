@@ -146,9 +146,9 @@ PrimExpr intern(ExprNode node) {
   return PrimExpr(Table::instance().find_or_add(node));
 }
 
-Tensor make_tensor(TensorNode node) {
+Tensor make_tensor(TensorNode node, std::uint64_t serial) {
   static std::atomic<std::uint64_t> made = 0;
-  node.serial = ++made;
+  node.serial = serial != 0 ? serial : ++made;
   const auto destroy = [](const TensorNode* dead) { release(std::unique_ptr<const TensorNode>(dead)); };
   return Tensor(std::shared_ptr<const TensorNode>(new TensorNode(std::move(node)), destroy));
 }

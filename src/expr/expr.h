@@ -130,6 +130,7 @@ struct TensorNode {
     /// If it is small and its elements are formulas of symbols alone, those formulas.
     Exprs elements{};
     std::optional<ActivationRanges> activation_ranges{};
+    PrimExpr to_differentiate{};  ///< See `differentiated_as`.
   };
   struct Output {
     std::shared_ptr<const Operation> operation;
@@ -161,6 +162,10 @@ struct TensorNode {
   // Each of these throws for another kind,
   const std::vector<Dim>& axes() const { return std::get<Computed>(kind).axes; }
   const PrimExpr& body() const { return std::get<Computed>(kind).body; }
+  const PrimExpr& formula_to_differentiate() const {
+    const PrimExpr& own = std::get<Computed>(kind).to_differentiate;
+    return own.defined() ? own : body();
+  }
   const Output& output() const { return std::get<Output>(kind); }
 
   // and these are undefined, null or empty.
@@ -204,7 +209,8 @@ struct Reduction {
 
 /// The node with these fields, not checked and not simplified.
 PrimExpr intern(ExprNode node);
-Tensor make_tensor(TensorNode node);
+/// It gets a new serial number, unless one is given.
+Tensor make_tensor(TensorNode node, std::uint64_t serial = 0);
 
 std::optional<Scalar> as_constant(const PrimExpr& e);
 /// Whether it is the constant 0, of either sign.

@@ -49,6 +49,7 @@ constexpr OpInfo table[] = {
     {Op::min,             "min",             arithmetic, 2, any,       1,  1},
     {Op::max,             "max",             arithmetic, 2, any,       1,  1},
     {Op::pow,             "pow",             arithmetic, 2, floats,   16, 16, {},   "pow", true},
+    {Op::atan2,           "atan2",           arithmetic, 2, floats,   16, 16, {},   "atan2", true},
     {Op::bit_and,         "bit_and",         arithmetic, 2, bits,      1,  1, "&"},
     {Op::bit_or,          "bit_or",          arithmetic, 2, bits,      1,  1, "|"},
     {Op::bit_xor,         "bit_xor",         arithmetic, 2, bits,      1,  1, "^"},

@@ -58,6 +58,7 @@ enum class Op : std::uint8_t {
   min,       ///< NaN if either operand is.
   max,
   pow,  ///< Floating point only.
+  atan2,
   bit_and,
   bit_or,
   bit_xor,

@@ -51,6 +51,15 @@ Tensors make_operation(Operation operation) {
   return outputs;
 }
 
+Tensor sibling_of(const Tensor& output, std::size_t position) {
+  if (output->output().position == position) return output;
+  TensorNode node = *output.get();
+  node.dtype = output->operation()->outputs[position].dtype;
+  node.shape = output->operation()->outputs[position].shape;
+  std::get<TensorNode::Output>(node.kind).position = position;
+  return make_tensor(std::move(node), output->serial);
+}
+
 Tensors host_call(HostCall call, Tensors operands, std::vector<TensorType> outputs) {
   return make_operation({std::move(call), std::move(operands), std::move(outputs)});
 }

@@ -65,6 +65,10 @@ struct Operation {
 /// The operation's outputs, of which there is at least one.
 Tensors make_operation(Operation operation);
 
+/// Another output of the operation that gives `output`. Inlining makes it the same tensor as any other handle
+/// to it.
+Tensor sibling_of(const Tensor& output, std::size_t position);
+
 /// The outputs of a precompiled kernel. Where a size depends on data, an earlier call counts it: see
 /// `graph::ShapeEnv::read`.
 Tensors host_call(HostCall call, Tensors operands, std::vector<TensorType> outputs);

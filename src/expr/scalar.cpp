@@ -56,6 +56,7 @@ T float_arithmetic(Op op, T a, T b, T c) {
     case Op::min: return b < a || std::isnan(b) ? b : a;
     case Op::max: return b > a || std::isnan(b) ? b : a;
     case Op::pow: return static_cast<T>(std::pow(static_cast<double>(a), static_cast<double>(b)));
+    case Op::atan2: return static_cast<T>(std::atan2(static_cast<double>(a), static_cast<double>(b)));
     case Op::fma: return std::fma(a, b, c);
     default: return static_cast<T>(float_function(op, a));
   }

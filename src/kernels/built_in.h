@@ -19,6 +19,7 @@ namespace tensorkiln::kernels {
 using Arguments = std::span<const Argument>;
 using Define = FunctionRef<void(const std::string& name, HostKernel kernel)>;
 
+void define_concat(Define define);
 void define_determinant(Define define);
 void define_fourier(Define define);
 void define_ngrams(Define define);

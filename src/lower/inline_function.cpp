@@ -9,6 +9,7 @@
 #include "expr/node_map.h"
 #include "expr/operation.h"
 #include "expr/reduce.h"
+#include "expr/scatter.h"
 #include "expr/traverse.h"
 
 namespace tensorkiln::graph {
@@ -190,7 +191,7 @@ class Inliner {
     const expr::Tensor result =
         expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
     const auto ranges = tensor->activation_ranges();
-    return ranges ? expr::with_activation_ranges(result, *ranges) : result;
+    return ranges ? expr::with_activation_ranges(result, *ranges) : expr::without_searches(result);
   }
 
   Shape mapped(Shape shape, const std::string& owner) {

@@ -68,6 +68,8 @@ using Builder = FunctionRef<Iteration(const Dim&, const Tensors&, ShapeEnv&)>;
 constexpr std::int64_t most_slices_ahead = std::int64_t{1} << 31;
 constexpr std::int64_t most_peeled = 64;
 
+enum class Guess { untried, yes, no };
+
 /// A loop-carried value, and the current guess at its type.
 struct State {
   expr::Tensor value;
@@ -75,9 +77,11 @@ struct State {
   Tensors first{};  ///< `value`, flattened.
   std::set<std::pair<std::size_t, std::size_t>>
       changing{};  ///< The sizes that vary, as pairs of a part and an axis.
-  /// A stack that the body only appends to becomes a scan output, so that it is not carried, and copied, on
-  /// every iteration.
-  enum class Collecting { untried, yes, no } collecting = Collecting::untried;
+  /// Carrying a value copies it on every iteration. So a stack that the body only appends to becomes a scan
+  /// output,
+  Guess collecting = Guess::untried;
+  /// and a value that it only passes on is read from outside the loop.
+  Guess passing_on = Guess::untried;
 };
 
 void check_slice(const expr::Tensor& slice) {
@@ -94,9 +98,12 @@ class Attempt {
     if (!shape_env.depends_on_data(limit) && !shape_env.known_le(limit, 0) &&
         !provably_lt(most_slices_ahead, limit))
       body_.shape_env.require_le(counter_ + 1, limit, "the counter has passed the limit");
-    Tensors values;
     for (const State& state : states) {
       Tensors& parts = placeholders_.emplace_back();
+      if (is_passed_on(state)) {
+        values_.push_back(state.value);
+        continue;
+      }
       for (const expr::Tensor& first : state.first) {
         Shape shape = first.shape();
         for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -107,16 +114,17 @@ class Attempt {
         parts.push_back(expr::placeholder(std::move(shape), first.dtype(), first->name));
       }
       std::span<const expr::Tensor> rest = parts;
-      values.push_back(state.type.unpack(rest));
+      values_.push_back(state.type.unpack(rest));
     }
     next_ = unswitch(body_.shape_env, {.start = &body_.shape_env},
-                     [&](ShapeEnv& inner) { return build(counter_, values, inner); });
+                     [&](ShapeEnv& inner) { return build(counter_, values_, inner); });
     TK_ASSERT(next_.states.size() == states.size());
   }
 
   /// Whether the fixed point is reached. If not, it weakens the guesses that failed.
   bool settles() {
-    bool settled = true;
+    bool settled = passes_on_rightly();
+    if (!settled) return false;
     for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_form(k) && settled;
     if (!settled) return false;
     for (std::size_t k = 0; k < states_.size(); ++k) settled = keeps_sizes(k) && settled;
@@ -133,7 +141,7 @@ class Attempt {
         starts == 1 && continues == 1 && (!limit.is_constant() || limit.value() <= most_slices_ahead);
     if (!is_counted) operation_.symbols.push_back(counter_);
     for (std::size_t k = 0; k < states_.size(); ++k) {
-      if (is_collected(states_[k])) continue;
+      if (is_collected(states_[k]) || is_passed_on(states_[k])) continue;
       operation_.operands.insert(operation_.operands.end(), states_[k].first.begin(), states_[k].first.end());
       for (const expr::Tensor& part : placeholders_[k]) {
         body_.function.inputs.push_back({part});
@@ -154,18 +162,34 @@ class Attempt {
     auto collected = stacks.end();
     Tensors results;
     for (const State& state : states_) {
-      results.push_back(is_collected(state) ? as_value({Stack{join_rows(state.first[0], *collected++)}})
-                                            : state.type.unpack(parts));
+      results.push_back(is_passed_on(state)   ? state.value
+                        : is_collected(state) ? as_value({Stack{join_rows(state.first[0], *collected++)}})
+                                              : state.type.unpack(parts));
     }
     results.insert(results.end(), stacks.begin(), stacks.end());
     return results;
   }
 
  private:
-  static bool is_collected(const State& state) { return state.collecting == State::Collecting::yes; }
+  static bool is_collected(const State& state) { return state.collecting == Guess::yes; }
+  static bool is_passed_on(const State& state) { return state.passing_on == Guess::yes; }
+
+  /// Whether each state was rightly guessed to be passed on, or not to be.
+  bool passes_on_rightly() {
+    bool settled = true;
+    for (std::size_t k = 0; k < states_.size(); ++k) {
+      Guess& guess = states_[k].passing_on;
+      const bool passes = next_.states[k] == values_[k];
+      if (guess != (passes ? Guess::untried : Guess::yes) || (passes && is_collected(states_[k]))) continue;
+      guess = passes ? Guess::yes : Guess::no;
+      settled = false;
+    }
+    return settled;
+  }
 
   bool keeps_form(std::size_t k) {
     State& state = states_[k];
+    if (is_passed_on(state)) return true;
     const std::optional<FlattenedType> type = state.type.joined(body_.flattened_type_of(next_.states[k]));
     if (!type) {
       shape_env_.shared().body_needs_value = true;
@@ -173,14 +197,14 @@ class Attempt {
            state.value.type_str(), next_.states[k].type_str());
     }
     if (type->same_as(state.type)) return true;
-    state = {state.value, *type};
+    state = {.value = state.value, .type = *type, .passing_on = state.passing_on};
     return false;
   }
 
   /// Whether no new size of state `k` turned out to vary. It adds the next state to the body's outputs.
   bool keeps_sizes(std::size_t k) {
     State& state = states_[k];
-    if (is_collected(state)) return true;
+    if (is_collected(state) || is_passed_on(state)) return true;
     const std::size_t known = state.changing.size();
     const Tensors parts = state.type.pack(next_.states[k], body_.shape_env);
     for (std::size_t part = 0; part < parts.size(); ++part) {
@@ -197,8 +221,8 @@ class Attempt {
   expr::Tensor appended_to(std::size_t k) const {
     const auto* stack = form_if<Stack>(next_.states[k]);
     const bool appends =
-        stack != nullptr && !states_[k].type.is_optional && stack->before == placeholders_[k][0] &&
-        states_[k].changing.size() == 1 &&
+        stack != nullptr && !is_passed_on(states_[k]) && !states_[k].type.is_optional &&
+        stack->before == placeholders_[k][0] && states_[k].changing.size() == 1 &&
         std::ranges::equal(stack->appended.shape(), std::span(states_[k].first[0].shape()).subspan(1));
     return appends ? stack->appended : expr::Tensor();
   }
@@ -213,12 +237,12 @@ class Attempt {
         expr::roots_of(body_.function), [&](const expr::Tensor& tensor) { return !body_.has(tensor); });
     bool settled = true;
     for (std::size_t k = 0; k < states_.size(); ++k) {
-      State::Collecting& collecting = states_[k].collecting;
-      const State::Collecting before = collecting;
+      Guess& collecting = states_[k].collecting;
+      const Guess before = collecting;
       const bool appends = appended_to(k).defined();
-      if (before == State::Collecting::untried && appends) collecting = State::Collecting::yes;
-      if (before == State::Collecting::yes && (!appends || std::ranges::count(read, placeholders_[k][0]) > 0))
-        collecting = State::Collecting::no;
+      if (before == Guess::untried && appends) collecting = Guess::yes;
+      if (before == Guess::yes && (!appends || std::ranges::count(read, placeholders_[k][0]) > 0))
+        collecting = Guess::no;
       settled = settled && collecting == before;
     }
     return settled;
@@ -229,6 +253,7 @@ class Attempt {
   Body body_;
   Dim counter_;
   std::vector<Tensors> placeholders_;  ///< The body's parameters: the parts of each state.
+  Tensors values_;                     ///< The states, as the body sees them.
   Iteration next_;
   expr::Operation operation_;
 };

@@ -42,6 +42,13 @@ PrimExpr gelu(const Call& call, const PrimExpr& x) {
          ((exact ? erf(x * (1 / sqrt2)) : tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))) + 1);
 }
 
+/// Its slope at 0 is 0, as in PyTorch and JAX.
+expr::Tensor relu(Call& call) {
+  const expr::Tensor& x = call.input(0);
+  const expr::Tensor y = map(x, [](const PrimExpr& v) { return cast(v.dtype(), maximum(widen(v), 0)); }, "y");
+  return expr::differentiated_as(y, select(le(y->body(), 0), 0, x(y->axes())));
+}
+
 expr::Tensor prelu(Call& call) {
   const DType dtype = shared_dtype(call);
   const expr::Tensor& x = call.input(0);
@@ -106,7 +113,7 @@ void define_activations(Table& table) {
   add({"LeakyRelu", 1, "X -> Y", "alpha"},
       [](const Call& call, X x) { return leaky_relu(x, call.real("alpha", 0.01F)); });
   add({"Mish", 18, "X -> Y"}, [](const Call&, X x) { return x * tanh(softplus(x)); });
-  add({"Relu", 1, "X -> Y"}, [](const Call&, X x) { return maximum(x, 0); });
+  table.add({"Relu", 1, "X -> Y"}, relu);
   add({"Selu", 6, "X -> Y", "alpha gamma"}, selu);
   add({"Shrink", 9, "input -> output", "bias lambd"}, shrink);
   add({"Softplus", 1, "X -> Y"}, [](const Call&, X x) { return softplus(x); });

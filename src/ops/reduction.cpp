@@ -104,7 +104,8 @@ expr::Tensor log_sum_exp(const Over& over, const expr::Tensor& x) {
   const auto finite_or_zero = [](const PrimExpr& v) {
     return select(expr::is_inf(as_real(v)), 0, as_real(v));
   };
-  const expr::Tensor shift = map(over.reduce(expr::reduce_max, x, "max"), finite_or_zero, "shift");
+  const expr::Tensor shift =
+      expr::differentiated_as(map(over.reduce(expr::reduce_max, x, "max"), finite_or_zero, "shift"), 0.0);
   const expr::Tensor sum = over.reduce(
       expr::sum, [&](const Indices& i) { return exp(as_real(x(i)) - over.read(shift, i)); }, "sum");
   return expr::compute(sum.shape(), [&](const Indices& i) { return log(sum(i)) + shift(i); }, "log");

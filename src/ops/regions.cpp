@@ -58,7 +58,7 @@ expr::Tensor roi_align(Call& call) {
     for (int axis = 0; axis < 2; ++axis) {
       const PrimExpr sample = expr::cast(wide, k[axis]), size = bin_size(i[0], axis),
                      total = samples(i[0], axis);
-      used = used & lt(sample, total);
+      used = used & expr::lt(k[axis], cast(DType::int64, total));
       taps.push_back(
           roi_taps(edge(i[0], axis, 0) + expr::cast(wide, i[axis + 2]) * size + (sample + 0.5) * size / total,
                    x.shape()[axis + 2]));

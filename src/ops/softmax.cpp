@@ -5,7 +5,8 @@ namespace tensorkiln::ops {
 
 Softmax::Softmax(const expr::Tensor& x, const Axes& axes)
     : over(x.shape(), axes),
-      largest(over.reduce(expr::reduce_max, x, "max")),
+      // Any shift gives the same probabilities.
+      largest(expr::differentiated_as(over.reduce(expr::reduce_max, x, "max"), 0.0)),
       exponentials(expr::compute(
           x.shape(), [&](const Indices& i) { return exp(widen(x(i)) - over.read(largest, i)); }, "exp")),
       total(over.reduce(expr::sum, exponentials, "sum")) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "expr/compute.h"
+#include "expr/operation.h"
 
 namespace tensorkiln::ops {
 namespace {
@@ -80,6 +81,13 @@ Dim size_of_filled_parts(Call& call, const Tensors& parts, int axis, int k) {
                            fmt::format("the parts differ on axis {}", k));
   }
   return size;
+}
+
+/// By halves, since adding formulas takes time for each of their terms.
+Dim total_length(std::span<const expr::Tensor> parts, int axis) {
+  if (parts.size() == 1) return parts[0].shape()[axis];
+  const std::size_t half = parts.size() / 2;
+  return total_length(parts.first(half), axis) + total_length(parts.subspan(half), axis);
 }
 
 }  // namespace
@@ -175,7 +183,6 @@ Tensors combine_runs(const Tensors& tensors, std::size_t longest,
 expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
   Shape shape = with(parts[0].shape(), axis, 0);
   Tensors filled_parts;
-  std::vector<Dim> starts;
   for (const expr::Tensor& part : parts) {
     if (part.rank() != parts[0].rank()) fail(ErrorKind::value, "the parts differ in rank");
     for (int k = 0; k < part.rank(); ++k) {
@@ -183,17 +190,21 @@ expr::Tensor concat(Call& call, const Tensors& parts, int axis) {
       shape[k] = call.shape_env.require_equal(shape[k], part.shape()[k],
                                               fmt::format("the parts differ on axis {}", k));
     }
-    if (part.shape()[axis] == 0) continue;
-    filled_parts.push_back(part);
-    starts.push_back(std::exchange(shape[axis], shape[axis] + part.shape()[axis]));
+    if (part.shape()[axis] != 0) filled_parts.push_back(part);
   }
   if (filled_parts.size() <= 1) return filled_parts.empty() ? parts[0] : filled_parts[0];
+  shape[axis] = total_length(filled_parts, axis);
   // A kernel's compile time grows faster than its parts, and much faster if each has a size of its own.
-  const std::size_t most_parts = terms(shape[axis]).size() > 8 ? 8 : 32;
+  constexpr std::size_t most_parts = 32, most_ragged_parts = 8;
+  if (std::min(filled_parts.size(), terms(shape[axis]).size()) > most_ragged_parts)
+    return expr::host_call({"concat", {{"axis", axis}}}, filled_parts, {{parts[0].dtype(), shape}})[0];
   if (filled_parts.size() > most_parts) {
     const auto join = [&](const Tensors& run) { return concat(call, run, axis); };
     return join(combine_runs(filled_parts, most_parts, join));
   }
+  std::vector<Dim> starts = {0};
+  for (std::size_t k = 0; k + 1 < filled_parts.size(); ++k)
+    starts.push_back(starts[k] + filled_parts[k].shape()[axis]);
   const auto element = [&](const Indices& i) {
     return expr::by_piece(i[axis], starts,
                           [&](std::size_t k) { return filled_parts[k](with(i, axis, i[axis] - starts[k])); });

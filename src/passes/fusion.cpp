@@ -157,6 +157,16 @@ bool would_recompute(const Stage& producer, const Stage& reader, const Use& use)
          index_operations(use.read) > 0 || !std::ranges::all_of(reader.axes, matters);
 }
 
+/// Whether an axis of the read is broadcast in some runs only, so that nothing bounds how often it is read.
+bool may_be_broadcast(const Stage& reader, const Use& use) {
+  return std::ranges::any_of(reader.axes, [&](const Dim& axis) {
+    return std::ranges::any_of(use.read->args, [&](const PrimExpr& index) {
+      const auto stride = stride_of(index->index, axis);
+      return stride && !stride->is_constant() && range_of(*stride).high == 1;
+    });
+  });
+}
+
 /// A window reduction tests padding as it goes, if that is once for a long run of channels, or once for a
 /// vector.
 bool absorbs_padding(const Stage& padding, const Stage& reader, const Use& use) {
@@ -217,6 +227,9 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
     if (reader.body->has_reduce) return "its reader has a reduction already";
     if (use.guarded || !expr::are_plain(use.read->args)) return "its reader needs only some of its elements";
     if (index_operations(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
+    // A product is worth the risk: attention's scores often meet a mask whose sizes have other names.
+    if (expr::reads_of(expr::reductions_of(body)[0]).size() == 1 && may_be_broadcast(reader, use))
+      return "its reader may use each element several times";
   }
   return {};
 }

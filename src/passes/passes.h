@@ -50,6 +50,9 @@ void narrow_stages(Module& module, const Target& target);
 /// matrix product takes its bias, activation and residual as its epilogue. Each stage that is left says why.
 void fuse(Module& module, const Target& target);
 
+/// Where only the last of a loop's stacked slices is read, and a state holds the same, stacks nothing.
+void drop_stacks(Module& module, const Target& target);
+
 /// Where readers take separate columns of one product with weights, as of a fused QKV projection, makes each
 /// part a product of its own. Each then takes its reader as its epilogue, and `fuse_siblings` joins them
 /// again.
@@ -145,8 +148,9 @@ void fuse_siblings(Module& module, const Target& target);
 std::vector<std::vector<const Stage*>> find_siblings(std::span<const Stage> stages);
 
 /// Packing an operand at run time costs several times a product with one row, which attention has when a
-/// model decodes token by token. Where the number of rows is a symbol, this gives the product's kernel a
-/// shortcut for when it is 1, which reads the operand in place, and the packing a shortcut that does nothing.
+/// model decodes token by token. Where the number of rows, or else of columns, is a symbol, this gives the
+/// product's kernel a shortcut for when it is 1, which reads the operand in place, and the packing a shortcut
+/// that does nothing.
 void add_single_row_shortcuts(Module& module, const Target& target);
 
 /// If some weights have decayed into subnormals, marks the float32 products that may flush them to zero:

@@ -16,19 +16,27 @@ struct Packer {
 };
 using Packers = expr::TensorMap<Packer>;
 
-/// The symbols that count the product's rows, each with 1. Empty unless so few rows are left then, and so
-/// large an operand, that packing would not pay.
-Substitution single_row(const Contraction& form) {
+/// The symbols that are the extents of these axes, each with 1.
+Substitution ones_for(const Axes& axes) {
   Substitution ones;
-  for (const Dim& axis : form.rows) {
+  for (const Dim& axis : axes) {
     if (const Atom* atom = as_atom(extent_of(axis)); atom != nullptr && atom->is_leaf())
       ones.emplace_back(extent_of(axis), 1);
   }
+  return ones;
+}
+
+/// Sizes at which packing would not pay: a few rows beside a large operand, or else one column, whose panel
+/// would be nearly all padding. Empty if there are none.
+Substitution single_row_or_column(const Contraction& form) {
+  Substitution ones = ones_for(form.rows);
   const Dim rows = substitute(volume(form.rows), ones);
-  const bool pays =
-      rows.is_constant() && rows.value() <= most_known_rows &&
-      size_hint(substitute(volume(form.columns) * volume(form.reduce->axes), ones)) >= least_elements;
-  return pays ? ones : Substitution();
+  if (!ones.empty() && rows.is_constant() && rows.value() <= most_known_rows &&
+      size_hint(substitute(volume(form.columns) * volume(form.reduce->axes), ones)) >= least_elements) {
+    return ones;
+  }
+  ones = ones_for(form.columns);
+  return substitute(volume(form.columns), ones) == 1 ? ones : Substitution();
 }
 
 void add_shortcut(Kernel& kernel, const Packers& packers) {
@@ -41,7 +49,7 @@ void add_shortcut(Kernel& kernel, const Packers& packers) {
     const auto found = plain ? packers.find(plain->read->tensor.get()) : packers.end();
     if (found == packers.end()) continue;
     const auto& [packer, readers] = found->second;
-    const Substitution its_ones = single_row(*form);
+    const Substitution its_ones = single_row_or_column(*form);
     if (readers > 1 || packer->root().block != stage.block || its_ones.empty() ||
         (!ones.empty() && its_ones != ones)) {
       continue;

@@ -37,13 +37,12 @@ void* find_import(std::string_view name) noexcept {
   // NOLINTNEXTLINE(bugprone-macro-parentheses): `Arity` is a template.
 #define TK_MATH(Arity, name) entry<Arity<double>>(#name, ::name), entry<Arity<float>>(#name "f", ::name##f)
 #define TK_LISTED(name, description) TK_MATH(Unary, name),
-  const Import table[] = {entry("memcpy", std::memcpy), entry("memmove", std::memmove),
-                          entry("memset", std::memset), TK_MATH(Unary, floor),
-                          TK_MATH(Unary, ceil),         TK_MATH(Unary, trunc),
-                          TK_MATH(Unary, rint),         TK_MATH(Unary, nearbyint),
-                          TK_MATH(Unary, roundeven),    TK_MATH(Unary, sqrt),
-                          TK_MATH(Binary, pow),         TK_MATH(Binary, fmod),
-                          TK_MATH(Ternary, fma),        TENSORKILN_C_MATH_FUNCTIONS(TK_LISTED)};
+  const Import table[] = {
+      entry("memcpy", std::memcpy), entry("memmove", std::memmove), entry("memset", std::memset),
+      TK_MATH(Unary, floor),        TK_MATH(Unary, ceil),           TK_MATH(Unary, trunc),
+      TK_MATH(Unary, rint),         TK_MATH(Unary, nearbyint),      TK_MATH(Unary, roundeven),
+      TK_MATH(Unary, sqrt),         TK_MATH(Binary, pow),           TK_MATH(Binary, fmod),
+      TK_MATH(Binary, atan2),       TK_MATH(Ternary, fma),          TENSORKILN_C_MATH_FUNCTIONS(TK_LISTED)};
 #undef TK_LISTED
 #undef TK_MATH
   for (const Import& import : table) {

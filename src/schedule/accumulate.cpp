@@ -8,6 +8,7 @@
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "schedule/ragged.h"
 
 namespace tensorkiln::schedule {
 namespace {
@@ -155,15 +156,36 @@ PrimExpr with_merged_axes(const PrimExpr& reduce) {
   return expr::with_sources(reduce, sources, axes);
 }
 
-/// Loops over all but the last of the axes, along which each accumulator takes `last_terms` terms.
-void loop_over_outer(Accumulators& totals, std::span<const Dim> axes, const Dim& last_terms, InLanes in_lanes,
-                     const Substitution& point, FunctionRef<void(const Substitution&, Accumulators&)> body) {
-  if (axes.size() == 1) return body(point, totals);
-  const Dim terms = volume(axes.subspan(1, axes.size() - 2)) * last_terms;
-  totals.loop(extent_of(axes[0]), terms, in_lanes, [&](const Dim& k, Accumulators& into) {
-    loop_over_outer(into, axes.subspan(1), last_terms, in_lanes, point + Substitution{{axes[0], k}}, body);
-  });
-}
+/// The loops over the axes of a reduction.
+struct AxisLoops {
+  Builder& b;
+  const expr::Reduction& reduction;
+  Axes varying;    ///< The variables that differ between the accumulators.
+  Dim last_terms;  ///< How many terms each accumulator takes along the last axis.
+  InLanes in_lanes;
+
+  /// Calls `body` inside the loops over all but the last axis, with the length of that one.
+  void around(FunctionRef<void(const Substitution&, const Dim& length, Accumulators&)> body,
+              Accumulators& totals, const Substitution& point = {}) const {
+    const std::span<const Dim> axes = reduction.axes.subspan(point.size());
+    const Dim length = length_of(axes, point);
+    if (axes.size() == 1) return body(point, length, totals);
+    const Dim terms = volume(axes.subspan(1, axes.size() - 2)) * last_terms;
+    totals.loop(length, terms, in_lanes, [&](const Dim& k, Accumulators& into) {
+      around(body, into, point + Substitution{{axes[0], k}});
+    });
+  }
+
+  /// That of the first of the axes that are left.
+  Dim length_of(std::span<const Dim> axes, const Substitution& point) const {
+    const Dim& extent = extent_of(axes[0]);
+    if (b.target().device) return extent;
+    Axes unknown = varying;
+    unknown.insert(unknown.end(), axes.begin(), axes.end());
+    const PrimExpr length = ragged_length(reduction, axes[0], unknown);
+    return length.defined() ? b.load("length", expr::substitute(length, point), extent + 1) : extent;
+  }
+};
 
 /// Folds the sources at one point of the reduction's axes into the first `bundle.size()` accumulators.
 void fold_bundle(Builder& b, Accumulators& totals, const expr::Reduction& reduction,
@@ -284,13 +306,13 @@ Exprs accumulate_tuple(Builder& b, const PrimExpr& original, const Bundle& bundl
       size_hint(operation_count(reduction.sources[0])) <= 16 &&
       std::ranges::none_of(reduction.sources, [](const PrimExpr& e) { return e->has_reduce; });
   const auto in_lanes = [&](Builder::IndexedBody body) { body(bundle.lane); };
-  loop_over_outer(totals, reduction.axes, extent, in_lanes, {},
-                  [&](const Substitution& point, Accumulators& sums) {
-                    if (unrolls) return fold_row(b, sums, reduce, point, bundle);
-                    sums.loop(extent, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
-                      fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
-                    });
-                  });
+  const auto fold_last = [&](const Substitution& point, const Dim& length, Accumulators& sums) {
+    if (unrolls) return fold_row(b, sums, reduce, point, bundle);
+    sums.loop(length, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
+      fold_bundle(b, into, reduction, point + Substitution{{inner, k}}, bundle);
+    });
+  };
+  AxisLoops{b, reduction, {bundle.lane, bundle.copy}, extent, in_lanes}.around(fold_last, totals);
   return totals.at(bundle.copy, bundle.lane);
 }
 
@@ -320,22 +342,20 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     in_lanes([&](const Dim& lane) {
       for (int v = 0; v < vectors; ++v) totals.reset(v, lane, {});
     });
-    const Dim terms = ceildiv(extent, width);
-    loop_over_outer(
-        totals, reduction.axes, terms, in_lanes, {}, [&](const Substitution& point, Accumulators& sums) {
-          const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
-            const Bundle bundle{lane, make_variable("copy", count)};
-            fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}},
-                        bundle);
-          };
-          const int stride = vectors * width;
-          const Dim steps = floordiv(extent, stride), left = mod(extent, stride);
-          sums.loop(steps, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
-            in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
-          });
-          for_each_vector(b, {steps * stride, left, left}, width,
-                          [&](const Dim& index, const Dim& lane) { fold_vectors(sums, index, lane, 1); });
-        });
+    const auto fold_last = [&](const Substitution& point, const Dim& length, Accumulators& sums) {
+      const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
+        const Bundle bundle{lane, make_variable("copy", count)};
+        fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
+      };
+      const int stride = vectors * width;
+      const Dim steps = floordiv(length, stride), left = mod(length, stride);
+      sums.loop(steps, 1, in_lanes, [&](const Dim& k, Accumulators& into) {
+        in_lanes([&](const Dim& lane) { fold_vectors(into, k * stride + lane, lane, vectors); });
+      });
+      for_each_vector(b, {steps * stride, left, left}, width,
+                      [&](const Dim& index, const Dim& lane) { fold_vectors(sums, index, lane, 1); });
+    };
+    AxisLoops{b, reduction, {}, ceildiv(extent, width), in_lanes}.around(fold_last, totals);
     in_lanes([&](const Dim& lane) {
       for (int half = vectors / 2; half > 0; half /= 2) {
         for (int v = 0; v < half; ++v) totals.fold(v, lane, totals.at(v + half, lane), {});

@@ -78,6 +78,44 @@ class Draw:
         return self.pick((a, b), (b, a))
 
 
+class PlainDraw(Draw):
+    """For the benchmark: contiguous arrays of common dtypes and ordinary values, `scale` times as long."""
+
+    def __init__(self, seed, scale, least_value):
+        super().__init__(seed)
+        self.scale, self.least_value = scale, least_value
+
+    def pick(self, *options):
+        names = [option for option in options if isinstance(option, str)]
+        usual = [name for name in ("float32", "int32", "complex64") if name in names]
+        return usual[0] if usual else super().pick(*options)
+
+    def shape(self, least=0, most=3, empty=True):
+        return tuple(size if size == 1 else size * self.scale for size in super().shape(least, most, False))
+
+    def array(self, dtypes=ALL, shape=None, *, least=0, empty=True, special=True):
+        dtype = np.dtype(self.pick(*dtypes))
+        shape = self.shape(least) if shape is None else shape
+        rng = np.random.default_rng(self.integer(0, 2**30))
+        if dtype.kind in "biu":
+            return np.asarray(
+                rng.integers(0, 2, shape) if dtype.kind == "b" else rng.integers(1, 20, shape), dtype
+            )
+        values = self.least_value + rng.random(shape) * 0.8
+        return np.asarray(values + 1j * rng.random(shape) if dtype.kind == "c" else values, dtype)
+
+
+def mapped(value, array, xp):
+    """Arguments for the namespace `xp`, with `array` applied to each array."""
+    if isinstance(value, list | tuple):
+        return type(value)(mapped(item, array, xp) for item in value)
+    if isinstance(value, dict):
+        return {key: mapped(item, array, xp) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return array(value)
+    return getattr(xp, value) if isinstance(value, DType) else value
+
+
 def call(*args, **kwargs):
     return args, kwargs
 

@@ -8,7 +8,7 @@ import zlib
 import array_api_strict as strict
 import numpy as np
 import pytest
-from array_api_cases import CASES, Draw, DType
+from array_api_cases import CASES, Draw, mapped
 
 import tensorkiln as tk
 
@@ -27,16 +27,6 @@ FUNCTIONS = [name for name in STANDARD if inspect.isfunction(operator.attrgetter
 UNTRACED = {"can_cast", "finfo", "iinfo", "result_type", "from_dlpack"}
 SUMS = ("fft", "cumulative_sum", "sum", "mean", "matmul", "tensordot", "vecdot", "diff")
 NEEDS_SIZES = {"unstack"}
-
-
-def mapped(value, array, xp):
-    if isinstance(value, list | tuple):
-        return type(value)(mapped(item, array, xp) for item in value)
-    if isinstance(value, dict):
-        return {key: mapped(item, array, xp) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return array(value)
-    return getattr(xp, value) if isinstance(value, DType) else value
 
 
 def run(xp, name, arguments, array):

@@ -19,6 +19,7 @@ RUN_BY = {
     "run_model.cpp": "cpp/CMakeLists.txt",
     "small_encoder.py": "python/conftest.py",
     "torch_model.py": "python/test_torch_module.py",
+    "train_layer.py": "python/test_torch_op.py",
 }
 
 

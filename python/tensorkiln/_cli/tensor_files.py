@@ -25,9 +25,10 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 def _parse(subject: str, content: Callable[[], bytes]) -> Array:
     try:
         # NumPy writes float8_e5m2 as a type that it cannot read, and the rest of ml_dtypes as raw bytes.
-        header, brace, elements = content().partition(b"}")
-        source = io.BytesIO(header.replace(b"'<f1'", b"'|V1'") + brace + elements)
-        array: Array = np.lib.format.read_array(source, allow_pickle=False)
+        data = content()
+        if data.find(b"'<f1'", 0, data.find(b"}")) >= 0:
+            data = data.replace(b"'<f1'", b"'|V1'", 1)
+        array: Array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except Exception as error:  # The header is Python source, so NumPy's parser fails in many ways.
         raise _errors.ValueError(f"{subject} is not a .npy file of numbers: {error}") from error
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

@@ -16,7 +16,7 @@ from tensorkiln._te import (
 from tensorkiln._te_math import *  # noqa: F403
 from tensorkiln._te_math import floordiv, floormod, power, round, truncmod
 from tensorkiln.te._reductions import comm_reducer, max, min, reduce_axis, sum
-from tensorkiln.te._tensors import build, compute, placeholder, scan, var
+from tensorkiln.te._tensors import build, compute, gradient, placeholder, scan, scatter, var, while_loop
 
 nearbyint = round
 indexdiv = floordiv
@@ -37,6 +37,7 @@ __all__ = [
     "compute",
     "const",
     "fmod",
+    "gradient",
     "if_then_else",
     "indexdiv",
     "indexmod",
@@ -49,8 +50,10 @@ __all__ = [
     "pow",
     "reduce_axis",
     "scan",
+    "scatter",
     "size_var",
     "sum",
     "var",
+    "while_loop",
 ]
 __all__ += [name for name in dir(_te_math) if not name.startswith("_")]

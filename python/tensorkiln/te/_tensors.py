@@ -83,6 +83,41 @@ def scan(
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
+def gradient(output: _Tensors, inputs: _Tensors, head: _Tensors | None = None) -> list[Tensor]:
+    """For each input, the product of `head` and the Jacobian of `output`, as a formula.
+
+    `head` has the shape of `output`, after any axes of its own, with which the results then start too. With
+    none, the results are the Jacobians. Several outputs take a head each, and their products are added up.
+    """
+    return _te.gradient(output, inputs, head)
+
+
+def scatter(data: Any, indices: Any, updates: Any, reducer: str | None = None) -> Tensor:
+    """A copy of `data` with `updates` folded into `data[indices]`, as by NumPy's `np.add.at`.
+
+    `indices` is a tensor, or a tuple with one for each of some leading axes. `reducer` is "sum", "prod",
+    "min" or "max". With none, the last update of an element stays.
+    """
+    if isinstance(updates, int | float | complex):
+        updates = _te.const(updates, data.dtype)
+    return _te.scatter(data, indices, updates, "" if reducer is None else reducer)
+
+
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+    """Applies `body` to the state for as long as `condition` holds of it, as in JAX.
+
+    The state is a tensor, or a tuple or a list of them, and keeps its dtypes and shapes. Each function is
+    called once.
+    """
+    is_many = isinstance(init, tuple | list)
+
+    def whole(states: list[Tensor]) -> Any:
+        return (states if isinstance(init, list) else tuple(states)) if is_many else states[0]
+
+    first = [_te.const(x) if isinstance(x, int | float) else x for x in (init if is_many else [init])]
+    return whole(_te.while_loop(lambda s: condition(whole(s)), lambda s: body(whole(s)), first))
+
+
 def build(inputs: _Tensors, outputs: _Tensors, **options: Any) -> Program:
     """Compiles the outputs as a function of the placeholders in `inputs`. The options are `tk.compile`'s.
 

@@ -165,6 +165,7 @@ expr::Function lower(const KernelCall& call) {
 
 Kernel compile(const KernelCall& call) {
   compiler::Settings settings;
+  settings.cache = true;
   settings.device = device_for(call);
   return std::make_shared<const runtime::Executor>(compiler::compile(lower(call), settings).plan);
 }

@@ -8,6 +8,7 @@
 #include "expr/compute.h"
 #include "expr/operation.h"
 #include "frontends/te/requirements.h"
+#include "lower/inline_function.h"
 
 namespace tensorkiln::api {
 
@@ -78,6 +79,12 @@ std::shared_ptr<const graph::Graph> graph_with_constants(const te::Tensors& inpu
     graph.inputs.erase(graph.inputs.begin() + static_cast<std::ptrdiff_t>(position));
   }
   return std::make_shared<const graph::Graph>(std::move(graph));
+}
+
+te::Tensors substituted(const te::Tensors& inputs, const te::Tensors& outputs, const te::Tensors& arguments) {
+  return lower_with(arguments, [&](const graph::Tensors& given, graph::ShapeEnv& sizes) {
+    return graph::inline_function(te::detail::collect(inputs, outputs), given, sizes);
+  });
 }
 
 std::string current_node() { return expr::OriginScope::current(); }

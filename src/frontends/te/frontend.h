@@ -33,6 +33,17 @@ TENSORKILN_API std::shared_ptr<const graph::Graph> graph_with_constants(
     const te::Tensors& inputs, const te::Tensors& outputs, const te::Tensors& requirements,
     const std::map<std::size_t, Tensor>& constants);
 
+/// A new tensor with the same elements, to differentiate by. No formula that reads it is simplified by their
+/// values.
+TENSORKILN_API te::Tensor variable(const te::Tensor& tensor);
+
+/// Of what `gradients` need that does not depend on `heads`: the tensors that a forward program should keep.
+TENSORKILN_API te::Tensors worth_saving(const te::Tensors& gradients, const te::Tensors& heads);
+
+/// Copies of `outputs` with `arguments` in the place of `inputs`, which may be any tensors.
+TENSORKILN_API te::Tensors substituted(const te::Tensors& inputs, const te::Tensors& outputs,
+                                       const te::Tensors& arguments);
+
 /// The name of the node whose formula this thread is building.
 TENSORKILN_API std::string current_node();
 

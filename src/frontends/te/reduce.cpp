@@ -96,8 +96,9 @@ expr::PrimExpr picks_first(const expr::Exprs& a, const expr::Exprs& b, const exp
 
 /// Terms are folded in no fixed order, but the usual argmax settles a tie by the order of its operands. So
 /// such a reducer also carries the position of its pick, and always sees the earlier tuple first.
-expr::Exprs reduce_in_order(expr::Exprs sources, const std::vector<Dim>& axes, expr::Exprs identities,
+expr::Exprs reduce_in_order(expr::Exprs sources, const Terms& terms, expr::Exprs identities,
                             expr::Combiner combine) {
+  const std::vector<Dim>& axes = terms.variables;
   bool picks = false;
   expr::Exprs results =
       expr::reduce(sources, axes, identities, [&](const expr::Exprs& a, const expr::Exprs& b) {
@@ -109,7 +110,7 @@ expr::Exprs reduce_in_order(expr::Exprs sources, const std::vector<Dim>& axes, e
 
   Shape extents;
   for (const Dim& axis : axes) extents.push_back(extent_of(axis));
-  sources.emplace_back(flatten_index(axes, extents));
+  sources.push_back(expr::if_then_else(terms.counts, flatten_index(axes, extents), -1));
   identities.emplace_back(-1);
   results = expr::reduce(sources, axes, identities, [&](const expr::Exprs& a, const expr::Exprs& b) {
     const expr::PrimExpr in_order = expr::le(a.back(), b.back());
@@ -188,7 +189,7 @@ Exprs CommReducer::operator()(const Exprs& sources, const Axes& axes, const Redu
   expr::Exprs values;
   for (const PrimExpr& source : sources)
     values.push_back(expr::if_then_else(terms.counts, detail::settled(source), identities[values.size()]));
-  values = reduce_in_order(values, terms.variables, identities, combine);
+  values = reduce_in_order(values, terms, identities, combine);
   if (!options.init.empty()) values = combine(as_tuple(options.init, "init"), values);
 
   Exprs results;

@@ -7,12 +7,25 @@
 #include "schedule/accumulate.h"
 #include "schedule/cpu/interior.h"
 #include "schedule/cpu/templates.h"
+#include "schedule/ragged.h"
 
 namespace tensorkiln::schedule {
 namespace {
 
+/// Whether a reduction's length depends on data, and changes along `axis`. Lanes that lay along it would all
+/// go on to the longest row's end.
+bool is_ragged_along(const PrimExpr& value, const Dim& axis) {
+  for (const PrimExpr& reduce : expr::reductions_of(value)) {
+    for (const Dim& k : reduce->axes) {
+      const PrimExpr length = ragged_length(expr::Reduction(reduce), k, {});
+      if (length.defined() && expr::uses(length, axis)) return true;
+    }
+  }
+  return false;
+}
+
 bool prefers_along(const Nest& nest, int width) {
-  if (nest.axes.empty()) return true;
+  if (nest.axes.empty() || is_ragged_along(nest.body, nest.axes.back())) return true;
   double along = 0, across = 0;
   for (const PrimExpr& original : expr::reductions_of(nest.body)) {
     const PrimExpr reduce = order_for_vectors(original, width);
@@ -172,8 +185,10 @@ void schedule_across(Builder& b, const Nest& nest) {
 void schedule_reduction(Builder& b, const Nest& whole) {
   const Nest nest = collapse(b, whole);
   if (prefers_along(nest, b.target().lanes())) return schedule_along(b, nest);
-  if (nest.axes.size() > 1 && shares_loads(nest.body, nest.axes[nest.axes.size() - 2]))
-    return schedule_window(b, nest);
+  if (nest.axes.size() > 1) {
+    const Dim& row = nest.axes[nest.axes.size() - 2];
+    if (shares_loads(nest.body, row) && !is_ragged_along(nest.body, row)) return schedule_window(b, nest);
+  }
   schedule_across(b, nest);
 }
 

@@ -76,7 +76,7 @@ recipe("Dropout")(lambda r: ([Data(r.shape())], {"ratio": r.maybe(0.5), "is_test
     "ReduceSumSquare",
 )
 def _(r):
-    shape = tuple(min(size, 2) for size in r.shape(1, 3, empty=False))
+    shape = tuple(min(size, 2 * r.scale) for size in r.shape(1, 3, empty=False))
     named = {"axes": r.maybe(r.axes(len(shape))), "keepdims": r.flag(), "noop_with_empty_axes": r.flag()}
     return [Data(shape, 1, 1.75 if r.is_float else 2)], named
 
@@ -98,7 +98,7 @@ def _(r):
 def _(r):
     shape = r.shape(1, 3, empty=False)
     axis = r.axis(len(shape))
-    shape = replaced(shape, axis, r.pick(1, 5, 70))
+    shape = replaced(shape, axis, r.pick(1, 5, 70) * r.scale)
     k = r.randint(1, min(shape[axis], 7))
     return [Data(shape)], {"axis": axis, "k": k, "K": [k], "largest": r.flag()}
 
@@ -132,7 +132,10 @@ recipe("Trilu")(lambda r: ([Data(r.shape(2))], {"k": r.maybe(r.randint(-4, 4)), 
 recipe("EyeLike")(lambda r: ([Data(r.shape(2, 2))], {"k": r.maybe(r.randint(-3, 3)), "dtype": r.maybe(1)}))
 recipe("ConstantOfShape")(lambda r: ([], {"input": list(r.shape())}))
 recipe("Range")(
-    lambda r: ([], {"start": r.randint(-4, 4), "limit": r.randint(-9, 9), "delta": r.pick(-3, -1, 1, 2)})
+    lambda r: (
+        [],
+        {"start": r.randint(-4, 4), "limit": r.randint(-9, 9) * r.scale, "delta": r.pick(-3, -1, 1, 2)},
+    )
 )
 
 
@@ -184,8 +187,8 @@ def _(r):
 def _(r):
     shape = r.shape(1)
     axes = r.axes(len(shape))
-    starts = r.each(len(axes), -1, 4)
-    ends = [r.pick(r.randint(-6, 6), 99, -99) for _ in axes]
+    starts = r.sizes(len(axes), -1, 4)
+    ends = [r.pick(r.randint(-6, 6), 99, -99) * r.scale for _ in axes]
     steps = r.maybe([r.pick(-3, -1, 1, 2) for _ in axes])
     return [Data(shape)], {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
 
@@ -209,12 +212,12 @@ def _(r):
 def _(r):
     shape = r.shape(1, empty=False)
     axes = r.maybe(r.axes(len(shape)))
-    return [Data(shape)], {"axes": axes, "shape": r.each(len(axes or shape), 1, 7)}
+    return [Data(shape)], {"axes": axes, "shape": r.sizes(len(axes or shape), 1, 7)}
 
 
 @recipe("DepthToSpace SpaceToDepth")
 def _(r):
-    block, (n, c, h, w) = r.randint(1, 3), r.each(4, 1, 2)
+    block, (n, c, h, w) = r.randint(1, 3), r.sizes(4, 1, 2)
     shape = (n, c * block * block, h * block, w * block)
     return [Data(shape)], {"blocksize": block, "mode": r.pick(None, "DCR", "CRD")}
 
@@ -237,7 +240,9 @@ def _(r):
 def _(r):
     shape = r.shape(1, 3, empty=False)
     axis = r.axis(len(shape))
-    return [Data(shape), indices(r, replaced(shape, axis, r.randint(0, 6)), shape[axis])], {"axis": axis}
+    return [Data(shape), indices(r, replaced(shape, axis, r.randint(0, 6) * r.scale), shape[axis])], {
+        "axis": axis
+    }
 
 
 def index_tuples(r, outer, sizes):
@@ -262,13 +267,15 @@ def reduction(r):
 def _(r):
     shape = r.shape(1, 3, empty=False)
     axis = r.axis(len(shape))
-    where = indices(r, replaced([r.randint(1, size) for size in shape], axis, r.randint(0, 4)), shape[axis])
+    where = indices(
+        r, replaced([r.randint(1, size) for size in shape], axis, r.randint(0, 4) * r.scale), shape[axis]
+    )
     return [Data(shape), where, Data(where.shape, 0, 2)], {"axis": axis, "reduction": reduction(r)}
 
 
 @recipe("ScatterND")
 def _(r):
-    shape, outer = r.shape(1, 3, empty=False), tuple(r.each(r.randint(1, 2), 1, 3))
+    shape, outer = r.shape(1, 3, empty=False), tuple(r.sizes(r.randint(1, 2), 1, 3))
     depth = r.randint(1, len(shape))
     updates = Data(outer + shape[depth:], 0, 2)
     return [Data(shape), index_tuples(r, outer, shape[:depth]), updates], {"reduction": reduction(r)}
@@ -276,8 +283,12 @@ def _(r):
 
 @recipe("TensorScatter")
 def _(r):
-    n, heads, length, width = r.each(4, 1, 3)
-    inputs = [Data((n, heads, 6, width)), Data((n, heads, length, width)), r.maybe(r.array((n,), 0, 3))]
+    n, heads, length, width = r.sizes(4, 1, 3)
+    inputs = [
+        Data((n, heads, 6 * r.scale, width)),
+        Data((n, heads, length, width)),
+        r.maybe(r.array((n,), 0, 3)),
+    ]
     return inputs, {"mode": r.maybe("circular")}
 
 

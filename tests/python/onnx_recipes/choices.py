@@ -29,6 +29,8 @@ class Choices(random.Random):
     version = 0
     is_float = True
     kind = "f"
+    scale = 1
+    """What sizes are multiplied by. The benchmark makes large uses with it."""
 
     def pick(self, *options):
         return self.choice(options)
@@ -41,7 +43,11 @@ class Choices(random.Random):
 
     def shape(self, least=0, most=4, empty=True):
         sizes = [0] * empty + [1, 1, 2, 2, 3, 3, 4, 5, 9]
-        return tuple(self.choice(sizes) for _ in range(self.randint(least, most)))
+        shape = [self.choice(sizes) for _ in range(self.randint(least, most))]
+        return tuple(size if size == 1 else size * self.scale for size in shape)
+
+    def sizes(self, count, low, high):
+        return [size * self.scale for size in self.each(count, low, high)]
 
     def axis(self, rank):
         return self.randrange(-rank if self.version >= 11 else 0, rank)
@@ -54,6 +60,8 @@ class Choices(random.Random):
         return [self.randint(low, high) for _ in range(count)]
 
     def array(self, shape, low, high):
+        if self.scale > 1:
+            return np.random.default_rng(self.getrandbits(32)).integers(low, high + 1, shape)
         return np.reshape(np.array(self.each(math.prod(shape), low, high), np.int64), shape)
 
     def narrowed(self, shape):

@@ -33,7 +33,7 @@ def _(r):
 @recipe("Einsum")
 def _(r):
     equation = r.pick("ij,jk", "ij->ji", "ii->i", "bij,bjk->bik", "i,j->ij", "ijk->j", "ij,ij->")
-    sizes = dict(zip("bijk", r.each(4, 1, 3), strict=True))
+    sizes = dict(zip("bijk", r.sizes(4, 1, 3), strict=True))
     terms = equation.split("->")[0].split(",")
     return [Data(tuple(sizes[letter] for letter in term), 0, 2) for term in terms], {"equation": equation}
 
@@ -43,21 +43,22 @@ recipe("Det")(lambda r: ([Data((*r.shape(0, 2, empty=False), *[r.randint(1, 4)] 
 
 @recipe("Attention")
 def _(r):
-    n, heads, length, past, width = r.each(5, 1, 3)
+    n, heads = r.each(2, 1, 3)
+    (length, past, width), keys = r.sizes(3, 1, 3), 3 * r.scale
     q, new, old = (
         Data((n, 2 * heads, length, width)),
-        Data((n, heads, 3, width)),
+        Data((n, heads, keys, width)),
         Data((n, heads, past, width)),
     )
     cache = r.pick([], [old, old])
-    mask = r.maybe(Data((length, 3 + past * bool(cache))))
+    mask = r.maybe(Data((length, keys + past * bool(cache))))
     named = {"is_causal": r.flag(), "scale": r.maybe(0.25), "outputs": 3 if cache else 1}
     return [q, new, new, mask, *cache], named
 
 
 @recipe("RotaryEmbedding")
 def _(r):
-    n, heads, length, half = r.each(4, 1, 3)
+    n, heads, length, half = r.sizes(4, 1, 3)
     table = Data((5, half), -1, 1)
     return [Data((n, heads, length, 2 * half)), table, table, r.array((n, length), 0, 4)], {
         "interleaved": r.flag()
@@ -66,7 +67,7 @@ def _(r):
 
 @recipe("LinearAttention")
 def _(r):
-    n, length, heads, keys, values = r.each(5, 1, 3)
+    n, length, heads, keys, values = r.sizes(5, 1, 3)
     rule = r.pick("linear", "gated", "delta", "gated_delta")
     inputs = [Data((n, length, width), -1, 1) for width in (2 * heads * keys, heads * keys, heads * values)]
     inputs.append(r.maybe(Data((n, heads, keys, values))))
@@ -77,7 +78,7 @@ def _(r):
 
 @recipe("GRU LSTM RNN")
 def _(r):
-    (length, n, width, hidden), directions = r.each(4, 1, 4), r.randint(1, 2)
+    (length, n, width, hidden), directions = r.sizes(4, 1, 4), r.randint(1, 2)
     rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[r.operator]
     inputs = [Data((length, n, width), -1, 1), *(Data((directions, rows, k), -1, 1) for k in (width, hidden))]
     named = {"hidden_size": hidden, "direction": "bidirectional" if directions == 2 else r.maybe("reverse")}
@@ -101,7 +102,11 @@ def _(r):
         r.version < 7
     ):  # ONNX Runtime starts at 7, and the reference counts the padding that version 1 excludes.
         named["pads"] = None
-    return [Data((*r.each(2, 1, 2), *r.each(rank, 5, 7)))], {**window(r, rank), **named, "p": r.maybe(1)}
+    return [Data((r.randint(1, 2), *r.sizes(1, 1, 2), *r.sizes(rank, 5, 7)))], {
+        **window(r, rank),
+        **named,
+        "p": r.maybe(1),
+    }
 
 
 recipe("GlobalAveragePool GlobalLpPool GlobalMaxPool")(lambda r: ([Data(r.shape(3, empty=False))], {}))
@@ -109,23 +114,23 @@ recipe("GlobalAveragePool GlobalLpPool GlobalMaxPool")(lambda r: ([Data(r.shape(
 
 @recipe("MaxUnpool")
 def _(r):
-    shape = (*r.each(2, 1, 2), *r.each(2, 1, 3))
+    shape = (*r.each(2, 1, 2), *r.sizes(2, 1, 3))
     places = np.reshape(r.sample(range(4 * math.prod(shape)), math.prod(shape)), shape)
     return [Data(shape), places], {"kernel_shape": [2, 2], "strides": [2, 2]}
 
 
 @recipe("Conv ConvTranspose")
 def _(r):
-    rank, group, channels = r.randint(1, 3), r.randint(1, 2), r.randint(1, 3)
+    rank, group, channels = r.randint(1, 3), r.randint(1, 2), r.randint(1, 3) * r.scale
     named = {**window(r, rank), "group": group, "dilations": r.each(rank, 1, 2)}
-    x = Data((r.randint(1, 2), group * channels, *r.each(rank, 5, 6)), -1, 1)
+    x = Data((r.randint(1, 2), group * channels, *r.sizes(rank, 5, 6)), -1, 1)
     w = Data((group * channels, channels, *named["kernel_shape"]), -1, 1)
     return [x, w, r.maybe(Data((group * channels,)))], named
 
 
 @recipe("DeformConv")
 def _(r):
-    (n, group, offset_group), image = r.each(3, 1, 2), r.each(2, 4, 6)
+    (n, group, offset_group), image = r.each(3, 1, 2), r.sizes(2, 4, 6)
     named = {**window(r, 2), "group": group, "offset_group": offset_group}
     kernel, strides, pads = named["kernel_shape"], named["strides"], named["pads"]
     places = [(image[k] + pads[k] + pads[k + 2] - kernel[k]) // strides[k] + 1 for k in range(2)]
@@ -136,14 +141,14 @@ def _(r):
 
 @recipe("CausalConvWithState")
 def _(r):
-    n, channels, length, taps = r.each(4, 1, 4)
+    n, channels, length, taps = *r.sizes(3, 1, 4), r.randint(1, 4)
     inputs = [Data((n, channels, length)), Data((channels, 1, taps)), r.maybe(Data((channels,)))]
     return [*inputs, r.maybe(Data((n, channels, taps - 1)))], {"activation": r.maybe("silu")}
 
 
 @recipe("Col2Im")
 def _(r):
-    image, block = r.each(2, 3, 5), r.each(2, 1, 3)
+    image, block = r.sizes(2, 3, 5), r.each(2, 1, 3)
     places = math.prod(size - taps + 1 for size, taps in zip(image, block, strict=True))
     return [Data((2, 2 * math.prod(block), places), 0, 2)], {"image_shape": image, "block_shape": block}
 
@@ -154,19 +159,23 @@ def _(r):
     named = {"mode": r.maybe("linear") if r.is_float and r.version > 6 else None, "scales": scales}
     if r.version == 11 or r.version == 12:
         named["roi"] = []
-    return [Data((*r.each(2, 1, 2), 3, 4))], {**named, "height_scale": scales[2], "width_scale": scales[3]}
+    return [Data((*r.each(2, 1, 2), 3 * r.scale, 4 * r.scale))], {
+        **named,
+        "height_scale": scales[2],
+        "width_scale": scales[3],
+    }
 
 
 @recipe("GridSample")
 def _(r):
     modes = ("bilinear", "bicubic") if r.version < 20 else ("linear", "cubic")
     named = {"mode": r.pick("nearest", *modes) if r.is_float else "nearest", "align_corners": r.flag()}
-    inputs = [Data((2, 2, *r.each(2, 2, 5))), Data((2, *r.each(2, 1, 4), 2), -1.5, 1.5)]
+    inputs = [Data((2, 2, *r.sizes(2, 2, 5))), Data((2, *r.sizes(2, 1, 4), 2), -1.5, 1.5)]
     return inputs, {**named, "padding_mode": r.pick(None, "border", "reflection")}
 
 
 recipe("AffineGrid")(
-    lambda r: ([Data((2, 2, 3))], {"size": [2, *r.each(3, 2, 5)], "align_corners": r.flag()})
+    lambda r: ([Data((2, 2, 3))], {"size": [2, *r.sizes(3, 2, 5)], "align_corners": r.flag()})
 )
 
 
@@ -183,13 +192,18 @@ def _(r):
         "sampling_ratio": r.maybe(2),
         "spatial_scale": r.maybe(0.5),
     }
-    return [Data((2, 2, 7, 8)), boxes(r, 3) + np.array([0, 0, 1, 1]), r.array((3,), 0, 1)], named
+    count = 3 * r.scale
+    return [
+        Data((2, 2 * r.scale, 7, 8)),
+        boxes(r, count) + np.array([0, 0, 1, 1]),
+        r.array((count,), 0, 1),
+    ], named
 
 
 @recipe("MaxRoiPool")
 def _(r):
-    rois = np.concatenate([r.array((5, 1), 0, 1), boxes(r, 5)], 1)
-    return [Data((2, 2, 7, 8)), rois], {
+    rois = np.concatenate([r.array((5 * r.scale, 1), 0, 1), boxes(r, 5 * r.scale)], 1)
+    return [Data((2, 2 * r.scale, 7, 8)), rois], {
         "pooled_shape": r.each(2, 1, 3),
         "spatial_scale": r.pick(None, 0.5, 2.0),
     }
@@ -197,7 +211,7 @@ def _(r):
 
 @recipe("NonMaxSuppression")
 def _(r):
-    n, classes, count = r.randint(1, 2), r.randint(1, 3), r.randint(1, 30)
+    n, classes, count = r.randint(1, 2), r.randint(1, 3), r.randint(1, 30) * r.scale
     named = {"max_output_boxes_per_class": [r.pick(0, 3, 2**63 - 1)], "iou_threshold": r.maybe([0.25])}
     inputs = [boxes(r, n * count).reshape(n, count, 4), Data((n, classes, count))]
     return inputs, {**named, "score_threshold": r.maybe([0.5]), "center_point_box": r.flag()}
@@ -208,7 +222,7 @@ def _(r):
 
 @recipe("BatchNormalization GroupNormalization InstanceNormalization LRN MeanVarianceNormalization")
 def _(r):
-    shape = (2, 4, *r.each(2, 2, 4))
+    shape = (2, 4, *r.sizes(2, 2, 4))
     named = {
         "epsilon": r.maybe(0.25),
         "is_test": 1,
@@ -228,15 +242,15 @@ def _(r):
 # Signals
 
 recipe("BlackmanWindow HammingWindow HannWindow")(
-    lambda r: ([], {"size": r.randint(2, 20), "periodic": r.flag()})
+    lambda r: ([], {"size": r.randint(2, 20) * r.scale, "periodic": r.flag()})
 )
 
 
 @recipe("DFT")
 def _(r):
     inverse, onesided = r.flag(), r.flag()
-    shape = (*r.each(r.randint(2, 3), 2, 13), (2 if inverse else 1) if onesided else r.randint(1, 2))
-    named = {"axis": r.maybe(r.randint(0, len(shape) - 2)), "dft_length": r.maybe(r.randint(1, 24))}
+    shape = (*r.sizes(r.randint(2, 3), 2, 13), (2 if inverse else 1) if onesided else r.randint(1, 2))
+    named = {"axis": r.maybe(r.randint(0, len(shape) - 2)), "dft_length": r.maybe(r.randint(1, 24) * r.scale)}
     return [Data(shape, -1, 1)], {**named, "inverse": inverse, "onesided": onesided}
 
 
@@ -244,7 +258,7 @@ def _(r):
 def _(r):
     length = r.randint(2, 17)
     named = {"frame_step": r.randint(1, 9), "window": r.maybe(Data((length,), 0, 1)), "frame_length": length}
-    return [Data((2, 40, 1), -1, 1)], {**named, "onesided": r.flag()}
+    return [Data((2, 40 * r.scale, 1), -1, 1)], {**named, "onesided": r.flag()}
 
 
 @recipe("MelWeightMatrix")
@@ -266,4 +280,4 @@ def _(r):
         "weights": [0.5, 1, 2, 3, 4],
     }
     named |= {"max_skip_count": r.randint(0, 3), "mode": r.pick("TF", "IDF", "TFIDF")}
-    return [r.array(r.pick((9,), (3, 12)), 0, 2)], named
+    return [r.array(r.pick((9 * r.scale,), (3 * r.scale, 12 * r.scale)), 0, 2)], named

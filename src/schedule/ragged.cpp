@@ -1,0 +1,67 @@
+#include "schedule/ragged.h"
+
+#include <algorithm>
+
+#include "expr/build.h"
+#include "expr/traverse.h"
+
+namespace tensorkiln::schedule {
+namespace {
+
+/// An axis this short costs less than the branch that would end it early.
+constexpr std::int64_t longest_taken_whole = 16;
+
+PrimExpr shorter(const PrimExpr& a, const PrimExpr& b) {
+  if (!a.defined() || !b.defined()) return a.defined() ? a : b;
+  return expr::minimum(a, b);
+}
+
+class LengthFinder {
+ public:
+  LengthFinder(const Dim& axis, std::span<const Dim> unknown) : axis_(axis), unknown_(unknown) {}
+
+  /// The index from which `e` is `neutral`.
+  PrimExpr length(const PrimExpr& e, const PrimExpr& neutral) const {
+    if (e.op() == Op::cast && is_float(e.dtype()) && is_float(e.arg(0).dtype())) {
+      const PrimExpr narrow = expr::cast(e.arg(0).dtype(), neutral);
+      return expr::cast(e.dtype(), narrow).same_as(neutral) ? length(e.arg(0), narrow) : PrimExpr();
+    }
+    if (neutral.same_as(no_)) {
+      if (e.op() == Op::bit_and) return shorter(length(e.arg(0), no_), length(e.arg(1), no_));
+      const Dim* index = e.op() == Op::lt ? expr::as_index(e.arg(0)) : nullptr;
+      if (index != nullptr && *index == axis_ && e.arg(1)->has_read && is_known(e.arg(1))) return e.arg(1);
+    }
+    if (!is_choice(e.op()) || !e.arg(2).same_as(neutral)) return {};
+    // What the condition guards can be read only where it holds.
+    if (!is_known(e.arg(0))) return length(e.arg(0), no_);
+    const PrimExpr inner = length(e.arg(1), neutral);
+    return inner.defined() ? expr::if_then_else(e.arg(0), inner, 0) : inner;
+  }
+
+ private:
+  bool is_known(const PrimExpr& e) const {
+    const auto is_used = [&](const Dim& variable) { return expr::uses(e, variable); };
+    return !e->has_reduce && !is_used(axis_) && std::ranges::none_of(unknown_, is_used);
+  }
+
+  Dim axis_;
+  std::span<const Dim> unknown_;
+  PrimExpr no_ = expr::make_constant(DType::bool_, false);
+};
+
+}  // namespace
+
+PrimExpr ragged_length(const expr::Reduction& reduction, const Dim& axis, std::span<const Dim> unknown) {
+  const Dim& extent = extent_of(axis);
+  if (range_of(extent).high <= longest_taken_whole) return {};
+  const LengthFinder finder(axis, unknown);
+  PrimExpr longest;
+  for (std::size_t i = 0; i < reduction.sources.size(); ++i) {
+    const PrimExpr length = finder.length(reduction.sources[i], reduction.identities[i]);
+    if (!length.defined()) return {};
+    longest = i == 0 ? length : expr::maximum(longest, length);
+  }
+  return expr::if_then_else(expr::lt(0, extent), expr::minimum(expr::maximum(longest, 0), extent), 0);
+}
+
+}  // namespace tensorkiln::schedule

@@ -1,0 +1,105 @@
+"""Programs whose work is in proportion to their job. The results are checked, and the structure."""
+
+import numpy as np
+import pytest
+from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
+from reports import launches, steps
+
+import tensorkiln as tk
+from tensorkiln import te
+
+LENGTHS = np.array([3, 0, 700, 16, 17, -4, 1, 64, 2000])
+
+
+def loops_of(capfd, monkeypatch, call):
+    monkeypatch.setenv("TENSORKILN_DUMP", "loops")
+    result = call()
+    return result, capfd.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_a_masked_row_ends_at_its_own_length(name, dtype, capfd, monkeypatch):
+    def reduced(x, lengths):
+        k = te.reduce_axis((0, x.shape[1]))
+        return te.compute(x.shape[:1], lambda i: getattr(te, name)(x[i, k], axis=k, where=k < lengths[i]))
+
+    x = (counting(9, 1500) % 3).astype(dtype)
+    result, loops = loops_of(capfd, monkeypatch, lambda: tk.jit(reduced)(x, LENGTHS))
+    start = 0 if name == "sum" else np.iinfo(dtype).min if dtype == "int32" else -np.inf
+    expected = getattr(np, name)(x, 1, where=np.arange(1500) < LENGTHS[:, None], initial=start)
+    assert_same(result.numpy(), expected.astype(dtype))
+    assert "length" in loops
+
+
+def test_a_ragged_length_is_not_read_where_a_guard_fails():
+    def sums(starts, v):
+        def element(i):
+            j = te.reduce_axis((0, v.shape[0]))
+            return te.if_then_else(i < starts.shape[0], te.sum(v[j], axis=j, where=j < starts[i]), -1)
+
+        return te.compute((100_000,), element)
+
+    result = tk.jit(sums)(np.array([5, 40]), np.ones(50, np.float32)).numpy()
+    assert_same(result, f32([5, 40] + [-1] * 99_998))
+
+
+def test_ragged_rows_under_a_reducer_of_pairs():
+    def pick(a, b):
+        return te.if_then_else(a[1] >= b[1], a[0], b[0]), te.if_then_else(a[1] >= b[1], a[1], b[1])
+
+    argmax = te.comm_reducer(pick, lambda *types: (te.const(-1, types[0]), te.min_value(types[1])))
+
+    def places(starts, v):
+        def element(i):
+            j = te.reduce_axis((starts[i], starts[i + 1]))
+            return argmax((j, v[j]), axis=j)[0]
+
+        return te.compute((starts.shape[0] - 1,), element)
+
+    starts, v = np.array([0, 3, 3, 140, 157]), counting(157) % 11
+    assert tk.jit(places)(starts, v).tolist() == [2, -1, 10, 142]
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("row", [-1, -2])
+def test_a_scan_stacks_its_rows_only_if_an_earlier_one_is_read(symbolic, row):
+    x = te.placeholder((te.var("n") if symbolic else 9, 5))
+    state = te.placeholder(x.shape)
+    update = te.compute(x.shape, lambda t, i: state[t - 1, (i + 1) % 5] + x[t, i])
+    program = te.build(x, te.scan(te.compute((1, 5), lambda _, i: x[0, i]), update, state)[row])
+    for length in [9, 2] if symbolic else [9]:
+        rows = [(data := counting(length, 5))[0]]
+        for t in range(1, length):
+            rows.append(np.roll(rows[-1], -1) + data[t])
+        assert_same(program(data).numpy(), rows[row])
+    (loop,) = steps(program, "loop")
+    assert len(launches({"steps": loop["body"]})) == (1 if row == -1 else 2)
+
+
+@pytest.mark.parametrize("count", [0, 1, 4])
+def test_a_loop_passes_a_value_on(count):
+    text = """g (int64 n, float[m,2] x) => (float z, float y) {
+        z, y = Loop(n, "", x) <body = b (int64 i, bool c, float[m,2] v) => (bool d, float[m,2] w, float o) {
+            d = Identity(c) w = Identity(v) o = Gather(v, i) }> }"""
+    z, y = run(tk.compile(model(text)), n=np.array(count), x=counting(5, 2))
+    assert_same(z, counting(5, 2))
+    assert_same(y, counting(5, 2)[:count])
+
+
+def test_many_ragged_parts_and_their_gradients():
+    parts = [te.placeholder((3, te.var(f"n{i}"), 2)) for i in range(20)]
+    joined = tk.concat(parts, axis=1)
+    program = te.build(parts, [joined, *te.gradient(tk.sum(joined * joined), parts)])
+    arrays = [counting(3, i * 7 % 5, 2) + i for i in range(20)]
+    result, *gradients = program(*arrays)
+    assert_same(result.numpy(), np.concatenate(arrays, 1))
+    for gradient, array in zip(gradients, arrays, strict=True):
+        assert_same(gradient.numpy(), 2 * array)
+
+
+def test_a_product_with_one_symbolic_column():
+    text = "g (float[n,a,k] x) => (float y) { t = Transpose<perm=[0,2,1]>(x) y = MatMul(x, t) }"
+    program = tk.compile(model(text))
+    for x in noise(50, 1, 33), noise(3, 2, 33), noise(2, 1, 0):
+        assert_close(run(program, x=x)[0], x @ x.mT)
