@@ -1,7 +1,7 @@
 """Each function of the array API standard, eager and jitted, beside the faster of NumPy and PyTorch."""
 
-import sys
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
@@ -48,7 +48,7 @@ def jitted(name: str, arguments: Any) -> timing.Contender:
 def draw(name: str, seed: int, scale: int) -> tuple[Any, int] | None:
     cases = recipes.from_tests("array_api_cases")
     for least_value in 0.1, 1.1:
-        arguments = cases.CASES[name](cases.PlainDraw(seed, scale, least_value))
+        arguments = cases.CASES[name](cases.PlainDraw([zlib.crc32(name.encode()), seed], scale, least_value))
         outputs = arrays_in(bound(standard, name, arguments, np.asarray)())
         if outputs and not any(np.isnan(output).any() for output in outputs):
             return arguments, max(array.size for array in arrays_in(arguments) + outputs)
@@ -85,7 +85,7 @@ def measure(given: Any, name: str) -> tuple[recipes.Ratios, str]:
         if arrays_in(arguments) and name != "from_dlpack":
             ours["jitted"] = jitted(name, arguments)
         if not all(is_right(name, call, expected) for call in ours.values()):
-            sys.exit(f"{name} on {recipes.describe(arrays_in(arguments))} differs from NumPy's")
+            raise recipes.WrongResultError(recipes.describe(arrays_in(arguments)))
         theirs = peer_calls(name, arguments, expected)
         timings = timing.compare(ours | theirs, given.rounds, recipes.BURST_SECONDS)
         ratios |= {

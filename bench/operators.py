@@ -1,6 +1,5 @@
 """Each ONNX operator alone, small and large, with fixed and symbolic sizes, beside ONNX Runtime."""
 
-import sys
 from functools import partial
 from typing import Any
 
@@ -8,46 +7,56 @@ import numpy as np
 
 import tensorkiln as tk
 from bench import options, peers, recipes, timing
+from bench.peers import Array
 
 PEER = "onnxruntime"
-NEWEST_OPSET = 24
-"""ONNX Runtime has few kernels for later versions."""
 
 
-def draw(operator: str, threads: int, seed: int, scale: int) -> tuple[tuple[Any, Any], int] | None:
-    """A use of the operator's latest version in its commonest dtype, and the peer's session for it."""
+def try_use(schema: Any, seed: int, scale: int) -> tuple[Any, list[Array]] | None:
+    """A use in the operator's commonest dtype, and the peer's results, if it has any."""
     uses = recipes.from_tests("onnx_recipes.uses")
-    schemas = [s for s in uses.SCHEMAS[operator] if s.since_version <= NEWEST_OPSET and not s.deprecated]
-    if not schemas:
-        return None
-    dtypes = uses.dtypes_of(schemas[-1], schemas[-1].inputs[0])
+    dtypes = uses.dtypes_of(schema, schema.inputs[0])
     dtype = next((t for name in ("float32", "int32") for t in dtypes if t.name == name), dtypes[0])
-    use = uses.Use(schemas[-1], dtype, seed, scale)
-    fed = {name: value for name, value in use.values.items() if name not in use.parameters}
+    use = uses.Use(schema, dtype, seed, scale)
     try:
-        session = peers.onnxruntime_session(
-            use.model(use.values, use.parameters).SerializeToString(), threads
-        )
-        outputs = session.run(None, fed)
+        # On several threads, the peer's scatters take repeated indices in any order.
+        return use, session_of(use, threads=1).run(None, fed_to(use))
     except Exception:  # The peer has no kernel for it. Its exceptions share no other base.
         return None
-    is_empty = any(output.size == 0 for output in outputs)
-    return None if is_empty or not fed else ((use, session), max(x.size for x in [*fed.values(), *outputs]))
+
+
+def draw(operator: str, seed: int, scale: int) -> tuple[tuple[Any, list[Array]], int] | None:
+    """It is of the latest version that the peer runs."""
+    schemas = recipes.from_tests("onnx_recipes.uses").SCHEMAS[operator]
+    schema = next((s for s in reversed(schemas) if not s.deprecated and try_use(s, seed, 1)), None)
+    case = None if schema is None else try_use(schema, seed, scale)
+    if case is None or not (fed := fed_to(case[0])):
+        return None
+    sizes = [x.size for x in [*fed.values(), *case[1]]]
+    return (case, max(sizes)) if min(sizes) > 0 else None
+
+
+def fed_to(use: Any) -> dict[str, Array]:
+    return {name: value for name, value in use.values.items() if name not in use.parameters}
+
+
+def session_of(use: Any, threads: int) -> Any:
+    return peers.onnxruntime_session(use.model(use.values, use.parameters).SerializeToString(), threads)
 
 
 def measure(given: Any, operator: str) -> tuple[recipes.Ratios, str]:
     ratios, text = {}, ""
     for size, elements in recipes.SIZES.items():
-        case = recipes.of_size(partial(draw, operator, given.threads), elements, given.seed)
+        case = recipes.of_size(partial(draw, operator), elements, given.seed)
         if case is None:
             continue
-        use, session = case
-        fed = {name: value for name, value in use.values.items() if name not in use.parameters}
+        use, expected = case
+        fed, session = fed_to(use), session_of(use, given.threads)
         calls: dict[str, timing.Contender] = {PEER: partial(session.run, None, fed)}
         for kind, symbolic in ("fixed", ()), ("symbolic", fed):
             program = tk.compile(use.model(use.values, use.parameters, symbolic), cache=False)
-            if not recipes.agree([np.asarray(y) for y in program.run(fed).values()], session.run(None, fed)):
-                sys.exit(f"{operator} on {recipes.describe(list(fed.values()))} differs from {PEER}'s")
+            if not recipes.agree([np.asarray(y) for y in program.run(fed).values()], expected):
+                raise recipes.WrongResultError(recipes.describe(list(fed.values())))
             calls[kind] = partial(program.run, fed)
         timings = timing.compare(calls, given.rounds, recipes.BURST_SECONDS)
         ratios |= {f"{size}, {kind}": timings.speedup(kind, over=PEER) for kind in ("fixed", "symbolic")}

@@ -15,12 +15,16 @@ from bench.peers import Array
 from bench.table import Table
 
 SIZES = {"small": 10, "large": 1_000_000}
-"""The elements of a case's largest array, to within a factor of three."""
+"""The elements of a case's largest array: from 0.8 to 3 times this."""
 BURST_SECONDS = 0.004
 _SEEDS = 24
 
 Case = TypeVar("Case")
 Ratios = Mapping[str, float]
+
+
+class WrongResultError(Exception):
+    """It holds a description of the case."""
 
 
 def from_tests(module: str) -> Any:
@@ -43,7 +47,7 @@ def of_size(draw: Callable[[int, int], tuple[Case, int] | None], size: int, seed
         scale, last = 1, 0
         while (drawn := draw(attempt, scale)) is not None and last < drawn[1] <= 3 * size:
             case, last = drawn
-            if 3 * last >= size:
+            if last >= 0.8 * size:
                 return case
             # No case has more than six sizes that grow.
             scale = max(scale + 1, int(scale * (size / last) ** (1 / 6) * 1.15))
@@ -70,10 +74,17 @@ def report(
     """Prints each name's ratios and its large case, and then each column's mean and lowest."""
     table = Table(["name".ljust(26), *columns, "the large case".ljust(60)])
     found: dict[str, list[float]] = {column: [] for column in columns}
+    wrong = []
     for name in names:
-        ratios, case = measure(name)
+        try:
+            ratios, case = measure(name)
+        except WrongResultError as error:
+            ratios, case = {}, f"WRONG on {error}"
+            wrong.append(name)
         for column, ratio in ratios.items():
             found[column].append(ratio)
         table.add([name, *(f"{ratios[column]:.2f}x" if column in ratios else "" for column in columns), case])
     for name, summary in ("geometric mean", statistics.geometric_mean), ("lowest", min):
         table.add([name, *(f"{summary(ratios):.2f}x" if ratios else "" for ratios in found.values()), ""])
+    if wrong:
+        sys.exit(f"these differ from the peer: {', '.join(wrong)}")

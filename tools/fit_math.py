@@ -47,6 +47,7 @@ def problems() -> list[Problem]:
     erf = each(math.erf, x)
     gap = each(math.erfc, x) * (1 + erf)  # 1 - erf^2, without cancellation
     u = erf * np.sqrt(float(np.float32(math.pi / 4)) / gap)
+    t, s = points(0, 1), points(0, 0.5)
     tail = (np.expm1(r) - r) / r**2
     return [
         Problem(
@@ -78,6 +79,22 @@ def problems() -> list[Problem]:
             x**3 / u * np.maximum(gap, 1e-7),
         ),
         Problem("sin", "sin(r) = r P(r^2), |r| <= pi/2", 4, a**2, np.sin(a) / a, a / np.sin(a), np.float64),
+        Problem(
+            "atan",
+            "atan(t) = t + t^3 P(t^2), |t| <= 1",
+            7,
+            t**2,
+            (np.arctan(t) - t) / t**3,
+            t**3 / np.arctan(t),
+        ),
+        Problem(
+            "asin",
+            "asin(s) = s + s^3 P(s^2), |s| <= 1/2",
+            4,
+            s**2,
+            (np.arcsin(s) - s) / s**3,
+            s**3 / np.arcsin(s),
+        ),
     ]
 
 

@@ -22,12 +22,14 @@ using std::numbers::ln2;
 using std::numbers::pi;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr int mantissa_bits = 23, exponent_bias = 127;
+constexpr int mantissa_bits = 23, exponent_bias = 127, wide_mantissa_bits = 52, wide_exponent_bias = 1023;
 
 /// Adding this to a small float32 rounds it to an integer, which is left in the low bits of the sum.
-constexpr double rounder = 0x1.8p23;
+constexpr double rounder = 0x1.8p23, wide_rounder = 0x1.8p52;
 /// The first 16 bits of ln 2, whose product with an 8-bit integer is exact.
 constexpr double ln2_high = 0x1.62e4p-1;
+
+PrimExpr not_a_number() { return make_constant(DType::float32, std::numeric_limits<double>::quiet_NaN()); }
 
 PrimExpr clamp(const PrimExpr& x, double low, double high) { return minimum(maximum(x, low), high); }
 
@@ -111,8 +113,7 @@ PrimExpr log_of_normal(const PrimExpr& x, const PrimExpr& scaled_by) {
 
 /// `ordinary` where x is positive and finite, and otherwise log(x).
 PrimExpr with_log_limits(const PrimExpr& x, const PrimExpr& ordinary) {
-  const PrimExpr nan = make_constant(DType::float32, std::numeric_limits<double>::quiet_NaN());
-  return select(gt(x, 0), select(lt(x, infinity), ordinary, x), select(eq(x, 0), -infinity, nan));
+  return select(gt(x, 0), select(lt(x, infinity), ordinary, x), select(eq(x, 0), -infinity, not_a_number()));
 }
 
 PrimExpr expand_log(const PrimExpr& x) {
@@ -140,7 +141,6 @@ PrimExpr expand_log2(const PrimExpr& x) {
 /// sin(x + `phase` pi) = (-1)^k sin(x - (k - `phase`) pi). Near a zero that difference cancels to 2^-30 or
 /// so, which float64 survives for |x| up to 2^24. Larger arguments are left to the C library.
 PrimExpr expand_sinusoid(Op op, const PrimExpr& x) {
-  constexpr double wide_rounder = 0x1.8p52;
   constexpr double pi_high = 0x1.921fb54p1, pi_low = 0x1.10b4611a62633p-29;
   const double phase = op == Op::cos ? 0.5 : 0;
   const PrimExpr wide = cast(DType::float64, x);
@@ -152,6 +152,120 @@ PrimExpr expand_sinusoid(Op op, const PrimExpr& x) {
   const PrimExpr near = bitcast(DType::float64, sine ^ (bitcast(DType::uint64, rounded) << 63));
   return if_then_else(gt(abs(x), 0x1p24), cast(DType::float32, apply(op, {wide})),
                       cast(DType::float32, near));
+}
+
+/// `magnitude`, whose sign bit must be clear unless it is a NaN, with that of `sign`.
+PrimExpr with_sign(const PrimExpr& magnitude, const PrimExpr& sign) {
+  const PrimExpr bit = bitcast(DType::uint32, sign) & 0x80000000U;
+  return bitcast(DType::float32, bitcast(DType::uint32, magnitude) | bit);
+}
+
+/// x + x^3 P(x^2).
+PrimExpr odd_polynomial(std::span<const double> coefficients, const PrimExpr& x, const PrimExpr& square) {
+  return fma(x * square, polynomial(coefficients, square), x);
+}
+
+/// atan(rise / run), for magnitudes. `ratio` is the smaller over the larger.
+PrimExpr slope_angle(const PrimExpr& rise, const PrimExpr& run, const PrimExpr& ratio) {
+  const PrimExpr angle = odd_polynomial(atan_coefficients, ratio, ratio * ratio);
+  return select(gt(rise, run), pi / 2 - angle, angle);
+}
+
+PrimExpr expand_atan(const PrimExpr& x) {
+  const PrimExpr a = abs(x);
+  return with_sign(slope_angle(a, make_constant(x.dtype(), 1), select(gt(a, 1), 1 / a, a)), x);
+}
+
+PrimExpr expand_atan2(const PrimExpr& y, const PrimExpr& x) {
+  const PrimExpr rise = abs(y), run = abs(x);
+  // Two zeros, or two infinities, have no quotient.
+  const PrimExpr ratio =
+      select(eq(rise, run), cast(x.dtype(), gt(run, 0)), minimum(rise, run) / maximum(rise, run));
+  const PrimExpr angle = slope_angle(rise, run, ratio);
+  return with_sign(select(signbit(x), pi - angle, angle), y);
+}
+
+/// Above 1/2, acos(a) = 2 asin(sqrt((1 - a)/2)).
+PrimExpr expand_arc(Op op, const PrimExpr& x) {
+  const PrimExpr a = abs(x), is_steep = gt(a, 0.5), square = select(is_steep, fma(a, -0.5, 0.5), a * a);
+  const PrimExpr angle = odd_polynomial(asin_coefficients, select(is_steep, sqrt(square), a), square);
+  if (op == Op::asin) return with_sign(select(is_steep, fma(angle, -2, pi / 2), angle), x);
+  return select(is_steep, select(lt(x, 0), fma(angle, -2, pi), angle + angle), pi / 2 - with_sign(angle, x));
+}
+
+/// From a quarter of exp(|x|), which overflows no sooner than the result.
+PrimExpr expand_hyperbolic(Op op, const PrimExpr& x) {
+  const PrimExpr a = abs(x);
+  const auto [r, scale] = reduce_by_ln2(minimum(a, 89.5), 1, -2);
+  const PrimExpr q = fma(scale, linear_plus(expm1_coefficients, r), op == Op::cosh ? scale : scale - 0.25);
+  // Past the limits the second term is negligible, and could be subnormal.
+  if (op == Op::cosh) return fma(q, 2, 0.125 / minimum(q, 0x1p60));
+  const PrimExpr bounded = minimum(q, 0x1p60);
+  return select(lt(a, 0x1p-12), x, with_sign(fma(q, 2, bounded / fma(bounded, 2, 0.5)), x));
+}
+
+/// log1p(`usual`), which for a large `a` is log(2a). There `usual` may have overflowed.
+PrimExpr area(const PrimExpr& a, const PrimExpr& usual) {
+  const PrimExpr is_large = gt(a, 0x1p30);
+  return log1p(select(is_large, a, usual)) + select(is_large, make_constant(a.dtype(), ln2), 0);
+}
+
+PrimExpr expand_asinh(const PrimExpr& x) {
+  const PrimExpr a = abs(x);
+  return with_sign(area(a, a + a * a / (1 + sqrt(fma(a, a, 1)))), x);
+}
+
+PrimExpr expand_acosh(const PrimExpr& x) {
+  const PrimExpr t = x - 1;
+  return select(lt(x, 1), not_a_number(), area(x, t + sqrt(fma(t, t, t + t))));
+}
+
+PrimExpr expand_atanh(const PrimExpr& x) {
+  const PrimExpr a = abs(x);
+  return with_sign(log1p((a + a) / (1 - a)) * 0.5, x);
+}
+
+/// The natural logarithm of a positive, finite float32, as a float64 with a relative error of 2e-12. It is
+/// the series of 2 atanh((m - 1)/(m + 1)), for x = 2^n m.
+PrimExpr wide_log(const PrimExpr& x) {
+  constexpr auto lowest = std::bit_cast<std::int64_t>(std::numbers::sqrt2 / 2);
+  constexpr double series[] = {2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13};
+  const PrimExpr bits = bitcast(DType::int64, cast(DType::float64, x));
+  const PrimExpr exponent = (bits - lowest) & (std::int64_t{-1} << wide_mantissa_bits);
+  const PrimExpr m = bitcast(DType::float64, bits - exponent), s = (m - 1) / (m + 1);
+  // AVX2 can neither shift a signed int64 nor convert one.
+  const PrimExpr n = cast(DType::int32, bitcast(DType::uint64, exponent) >> 32) >> (wide_mantissa_bits - 32);
+  return fma(cast(DType::float64, n), ln2, s * polynomial(series, s * s));
+}
+
+/// exp(y log(a)) in float64, so that a power that float32 can hold exactly comes out exactly.
+PrimExpr wide_power(const PrimExpr& a, const PrimExpr& y) {
+  constexpr double series[] = {1,        1,        1. / 2,    1. / 6,     1. / 24,
+                               1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880};
+  constexpr double offset = wide_rounder + wide_exponent_bias;
+  const PrimExpr logarithm =
+      select(gt(a, 0) & lt(a, infinity), wide_log(a), cast(DType::float64, select(eq(a, 0), -infinity, a)));
+  const PrimExpr z = clamp(cast(DType::float64, y) * logarithm, -110, 90), rounded = fma(z, 1 / ln2, offset);
+  const PrimExpr scale = bitcast(DType::float64, bitcast(DType::int64, rounded) << wide_mantissa_bits);
+  return cast(DType::float32, polynomial(series, fma(rounded - offset, -ln2, z)) * scale);
+}
+
+/// With the special cases of the C standard.
+PrimExpr expand_any_power(const PrimExpr& x, const PrimExpr& y) {
+  const PrimExpr a = abs(x), is_whole = eq(floor(y), y), is_odd = is_whole & ne(floor(y * 0.5), y * 0.5);
+  const PrimExpr is_one = eq(y, 0) | eq(x, 1) | (eq(a, 1) & is_whole);
+  const PrimExpr magnitude = select(is_one, 1, wide_power(a, y));
+  const PrimExpr has_none = lt(x, 0) & lt(a, infinity) & ~is_whole;
+  return select(has_none, not_a_number(), select(is_odd, with_sign(magnitude, x), magnitude));
+}
+
+/// Up to a quotient of 2^28, float64 finds its whole part, and the product with that, exactly.
+PrimExpr expand_remainder(const PrimExpr& x, const PrimExpr& y) {
+  const PrimExpr a = cast(DType::float64, x), b = cast(DType::float64, y),
+                 quotient = apply(Op::trunc, {a / b});
+  return if_then_else(lt(abs(quotient), 0x1p28) & lt(abs(y), infinity),
+                      with_sign(abs(cast(DType::float32, fma(-quotient, b, a))), x),
+                      cast(DType::float32, apply(Op::rem, {a, b})));
 }
 
 /// For a function that magnifies no error in its argument: a product in place of a division by a constant.
@@ -178,15 +292,27 @@ std::optional<PrimExpr> expand_function(Op op, const PrimExpr& x) {
     case Op::log1p: return expand_log1p(x);
     case Op::log2: return expand_log2(x);
     // Exact at the powers of ten.
-    case Op::log10: return cast(DType::float32, log10(cast(DType::float64, x)));
+    case Op::log10: return with_log_limits(x, cast(DType::float32, wide_log(x) * std::numbers::log10e));
     case Op::sin:
     case Op::cos: return expand_sinusoid(op, x);
+    case Op::tan: return sin(x) / cos(x);
+    case Op::atan: return expand_atan(x);
+    case Op::asin:
+    case Op::acos: return expand_arc(op, x);
+    case Op::sinh:
+    case Op::cosh: return expand_hyperbolic(op, x);
+    case Op::asinh: return expand_asinh(x);
+    case Op::acosh: return expand_acosh(x);
+    case Op::atanh: return expand_atanh(x);
     default: return std::nullopt;
   }
 }
 
 /// A float32 to one of a few constant powers, or nothing for any other.
-std::optional<PrimExpr> expand_power(const PrimExpr& x, double exponent) {
+std::optional<PrimExpr> expand_power(const PrimExpr& x, const PrimExpr& y) {
+  const auto constant = as_constant(y);
+  if (!constant) return std::nullopt;
+  const double exponent = constant->to_double();
   if (exponent == 3) return x * x * x;
   if (exponent == 4) return (x * x) * (x * x);
   if (exponent == -1) return 1 / x;
@@ -200,16 +326,26 @@ std::optional<PrimExpr> expand_power(const PrimExpr& x, double exponent) {
 
 }  // namespace
 
+bool has_simple_exponent(const PrimExpr& power) {
+  return expand_power(power.arg(0), power.arg(1)).has_value();
+}
+
 std::optional<PrimExpr> expand(const PrimExpr& e) {
   if (e.op() == Op::cast && (is_narrow(e.dtype()) || is_narrow(e.arg(0).dtype())))
     return expand_narrow_cast(e.dtype(), e.arg(0));
   if (const auto quantisation = Quantisation::of(e)) return quantisation->expansion();
   if (e.op() == Op::dot) return expand_dot(e);
   if (info(e.op()).is_approximate && e->args.size() == 1) return expand_function(e.op(), e.arg(0));
-  if (e.op() == Op::pow && e.dtype() == DType::float32) {
-    if (const auto exponent = as_constant(e.arg(1))) return expand_power(e.arg(0), exponent->to_double());
+  if (e.dtype() != DType::float32) return std::nullopt;
+  if (e.op() == Op::atan2) return expand_atan2(e.arg(0), e.arg(1));
+  if (e.op() == Op::rem) return expand_remainder(e.arg(0), e.arg(1));
+  if (e.op() == Op::floormod) {
+    const PrimExpr &divisor = e.arg(1), r = expand_remainder(e.arg(0), divisor);
+    return select(ne(r, 0) & ne(lt(r, 0), lt(divisor, 0)), r + divisor, r);
   }
-  return std::nullopt;
+  if (e.op() != Op::pow) return std::nullopt;
+  const auto simple = expand_power(e.arg(0), e.arg(1));
+  return simple ? simple : expand_any_power(e.arg(0), e.arg(1));
 }
 
 }  // namespace tensorkiln::expr

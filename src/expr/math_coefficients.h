@@ -27,4 +27,11 @@ inline constexpr double erf_coefficients[] = {0.3032853,   0.07131952,    0.0111
 inline constexpr double sin_coefficients[] = {0.9999999946912272, -0.1666665667976043, 0.008333024984872501,
                                               -0.0001980740574671319, 2.6018716584512385e-06};
 
+/// atan(t) = t + t^3 P(t^2), |t| <= 1. Relative error 1.7e-08.
+inline constexpr double atan_coefficients[] = {-0.33333153,  0.19993769,  -0.14211024, 0.10665893,
+                                               -0.075519934, 0.043209426, -0.01636652, 0.0029203598};
+
+/// asin(s) = s + s^3 P(s^2), |s| <= 1/2. Relative error 4.9e-09.
+inline constexpr double asin_coefficients[] = {0.16666752, 0.074953094, 0.04546915, 0.024184778, 0.042158306};
+
 }  // namespace tensorkiln::expr

@@ -30,7 +30,9 @@ template <typename T, typename Key = KeyFor<T>>
 Key key_of(T value) {
   if constexpr (std::is_floating_point_v<T>) {
     const auto bits = std::bit_cast<Key>(value + T{0});
-    return std::isnan(value) ? nan_key<T> : bits ^ (-(bits / top_bit<Key>) | top_bit<Key>);
+    // Masks, and not a condition, so that a loop of these is vectorised.
+    const Key is_nan = -static_cast<Key>(std::isnan(value));
+    return (is_nan & nan_key<T>) | (~is_nan & (bits ^ (-(bits / top_bit<Key>) | top_bit<Key>)));
   } else {
     return std::is_signed_v<T> ? static_cast<Key>(std::int64_t{0} + value) ^ top_bit<Key>
                                : static_cast<Key>(value);

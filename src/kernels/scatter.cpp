@@ -20,12 +20,28 @@ void scatter(Arguments in, Arguments out, Combine combine) {
   const std::int64_t width = count == 0 ? 0 : count_of(in[2].shape) / count;
   const void *const places = in[1].data, *const updates = in[2].data;
   void* const result = out[0].data;
+  const auto copy = [=](std::int64_t first, std::int64_t last) {
+    std::memcpy(static_cast<char*>(result) + first * sizeof(T),
+                static_cast<const char*>(in[0].data) + first * sizeof(T), (last - first) * sizeof(T));
+  };
+  if (width == 1) {
+    // To ask whose an element is would cost more than to write it.
+    parallel_for(0, size, 2 * grain_for(1), copy);
+    Pacer pacer;
+    for (std::int64_t first = 0; first < count; first += grain_for(1), pacer.step(grain_for(1))) {
+      for (std::int64_t u = first, last = std::min(first + grain_for(1), count); u < last; ++u) {
+        const auto i = load_element<std::int64_t>(places, u);
+        if (i >= 0 && i < size)
+          store_element<T>(result, combine(load_element<T>(result, i), load_element<T>(updates, u)), i);
+      }
+    }
+    return;
+  }
   const std::int64_t grain = std::max(size / get_num_threads() + 1, 2 * grain_for(1));
   // Each range reads all the updates, so unlike `parallel_for`, a thread that works alone takes a single one.
   run_chunks((size + grain - 1) / grain, ThreadLimit::current(), [=](auto first_chunk, auto last_chunk, int) {
     const std::int64_t first = first_chunk * grain, last = std::min(last_chunk * grain, size);
-    std::memcpy(static_cast<char*>(result) + first * sizeof(T),
-                static_cast<const char*>(in[0].data) + first * sizeof(T), (last - first) * sizeof(T));
+    copy(first, last);
     Pacer pacer;
     for (std::int64_t u = 0; u < count; ++u) {
       pacer.step(width);

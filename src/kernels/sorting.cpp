@@ -1,4 +1,5 @@
 // Selecting elements: the greatest, the distinct, the true and the repeated.
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -37,32 +38,89 @@ void sort_entries(std::vector<Entry>& entries) {
   sorting(entries.size(), std::ranges::less(), [&](auto less) { std::ranges::sort(entries, less); });
 }
 
-/// Leaves the `k` least entries, sorted. Candidates gather until there are twice that many, and each cull
-/// lowers the bar for the rest, so the time is linear whatever the order of the keys.
-void select_least(std::span<const Key> keys, Key flip, std::int64_t k, std::vector<Entry>& chosen) {
-  const auto cull = [&] {
-    sorting(chosen.size(), std::ranges::less(),
-            [&](auto less) { std::ranges::nth_element(chosen, chosen.begin() + k - 1, less); });
-    chosen.resize(k);
-    return chosen.back().first;
-  };
-  chosen.clear();
-  const std::int64_t size = std::ssize(keys), capacity = std::min(size, 2 * k + 16);
-  chosen.reserve(capacity);
-  Pacer pacer;
-  const auto take = [&](std::int64_t i) {
-    pacer.step();
-    chosen.emplace_back(keys[i] ^ flip, i);
-  };
-  for (std::int64_t i = 0; i < capacity; ++i) take(i);
-  Key bar = cull();
-  for (std::int64_t i = capacity; i < size; ++i) {
-    if ((keys[i] ^ flip) >= bar) continue;
-    take(i);
-    if (std::ssize(chosen) == capacity) bar = cull();
+/// Keeps the `k` least of the entries that it is offered, in the order of their positions. Candidates gather
+/// until there are twice that many, and each cull lowers the bar for the rest, so the time is linear whatever
+/// the order of the keys.
+class Selection {
+ public:
+  void restart(std::int64_t k) {
+    k_ = k;
+    chosen_.clear();
   }
-  if (std::ssize(chosen) > k) cull();
-  sort_entries(chosen);
+
+  /// Gives the greatest key that may still be wanted, from that which it gave last.
+  template <typename Narrow>
+  Narrow offer(Narrow key, std::int64_t position, Narrow bar) {
+    if (k_ > few) {
+      chosen_.emplace_back(key, position);
+      return std::ssize(chosen_) < 2 * k_ ? bar : below<Narrow>(cull());
+    }
+    if (std::ssize(chosen_) < k_) {
+      chosen_.emplace_back();
+    } else if (key >= chosen_.back().first) {
+      return bar;
+    }
+    auto place = chosen_.end() - 1;
+    for (; place != chosen_.begin() && key < place[-1].first; --place) *place = place[-1];
+    *place = {key, position};
+    return std::ssize(chosen_) < k_ ? bar : below<Narrow>(chosen_.back().first);
+  }
+
+  std::span<const Entry> sorted() {
+    if (std::ssize(chosen_) > k_) cull();
+    if (k_ > few) sort_entries(chosen_);
+    return chosen_;
+  }
+
+ private:
+  /// So many are kept in order, which gives the lowest bar.
+  static constexpr std::int64_t few = 16;
+
+  template <typename Narrow>
+  static Narrow below(Key key) {
+    return static_cast<Narrow>(std::max<Key>(key, 1) - 1);
+  }
+
+  Key cull() {
+    sorting(chosen_.size(), std::ranges::less(),
+            [&](auto less) { std::ranges::nth_element(chosen_, chosen_.begin() + k_ - 1, less); });
+    chosen_.resize(k_);
+    return chosen_.back().first;
+  }
+
+  std::int64_t k_ = 0;
+  std::vector<Entry> chosen_;
+};
+
+/// Neighbours in memory are tested together, in vectors, and most then need no branch of their own. They
+/// belong to one line, or if lines are strided, each to its own.
+constexpr std::int64_t neighbours = 16;
+
+template <typename T>
+void select_from(const Lines& lines, const void* x, std::int64_t start, std::span<Selection> selections,
+                 KeyFor<T> flip) {
+  const bool across = lines.stride > 1;
+  std::array<KeyFor<T>, neighbours> keys{}, bars;
+  bars.fill(~KeyFor<T>{0});
+  Pacer pacer;
+  for (std::int64_t at = 0; at < lines.length; at += across ? 1 : neighbours, pacer.step(neighbours)) {
+    const std::int64_t count = across ? std::ssize(selections) : std::min(neighbours, lines.length - at);
+    const auto test = [&](std::int64_t tested) {
+      KeyFor<T> any = 0;
+      for (std::int64_t i = 0; i < tested; ++i) {
+        keys[i] = key_of(load_element<T>(x, start + at * lines.stride + i)) ^ flip;
+        any |= keys[i] <= bars[i] ? 1 : 0;
+      }
+      return any != 0;
+    };
+    if (count == neighbours ? !test(neighbours) : !test(count)) continue;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::int64_t line = across ? i : 0;
+      if (keys[i] <= bars[line])
+        bars[line] = selections[line].offer(keys[i], across ? at : at + i, bars[line]);
+    }
+    if (!across) bars.fill(KeyFor<T>{bars[0]});
+  }
 }
 
 /// x -> values, positions. The outputs' size on `axis` says how many.
@@ -72,21 +130,28 @@ void top_k(Arguments in, Arguments out, const Attributes& attributes) {
   const Lines from(in[0].shape, axis), to(out[0].shape, axis);
   if (to.length == 0) return;
   TK_ASSERT(to.length <= from.length);
-  parallel_for(0, from.count, grain_for(from.length + 16 * to.length), [&](auto first, auto last) {
-    std::vector<Key> keys(from.length);
-    std::vector<Entry> chosen;
+  const std::int64_t together = std::min(from.stride, neighbours);
+  const std::int64_t grain = std::max(together, grain_for(from.length + 16 * to.length));
+  parallel_for(0, from.count, grain, [&](auto first, auto last) {
+    std::vector<Selection> selections(together);
     Pacer pacer;
-    for (std::int64_t line = first; line < last; ++line) {
-      const std::int64_t start = from.start(line);
-      load_keys(in[0], start, from.stride, keys);
-      select_least(keys, flip, to.length, chosen);
-      std::int64_t at = to.start(line);
-      for (const auto& [key, position] : chosen) {
-        pacer.step();
-        std::memcpy(static_cast<char*>(out[0].data) + at * width,
-                    static_cast<const char*>(in[0].data) + (start + position * from.stride) * width, width);
-        store_element(out[1].data, position, at);
-        at += to.stride;
+    for (std::int64_t line = first; line < last;) {
+      const auto some =
+          std::span(selections).first(std::min({together, last - line, from.stride - line % from.stride}));
+      for (Selection& selection : some) selection.restart(to.length);
+      dispatch_number(in[0].dtype, [&]<typename T>(T) {
+        select_from<T>(from, in[0].data, from.start(line), some, static_cast<KeyFor<T>>(flip));
+      });
+      for (Selection& selection : some) {
+        const std::int64_t start = from.start(line);
+        std::int64_t at = to.start(line++);
+        pacer.step(from.length);
+        for (const auto& [key, position] : selection.sorted()) {
+          std::memcpy(static_cast<char*>(out[0].data) + at * width,
+                      static_cast<const char*>(in[0].data) + (start + position * from.stride) * width, width);
+          store_element(out[1].data, position, at);
+          at += to.stride;
+        }
       }
     }
   });

@@ -39,12 +39,13 @@ void place_kernels(Module& module, std::vector<Kernel> kernels) {
     std::vector<Step>& steps = module.blocks[block].steps;
     auto next = by_block[block].begin();
     const auto end = by_block[block].end();
+    std::unordered_set<int> computed;
     for (Step& step : std::exchange(steps, {})) {
       const auto* compute = std::get_if<Compute>(&step);
       if (compute == nullptr) steps.push_back(std::move(step));
-      for (bool reached = compute == nullptr; !reached; ++next) {
+      for (; compute != nullptr && !computed.contains(compute->result); ++next) {
         TK_ASSERT(next != end);
-        reached = (*next)->root().result == compute->result;
+        for (const Stage& stage : (*next)->stages) computed.insert(stage.result);
         steps.emplace_back(std::move(**next));
       }
     }
@@ -148,7 +149,7 @@ std::optional<Halo> reach_of(const PrimExpr& index, const Dim& row) {
 /// Overlapped tiling: how `producer` could lead a kernel whose stages share `row_axes`, if that pays. It must
 /// be a product with few weights and an output too large for the caches, and `readers` must take a window of
 /// its rows for each of theirs. The rows that two bands share are computed twice.
-std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage* const> readers,
+std::optional<RowTiling> plan_bands(const Stage& producer, const std::set<const Stage*>& readers,
                                     std::size_t row_axes, const Target& target) {
   if (producer.axes.empty() || !producer.unrolled_axes().empty()) return std::nullopt;
   // An unknown first size is likely to be a batch, which may well be one; any other may well be small.
@@ -182,7 +183,7 @@ std::optional<RowTiling> plan_bands(const Stage& producer, std::span<const Stage
   if (!bands || bands->axes <= batch) return std::nullopt;
   // Enough bands for the threads, each of which fits the last level of cache with room to spare.
   constexpr std::int64_t enough_bands = 8;
-  const std::span<const Dim> rows = std::span(readers[0]->axes).first(bands->axes).subspan(batch);
+  const std::span<const Dim> rows = std::span((*readers.begin())->axes).first(bands->axes).subspan(batch);
   const std::int64_t count = size_hint(volume(rows)) / bands->halo->least_height();
   const bool suits = count >= enough_bands && bytes.value() / count <= 4 * target.l2_bytes;
   return suits ? bands : std::nullopt;
@@ -223,6 +224,12 @@ void fuse_rows(Module& module, const Target& target) {
     definitions[stage.tensor.get()] = &stage;
   }
 
+  // Where a function has only stages, nothing waits for a result, which may then be computed later.
+  const bool is_straight = std::ranges::all_of(module.blocks[main_block].steps, [](const Step& step) {
+    return std::holds_alternative<Compute>(step);
+  });
+  const auto is_generic = [](const Stage* stage) { return std::holds_alternative<Generic>(stage->form); };
+
   std::vector<Kernel> kernels;
   std::unordered_set<const Stage*> absorbed;
   for (const Stage& root : std::views::reverse(module.stages)) {
@@ -234,18 +241,22 @@ void fuse_rows(Module& module, const Target& target) {
       const std::set<const Stage*>& its_readers = readers[candidate];
       return its_readers.size() <= members.size() && std::ranges::includes(members, its_readers);
     };
-    // A stage that later kernels read too is stored as well.
+    const auto has_quantising = [&] {
+      return std::ranges::any_of(members, [](const Stage* member) { return is_quantising(*member); });
+    };
+    // A stage that later kernels read too is stored as well, if the kernel is bound by memory.
     const auto may_be_stored = [&](const Stage* candidate) {
       const auto runs_in_time = [&](const Stage* reader) {
         return reader >= &root || absorbed.contains(reader);
       };
-      return !target.device &&
-             std::ranges::any_of(members, [](const Stage* member) { return is_quantising(*member); }) &&
+      const bool streams = is_generic(candidate) && std::ranges::all_of(members, is_generic);
+      return !target.device && (streams || has_quantising()) &&
              std::ranges::all_of(readers[candidate], runs_in_time);
     };
     const auto may_join = [&](const Stage* candidate) {
-      return candidate->result < 0 && !candidate->is_packing && !candidate->is_foldable() &&
-             candidate->block == root.block && (is_private(candidate) || may_be_stored(candidate));
+      if (candidate->is_packing || candidate->is_foldable() || candidate->block != root.block) return false;
+      if (candidate->result < 0) return is_private(candidate) || may_be_stored(candidate);
+      return is_straight && root.block == main_block && may_be_stored(candidate);
     };
     std::set<const Stage*> also_stored;
     std::vector<const Stage*> left_out;
@@ -258,11 +269,13 @@ void fuse_rows(Module& module, const Target& target) {
       }
       std::set<const Stage*> joined = members;
       joined.insert(candidate);
-      if (!run_together(joined, shared, target)) {
-        if (is_private(candidate)) left_out.push_back(candidate);
+      // With no rows, one thread would do it all, and save no store.
+      const bool is_stored = candidate->result >= 0 || !is_private(candidate);
+      if ((is_stored && shared == 0 && !has_quantising()) || !run_together(joined, shared, target)) {
+        if (!is_stored) left_out.push_back(candidate);
         continue;
       }
-      if (!is_private(candidate)) also_stored.insert(candidate);
+      if (is_stored) also_stored.insert(candidate);
       row_axes = shared;
       members = std::move(joined);
       absorbed.insert(candidate);
@@ -270,9 +283,9 @@ void fuse_rows(Module& module, const Target& target) {
     }
     std::vector stages(members.begin(), members.end());
     std::optional<RowTiling> bands;
-    for (const Stage* producer : target.device ? std::vector<const Stage*>() : left_out) {
-      const std::vector its_readers(readers[producer].begin(), readers[producer].end());
-      bands = plan_bands(*producer, its_readers, row_axes, target);
+    if (target.device) left_out.clear();
+    for (const Stage* producer : left_out) {
+      bands = plan_bands(*producer, readers[producer], row_axes, target);
       const auto fits = [&](const Stage* stage) { return runs_by_bands(*stage, bands->axes, target); };
       const auto is_member = [&](const Stage* operand) { return members.contains(operand); };
       if (bands && std::ranges::all_of(members, fits) &&

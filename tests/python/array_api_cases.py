@@ -86,9 +86,9 @@ class PlainDraw(Draw):
         self.scale, self.least_value = scale, least_value
 
     def pick(self, *options):
-        names = [option for option in options if isinstance(option, str)]
+        names = [option if isinstance(option, str) else "" for option in options]
         usual = [name for name in ("float32", "int32", "complex64") if name in names]
-        return usual[0] if usual else super().pick(*options)
+        return options[names.index(usual[0])] if usual else super().pick(*options)
 
     def shape(self, least=0, most=3, empty=True):
         return tuple(size if size == 1 else size * self.scale for size in super().shape(least, most, False))

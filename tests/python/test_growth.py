@@ -103,3 +103,40 @@ def test_a_product_with_one_symbolic_column():
     program = tk.compile(model(text))
     for x in noise(50, 1, 33), noise(3, 2, 33), noise(2, 1, 0):
         assert_close(run(program, x=x)[0], x @ x.mT)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int64"])
+@pytest.mark.parametrize("k", [1, 5, 17, 90])
+@pytest.mark.parametrize("shape", [(3, 90, 1), (2, 333, 5), (2, 200, 37)])
+def test_top_k_breaks_ties_by_position(shape, k, dtype):
+    x = np.random.default_rng(k).integers(-128, 128, shape).astype(dtype)
+    for largest, order in (0, np.argsort(x, 1, stable=True)), (1, np.argsort(-x.astype("d"), 1, stable=True)):
+        kind = {"float32": "float", "float64": "double"}.get(dtype, dtype)
+        text = f"g ({kind}[a,b,c] x) => (float v, int64 i) {{ v, i = TopK<axis=1, largest={largest}>(x, k) }}"
+        values, positions = run(tk.compile(model(text, k=[k])), x=x)
+        assert_same(positions, order[:, :k])
+        assert_same(values, np.take_along_axis(x, positions, 1))
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect"])
+def test_a_wrapped_or_reflected_index_at_any_width(mode):
+    program = tk.compile(
+        model(f'g (float[a,b] x) => (float y) {{ y = Pad<mode="{mode}">(x, pads) }}', pads=[1, 21, 0, 40])
+    )
+    for width in 2, 15, 16, 17, 41, 100:
+        x = counting(3, width)
+        assert_same(run(program, x=x)[0], np.pad(x, [(1, 0), (21, 40)], mode))
+
+
+def test_results_in_the_middle_of_a_norm_share_its_kernel():
+    def norm(x, y):
+        total = x + y
+        mean = tk.mean(total, axis=-1, keepdims=True)
+        return total, mean, total - mean
+
+    f, x = tk.jit(norm), noise(300, 70)
+    for actual, expected in zip(
+        f(x, x), (2 * x, 2 * x.mean(-1, keepdims=True), 2 * (x - x.mean(-1, keepdims=True))), strict=True
+    ):
+        assert_close(actual.numpy(), expected)
+    assert len(launches(f.compile(x, x))) == 1

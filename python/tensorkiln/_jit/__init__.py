@@ -26,11 +26,12 @@ class _Specialisation:
     scalars: list[Formula]  # The program's last inputs.
     result: Tree
 
-    def run(self, given: Flat) -> Any:
-        outputs: Any = ()
-        if self.program is not None:
-            scalars = [_core.tensor(formula(given.floats)) for formula in self.scalars]
-            outputs = self.program(*given.tensors, *scalars)
+    def run(self, tensors: list[Any], floats: list[float]) -> Any:
+        if self.scalars:
+            tensors = tensors + [_core.tensor(formula(floats)) for formula in self.scalars]
+        outputs: Any = () if self.program is None else self.program(*tensors)
+        if type(self.result) is Leaf:
+            return outputs
         remaining = iter(outputs if isinstance(outputs, tuple) else (outputs,))
         return rebuild(self.result, lambda leaf, path: next(remaining))
 
@@ -68,6 +69,7 @@ class Jitted:
         self._locks: dict[int, threading.RLock] = {}
         self._roles: dict[Tree, _FloatRoles] = {}
         self._cache: dict[Hashable, _Specialisation] = {}
+        self._by_signature: dict[bytes, _Specialisation] = {}  # Those of them that take nothing but arrays.
         self._latest: _core.Program | None = None
 
     @property
@@ -86,6 +88,10 @@ class Jitted:
         return Jitted, (self._function, self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        plain = None if kwargs else _core._signature_of(args)
+        if plain is not None and (found := self._by_signature.get(plain[0])) is not None:
+            self._latest = found.program
+            return found.run(plain[1], [])
         given = Flat((args, kwargs))
         if given.is_traced or _core._is_tracing():
             tensors, floats = iter(given.tensors), iter(given.floats)
@@ -98,7 +104,11 @@ class Jitted:
         self._locate(given)
         specialisation = self._find(given) or self._specialise(given)
         self._latest = specialisation.program
-        return specialisation.run(given)
+        if plain is not None:
+            with self._lock:
+                if any(specialisation is kept for kept in self._cache.values()):
+                    self._by_signature[plain[0]] = specialisation
+        return specialisation.run(given.tensors, given.floats)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> _core.Program:
         """The program for arguments like these, which takes the arrays among them in the parameters' order.
@@ -116,7 +126,7 @@ class Jitted:
                 found = self._trace(given, Floats(given.floats, frozenset()))
                 if not given.has_descs:
                     self._roles_of(given)
-                    _remember(self._cache, key, found)
+                    self._keep(key, found)
         if found.program is None:
             raise _errors.ValueError("jit: the function returns no tensor, so there is no program")
         self._latest = found.program
@@ -164,8 +174,12 @@ class Jitted:
             roles.fixed |= floats.looked_at
             roles.inputs = floats.inputs - floats.looked_at
             found = found or self._trace(given, Floats(given.floats, frozenset()))
-            _remember(self._cache, roles.key(given), found)
+            self._keep(roles.key(given), found)
             return found
+
+    def _keep(self, key: Hashable, specialisation: _Specialisation) -> None:
+        _remember(self._cache, key, specialisation)
+        self._by_signature.clear()  # It must not keep alive what the cache has dropped.
 
     def _bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments | None:
         try:

@@ -97,11 +97,17 @@ class Layer:
         self.backward: Formula | None = None
         self.kept: list[int] = []
         """Which of the forward outputs are inputs of `backward`, between the function's own and the heads."""
+        self.sources: list[int] = []
+        """For each gradient that is wanted, which output of `backward` it is."""
         if any(wanted) and self.floats:
             heads = [_like(outputs[i], "head") for i in self.floats]
             gradients = te.gradient(
                 [outputs[i] for i in self.floats], list(itertools.compress(inputs, wanted)), heads
             )
+            # The operands of a sum share one gradient, as they do in PyTorch.
+            firsts = [next(i for i, other in enumerate(gradients) if other.same_as(g)) for g in gradients]
+            self.sources = [sorted(set(firsts)).index(first) for first in firsts]
+            gradients = [gradients[i] for i in sorted(set(firsts))]
             saved = _core._worth_saving(gradients, heads)
             outputs += [x for x in saved if not any(map(x.same_as, outputs))]
             self.kept = [next(i for i, y in enumerate(outputs) if y.same_as(x)) for x in saved]
@@ -151,7 +157,8 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(context: Any, *heads: Any) -> tuple[Any, ...]:
         layer = context.layer
-        gradients = iter(layer.backward([*context.saved_tensors, *(heads[i] for i in layer.floats)]))
+        results = layer.backward([*context.saved_tensors, *(heads[i] for i in layer.floats)])
+        gradients = (results[i] for i in layer.sources)
         return None, *(next(gradients) if wanted else None for wanted in layer.wanted)
 
 

@@ -31,7 +31,12 @@ bool is_multiple(const PrimExpr& e, int factor) {
 }
 
 /// The expansions of these work in float64, which most GPUs run at a small fraction of their speed.
-bool is_left_to_the_library(Op op) { return op == Op::sin || op == Op::cos; }
+bool is_left_to_the_library(const PrimExpr& e) {
+  const Op op = e.op();
+  if (op == Op::pow) return !expr::has_simple_exponent(e);
+  return op == Op::sin || op == Op::cos || op == Op::tan || op == Op::log10 || op == Op::rem ||
+         op == Op::floormod;
+}
 
 }  // namespace
 
@@ -97,7 +102,7 @@ Values Expressions::compute(const PrimExpr& e) {
   if (expr::is_comparison(op) && expr::are_plain(e->args)) return compare_indices(e);
 
   const DType from = e.arg(0).dtype();
-  if (!is_left_to_the_library(op) && !(op == Op::cast && converts_half(w_.dialect(), from, e.dtype()))) {
+  if (!is_left_to_the_library(e) && !(op == Op::cast && converts_half(w_.dialect(), from, e.dtype()))) {
     if (const auto expanded = expr::expand(e)) return emit(*expanded);
   }
   return map(e, [&](const Values& x) {

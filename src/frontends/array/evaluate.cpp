@@ -165,7 +165,8 @@ expr::Function lower(const KernelCall& call) {
 
 Kernel compile(const KernelCall& call) {
   compiler::Settings settings;
-  settings.cache = true;
+  // An operand's values would be literals in the code, and no option keeps an eager call out of the cache.
+  settings.cache = std::ranges::count(call.fixed, Fixed::values) == 0;
   settings.device = device_for(call);
   return std::make_shared<const runtime::Executor>(compiler::compile(lower(call), settings).plan);
 }

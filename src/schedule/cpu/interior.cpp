@@ -79,18 +79,35 @@ class Interior {
     return expr::with_args(read, std::move(indices));
   }
 
-  /// Of each minimum or maximum, takes the operand that varies.
+  /// Of each minimum or maximum, takes the operand that varies, or that rises from lane to lane. Each
+  /// quotient is the same in all lanes.
   Dim unclamped(const Dim& x) {
     return map_factors(x, [&](const AtomPtr& atom) { return unclamped(atom); });
   }
 
   Dim unclamped(const AtomPtr& atom) {
+    if (atom->kind == AtomKind::mod || atom->kind == AtomKind::floordiv) return unwrapped(atom);
     const bool clamps = atom->kind == AtomKind::min || atom->kind == AtomKind::max;
-    if (!clamps || is_local(atom->a) == is_local(atom->b)) return to_dim(atom);
-    const Dim index = unclamped(is_local(atom->a) ? atom->a : atom->b);
-    const Dim& limit = is_local(atom->a) ? atom->b : atom->a;
+    if (!clamps || (!is_local(atom->a) && !is_local(atom->b))) return to_dim(atom);
+    Dim index = unclamped(atom->a), limit = unclamped(atom->b);
+    if (!is_local(index) || (is_local(limit) && !rises(index))) std::swap(index, limit);
+    if (is_local(limit) && (!rises(index) || rises(limit))) return to_dim(atom);
     const bool is_inside = atom->kind == AtomKind::min ? assume_le(index, limit) : assume_le(limit, index);
     return is_inside ? index : to_dim(atom);
+  }
+
+  bool rises(const Dim& x) const { return stride_of(x, vectors_.back()) == 1; }
+
+  Dim unwrapped(const AtomPtr& atom) {
+    const Dim &index = atom->a, &period = atom->b;
+    // A short period ends within most vectors.
+    if (!rises(index) || is_local(period) || range_of(period).high < 4 * extent_of(vectors_.back()).value())
+      return to_dim(atom);
+    Substitution origin;
+    for (const Dim& variable : locals_) origin.emplace_back(variable, 0);
+    const Dim first = substitute(index, origin), remainder = mod(first, period) + index - first;
+    if (!assume_le(remainder + 1, period) || !assume_le(0, remainder)) return to_dim(atom);
+    return atom->kind == AtomKind::mod ? remainder : floordiv(first, period);
   }
 
   std::vector<Dim> vectors_;  ///< The variables that tell lanes and vectors apart,

@@ -177,9 +177,8 @@ std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t st
   const std::int64_t run = std::max(step, elements / step * step);
   const Dim& extent = extent_of(nest.axes[inner]);
   sizes[inner] = b.at_top() ? run : extent;
-  if (inner > 0 && extent.is_constant())
-    sizes[inner - 1] = std::max<std::int64_t>(1, run / std::max<std::int64_t>(1, extent.value()));
-  if (inner > 0 && !b.at_top()) sizes[inner - 1] = extent_of(nest.axes[inner - 1]);
+  if (inner > 0)
+    sizes[inner - 1] = b.at_top() ? max(floordiv(run, max(extent, 1)), 1) : extent_of(nest.axes[inner - 1]);
   return sizes;
 }
 

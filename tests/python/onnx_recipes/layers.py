@@ -80,7 +80,9 @@ def _(r):
 def _(r):
     (length, n, width, hidden), directions = r.sizes(4, 1, 4), r.randint(1, 2)
     rows = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[r.operator]
-    inputs = [Data((length, n, width), -1, 1), *(Data((directions, rows, k), -1, 1) for k in (width, hidden))]
+    # Large weights would make a wide layer chaotic.
+    weights = [r.array((directions, rows, k), -4, 4) / (4 * r.scale) for k in (width, hidden)]
+    inputs = [Data((length, n, width), -1, 1), *weights]
     named = {"hidden_size": hidden, "direction": "bidirectional" if directions == 2 else r.maybe("reverse")}
     named |= {"B": r.maybe(Data((directions, 2 * rows), -1, 1)), "linear_before_reset": r.flag()}
     return inputs, {**named, "initial_h": r.maybe(Data((directions, n, hidden), -1, 1))}

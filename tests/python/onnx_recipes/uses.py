@@ -87,7 +87,7 @@ class Use:
                 allowed = dtypes_of(schema, port)
                 usual = [t for t in allowed if t.name in ("int32", "int64", "float32", "float64")]
                 if isinstance(value, Data):
-                    usual = [t for t in allowed if t == dtype] or usual
+                    usual = [t for t in allowed if t == dtype and t.kind != "b"] or usual
                 self.values[f"x{i}"] = as_array(
                     r, value, types.setdefault(port.type_str, r.choice(usual or allowed))
                 )
