@@ -205,7 +205,10 @@ class Recogniser {
     const std::int64_t operations = size_hint(operation_count(formula));
     const auto large = std::ranges::count_if(
         expr::reads_of(formula), [&](const PrimExpr& e) { return expr::free_variables(e).size() >= rank; });
-    const auto is_costly = [](const PrimExpr& e) { return weight_of(e.op()) > 4 || expr::is_check(e.op()); };
+    // What is checked for a whole sample, such as its length, is not checked again for each score.
+    const auto is_costly = [&](const PrimExpr& e) {
+      return weight_of(e.op()) > 4 || (expr::is_check(e.op()) && expr::uses(e, j_));
+    };
     const auto compares = [](const PrimExpr& e) {
       return (e.op() == Op::lt || e.op() == Op::le) && is_integer(e.arg(0).dtype());
     };

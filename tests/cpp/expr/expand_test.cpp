@@ -86,7 +86,8 @@ TEST(Expand, TheFunctionsInEpiloguesAreShort) {
 
 TEST(Expand, LeavesOtherOperationsAlone) {
   const PrimExpr x = unknown(DType::float32), wide = unknown(DType::float64);
-  for (const PrimExpr& e : {x + 1, sqrt(x), pow(x, 2.5), pow(x, x), exp(wide), cast(DType::int8, x)})
+  for (const PrimExpr& e :
+       {x + 1, sqrt(x), pow(wide, 2.5), atan2(wide, wide), exp(wide), cast(DType::int8, x)})
     EXPECT_FALSE(expand(e));
 }
 
