@@ -19,13 +19,21 @@ def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
     return [number % count for number in numbers]
 
 
+def _as_input(value: Any) -> Any:
+    if isinstance(value, int | np.integer | np.bool_):
+        raise _errors.TypeError(f"grad: {value!r} is of type {type(value).__name__}, and has no floats")
+    return asarray(value) if isinstance(value, complex | np.generic) else value
+
+
 def _with_arrays(value: Any) -> Any:
-    """A float that is differentiated by must be an input, and not a constant."""
-    given = Flat(asarray(value) if isinstance(value, float | np.floating) else value)
+    """A number that is differentiated by must be an input, and not a constant."""
+    given = Flat(value)
     tensors, floats = iter(given.tensors), iter(given.floats)
-    if not given.floats and not isinstance(value, float | np.floating):
-        return value
-    return rebuild(given.tree, lambda leaf, _: next(tensors) if leaf.is_tensor else asarray(next(floats)))
+    return rebuild(
+        given.tree,
+        lambda leaf, _: next(tensors) if leaf.is_tensor else asarray(next(floats)),
+        convert=_as_input,
+    )
 
 
 class _Gradient(Jitted):

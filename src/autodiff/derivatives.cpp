@@ -79,14 +79,27 @@ PrimExpr to_operand(const PrimExpr& e, std::size_t position, const PrimExpr& g) 
       return select(eq(a, b), g * 0.5,
                     select((e.op() == Op::max) == is_first ? lt(a, b) : lt(b, a), zero, g));
     case Op::pow:
-      return is_first ? select(eq(b, 0), zero, g * (b * pow(a, b - 1)))
-                      : select(eq(a, 0) & ge(b, 0), zero, g * (e * log(a)));
+      if (!is_first) return select(eq(a, 0) & ge(b, 0), zero, g * (e * log(a)));
+      return select(eq(b, 0) & is_inf(pow(a, b - 1)), zero, g * (b * pow(a, b - 1)));
     case Op::atan2: {
       const PrimExpr radius = hypot(a, b);
       return select(eq(radius, 0), zero, g * ((is_first ? b : -a) / radius / radius));
     }
     default: return g * derivative(e.op(), a, e);
   }
+}
+
+/// If `e` is `logaddexp` or a softplus: the maximum in it. Its parts have kinks, which the whole has not.
+PrimExpr smoothed_maximum(const PrimExpr& e) {
+  if (e.op() != Op::add || !is_float(e.dtype())) return {};
+  for (const PrimExpr& part : e->args) {
+    if (part.op() != Op::max) continue;
+    const PrimExpr &a = part.arg(0), &b = part.arg(1);
+    if (e.same_as(logaddexp(a, b)) || e.same_as(logaddexp(b, a)) ||
+        (is_zero(b) && e.same_as(part + log1p(exp(-abs(a))))))
+      return part;
+  }
+  return {};
 }
 
 Guarded sum_of(const Guarded& a, const Guarded& b) {
@@ -147,6 +160,14 @@ std::vector<ReadAdjoint> to_reads(const Exprs& formulas, std::span<const Guarded
     const auto& [g, guard] = entry.mapped();
     if (e.op() == Op::read) {
       reads.push_back({e, entry.mapped()});
+      continue;
+    }
+    if (const PrimExpr both = smoothed_maximum(e); both.defined()) {
+      for (std::size_t i = 0; i < 2; ++i) {
+        const PrimExpr &own = both.arg(i), &other = both.arg(1 - i);
+        if (activity(own))
+          add(own, {g * sigmoid(select(is_inf(own) & eq(own, other), 0, own - other)), guard});
+      }
       continue;
     }
     for (std::size_t i = 0; i < e->args.size(); ++i) {

@@ -46,7 +46,9 @@ Adjoints through_scatter(const std::string& kernel, const Tensors& operands, con
       place = apply(Op::floordiv, {place, x.shape()[axis]});
     }
     indices.insert(indices.end(), row, u.end());
-    return like(indices);
+    // A masked update has the place 0, even if there is none.
+    return expr::if_then_else(expr::lt(0, product(like.shape())), like(indices),
+                              expr::make_constant(like.dtype(), 0));
   };
   using Element = FunctionRef<PrimExpr(const Indices&)>;
   const auto both = [&](Element of_data, Element of_updates) {

@@ -121,7 +121,10 @@ class Rules {
   Guarded product() const {
     const PrimExpr is_zero = eq(x_, 0), zeros = count(is_zero),
                    rest = stored(expr::prod(select(is_zero, 1, x_), reduce_->axes), "product");
-    return {g_ * select(is_zero, rest, rest / x_), eq(zeros, expr::cast(x_.dtype(), is_zero))};
+    // Beside one other zero the value is 0, but its own gradient is not.
+    const PrimExpr others = zeros - expr::cast(x_.dtype(), is_zero), own = select(is_zero, x_, 0);
+    const PrimExpr factor = select(eq(others, 0), 1, stored(expr::sum(own, reduce_->axes), "zero") - own);
+    return {g_ * (select(is_zero, rest, rest / x_) * factor), le(others, 1)};
   }
 
   /// Equal elements of a tensor share the adjoint. Otherwise the first extreme takes it: a formula that is
@@ -130,7 +133,8 @@ class Rules {
     const auto is_axis = [](const PrimExpr& index) {
       return index.op() == Op::index && terms(index->index).size() <= 1;
     };
-    if (x_.op() == Op::read && std::ranges::all_of(x_->args, is_axis)) {
+    const PrimExpr& element = x_.op() == Op::cast ? x_.arg(0) : x_;
+    if (element.op() == Op::read && std::ranges::all_of(element->args, is_axis)) {
       const PrimExpr is_extreme = eq(x_, y_) | is_nan(x_);
       return {g_ / count(is_extreme), is_extreme};
     }

@@ -22,7 +22,7 @@ PrimExpr selu(const Call& call, const PrimExpr& x) {
 
 PrimExpr celu(const Call& call, const PrimExpr& x) {
   const double alpha = call.real("alpha", 1);
-  return maximum(x, 0) + minimum(expm1(x / alpha) * alpha, 0);
+  return select(gt(x, 0), x, expm1(x / alpha) * alpha);
 }
 
 PrimExpr shrink(const Call& call, const PrimExpr& given) {

@@ -1,6 +1,8 @@
 // Softmax and its relatives.
 #include "ops/softmax.h"
 
+#include "expr/traverse.h"
+
 namespace tensorkiln::ops {
 
 Softmax::Softmax(const expr::Tensor& x, const Axes& axes)
@@ -13,14 +15,19 @@ Softmax::Softmax(const expr::Tensor& x, const Axes& axes)
 
 expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes) {
   const Over over(x.shape(), axes);
-  const expr::Tensor largest = over.reduce(expr::reduce_max, x, "max");
+  const expr::Tensor largest = expr::differentiated_as(over.reduce(expr::reduce_max, x, "max"), 0.0);
   const auto shifted = [&](const Indices& i) { return widen(x(i)) - over.read(largest, i); };
   // The maximum contributes exactly 1 to the sum. It is kept apart for log1p, or it would swamp the other
   // terms when its probability is near 1.
   const expr::Tensor ties = over.reduce(
       expr::sum, [&](const Indices& i) { return cast(largest.dtype(), eq(shifted(i), 0)); }, "ties");
-  const expr::Tensor rest = over.reduce(
+  const expr::Tensor others = over.reduce(
       expr::sum, [&](const Indices& i) { return select(eq(shifted(i), 0), 0, exp(shifted(i))); }, "sum");
+  // The count of ties has no gradient, so the sum stands for theirs too.
+  const expr::Tensor all = over.reduce(expr::sum, [&](const Indices& i) { return exp(shifted(i)); }, "sum");
+  const expr::Tensor rest = expr::differentiated_as(
+      others,
+      expr::substitute(all->body(), all->axes(), Exprs(others->axes().begin(), others->axes().end())));
   const expr::Tensor log_total = expr::compute(
       rest.shape(), [&](const Indices& i) { return apply(Op::log1p, {ties(i) - 1 + rest(i)}); }, "log");
   const auto element = [&](const Indices& i) { return shifted(i) - over.read(log_total, i); };

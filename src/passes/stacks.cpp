@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "expr/build.h"
+#include "expr/compute.h"
 #include "passes/passes.h"
 
 namespace tensorkiln::passes {

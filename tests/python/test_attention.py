@@ -204,11 +204,13 @@ def test_no_queries(shape):
 
 
 def test_a_mask_whose_length_is_checked_is_not_stored():
-    text = """g (float[1,n,64] x, int32[1] last, int32 total) => (float y) {
-        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=4>(x, x, x, , , last, total) }"""
-    program, x = tk.compile(model(text)), noise(1, 70, 64)
+    text = """g (float[1,n,64] x) => (float y) {
+        n = Shape<start=1, end=2>(x) total = Cast<to=6>(n) last = Sub(total, one)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=4>(x, x, x, , , last, total)
+    }"""
+    program, x = tk.compile(model(text, one=np.int32([1]))), noise(1, 70, 64)
     assert all(tensor["shape"].count("n") < 2 for tensor in stored(program))
     heads = x.reshape(70, 4, 16).swapaxes(0, 1)
     powers = np.tril(np.exp(heads @ heads.mT / 4))
     expected = (powers / powers.sum(-1, keepdims=True) @ heads).swapaxes(0, 1).reshape(x.shape)
-    assert_close(run(program, x=x, last=np.int32([69]), total=np.int32(70))[0], expected)
+    assert_close(run(program, x=x)[0], expected)

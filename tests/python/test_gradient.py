@@ -281,3 +281,51 @@ def test_wrong_arguments_are_named():
         tk.grad(tk.sum, 1)(np.ones(3))
     with raises(ValueError, "must end with the shape"):
         te.gradient(x * x, [x], te.placeholder((4,)))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_ties_share_their_gradient_in_any_dtype(dtype):
+    x = np.zeros(4, dtype)
+    assert tk.grad(lambda x: -tk.log_softmax(x)[3])(x).tolist() == [0.25, 0.25, 0.25, -0.75]
+    assert tk.grad(tk.max)(x).tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "row"),
+    [
+        (lambda x: tk.log_softmax(x)[0], [0, 0], [-0.25, 0.25]),
+        (lambda x: tk.softplus(x)[0], [0, 0], [0.25, 0]),
+        (lambda x: tk.logaddexp(x[0], x[1]), [3, 3], [0.25, -0.25]),
+        (tk.prod, [2, 0, 3], [0, 3, 0]),
+        (tk.prod, [0, 0, 3], [0, 3, 0]),
+        (lambda x: x[0] ** x[1], [2, 0], [0, 0.5]),
+    ],
+)
+def test_second_derivatives_at_ties_and_zeros(function, x, row):
+    assert tk.grad(lambda x: tk.grad(function)(x)[0])(np.float64(x)).tolist() == pytest.approx(row)
+
+
+def test_celu_is_linear_however_large():
+    assert tk.grad(lambda x: tk.sum(tk.op("Celu", x)))(np.float32([1, 100])).tolist() == [1, 1]
+
+
+def test_each_number_in_an_argument_is_differentiated_or_refused():
+    slopes = tk.grad(lambda p: tk.sum(p["w"]) * p["b"])
+    for b in 7.0, np.float32(7), np.float64(7):
+        assert slopes({"w": np.ones(2), "b": b})["b"].item() == 2
+    with pytest.raises(TypeError, match="7 is of type int"):
+        slopes({"w": np.ones(2), "b": 7})
+
+
+def test_a_second_gradient_of_a_guarded_gather_from_an_empty_table():
+    m, n = te.var("m"), te.var("n")
+    w, v, head, ids = (
+        te.placeholder((m,)),
+        te.placeholder((m,)),
+        te.placeholder((n,)),
+        te.placeholder((n,), "int64"),
+    )
+    y = te.compute((n,), lambda i: te.if_then_else(te.all(ids[i] >= 0, ids[i] < m), te.sin(w[ids[i]]), 0.0))
+    program = te.build([w, v, head, ids], te.gradient(te.gradient(y, [w], head)[0], [w, head], v))
+    empty = np.zeros(0, "f")
+    assert [g.tolist() for g in program(empty, empty, np.ones(2, "f"), np.arange(2))] == [[], [0, 0]]

@@ -85,15 +85,23 @@ class Flat:
 
 
 def rebuild(
-    tree: Tree, fill: Callable[[Leaf, tuple[object, ...]], object], path: tuple[object, ...] = ()
+    tree: Tree,
+    fill: Callable[[Leaf, tuple[object, ...]], object],
+    path: tuple[object, ...] = (),
+    convert: Callable[[Any], object] | None = None,
 ) -> Any:
-    """The value with that outline. `fill` gives each leaf in turn, and is told the keys that lead to it."""
+    """The value with that outline. `fill` gives each leaf in turn, and is told the keys that lead to it.
+
+    `convert` is applied to each value that the outline itself holds.
+    """
     if isinstance(tree, Leaf):
         return fill(tree, path)
     if isinstance(tree, _Static):
-        return tree.value
+        return tree.value if convert is None else convert(tree.value)
     keys = range(len(tree.children)) if tree.keys is None else tree.keys
-    items = [rebuild(child, fill, (*path, key)) for key, child in zip(keys, tree.children, strict=True)]
+    items = [
+        rebuild(child, fill, (*path, key), convert) for key, child in zip(keys, tree.children, strict=True)
+    ]
     if tree.keys is not None:
         return tree.kind(zip(keys, items, strict=True))
     return tree.kind(items) if tree.kind in (tuple, list) else tree.kind(*items)
