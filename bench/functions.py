@@ -75,7 +75,8 @@ def peer_calls(name: str, arguments: Any, expected: Sequence[Array]) -> dict[str
 
 
 def measure(given: Any, name: str) -> tuple[recipes.Ratios, str]:
-    ratios, text = {}, ""
+    ratios: dict[str, float] = {}
+    text = ""
     for size, elements in recipes.SIZES.items():
         arguments = recipes.of_size(partial(draw, name), elements, given.seed)
         if arguments is None:

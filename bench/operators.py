@@ -45,7 +45,8 @@ def session_of(use: Any, threads: int) -> Any:
 
 
 def measure(given: Any, operator: str) -> tuple[recipes.Ratios, str]:
-    ratios, text = {}, ""
+    ratios: dict[str, float] = {}
+    text = ""
     for size, elements in recipes.SIZES.items():
         case = recipes.of_size(partial(draw, operator), elements, given.seed)
         if case is None:

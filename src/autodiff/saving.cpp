@@ -1,5 +1,6 @@
 // Choosing what a forward program keeps for the backward one.
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "autodiff/parts.h"
@@ -59,14 +60,14 @@ Tensors worth_saving(const Tensors& gradients, const Tensors& heads) {
   }
   for (const expr::Tensor& gradient : gradients) needed.insert(gradient.get());
   Tensors saved;
-  for (auto tensor = order.rbegin(); tensor != order.rend(); ++tensor) {
-    const expr::TensorNode* node = tensor->get();
+  for (const expr::Tensor& tensor : std::views::reverse(order)) {
+    const expr::TensorNode* node = tensor.get();
     if (!needed.contains(node) || node->is_placeholder() || node->is_constant) continue;
-    if (!backward.contains(node) && (!is_cheap(*tensor) || compared.contains(node)) &&
+    if (!backward.contains(node) && (!is_cheap(tensor) || compared.contains(node)) &&
         product(node->shape).is_constant()) {
-      saved.push_back(*tensor);
+      saved.push_back(tensor);
     } else {
-      for (const expr::Tensor& operand : operands_of(*tensor)) needed.insert(operand.get());
+      for (const expr::Tensor& operand : operands_of(tensor)) needed.insert(operand.get());
     }
   }
   return saved;

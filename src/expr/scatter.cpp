@@ -128,7 +128,7 @@ Tensor scatter(const Shape& shape, const Terms& terms, DType dtype, const std::s
   }
   const Tensor places = over(axes, if_then_else(has_terms, place, 0), "places");
   axes.insert(axes.end(), row.begin(), row.end());
-  const PrimExpr start = cast(dtype, identity);
+  PrimExpr start = cast(dtype, identity);
   const auto combine = [&](const Exprs& a, const Exprs& b) { return Exprs{apply(fold, {a[0], b[0]})}; };
   const Tensor updates = over(
       axes, reduce({if_then_else(terms.guard, cast(dtype, terms.value), start)}, shared, {start}, combine)[0],
