@@ -40,7 +40,10 @@ def growth(before):
 
 def in_a_new_process(function, *arguments):
     """Where no other test's threads and caches come and go."""
-    # Blocks in malloc's caches for each thread would count as being in use.
-    uncached = mock.patch.dict(os.environ, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    # Blocks in malloc's caches for each thread would count as being in use. So would the 64 MiB that it
+    # reserves for a thread's own arena, whenever that thread first allocates.
+    uncached = mock.patch.dict(
+        os.environ, GLIBC_TUNABLES="glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"
+    )
     with uncached, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()

@@ -47,7 +47,7 @@ def test_it_has_the_stubs_and_the_headers(installed):
 def test_it_has_the_licence_of_all_that_it_bundles(installed):
     notices = list(installed.site.glob("tensorkiln-*.dist-info/licenses/bundled/*"))
     names = {notice.stem for notice in notices if "copyright" in notice.read_text("utf-8").lower()}
-    assert names == {"fmt", "llvm", "nanobind", "protozero", "robin-map", "xxhash", "zstd"}
+    assert names == {"fmt", "llvm", "nanobind", "nlohmann-json", "protozero", "robin-map", "xxhash", "zstd"}
 
 
 def test_pytorch_can_find_the_backend(installed):
