@@ -40,4 +40,7 @@ void note_update(const Operand& target, const te::Tensor& result);
 std::optional<array::Operands> call_if_traced(const Program& program, const nb::tuple& args,
                                               const nb::dict& kwargs);
 
+/// The base class of a jitted function.
+void bind_dispatcher(nb::module_& m);
+
 }  // namespace tensorkiln::python

@@ -3,6 +3,7 @@
 
 #include "array_bindings.h"
 #include "frontends/array/promotion.h"
+#include "frontends/array/shortcuts.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
 #include "tensorkiln/ops.h"
@@ -16,6 +17,7 @@ using array::Operands;
 Operands as_operands(std::string_view function, std::span<const nb::handle> objects) {
   Operands operands(objects.size());
   for (const bool integers : {false, true}) {
+    if (integers && std::ranges::none_of(objects, [](nb::handle x) { return PyLong_Check(x.ptr()); })) break;
     const DType target = integers && is_inexact(array::promote(operands)) ? DType::float64 : DType::int64;
     for (std::size_t i = 0; i < objects.size(); ++i) {
       if (static_cast<bool>(PyLong_Check(objects[i].ptr())) == integers)
@@ -23,6 +25,7 @@ Operands as_operands(std::string_view function, std::span<const nb::handle> obje
     }
   }
   // A list is on no device, so it goes to that of the tensors.
+  if (std::ranges::none_of(objects, is_list)) return operands;
   const auto remote = std::ranges::find_if(
       operands, [](const Operand& x) { return x.tensor().defined() && !x.tensor().device().is_cpu(); });
   for (std::size_t i = 0; remote != operands.end() && i < objects.size(); ++i) {
@@ -34,13 +37,15 @@ Operands as_operands(std::string_view function, std::span<const nb::handle> obje
 
 /// The keywords `device`, `dtype` and `sizes` are of their own types, and the others are attributes. One that
 /// is None is left out, but for `sizes`.
-Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
-  const std::string_view function = as_text(name, "name");
+Operands call_with_keywords(std::span<const nb::handle> args, nb::handle keywords) {
+  if (args.empty()) fail(ErrorKind::type, "the function's name is missing");
+  const std::string_view function = as_text(args[0], "name");
   Attributes options;
   std::vector<Dim> sizes;
   Operands symbolic_sizes;
-  for (const auto [key, value] : kwargs) {
-    const char* option = as_text(key, "keyword").data();
+  for (std::size_t i = 0; keywords.is_valid() && i < nb::borrow<nb::tuple>(keywords).size(); ++i) {
+    const char* option = as_text(PyTuple_GET_ITEM(keywords.ptr(), i), "keyword").data();
+    const nb::handle value = args.data()[args.size() + i];  // The vectorcall protocol puts them last.
     if (value.is_none() && option != std::string_view("sizes")) continue;
     try {
       if (option == std::string_view("sizes")) {
@@ -63,10 +68,26 @@ Operands call_with_keywords(const nb::str& name, const nb::args& args, const nb:
       fail(error.kind(), "{}: {}", function, error.what());
     }
   }
-  Operands results =
-      call_array_function(function, std::vector<nb::handle>(args.begin(), args.end()), options, sizes);
+  Operands results = call_array_function(function, args.subspan(1), options, sizes);
+  if (symbolic_sizes.empty()) return results;
   for (Operand& result : results) result = array::relying_on(result, symbolic_sizes);
   return results;
+}
+
+/// Written against the C API, since gathering the arguments into a tuple and a dict would take as long as a
+/// whole small call.
+template <bool GivesList>
+PyObject* call(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) noexcept {
+  static_assert(sizeof(nb::handle) == sizeof(PyObject*));
+  try {
+    const Operands results = call_with_keywords(
+        {reinterpret_cast<const nb::handle*>(args), static_cast<std::size_t>(count)}, keywords);
+    const auto convert = [](const Operand& result) { return to_python(result); };
+    return (GivesList ? to_list(results, convert) : convert(results[0])).release().ptr();
+  } catch (...) {
+    set_python_error();
+    return nullptr;
+  }
 }
 
 void bind_dtype_functions(nb::module_& m) {
@@ -101,12 +122,15 @@ void bind_dtype_functions(nb::module_& m) {
 
 Operands call_array_function(std::string_view function, std::span<const nb::handle> arguments,
                              const Attributes& options, std::span<const Dim> sizes) {
-  std::vector<nb::handle> objects(arguments.begin(), arguments.end());
-  nb::object exponent;
   // A known exponent has a quicker formula, so tk.jit must not make it an input.
-  if (function == "pow" && !is_array(objects[1]) && nb::hasattr(objects[1].type(), "_as_input"))
-    objects[1] = exponent = nb::float_(objects[1]);
-  Operands operands = as_operands(function, objects);
+  if (function == "pow" && is_tracing() && nb::hasattr(arguments[1].type(), "_as_input"))
+    return call_array_function(function, std::array<nb::handle, 2>{arguments[0], nb::float_(arguments[1])});
+  Operands operands = as_operands(function, arguments);
+  if (Tensor result = array::take_shortcut({function, operands, options, sizes}); result.defined()) {
+    operands.resize(1);
+    operands[0] = std::move(result);
+    return operands;
+  }
   const ReleaseGil released;
   return detail::call_function(function, std::move(operands), options, sizes);
 }
@@ -118,13 +142,12 @@ void bind_array_functions(nb::module_& m) {
     for (const nb::handle shape : args) shapes.emplace_back(as_integers(shape, "broadcast_shapes"));
     return to_tuple(broadcast_shapes(shapes));
   });
-  m.def("_call", [](const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
-    return to_python(call_with_keywords(name, args, kwargs)[0]);
-  });
-  m.def("_call_for_list", [](const nb::str& name, const nb::args& args, const nb::kwargs& kwargs) {
-    return to_list(call_with_keywords(name, args, kwargs),
-                   [](const Operand& result) { return to_python(result); });
-  });
+  const auto method = [](const char* name, auto* function) {
+    return PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
+                       METH_FASTCALL | METH_KEYWORDS, nullptr};
+  };
+  static PyMethodDef calls[] = {method("_call", call<false>), method("_call_for_list", call<true>), {}};
+  if (PyModule_AddFunctions(m.ptr(), calls) != 0) throw nb::python_error();
   m.def(
       "result_type",
       [](const nb::args& args) {

@@ -48,9 +48,10 @@ nb::object value_to_python(const T& value) {
 Attribute as_attribute(nb::handle object, const char* what) {
   if (nb::isinstance<nb::str>(object)) return as_string(object, what);
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
-  if (is_a(object, "Integral")) return as_integer(object, what);
-  if (is_a(object, "Real")) return static_cast<double>(nb::float_(object));
   if (is_list(object)) return as_list(object, what);
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyLong_Check(object.ptr()) || is_a(object, "Integral")) return as_integer(object, what);
+  if (is_a(object, "Real")) return static_cast<double>(nb::float_(object));
   if (is_array(object)) return as_tensor(object).clone();
   fail(ErrorKind::type, "{}: expected a number, a str, a list of those or an array, got {}", what,
        class_of(object));

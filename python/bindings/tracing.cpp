@@ -97,32 +97,8 @@ std::optional<array::Operands> call_if_traced(const Program& program, const nb::
   return array::inline_program(program, std::move(inputs));
 }
 
-namespace {
-
-/// If there is no trace and every argument is an array: their dtypes, devices and shapes as bytes, and their
-/// tensors.
-nb::object signature_of(const nb::tuple& arguments) {
-  if (is_tracing()) return nb::none();
-  std::vector<std::int64_t> key;
-  key.reserve(8 * arguments.size());
-  nb::list tensors;
-  for (const nb::handle argument : arguments) {
-    const bool is_held = held_tensor(argument) != nullptr;
-    if (!is_held && std::string_view(Py_TYPE(argument.ptr())->tp_name) != "numpy.ndarray") return nb::none();
-    const nb::object object = is_held ? nb::borrow(argument) : to_python(as_tensor(argument));
-    const Tensor& tensor = *held_tensor(object);
-    key.insert(key.end(), {static_cast<int>(tensor.dtype()), static_cast<int>(tensor.device().type()),
-                           tensor.device().index(), tensor.ndim()});
-    key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
-    tensors.append(object);
-  }
-  return nb::make_tuple(nb::bytes(key.data(), key.size() * sizeof(key[0])), tensors);
-}
-
-}  // namespace
-
 void bind_tracing(nb::module_& m) {
-  m.def("_signature_of", signature_of);
+  bind_dispatcher(m);
   m.def("_compile_trace", compile_trace);
   m.def("_is_tracing", is_tracing);
   m.def("_belongs_to_trace", belongs_to_trace);

@@ -18,10 +18,6 @@ expr::Tensor filled(const Shape& shape, const PrimExpr& value) {
   return expr::compute(shape, [&](const Indices&) { return value; }, "filled");
 }
 
-expr::Tensor scatter(const char* kernel, const expr::Tensor& data, const expr::Tensor& places,
-                     const expr::Tensor& updates) {
-  return expr::host_call({kernel}, {data, places, updates}, {{data.dtype(), data.shape()}})[0];
-}
 
 /// For a result that takes each element from the position along `axis` that `order` gives.
 Adjoints through_ordering(const expr::Tensor& x, const expr::Tensor& order, std::size_t axis,
@@ -32,17 +28,27 @@ Adjoints through_ordering(const expr::Tensor& x, const expr::Tensor& order, std:
   return {{x, transpose({read, {g(axes), always()}}, axes)}};
 }
 
-Adjoints through_scatter(const std::string& kernel, const Tensors& operands, const expr::Tensor& y,
+Adjoints through_scatter(const expr::HostCall& call, const Tensors& operands, const expr::Tensor& y,
                          const expr::Tensor& g) {
   const expr::Tensor &x = operands[0], &places = operands[1], &updates = operands[2];
+  const std::string& kernel = call.name;
+  const auto scatter = [&](const char* name, const expr::Tensor& data, const expr::Tensor& at, const expr::Tensor& rows) {
+    return expr::host_call({name, call.attributes}, {data, at, rows}, {{data.dtype(), data.shape()}})[0];
+  };
   const int keys = x.rank() - (updates.rank() - places.rank());
+  const int batch = call.attributes.contains("batch") ? call.attributes.at("batch").as<int>() : 0;
   // The element of a tensor like the result, that an update goes to.
   const auto target = [&](const expr::Tensor& like, const Indices& u) {
     const auto row = u.begin() + places.rank();
-    PrimExpr place = places(Indices(u.begin(), row));
+    Indices at(u.begin(), row);
     Exprs indices(keys);
-    for (int axis = keys - 1; axis >= 0; --axis) {
-      indices[axis] = axis == 0 ? place : apply(Op::floormod, {place, x.shape()[axis]});
+    for (int axis = 0; axis < batch; ++axis) {
+      indices[axis] = u[axis];
+      if (places.shape()[axis] != x.shape()[axis]) at[axis] = 0;
+    }
+    PrimExpr place = places(at);
+    for (int axis = keys - 1; axis >= batch; --axis) {
+      indices[axis] = axis == batch ? place : apply(Op::floormod, {place, x.shape()[axis]});
       place = apply(Op::floordiv, {place, x.shape()[axis]});
     }
     indices.insert(indices.end(), row, u.end());
@@ -131,7 +137,7 @@ Adjoints through_call(const Tensors& outputs, const Tensors& adjoints) {
   };
   if (call.kernel) refuse(fmt::format("the C++ operator '{}'", call.name));
   if (call.name.starts_with("scatter"))
-    return through_scatter(call.name, operation.operands, outputs[0], adjoints[0]);
+    return through_scatter(call, operation.operands, outputs[0], adjoints[0]);
   if (call.name == "concat") return through_concat(operation.operands, axis(), adjoints[0]);
   if (call.name == "fft") return through_fft(call, operation.operands, adjoints[0]);
   if (call.name == "top_k") return through_ordering(x, outputs[1], axis(), adjoints[0]);

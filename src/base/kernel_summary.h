@@ -19,6 +19,7 @@ enum class Template {
   reduction_window,     ///< A sliding window, with a tile of outputs in registers.
   reduction_in_thread,  ///< On a device: one thread for each output.
   reduction_in_group,   ///< On a device: several.
+  running,              ///< A running sum, or its like.
   contraction,
   butterflies,
   attention,
@@ -46,6 +47,7 @@ inline constexpr auto template_texts = std::to_array<TemplateText>({
     {"reduction_window", "reduction in {0} window tiles"},
     {"reduction_in_thread", "reduction in each thread"},
     {"reduction_in_group", "reduction"},
+    {"running", "running reduction"},
     {"contraction", "contraction in {0} tiles"},
     {"butterflies", "Hadamard transform"},
     {"attention", "attention in {0} blocks"},

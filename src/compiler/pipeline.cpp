@@ -17,7 +17,7 @@ struct Pass {
   /// For `disable=` and `TENSORKILN_DUMP`. Several may share one.
   std::string_view name;
   void (*run)(Module&, const Target&);
-  enum { everywhere, cpu_only, device_only, required } use = everywhere;
+  enum { everywhere, cpu_only, required } use = everywhere;
   std::string_view needs{};  ///< Another that it does not run without.
 };
 
@@ -47,7 +47,7 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"packing", pack_operands},
     {"fusion", fuse_into_packing},
     // After packing, which fixes the order of the terms.
-    {"splitting", split_reductions, Pass::device_only},
+    {"splitting", split_reductions},
     // After packing, since it keeps the packed convolution to fall back on.
     {"winograd", use_winograd, Pass::cpu_only},
     {"sharing", share_equal_stages},
@@ -67,7 +67,7 @@ constexpr auto all_passes = std::to_array<Pass>({
 
 bool runs(const Pass& pass, const Target& target, std::span<const std::string> disabled) {
   if (pass.use == Pass::required) return true;
-  return pass.run != nullptr && pass.use != (target.device ? Pass::cpu_only : Pass::device_only) &&
+  return pass.run != nullptr && !(target.device && pass.use == Pass::cpu_only) &&
          is_enabled(pass.name, disabled) && (pass.needs.empty() || is_enabled(pass.needs, disabled));
 }
 

@@ -103,30 +103,43 @@ Tensor scatter(const Shape& shape, const Terms& terms, DType dtype, const std::s
                const PrimExpr& identity) {
   // The last axes that the terms go straight along make rows, which share a place.
   Exprs keys = terms.indices;
+  const auto goes_straight = [&](std::size_t axis) {
+    const Dim* const index = as_index(keys[axis]);
+    return index != nullptr && std::ranges::count(terms.variables, *index) > 0 && extent_of(*index) == shape[axis];
+  };
   Axes row;
-  while (!keys.empty() && keys.back().op() == Op::index) {
+  while (!keys.empty() && goes_straight(keys.size() - 1)) {
     const Dim index = keys.back()->index;
     const auto has_it = [&](const PrimExpr& e) { return uses(e, index); };
-    if (std::ranges::count(terms.variables, index) == 0 || extent_of(index) != shape[keys.size() - 1] ||
-        has_it(terms.guard) || std::ranges::count_if(keys, has_it) > 1) {
-      break;
-    }
+    if (has_it(terms.guard) || std::ranges::count_if(keys, has_it) > 1) break;
     row.insert(row.begin(), index);
     keys.pop_back();
   }
+  // The first such axes make a batch of separate scatters.
+  Axes batch;
+  while (batch.size() < keys.size() && goes_straight(batch.size()) &&
+         std::ranges::count(batch, keys[batch.size()]->index) == 0)
+    batch.push_back(keys[batch.size()]->index);
   PrimExpr place = 0;
-  for (std::size_t axis = 0; axis < keys.size(); ++axis) place = place * shape[axis] + keys[axis];
+  for (std::size_t axis = batch.size(); axis < keys.size(); ++axis) place = place * shape[axis] + keys[axis];
   place = if_then_else(terms.guard, place, 0);
 
   // What shares a place is folded first. With no such terms, the place need not be valid.
   Axes axes, shared;
   PrimExpr has_terms = make_constant(DType::bool_, true);
   for (const Dim& variable : terms.variables) {
+    if (std::ranges::count(batch, variable) > 0) continue;
     const bool places = uses(place, variable) || uses(terms.guard, variable);
     if (!places) has_terms = has_terms & lt(0, extent_of(variable));
     if (std::ranges::count(row, variable) == 0) (places ? axes : shared).push_back(variable);
   }
-  const Tensor places = over(axes, if_then_else(has_terms, place, 0), "places");
+  Axes place_axes = batch;
+  for (Dim& axis : place_axes) {
+    if (!uses(place, axis) && !uses(terms.guard, axis)) axis = make_variable("shared", min(extent_of(axis), 1));
+  }
+  place_axes.insert(place_axes.end(), axes.begin(), axes.end());
+  const Tensor places = over(place_axes, if_then_else(has_terms, place, 0), "places");
+  axes.insert(axes.begin(), batch.begin(), batch.end());
   axes.insert(axes.end(), row.begin(), row.end());
   PrimExpr start = cast(dtype, identity);
   const auto combine = [&](const Exprs& a, const Exprs& b) { return Exprs{apply(fold, {a[0], b[0]})}; };
@@ -134,7 +147,7 @@ Tensor scatter(const Shape& shape, const Terms& terms, DType dtype, const std::s
       axes, reduce({if_then_else(terms.guard, cast(dtype, terms.value), start)}, shared, {start}, combine)[0],
       name);
   return host_call(
-      {"scatter_" + std::string(op_name(fold))},
+      {"scatter_" + std::string(op_name(fold)), {{"batch", batch.size()}}},
       {compute(shape, [&](const Indices&) { return start; }, name), places, updates}, {{dtype, shape}})[0];
 }
 

@@ -21,9 +21,12 @@ Complex root(std::int64_t k, std::int64_t n) {
   return result;
 }
 
-bool is_smooth(std::int64_t n) {
-  for (const int prime : {2, 3, 5, 7}) {
-    while (n % prime == 0) n /= prime;
+/// A larger prime factor takes longer as a butterfly than as a convolution.
+constexpr std::size_t largest_radix = 97, largest_quick_radix = 7;
+
+bool is_smooth(std::int64_t n, std::int64_t largest_factor) {
+  for (std::int64_t factor = 2; factor <= largest_factor; ++factor) {
+    while (n % factor == 0) n /= factor;
   }
   return n == 1;
 }
@@ -101,6 +104,40 @@ void split_by(std::span<const Complex> roots, std::int64_t& stride, Z*& from, Z*
   }
 }
 
+/// The same for any odd radix.
+template <typename Z>
+void split_by(std::size_t radix, std::span<const Complex> roots, std::int64_t& stride, Z*& from, Z*& to) {
+  const std::size_t part = roots.size() / radix, half = radix / 2;
+  for (; roots.size() / stride % radix == 0; stride *= static_cast<std::int64_t>(radix), std::swap(from, to)) {
+    if (part > 1 << 10) poll_cancellation();
+    std::array<Complex, largest_radix> unit;
+    for (std::size_t k = 0; k < radix; ++k) unit[k] = roots[k * part];
+    std::array<Z, largest_radix / 2 + 1> sums, differences;
+    for (std::size_t start = 0; start < part; start += stride) {
+      for (std::int64_t i = 0; i < stride; ++i) {
+        const Z* const x = from + start + i;
+        Z* const y = to + start * radix + i;
+        Z total = x[0];
+        for (std::size_t j = 1; j <= half; ++j) {
+          sums[j] = x[j * part] + x[(radix - j) * part];
+          differences[j] = x[j * part] - x[(radix - j) * part];
+          total = total + sums[j];
+        }
+        y[0] = total;
+        for (std::size_t k = 1; k <= half; ++k) {
+          Z even = x[0], odd;
+          for (std::size_t j = 1, turn = k; j <= half; ++j, turn += turn + k < radix ? k : k - radix) {
+            even = even + sums[j] * unit[turn].re;
+            odd = odd + differences[j] * unit[turn].im;
+          }
+          y[k * stride] = (even - odd.times_minus_i()) * roots[k * start];
+          y[(radix - k) * stride] = (even + odd.times_minus_i()) * roots[(radix - k) * start];
+        }
+      }
+    }
+  }
+}
+
 template <typename Z>
 void split_fully(std::span<const Complex> roots, Z* data) {
   Z *from = data, *to = data + roots.size();
@@ -110,6 +147,9 @@ void split_fully(std::span<const Complex> roots, Z* data) {
   split_by<3>(roots, stride, from, to);
   split_by<5>(roots, stride, from, to);
   split_by<7>(roots, stride, from, to);
+  for (std::size_t radix = largest_quick_radix + 2; stride < std::ssize(roots); radix += 2) {
+    if (roots.size() / stride % radix == 0) split_by(radix, roots, stride, from, to);
+  }
   if (from != data) std::copy_n(from, roots.size(), to);
 }
 
@@ -122,8 +162,8 @@ void transform_smooth(std::span<const Complex> roots, ComplexLanes* data) {
 
 Fft::Fft(std::int64_t length, bool is_real) : points_(is_real ? length / 2 : length) {
   if (is_real) splitters_ = roots_of_unity(length, length / 4 + 1);
-  std::int64_t size = is_smooth(points_) ? points_ : 2 * points_ - 1;
-  while (!is_smooth(size)) ++size;
+  std::int64_t size = is_smooth(points_, largest_radix) ? points_ : 2 * points_ - 1;
+  while (size != points_ && !is_smooth(size, largest_quick_radix)) ++size;
   roots_ = roots_of_unity(size, size);
   if (size == points_) return;
 

@@ -53,7 +53,7 @@ class Fft {
 
  private:
   std::int64_t points_;  ///< Of the complex transform.
-  /// exp(-2πik/n), for an n with no prime factor above 7: the points, or else the length of a convolution.
+  /// exp(-2πik/n), for an n with only small prime factors: the points, or else the length of a convolution.
   std::vector<Complex> roots_;
   /// For Bluestein's algorithm, which makes any other length a convolution: exp(-πik²/points), and the
   /// transform of what the signal is convolved with.

@@ -11,61 +11,101 @@
 namespace tensorkiln::kernels {
 namespace {
 
-/// Data, int64 places, and a row of updates for each place -> the data with each row combined into the row
-/// at its place. A thread owns a range of the result and takes the updates in order, so the result does not
-/// depend on how many threads there are.
+/// One scatter of a batch.
 template <typename T, typename Combine>
-void scatter(Arguments in, Arguments out, Combine combine) {
-  const std::int64_t size = count_of(in[0].shape), count = count_of(in[1].shape);
-  const std::int64_t width = count == 0 ? 0 : count_of(in[2].shape) / count;
-  const void *const places = in[1].data, *const updates = in[2].data;
-  void* const result = out[0].data;
-  const auto copy = [=](std::int64_t first, std::int64_t last) {
-    std::memcpy(static_cast<char*>(result) + first * sizeof(T),
-                static_cast<const char*>(in[0].data) + first * sizeof(T), (last - first) * sizeof(T));
-  };
-  if (width == 1) {
-    // To ask whose an element is would cost more than to write it.
-    parallel_for(0, size, 2 * grain_for(1), copy);
+struct Scatter {
+  const char *data, *places, *updates;
+  char* result;
+  std::int64_t size, count, width;
+  Combine combine;
+
+  void copy(std::int64_t first, std::int64_t last) const {
+    std::memcpy(result + first * sizeof(T), data + first * sizeof(T), (last - first) * sizeof(T));
+  }
+
+  /// Applies, in order, what falls in that range of the result.
+  void apply(std::int64_t first, std::int64_t last) const {
+    const Scatter own = *this;  // Stores could otherwise change its members, for all the compiler knows.
     Pacer pacer;
-    for (std::int64_t first = 0; first < count; first += grain_for(1), pacer.step(grain_for(1))) {
-      for (std::int64_t u = first, last = std::min(first + grain_for(1), count); u < last; ++u) {
-        const auto i = load_element<std::int64_t>(places, u);
-        if (i >= 0 && i < size)
-          store_element<T>(result, combine(load_element<T>(result, i), load_element<T>(updates, u)), i);
+    const std::int64_t stretch = grain_for(width);
+    for (std::int64_t begin = 0; begin < count; begin += stretch, pacer.step(stretch * width)) {
+      const std::int64_t end = std::min(begin + stretch, count);
+      for (std::int64_t u = begin; own.width == 1 && u < end; ++u) {
+        if (const auto i = load_element<std::int64_t>(own.places, u); i >= first && i < last) own.update(i, u);
+      }
+      for (std::int64_t u = begin; own.width != 1 && u < end; ++u) {
+        const std::int64_t start = load_element<std::int64_t>(own.places, u) * own.width;
+        for (std::int64_t i = std::max(start, first); i < std::min(start + own.width, last); ++i)
+          own.update(i, i - start + u * own.width);
       }
     }
-    return;
+  }
+
+  void update(std::int64_t i, std::int64_t u) const {
+    store_element<T>(result, combine(load_element<T>(result, i), load_element<T>(updates, u)), i);
+  }
+};
+
+/// Data, int64 places, and a row of updates for each place -> the data with each row combined into the row
+/// at its place. The first `batch` axes of all three are separate scatters, along which the places may be
+/// broadcast. A thread owns a range of the result and takes the updates in order, so the result does not
+/// depend on how many threads there are.
+template <typename T, typename Combine>
+void scatter(Arguments in, Arguments out, const Attributes& attributes, Combine combine) {
+  const std::size_t batch = attributes.contains("batch") ? integer(attributes, "batch") : 0;
+  const std::int64_t scatters = count_of(in[0].shape.first(batch)), size = count_of(in[0].shape.subspan(batch)),
+                     count = count_of(in[1].shape.subspan(batch)),
+                     width = count == 0 ? 0 : count_of(in[2].shape.subspan(batch)) / count;
+  const auto nth = [&](std::int64_t n) {
+    std::int64_t places = 0, stride = count;
+    for (std::int64_t axis = static_cast<std::int64_t>(batch) - 1, rest = n; axis >= 0; --axis) {
+      places += rest % in[0].shape[axis] % in[1].shape[axis] * stride;
+      rest /= in[0].shape[axis];
+      stride *= in[1].shape[axis];
+    }
+    return Scatter<T, Combine>{static_cast<const char*>(in[0].data) + n * size * sizeof(T),
+                               static_cast<const char*>(in[1].data) + places * sizeof(std::int64_t),
+                               static_cast<const char*>(in[2].data) + n * count * width * sizeof(T),
+                               static_cast<char*>(out[0].data) + n * size * sizeof(T),
+                               size, count, width, combine};
+  };
+  if (scatters != 1) {
+    return parallel_for(0, scatters, grain_for(size + count * width), [&](auto first, auto last) {
+      for (std::int64_t n = first; n < last; ++n) {
+        const auto one = nth(n);
+        one.copy(0, size);
+        one.apply(0, size);
+      }
+    });
+  }
+  const auto only = nth(0);
+  if (width == 1) {
+    // To ask whose an element is would cost more than to write it.
+    parallel_for(0, size, 2 * grain_for(1), [&](auto first, auto last) { only.copy(first, last); });
+    return only.apply(0, size);
   }
   const std::int64_t grain = std::max(size / get_num_threads() + 1, 2 * grain_for(1));
   // Each range reads all the updates, so unlike `parallel_for`, a thread that works alone takes a single one.
-  run_chunks((size + grain - 1) / grain, ThreadLimit::current(), [=](auto first_chunk, auto last_chunk, int) {
+  run_chunks((size + grain - 1) / grain, ThreadLimit::current(), [&](auto first_chunk, auto last_chunk, int) {
     const std::int64_t first = first_chunk * grain, last = std::min(last_chunk * grain, size);
-    copy(first, last);
-    Pacer pacer;
-    for (std::int64_t u = 0; u < count; ++u) {
-      pacer.step(width);
-      const std::int64_t start = load_element<std::int64_t>(places, u) * width, shift = u * width - start;
-      const std::int64_t end = std::min(start + width, last);
-      for (std::int64_t i = std::max(start, first); i < end; ++i)
-        store_element<T>(result, combine(load_element<T>(result, i), load_element<T>(updates, i + shift)), i);
-    }
+    only.copy(first, last);
+    only.apply(first, last);
   });
 }
 
 template <std::size_t Bytes>
-void replace_bytes(Arguments in, Arguments out) {
+void replace_bytes(Arguments in, Arguments out, const Attributes& attributes) {
   if (itemsize(in[0].dtype) == Bytes) {
-    scatter<std::array<char, Bytes>>(in, out, [](auto, auto update) { return update; });
+    scatter<std::array<char, Bytes>>(in, out, attributes, [](auto, auto update) { return update; });
   } else if constexpr (Bytes > 1) {
-    replace_bytes<Bytes / 2>(in, out);
+    replace_bytes<Bytes / 2>(in, out, attributes);
   }
 }
 
 template <typename Combine>
 HostKernel combining(Combine combine) {
-  return [combine](Arguments in, Arguments out, const Attributes&) {
-    const auto typed = [&]<typename T>(T) { scatter<T>(in, out, combine); };
+  return [combine](Arguments in, Arguments out, const Attributes& attributes) {
+    const auto typed = [&]<typename T>(T) { scatter<T>(in, out, attributes, combine); };
     if constexpr (std::is_invocable_v<Combine, std::complex<float>, std::complex<float>>) {
       if (is_complex(in[0].dtype))
         return dispatch<std::complex<float>, std::complex<double>>(in[0].dtype, typed);
@@ -86,7 +126,7 @@ bool is_nan(T x) {
 }  // namespace
 
 void define_scatters(Define define) {
-  define("scatter", [](Arguments in, Arguments out, const Attributes&) { replace_bytes<16>(in, out); });
+  define("scatter", replace_bytes<16>);
   define("scatter_add", combining([]<typename T>(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }));
   define("scatter_mul", combining([]<typename T>(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }));
   define("scatter_max",

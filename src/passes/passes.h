@@ -112,9 +112,9 @@ void store_products_packed(Module& module, const Target& target);
 /// Inlines just these views, which a pass has made.
 void fuse_views(Module& module, const TensorSet& views);
 
-/// Split-K, for a device: where a reduction has too few outputs to fill it, cuts the terms into parts. A new
-/// stage reduces each part, and the old one folds those totals in order, so no result depends on which
-/// workgroup finishes first.
+/// Split-K: where a reduction has too few outputs for the threads, or walks down long columns, cuts the terms
+/// into parts. A new stage reduces each part, and the old one folds those totals in order, so no result
+/// depends on which thread finishes first.
 void split_reductions(Module& module, const Target& target);
 
 /// Where it saves enough, replaces a float32 contraction that slides three constant taps along one or two

@@ -66,6 +66,10 @@ std::optional<Error> Executor::try_run(std::span<const Tensor> inputs, std::span
   return std::nullopt;
 }
 
+std::optional<Replay> Executor::record(std::span<const Tensor> inputs) const {
+  return Replay::record(state_->plan, state_->prepared, inputs);
+}
+
 void Executor::release_memory() const noexcept { state_->workspaces.clear(); }
 
 }  // namespace tensorkiln::runtime

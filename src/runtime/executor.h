@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/replay.h"
 
 namespace tensorkiln::runtime {
 
@@ -37,6 +38,9 @@ class Executor {
   /// returned rather than thrown. The entries of `outputs` are then as they were.
   [[nodiscard]] std::optional<Error> try_run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                                              Profile* profile = nullptr) const;
+
+  /// The run on inputs of these types, which has succeeded, as a replay if it can be one.
+  std::optional<Replay> record(std::span<const Tensor> inputs) const;
 
   /// Frees the arenas of the runs that have finished.
   void release_memory() const noexcept;

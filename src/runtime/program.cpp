@@ -178,6 +178,14 @@ std::map<std::string, std::string> detail::updates_of(const Program& program) {
   return inputs;
 }
 
+std::optional<runtime::Replay> detail::record(const Program& program, std::span<const Tensor> inputs) {
+  const ProgramState& state = ProgramAccess::state(program);
+  if (inputs.size() != state.executor.plan().inputs.size() || !state.defaults_taken.empty() ||
+      !state.notes.needs.empty() || find_conflict(state, inputs) != nullptr)
+    return std::nullopt;
+  return state.executor.record(inputs);
+}
+
 std::string Program::explain() const { return to_text(detail::report_of(*this)); }
 
 void Program::save(const std::filesystem::path& path, const SaveOptions& options) const {

@@ -82,6 +82,9 @@ TENSORKILN_API runtime::ProgramReport report_of(const Program& program);
 /// For each output that may be the memory of an input, the name of that input.
 TENSORKILN_API std::map<std::string, std::string> updates_of(const Program& program);
 
+/// `Executor::record`, if a run on these inputs, one for each port, uses the program's own plan.
+TENSORKILN_API std::optional<runtime::Replay> record(const Program& program, std::span<const Tensor> inputs);
+
 /// Refuses a negative count. `caller` starts the message.
 void check_threads(int threads, std::string_view caller);
 

@@ -55,7 +55,7 @@ def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
         del cache[next(iter(cache))]
 
 
-class Jitted:
+class Jitted(_core._Dispatcher):
     """A function that is compiled for each combination of its arguments' dtypes and shapes."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
@@ -69,8 +69,6 @@ class Jitted:
         self._locks: dict[int, threading.RLock] = {}
         self._roles: dict[Tree, _FloatRoles] = {}
         self._cache: dict[Hashable, _Specialisation] = {}
-        self._by_signature: dict[bytes, _Specialisation] = {}  # Those of them that take nothing but arrays.
-        self._latest: _core.Program | None = None
 
     @property
     def _lock(self) -> threading.RLock:
@@ -87,11 +85,8 @@ class Jitted:
             return name
         return Jitted, (self._function, self._options)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        plain = None if kwargs else _core._signature_of(args)
-        if plain is not None and (found := self._by_signature.get(plain[0])) is not None:
-            self._latest = found.program
-            return found.run(plain[1], [])
+    def _call_in_full(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call for which the base class has no route."""
         given = Flat((args, kwargs))
         if given.is_traced or _core._is_tracing():
             tensors, floats = iter(given.tensors), iter(given.floats)
@@ -104,11 +99,13 @@ class Jitted:
         self._locate(given)
         specialisation = self._find(given) or self._specialise(given)
         self._latest = specialisation.program
-        if plain is not None:
+        result = specialisation.run(given.tensors, given.floats)
+        outputs = result if type(result) is tuple else (result,)
+        if specialisation.program and not kwargs and all(type(y) is _core.Tensor for y in outputs):
             with self._lock:
                 if any(specialisation is kept for kept in self._cache.values()):
-                    self._by_signature[plain[0]] = specialisation
-        return specialisation.run(given.tensors, given.floats)
+                    self._add_route(args, specialisation.program, outputs is result)
+        return result
 
     def compile(self, /, *args: Any, **kwargs: Any) -> _core.Program:
         """The program for arguments like these, which takes the arrays among them in the parameters' order.
@@ -179,7 +176,7 @@ class Jitted:
 
     def _keep(self, key: Hashable, specialisation: _Specialisation) -> None:
         _remember(self._cache, key, specialisation)
-        self._by_signature.clear()  # It must not keep alive what the cache has dropped.
+        self._drop_routes()  # They must not keep alive what the cache has dropped.
 
     def _bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments | None:
         try:

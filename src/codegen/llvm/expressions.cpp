@@ -268,13 +268,18 @@ Value Expressions::load(const PrimExpr& read) {
         emit(expr::eq(*stride, 1)), [&] { return emit(read->tensor(first + lane_)); },
         [&] { return emit(read->tensor(first)); });
   }
-  // Two overlapping vectors cover every other element, and nothing past the last one.
-  if (stride == 2 && mask_ == nullptr) {
-    const Dim first = read.arg(0)->index - lane_;
-    std::vector<std::int64_t> picks(lanes_);
-    for (int lane = 0; lane < lanes_; ++lane) picks[lane] = 2 * lane + (2 * lane < lanes_ ? 0 : 1);
-    Value low = emit(read->tensor(first)), high = emit(read->tensor(first + lanes_ - 1));
-    return LLVMBuildShuffleVector(ir_, low, high, ir_.integers(picks, 32), "");
+  // Whole vectors and shuffles beat a gather. The last overlaps, so that nothing past the elements is read.
+  constexpr std::int64_t widest_stride = 4;
+  if (stride && stride->is_constant() && mask_ == nullptr && stride != 0 && stride != 1 &&
+      stride->value() >= -widest_stride && stride->value() <= widest_stride) {
+    const std::int64_t step = stride->value(), reach = std::abs(step) * (lanes_ - 1);
+    const Dim moving = step * lane_ + (step < 0 ? reach : 0), lowest = read.arg(0)->index - moving;
+    const std::int64_t last = reach / lanes_, last_start = reach + 1 - lanes_;
+    std::vector<std::int64_t> elements = lane_offsets(moving, lanes_);
+    for (std::int64_t& element : elements) element += element / lanes_ == last ? last * lanes_ - last_start : 0;
+    return pick_lanes(ir_, elements, [&](std::int64_t vector) {
+      return emit(read->tensor(lowest + std::min(vector * lanes_, last_start) + lane_));
+    });
   }
   return emit_load(ir_, locate(read));
 }

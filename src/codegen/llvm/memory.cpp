@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 
@@ -40,11 +41,33 @@ Value all_lanes(const Ir& ir, int lanes) {
   return LLVMConstAllOnes(LLVMVectorType(ir.integer_type(1), lanes));
 }
 
-std::int64_t at_lane(const Dim& offset, int lane) {
-  return evaluate(offset, [&](const Atom&) { return lane; });
+}  // namespace
+
+std::vector<std::int64_t> lane_offsets(const Dim& offset, int lanes) {
+  std::vector<std::int64_t> offsets(lanes);
+  for (int lane = 0; lane < lanes; ++lane) offsets[lane] = evaluate(offset, [&](const Atom&) { return lane; });
+  return offsets;
 }
 
-}  // namespace
+Value pick_lanes(const Ir& ir, std::span<const std::int64_t> elements, FunctionRef<Value(std::int64_t)> vector) {
+  const std::int64_t lanes = std::ssize(elements);
+  std::set<std::int64_t> sources;
+  for (const std::int64_t element : elements) sources.insert(element / lanes);
+  Value result = vector(sources.extract(sources.begin()).value());
+  std::vector<std::int64_t> in_order(lanes), picks(lanes);
+  std::iota(in_order.begin(), in_order.end(), 0);
+  std::ranges::transform(elements, picks.begin(), [&](std::int64_t element) { return element % lanes; });
+  if (sources.empty() && picks != in_order)
+    return LLVMBuildShuffleVector(ir, result, result, ir.integers(picks, 32), "");
+  for (const std::int64_t source : sources) {
+    for (std::int64_t lane = 0; lane < lanes; ++lane) {
+      if (elements[lane] / lanes == source) picks[lane] = lanes + elements[lane] % lanes;
+    }
+    result = LLVMBuildShuffleVector(ir, result, vector(source), ir.integers(picks, 32), "");
+    picks = in_order;
+  }
+  return result;
+}
 
 Value emit_load(const Ir& ir, const Access& access) {
   Type element = ir.stored_type(access.dtype);
@@ -111,23 +134,11 @@ void RegisterFile::declare(const schedule::Registers& declaration) {
 
 Value RegisterFile::read(const expr::Tensor& tensor, const Dim& offset) const {
   const auto& [lanes, slots] = buffers_.at(tensor.get());
-  const std::int64_t first = at_lane(offset, 0) / lanes;
-  if (offset.is_constant())
-    return LLVMBuildExtractElement(ir_, load(slots.at(first)), ir_.integer(offset.value() % lanes), "");
-
-  std::int64_t second = first;
-  std::vector<std::int64_t> picks;
-  bool in_order = true;
-  for (int lane = 0; lane < lanes; ++lane) {
-    const std::int64_t element = at_lane(offset, lane), source = element / lanes;
-    if (second == first) second = source;
-    TK_ASSERT(source == first || source == second);
-    picks.push_back(element % lanes + (source == first ? 0 : lanes));
-    in_order = in_order && picks.back() == lane;
+  if (offset.is_constant()) {
+    return LLVMBuildExtractElement(ir_, load(slots.at(offset.value() / lanes)),
+                                   ir_.integer(offset.value() % lanes), "");
   }
-  Value vector = load(slots.at(first));
-  return in_order ? vector
-                  : LLVMBuildShuffleVector(ir_, vector, load(slots.at(second)), ir_.integers(picks, 32), "");
+  return pick_lanes(ir_, lane_offsets(offset, lanes), [&](std::int64_t slot) { return load(slots.at(slot)); });
 }
 
 void RegisterFile::write(const expr::Tensor& tensor, const Dim& offset, Value value, Value mask) const {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "compiler/compiler.h"
 #include "expr/compute.h"
+#include "frontends/array/shortcuts.h"
 #include "frontends/te/handles.h"
 #include "lower/lower.h"
 #include "ops/custom.h"
@@ -35,6 +36,22 @@ Device device_for(const KernelCall& call) {
   return {};
 }
 
+/// Whether the call takes long enough for a kernel of its own size classes to be worth compiling.
+bool is_large(const KernelCall& call) {
+  constexpr std::int64_t least_elements = 1 << 16;
+  return std::ranges::any_of(call.inputs, [](const Tensor& input) {
+    return input.defined() && input.numel() >= least_elements && input.device().is_cpu();
+  });
+}
+
+/// A size up to this is a constant in a large call's kernel.
+constexpr std::int64_t most_channels = 4;
+
+/// The size itself, or the hint for sizes like it.
+std::int64_t size_class(std::int64_t size) {
+  return size <= most_channels ? size : size < 24 ? 8 : size < 512 ? default_size_hint : size < 1 << 17 ? 1024 : 1 << 20;
+}
+
 /// Everything that a kernel depends on, as bytes.
 class Key {
  public:
@@ -48,6 +65,10 @@ class Key {
     add(call.outputs);
     add(call.inputs.size());
     for (std::size_t i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], fixed_in(call, i));
+    add(is_large(call));
+    for (const Tensor& input : is_large(call) ? call.inputs : std::span<const Tensor>()) {
+      for (int axis = 0; input.defined() && axis < input.ndim(); ++axis) add(size_class(input.shape()[axis]));
+    }
     for (const auto& [name, attribute] : call.op.attributes) {
       const auto& value = detail::AttributeAccess::value(attribute);
       add(name);
@@ -151,8 +172,13 @@ expr::Function lower(const KernelCall& call) {
       continue;
     }
     Shape shape(given.shape().begin(), given.shape().end());
-    for (std::size_t axis = 0; axis < shape.size() && fixed_in(call, i) == Fixed::nothing; ++axis)
-      shape[axis] = Dim(fmt::format("{}.shape[{}]", name, axis));
+    for (std::size_t axis = 0; axis < shape.size() && fixed_in(call, i) == Fixed::nothing; ++axis) {
+      const std::int64_t size = given.shape()[axis];
+      if (is_large(call) && size <= most_channels) continue;
+      const std::string symbol = fmt::format("{}.shape[{}]", name, axis);
+      shape[axis] = Dim(symbol);
+      if (is_large(call)) function.size_hints[symbol] = size_class(size);
+    }
     inputs[i] = expr::placeholder(std::move(shape), given.dtype(), name);
     function.inputs.push_back({inputs[i]});
   }
@@ -178,8 +204,9 @@ std::vector<Tensor> run(const Kernel& kernel, const KernelCall& call) {
     if (call.inputs[i].defined() && fixed_in(call, i) != Fixed::values) inputs.push_back(call.inputs[i]);
   }
   std::vector<Tensor> outputs = kernel->run(inputs);
-  const auto is_large = [](const Tensor& tensor) { return tensor.nbytes() > 1 << 18; };
-  if (std::ranges::any_of(inputs, is_large) || std::ranges::any_of(outputs, is_large))
+  ShortcutFinder::note_run(kernel, inputs, outputs, std::ranges::count(call.fixed, Fixed::values) == 0);
+  const auto is_big = [](const Tensor& tensor) { return tensor.nbytes() > 1 << 18; };
+  if (std::ranges::any_of(inputs, is_big) || std::ranges::any_of(outputs, is_big))
     Cache::instance().note_large_run(kernel);
   return outputs;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontends/array/shortcuts.h"
 #include "ops/registry.h"
 #include "os/fork.h"
 
@@ -147,12 +148,17 @@ namespace tensorkiln::detail {
 
 std::vector<Operand> call_function(std::string_view name, std::vector<Operand> operands,
                                    const Attributes& options, std::span<const Dim> sizes) {
+  const array::Arguments arguments{name, operands, options, sizes};
+  if (Tensor result = array::take_shortcut(arguments); result.defined()) return {std::move(result)};
+  array::ShortcutFinder finder(arguments);
   const auto& [definition, body] = array::functions().at(name);
   array::Request request(definition, std::move(operands), options, sizes);
   try {
     array::check_operands(*definition, request.operands);
     array::device_of(request.operands);
-    return body(request);
+    std::vector<Operand> results = body(request);
+    finder.finish(request.operands, results);
+    return results;
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(definition->type + ':')) throw;
     throw Error(error.kind(), array::describe(*definition, request.operands, error.what()));

@@ -139,6 +139,58 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
   });
 }
 
+/// Whether the innermost axis is a few channels, as of a pixel or a point, and the stores of neighbouring rows
+/// follow one another.
+bool has_few_channels(const Nest& nest, int width) {
+  constexpr std::int64_t most_channels = 4, most_operations = 256;
+  const Dim& channels = extent_of(nest.axes.back());
+  if (nest.axes.size() < 2 || !channels.is_constant() || channels.value() > std::min(most_channels, width - 1L))
+    return false;
+  const Dim& row = nest.axes[nest.axes.size() - 2];
+  return stride_along(nest.element, nest.axes.back()) == 1 && stride_along(nest.element, row) == channels &&
+         size_hint(extent_of(row)) >= width && size_hint(operation_count(nest.body)) <= most_operations;
+}
+
+/// Vectors lie along the rows, one for each channel, and are interleaved in registers to be stored.
+void schedule_channels(Builder& b, const Nest& nest) {
+  const int width = b.target().lanes();
+  const std::size_t inner = nest.axes.size() - 1, row = inner - 1;
+  const std::int64_t channels = extent_of(nest.axes[inner]).value();
+  const Nest rows{{{nest.axes.begin(), nest.axes.end() - 1}, nest.body}, nest.element};
+  for_each_tile(b, extents_of(rows.axes), chunk_sizes(b, rows, width), [&](const std::vector<Span>& tile) {
+    b.loop("line", row > 0 ? tile[row - 1].count : 1, [&](const Dim& line) {
+      const auto at = [&](const PrimExpr& e, const Dim& index, const Dim& channel) {
+        Substitution point = tile_origin(rows.axes, tile) + Substitution{{nest.axes[inner], channel}};
+        if (row > 0) point[row - 1].second = tile[row - 1].start + line;
+        point[row].second = index;
+        return expr::substitute(e, point);
+      };
+      const auto store_whole = [&](const Dim& first, const Dim& lane) {
+        const expr::Tensor planes = b.registers("planes", nest.body.dtype(), channels, width);
+        Exprs elements, values;
+        for (std::int64_t c = 0; c < channels; ++c) {
+          elements.push_back(planes(c * width + lane));
+          values.push_back(at(nest.body, first + lane, c));
+        }
+        b.store_together(std::move(elements), std::move(values));
+        for (std::int64_t vector = 0; vector < channels; ++vector) {
+          const Dim place = vector * width + lane;
+          b.store(at(nest.element, first, place), planes(mod(place, channels) * width + floordiv(place, channels)));
+        }
+      };
+      const auto store_rest = [&](const Span& rest, const Dim& lane) {
+        b.loop("channel", channels, [&](const Dim& c) {
+          b.store(at(nest.element, rest.start + lane, c), at(nest.body, rest.start + lane, c));
+        });
+      };
+      for_each_step(
+          b, tile[row], width,
+          [&](const Dim& first) { b.lanes(width, width, [&](const Dim& lane) { store_whole(first, lane); }); },
+          [&](const Span& rest) { b.lanes(width, rest.count, [&](const Dim& lane) { store_rest(rest, lane); }); });
+    });
+  });
+}
+
 /// Where the innermost axis is the few small integers of one word, and the operands run along the axis before
 /// it, as when bytes are interleaved for a dot instruction: the nest that stores whole words.
 std::optional<Nest> as_words(Builder& b, const Nest& nest) {
@@ -202,6 +254,7 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   }
 
   b.note({Template::pointwise});
+  if (has_few_channels(nest, width)) return schedule_channels(b, nest);
   if (b.at_top()) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }

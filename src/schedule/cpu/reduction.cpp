@@ -184,6 +184,7 @@ void schedule_across(Builder& b, const Nest& nest) {
 
 void schedule_reduction(Builder& b, const Nest& whole) {
   const Nest nest = collapse(b, whole);
+  if (try_running(b, nest)) return;
   if (prefers_along(nest, b.target().lanes())) return schedule_along(b, nest);
   if (nest.axes.size() > 1) {
     const Dim& row = nest.axes[nest.axes.size() - 2];
