@@ -20,6 +20,7 @@ SUITES = {
     "operators": "each ONNX operator alone, beside ONNX Runtime",
     "functions": "each array function, eager and jitted, beside NumPy and PyTorch",
     "formulas": "plain te formulas, beside PyTorch, NumPy, torch.compile and ONNX Runtime",
+    "irregular": "sparse products and stencils in time, as formulas, beside SciPy and Numba",
     "gradients": "forward and backward passes of five layers, beside torch.compile",
     "pytorch": "the models as PyTorch modules, beside torch.compile's default backend",
     "gpu": "models and single kernels on a CUDA GPU, beside PyTorch and torch.compile",

@@ -27,6 +27,8 @@ EXPORTED = (
 )
 TRAINED_MINILM = "minilm_trained"
 NAMES = (TRAINED_MINILM, *EXPORTED)
+SMALL_NETWORKS = ("shufflenet_v2", "mobilenet_v3_small", "squeezenet")
+"""Exported in the same way, and timed when they are named."""
 SYMBOLIC = (TRAINED_MINILM, "minilm", "bert_base")
 """Those whose batch and length are named sizes."""
 # A model of `EXPORTED`, and the recipe of bench/quantise.py that quantises it.

@@ -73,6 +73,9 @@ def _whisper_encoder() -> Architecture:
 _ARCHITECTURES: dict[str, Callable[[], Architecture]] = {
     "resnet50": partial(_vision, "resnet50", dynamo=False),
     "mobilenet_v2": partial(_vision, "mobilenet_v2"),
+    "mobilenet_v3_small": partial(_vision, "mobilenet_v3_small"),
+    "shufflenet_v2": partial(_vision, "shufflenet_v2_x1_0"),
+    "squeezenet": partial(_vision, "squeezenet1_1"),
     "efficientnet_b0": partial(_vision, "efficientnet_b0"),
     "convnext_tiny": partial(_vision, "convnext_tiny", dynamo=False),
     "vit_b_16": partial(_vision, "vit_b_16"),

@@ -34,7 +34,7 @@ def parser(
     summary: str | None,
     rounds: int,
     names: Sequence[str] = (),
-    known: Sequence[str] = corpus.NAMES,
+    known: Sequence[str] = (*corpus.NAMES, *corpus.SMALL_NETWORKS),
 ) -> argparse.ArgumentParser:
     """For a suite of models. With `names`, it also takes which of `known` to run, by default those."""
 

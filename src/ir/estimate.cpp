@@ -29,7 +29,16 @@ int chains_side_by_side(const expr::PrimExpr& e) {
 }
 
 int vectors_side_by_side(const expr::PrimExpr& e, const Dim& extent) {
-  return size_hint(extent) >= 64 && chains_side_by_side(e) > 1 ? 4 : 1;
+  if (size_hint(extent) < 64) return 1;
+  // Lanes are counted for 32 bits, so narrower integers need more of them to fill a register.
+  std::int64_t widest = 1;
+  expr::visit(e, [&](const expr::PrimExpr& node) {
+    const bool is_plain = node.op() != expr::Op::read ? node.op() != expr::Op::if_then_else
+                                                      : node.arg(0).op() == expr::Op::index;
+    widest = std::max<std::int64_t>(widest, is_plain && !is_float(node.dtype()) ? itemsize(node.dtype()) : 4);
+    return node.op() != expr::Op::read;
+  });
+  return chains_side_by_side(e) > 1 || widest == 1 ? 4 : widest == 2 ? 2 : 1;
 }
 
 }  // namespace tensorkiln::ir

@@ -70,6 +70,14 @@ class Copy {
     for (std::size_t i = 0; i < shape.size(); ++i) add_axis({shape[i], target.strides[i], source.strides[i]});
     sort_and_merge_axes();
     choose_tile();
+    if (columns_.source_stride == 0 && rows_.size == 1 && rank_ == 0 && columns_.size > 2 * tile_columns_) {
+      // A fill: each tile is a copy of one, which is cast once.
+      cast_tile({filled_.data(), 0, 1}, {source_, 0, 0}, 1, tile_columns_);
+      source_ = filled_.data();
+      source_size_ = target_size_;
+      cast_ = VectorCast(target.dtype, target.dtype);
+      is_fill_ = true;
+    }
   }
 
   void run() {
@@ -167,7 +175,7 @@ class Copy {
         from += outer % axes_[i].size * axes_[i].source_stride;
       }
       cast_tile({target_ + to * target_size_, rows_.target_stride, columns_.target_stride},
-                {source_ + from * source_size_, rows_.source_stride, columns_.source_stride},
+                {source_ + from * source_size_, rows_.source_stride, is_fill_ ? 1 : columns_.source_stride},
                 std::min(tile_rows_, rows_.size - row), std::min(tile_columns_, columns_.size - column));
     }
     if (streaming_) finish_streaming();
@@ -231,7 +239,8 @@ class Copy {
   int rank_ = 0;
   Axis rows_{}, columns_{};
   std::int64_t tile_rows_ = 0, tile_columns_ = 0;
-  bool streaming_ = false;
+  bool streaming_ = false, is_fill_ = false;
+  alignas(cache_line) std::array<std::byte, tile_bytes> filled_;
 };
 
 }  // namespace

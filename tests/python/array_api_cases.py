@@ -113,7 +113,7 @@ def mapped(value, array, xp):
         return {key: mapped(item, array, xp) for key, item in value.items()}
     if isinstance(value, np.ndarray):
         return array(value)
-    return getattr(xp, value) if isinstance(value, DType) else value
+    return getattr(xp, value) if isinstance(value, DType) and xp else value
 
 
 def call(*args, **kwargs):

@@ -160,3 +160,21 @@ def test_it_agrees_when_traced(name):
             kind = type(results[0])
             got = got[0] if not issubclass(kind, tuple) else kind(*got) if kind is not tuple else got
         assert_agrees(name, got, expected_of(name, arguments))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_repeated_call_reads_its_own_operands(name):
+    """By its fourth time, a call on the same types takes a shortcut."""
+
+    def shuffled(x):
+        result = x.copy(order="K")
+        result[...] = rng.permutation(x.ravel()).reshape(x.shape)
+        return result
+
+    rng = np.random.default_rng(0)
+    for arguments in draws(name, EXAMPLES // 2):
+        for _ in range(4):
+            run(tk, name, arguments, tk.from_numpy)
+        if name not in ("searchsorted", "repeat"):
+            arguments = mapped(arguments, shuffled, None)
+        assert_agrees(name, run(tk, name, arguments, tk.from_numpy), expected_of(name, arguments))

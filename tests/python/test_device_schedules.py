@@ -79,7 +79,7 @@ def test_a_tuple_is_reduced_by_many_workgroups(accelerator):
     argmax = te.comm_reducer(first_largest, lambda i, v: (te.const(length, i), te.const(-np.inf, v)))
     where = te.compute((), lambda: argmax((k, x[k]), axis=k)[0])
     program = te.build([x], [where], device=accelerator)
-    assert "several workgroups share" in launches(program)[0]["why_not_fused"]
+    assert "several threads share" in launches(program)[0]["why_not_fused"]
     for position in [0, 123456, length - 1]:
         values = whole(length)
         values[[position, -1]] = 9
@@ -112,7 +112,7 @@ def test_a_product_of_symbolic_sizes_applies_its_consumer(accelerator):
 def test_a_deep_product_is_shared_among_workgroups(accelerator):
     text = "g (float[5, 20011] x) => (float y) { y = MatMul(x, w) }"
     program = tk.compile(model(text, w=whole(20011, 7)), device=accelerator)
-    assert "several workgroups share" in launches(program)[0]["why_not_fused"]
+    assert "several threads share" in launches(program)[0]["why_not_fused"]
     assert uses(launches(program)[0], "contraction")
     np.testing.assert_array_equal(run(program, whole(5, 20011)), whole(5, 20011) @ whole(20011, 7))
 

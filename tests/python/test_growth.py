@@ -1,5 +1,7 @@
 """Programs whose work is in proportion to their job. The results are checked, and the structure."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from onnx_text import assert_close, assert_same, counting, f32, model, noise, run
@@ -140,3 +142,61 @@ def test_results_in_the_middle_of_a_norm_share_its_kernel():
     ):
         assert_close(actual.numpy(), expected)
     assert len(launches(f.compile(x, x))) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 17), (2, 64), (5, 129), (2, 9000), (300, 35), (70_000, 1)])
+@pytest.mark.parametrize("exclusive", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_running_sum_is_one_pass(shape, axis, exclusive):
+    x = (counting(*shape) % 7 - 2).astype(np.int32)
+    expected = np.cumsum(x, axis, np.int32) - exclusive * x
+    for sizes in f"{shape[0]}, {shape[1]}", "n, m":
+        program = tk.compile(
+            model(
+                f"g (int32[{sizes}] x) => (int32[{sizes}] y) <int64 a = {{{axis}}}>"
+                f" {{ y = CumSum<exclusive = {exclusive}>(x, a) }}"
+            )
+        )
+        assert_same(program(x).numpy(), expected)
+    assert "running reduction" in program.explain()
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+@pytest.mark.parametrize("shape", [(400_000, 1), (3000, 21)])
+def test_a_running_formula_is_one_pass(name, shape):
+    @tk.jit
+    def running(x):
+        k = te.reduce_axis((0, x.shape[0]))
+        return te.compute(x.shape, lambda i, j: getattr(te, name)(x[k, j], axis=k, where=k <= i) * 2)
+
+    x = np.abs(noise(*shape))
+    expected = (np.add if name == "sum" else np.maximum).accumulate(x.astype(np.float64)) * 2
+    np.testing.assert_allclose(running(x).numpy(), expected, rtol=2e-7)
+    assert "running reduction" in running.explain()
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((300_001,), 0), ((3, 200_003), 1), ((4099, 300), 0)])
+@pytest.mark.parametrize("name", ["sum", "max", "argmin"])
+def test_threads_share_a_long_reduction(name, shape, axis):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+    reduced = tk.jit(lambda x: getattr(tk, name)(x, axis=axis))
+    for result in reduced(x), getattr(tk, name)(x, axis=axis):
+        assert_same(result.numpy(), getattr(np, name)(x, axis=axis))
+    assert "several threads share each of its reductions" in reduced.explain()
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_a_short_last_axis(channels, dtype):
+    x, scale = (counting(131, 253, channels) % 50).astype(dtype), np.arange(1, channels + 1).astype(dtype)
+    for function in (
+        lambda xp, x, scale: x * scale,
+        lambda xp, x, scale: xp.flip(x, axis=2) + x[..., :1],
+        lambda xp, x, scale: xp.flip(x, axis=1) + 1,
+        lambda xp, x, scale: xp.permute_dims(x, (2, 0, 1)) + 1,
+        lambda xp, x, scale: xp.stack([x[..., c] + c for c in range(channels)], axis=2),
+        lambda xp, x, scale: xp.max(x, axis=2),
+    ):
+        expected = function(np, x, scale)
+        assert_same(tk.jit(partial(function, tk))(x, scale).numpy(), expected)
+        assert_same(function(tk, tk.asarray(x), tk.asarray(scale)).numpy(), expected)

@@ -156,6 +156,12 @@ Value Expressions::compute(const PrimExpr& e) {
   }
   if (e.op() == Op::dot && lanes_ == target_.lanes() && instruction_for(target_, dot_type(e)) != nullptr)
     return emit_dot(ir_, target_, dot_type(e), {emit(e.arg(0)), emit(e.arg(1)), emit(e.arg(2))});
+  // An index that rises by one from lane to lane is narrowed once, and not in each lane.
+  if (e.op() == Op::cast && e.dtype() == DType::int32 && lanes_ != 0 && e.arg(0).op() == Op::index &&
+      e.arg(0)->index != lane_ && stride_of(e.arg(0)->index, lane_) == 1) {
+    return emit_arithmetic(ir_, Op::add, DType::int32, {emit(expr::cast(DType::int32, e.arg(0)->index - lane_)),
+                                                       emit(expr::cast(DType::int32, lane_))});
+  }
   if (const auto expanded = expr::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
 
@@ -284,18 +290,36 @@ Value Expressions::load(const PrimExpr& read) {
   return emit_load(ir_, locate(read));
 }
 
+/// Whether the index is a sum whose last term goes up by one from lane to lane.
+bool Expressions::is_run(const PrimExpr& index) const {
+  if (lanes_ == 0 || index.op() != Op::add) return false;
+  const Dim* const last = expr::as_index(index.arg(1));
+  return last != nullptr && std::abs(constant_term(*last) / 2) < (1LL << 40) && stride_of(*last, lane_) == 1;
+}
+
 Access Expressions::locate(const PrimExpr& read) {
   const expr::Tensor& buffer = read->tensor;
   Access access{
       buffer.dtype(), nullptr, lanes_, mask_, is_constant(buffer), volatile_buffers_.contains(buffer.get())};
   read_writable_ = read_writable_ || !access.constant;
 
-  // An offset is some terms that depend on data, and then a Dim.
+  // An offset is some terms that depend on data, and a Dim. One that has passed its check is the same sum, so
+  // a run of elements from a start that is data is still one load.
   std::vector<Value> steps;
+  Dim affine = 0;
+  const auto add_term = [&](const PrimExpr& term) {
+    Value whole = emit(term);
+    if (term.op() != Op::checked_index || !is_run(term.arg(0))) return steps.push_back(whole);
+    steps.push_back(emit(term.arg(0).arg(0)));
+    affine = affine + term.arg(0).arg(1)->index;
+  };
   PrimExpr offset = read.arg(0);
-  for (; offset.op() == Op::add; offset = PrimExpr(offset.arg(1))) steps.push_back(emit(offset.arg(0)));
-  if (offset.op() != Op::index) steps.push_back(emit(offset));
-  const Dim& affine = offset->index;
+  for (; offset.op() == Op::add; offset = PrimExpr(offset.arg(1))) add_term(offset.arg(0));
+  if (offset.op() == Op::index) {
+    affine = affine + offset->index;
+  } else {
+    add_term(offset);
+  }
   const bool scattered = std::ranges::any_of(steps, [](Value step) { return Ir::lanes_of(step) != 0; });
   const auto stride = varies(affine) ? stride_of(affine, lane_) : Dim(0);
 

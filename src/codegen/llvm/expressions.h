@@ -51,6 +51,7 @@ class Expressions {
   Value choose(const expr::PrimExpr& e);
   Value under_mask(const expr::PrimExpr& e, Value condition);
   Value load(const expr::PrimExpr& read);
+  bool is_run(const expr::PrimExpr& index) const;
   Access locate(const expr::PrimExpr& read);
   bool varies(const Dim& x) const { return lanes_ != 0 && depends_on(x, lane_); }
   /// For a read at a Dim: its stride along the lanes, if even.

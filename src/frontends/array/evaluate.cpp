@@ -49,7 +49,8 @@ constexpr std::int64_t most_channels = 4;
 
 /// The size itself, or the hint for sizes like it.
 std::int64_t size_class(std::int64_t size) {
-  return size <= most_channels ? size : size < 24 ? 8 : size < 512 ? default_size_hint : size < 1 << 17 ? 1024 : 1 << 20;
+  if (size <= most_channels) return size;
+  return size < 24 ? 8 : size < 512 ? default_size_hint : size < 1 << 17 ? 1024 : 1 << 20;
 }
 
 /// Everything that a kernel depends on, as bytes.

@@ -144,7 +144,7 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
 bool has_few_channels(const Nest& nest, int width) {
   constexpr std::int64_t most_channels = 4, most_operations = 256;
   const Dim& channels = extent_of(nest.axes.back());
-  if (nest.axes.size() < 2 || !channels.is_constant() || channels.value() > std::min(most_channels, width - 1L))
+  if (nest.axes.size() < 2 || !channels.is_constant() || channels.value() < 2 || channels.value() > std::min(most_channels, width - 1L))
     return false;
   const Dim& row = nest.axes[nest.axes.size() - 2];
   return stride_along(nest.element, nest.axes.back()) == 1 && stride_along(nest.element, row) == channels &&
