@@ -332,6 +332,8 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     const expr::Reduction reduction(reduce);
     const Dim& inner = reduction.axes.back();
     const Dim& extent = extent_of(inner);
+    const PrimExpr unmasked = b.target().device ? reduce : within_length(reduce, inner);
+    const expr::Reduction terms(unmasked.op() == Op::reduce ? unmasked : reduce);
     const int side_by_side = vectors_side_by_side(reduction.sources[0], extent);
     const int width = b.target().lanes() * side_by_side;
     const bool is_long = size_hint(extent) >= std::int64_t{vectors_in_flight} * width;
@@ -345,7 +347,7 @@ PrimExpr accumulate_along(Builder& b, const PrimExpr& value) {
     const auto fold_last = [&](const Substitution& point, const Dim& length, Accumulators& sums) {
       const auto fold_vectors = [&](Accumulators& into, const Dim& index, const Dim& lane, int count) {
         const Bundle bundle{lane, make_variable("copy", count)};
-        fold_bundle(b, into, reduction, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
+        fold_bundle(b, into, terms, point + Substitution{{inner, index + bundle.copy * width}}, bundle);
       };
       const int stride = vectors * width;
       const Dim steps = floordiv(length, stride), left = mod(length, stride);

@@ -10,4 +10,7 @@ namespace tensorkiln::schedule {
 /// is undefined if there is none.
 PrimExpr ragged_length(const expr::Reduction& reduction, const Dim& axis, std::span<const Dim> unknown);
 
+/// The `reduce` node without the tests that hold for every term before that end.
+PrimExpr within_length(const PrimExpr& reduce, const Dim& axis);
+
 }  // namespace tensorkiln::schedule

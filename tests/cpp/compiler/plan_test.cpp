@@ -152,7 +152,7 @@ TEST(Linker, ArmCodeReachesItsImportsAndConstants) {
   const expr::Tensor filler =
       expr::compute({}, [&](const expr::Indices&) { return expr::sum(expr::log(x(k)), {k}); }, "filler");
   const runtime::CodeImage code =
-      compile(function_of({x}, {filler, expr::compute({5, 2}, element)}), {.target = "neon"}).plan.code;
+      compile(function_of({x}, {filler, expr::compute({3, 2}, element)}), {.target = "neon"}).plan.code;
   const auto at = [&]<typename T>(std::uint64_t offset, T value) {
     std::memcpy(&value, &code.bytes.at(offset), sizeof value);
     return value;
