@@ -29,7 +29,8 @@ typedef enum tk_status {
   TK_ERROR_IO = 8,              ///< A file that cannot be read
   TK_ERROR_UNSUPPORTED = 9,     ///< Valid, but beyond this library, such as a file that needs the compiler
   TK_ERROR_RUNTIME = 10,        ///< A failure of a device, an extension or the system
-  TK_ERROR_INTERNAL = 11        ///< A bug in Tensorkiln
+  TK_ERROR_INTERNAL = 11,       ///< A bug in Tensorkiln
+  TK_ERROR_CANCELLED = 12       ///< A run whose token was cancelled
 } tk_status;
 
 /// Why this thread's last failed call failed, or "". It is valid until the thread's next failure.
@@ -78,6 +79,17 @@ const tk_port* tk_program_output(const tk_program* program, size_t index);
 /// The value of one of the model file's own keys, which belongs to the program. Null if it has none.
 const char* tk_program_metadata(const tk_program* program, const char* key);
 
+/// A port that the model gives strings has int64 codes. This is the string for one, which belongs to the
+/// program, or null past the last. Any other string may be given a higher code, which stands for it in that run.
+const char* tk_program_string(const tk_program* program, int64_t code);
+
+/// Lets another thread end the runs that were given it, now and later.
+typedef struct tk_cancel_token tk_cancel_token;
+tk_status tk_cancel_token_create(tk_cancel_token** token);
+tk_status tk_cancel_token_cancel(tk_cancel_token* token);
+/// Takes null too. No run may still have it.
+void tk_cancel_token_free(tk_cancel_token* token);
+
 /// The caller's tensor for a port. It may have any strides. It is only borrowed: its deleter is not called.
 typedef struct tk_binding {
   const char* name;  ///< Null is the port whose index is this binding's in its array.
@@ -91,6 +103,7 @@ typedef struct tk_run_options {
   /// an input may extend it in place.
   const tk_binding* out;
   size_t out_count;
+  const tk_cancel_token* cancel;  ///< May be null.
 } tk_run_options;
 
 /// Runs the program, and puts a tensor for each of its outputs in `outputs`, in order. The caller owns them,

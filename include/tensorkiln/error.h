@@ -20,6 +20,7 @@ enum class ErrorKind {
   unsupported,     ///< NotImplementedError: valid input that this release cannot handle
   runtime,         ///< RuntimeError
   internal,        ///< RuntimeError: a bug in Tensorkiln
+  cancelled,       ///< RuntimeError: a run that was asked to stop
 };
 
 /// Every failure that the library reports.

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -71,6 +72,11 @@ struct RunOptions {
   /// capacity, and the result is a view of the filled part. It may not overlap an input, except that an
   /// output which appends to an input may extend it in place.
   std::map<std::string, Tensor> out{};
+  /// A request to stop, from any thread, ends the run with an Error of the kind `cancelled`. The memory of
+  /// `out` then holds anything, and the program stays usable.
+  std::stop_token stop{};
+  /// If not null, it receives a record of each kernel of the run, in order.
+  std::vector<KernelProfile>* profile = nullptr;
 };
 
 struct SaveOptions {
@@ -89,10 +95,6 @@ struct LoadOptions {
   int threads = 0;
   bool cache = true;
 };
-
-namespace runtime {
-class Profile;
-}
 
 namespace detail {
 
@@ -177,6 +179,10 @@ class TENSORKILN_API Program {
   /// The model file's own key-value pairs.
   const std::map<std::string, std::string>& metadata() const;
 
+  /// A port that the model gives strings has int64 codes, which are positions in this list. Any other string
+  /// may be given a higher code, which stands for it in that run.
+  const std::vector<std::string>& strings() const;
+
   /// Inputs may have any strides.
   Outputs run(const std::map<std::string, Tensor>& inputs, const RunOptions& options = {}) const;
 
@@ -215,7 +221,7 @@ class TENSORKILN_API Program {
 
   const detail::ProgramState& state() const;
   void start(std::map<std::string, Tensor> inputs, RunOptions options, Callback done) const;
-  Outputs execute(std::span<const Tensor> inputs, const RunOptions& options, runtime::Profile* profile) const;
+  Outputs execute(std::span<const Tensor> inputs, const RunOptions& options) const;
 
   std::shared_ptr<const detail::ProgramState> state_;
 };

@@ -7,13 +7,15 @@
 #include <nanobind/stl/vector.h>
 
 #include "formats/onnx/signature.h"
+#include "ops/dtype_codes.h"
 
 namespace tensorkiln::python {
 namespace {
 
 nb::list to_tuples(const std::vector<onnx::Signature::Port>& ports) {
   nb::list tuples;
-  for (const auto& [name, dtype, shape] : ports) tuples.append(nb::make_tuple(name, dtype, shape));
+  for (const auto& [name, dtype, shape, type] : ports)
+    tuples.append(nb::make_tuple(name, type.empty() ? nb::cast(dtype) : nb::cast(type), shape));
   return tuples;
 }
 
@@ -37,6 +39,8 @@ nb::object onnx_signature(const nb::bytes& source, bool is_path) {
 
 void bind_adapters(nb::module_& m) {
   m.def("_onnx_signature", onnx_signature, nb::arg("source"), nb::arg("is_path"));
+  m.def("_onnx_code_of", [](nb::handle dtype) { return ops::onnx_code_of(as_dtype(dtype)); });
+  m.def("_dtype_from_onnx", ops::dtype_from_onnx);
   bind_pytorch(m);
 }
 

@@ -1,4 +1,5 @@
 // The private calls behind the `tensorkiln` command. A path is bytes.
+#include "base/edge.h"
 #include "inspect/model_file.h"
 #include "os/atomic_file.h"
 #include "program_bindings.h"
@@ -29,7 +30,9 @@ nb::list outputs(const ModelFile& model) {
 }
 
 nb::list metadata(const ModelFile& model) {
-  return to_list(model.graph().metadata, [](const auto& entry) {
+  auto entries = model.graph().metadata;
+  entries.erase(Edge::metadata_key);
+  return to_list(entries, [](const auto& entry) {
     return nb::make_tuple(text_of(entry.first), text_of(entry.second));
   });
 }

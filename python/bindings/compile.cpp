@@ -65,11 +65,15 @@ class Reporter {
   std::chrono::steady_clock::time_point next_;
 };
 
-Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, const nb::kwargs& given) {
+Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, nb::handle initializers, nb::handle seed, const nb::kwargs& given) {
   const std::string_view bytes(source.c_str(), source.size());
-  return compile_source(
-      is_path ? program::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)),
-      as_options(given), progress);
+  onnx::Overrides overrides;
+  if (!initializers.is_none()) overrides.initializers = as_inputs(initializers);
+  if (!seed.is_none()) overrides.seed = as_integer(seed, "seed");
+  const CompileOptions options = as_options(given);
+  const ReleaseGil released;
+  return program::compile(is_path ? program::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)), options,
+                          as_progress(progress), overrides);
 }
 
 }  // namespace
@@ -115,7 +119,7 @@ Program compile_source(const program::Source& source, const CompileOptions& opti
 
 void bind_compile(nb::module_& m) {
   m.def("_compile", compile_model, nb::arg("source"), nb::arg("is_path"), nb::arg("progress").none(),
-        nb::arg("options"));
+        nb::arg("initializers").none() = nb::none(), nb::arg("seed").none() = nb::none(), nb::arg("options"));
 }
 
 }  // namespace tensorkiln::python

@@ -19,6 +19,7 @@ const char* class_name(ErrorKind kind) {
     case ErrorKind::file_not_found: return "FileNotFoundError";
     case ErrorKind::io: return "OSError";
     case ErrorKind::unsupported: return "NotImplementedError";
+    case ErrorKind::cancelled: return "CancelledError";
     default: return "RuntimeError";
   }
 }
@@ -41,6 +42,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   } catch (const Error& error) {
     set_error(error);
   } catch (const Cancelled& cancelled) {
+    if (!cancelled.cause()) return set_error(Error(ErrorKind::cancelled, "the run was cancelled"));
     try {
       std::rethrow_exception(cancelled.cause());
     } catch (nb::python_error& raised) {

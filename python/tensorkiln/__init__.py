@@ -10,6 +10,7 @@ from tensorkiln._core import (
     DType,
     Graph,
     Operator,
+    CancelToken,
     Program,
     Tensor,
     TensorDesc,
@@ -50,7 +51,7 @@ from tensorkiln._core import (
     uint64,
 )
 from tensorkiln._custom_op import custom_op
-from tensorkiln._errors import Error
+from tensorkiln._errors import CancelledError, Error
 from tensorkiln._extension import load_extension
 from tensorkiln._grad import grad, torch_op
 from tensorkiln._jit import jit
@@ -91,6 +92,8 @@ newaxis = None
 __all__ = [
     "DType",
     "Device",
+    "CancelToken",
+    "CancelledError",
     "Error",
     "Graph",
     "Operator",

@@ -39,6 +39,12 @@ class NotImplementedError(Error, builtins.NotImplementedError): ...
 class RuntimeError(Error, builtins.RuntimeError): ...
 
 
+class CancelledError(RuntimeError):
+    """A run was stopped through its `CancelToken`."""
+
+    __module__ = "tensorkiln"
+
+
 class ImportError(Error, builtins.ImportError): ...
 
 

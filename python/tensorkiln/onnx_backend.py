@@ -4,7 +4,7 @@ Unlike the rest of Tensorkiln, it needs the `onnx` package.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from onnx.backend import base
 
 import tensorkiln as tk
 from tensorkiln import _errors
+from tensorkiln.ort._values import as_numpy
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -29,7 +30,9 @@ class BackendRep(base.BackendRep):
         self.program = program
         defaults = {tensor.name for tensor in graph.initializer}
         self._inputs = [port.name for port in graph.input]
-        self._required = [name for name in program.inputs if name not in defaults]
+        needed = {name if name in self._inputs else name.rpartition("#")[0] for name in program.inputs}
+        self._required = [name for name in self._inputs if name in needed - defaults]
+        self._sequences = {port.name for port in graph.input if port.type.HasField("sequence_type")}
         # A graph may list an output twice, and a program does not.
         self._outputs = outputs or [port.name for port in graph.output]
         self._result = base.namedtupledict("Outputs", self._outputs)
@@ -40,8 +43,8 @@ class BackendRep(base.BackendRep):
         `inputs` is a mapping by name, one array, or a list: of all the inputs, or of those with no default.
         """
         names = self._required if len(_listed(inputs)) <= len(self._required) else self._inputs
-        results = self.program.run(_by_name(names, inputs))
-        return self._result(*(results[name].to("cpu").numpy() for name in self._outputs))
+        results = self.program.run(_by_name(names, inputs, self._sequences))
+        return self._result(*(as_numpy(results[name]) for name in self._outputs))
 
 
 class Backend(base.Backend):
@@ -72,7 +75,8 @@ class Backend(base.Backend):
             [_port(name, np.asarray(value)) for name, value in values.items()],
             [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        newest = onnx.defs.onnx_opset_version() if node.domain in ("", "ai.onnx") else 1
+        known = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+        newest = known.get("" if node.domain == "ai.onnx" else node.domain, 1)
         opset = onnx.helper.make_opsetid(node.domain, kwargs.pop("opset_version", newest))
         return cls.run_model(onnx.helper.make_model(graph, opset_imports=[opset]), values, device, **kwargs)
 
@@ -106,13 +110,13 @@ def _listed(inputs: Any) -> Sequence[Any]:
     return inputs if isinstance(inputs, list | tuple) else [inputs]
 
 
-def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
+def _by_name(names: Sequence[str], inputs: Any, sequences: Collection[str] = ()) -> dict[str, Any]:
     if not isinstance(inputs, Mapping):
         values = _listed(inputs)
         if len(values) != len(names):
             raise _errors.ValueError(f"got {len(values)} inputs, expected {len(names)}: {', '.join(names)}")
         inputs = dict(zip(names, values, strict=True))
-    return {name: _from_onnx(value) for name, value in inputs.items()}
+    return {name: list(map(_from_onnx, value)) if name in sequences else _from_onnx(value) for name, value in inputs.items()}
 
 
 def _from_onnx(value: Any) -> Any:

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "formats/onnx/overrides.h"
 #include "graph/graph.h"
 
 namespace tensorkiln {
@@ -10,6 +11,6 @@ namespace tensorkiln {
 /// Reads a file in the format that its extension names, and otherwise as ONNX. `weight_files` is given the
 /// paths of any other files that hold its weights.
 graph::Graph read_model_file(const std::filesystem::path& path,
-                             std::vector<std::string>* weight_files = nullptr);
+                             std::vector<std::string>* weight_files = nullptr, const onnx::Overrides& overrides = {});
 
 }  // namespace tensorkiln

@@ -20,6 +20,7 @@ using Arguments = std::span<const Argument>;
 using Define = FunctionRef<void(const std::string& name, HostKernel kernel)>;
 
 void define_concat(Define define);
+void define_coupling(Define define);
 void define_determinant(Define define);
 void define_fourier(Define define);
 void define_ngrams(Define define);
@@ -28,6 +29,7 @@ void define_random(Define define);
 void define_scatters(Define define);
 void define_sorting(Define define);
 void define_suppression(Define define);
+void define_trees(Define define);
 
 inline std::int64_t count_of(std::span<const std::int64_t> shape) {
   return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());

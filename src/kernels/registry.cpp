@@ -29,7 +29,7 @@ struct Registry {
     define(release_pages, release_inputs);
     for (const auto family :
          {define_concat, define_determinant, define_fourier, define_ngrams, define_ordering, define_random,
-          define_scatters, define_sorting, define_suppression}) {
+          define_scatters, define_sorting, define_suppression, define_coupling, define_trees}) {
       family(define);
     }
     watch_custom_operators([define](const CustomOperator& op) {

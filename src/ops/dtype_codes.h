@@ -9,8 +9,8 @@
 namespace tensorkiln::ops {
 
 /// The dtype for a value of ONNX's TensorProto.DataType. The error for one that has none names it.
-DType dtype_from_onnx(std::int64_t code);
-std::int64_t onnx_code_of(DType dtype);
+TENSORKILN_API DType dtype_from_onnx(std::int64_t code);
+TENSORKILN_API std::int64_t onnx_code_of(DType dtype);
 
 /// The dtype for a value of Graph Engine's DataType, if there is one.
 std::optional<DType> find_ge_dtype(std::int64_t code);

@@ -9,11 +9,7 @@ namespace {
 expr::Tensor constant(Call& call) {
   const std::string& name = expr::OriginScope::current();
   const auto list = [&](const auto& values, DType dtype) {
-    using Value = std::remove_cvref_t<decltype(values[0])>;
-    return expr::constant(
-        from_blob(static_cast<const void*>(values.data()), {std::ssize(values)}, dtype_of<Value>)
-            .to(dtype, {.copy = true}),
-        name);
+return constant_of(values, {std::ssize(values)}, name, dtype);
   };
   if (call.has("value_string") || call.has("value_strings"))
     fail(ErrorKind::unsupported, "the element type string is not supported");
@@ -112,7 +108,7 @@ expr::Tensor eye_like(Call& call) {
 void define_generators(Table& table) {
   table.add({"Constant", 1, "-> output",
              "sparse_value value value_float value_floats value_int value_ints value_string value_strings",
-             "No strings"},
+             "Strings only in a model file"},
             constant);
   table.add({"ConstantOfShape", 9, "input -> output", "value"}, constant_of_shape);
   table.add({"Shape", 1, "data -> shape", "end start"}, shape_of);

@@ -1,4 +1,4 @@
-// TfIdfVectorizer, on tokens that are integers.
+// TfIdfVectorizer, on tokens that are integers, as strings are after import.
 #include <algorithm>
 #include <map>
 
@@ -13,11 +13,6 @@ using Integers = std::vector<std::int64_t>;
 /// It bounds the memory that a small file can ask for.
 constexpr std::int64_t most_columns = 1 << 26;
 
-template <typename T>
-expr::Tensor constant_of(const std::vector<T>& values, IntList shape, std::string name) {
-  return expr::constant(from_blob(static_cast<const void*>(values.data()), shape, dtype_of<T>).clone(),
-                        std::move(name));
-}
 
 /// For each length in use, a sorted table whose rows are an n-gram and then its column of the result.
 Tensors vocabularies(const Call& call, const Integers& columns) {
@@ -85,8 +80,7 @@ expr::Tensor tf_idf(Call& call) {
 void define_ngrams(Table& table) {
   table.add(
       {"TfIdfVectorizer", 9, "X -> Y",
-       "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s weights",
-       "No strings"},
+       "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s weights"},
       tf_idf);
 }
 

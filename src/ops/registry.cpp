@@ -48,7 +48,7 @@ graph::Registry& registry() {
                                 define_scatters,     define_selections,
                                 define_sequences,    define_signals,
                                 define_slices,       define_softmaxes,
-                                define_experimental}) {
+                                define_experimental, define_ml}) {
         define(table);
       }
       watch_custom_operators([this](const CustomOperator& op) { add(definition_of(op)); });

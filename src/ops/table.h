@@ -48,6 +48,7 @@ void define_logarithm(Table& table);
 void define_losses(Table& table);
 void define_matmuls(Table& table);
 void define_microsoft(Table& table);
+void define_ml(Table& table);
 void define_ngrams(Table& table);
 void define_normalizations(Table& table);
 void define_pads(Table& table);

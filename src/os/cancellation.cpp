@@ -8,6 +8,7 @@
 #include <system_error>
 #include <thread>
 
+#include "base/error.h"
 #include "os/exit.h"
 #include "os/float_mode.h"
 
@@ -100,6 +101,7 @@ void CancellationScope::call_hook_if_due() {
     CompilerCall::step_outside([&] { hook_(); });
   } catch (const std::exception&) {
     cause_ = std::current_exception();
+    has_cause_.store(true, std::memory_order_release);
     is_cancelled_.store(true, std::memory_order_release);
   }
   next_call_ = coarse_time() + time_between_hooks;
@@ -109,7 +111,22 @@ void poll_cancellation() {
   CancellationScope* const scope = innermost;
   if (scope == nullptr || scope->leader_ == nullptr) return;
   if (scope->hook_ != nullptr) scope->call_hook_if_due();
-  if (scope->leader_->is_cancelled_.load(std::memory_order_acquire)) throw Cancelled(scope->leader_->cause_);
+  const CancellationScope& leader = *scope->leader_;
+  if (leader.is_cancelled_.load(std::memory_order_acquire))
+    throw Cancelled(leader.has_cause_.load(std::memory_order_acquire) ? leader.cause_ : nullptr);
+}
+
+void run_until_stopped(const std::stop_token& stop, FunctionRef<void()> work) {
+  CancellationScope scope(innermost != nullptr ? innermost->hook_ : nullptr);
+  scope.leader_ = &scope;
+  const std::stop_callback on_request(stop, [&] { scope.is_cancelled_.store(true, std::memory_order_release); });
+  try {
+    poll_cancellation();
+    work();
+  } catch (const Cancelled& cancelled) {
+    if (cancelled.cause()) throw;
+    fail(ErrorKind::cancelled, "the run was cancelled");
+  }
 }
 
 void poll_until(FunctionRef<bool()> is_ready) {

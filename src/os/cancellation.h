@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <stop_token>
 #include <utility>
 
 #include "base/function_ref.h"
@@ -22,7 +23,7 @@ class TENSORKILN_API Cancelled : public std::exception {
   // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it keeps the exception, for the bindings to raise.
   explicit Cancelled(std::exception_ptr cause) : cause_(std::move(cause)) {}
 
-  /// What the hook threw.
+  /// What the hook threw. It is null if the work was stopped instead.
   const std::exception_ptr& cause() const { return cause_; }
   const char* what() const noexcept override { return "cancelled"; }
 
@@ -47,25 +48,29 @@ class TENSORKILN_API CancellationScope {
   /// The scope whose hook can cancel this thread's work, or null.
   static const CancellationScope* current() noexcept;
 
-  /// Set once the hook has thrown. Generated code watches it, since it cannot poll.
+  /// Set once the work is cancelled. Generated code watches it, since it cannot poll.
   const std::atomic<bool>& flag() const { return is_cancelled_; }
 
  private:
   friend void poll_cancellation();
+  friend void run_until_stopped(const std::stop_token& stop, FunctionRef<void()> work);
 
   void call_hook_if_due();
 
   CancellationScope* const outer_;
-  const CancellationScope* const leader_;  ///< This one, if it has a hook.
+  const CancellationScope* leader_;  ///< This one, if it has a hook or can be stopped.
   const Hook hook_ = nullptr;
   std::chrono::nanoseconds next_call_{};
   std::exception_ptr cause_;
-  std::atomic<bool> is_cancelled_{false};
+  std::atomic<bool> is_cancelled_{false}, has_cause_{false};
 };
 
 /// Throws Cancelled if this thread's work has been cancelled, and again at each later call. It takes a few
 /// nanoseconds. A hook may block, or call the library, so hold no lock that either could need.
 void poll_cancellation();
+
+/// Does `work`, which a request to stop cancels with an Error. Any hook of this thread's still applies.
+void run_until_stopped(const std::stop_token& stop, FunctionRef<void()> work);
 
 /// Polls once in many steps of a loop, where each is too short to pay for it.
 class Pacer {

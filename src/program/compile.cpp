@@ -18,11 +18,11 @@ namespace tensorkiln {
 namespace program {
 namespace {
 
-graph::Graph read_model(const Source& source) {
-  if (const auto* path = std::get_if<std::filesystem::path>(&source)) return read_model_file(*path);
+graph::Graph read_model(const Source& source, const onnx::Overrides& overrides = {}) {
+  if (const auto* path = std::get_if<std::filesystem::path>(&source)) return read_model_file(*path, nullptr, overrides);
   if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the program refers to none of the graph's memory.
-  return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr);
+  return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr, overrides);
 }
 
 /// Gives the graph the plan's ports, and drops what its outputs do not need. Gives the inputs that it
@@ -123,12 +123,12 @@ Program load_with_compiler(const runtime::ProgramFile& file, const LoadOptions& 
 
 }  // namespace
 
-Program compile(const Source& source, const CompileOptions& options, const Progress& progress) {
+Program compile(const Source& source, const CompileOptions& options, const Progress& progress, const onnx::Overrides& overrides) {
   detail::check_threads(options.threads, "compile");
   const FloatMode mode;
   if (progress) progress("reading", 0, 1);
   return FileWatch().during([&] {
-    graph::Graph graph = read_model(source);
+    graph::Graph graph = read_model(source, overrides);
     kiln::remember_expressions(graph);
     quantise::pack_sub_byte_weights(graph, lower_options(options));
     quantise::apply_precision(graph, options, lower_options(options), progress);

@@ -7,6 +7,7 @@
 #include "base/function_ref.h"
 #include "runtime/report.h"
 #include "tensorkiln/attribute.h"
+#include "formats/onnx/overrides.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::program {
@@ -18,7 +19,7 @@ using Source =
 /// cancel, and may be empty.
 using Progress = std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)>;
 
-TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress);
+TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress, const onnx::Overrides& overrides = {});
 
 /// Compiles every kernel with NVRTC for an architecture such as 90, which needs no GPU, and gives the text of
 /// `Program::explain`.

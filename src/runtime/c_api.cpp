@@ -60,6 +60,10 @@ struct tk_program {
   std::deque<Port> inputs, outputs;
 };
 
+struct tk_cancel_token {
+  std::stop_source source;
+};
+
 namespace {
 
 /// An Error and not a string, since copying an exception cannot fail when memory has run out.
@@ -77,6 +81,7 @@ tk_status status_of(ErrorKind kind) {
     case ErrorKind::io: return TK_ERROR_IO;
     case ErrorKind::unsupported: return TK_ERROR_UNSUPPORTED;
     case ErrorKind::runtime: return TK_ERROR_RUNTIME;
+    case ErrorKind::cancelled: return TK_ERROR_CANCELLED;
     case ErrorKind::internal: break;
   }
   return TK_ERROR_INTERNAL;
@@ -216,6 +221,24 @@ const char* tk_program_metadata(const tk_program* program, const char* key) {
   return nullptr;
 }
 
+const char* tk_program_string(const tk_program* program, int64_t code) {
+  if (program == nullptr || code < 0 || code >= std::ssize(program->program.strings())) return nullptr;
+  return program->program.strings()[code].c_str();
+}
+
+tk_status tk_cancel_token_create(tk_cancel_token** token) {
+  return guarded([&] {
+    *not_null(token, "token") = nullptr;
+    *token = new tk_cancel_token;
+  });
+}
+
+tk_status tk_cancel_token_cancel(tk_cancel_token* token) {
+  return guarded([&] { not_null(token, "token")->source.request_stop(); });
+}
+
+void tk_cancel_token_free(tk_cancel_token* token) { delete token; }
+
 tk_status tk_program_run(const tk_program* program, const tk_binding* inputs, size_t input_count,
                          const tk_run_options* options, DLManagedTensorVersioned** outputs,
                          size_t output_count) {
@@ -229,7 +252,8 @@ tk_status tk_program_run(const tk_program* program, const tk_binding* inputs, si
         read_options(options, offsetof(tk_run_options, out_count) + sizeof(size_t), "tk_run_options");
     const Outputs results =
         model.run(borrow_all(inputs, input_count, model.inputs(), "input", "inputs"),
-                  {borrow_all(known.out, known.out_count, model.outputs(), "output", "out")});
+                  {borrow_all(known.out, known.out_count, model.outputs(), "output", "out"),
+ known.cancel != nullptr ? known.cancel->source.get_token() : std::stop_token()});
     hand_over(results, {outputs, output_count});
   });
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "kernels/generators.h"
+#include "os/cancellation.h"
 #include "runtime/ports.h"
 #include "runtime/profile.h"
 #include "runtime/program_state.h"
@@ -127,7 +128,9 @@ detail::ProgramState::ProgramState(runtime::SavedCode& code, runtime::ProgramNot
       unused_inputs(notes.unused_inputs.begin(), notes.unused_inputs.end()),
       outputs(std::make_shared<const std::vector<TensorDesc>>(executor.plan().outputs)),
       metadata(code.metadata.begin(), code.metadata.end()),
+      edge(Edge::take_from(metadata)),
       report(std::move(code.report)) {
+  for (const std::string& string : edge.strings) codes.emplace(string, codes.size());
   if (notes.names_are_hints) shared_dims = shared_dims_of(executor.plan());
   for (const Input& input : executor.plan().inputs) {
     if (!input.default_value.defined()) required_inputs.push_back(input.desc);
@@ -164,6 +167,8 @@ const detail::ProgramState& Program::state() const {
 const std::vector<TensorDesc>& Program::inputs() const { return state().required_inputs; }
 const std::vector<TensorDesc>& Program::outputs() const { return *state().outputs; }
 const std::map<std::string, std::string>& Program::metadata() const { return state().metadata; }
+const std::vector<std::string>& Program::strings() const { return state().edge.strings; }
+
 runtime::ProgramReport detail::report_of(const Program& program) {
   const ProgramState& state = ProgramAccess::state(program);
   return {state.report, state.recompiler->report()};
@@ -200,15 +205,15 @@ void Program::release_memory() const {
 }
 
 Outputs Program::run(const std::map<std::string, Tensor>& inputs, const RunOptions& options) const {
-  return execute(in_port_order(state(), inputs).span(), options, nullptr);
+  return execute(in_port_order(state(), inputs).span(), options);
 }
 
 std::vector<KernelProfile> Program::profile(const std::map<std::string, Tensor>& inputs,
                                             const RunOptions& options) const {
   run(inputs, options);
-  runtime::Profile profile;
-  execute(in_port_order(state(), inputs).span(), options, &profile);
-  return std::move(profile).records();
+  std::vector<KernelProfile> records;
+  run(inputs, {options.out, options.stop, &records});
+  return records;
 }
 
 Outputs Program::operator()(std::span<const Tensor> inputs) const {
@@ -221,11 +226,10 @@ Outputs Program::operator()(std::span<const Tensor> inputs) const {
   for (std::size_t port = 0, next = 0; next < inputs.size(); ++port) {
     if (!ports[port].default_value.defined()) ordered.span()[port] = inputs[next++];
   }
-  return execute(ordered.span(), {}, nullptr);
+  return execute(ordered.span(), {});
 }
 
-Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& options,
-                         runtime::Profile* profile) const {
+Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& options) const {
   const std::vector<Input>& ports = state().executor.plan().inputs;
   for (std::size_t port = 0; port < ports.size(); ++port) {
     if (inputs[port].defined() || ports[port].default_value.defined()) continue;
@@ -238,7 +242,10 @@ Outputs Program::execute(std::span<const Tensor> inputs, const RunOptions& optio
   for (const auto& [name, destination] : options.out)
     results.tensors_.span()[find_output(outputs(), name)] = destination;
   const kernels::RunNumber number(state().runs.fetch_add(1, std::memory_order_relaxed));
-  dispatch(state(), inputs, results.tensors_.span(), profile);
+  const auto profile = options.profile != nullptr ? std::make_unique<runtime::Profile>() : nullptr;
+  const auto work = [&] { dispatch(state(), inputs, results.tensors_.span(), profile.get()); };
+  options.stop.stop_possible() ? run_until_stopped(options.stop, work) : work();
+  if (profile) *options.profile = std::move(*profile).records();
   return results;
 }
 

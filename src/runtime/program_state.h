@@ -4,7 +4,9 @@
 #include <atomic>
 #include <optional>
 #include <set>
+#include <unordered_map>
 
+#include "base/edge.h"
 #include "runtime/executor.h"
 #include "runtime/saved_program.h"
 
@@ -69,6 +71,9 @@ struct ProgramState {
   /// Shared with results, which would otherwise keep the weights alive.
   std::shared_ptr<const std::vector<TensorDesc>> outputs;
   std::map<std::string, std::string> metadata;
+  Edge edge;
+  /// By string.
+  std::unordered_map<std::string_view, std::int64_t> codes;
   runtime::Report report;
   /// How many runs have started, which decides the numbers that seeded operators draw.
   mutable std::atomic<std::uint64_t> runs = 0;

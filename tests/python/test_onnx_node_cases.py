@@ -22,13 +22,11 @@ STORED_SETS = ["simple", "pytorch-converted", "pytorch-operator"]
 
 # The names of the cases that must be refused, and what the refusal must say.
 REFUSED = {
-    "equal_string.*|regex_full_match.*|string_.*|strnorm.*": "string",
-    "identity_(opt|sequence)|loop1._seq.*|sequence_(insert|map)_.*": "inputs cannot be sequences",
-    "optional_get_element_(optional_.*|sequence)": "inputs cannot be sequences",
-    "optional_has_element_(empty_optional|optional|tensor)_input": "inputs cannot be sequences",
-    "if_(opt|seq)|split_to_sequence_.*": "outputs must be tensors",
+    "regex_full_match.*|string_.*|strnorm.*": "String|Regex",
+    "identity_opt|loop16_seq_none|optional_get_element_optional_.*": "an input of the type optional",
+    "optional_has_element_(empty_optional|optional|tensor)_input": "an input of the type optional",
+    "if_opt": "is an optional",
     "image_decoder.*": "ImageDecoder",
-    "ai_onnx_ml_.*": r"ai\.onnx\.ml|string",
     "adagrad.*|adam.*|gradient_.*|(nesterov_)?momentum.*": r"ai\.onnx\.preview\.training",
     "flexattention(?!.*_expanded).*": r"ai\.onnx\.preview\.FlexAttention",
 }

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
-from tensorkiln import _core
+from tensorkiln import _core, _errors
 
 Size: TypeAlias = int | str | None
-# A name, and the dtype and shape if the file gives them.
-Declared: TypeAlias = tuple[str, _core.DType | None, list[Size] | None]
+# A name, and the dtype and shape if the file gives them. What is not a tensor of numbers has its type's text.
+Declared: TypeAlias = tuple[str, _core.DType | str | None, list[Size] | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +29,16 @@ class ModelMetadata:
     version: int = 2**63 - 1  # ONNX Runtime's value for a model that has none.
 
 
-def type_name(dtype: _core.DType) -> str:
-    name = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name.replace("_", ""))
-    return f"tensor({name})"
+def type_name(dtype: _core.DType | str) -> str:
+    text = dtype if isinstance(dtype, str) else f"tensor({dtype.name})"
+    return text.replace("float32", "float").replace("float64", "double").replace("_e", "e")
+
+
+def dtype_named(name: str) -> _core.DType:
+    for dtype in vars(_core).values():
+        if isinstance(dtype, _core.DType) and type_name(dtype) == name:
+            return dtype
+    raise _errors.ValueError(f"{name!r} is not the type of a tensor of numbers")
 
 
 def declared_by(ports: Iterable[_core.TensorDesc]) -> list[Declared]:
@@ -45,8 +52,8 @@ def size_names(ports: Iterable[Declared]) -> set[str]:
 def describe(port: Declared, inferred: _core.TensorDesc | None, names: Collection[str]) -> NodeArg:
     """What the file declares, completed by inference. Of inferred sizes, only numbers and `names` show."""
     name, dtype, shape = port
-    if inferred is not None:
-        dtype = inferred.dtype
+    if inferred is not None and not str(dtype).startswith(("seq", "map")):
+        dtype = dtype if isinstance(dtype, str) else inferred.dtype
         known = [size if isinstance(size, int) or size in names else None for size in inferred.shape]
         if shape is None:
             shape = known

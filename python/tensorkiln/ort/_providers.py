@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tensorkiln import _core, _errors
+from tensorkiln.ort._options import warn_unless_tuning
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]] | None
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]] | None
@@ -38,6 +39,8 @@ def choose(providers: Providers, options: ProviderOptions) -> dict[str, dict[str
     for entry in entries:
         match (entry, {}) if isinstance(entry, str) else entry:
             case (str(name), Mapping() as settings) if _is_available(name):
+                for key in settings:
+                    warn_unless_tuning(f"{name} option", str(key), stacklevel=4)
                 chosen.setdefault(name, {str(key): str(value) for key, value in settings.items()})
             case (str(name), Mapping()):
                 available = ", ".join(get_available_providers())

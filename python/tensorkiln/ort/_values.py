@@ -12,11 +12,44 @@ from tensorkiln import _core, _errors
 from tensorkiln.ort._metadata import type_name
 
 
-class OrtValue:
-    """Holds a `tk.Tensor`. On the CPU it shares memory with the array that it was made from."""
+_STRING_CODE = 8
 
-    def __init__(self, tensor: _core.Tensor) -> None:
-        self._tensor = tensor
+
+def as_numpy(value: Any) -> Any:
+    """A program's result, with an array for each tensor."""
+    if type(value) is _core.Tensor:
+        return value.numpy() if value.device.type == "cpu" else value.to("cpu").numpy()
+    if type(value) is list and value and type(value[0]) is not dict:
+        return list(map(as_numpy, value))
+    return value
+
+
+def _dtype_of(element_type: Any) -> _core.DType:
+    """From a NumPy type, or a value of ONNX's TensorProto.DataType."""
+    if isinstance(element_type, int):
+        return _core._dtype_from_onnx(element_type)
+    return _core.empty(0, element_type).dtype
+
+
+class OrtValue:
+    """Holds a `tk.Tensor`, an array of strings or a list. On the CPU it shares the memory of its array."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    @property
+    def _tensor(self) -> _core.Tensor:
+        if not isinstance(self._value, _core.Tensor):
+            raise _errors.TypeError(f"this OrtValue is a {self.data_type()}, not a tensor of numbers")
+        return self._value
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: npt.NDArray[Any], /, onnx_element_type: int) -> Self:
+        """The array's bits, as elements of that type."""
+        dtype = _dtype_of(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise _errors.ValueError(f"the array's {data.dtype} is not of the size of {dtype}")
+        return cls(_core.from_numpy(data.view(dtype.dtype)))
 
     @classmethod
     def ortvalue_from_numpy(
@@ -28,7 +61,7 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> Self:
-        return cls(_core.empty(shape, element_type, _device(device_type, device_id)))
+        return cls(_core.empty(shape, _dtype_of(element_type), _device(device_type, device_id)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
@@ -37,16 +70,25 @@ class OrtValue:
         return cls(_core.from_dlpack(data) if tensor is None else tensor)
 
     def numpy(self) -> npt.NDArray[Any]:
-        return self._tensor.to("cpu").numpy()
+        return self._value if isinstance(self._value, np.ndarray) else self._tensor.to("cpu").numpy()
 
     def shape(self) -> list[int]:
-        return list(self._tensor.shape)
+        return list((self._value if isinstance(self._value, np.ndarray) else self._tensor).shape)
 
     def data_type(self) -> str:
-        return type_name(self._tensor.dtype)
+        if self.is_tensor():
+            return "tensor(string)" if isinstance(self._value, np.ndarray) else type_name(self._value.dtype)
+        first = self._value[0] if self._value else _core.empty(0, "float32")
+        if isinstance(first, dict):
+            return f"seq(map({'string' if isinstance(next(iter(first)), str) else 'int64'},tensor(float)))"
+        return f"seq({OrtValue(first).data_type()})"
+
+    def element_type(self) -> int:
+        """Its value of ONNX's TensorProto.DataType."""
+        return _STRING_CODE if isinstance(self._value, np.ndarray) else _core._onnx_code_of(self._tensor.dtype)
 
     def device_name(self) -> str:
-        return self._tensor.device.type
+        return self._value.device.type if isinstance(self._value, _core.Tensor) else "cpu"
 
     def data_ptr(self) -> int:
         if not self._tensor.is_contiguous():
@@ -56,8 +98,17 @@ class OrtValue:
     def tensor_size_in_bytes(self) -> int:
         return self._tensor.nbytes
 
-    def is_tensor(self) -> bool:
+    def has_value(self) -> bool:
         return True
+
+    def is_tensor(self) -> bool:
+        return not isinstance(self._value, list)
+
+    def is_tensor_sequence(self) -> bool:
+        return self.data_type().startswith("seq(tensor")
+
+    def is_sparse_tensor(self) -> bool:
+        return False
 
     def update_inplace(self, data: Any) -> None:
         source = data._tensor if isinstance(data, OrtValue) else _core.from_numpy(data)
@@ -127,8 +178,12 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         return list(self._results)
 
-    def copy_outputs_to_cpu(self) -> list[npt.NDArray[Any]]:
-        return [result._tensor.to("cpu", copy=True).numpy() for result in self._results]
+    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
+        return self.get_outputs()
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        values = (result._value for result in self._results)
+        return [as_numpy(x.to("cpu", copy=True) if isinstance(x, _core.Tensor) else x) for x in values]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -142,7 +197,8 @@ class IOBinding:
 
     def synchronize_outputs(self) -> None:
         for result in self._results:
-            result._tensor.synchronize()
+            if isinstance(result._value, _core.Tensor):
+                result._value.synchronize()
 
 
 def _device(device_type: str, device_id: int) -> str:
@@ -154,7 +210,7 @@ def _at_address(device_type: str, element_type: Any, shape: Sequence[int], addre
         raise _errors.NotImplementedError(
             f"an address on {device_type!r} cannot be bound; bind OrtValue.from_dlpack(tensor) instead"
         )
-    dtype = _core.empty(0, element_type).dtype
+    dtype = _dtype_of(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise _errors.ValueError("buffer_ptr is null")

@@ -10,6 +10,7 @@
 #include "base/protobuf.h"
 #include "base/text.h"
 #include "formats/onnx/attribute_proto.h"
+#include "formats/onnx/flattening.h"
 #include "formats/onnx/signature.h"
 #include "formats/onnx/tensor_proto.h"
 #include "graph/graph.h"
@@ -116,12 +117,12 @@ void check_version(const Operator& op) {
     fail(ErrorKind::unsupported, "it uses ONNX opset {}, and the newest that is supported is {}", op.version,
          ops::newest_opset);
   }
-  // The other domains that are built in have only had one version.
-  if (!definition.domain.empty() && op.version > 1 && definition.compute &&
+  const int newest = definition.domain == "ai.onnx.ml" ? 5 : 1;
+  if (!definition.domain.empty() && op.version > newest && definition.compute &&
       definition.source == graph::Definition::Source::built_in) {
     fail(ErrorKind::unsupported,
-         "it uses version {} of the domain '{}', and the newest that is supported is 1 (node '{}')",
-         op.version, definition.domain, op.name);
+         "it uses version {} of the domain '{}', and the newest that is supported is {} (node '{}')",
+         op.version, definition.domain, newest, op.name);
   }
 }
 
@@ -161,8 +162,7 @@ class Reader {
       graph.outputs.push_back(scope.value(read_value_name(output)));
     keep_last_constants(graph, initializers);
     add_initializers(initializers, graph);
-    // An initializer that did not become a constant (strings, or damaged data) cannot be overridden, so it is
-    // no input.
+    // An initializer that did not become a constant cannot be overridden, so it is no input.
     std::erase_if(inputs, [&](std::string_view input) {
       const std::string name = scope.value(read_value_name(input));
       return !name.empty() && initializers.contains(name) && !graph.constants.contains(name);
@@ -170,6 +170,9 @@ class Reader {
     if (depth == 0) {
       add_inputs(inputs, graph);
       add_output_hints(outputs, graph);
+      std::vector<ValueInfo> declared;
+      std::ranges::transform(outputs, std::back_inserter(declared), read_value_info);
+      flattening_.finish(graph, declared);
       return graph;
     }
     // The operator that runs a nested graph decides the types of its inputs, but for whether a loop's counter
@@ -184,25 +187,28 @@ class Reader {
   }
 
  private:
-  /// A string tensor becomes a node, which is refused only if an output needs it. A damaged tensor is an
-  /// error only if something reads it.
+  Tensor read_dense(const MessageParts& message) {
+    const std::optional<StringTensor> strings = read_strings(message);
+    return strings ? flattening_.codes_of(strings->elements, strings->shape) : read_tensor(message, model_.owner, files_).tensor;
+  }
+
+  /// A damaged tensor is an error only if something reads it.
   void add_initializers(const Initializers& initializers, Graph& graph) {
     std::map<std::string_view, Error> damaged;
     for (const auto& [name, initializer] : initializers) {
       poll_cancellation();
       const auto& [message, is_sparse] = initializer;
       if (name.empty()) continue;
-      if (auto strings = is_sparse ? std::nullopt : read_strings(message)) {
-        graph.operators.push_back({.name = name,
-                                   .definition = ops::registry().find("", "Constant", ops::newest_opset),
-                                   .version = ops::newest_opset,
-                                   .outputs = {{.name = name}},
-                                   .attributes = {{"value_strings", std::move(*strings)}}});
+      if (const auto given = model_.overrides.initializers.find(name); given != model_.overrides.initializers.end() && !is_sparse) {
+        const TensorDesc declared = read_tensor_type(message), actual = given->second.desc();
+        if (declared.dtype != actual.dtype || declared.shape != actual.shape)
+          fail(ErrorKind::value, "the initializer '{}' is {}, but the one that was added is {}", name, declared.str(), actual.str());
+        graph.constants.emplace(name, given->second);
         continue;
       }
       try {
         graph.constants.emplace(name, is_sparse ? sparse_.read(message, model_.owner, files_).tensor
-                                                : read_tensor(message, model_.owner, files_).tensor);
+                                                : read_dense(message));
       } catch (const Error& error) {
         damaged.emplace(name, error);
       }
@@ -228,14 +234,18 @@ class Reader {
     }
   }
 
-  void add_inputs(std::vector<std::string_view> messages, Graph& graph) const {
+  void add_inputs(std::vector<std::string_view> messages, Graph& graph) {
     // Before version 4 every initializer had to be listed as an input, so listing one says nothing.
     if (model_.ir_version < 4) {
       std::erase_if(messages, [&](std::string_view input) {
         return graph.constants.contains(valid_utf8(read_value_name(input)));
       });
     }
-    graph.inputs = read_inputs(messages);
+    auto message = messages.begin();
+    for (graph::Input& input : read_inputs(messages)) {
+      const ValueInfo declared = read_value_info(*message++);
+      is_plain(declared) ? graph.inputs.push_back(std::move(input)) : flattening_.add_input(declared, std::move(input), graph);
+    }
     for (graph::Input& input : graph.inputs) {
       if (input.desc.name.empty()) fail(ErrorKind::value, "an input has no name");
       const auto initializer = graph.constants.extract(input.desc.name);
@@ -260,8 +270,7 @@ class Reader {
       case integers: return std::move(attribute.integers);
       case texts: return std::move(attribute.texts);
       case tensor:
-        if (auto strings = read_strings(attribute.tensor)) return std::move(*strings);
-        return read_tensor(attribute.tensor, model_.owner, files_).tensor;
+return read_dense(attribute.tensor);
       case sparse_tensor: return sparse_.read(attribute.sparse_tensor, model_.owner, files_).tensor;
       case AttributeProto::Type::graph:
         return std::make_shared<const Graph>(read_graph(attribute.graph, scope, depth + 1));
@@ -343,11 +352,9 @@ class Reader {
     op.version = opset != scope.opsets->end() ? opset->second : 1;
     op.definition = ops::registry().find(domain, type, op.version);
     check_version(op);
-    // Renamed, so that the error is "strings are unsupported" and not "the attribute has the wrong type".
-    if (const auto value = op.attributes.find("value");
-        value != op.attributes.end() && is_constant_node(op) &&
-        value->second.get_if<std::vector<std::string>>() != nullptr) {
-      op.attributes.emplace("value_strings", std::move(op.attributes.extract(value).mapped()));
+    if (model_.overrides.seed && std::ranges::count(op.definition->attributes, "seed") > 0) {
+      constexpr std::uint64_t exact_in_a_float = 1 << 24;
+      op.attributes.try_emplace("seed", (static_cast<std::uint64_t>(*model_.overrides.seed) + seeds_++) % exact_in_a_float);
     }
     graph.operators.push_back(std::move(op));
   }
@@ -418,8 +425,10 @@ class Reader {
   const Model& model_;
   WeightFiles& files_;
   SparseReader sparse_;
+  Flattening flattening_;
   std::map<FunctionKey, Function> functions_;
   std::int64_t calls_ = 0, inlined_nodes_ = 0, inlined_bytes_ = 0;
+  std::uint64_t seeds_ = 0;
   int deepest_ = 0;
 };
 

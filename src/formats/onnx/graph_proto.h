@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/protobuf.h"
+#include "formats/onnx/overrides.h"
 #include "formats/onnx/tensor_proto.h"
 #include "graph/graph.h"
 
@@ -20,6 +21,7 @@ struct Model {
   MessageParts graph;
   std::vector<std::string_view> functions;
   std::shared_ptr<const void> owner;
+  Overrides overrides;
 };
 
 graph::Graph read_graph(const Model& model, WeightFiles& files);

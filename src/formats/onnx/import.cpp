@@ -3,6 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <set>
 
+#include "base/edge.h"
 #include "base/error.h"
 #include "base/file_kinds.h"
 #include "base/protobuf.h"
@@ -31,8 +32,8 @@ bool starts_like_a_model(std::string_view bytes) {
        what.empty() ? "" : ": it is ", what);
 }
 
-graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::string& subject) {
-  Model model{.owner = bytes.owner};
+graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::string& subject, const Overrides& overrides) {
+  Model model{.owner = bytes.owner, .overrides = overrides};
   std::map<std::string, std::string> metadata;
   for (Fields fields(bytes.view); fields.next();) {
     switch (fields.key()) {
@@ -52,6 +53,7 @@ graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::strin
   }
   try {
     graph::Graph graph = read_graph(model, files);
+    metadata.erase(Edge::metadata_key);
     for (const auto& [key, value] : metadata) graph.metadata.emplace(valid_utf8(key), valid_utf8(value));
     return graph;
   } catch (const Error& error) {
@@ -59,8 +61,8 @@ graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::strin
   }
 }
 
-graph::Graph import_model(const Bytes& bytes, const std::string& path,
-                          std::vector<std::string>* weight_files = nullptr) {
+graph::Graph import_model(const Bytes& bytes, const std::string& path, const Overrides& overrides,
+ std::vector<std::string>* weight_files = nullptr) {
   const std::string subject = path.empty() ? "the model's data" : fmt::format("'{}'", path);
   if (bytes.view.empty()) fail(ErrorKind::value, "{} is empty; expected an ONNX model", subject);
   if (bytes.view.size() > largest_model) {
@@ -68,7 +70,7 @@ graph::Graph import_model(const Bytes& bytes, const std::string& path,
   }
   try {
     WeightFiles files(path);
-    graph::Graph graph = read_model(bytes, files, subject);
+    graph::Graph graph = read_model(bytes, files, subject, overrides);
     if (weight_files != nullptr) *weight_files = files.paths();
     return graph;
   } catch (const protozero::end_of_buffer_exception&) {
@@ -94,12 +96,12 @@ std::set<std::string_view> hidden_values(std::string_view model) {
 
 }  // namespace
 
-graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files) {
-  return import_model(map_file(path, "an ONNX model file"), path, weight_files);
+graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files, const Overrides& overrides) {
+  return import_model(map_file(path, "an ONNX model file"), path, overrides, weight_files);
 }
 
-graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
-  return import_model({{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, std::move(owner)}, "");
+graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner, const Overrides& overrides) {
+  return import_model({{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, std::move(owner)}, "", overrides);
 }
 
 std::string with_every_value_exposed(const std::string& path) {

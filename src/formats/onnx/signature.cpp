@@ -1,5 +1,7 @@
 #include "formats/onnx/signature.h"
 
+#include <array>
+#include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -30,21 +32,22 @@ Signature::Size read_dimension(std::string_view message) {
   return size;
 }
 
-/// The TypeProto.Tensor in a TypeProto. It is in a oneof, so another kind of type replaces what came before.
-MessageParts tensor_type_in(const MessageParts& type) {
-  MessageParts tensor;
+/// The field of a TypeProto that says what it is, and its name. They are a oneof, so another kind of type
+/// replaces what came before.
+std::pair<std::string_view, MessageParts> kind_in(const MessageParts& type) {
+  constexpr auto names =
+      std::to_array<std::string_view>({"", "tensor", "", "", "seq", "map", "", "opaque", "sparse_tensor", "optional"});
+  std::pair<std::string_view, MessageParts> kind;
   for (Fields fields(type); fields.next();) {
-    switch (fields.key()) {
-      case wire::bytes(1): tensor.push_back(fields.bytes()); break;
-      case wire::bytes(4):
-      case wire::bytes(5):
-      case wire::bytes(7):
-      case wire::bytes(8):
-      case wire::bytes(9): tensor.clear(); break;
-      default: break;
-    }
+    if (fields.tag() >= names.size() || names[fields.tag()].empty() || fields.key() != wire::bytes(fields.tag())) continue;
+    if (kind.first != names[fields.tag()]) kind = {names[fields.tag()], {}};
+    kind.second.push_back(fields.bytes());
   }
-  return tensor;
+  return kind;
+}
+
+std::string_view element_name(std::int32_t code) {
+  return code == string_type ? "string" : code == 0 ? "undefined" : dtype_name(ops::dtype_from_onnx(code));
 }
 
 /// A size that is not known is -1.
@@ -58,10 +61,9 @@ graph::Input read_input(std::string_view message) {
   const ValueInfo info = read_value_info(message);
   graph::Input input{.desc = {.name = info.name}, .has_shape = info.shape.has_value()};
   try {
-    if (!info.is_tensor)
-      fail(ErrorKind::unsupported,
-           "it is not a tensor; a program's inputs cannot be sequences, maps or optionals");
-    input.desc.dtype = ops::dtype_from_onnx(info.element_type);
+    if (info.structure.empty()) fail(ErrorKind::value, "it has no type");
+    if (info.structure.find("tensor") == std::string::npos) return input;
+    input.desc.dtype = info.element_type == string_type ? DType::int64 : ops::dtype_from_onnx(info.element_type);
     if (!info.shape) return input;
     if (info.shape->size() > expr::max_rank)
       fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);
@@ -74,8 +76,13 @@ graph::Input read_input(std::string_view message) {
 
 Signature::Port read_port(std::string_view message) {
   ValueInfo info = read_value_info(message);
-  Signature::Port port{.name = std::move(info.name), .shape = std::move(info.shape)};
-  if (info.element_type != 0) port.dtype = ops::dtype_from_onnx(info.element_type);
+  Signature::Port port{.name = info.name};
+  if (info.structure == "tensor") port.shape = info.shape;
+  if (!is_plain(info)) {
+    port.type = type_text(info);
+  } else if (info.element_type != 0) {
+    port.dtype = ops::dtype_from_onnx(info.element_type);
+  }
   return port;
 }
 
@@ -100,8 +107,8 @@ void read_ports(const MessageParts& graph, std::int64_t ir_version, Signature& s
     const auto initializer = initializers.find(read_value_name(input));
     if (initializer == initializers.end()) {
       signature.inputs.push_back(read_port(input));
-    } else if (ir_version >= 4 && !read_strings(initializer->second)) {
-      // Before that version every initializer had to be listed, and no run can give strings.
+    } else if (ir_version >= 4) {
+      // Before that version every initializer had to be listed.
       signature.defaults.push_back(read_port(input));
     }
   }
@@ -110,9 +117,19 @@ void read_ports(const MessageParts& graph, std::int64_t ir_version, Signature& s
 }  // namespace
 
 ValueInfo read_value_info(std::string_view message) {
-  const MessageParts tensor = tensor_type_in(fields_with_tag({message}, 2));
-  ValueInfo info{.name = valid_utf8(read_value_name(message)), .is_tensor = !tensor.empty()};
-  for (Fields fields(tensor); fields.next();) {
+  constexpr int deepest = 8;
+  ValueInfo info{.name = valid_utf8(read_value_name(message))};
+  auto [kind, parts] = kind_in(fields_with_tag({message}, 2));
+  int depth = 0;
+  for (; (kind == "seq" || kind == "map" || kind == "optional") && depth < deepest; ++depth) {
+    info.structure += std::string(kind) + '(';
+    for (Fields fields(parts); kind == "map" && fields.next();) {
+      if (fields.key() == wire::varint(1)) info.key_type = fields.integer32();
+    }
+    std::tie(kind, parts) = kind_in(fields_with_tag(parts, kind == "map" ? 2 : 1));
+  }
+  info.structure += std::string(kind) + std::string(depth, ')');
+  for (Fields fields(parts); kind.ends_with("tensor") && fields.next();) {
     if (fields.key() == wire::varint(1)) info.element_type = fields.integer32();
     if (fields.key() != wire::bytes(2)) continue;
     auto& shape = info.shape ? *info.shape : info.shape.emplace();
@@ -120,6 +137,19 @@ ValueInfo read_value_info(std::string_view message) {
       shape.push_back(read_dimension(dimension));
   }
   return info;
+}
+
+bool is_plain(const ValueInfo& info) {
+  return info.structure.empty() || (info.structure == "tensor" && info.element_type != string_type);
+}
+
+std::string type_text(const ValueInfo& info) {
+  std::string text = info.structure;
+  if (const std::size_t tensor = text.rfind("tensor"); tensor != text.npos)
+    text.insert(tensor + std::strlen("tensor"), fmt::format("({})", element_name(info.element_type)));
+  if (const std::size_t map = text.rfind("map("); map != text.npos)
+    text.insert(map + std::strlen("map("), fmt::format("{},", element_name(info.key_type)));
+  return text;
 }
 
 std::string_view read_value_name(std::string_view message) { return string_field({message}, 1); }
@@ -146,6 +176,7 @@ std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages
 
 std::optional<TensorDesc> read_hint(std::string_view message) {
   try {
+    if (read_value_info(message).structure != "tensor") return std::nullopt;
     return read_inputs({&message, 1})[0].desc;
   } catch (const Error&) {
     return std::nullopt;

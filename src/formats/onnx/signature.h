@@ -21,6 +21,8 @@ struct Signature {
     std::string name;
     std::optional<DType> dtype;
     std::optional<std::vector<Size>> shape;
+    /// Only of a port that is not a tensor of numbers, as `type_text` gives it.
+    std::string type{};
   };
 
   /// `inputs` have no initializer, and `defaults` have one that a run may override.
@@ -37,17 +39,25 @@ TENSORKILN_API std::optional<Signature> read_signature_of_file(const std::string
 /// A ValueInfoProto, uninterpreted.
 struct ValueInfo {
   std::string name;
-  bool is_tensor = false;
+  /// How its types nest, as in "tensor" or "seq(map(tensor))". It is empty if there is no type.
+  std::string structure;
+  /// Of the innermost map, and then of the innermost tensor.
+  std::int32_t key_type = 0;
   std::int32_t element_type = 0;
   std::optional<std::vector<Signature::Size>> shape;
 };
 
 ValueInfo read_value_info(std::string_view message);
+/// Whether it is a tensor of numbers, for all that it says.
+bool is_plain(const ValueInfo& info);
+/// As in "seq(map(int64,tensor(float32)))".
+std::string type_text(const ValueInfo& info);
 
 /// The name in a ValueInfoProto.
 std::string_view read_value_name(std::string_view message);
 
 /// The inputs that these ValueInfoProtos describe. Each size that has no name is given one of its own.
+/// For a sequence or a map they describe an item, and strings are int64.
 std::vector<graph::Input> read_inputs(std::span<const std::string_view> messages);
 
 /// The declared type of a value, to be taken as a hint. Empty unless it is a supported tensor type.

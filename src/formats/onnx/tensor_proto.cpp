@@ -44,8 +44,6 @@ std::vector<fs::path> allowed_folders(const fs::path& model) {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian elements");
 
-constexpr std::int32_t string_type = 8;
-
 struct TensorFields {
   std::string name;
   std::vector<std::int64_t> shape;
@@ -236,6 +234,11 @@ NamedTensor read_tensor(const MessageParts& message, const std::shared_ptr<const
   }
 }
 
+TensorDesc read_tensor_type(const MessageParts& message) {
+  const TensorFields tensor = read_fields(message);
+  return {.shape = {tensor.shape.begin(), tensor.shape.end()}, .dtype = ops::dtype_from_onnx(tensor.type)};
+}
+
 std::int32_t element_type(const MessageParts& message) {
   std::int32_t type = 0;
   for (Fields fields(message); fields.next();) {
@@ -246,10 +249,10 @@ std::int32_t element_type(const MessageParts& message) {
 
 std::string_view tensor_name(const MessageParts& message) { return string_field(message, 8); }
 
-std::optional<std::vector<std::string>> read_strings(const MessageParts& message) {
+std::optional<StringTensor> read_strings(const MessageParts& message) {
   if (element_type(message) != string_type) return std::nullopt;
   const MessageParts elements = fields_with_tag(message, 6);
-  return std::vector<std::string>(elements.begin(), elements.end());
+  return StringTensor{{elements.begin(), elements.end()}, read_fields(message).shape};
 }
 
 NamedTensor SparseReader::read(const MessageParts& message, const std::shared_ptr<const void>& owner,

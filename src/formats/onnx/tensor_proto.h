@@ -12,6 +12,9 @@
 
 namespace tensorkiln::onnx {
 
+/// Its value of TensorProto.DataType.
+inline constexpr std::int32_t string_type = 8;
+
 /// The external data files of one model, mapped on demand.
 class WeightFiles {
  public:
@@ -38,12 +41,19 @@ struct NamedTensor {
 NamedTensor read_tensor(const MessageParts& message, const std::shared_ptr<const void>& owner,
                         WeightFiles& files);
 
+/// Its dtype and shape, without its data.
+TensorDesc read_tensor_type(const MessageParts& message);
 std::string_view tensor_name(const MessageParts& message);
 /// The `data_type` field, or 0 if it is absent.
 std::int32_t element_type(const MessageParts& message);
 
-/// The elements, if it is a tensor of strings. `read_tensor` refuses those.
-std::optional<std::vector<std::string>> read_strings(const MessageParts& message);
+struct StringTensor {
+  std::vector<std::string> elements;
+  std::vector<std::int64_t> shape;
+};
+
+/// If it is a tensor of strings. `read_tensor` refuses those.
+std::optional<StringTensor> read_strings(const MessageParts& message);
 
 /// Reads the sparse tensors of one model.
 class SparseReader {

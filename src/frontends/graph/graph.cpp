@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/edge.h"
 #include "base/error.h"
 #include "formats/kiln/kiln.h"
 #include "formats/onnx/import.h"
@@ -89,7 +90,11 @@ std::string Graph::to_dot() const {
 }
 
 std::string Graph::name() const { return Lock(state_)->base.name; }
-std::map<std::string, std::string> Graph::metadata() const { return Lock(state_)->base.metadata; }
+std::map<std::string, std::string> Graph::metadata() const {
+  std::map<std::string, std::string> entries = Lock(state_)->base.metadata;
+  entries.erase(Edge::metadata_key);
+  return entries;
+}
 std::vector<std::string> Graph::outputs() const { return Lock(state_)->base.outputs; }
 
 std::vector<std::string> Graph::inputs() const {
