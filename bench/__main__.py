@@ -14,6 +14,7 @@ SUITES = {
     "exports": "a token of a decoder from ONNX Runtime GenAI's builder or Optimum, beside ONNX Runtime",
     "attention": "attention over thousands of tokens, with and without a causal mask, beside PyTorch",
     "trees": "forests and boosted trees on one row and 10,000, beside ONNX Runtime",
+    "clients": "packages that were written for ONNX Runtime, on it and on Tensorkiln",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
     "imports": "the time of `import tensorkiln`, beside NumPy's",
     "call": "the call of a one-node model from Python, beside ONNX Runtime",

@@ -78,9 +78,9 @@ _Light = partial(lightgbm.LGBMClassifier, verbose=-1)
 
 PIPELINES: dict[str, Callable[[], Case]] = {
     "logistic regression": lambda: fitted(_scaled(linear_model.LogisticRegression()), 2),
-    "multinomial regression": lambda: fitted(make_pipeline(decomposition.PCA(4), linear_model.LogisticRegression()), 4),
+    "multinomial regression": lambda: fitted(make_pipeline(preprocessing.Normalizer(), decomposition.PCA(4), linear_model.LogisticRegression()), 4),
     "ridge": lambda: fitted(make_pipeline(preprocessing.PolynomialFeatures(), preprocessing.MinMaxScaler(), linear_model.Ridge()), 0),
-    "linear SVC": lambda: fitted(make_pipeline(preprocessing.Normalizer(), svm.LinearSVC()), 3),
+    "linear SVC": lambda: fitted(svm.LinearSVC(), 3),
     "SVC": lambda: fitted(_scaled(svm.SVC()), 4),
     "SVC with probabilities": lambda: fitted(svm.SVC(probability=True, kernel="poly", random_state=0), 3),
     "SVR": lambda: fitted(make_pipeline(impute.SimpleImputer(), svm.SVR()), 0, missing=0.1),

@@ -1,6 +1,7 @@
-// Walking decision trees that are too large to evaluate whole.
+// Walking decision trees that are too large to evaluate whole, or that have too few rows to fill vectors.
 #include <array>
 #include <limits>
+#include <vector>
 
 #include "kernels/built_in.h"
 #include "os/thread_pool.h"
@@ -8,95 +9,151 @@
 namespace tensorkiln::kernels {
 namespace {
 
-/// So many walks go side by side, and without branches, so that their waits for memory overlap.
-constexpr std::int64_t lanes = 16;
+// Walks go side by side and take no branch, so that their waits overlap. After every few steps, those that have
+// arrived drop out.
+constexpr int most_walks = 256, lanes = 8, steps = 4;
 
+/// Both of a leaf's children are itself, and in place of a threshold it has the number of its first weight.
 template <typename T>
 struct [[gnu::packed]] Node {
-  std::int32_t column;
-  std::int32_t left;  ///< The right child follows it.
+  std::uint32_t column;
+  std::uint32_t children[2];  ///< Where the test fails, and where it passes.
   T threshold;
 };
 
-template <typename T, typename Fold>
-struct Forest {
-  Arguments in;
-  const Argument& out;
-  std::int64_t trees;
-  Fold fold;
-
-  /// Takes the rows of some blocks through each tree in turn, which then stays in cache.
-  void walk(std::int64_t first_block, std::int64_t end_block) const {
-    const std::int64_t columns = in[0].shape[1], rows = in[0].shape[2], targets = out.shape[1];
-    std::array<std::int64_t, lanes> samples{}, results{};
-    std::array<std::int32_t, lanes> nodes{};
-    std::int64_t count = 0;
-    const auto finish = [&] {
-      descend(samples, nodes, rows);
-      for (std::int64_t lane = 0; lane < count; ++lane) add_leaf(nodes[lane], results[lane], rows);
-      count = 0;
-    };
-    for (std::int64_t tree = 0; tree < trees; ++tree) {
-      for (std::int64_t block = first_block; block < end_block; ++block) {
-        for (std::int64_t row = 0; row < rows; ++row) {
-          samples[count] = block * columns * rows + row;
-          results[count] = block * targets * rows + row;
-          nodes[count] = static_cast<std::int32_t>(tree);
-          if (++count == lanes) finish();
-        }
-      }
-      poll_cancellation();
-    }
-    finish();
-  }
-
-  void descend(const std::array<std::int64_t, lanes>& samples, std::array<std::int32_t, lanes>& at,
-               std::int64_t rows) const {
-    const auto* const nodes = static_cast<const Node<T>*>(in[1].data);
-    const void* const x = in[0].data;
-    for (std::int32_t moved = 1; moved != 0;) {
-      moved = 0;
-#pragma GCC unroll 16
-      for (std::int64_t lane = 0; lane < lanes; ++lane) {
-        const Node<T>& node = nodes[at[lane]];
-        const bool passes = load_element<T>(x, samples[lane] + node.column * rows) <= node.threshold;
-        const std::int32_t next = node.left + 1 - static_cast<std::int32_t>(passes);
-        moved |= next ^ std::exchange(at[lane], next);
-      }
-    }
-  }
-
-  void add_leaf(std::int64_t node, std::int64_t result, std::int64_t rows) const {
-    const auto end = load_element<std::int32_t>(in[2].data, 2 * node + 1);
-    for (auto k = load_element<std::int32_t>(in[2].data, 2 * node); k < end; ++k) {
-      const std::int64_t place = result + load_element<std::int32_t>(in[3].data, k) * rows;
-      store_element<T>(out.data, fold(load_element<T>(out.data, place), load_element<T>(in[4].data, k)), place);
-    }
-  }
+struct [[gnu::packed]] Weight {
+  std::uint32_t target : 31, is_last : 1;
 };
 
-/// Columns [block, column, row]; nodes, of which the first are the roots; for each a range of the weights; and
-/// the weights' targets and values -> the `fold` of the weights that each row reaches, [block, target, row].
+template <typename T>
+struct Walk {
+  const T* sample;
+  std::uint32_t node, number;
+};
+
+template <typename T>
+[[gnu::noinline]] void descend(const Node<T>* nodes, std::int64_t rows, Walk<T>* walks, std::int64_t count,
+                               std::uint32_t* leaves) {
+  while (count > 0) {
+    std::fill_n(walks + count, lanes - 1, walks[count - 1]);
+    for (Walk<T>* group = walks; group < walks + count; group += lanes) {
+      std::array<std::uint32_t, lanes> at;
+#pragma GCC unroll 8
+      for (int lane = 0; lane < lanes; ++lane) at[lane] = group[lane].node;
+#pragma GCC unroll 32
+      for (int k = 0; k < steps * lanes; ++k) {
+        const Node<T>& node = nodes[at[k % lanes]];
+        at[k % lanes] = node.children[group[k % lanes].sample[node.column * rows] <= node.threshold ? 1 : 0];
+      }
+#pragma GCC unroll 8
+      for (int lane = 0; lane < lanes; ++lane) leaves[group[lane].number] = group[lane].node = at[lane];
+    }
+    std::int64_t kept = 0;
+    for (const Walk<T> walk : std::span(walks, count)) {
+      walks[kept] = walk;
+      kept += nodes[walk.node].children[0] != walk.node ? 1 : 0;
+    }
+    count = kept;
+  }
+}
+
+template <typename T, typename Fold>
+class Forest {
+ public:
+  Forest(Arguments in, const Argument& out, T identity, Fold fold)
+      : x_(static_cast<const T*>(in[0].data)), nodes_(static_cast<const Node<T>*>(in[1].data)), in_(in),
+        totals_(static_cast<T*>(out.data)), blocks_(in[0].shape[0]), rows_(in[0].shape[2]), trees_(in[2].shape[0] - 1),
+        in_block_(count_of(in[0].shape.subspan(1))), out_block_(count_of(out.shape.subspan(1))), identity_(identity), fold_(fold) {}
+
+  void run() const {
+    std::fill_n(totals_, blocks_ * out_block_, identity_);
+    if (blocks_ == 1) return share_trees();
+    // Enough rows to pay for loading a tree, whose columns still fit in cache beside it.
+    constexpr std::int64_t elements_in_cache = 128 << 10;
+    const std::int64_t shares = get_num_threads() * (1 + blocks_ * in_block_ / get_num_threads() / elements_in_cache);
+    parallel_for(0, shares, 1, [&](std::int64_t first, std::int64_t last) {
+      for (; first < last; ++first) walk_blocks(blocks_ * first / shares, blocks_ * (first + 1) / shares);
+    });
+  }
+
+ private:
+  std::uint32_t root(std::int64_t tree) const { return load_element<std::uint32_t>(in_[2].data, tree); }
+
+  /// The leaves that some trees' rows reach, in one block or several.
+  void find_leaves(std::int64_t tree, std::int64_t trees, std::int64_t block, std::int64_t blocks, std::uint32_t* leaves) const {
+    std::array<Walk<T>, most_walks + lanes> walks;
+    std::uint32_t count = 0;
+    for (std::int64_t k = 0; k < trees * blocks; ++k) {
+      const std::uint32_t node = root(trees == 1 ? tree : tree + k);
+      const T* const samples = x_ + (trees == 1 ? block + k : block) * in_block_;
+      for (std::int64_t row = 0; row < rows_; ++row, ++count) walks[count] = {samples + row, node, count};
+    }
+    descend(nodes_, rows_, walks.data(), count, leaves);
+    poll_cancellation();
+  }
+
+  void add_weights(const std::uint32_t* leaves, std::int64_t block) const {
+    const auto* const targets = static_cast<const Weight*>(in_[3].data);
+    const void* const weights = in_[4].data;
+    T* const totals = totals_ + block * out_block_;
+    for (std::int64_t row = 0, rows = rows_; row < rows; ++row) {
+      auto k = load_element<std::uint32_t>(nodes_ + leaves[row], 3);
+      do {
+        T& total = totals[targets[k].target * rows + row];
+        total = fold_(total, load_element<T>(weights, k));
+      } while (targets[k++].is_last == 0);
+    }
+  }
+
+  /// Takes the rows through each tree in turn, while the next is fetched.
+  void walk_blocks(std::int64_t first, std::int64_t last) const {
+    constexpr std::int64_t nodes_in_line = 64 / sizeof(Node<T>);
+    const std::int64_t together = most_walks / rows_, groups = (last - first + together - 1) / together;
+    std::array<std::uint32_t, most_walks> leaves;
+    for (std::int64_t tree = 0; tree < trees_; ++tree) {
+      const std::int64_t next = root(tree + 1), size = root(std::min(tree + 2, trees_)) - next;
+      for (std::int64_t group = 0; group < groups; ++group) {
+        const std::int64_t from = size * group / groups, to = std::min(size * (group + 1) / groups, from + nodes_in_line * most_walks);
+        for (std::int64_t k = from; k < to; k += nodes_in_line) __builtin_prefetch(nodes_ + next + k, 0, 2);
+        const std::int64_t block = first + group * together, blocks = std::min(together, last - block);
+        find_leaves(tree, 1, block, blocks, leaves.data());
+        for (std::int64_t k = 0; k < blocks; ++k) add_weights(&leaves[k * rows_], block + k);
+      }
+    }
+  }
+
+  /// Threads find the leaves, and one adds their weights in order.
+  void share_trees() const {
+    const std::int64_t together = std::max<std::int64_t>(most_walks / 2 / rows_, 1);
+    std::vector<std::uint32_t> leaves(trees_ * rows_);
+    parallel_for(0, (trees_ + together - 1) / together, 1, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t tree = first * together; tree < std::min(last * together, trees_); tree += together)
+        find_leaves(tree, std::min(together, trees_ - tree), 0, 1, &leaves[tree * rows_]);
+    });
+    for (std::int64_t tree = 0; tree < trees_; ++tree) add_weights(&leaves[tree * rows_], 0);
+  }
+
+  const T* x_;
+  const Node<T>* nodes_;
+  Arguments in_;
+  T* totals_;
+  std::int64_t blocks_, rows_, trees_, in_block_, out_block_;
+  T identity_;
+  Fold fold_;
+};
+
+/// Columns [block, column, row]; nodes, a tree at a time; where each tree starts, and the last ends; and the
+/// weights' targets and values -> the `fold` of the weights that each row reaches, [block, target, row]. The
+/// columns and the result are intermediates, and so aligned.
 void walk_trees(Arguments in, Arguments out, const Attributes& attributes) {
-  const std::int64_t trees = integer(attributes, "trees"), blocks = in[0].shape[0],
-                     in_block = count_of(out[0].shape.subspan(1));
-  const auto name = required_attribute<std::string>(attributes, "fold");
-  // Enough rows to pay for loading a tree, whose columns still fit in cache beside it.
-  constexpr std::int64_t bytes_of_columns = 256 << 10;
-  const std::int64_t fit = bytes_of_columns / std::max<std::int64_t>(count_of(in[0].shape.subspan(1)) * 4, 1),
-                     grain = std::max<std::int64_t>(std::min(fit, blocks / (std::int64_t{2} * get_num_threads())), 1);
+  if (count_of(out[0].shape) == 0) return;
+  if (in[0].shape[2] > most_walks) fail(ErrorKind::value, "a block has more than {} rows", most_walks);
+  const auto fold = required_attribute<std::string>(attributes, "fold");
   dispatch<float, double>(in[0].dtype, [&]<typename T>(T) {
-    const auto run = [&](T identity, auto fold) {
-      parallel_for(0, blocks, grain, [&](std::int64_t first, std::int64_t last) {
-        for (std::int64_t k = first * in_block; k < last * in_block; ++k) store_element<T>(out[0].data, identity, k);
-        for (; first < last; first += grain)
-          Forest<T, decltype(fold)>{in, out[0], trees, fold}.walk(first, std::min(first + grain, last));
-      });
-    };
     constexpr T infinity = std::numeric_limits<T>::infinity();
-    if (name == "min") return run(infinity, [](T a, T b) { return std::min(a, b); });
-    if (name == "max") return run(-infinity, [](T a, T b) { return std::max(a, b); });
-    run(0, std::plus<T>());
+    if (fold == "min") return Forest(in, out[0], infinity, [](T a, T b) { return std::min(a, b); }).run();
+    if (fold == "max") return Forest(in, out[0], -infinity, [](T a, T b) { return std::max(a, b); }).run();
+    Forest(in, out[0], T{0}, std::plus<T>()).run();
   });
 }
 

@@ -135,10 +135,21 @@ void recognise_forms(Module& module, const Target& target) {
 }
 
 void choose_layouts(Module& module, const Target&) {
+  // A reduction that picks whole rows of a tensor by data needs those rows to stay contiguous.
+  TensorSet picked_by_rows;
+  for (const Stage& stage : module.stages) {
+    for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
+      for (const PrimExpr& read : expr::reads_of(reduce)) {
+        if (!expr::are_plain(read->args) && !stage.axes.empty() && read->args.back().same_as(stage.axes.back()))
+          picked_by_rows.insert(read->tensor.get());
+      }
+    }
+  }
   Views views;
   for (Stage& stage : std::exchange(module.stages, {})) {
+    const bool stays = picked_by_rows.contains(stage.tensor.get()) && std::holds_alternative<Generic>(stage.form);
     stage.rewrite(views);
-    const Axes preferred = preferred_order(stage);
+    const Axes preferred = stays ? stage.axes : preferred_order(stage);
     const bool is_copied = stage.result >= 0 && stage.body->has_reduce && !preferred.empty() &&
                            preferred.back() != stage.axes.back();
     if (preferred == stage.axes || (stage.result >= 0 && !is_copied)) {

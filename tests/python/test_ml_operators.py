@@ -70,10 +70,11 @@ def test_a_regressors_trees(leaves, aggregate):
     rng = np.random.default_rng([leaves, len(aggregate), ord(aggregate[1])])
     for targets, dtype in (1, np.float32), (3, np.float64):
         trees = random_trees(rng, "target", 7, leaves, lambda _, n=targets: rng.permutation(n)[:2], targets > 1)
-        base = rng.random(targets).tolist()
+        # ONNX Runtime drops the base value of a target that none of a row's leaves has.
+        base = [0.25] if targets == 1 else [0.0] * targets
         session = check("TreeEnsembleRegressor", features(rng, 150, dtype), **trees, n_targets=targets,
                         aggregate_function=aggregate, base_values=base)
-        assert ("walk_trees" in session.program.explain()) == (leaves > 64)
+        assert ("reduction across" in session.program.explain()) == (leaves <= 64)
         assert session.run(None, {"x": features(rng, 0, dtype)})[0].shape == (0, targets)
 
 

@@ -144,7 +144,7 @@ def test_the_last_member_of_a_oneof_holds():
         data = with_input_type(*parts)
         assert list(tk.Graph.from_onnx(data).inputs["x"].shape) == shape
         assert tensorkiln.ort.InferenceSession(data).get_inputs()[0].shape == shape
-    with raises(NotImplementedError, "input 'x': it is not a tensor"):
+    with raises(NotImplementedError, "an input of the type seq"):
         tk.compile(with_input_type(tensor_type(number), sequence))
 
 
@@ -238,7 +238,7 @@ def test_the_last_constant_with_a_name_holds(kinds):
 
 
 @pytest.mark.parametrize("place", ["initializer", "default", "node"])
-def test_strings_are_refused_only_where_an_output_needs_them(place, tmp_path):
+def test_a_constant_may_have_strings(place, tmp_path):
     source = model("g (float[2] x) => (float[2] y) { y = Neg(x)  label = Identity(names) }")
     names = helper.make_tensor("names", TensorProto.STRING, [2], [b"cat", b"dog"])
     if place == "node":
@@ -250,8 +250,7 @@ def test_strings_are_refused_only_where_an_output_needs_them(place, tmp_path):
     assert_same(tensorkiln.ort.InferenceSession(source.SerializeToString()).run(None, {"x": X})[0], -X)
     tk.Graph.from_onnx(source).save(tmp_path / "saved.kiln")
     assert_same(run(tmp_path / "saved.kiln", x=X)[0], -X)
-    with raises(NotImplementedError, r"the element type string is not supported \(node 'names'\)"):
-        tk.compile(source, outputs=["label"])
+    assert tk.compile(tmp_path / "saved.kiln", outputs=["label"])().tolist() == ["cat", "dog"]
 
 
 def test_a_damaged_initializer_matters_only_if_something_reads_it():

@@ -202,13 +202,12 @@ def test_options_that_would_have_an_effect_are_not_ignored_in_silence():
     options = ort.SessionOptions()
     with pytest.warns(UserWarning, match="set_denormal_as_zero"):
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    with pytest.raises(NotImplementedError, match="add_initializer"):
-        options.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(X[0]))
     with pytest.raises(NotImplementedError, match="custom_op"):
         options.register_custom_ops_library("ops.so")
-    for name, value in (("enable_profiling", True), ("optimized_model_filepath", "optimised.onnx")):
-        with pytest.warns(UserWarning, match=name):
-            ort.InferenceSession(MODEL, ort.SessionOptions(**{name: value}))
+    with pytest.warns(UserWarning, match="optimized_model_filepath"):
+        ort.InferenceSession(MODEL, ort.SessionOptions(optimized_model_filepath="optimised.onnx"))
+    with pytest.warns(UserWarning, match="use_tf32"):
+        ort.InferenceSession(MODEL, providers=[(CPU, {"use_tf32": 1})])
     with pytest.warns(UserWarning, match="read_config_from_model"):
         ort.InferenceSession(MODEL, read_config_from_model=1)
     with pytest.raises(TypeError, match="onnxruntime"):

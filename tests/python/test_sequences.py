@@ -174,8 +174,8 @@ def test_an_optional_that_a_branch_may_fill():
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        ("(float[2] x) => (seq(float[]) s) { s = SequenceConstruct(x) }", "the output 's' is a sequence"),
-        ("(seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }", "input 's'.*sequences"),
+        ("(float[2] x) => (float[] s) { s = SequenceConstruct(x) }", "the output 's' is a sequence"),
+        ("(seq(seq(float[2])) s) => (int64 n) { n = SequenceLength(s) }", r"input of the type seq\(seq"),
         ("(float[2] x) => (float[] y) { s = SequenceConstruct(x)  y = Relu(s) }", "X is a sequence"),
         ("(float[2] x) => (int64 n) { n = SequenceLength(x) }", "is a tensor, expected a sequence"),
     ],

@@ -92,7 +92,8 @@ class InferenceSession:
 
         An input may also be an `OrtValue`, and a tensor nested lists.
         """
-        return list(map(as_numpy, self._run(output_names, input_feed, run_options)))
+        results = self._run(output_names, input_feed, run_options)
+        return [x.numpy() if self._on_cpu and type(x) is _core.Tensor else as_numpy(x) for x in results]
 
     def run_async(
         self,
@@ -229,6 +230,7 @@ class InferenceSession:
                 raise
             warnings.warn(f"the model runs on the CPU, since {name} failed: {error}", stacklevel=5)
             return self._compile({_providers.CPU: {}}, dims)
+        self._on_cpu = name == _providers.CPU
         return program, providers
 
     def _fall_back(self, error: _errors.Error) -> bool:
@@ -244,7 +246,7 @@ class InferenceSession:
         self._inputs, self._outputs = session.get_inputs(), session.get_outputs()
         self._defaults, self._metadata = session.get_overridable_initializers(), session.get_modelmeta()
         self._output_names, self._dtypes, self._updates = [port.name for port in self._outputs], {}, {}
-        self._real, self._profiler = real, None
+        self._real, self._profiler, self._on_cpu = real, None, True
         return True
 
     def _write_model(self, disabled_optimizers: Any) -> None:

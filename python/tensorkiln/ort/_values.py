@@ -18,7 +18,7 @@ _STRING_CODE = 8
 def as_numpy(value: Any) -> Any:
     """A program's result, with an array for each tensor."""
     if type(value) is _core.Tensor:
-        return value.numpy() if value.device.type == "cpu" else value.to("cpu").numpy()
+        return value.to("cpu").numpy()
     if type(value) is list and value and type(value[0]) is not dict:
         return list(map(as_numpy, value))
     return value

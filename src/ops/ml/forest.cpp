@@ -6,6 +6,7 @@
 
 #include "base/unaligned.h"
 #include "expr/operation.h"
+#include "lower/control.h"
 #include "ops/views.h"
 #include "os/cancellation.h"
 
@@ -56,7 +57,7 @@ std::vector<std::int8_t> count_leaves(const Forest& forest) {
 }
 
 /// [block, column, row]. The last block repeats the last row.
-expr::Tensor blocks_of_columns(Call& call, const Forest& forest, const expr::Tensor& x) {
+expr::Tensor blocks_of_columns(const Forest& forest, const expr::Tensor& x) {
   const std::int64_t count = std::max<std::int64_t>(std::ssize(forest.columns), 1);
   std::vector<std::int64_t> features(count);
   std::vector<std::int32_t> kinds(count);
@@ -66,13 +67,12 @@ expr::Tensor blocks_of_columns(Call& call, const Forest& forest, const expr::Ten
     kinds[number] = column.kind;
     values[number] = std::bit_cast<double>(column.value);
   }
-  call.shape_env.require_le(Dim(std::ranges::max(features)) + 1, x.shape()[1], "X has fewer features than the trees use");
   const expr::Tensor feature = constant_of(features, {count}, "features"), kind = constant_of(kinds, {count}, "kinds"),
                      value = constant_of(values, {count}, "values", forest.dtype);
   const Dim& rows = x.shape()[0];
   const auto element = [&](const Indices& i) {
     using Column = Forest::Column;
-    const PrimExpr given = x(min(i[0] * rows_in_block + i[2], rows - 1), feature(i[1])), own = kind(i[1]);
+    const PrimExpr given = make_read(x, {min(i[0] * rows_in_block + i[2], rows - 1), feature(i[1])}), own = kind(i[1]);
     const PrimExpr signed_value = select(eq(own, int{Column::negated}), -given, given);
     if (std::ranges::max(kinds) <= Column::negated) return signed_value;
     const PrimExpr differs = ne(given, value(i[1])) & (eq(own, int{Column::differs}) | ~is_nan(given));
@@ -116,7 +116,8 @@ class BitTrees {
                        value = constant_of(values, {forest_.targets, longest_, leaves_}, "weights", forest_.dtype);
     const auto element = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(longest_);
-      return folded(fold_, value(i[1], k, cast(DType::int64, exits(i[0], tree(i[1], k), i[2]))), k,
+      const PrimExpr leaf = cast(DType::int64, make_read(exits, {i[0], tree(i[1], k), i[2]}));
+      return folded(fold_, make_read(value, {i[1], k, leaf}), k,
                     expr::make_constant(forest_.dtype, identity_of(fold_)));
     };
     return expr::compute(with(blocks.shape(), 1, forest_.targets), element, "totals");
@@ -160,7 +161,7 @@ class BitTrees {
     const auto element = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(leaves_ - 1);
       const PrimExpr none = expr::make_constant(word, 0);
-      const PrimExpr passes = le(blocks(i[0], cast(DType::int64, column(i[1], k)), i[2]), threshold(i[1], k));
+      const PrimExpr passes = le(make_read(blocks, {i[0], cast(DType::int64, column(i[1], k)), i[2]}), threshold(i[1], k));
       const PrimExpr out =
           folded(Op::bit_or, if_then_else(expr::lt(k, tests(i[1])), select(passes, none, mask(i[1], k)), none), k, none);
       const PrimExpr first = ~out & (out + 1);
@@ -183,60 +184,60 @@ class BitTrees {
 
 /// Lays trees of any size out for the kernel `walk_trees`, and calls it. [block, target, row].
 expr::Tensor walked(const Forest& forest, const expr::Tensor& blocks, Op fold) {
-  // A record for each root, and then a pair for the children of each branch, a tree at a time.
-  std::vector<std::int32_t> order = forest.roots, pairs(forest.nodes.size(), -1), pending;
+  // A tree at a time, breadth first. Each has a record of its root, even if another has that node.
+  std::vector<std::int32_t> order, roots, numbers(forest.nodes.size(), -1);
   for (const std::int32_t root : forest.roots) {
-    for (pending = {root}; !pending.empty();) {
-      const std::int32_t index = pending.back();
-      pending.pop_back();
-      const Node& node = forest.nodes[index];
-      if (node.is_leaf() || pairs[index] >= 0) continue;
-      pairs[index] = static_cast<std::int32_t>(order.size());
-      order.insert(order.end(), {node.left, node.right});
-      pending.insert(pending.end(), {node.right, node.left});
+    roots.push_back(static_cast<std::int32_t>(order.size()));
+    order.push_back(root);
+    for (std::size_t k = roots.back(); k < order.size(); ++k) {
+      const Node& node = forest.nodes[order[k]];
+      for (const std::int32_t child : {node.left, node.right}) {
+        if (node.is_leaf() || numbers[child] >= 0) continue;
+        numbers[child] = static_cast<std::int32_t>(order.size());
+        order.push_back(child);
+      }
     }
     poll_cancellation();
   }
-  const std::int64_t count = std::ssize(order), words = itemsize(forest.dtype) / 4 + 2;
-  std::vector<std::int32_t> records(count * words), ranges(2 * count), targets;
-  for (std::int64_t k = 0; k < count; ++k) {
-    const Node& node = forest.nodes[order[k]];
-    // A leaf's test fails, which leads back to the leaf.
-    const double threshold = node.is_leaf() ? nan : node.threshold;
-    std::int32_t* const record = &records[k * words];
-    record[0] = std::max(node.column, 0);
-    record[1] = node.is_leaf() ? static_cast<std::int32_t>(k - 1) : pairs[order[k]];
-    forest.dtype == DType::float32 ? store_element(record + 2, static_cast<float>(threshold)) : store_element(record + 2, threshold);
-    ranges[2 * k] = node.left;
-    ranges[2 * k + 1] = node.right;
-  }
+  const std::int64_t count = std::ssize(order), words = itemsize(forest.dtype) / 4 + 3;
+  roots.push_back(static_cast<std::int32_t>(count));
+  std::vector<std::int32_t> records(count * words), targets;
   std::vector<double> values;
-  for (const auto [target, value] : forest.weights) {
-    targets.push_back(target);
-    values.push_back(value);
+  for (std::int32_t k = 0; k < count; ++k) {
+    const Node& node = forest.nodes[order[k]];
+    std::int32_t* const record = &records[k * words];
+    if (!node.is_leaf()) {
+      std::ranges::copy(std::array{node.column, numbers[node.right], numbers[node.left]}, record);
+      forest.dtype == DType::float32 ? store_element(record + 3, static_cast<float>(node.threshold)) : store_element(record + 3, node.threshold);
+      continue;
+    }
+    std::ranges::copy(std::array{0, k, k, static_cast<std::int32_t>(values.size())}, record);
+    // A leaf has at least one weight, and the sign bit marks its last.
+    for (std::int32_t w = node.left; w < node.right || w == node.left; ++w) {
+      const auto [target, value] = w < node.right ? forest.weights[w] : Forest::Weight{0, identity_of(fold)};
+      targets.push_back(w + 1 < node.right ? target : target | std::numeric_limits<std::int32_t>::min());
+      values.push_back(value);
+    }
   }
-  return expr::host_call({"walk_trees", {{"trees", forest.roots.size()}, {"fold", std::string(op_name(fold))}}},
-                         {blocks, constant_of(records, {count, words}, "nodes"), constant_of(ranges, {count, 2}, "leaves"),
+  return expr::host_call({"walk_trees", {{"fold", std::string(op_name(fold))}}},
+                         {blocks, constant_of(records, {count, words}, "nodes"), constant_of(roots, {std::ssize(roots)}, "roots"),
                           constant_of(targets, {std::ssize(targets)}, "targets"),
                           constant_of(values, {std::ssize(values)}, "weights", forest.dtype)},
                          {{forest.dtype, with(blocks.shape(), 1, forest.targets)}})[0];
 }
 
-/// The totals of each group of trees, or nothing if they are better walked.
-Tensors totals_by_bits(const Forest& forest, const expr::Tensor& blocks, Op fold) {
+/// The trees in groups, or nothing if they are better walked.
+std::vector<BitTrees> as_bit_trees(const Forest& forest, Op fold) {
   const std::vector<std::int8_t> leaves = count_leaves(forest);
-  Tensors totals;
+  std::vector<BitTrees> groups;
   for (std::span<const std::int32_t> rest = forest.roots; !rest.empty();) {
     const std::span group = rest.first(std::min<std::size_t>(rest.size(), trees_in_group));
     std::int64_t most = 0;
     for (const std::int32_t root : group) most = std::max<std::int64_t>(most, leaves[root]);
-    if (most > most_bits) return {};
-    const BitTrees trees(forest, group, most, fold);
-    if (trees.is_sparse()) return {};
-    totals.push_back(trees.totals(blocks));
+    if (most > most_bits || groups.emplace_back(forest, group, most, fold).is_sparse()) return {};
     rest = rest.subspan(group.size());
   }
-  return totals;
+  return groups;
 }
 
 }  // namespace
@@ -279,19 +280,29 @@ void Forest::add_weight(std::int64_t target, double value) {
 expr::Tensor Forest::evaluate(Call& call, const expr::Tensor& x, Aggregate aggregate) const {
   if (roots.empty()) fail(ErrorKind::value, "there are no trees");
   const Op fold = fold_of(aggregate);
-  const expr::Tensor blocks = blocks_of_columns(call, *this, x);
-  Tensors totals = totals_by_bits(*this, blocks, fold);
-  if (totals.empty()) totals = {walked(*this, blocks, fold)};
-  const auto element = [&](const Indices& i) {
-    PrimExpr total;
-    for (const expr::Tensor& part : totals) {
-      const PrimExpr own = part(floordiv(i[0], rows_in_block), i[1], mod(i[0], rows_in_block));
-      total = total.defined() ? apply(fold, {total, own}) : own;
-    }
-    if (fold != Op::add) return select(eq(total, identity_of(fold)), 0, total);
-    return aggregate == Aggregate::average ? total / static_cast<double>(roots.size()) : total;
+  const std::vector<BitTrees> groups = as_bit_trees(*this, fold);
+  call.shape_env.require_le(Dim(columns.empty() ? 0 : columns.rbegin()->first.feature) + 1, x.shape()[1],
+                            "X has fewer features than the trees use");
+  const auto scores = [&](bool walks, graph::ShapeEnv& /*inner*/) {
+    const expr::Tensor blocks = blocks_of_columns(*this, x);
+    Tensors totals;
+    if (walks) totals.push_back(walked(*this, blocks, fold));
+    for (const BitTrees& group : std::span(groups).first(walks ? 0 : groups.size())) totals.push_back(group.totals(blocks));
+    const auto element = [&](const Indices& i) {
+      PrimExpr total;
+      for (const expr::Tensor& part : totals) {
+        const PrimExpr own = part(floordiv(i[0], rows_in_block), i[1], mod(i[0], rows_in_block));
+        total = total.defined() ? apply(fold, {total, own}) : own;
+      }
+      if (fold != Op::add) return select(eq(total, identity_of(fold)), 0, total);
+      return aggregate == Aggregate::average ? total / static_cast<double>(roots.size()) : total;
+    };
+    return Tensors{expr::compute({x.shape()[0], targets}, element, "scores")};
   };
-  return expr::compute({x.shape()[0], targets}, element, "scores");
+  // So few rows would leave most of each vector idle.
+  constexpr std::int64_t most_walked = 4;
+  const Dim walks = groups.empty() ? 1 : is_less_equal(x.shape()[0], most_walked);
+  return (walks.is_constant() ? scores(walks != 0, call.shape_env) : graph::make_branch(call.shape_env, walks, scores))[0];
 }
 
 }  // namespace tensorkiln::ops::ml
