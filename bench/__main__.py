@@ -15,6 +15,7 @@ SUITES = {
     "attention": "attention over thousands of tokens, with and without a causal mask, beside PyTorch",
     "trees": "forests and boosted trees on one row and 10,000, beside ONNX Runtime",
     "clients": "packages that were written for ONNX Runtime, on it and on Tensorkiln",
+    "cancelling": "how soon a cancelled run ends, and memory while many are",
     "startup": "time to first result and peak memory, in new processes, beside ONNX Runtime",
     "imports": "the time of `import tensorkiln`, beside NumPy's",
     "call": "the call of a one-node model from Python, beside ONNX Runtime",

@@ -19,12 +19,23 @@ from tensorkiln import ort
 ROWS = 10_000
 MODELS: dict[str, tuple[Callable[[], Any], int]] = {
     "random forest, 4 classes": (partial(ensemble.RandomForestClassifier, random_state=0, n_jobs=-1), 4),
-    "random forest, regression": (partial(ensemble.RandomForestRegressor, max_features=0.3, random_state=0, n_jobs=-1), 0),
+    "random forest, regression": (
+        partial(ensemble.RandomForestRegressor, max_features=0.3, random_state=0, n_jobs=-1),
+        0,
+    ),
     "random forest, depth 8": (partial(ensemble.RandomForestClassifier, 101, max_depth=8, random_state=0), 2),
-    "1,000 deep trees": (partial(ensemble.ExtraTreesRegressor, 1000, max_features=3, min_samples_leaf=4, random_state=0, n_jobs=-1), 0),
+    "1,000 deep trees": (
+        partial(
+            ensemble.ExtraTreesRegressor, 1000, max_features=3, min_samples_leaf=4, random_state=0, n_jobs=-1
+        ),
+        0,
+    ),
     "gradient boosting": (partial(ensemble.GradientBoostingRegressor, max_features=0.3, random_state=0), 0),
     "LightGBM, 2 classes": (partial(lightgbm.LGBMClassifier, verbose=-1), 2),
-    "LightGBM, 500 of 255 leaves": (partial(lightgbm.LGBMRegressor, n_estimators=500, num_leaves=255, verbose=-1), 0),
+    "LightGBM, 500 of 255 leaves": (
+        partial(lightgbm.LGBMRegressor, n_estimators=500, num_leaves=255, verbose=-1),
+        0,
+    ),
     "XGBoost, 4 classes": (xgboost.XGBClassifier, 4),
     "XGBoost, regression": (xgboost.XGBRegressor, 0),
 }
@@ -37,7 +48,17 @@ def main(argv: list[str]) -> None:
     given = parser.parse_args(argv)
     options.start(given)
     print("Each is fitted to 5,000 rows of 30 features. Above 1, Tensorkiln is faster.\n")
-    table = Table(["model".ljust(28), "file, MB", "compile, s", "10,000 rows, ms", "vs ONNX Runtime", "one row, us", "vs ONNX Runtime"])
+    table = Table(
+        [
+            "model".ljust(28),
+            "file, MB",
+            "compile, s",
+            "10,000 rows, ms",
+            "vs ONNX Runtime",
+            "one row, us",
+            "vs ONNX Runtime",
+        ]
+    )
     for name, (make, classes) in MODELS.items():
         path = given.models_dir / "trees" / f"{name}.onnx"
         if not path.exists():
@@ -55,6 +76,8 @@ def main(argv: list[str]) -> None:
         if not recipes.agree(ours, theirs):
             sys.exit(f"{name}: the results differ")
         for rows, unit in (x, 1e3), (np.ascontiguousarray(x[:1]), 1e6):
-            timings = timing.compare({key: partial(s.run, None, {"X": rows}) for key, s in sessions.items()}, given.rounds)
+            timings = timing.compare(
+                {key: partial(s.run, None, {"X": rows}) for key, s in sessions.items()}, given.rounds
+            )
             cells += [f"{timings.seconds(US) * unit:.1f}", f"{timings.speedup(US, over='peer'):.2f}x"]
         table.add(cells)

@@ -33,7 +33,8 @@ if(TENSORKILN_STATIC_LLVM)
   target_link_libraries(tensorkiln_after_llvm PRIVATE tensorkiln_settings)
   list(APPEND llvm_libraries $<LINK_LIBRARY:WHOLE_ARCHIVE,tensorkiln_after_llvm>
     -Wl,--wrap=__cxa_atexit,--wrap=atexit)
-  set_source_files_properties(codegen/llvm/codegen.cpp PROPERTIES COMPILE_DEFINITIONS TENSORKILN_STATIC_LLVM)
+  set_source_files_properties(codegen/llvm/codegen.cpp codegen/llvm/ir.cpp
+    PROPERTIES COMPILE_DEFINITIONS TENSORKILN_STATIC_LLVM)
 else()
   ask_llvm(llvm_libraries --link-shared --libfiles)
 endif()

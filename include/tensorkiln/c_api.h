@@ -80,7 +80,8 @@ const tk_port* tk_program_output(const tk_program* program, size_t index);
 const char* tk_program_metadata(const tk_program* program, const char* key);
 
 /// A port that the model gives strings has int64 codes. This is the string for one, which belongs to the
-/// program, or null past the last. Any other string may be given a higher code, which stands for it in that run.
+/// program, or null past the last. Any other string may be given a higher code, which stands for it in that
+/// run.
 const char* tk_program_string(const tk_program* program, int64_t code);
 
 /// Lets another thread end the runs that were given it, now and later.

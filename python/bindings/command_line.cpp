@@ -32,9 +32,19 @@ nb::list outputs(const ModelFile& model) {
 nb::list metadata(const ModelFile& model) {
   auto entries = model.graph().metadata;
   entries.erase(Edge::metadata_key);
-  return to_list(entries, [](const auto& entry) {
-    return nb::make_tuple(text_of(entry.first), text_of(entry.second));
-  });
+  return to_list(
+      entries, [](const auto& entry) { return nb::make_tuple(text_of(entry.first), text_of(entry.second)); });
+}
+
+/// For the values that are not plain: "string", or "maps" for a sequence of those.
+nb::dict special_types(const ModelFile& model) {
+  auto entries = model.graph().metadata;
+  nb::dict types;
+  for (const auto& [name, type] : Edge::take_from(entries).types) {
+    if (type.kind == Edge::Kind::rows) types[text_of(name)] = "maps";
+    if (type.kind == Edge::Kind::tensor) types[text_of(name)] = "string";
+  }
+  return types;
 }
 
 nb::list operators(const ModelFile& model) {
@@ -67,6 +77,7 @@ void bind_model_file(nb::module_& m) {
       .def("inputs", inputs)
       .def("outputs", outputs)
       .def("metadata", metadata)
+      .def("special_types", special_types)
       .def("operators", operators)
       .def("weights", weights)
       .def("values", values)

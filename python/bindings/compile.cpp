@@ -65,15 +65,17 @@ class Reporter {
   std::chrono::steady_clock::time_point next_;
 };
 
-Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, nb::handle initializers, nb::handle seed, const nb::kwargs& given) {
+Program compile_model(const nb::bytes& source, bool is_path, nb::handle progress, nb::handle initializers,
+                      nb::handle seed, const nb::kwargs& given) {
   const std::string_view bytes(source.c_str(), source.size());
   onnx::Overrides overrides;
   if (!initializers.is_none()) overrides.initializers = as_inputs(initializers);
   if (!seed.is_none()) overrides.seed = as_integer(seed, "seed");
   const CompileOptions options = as_options(given);
   const ReleaseGil released;
-  return program::compile(is_path ? program::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)), options,
-                          as_progress(progress), overrides);
+  return program::compile(
+      is_path ? program::Source(std::filesystem::path(bytes)) : std::as_bytes(std::span(bytes)), options,
+      as_progress(progress), overrides);
 }
 
 }  // namespace

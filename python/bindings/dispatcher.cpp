@@ -96,9 +96,12 @@ void add_route(nb::handle self, const nb::tuple& objects, const nb::object& obje
   const auto& program = nb::cast<const Program&>(object);
   const std::span<const Tensor> inputs = given.list.span();
   const std::span words = given.signature.words();
-  auto route = std::make_shared<const Route>(
-      Route{{words.begin(), words.end()}, object, &program, gives_tuple,
-            std::ranges::all_of(inputs, &Tensor::is_contiguous) ? detail::record(program, inputs) : std::nullopt});
+  auto route = std::make_shared<const Route>(Route{
+      {words.begin(), words.end()},
+      object,
+      &program,
+      gives_tuple,
+      std::ranges::all_of(inputs, &Tensor::is_contiguous) ? detail::record(program, inputs) : std::nullopt});
   auto& routes = state_of(self).routes;
   if (routes.size() >= most_routes) routes.clear();
   routes[given.signature.hash()] = std::move(route);
@@ -130,10 +133,13 @@ void bind_dispatcher(nb::module_& m) {
   type.attr("_add_route") = nb::cpp_function(add_route, nb::is_method());
   type.attr("_drop_routes") =
       nb::cpp_function([](nb::handle self) { std::exchange(state_of(self).routes, {}); }, nb::is_method());
-  type.attr("_latest") = nb::module_::import_("builtins").attr("property")(
-      nb::cpp_function([](nb::handle self) { return state_of(self).latest; }),
-      nb::cpp_function([](nb::handle self, nb::object program) { state_of(self).latest = std::move(program); },
-                       nb::arg(), nb::arg().none()));
+  type.attr("_latest") =
+      nb::module_::import_("builtins")
+          .attr("property")(
+              nb::cpp_function([](nb::handle self) { return state_of(self).latest; }),
+              nb::cpp_function(
+                  [](nb::handle self, nb::object program) { state_of(self).latest = std::move(program); },
+                  nb::arg(), nb::arg().none()));
 }
 
 }  // namespace tensorkiln::python

@@ -13,18 +13,22 @@ std::vector<std::string> EdgeValues::names_of(std::span<const TensorDesc> ports)
   std::vector<std::string> names;
   for (const TensorDesc& port : ports) {
     const auto whole = state_.edge.types.find(std::string_view(port.name).substr(0, port.name.rfind('#')));
-    const bool is_part = whole != state_.edge.types.end() && std::ranges::count(whole->second.parts(whole->first), port.name) > 0;
-    if (!is_part || names.empty() || names.back() != whole->first) names.push_back(is_part ? whole->first : port.name);
+    const bool is_part = whole != state_.edge.types.end() &&
+                         std::ranges::count(whole->second.parts(whole->first), port.name) > 0;
+    if (!is_part || names.empty() || names.back() != whole->first)
+      names.push_back(is_part ? whole->first : port.name);
   }
   return names;
 }
 
 std::int64_t EdgeValues::code_of(nb::handle string) {
-  // As in ONNX Runtime, any other object in an array counts as its text. A missing value is then "nan" or "None".
+  // As in ONNX Runtime, any other object in an array counts as its text. A missing value is then "nan" or
+  // "None".
   const nb::object text = PyBytes_Check(string.ptr()) ? string.attr("decode")() : nb::str(string);
   const std::string_view utf8 = as_text(text, "a string");
   if (const auto known = state_.codes.find(utf8); known != state_.codes.end()) return known->second;
-  const auto [entry, is_new] = others_.try_emplace(std::string(utf8), state_.edge.strings.size() + others_.size());
+  const auto [entry, is_new] =
+      others_.try_emplace(std::string(utf8), state_.edge.strings.size() + others_.size());
   if (is_new) objects_[entry->second] = text;
   return entry->second;
 }
@@ -32,7 +36,8 @@ std::int64_t EdgeValues::code_of(nb::handle string) {
 nb::handle EdgeValues::string_at(std::int64_t code) {
   nb::object& object = objects_[code];
   if (object.is_valid()) return object;
-  if (code < 0 || code >= std::ssize(state_.edge.strings)) fail(ErrorKind::value, "no string has the code {}", code);
+  if (code < 0 || code >= std::ssize(state_.edge.strings))
+    fail(ErrorKind::value, "no string has the code {}", code);
   return object = text_of(state_.edge.strings[code]);
 }
 
@@ -43,12 +48,15 @@ DType EdgeValues::dtype_of_port(const std::string& name) const {
 
 Tensor EdgeValues::to_tensor(nb::handle array, bool has_strings) {
   if (!has_strings) return as_tensor(array);
-  if (is_array(array) && (!is_numpy(array) || std::string_view("OUST").find(nb::str(array.attr("dtype").attr("kind")).c_str()) == std::string_view::npos))
+  if (is_array(array) &&
+      (!is_numpy(array) || std::string_view("OUST").find(nb::str(array.attr("dtype").attr("kind")).c_str()) ==
+                               std::string_view::npos))
     fail(ErrorKind::type, "expected strings, got numbers");
   const nb::object objects = numpy_module().attr("asarray")(array, "O");
   Tensor codes = empty(as_integers(objects.attr("shape"), "shape"), DType::int64);
   auto* next = codes.data<std::int64_t>();
-  for (const nb::handle string : nb::list(objects.attr("ravel")().attr("tolist")())) *next++ = code_of(string);
+  for (const nb::handle string : nb::list(objects.attr("ravel")().attr("tolist")()))
+    *next++ = code_of(string);
   return codes;
 }
 
@@ -65,7 +73,8 @@ std::pair<Tensor, Tensor> EdgeValues::flatten_sequence(nb::handle objects, const
   if (!is_list(objects)) fail(ErrorKind::type, "expected a list of arrays, got {}", class_of(objects));
   std::vector<Tensor> items;
   std::int64_t count = 0;
-  for (const nb::handle object : objects) count += items.emplace_back(to_tensor(object, type.has_strings)).numel();
+  for (const nb::handle object : objects)
+    count += items.emplace_back(to_tensor(object, type.has_strings)).numel();
   const auto port = std::ranges::find(state_.required_inputs, parts[1], &TensorDesc::name);
   const bool has_rank = port != state_.required_inputs.end() && port->shape[1].is_constant();
   const std::int64_t rank = !items.empty() ? items[0].ndim() : has_rank ? port->shape[1].value() : 1;
@@ -74,7 +83,8 @@ std::pair<Tensor, Tensor> EdgeValues::flatten_sequence(nb::handle objects, const
   auto* sizes = shapes.data<std::int64_t>();
   std::int64_t start = 0;
   for (const Tensor& item : items) {
-    if (item.ndim() != rank || item.dtype() != elements.dtype()) fail(ErrorKind::value, "the items differ in rank or dtype");
+    if (item.ndim() != rank || item.dtype() != elements.dtype())
+      fail(ErrorKind::value, "the items differ in rank or dtype");
     sizes = std::ranges::copy(item.shape(), sizes).out;
     elements.slice(0, start, start + item.numel()).reshape(item.shape()).copy_from(item);
     start += item.numel();
@@ -84,7 +94,8 @@ std::pair<Tensor, Tensor> EdgeValues::flatten_sequence(nb::handle objects, const
 
 std::pair<Tensor, Tensor> EdgeValues::flatten_map(nb::handle map, const Edge::Type& type, DType dtype) {
   // ONNX Runtime takes a list of one map too.
-  const nb::dict given = as_dict(is_list(map) && nb::len(map) == 1 ? nb::object(map[0]) : nb::borrow(map), "a map");
+  const nb::dict given =
+      as_dict(is_list(map) && nb::len(map) == 1 ? nb::object(map[0]) : nb::borrow(map), "a map");
   std::map<std::int64_t, nb::object> sorted;
   for (const auto [key, value] : given) {
     if (type.has_string_keys) as_text(key, "a key");
@@ -124,7 +135,8 @@ nb::list EdgeValues::to_sequence(const Tensor& elements, const Tensor& given_sha
 
 nb::list EdgeValues::to_maps(const Tensor& given, const Edge::Type& type) {
   const Tensor rows = convert(given, Device(), DType::float32).contiguous();
-  if (rows.ndim() != 2 || rows.size(1) != std::ssize(type.keys)) fail(ErrorKind::value, "a map's values do not fit its keys");
+  if (rows.ndim() != 2 || rows.size(1) != std::ssize(type.keys))
+    fail(ErrorKind::value, "a map's values do not fit its keys");
   std::vector<nb::object> keys;
   nb::dict blank;
   for (const std::int64_t key : type.keys)
@@ -135,7 +147,8 @@ nb::list EdgeValues::to_maps(const Tensor& given, const Edge::Type& type) {
     // A copy needs no growing.
     const nb::object map = checked(PyDict_Copy(blank.ptr()));
     for (const nb::object& key : keys) {
-      if (PyDict_SetItem(map.ptr(), key.ptr(), checked(PyFloat_FromDouble(*value++)).ptr()) != 0) throw nb::python_error();
+      if (PyDict_SetItem(map.ptr(), key.ptr(), checked(PyFloat_FromDouble(*value++)).ptr()) != 0)
+        throw nb::python_error();
     }
     maps.append(map);
   }
@@ -152,9 +165,10 @@ nb::dict EdgeValues::restore(const Outputs& outputs) {
     const auto found = state_.edge.types.find(name);
     const Edge::Type type = found != state_.edge.types.end() ? found->second : Edge::Type();
     const std::vector<std::string> parts = type.parts(name);
-    results[text_of(name)] = type.kind == Kind::sequence ? to_sequence(outputs[parts[0]], outputs[parts[1]], type.has_strings)
-                             : type.kind == Kind::rows   ? to_maps(outputs[name], type)
-                                                         : to_array(outputs[name], type.has_strings);
+    results[text_of(name)] = type.kind == Kind::sequence
+                                 ? to_sequence(outputs[parts[0]], outputs[parts[1]], type.has_strings)
+                             : type.kind == Kind::rows ? to_maps(outputs[name], type)
+                                                       : to_array(outputs[name], type.has_strings);
   }
   return results;
 }

@@ -31,7 +31,8 @@ class EdgeValues {
 
   Tensor to_tensor(nb::handle array, bool has_strings);
   nb::object to_array(const Tensor& tensor, bool has_strings);
-  std::pair<Tensor, Tensor> flatten_sequence(nb::handle items, const Edge::Type& type, std::span<const std::string> parts);
+  std::pair<Tensor, Tensor> flatten_sequence(nb::handle items, const Edge::Type& type,
+                                             std::span<const std::string> parts);
   std::pair<Tensor, Tensor> flatten_map(nb::handle map, const Edge::Type& type, DType dtype);
   nb::list to_sequence(const Tensor& elements, const Tensor& shapes, bool has_strings);
   nb::list to_maps(const Tensor& rows, const Edge::Type& type);

@@ -29,7 +29,8 @@ auto for_port(Port port, std::string_view name, Convert convert) {
 }
 
 Tensor as_port_tensor(nb::handle object, Port port, std::string_view name) {
-  return for_port(port, name, [&] { return port == Port::input ? as_tensor(object) : as_destination(object); });
+  return for_port(port, name,
+                  [&] { return port == Port::input ? as_tensor(object) : as_destination(object); });
 }
 
 NamedTensors as_named_tensors(nb::handle mapping, Port port, EdgeValues* edge = nullptr) {
@@ -52,11 +53,14 @@ struct BoundRun {
       : program(std::move(self)), edge(program), inputs(as_named_tensors(given, Port::input, &edge)) {
     if (!out.is_none()) options.out = as_named_tensors(out, Port::output);
     if (cancel.is_none()) return;
-    if (!nb::isinstance<CancelToken>(cancel)) fail(ErrorKind::type, "cancel: expected a tk.CancelToken, got {}", class_of(cancel));
+    if (!nb::isinstance<CancelToken>(cancel))
+      fail(ErrorKind::type, "cancel: expected a tk.CancelToken, got {}", class_of(cancel));
     options.stop = nb::cast<const CancelToken&>(cancel).source.get_token();
   }
 
-  nb::dict operator()() const { return edge.restore(without_gil([&] { return program.run(inputs, options); })); }
+  nb::dict operator()() const {
+    return edge.restore(without_gil([&] { return program.run(inputs, options); }));
+  }
 
   Program program;
   mutable EdgeValues edge;
@@ -116,11 +120,13 @@ Outputs run_with_arguments(const Program& self, const nb::args& args, const nb::
 /// For a program with strings, sequences or maps.
 nb::object call_by_names(const Program& self, const nb::args& args, const nb::kwargs& kwargs) {
   const std::vector<std::string> names = EdgeValues(self).names_of(self.inputs());
-  if (args.size() > names.size()) fail(ErrorKind::type, "the program takes {} inputs, but got {}", names.size(), args.size());
+  if (args.size() > names.size())
+    fail(ErrorKind::type, "the program takes {} inputs, but got {}", names.size(), args.size());
   nb::dict inputs;
   inputs.update(kwargs);
   for (std::size_t i = 0; i < args.size(); ++i) {
-    if (inputs.contains(text_of(names[i]))) fail(ErrorKind::type, "input '{}' is given twice, by position and by name", names[i]);
+    if (inputs.contains(text_of(names[i])))
+      fail(ErrorKind::type, "input '{}' is given twice, by position and by name", names[i]);
     inputs[text_of(names[i])] = args[i];
   }
   const nb::list results = BoundRun(self, inputs, nb::none())().values();
@@ -157,19 +163,24 @@ nb::object repr(const Program& self) {
 NamedTensors as_inputs(nb::handle mapping) { return as_named_tensors(mapping, Port::input); }
 
 void bind_program(nb::module_& m) {
-  nb::class_<CancelToken>(m, "CancelToken", "Lets any thread end the runs that were given it, now and later.", nb::is_final())
+  nb::class_<CancelToken>(m, "CancelToken", "Lets any thread end the runs that were given it, now and later.",
+                          nb::is_final())
       .def(nb::init<>())
-      .def("cancel", [](CancelToken& self) { self.source.request_stop(); }, "Each such run raises CancelledError.")
+      .def(
+          "cancel", [](CancelToken& self) { self.source.request_stop(); },
+          "Each such run raises CancelledError.")
       .def_prop_ro("cancelled", [](const CancelToken& self) { return self.source.stop_requested(); })
       .attr("__module__") = "tensorkiln";
   nb::class_<Program> program(m, "Program",
                               "A compiled model, from tk.compile. Many threads may run it at once.",
                               nb::is_final(), nb::is_weak_referenceable());
   program
-      .def("run", run, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(), nb::arg("cancel").none() = nb::none(),
+      .def("run", run, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
+           nb::arg("cancel").none() = nb::none(),
            "Runs it on a dict of arrays, and returns a dict of tensors in the graph's output order.\n\n"
            "`out` gives the caller's memory for some of the outputs, by name, and `cancel` is a CancelToken.")
-      .def("submit", submit, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(), nb::arg("cancel").none() = nb::none(),
+      .def("submit", submit, nb::arg("inputs").none(), nb::arg("out").none() = nb::none(),
+           nb::arg("cancel").none() = nb::none(),
            "Starts `run` on another thread, and returns a concurrent.futures.Future of its result.\n\n"
            "It holds the arrays until it is done; do not write to them meanwhile.")
       .def("__call__", call, "Runs it on inputs by position or name. Returns one tensor, or a tuple of them.")

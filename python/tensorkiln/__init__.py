@@ -6,11 +6,11 @@ from tensorkiln import fft, te
 from tensorkiln._array._methods import API_VERSIONS as _API_VERSIONS
 from tensorkiln._compile import compile
 from tensorkiln._core import (
+    CancelToken,
     Device,
     DType,
     Graph,
     Operator,
-    CancelToken,
     Program,
     Tensor,
     TensorDesc,
@@ -90,10 +90,10 @@ __array_api_version__ = _API_VERSIONS[-1]
 newaxis = None
 
 __all__ = [
-    "DType",
-    "Device",
     "CancelToken",
     "CancelledError",
+    "DType",
+    "Device",
     "Error",
     "Graph",
     "Operator",

@@ -116,7 +116,10 @@ def _by_name(names: Sequence[str], inputs: Any, sequences: Collection[str] = ())
         if len(values) != len(names):
             raise _errors.ValueError(f"got {len(values)} inputs, expected {len(names)}: {', '.join(names)}")
         inputs = dict(zip(names, values, strict=True))
-    return {name: list(map(_from_onnx, value)) if name in sequences else _from_onnx(value) for name, value in inputs.items()}
+    return {
+        name: list(map(_from_onnx, value)) if name in sequences else _from_onnx(value)
+        for name, value in inputs.items()
+    }
 
 
 def _from_onnx(value: Any) -> Any:

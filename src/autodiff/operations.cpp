@@ -18,7 +18,6 @@ expr::Tensor filled(const Shape& shape, const PrimExpr& value) {
   return expr::compute(shape, [&](const Indices&) { return value; }, "filled");
 }
 
-
 /// For a result that takes each element from the position along `axis` that `order` gives.
 Adjoints through_ordering(const expr::Tensor& x, const expr::Tensor& order, std::size_t axis,
                           const expr::Tensor& g) {
@@ -32,7 +31,8 @@ Adjoints through_scatter(const expr::HostCall& call, const Tensors& operands, co
                          const expr::Tensor& g) {
   const expr::Tensor &x = operands[0], &places = operands[1], &updates = operands[2];
   const std::string& kernel = call.name;
-  const auto scatter = [&](const char* name, const expr::Tensor& data, const expr::Tensor& at, const expr::Tensor& rows) {
+  const auto scatter = [&](const char* name, const expr::Tensor& data, const expr::Tensor& at,
+                           const expr::Tensor& rows) {
     return expr::host_call({name, call.attributes}, {data, at, rows}, {{data.dtype(), data.shape()}})[0];
   };
   const int keys = x.rank() - (updates.rank() - places.rank());

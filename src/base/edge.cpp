@@ -17,7 +17,8 @@ Edge::Type read_type(std::string_view message) {
   for (Fields fields(message); fields.next();) {
     switch (fields.tag()) {
       case kind_tag:
-        if (fields.integer() < 0 || fields.integer() > static_cast<int>(Edge::Kind::rows)) throw protozero::invalid_tag_exception();
+        if (fields.integer() < 0 || fields.integer() > static_cast<int>(Edge::Kind::rows))
+          throw protozero::invalid_tag_exception();
         type.kind = static_cast<Edge::Kind>(fields.integer());
         break;
       case strings_tag: type.has_strings = fields.integer() != 0; break;
@@ -43,7 +44,8 @@ Edge Edge::take_from(std::map<std::string, std::string>& metadata) {
   try {
     for (Fields fields(entry ? std::string_view(entry.mapped()) : ""); fields.next();) {
       if (fields.tag() == string_tag) edge.strings.emplace_back(fields.bytes());
-      if (fields.tag() == type_tag) edge.types.emplace(string_field({fields.bytes()}, name_tag), read_type(fields.bytes()));
+      if (fields.tag() == type_tag)
+        edge.types.emplace(string_field({fields.bytes()}, name_tag), read_type(fields.bytes()));
     }
   } catch (const protozero::exception&) {
     fail(ErrorKind::value, "the metadata '{}' is damaged", metadata_key);

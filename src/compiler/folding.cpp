@@ -235,7 +235,7 @@ void Folder::compile_packing(const ir::TensorSet& needed, const Target& target) 
   Target here = settings_.defers_packing || host_runs(target.name) ? target : host_target();
   here.device.reset();
   KernelSet code;
-  timed("weight kernels", [&] { code = build_kernels(folded_, here, settings_, "preparing weights"); });
+  timed("weight kernels", [&] { code = build_kernels(folded_, here, settings_, "preparing weights", true); });
   packing_.plan = releasing_as_it_goes(assemble(folded_, code, sources));
 }
 

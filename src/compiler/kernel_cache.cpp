@@ -23,10 +23,10 @@ KernelCache::KernelCache(const Target& target, bool is_wanted)
   if (disk_) prefix_ = compiler_fingerprint(target);
 }
 
-runtime::KernelObject KernelCache::find_or_add(const ir::Signature& signature,
+runtime::KernelObject KernelCache::find_or_add(const ir::Signature& signature, codegen::Effort effort,
                                                FunctionRef<runtime::KernelObject()> compile) const {
   if (!disk_) return compile();
-  const std::string key = prefix_ + signature.key;
+  const std::string key = prefix_ + (effort == codegen::Effort::quick ? "quick\n" : "") + signature.key;
   if (const auto bytes = disk_->find(key)) return runtime::deserialize_kernel(*bytes);
   runtime::KernelObject kernel = compile();
   disk_->add(key, runtime::serialize(kernel));

@@ -1,6 +1,7 @@
 // Compiled kernels, kept from one process to the next.
 #pragma once
 
+#include "codegen/llvm/codegen.h"
 #include "compiler/disk_cache.h"
 #include "ir/kernel.h"
 #include "runtime/serialize.h"
@@ -19,7 +20,7 @@ class KernelCache {
   KernelCache(const Target& target, bool is_wanted);
 
   /// What `compile` gives, from an earlier call if possible. It may be called on many threads at once.
-  runtime::KernelObject find_or_add(const ir::Signature& signature,
+  runtime::KernelObject find_or_add(const ir::Signature& signature, codegen::Effort effort,
                                     FunctionRef<runtime::KernelObject()> compile) const;
 
  private:

@@ -21,13 +21,22 @@ namespace {
 
 using runtime::KernelObject;
 
-KernelObject compile_kernel(const ir::Kernel& source, const Target& target, const std::string& heading) {
+/// A kernel of constants runs once. Unoptimised, it takes about a millisecond longer for each megabyte.
+codegen::Effort effort_for(const ir::Kernel& kernel, const Target& target, bool runs_once) {
+  constexpr std::int64_t most_bytes = 1 << 20;
+  const bool is_short =
+      runs_once && target.isa == Isa::x86_64 && provably_le(kernel.bytes() + kernel.flops(), most_bytes);
+  return is_short ? codegen::Effort::quick : codegen::Effort::full;
+}
+
+KernelObject compile_kernel(const ir::Kernel& source, const Target& target, codegen::Effort effort,
+                            const std::string& heading) {
   if (target.device) return compile_device_kernel(source, target, heading);
   const schedule::LoopNest kernel = schedule::schedule(source, target);
   dump("loops", heading, [&] { return to_string(kernel); });
   dump("llvm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::llvm_ir); });
-  dump("asm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::assembly); });
-  return {codegen::generate(kernel, target, codegen::Form::object),
+  dump("asm", heading, [&] { return codegen::generate(kernel, target, codegen::Form::assembly, effort); });
+  return {codegen::generate(kernel, target, codegen::Form::object, effort),
           kernel.symbols,
           kernel.chunks,
           kernel.scratch_bytes,
@@ -72,7 +81,7 @@ Call make_call(const ir::Kernel& source, ir::Signature signature, const KernelOb
 }  // namespace
 
 KernelSet build_kernels(const ir::Module& module, const Target& target, const Settings& settings,
-                        std::string_view phase) {
+                        std::string_view phase, bool runs_once) {
   const std::vector<const ir::Kernel*> sources = module.kernels();
   std::vector<ir::Signature> signatures;
   std::unordered_map<std::string, int> numbers;
@@ -94,8 +103,9 @@ KernelSet build_kernels(const ir::Module& module, const Target& target, const Se
              [&](std::int64_t first, std::int64_t last, int worker) {
                const SizeHintScope scope(hints);
                for (std::int64_t i = first; i < last; ++i) {
-                 kernels[i] = cache.find_or_add(signatures[distinct[i]], [&] {
-                   return compile_kernel(*sources[distinct[i]], target,
+                 const codegen::Effort effort = effort_for(*sources[distinct[i]], target, runs_once);
+                 kernels[i] = cache.find_or_add(signatures[distinct[i]], effort, [&] {
+                   return compile_kernel(*sources[distinct[i]], target, effort,
                                          fmt::format("{}: kernel {}", phase, i));
                  });
                  ++done;

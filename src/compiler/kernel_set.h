@@ -23,6 +23,6 @@ struct KernelSet {
 /// Kernels of the same structure, such as a model's repeated layers, share their code. Distinct ones are
 /// compiled in parallel. `phase` names the work for `Settings::progress`.
 KernelSet build_kernels(const ir::Module& module, const Target& target, const Settings& settings,
-                        std::string_view phase);
+                        std::string_view phase, bool runs_once = false);
 
 }  // namespace tensorkiln::compiler

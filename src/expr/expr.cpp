@@ -2,6 +2,7 @@
 #include "expr/expr.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <utility>
@@ -46,19 +47,28 @@ struct Interned : ExprNode, std::enable_shared_from_this<Interned> {
   ~Interned();
 };
 
-constinit std::mutex table_mutex;
-[[maybe_unused]] const bool is_fork_safe = hold_across_fork(table_mutex);
+/// The table is in shards, each with a lock of its own, so that threads which compile seldom wait for
+/// another.
+constexpr int shard_bits = 4;
+struct alignas(128) ShardLock {
+  std::mutex mutex;
+};
+constinit std::array<ShardLock, 1 << shard_bits> shard_locks;
+[[maybe_unused]] const bool is_fork_safe =
+    std::ranges::all_of(shard_locks, [](ShardLock& lock) { return hold_across_fork(lock.mutex); });
+
+std::size_t shard_of(const ExprNode& node) { return node.hash >> (64 - shard_bits); }
 
 /// The live nodes. A large model has millions, and a search that followed pointers would miss the cache at
 /// each, so the hashes lie in one array, which is probed linearly.
-class Table {
+class alignas(128) Table {
  public:
-  static Table& instance() {
-    return lazy([] { return new Table; });
+  static Table& of(const ExprNode& node) {
+    return lazy([] { return new std::array<Table, shard_locks.size()>; })[shard_of(node)];
   }
 
   std::shared_ptr<const ExprNode> find_or_add(ExprNode& node) {
-    const std::lock_guard lock(table_mutex);
+    const std::lock_guard lock(shard_locks[shard_of(node)].mutex);
     if (2 * count_ >= slots_.size()) grow();
     std::size_t i = wrap(node.hash);
     for (; slots_[i].node != nullptr; i = wrap(i + 1)) {
@@ -72,7 +82,7 @@ class Table {
   }
 
   void remove(const Interned* node) {
-    const std::lock_guard lock(table_mutex);
+    const std::lock_guard lock(shard_locks[shard_of(*node)].mutex);
     std::size_t hole = wrap(node->hash);
     while (slots_[hole].node != node) hole = wrap(hole + 1);
     // A later entry moves into the hole if a search for it would pass that way.
@@ -101,12 +111,12 @@ class Table {
     }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(1024);  ///< A power of two, at most half full.
+  std::vector<Slot> slots_ = std::vector<Slot>(64);  ///< A power of two, at most half full.
   std::size_t count_ = 0;
 };
 
 Interned::~Interned() {
-  Table::instance().remove(this);
+  Table::of(*this).remove(this);
   release(std::move(args));
 }
 
@@ -143,7 +153,7 @@ PrimExpr intern(ExprNode node) {
     fail(ErrorKind::value, "an expression is nested more than {} deep; split it into several tensors",
          max_expression_depth);
   }
-  return PrimExpr(Table::instance().find_or_add(node));
+  return PrimExpr(Table::of(node).find_or_add(node));
 }
 
 Tensor make_tensor(TensorNode node, std::uint64_t serial) {

@@ -105,7 +105,8 @@ Tensor scatter(const Shape& shape, const Terms& terms, DType dtype, const std::s
   Exprs keys = terms.indices;
   const auto goes_straight = [&](std::size_t axis) {
     const Dim* const index = as_index(keys[axis]);
-    return index != nullptr && std::ranges::count(terms.variables, *index) > 0 && extent_of(*index) == shape[axis];
+    return index != nullptr && std::ranges::count(terms.variables, *index) > 0 &&
+           extent_of(*index) == shape[axis];
   };
   Axes row;
   while (!keys.empty() && goes_straight(keys.size() - 1)) {
@@ -135,7 +136,8 @@ Tensor scatter(const Shape& shape, const Terms& terms, DType dtype, const std::s
   }
   Axes place_axes = batch;
   for (Dim& axis : place_axes) {
-    if (!uses(place, axis) && !uses(terms.guard, axis)) axis = make_variable("shared", min(extent_of(axis), 1));
+    if (!uses(place, axis) && !uses(terms.guard, axis))
+      axis = make_variable("shared", min(extent_of(axis), 1));
   }
   place_axes.insert(place_axes.end(), axes.begin(), axes.end());
   const Tensor places = over(place_axes, if_then_else(has_terms, place, 0), "places");

@@ -16,9 +16,12 @@ void minimise(std::span<const float> q, std::span<float> p, std::span<float> gra
   const std::size_t count = p.size();
   std::ranges::fill(p, 1 / static_cast<float>(count));
   for (int round = 0; round < most_rounds; ++round) {
-    for (std::size_t i = 0; i < count; ++i) gradient[i] = std::inner_product(p.begin(), p.end(), &q[i * count], 0.0F);
+    for (std::size_t i = 0; i < count; ++i)
+      gradient[i] = std::inner_product(p.begin(), p.end(), &q[i * count], 0.0F);
     float value = std::inner_product(p.begin(), p.end(), gradient.begin(), 0.0F);
-    const auto is_settled = [&](float g) { return !(std::abs(g - value) >= tolerance / static_cast<float>(count)); };
+    const auto is_settled = [&](float g) {
+      return !(std::abs(g - value) >= tolerance / static_cast<float>(count));
+    };
     if (std::ranges::all_of(gradient, is_settled)) return;
     for (std::size_t i = 0; i < count; ++i) {
       const float own = q[i * count + i], step = (value - gradient[i]) / own, total = 1 + step;
@@ -32,7 +35,8 @@ void minimise(std::span<const float> q, std::span<float> p, std::span<float> gra
   }
 }
 
-/// For each row, the probability of the first class in each pair, in the order (0, 1), (0, 2)… -> each class's.
+/// For each row, the probability of the first class in each pair, in the order (0, 1), (0, 2)… -> each
+/// class's.
 void couple_pairs(Arguments in, Arguments out, const Attributes& /*attributes*/) {
   const std::int64_t count = out[0].shape[1];
   parallel_for(0, out[0].shape[0], grain_for(8 * count * count), [&](std::int64_t first, std::int64_t last) {

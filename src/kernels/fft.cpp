@@ -108,7 +108,8 @@ void split_by(std::span<const Complex> roots, std::int64_t& stride, Z*& from, Z*
 template <typename Z>
 void split_by(std::size_t radix, std::span<const Complex> roots, std::int64_t& stride, Z*& from, Z*& to) {
   const std::size_t part = roots.size() / radix, half = radix / 2;
-  for (; roots.size() / stride % radix == 0; stride *= static_cast<std::int64_t>(radix), std::swap(from, to)) {
+  for (; roots.size() / stride % radix == 0;
+       stride *= static_cast<std::int64_t>(radix), std::swap(from, to)) {
     if (part > 1 << 10) poll_cancellation();
     std::array<Complex, largest_radix> unit;
     for (std::size_t k = 0; k < radix; ++k) unit[k] = roots[k * part];

@@ -31,7 +31,8 @@ struct Scatter {
     for (std::int64_t begin = 0; begin < count; begin += stretch, pacer.step(stretch * width)) {
       const std::int64_t end = std::min(begin + stretch, count);
       for (std::int64_t u = begin; own.width == 1 && u < end; ++u) {
-        if (const auto i = load_element<std::int64_t>(own.places, u); i >= first && i < last) own.update(i, u);
+        if (const auto i = load_element<std::int64_t>(own.places, u); i >= first && i < last)
+          own.update(i, u);
       }
       for (std::int64_t u = begin; own.width != 1 && u < end; ++u) {
         const std::int64_t start = load_element<std::int64_t>(own.places, u) * own.width;
@@ -53,7 +54,8 @@ struct Scatter {
 template <typename T, typename Combine>
 void scatter(Arguments in, Arguments out, const Attributes& attributes, Combine combine) {
   const std::size_t batch = attributes.contains("batch") ? integer(attributes, "batch") : 0;
-  const std::int64_t scatters = count_of(in[0].shape.first(batch)), size = count_of(in[0].shape.subspan(batch)),
+  const std::int64_t scatters = count_of(in[0].shape.first(batch)),
+                     size = count_of(in[0].shape.subspan(batch)),
                      count = count_of(in[1].shape.subspan(batch)),
                      width = count == 0 ? 0 : count_of(in[2].shape.subspan(batch)) / count;
   const auto nth = [&](std::int64_t n) {
@@ -67,7 +69,10 @@ void scatter(Arguments in, Arguments out, const Attributes& attributes, Combine 
                                static_cast<const char*>(in[1].data) + places * sizeof(std::int64_t),
                                static_cast<const char*>(in[2].data) + n * count * width * sizeof(T),
                                static_cast<char*>(out[0].data) + n * size * sizeof(T),
-                               size, count, width, combine};
+                               size,
+                               count,
+                               width,
+                               combine};
   };
   if (scatters != 1) {
     return parallel_for(0, scatters, grain_for(size + count * width), [&](auto first, auto last) {

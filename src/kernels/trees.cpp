@@ -9,8 +9,8 @@
 namespace tensorkiln::kernels {
 namespace {
 
-// Walks go side by side and take no branch, so that their waits overlap. After every few steps, those that have
-// arrived drop out.
+// Walks go side by side and take no branch, so that their waits overlap. After every few steps, those that
+// have arrived drop out.
 constexpr int most_walks = 256, lanes = 8, steps = 4;
 
 /// Both of a leaf's children are itself, and in place of a threshold it has the number of its first weight.
@@ -61,16 +61,25 @@ template <typename T, typename Fold>
 class Forest {
  public:
   Forest(Arguments in, const Argument& out, T identity, Fold fold)
-      : x_(static_cast<const T*>(in[0].data)), nodes_(static_cast<const Node<T>*>(in[1].data)), in_(in),
-        totals_(static_cast<T*>(out.data)), blocks_(in[0].shape[0]), rows_(in[0].shape[2]), trees_(in[2].shape[0] - 1),
-        in_block_(count_of(in[0].shape.subspan(1))), out_block_(count_of(out.shape.subspan(1))), identity_(identity), fold_(fold) {}
+      : x_(static_cast<const T*>(in[0].data)),
+        nodes_(static_cast<const Node<T>*>(in[1].data)),
+        in_(in),
+        totals_(static_cast<T*>(out.data)),
+        blocks_(in[0].shape[0]),
+        rows_(in[0].shape[2]),
+        trees_(in[2].shape[0] - 1),
+        in_block_(count_of(in[0].shape.subspan(1))),
+        out_block_(count_of(out.shape.subspan(1))),
+        identity_(identity),
+        fold_(fold) {}
 
   void run() const {
     std::fill_n(totals_, blocks_ * out_block_, identity_);
     if (blocks_ == 1) return share_trees();
     // Enough rows to pay for loading a tree, whose columns still fit in cache beside it.
     constexpr std::int64_t elements_in_cache = 128 << 10;
-    const std::int64_t shares = get_num_threads() * (1 + blocks_ * in_block_ / get_num_threads() / elements_in_cache);
+    const std::int64_t shares =
+        get_num_threads() * (1 + blocks_ * in_block_ / get_num_threads() / elements_in_cache);
     parallel_for(0, shares, 1, [&](std::int64_t first, std::int64_t last) {
       for (; first < last; ++first) walk_blocks(blocks_ * first / shares, blocks_ * (first + 1) / shares);
     });
@@ -80,7 +89,8 @@ class Forest {
   std::uint32_t root(std::int64_t tree) const { return load_element<std::uint32_t>(in_[2].data, tree); }
 
   /// The leaves that some trees' rows reach, in one block or several.
-  void find_leaves(std::int64_t tree, std::int64_t trees, std::int64_t block, std::int64_t blocks, std::uint32_t* leaves) const {
+  void find_leaves(std::int64_t tree, std::int64_t trees, std::int64_t block, std::int64_t blocks,
+                   std::uint32_t* leaves) const {
     std::array<Walk<T>, most_walks + lanes> walks;
     std::uint32_t count = 0;
     for (std::int64_t k = 0; k < trees * blocks; ++k) {
@@ -113,7 +123,8 @@ class Forest {
     for (std::int64_t tree = 0; tree < trees_; ++tree) {
       const std::int64_t next = root(tree + 1), size = root(std::min(tree + 2, trees_)) - next;
       for (std::int64_t group = 0; group < groups; ++group) {
-        const std::int64_t from = size * group / groups, to = std::min(size * (group + 1) / groups, from + nodes_in_line * most_walks);
+        const std::int64_t from = size * group / groups,
+                           to = std::min(size * (group + 1) / groups, from + nodes_in_line * most_walks);
         for (std::int64_t k = from; k < to; k += nodes_in_line) __builtin_prefetch(nodes_ + next + k, 0, 2);
         const std::int64_t block = first + group * together, blocks = std::min(together, last - block);
         find_leaves(tree, 1, block, blocks, leaves.data());

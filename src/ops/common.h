@@ -82,8 +82,9 @@ expr::Tensor filled(Shape shape, const PrimExpr& value);
 /// A constant with a copy of the values, cast to `dtype`.
 template <std::ranges::contiguous_range Values, typename T = std::ranges::range_value_t<Values>>
 expr::Tensor constant_of(const Values& values, IntList shape, std::string name, DType dtype = dtype_of<T>) {
-  return expr::constant(from_blob(static_cast<const void*>(values.data()), shape, dtype_of<T>).to(dtype, {.copy = true}),
-                        std::move(name));
+  return expr::constant(
+      from_blob(static_cast<const void*>(values.data()), shape, dtype_of<T>).to(dtype, {.copy = true}),
+      std::move(name));
 }
 
 // NumPy's broadcasting, where a symbolic size may turn out to be 1

@@ -9,7 +9,7 @@ namespace {
 expr::Tensor constant(Call& call) {
   const std::string& name = expr::OriginScope::current();
   const auto list = [&](const auto& values, DType dtype) {
-return constant_of(values, {std::ssize(values)}, name, dtype);
+    return constant_of(values, {std::ssize(values)}, name, dtype);
   };
   if (call.has("value_string") || call.has("value_strings"))
     fail(ErrorKind::unsupported, "the element type string is not supported");

@@ -13,7 +13,6 @@ using Integers = std::vector<std::int64_t>;
 /// It bounds the memory that a small file can ask for.
 constexpr std::int64_t most_columns = 1 << 26;
 
-
 /// For each length in use, a sorted table whose rows are an n-gram and then its column of the result.
 Tensors vocabularies(const Call& call, const Integers& columns) {
   const Integers pool = call.integers("pool_int64s");

@@ -38,10 +38,12 @@ expr::Tensor Over::average(const expr::Tensor& sum) const {
 expr::Tensor Over::position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const {
   // Two plain reductions vectorise, where one over (value, index) pairs would not.
   const expr::Tensor extreme = reduce(fold, x, "extreme");
-  const DType narrow = range_of(count()).high <= std::numeric_limits<std::int32_t>::max() ? DType::int32 : DType::int64;
+  const DType narrow =
+      range_of(count()).high <= std::numeric_limits<std::int32_t>::max() ? DType::int32 : DType::int64;
   const auto candidate = [&](const Indices& i) {
     const PrimExpr value = widen(x(i));
-    return select(eq(value, read(extreme, i)) | is_nan(value), expr::cast(narrow, flatten_index(along(i), along(shape_))),
+    return select(eq(value, read(extreme, i)) | is_nan(value),
+                  expr::cast(narrow, flatten_index(along(i), along(shape_))),
                   expr::cast(narrow, last ? Dim(0) : count()));
   };
   return cast_to(DType::int64, reduce(last ? expr::reduce_max : expr::reduce_min, candidate, "position"));

@@ -1,5 +1,6 @@
-// Prefix sums and products, as a blocked scan. The blocks are independent, so threads share them, and rounding
-// errors grow with the logarithm of the length. A device takes about 64 n steps for each level, and a CPU n.
+// Prefix sums and products, as a blocked scan. The blocks are independent, so threads share them, and
+// rounding errors grow with the logarithm of the length. A device takes about 64 n steps for each level, and
+// a CPU n.
 #include "expr/build.h"
 #include "ops/views.h"
 

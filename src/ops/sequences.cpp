@@ -224,7 +224,8 @@ Tensors map_sequence(Call& call) {
 
 expr::Tensor from_tensors(Call& call) {
   const expr::Tensor &elements = input_of_rank(call, 0, 1), &given = input_of_rank(call, 1, 2);
-  const Shape shape = {given.shape()[0], call.shape_env.specialise(given.shape()[1], "the rank of a sequence's items")};
+  const Shape shape = {given.shape()[0],
+                       call.shape_env.specialise(given.shape()[1], "the rank of a sequence's items")};
   const expr::Tensor shapes =
       expr::compute(shape, [&](const Indices& i) { return cast(DType::int64, given(i)); }, "shapes");
   // In float64, since a count that wrapped could be any size. A negative size makes it infinite.
@@ -238,7 +239,8 @@ expr::Tensor from_tensors(Call& call) {
   };
   const PrimExpr total = Over({shape[0]}, {0}).reduce(expr::sum, count, "total")(0);
   const PrimExpr fits = eq(total, expr::cast(DType::float64, elements.shape()[0]));
-  call.shape_env.require_le(1, call.shape_env.value(cast(DType::int64, fits)), "the shapes do not fit the elements");
+  call.shape_env.require_le(1, call.shape_env.value(cast(DType::int64, fits)),
+                            "the shapes do not fit the elements");
   return as_value({graph::Ragged{elements, shapes}});
 }
 
@@ -246,7 +248,8 @@ Tensors to_tensors(Call& call) {
   const expr::Tensor sequence = sequence_input(call, 0);
   const auto* chunks = form_if<graph::Chunks>(sequence);
   const auto* list = form_if<graph::List>(sequence);
-  if (list != nullptr && std::ranges::adjacent_find(list->items, std::not_equal_to(), &expr::Tensor::rank) != list->items.end())
+  if (list != nullptr &&
+      std::ranges::adjacent_find(list->items, std::not_equal_to(), &expr::Tensor::rank) != list->items.end())
     fail(ErrorKind::unsupported, "the items of a sequence that is an output must have one rank");
   const graph::Ragged ragged = graph::as_ragged(
       sequence, {sequence.dtype(), chunks != nullptr ? chunks->whole.shape() : Shape()}, call.shape_env);
@@ -261,9 +264,17 @@ void define_sequences(Table& table) {
     return Row{
         .type = type, .since = since, .ports = ports, .attributes = attributes, .takes_aggregates = true};
   };
-  table.add({.type = "SequenceFromTensors", .since = 1, .ports = "elements shapes -> sequence", .domain = "tensorkiln"}, from_tensors);
-  table.add({.type = "SequenceToTensors", .since = 1, .ports = "sequence -> elements shapes", .domain = "tensorkiln",
-             .takes_aggregates = true}, to_tensors);
+  table.add({.type = "SequenceFromTensors",
+             .since = 1,
+             .ports = "elements shapes -> sequence",
+             .domain = "tensorkiln"},
+            from_tensors);
+  table.add({.type = "SequenceToTensors",
+             .since = 1,
+             .ports = "sequence -> elements shapes",
+             .domain = "tensorkiln",
+             .takes_aggregates = true},
+            to_tensors);
   table.add({"SequenceEmpty", 11, "-> output", "dtype"}, [](Call& call) {
     return as_value({graph::List{dtype_attribute(call, "dtype", DType::float32), {}}});
   });

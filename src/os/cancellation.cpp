@@ -119,7 +119,8 @@ void poll_cancellation() {
 void run_until_stopped(const std::stop_token& stop, FunctionRef<void()> work) {
   CancellationScope scope(innermost != nullptr ? innermost->hook_ : nullptr);
   scope.leader_ = &scope;
-  const std::stop_callback on_request(stop, [&] { scope.is_cancelled_.store(true, std::memory_order_release); });
+  const std::stop_callback on_request(stop,
+                                      [&] { scope.is_cancelled_.store(true, std::memory_order_release); });
   try {
     poll_cancellation();
     work();

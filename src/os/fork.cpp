@@ -13,7 +13,7 @@ namespace {
 constinit std::atomic<int> guarded_threads = 0, forks_waiting = 0, forks_done = 0;
 constinit thread_local int guards = 0;
 
-constinit std::array<std::mutex*, 16> global_mutexes{};
+constinit std::array<std::mutex*, 48> global_mutexes{};
 constinit std::size_t global_mutex_count = 0;
 
 constinit ForkSafeMutex first_locks;

@@ -140,14 +140,16 @@ void choose_layouts(Module& module, const Target&) {
   for (const Stage& stage : module.stages) {
     for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
       for (const PrimExpr& read : expr::reads_of(reduce)) {
-        if (!expr::are_plain(read->args) && !stage.axes.empty() && read->args.back().same_as(stage.axes.back()))
+        if (!expr::are_plain(read->args) && !stage.axes.empty() &&
+            read->args.back().same_as(stage.axes.back()))
           picked_by_rows.insert(read->tensor.get());
       }
     }
   }
   Views views;
   for (Stage& stage : std::exchange(module.stages, {})) {
-    const bool stays = picked_by_rows.contains(stage.tensor.get()) && std::holds_alternative<Generic>(stage.form);
+    const bool stays =
+        picked_by_rows.contains(stage.tensor.get()) && std::holds_alternative<Generic>(stage.form);
     stage.rewrite(views);
     const Axes preferred = stays ? stage.axes : preferred_order(stage);
     const bool is_copied = stage.result >= 0 && stage.body->has_reduce && !preferred.empty() &&

@@ -55,8 +55,9 @@ class Parts {
                                       .args = original->args,
                                       .bits = i,
                                       .axes = original->axes}));
-      Stage& stage = stages.emplace_back(derive_stage(owner, owner.tensor->name + ".parts", axes,
-                                                      expr::with_sources(members[i], sources, Axes{term_} + whole_)));
+      Stage& stage =
+          stages.emplace_back(derive_stage(owner, owner.tensor->name + ".parts", axes,
+                                           expr::with_sources(members[i], sources, Axes{term_} + whole_)));
       stage.why_stored = "several threads share each of its reductions";
       totals.push_back(stage.tensor(at));
     }
@@ -144,12 +145,15 @@ std::int64_t part_length(const Stage& stage, const PrimExpr& reduce, const Targe
 }
 
 void split_on_cpu(Stage& stage, const Target& target, std::vector<Stage>& stages) {
-  const auto ordered = [&](const PrimExpr& reduce) { return schedule::order_for_vectors(reduce, target.lanes()); };
+  const auto ordered = [&](const PrimExpr& reduce) {
+    return schedule::order_for_vectors(reduce, target.lanes());
+  };
   const auto is_split = [&](const PrimExpr& reduce) {
     const expr::Reduction reduction(reduce);
     // One whose terms are masked may end early, or be a running sum.
     return std::ranges::all_of(reduction.identities, [](const PrimExpr& e) { return e->args.empty(); }) &&
-           !(is_choice(reduction.sources[0].op()) && reduction.sources[0].arg(2).same_as(reduction.identities[0])) &&
+           !(is_choice(reduction.sources[0].op()) &&
+             reduction.sources[0].arg(2).same_as(reduction.identities[0])) &&
            part_length(stage, ordered(reduce), target) > 0;
   };
   if (!std::holds_alternative<Generic>(stage.form) || stage.is_packing ||
@@ -158,7 +162,8 @@ void split_on_cpu(Stage& stage, const Target& target, std::vector<Stage>& stages
   stage.body = schedule::replace_reductions(stage.body, [&](const PrimExpr& original) {
     const PrimExpr reduce = ordered(original);
     const Axes& axes = reduce->axes;
-    const Dim &steps = extent_of(axes[0]), length = std::max<std::int64_t>(part_length(stage, reduce, target), 1);
+    const Dim &steps = extent_of(axes[0]),
+              length = std::max<std::int64_t>(part_length(stage, reduce, target), 1);
     return Parts({axes[0]}, ceildiv(steps, length), min(length, steps), {axes.begin() + 1, axes.end()})
         .reduce(stage, reduce, stages);
   });

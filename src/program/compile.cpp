@@ -19,7 +19,8 @@ namespace program {
 namespace {
 
 graph::Graph read_model(const Source& source, const onnx::Overrides& overrides = {}) {
-  if (const auto* path = std::get_if<std::filesystem::path>(&source)) return read_model_file(*path, nullptr, overrides);
+  if (const auto* path = std::get_if<std::filesystem::path>(&source))
+    return read_model_file(*path, nullptr, overrides);
   if (const auto* given = std::get_if<std::shared_ptr<const graph::Graph>>(&source)) return **given;
   // No owner is needed: the program refers to none of the graph's memory.
   return onnx::import_bytes(std::get<std::span<const std::byte>>(source), nullptr, overrides);
@@ -123,7 +124,8 @@ Program load_with_compiler(const runtime::ProgramFile& file, const LoadOptions& 
 
 }  // namespace
 
-Program compile(const Source& source, const CompileOptions& options, const Progress& progress, const onnx::Overrides& overrides) {
+Program compile(const Source& source, const CompileOptions& options, const Progress& progress,
+                const onnx::Overrides& overrides) {
   detail::check_threads(options.threads, "compile");
   const FloatMode mode;
   if (progress) progress("reading", 0, 1);

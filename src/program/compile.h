@@ -5,9 +5,9 @@
 #include <variant>
 
 #include "base/function_ref.h"
+#include "formats/onnx/overrides.h"
 #include "runtime/report.h"
 #include "tensorkiln/attribute.h"
-#include "formats/onnx/overrides.h"
 #include "tensorkiln/program.h"
 
 namespace tensorkiln::program {
@@ -19,7 +19,8 @@ using Source =
 /// cancel, and may be empty.
 using Progress = std::function<void(std::string_view phase, std::int64_t done, std::int64_t total)>;
 
-TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress, const onnx::Overrides& overrides = {});
+TENSORKILN_API Program compile(const Source& source, const CompileOptions& options, const Progress& progress,
+                               const onnx::Overrides& overrides = {});
 
 /// Compiles every kernel with NVRTC for an architecture such as 90, which needs no GPU, and gives the text of
 /// `Program::explain`.

@@ -253,7 +253,7 @@ tk_status tk_program_run(const tk_program* program, const tk_binding* inputs, si
     const Outputs results =
         model.run(borrow_all(inputs, input_count, model.inputs(), "input", "inputs"),
                   {borrow_all(known.out, known.out_count, model.outputs(), "output", "out"),
- known.cancel != nullptr ? known.cancel->source.get_token() : std::stop_token()});
+                   known.cancel != nullptr ? known.cancel->source.get_token() : std::stop_token()});
     hand_over(results, {outputs, output_count});
   });
 }

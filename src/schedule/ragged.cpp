@@ -30,7 +30,8 @@ class LengthFinder {
     if (neutral.same_as(no_)) {
       if (e.op() == Op::bit_and) return shorter(length(e.arg(0), no_), length(e.arg(1), no_));
       const Dim* index = e.op() == Op::lt ? expr::as_index(e.arg(0)) : nullptr;
-      if (index != nullptr && is_known(e.arg(1)) && (e.arg(1)->has_read ? *index == axis_ : is_last_part(e))) {
+      if (index != nullptr && is_known(e.arg(1)) &&
+          (e.arg(1)->has_read ? *index == axis_ : is_last_part(e))) {
         tests.push_back(e);
         return e.arg(1) - (*index - axis_);
       }
@@ -49,8 +50,8 @@ class LengthFinder {
   /// Whether the test says that a term of one part of an axis is within the whole.
   bool is_last_part(const PrimExpr& test) const {
     const Dim start = test.arg(0)->index - axis_, *const whole = expr::as_index(test.arg(1));
-    return whole != nullptr && !has_variables(*whole) && range_of(*whole).low >= 0 && range_of(start).low >= 0 &&
-           is_known(start);
+    return whole != nullptr && !has_variables(*whole) && range_of(*whole).low >= 0 &&
+           range_of(start).low >= 0 && is_known(start);
   }
 
   bool is_known(const PrimExpr& e) const {

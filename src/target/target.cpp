@@ -113,7 +113,8 @@ Target choose_target(std::string_view name) {
     fail(ErrorKind::value, "unknown target '{}': the targets are {}", name,
          join(all_targets(), ", ", &Target::name));
   }
-  const bool is_hosts = runs(*target) && (is_for_here || differ_only_in_dots(*target, host_target()));
+  // With the variable, the code is the same on every machine, so a cache that one warms serves the others.
+  const bool is_hosts = !is_for_here && runs(*target) && differ_only_in_dots(*target, host_target());
   return is_hosts ? with_host_caches(*target) : *target;
 }
 

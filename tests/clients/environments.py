@@ -17,7 +17,13 @@ import tensorkiln
 
 ROOT = Path(__file__).parent.parent.parent
 REQUIREMENTS = {
-    "light": ["fastembed==0.10.1", "magika==1.0.3", "piper-tts==1.8.0", "rapidocr==3.10.0", "silero-vad==6.3"],
+    "light": [
+        "fastembed==0.10.1",
+        "magika==1.0.3",
+        "piper-tts==1.8.0",
+        "rapidocr==3.10.0",
+        "silero-vad==6.3",
+    ],
     # These pin an older transformers than the project's.
     "optimum": ["optimum-onnx==0.1.0", "sentence-transformers==5.7.0"],
 }
@@ -63,7 +69,9 @@ def run(client, stands_in, with_onnx_runtime=True, **variables):
     with tempfile.TemporaryDirectory() as scratch:
         path, start = Path(scratch, "results.npz"), time.time()
         command = [folder / "bin" / "python", *launcher, Path(__file__).with_name("uses.py"), client, path]
-        done = subprocess.run(command, env=os.environ | variables, cwd=scratch, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=os.environ | variables, cwd=scratch, capture_output=True, text=True
+        )
         if done.returncode:
             sys.exit(f"{client} failed:\n{done.stderr[-4000:]}")
         report = dict(np.load(path))

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-SENTENCES = [f"Sentence {k} is about {'the weather in spring, ' * (k % 5)}and little else." for k in range(32)]
+SENTENCES = [
+    f"Sentence {k} is about {'the weather in spring, ' * (k % 5)}and little else." for k in range(32)
+]
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -70,7 +72,9 @@ def piper():
     from huggingface_hub import hf_hub_download
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    voice = piper.PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
+    voice = piper.PiperVoice.load(
+        *(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    )
     without_noise = piper.SynthesisConfig(noise_scale=0, noise_w_scale=0)
     return lambda: [part.audio_float_array for part in voice.synthesize(SENTENCES[3], without_noise)]
 

@@ -1,6 +1,7 @@
 """The disk cache of compiled kernels."""
 
 import os
+import platform
 import stat
 import subprocess
 import sys
@@ -185,3 +186,13 @@ def test_it_holds_small_constants_and_sizes_but_no_other_weights_or_names(folder
     assert b"rows" in held
     assert b"secret" not in held
     assert not any(value.tobytes() in held for value in large.flat)
+
+
+def test_a_script_warms_it_for_a_named_target(folder, tmp_path, monkeypatch):
+    onnx.save(layer(), tmp_path / "m.onnx")
+    (tmp_path / "app.py").write_text("import onnxruntime\nonnxruntime.InferenceSession('m.onnx')")
+    monkeypatch.setenv("TENSORKILN_TARGET", "x86-64" if platform.machine() == "x86_64" else "neon")
+    subprocess.run([sys.executable, "-m", "tensorkiln.ort", "app.py"], cwd=tmp_path, check=True)
+    warmed = entries(folder)
+    check()
+    assert entries(folder) == warmed != {}

@@ -6,6 +6,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
+from cli_support import CommandLine
 
 import tensorkiln as tk
 from tensorkiln import ort
@@ -25,7 +26,9 @@ def plain(value):
 def same_as_onnx_runtime(source, **feed):
     ours, theirs = ort.InferenceSession(source), onnxruntime.InferenceSession(source)
     for side in "get_inputs", "get_outputs":
-        assert [(p.name, p.type) for p in getattr(ours, side)()] == [(p.name, p.type) for p in getattr(theirs, side)()]
+        assert [(p.name, p.type) for p in getattr(ours, side)()] == [
+            (p.name, p.type) for p in getattr(theirs, side)()
+        ]
     results = plain(ours.run(None, feed))
     assert results == plain(theirs.run(None, feed))
     return results
@@ -40,16 +43,27 @@ WORDS = model("""g (string[n] a, string[n] b) => (bool[n] same, string[n] chosen
 @pytest.mark.parametrize("kind", [object, str])
 def test_strings_that_the_model_does_not_know_are_compared_and_returned(kind):
     a, b = np.array(["tea", "日本", "x", "", "a\nb"], kind), np.array(["y", "日本", "y", "", "a"], kind)
-    assert same_as_onnx_runtime(WORDS, a=a, b=b)[:2] == [[False, True, False, True, False], ["öther", "日本", "y", "", "a"]]
+    assert same_as_onnx_runtime(WORDS, a=a, b=b)[:2] == [
+        [False, True, False, True, False],
+        ["öther", "日本", "y", "", "a"],
+    ]
 
 
 def test_a_program_keeps_its_strings_when_it_is_stored(tmp_path):
     program = tk.compile(WORDS)
     program.save(tmp_path / "program.kiln")
     tk.Graph.from_onnx(WORDS).save(tmp_path / "graph.kiln")
-    copies = pickle.loads(pickle.dumps(program)), tk.load(tmp_path / "program.kiln"), tk.compile(tmp_path / "graph.kiln")
+    copies = (
+        pickle.loads(pickle.dumps(program)),
+        tk.load(tmp_path / "program.kiln"),
+        tk.compile(tmp_path / "graph.kiln"),
+    )
     for copy in program, *copies:
-        assert plain(copy(["tea", b"u"], b=["v", "u"])) == [[False, True], ["öther", "u"], ["tea", "u", "tea"]]
+        assert plain(copy(["tea", b"u"], b=["v", "u"])) == [
+            [False, True],
+            ["öther", "u"],
+            ["tea", "u", "tea"],
+        ]
         assert copy.metadata == {}
 
 
@@ -113,11 +127,39 @@ def test_maps_in():
     vectorizer = 'g (map(string, float[]) m) => (float[1, 3] y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m) }'
     assert same_as_onnx_runtime(model(vectorizer), m={"c": 1.5, "z": 9.0, "a": 2.0}) == [[[2, 0, 1.5]]]
     for form in '"DENSE"', '"SPARSE", max_map = 5':
-        cast = f"g (map(int64, float[]) m) => (float[1, n] y) {{ y = ai.onnx.ml.CastMap<map_form = {form}>(m) }}"
+        cast = (
+            f"g (map(int64, float[]) m) => (float[1, n] y) {{ y = ai.onnx.ml.CastMap<map_form = {form}>(m) }}"
+        )
         same_as_onnx_runtime(model(cast), m={3: 1.5, 0: 2.0, 7: 4.0})
 
 
-@pytest.mark.parametrize(("key", "labels"), [("string", 'strings = ["b", "a"]'), ("int64", "int64s = [7, 3]")])
+@pytest.mark.parametrize(
+    ("key", "labels"), [("string", 'strings = ["b", "a"]'), ("int64", "int64s = [7, 3]")]
+)
 def test_maps_out(key, labels):
-    source = model(f"g (float[n, 2] x) => (seq(map({key}, float[])) y) {{ y = ai.onnx.ml.ZipMap<classlabels_{labels}>(x) }}")
+    source = model(
+        f"g (float[n, 2] x) => (seq(map({key}, float[])) y) {{ y = ai.onnx.ml.ZipMap<classlabels_{labels}>(x) }}"
+    )
     same_as_onnx_runtime(source, x=np.float32([[1, 2], [3, 4]]))
+
+
+def test_the_command_line_takes_them(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = CommandLine(capsys)
+    (tmp_path / "m.onnx").write_bytes(
+        model("""g (string[n] x, float[n, 2] p) => (string[n] y, seq(map(string, float[])) z) {
+            y = Identity(x)  z = ai.onnx.ml.ZipMap<classlabels_strings = ["b", "a"]>(p) }""")
+    )
+    np.savez("in.npz", x=["tea"], p=np.float32([[1, 2]]))
+    report = command.json("run m.onnx -i in.npz --compare -o out.npz")
+    assert [port["first_values"] for port in report["outputs"].values()] == [["tea"], [2, 1]]
+    assert report["comparison"]["agrees"]
+    assert command.json("run m.onnx")["made_up"]["x"]["dtype"] == "string"
+    assert [port["dtype"] for port in command.json("inspect m.onnx")["outputs"].values()] == [
+        "string",
+        "maps",
+    ]
+    (tmp_path / "o.onnx").write_bytes(
+        model("g (optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }")
+    )
+    assert "an input of the type optional(tensor(float32))" in command.json("inspect o.onnx")["problem"]

@@ -53,10 +53,16 @@ def random_trees(rng, prefix, count, leaves, targets_of, mixes_modes=True):
             mode = "LEAF" if node not in children else rng.choice(MODES) if mixes_modes else one_mode
             test = rng.integers(5), rng.choice(VALUES), rng.integers(2)
             nodes.append((tree, node, str(mode), *test, *children.get(node, (0, 0))))
-        weights += [(tree, leaf, t, rng.integers(-20, 40) / 64) for leaf in open_nodes for t in targets_of(tree)]
+        weights += [
+            (tree, leaf, t, rng.integers(-20, 40) / 64) for leaf in open_nodes for t in targets_of(tree)
+        ]
     names = "treeids nodeids modes featureids values missing_value_tracks_true truenodeids falsenodeids"
     lists = zip([f"nodes_{name}" for name in names.split()], zip(*nodes, strict=True), strict=True)
-    more = zip([f"{prefix}_{n}" for n in ("treeids", "nodeids", "ids", "weights")], zip(*weights, strict=True), strict=True)
+    more = zip(
+        [f"{prefix}_{n}" for n in ("treeids", "nodeids", "ids", "weights")],
+        zip(*weights, strict=True),
+        strict=True,
+    )
     return {name: np.array(values).tolist() for name, values in [*lists, *more]}
 
 
@@ -69,18 +75,31 @@ def features(rng, rows, dtype=np.float32):
 def test_a_regressors_trees(leaves, aggregate):
     rng = np.random.default_rng([leaves, len(aggregate), ord(aggregate[1])])
     for targets, dtype in (1, np.float32), (3, np.float64):
-        trees = random_trees(rng, "target", 7, leaves, lambda _, n=targets: rng.permutation(n)[:2], targets > 1)
+        trees = random_trees(
+            rng, "target", 7, leaves, lambda _, n=targets: rng.permutation(n)[:2], targets > 1
+        )
         # ONNX Runtime drops the base value of a target that none of a row's leaves has.
         base = [0.25] if targets == 1 else [0.0] * targets
-        session = check("TreeEnsembleRegressor", features(rng, 150, dtype), **trees, n_targets=targets,
-                        aggregate_function=aggregate, base_values=base)
+        session = check(
+            "TreeEnsembleRegressor",
+            features(rng, 150, dtype),
+            **trees,
+            n_targets=targets,
+            aggregate_function=aggregate,
+            base_values=base,
+        )
         assert ("reduction across" in session.program.explain()) == (leaves <= 64)
         assert session.run(None, {"x": features(rng, 0, dtype)})[0].shape == (0, targets)
 
 
 def test_more_trees_than_a_group_holds():
     rng = np.random.default_rng(0)
-    check("TreeEnsembleRegressor", features(rng, 70), **random_trees(rng, "target", 1100, 4, lambda _: [0]), n_targets=1)
+    check(
+        "TreeEnsembleRegressor",
+        features(rng, 70),
+        **random_trees(rng, "target", 1100, 4, lambda _: [0]),
+        n_targets=1,
+    )
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
@@ -92,7 +111,15 @@ def test_trees_with_one_score_for_two_classes(transform, bases, are_shares):
     if are_shares:
         trees["class_weights"] = np.abs(trees["class_weights"]).tolist()
     base = {"base_values": [0.125, 0.25][:bases]} if bases else {}
-    check("TreeEnsembleClassifier", features(rng, 99), 2, **trees, **base, classlabels_strings=["no", "yes"], post_transform=transform)
+    check(
+        "TreeEnsembleClassifier",
+        features(rng, 99),
+        2,
+        **trees,
+        **base,
+        classlabels_strings=["no", "yes"],
+        post_transform=transform,
+    )
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
@@ -101,7 +128,14 @@ def test_trees_of_several_classes(transform, leaves):
     rng = np.random.default_rng(leaves)
     for targets_of in (lambda tree: [tree % 4]), (lambda _: range(4)):
         trees = random_trees(rng, "class", 8, leaves, targets_of)
-        check("TreeEnsembleClassifier", features(rng, 99), 2, **trees, classlabels_int64s=[7, 3, 9, 1], post_transform=transform)
+        check(
+            "TreeEnsembleClassifier",
+            features(rng, 99),
+            2,
+            **trees,
+            classlabels_int64s=[7, 3, 9, 1],
+            post_transform=transform,
+        )
 
 
 STUMP = {
@@ -118,7 +152,15 @@ STUMP = {
 def test_two_classes_that_each_have_weights_give_the_greater_ones_label():
     weights = {"class_treeids": [0] * 4, "class_nodeids": [1, 1, 2, 2], "class_ids": [0, 1, 0, 1]}
     x = np.float32([[0], [1]])
-    model = node_model("TreeEnsembleClassifier", x, 2, **STUMP, **weights, class_weights=[0.75, 0.25, 0.0, 1.0], classlabels_int64s=[7, 9])
+    model = node_model(
+        "TreeEnsembleClassifier",
+        x,
+        2,
+        **STUMP,
+        **weights,
+        class_weights=[0.75, 0.25, 0.0, 1.0],
+        classlabels_int64s=[7, 9],
+    )
     assert tk.compile(model)(x)[0].tolist() == [7, 9]
 
 
@@ -137,9 +179,18 @@ def test_two_classes_that_each_have_weights_give_the_greater_ones_label():
     ],
 )
 def test_a_damaged_tree_is_refused(change, message):
-    leaves = {"target_treeids": [0, 0], "target_nodeids": [1, 2], "target_ids": [0, 0], "target_weights": [1.0, 2.0]}
+    leaves = {
+        "target_treeids": [0, 0],
+        "target_nodeids": [1, 2],
+        "target_ids": [0, 0],
+        "target_weights": [1.0, 2.0],
+    }
     with pytest.raises(ValueError, match=message):
-        tk.compile(node_model("TreeEnsembleRegressor", np.float32([[0]]), **STUMP | leaves | {"n_targets": 1} | change))
+        tk.compile(
+            node_model(
+                "TreeEnsembleRegressor", np.float32([[0]]), **STUMP | leaves | {"n_targets": 1} | change
+            )
+        )
 
 
 def test_branches_that_share_their_children_are_not_multiplied_out():
@@ -155,7 +206,10 @@ def test_branches_that_share_their_children_are_not_multiplied_out():
     }
     leaf = {"target_treeids": [0], "target_nodeids": [depth], "target_ids": [0], "target_weights": [3.0]}
     x = np.float32([[-1], [1]])
-    assert tk.compile(node_model("TreeEnsembleRegressor", x, **chain, **leaf, n_targets=1))(x).tolist() == [[3], [3]]
+    assert tk.compile(node_model("TreeEnsembleRegressor", x, **chain, **leaf, n_targets=1))(x).tolist() == [
+        [3],
+        [3],
+    ]
 
 
 def normal(rng, *shape):
@@ -168,7 +222,14 @@ def test_linear_models(transform, count):
     rng = np.random.default_rng(count)
     x = normal(rng, 40, 3)
     weights = {"coefficients": normal(rng, 3 * count).tolist(), "intercepts": normal(rng, count).tolist()}
-    check("LinearClassifier", x, 2, **weights, classlabels_ints=[5, 8, 2, 4, 6][: max(count, 2)], post_transform=transform)
+    check(
+        "LinearClassifier",
+        x,
+        2,
+        **weights,
+        classlabels_ints=[5, 8, 2, 4, 6][: max(count, 2)],
+        post_transform=transform,
+    )
     check("LinearRegressor", x, **weights, targets=count, post_transform=transform)
 
 
@@ -182,14 +243,38 @@ def test_support_vector_machines(kernel, per_class):
     rng = np.random.default_rng(len(per_class))
     x, classes, vectors = normal(rng, 40, 3), len(per_class), sum(per_class)
     pairs = classes * (classes - 1) // 2
-    shared = {"kernel_type": kernel, "kernel_params": [0.3, 0.5, 3.0], "support_vectors": normal(rng, 3 * vectors).tolist()}
-    machine = {"coefficients": normal(rng, (classes - 1) * vectors).tolist(), "rho": normal(rng, pairs).tolist(),
-               "vectors_per_class": per_class, "classlabels_strings": list("wxyz"[:classes])}
+    shared = {
+        "kernel_type": kernel,
+        "kernel_params": [0.3, 0.5, 3.0],
+        "support_vectors": normal(rng, 3 * vectors).tolist(),
+    }
+    machine = {
+        "coefficients": normal(rng, (classes - 1) * vectors).tolist(),
+        "rho": normal(rng, pairs).tolist(),
+        "vectors_per_class": per_class,
+        "classlabels_strings": list("wxyz"[:classes]),
+    }
     for more in {}, {"post_transform": "LOGISTIC"}, {"prob_a": [-1.5] * pairs, "prob_b": [0.1] * pairs}:
         check("SVMClassifier", x, 2, **shared, **machine, **more)
     for one_class in 0, 1:
-        check("SVMRegressor", x, **shared, coefficients=normal(rng, vectors).tolist(), rho=[0.2], n_supports=vectors, one_class=one_class)
-    check("SVMClassifier", x, 2, kernel_params=[0.0] * 3, coefficients=normal(rng, 3 * classes).tolist(), rho=[0.2], classlabels_ints=per_class)
+        check(
+            "SVMRegressor",
+            x,
+            **shared,
+            coefficients=normal(rng, vectors).tolist(),
+            rho=[0.2],
+            n_supports=vectors,
+            one_class=one_class,
+        )
+    check(
+        "SVMClassifier",
+        x,
+        2,
+        kernel_params=[0.0] * 3,
+        coefficients=normal(rng, 3 * classes).tolist(),
+        rho=[0.2],
+        classlabels_ints=per_class,
+    )
 
 
 @pytest.mark.parametrize("count", [3, 100])
@@ -198,15 +283,30 @@ def test_encoders(count):
     keys, values = rng.integers(-count, count, count).tolist(), rng.integers(0, 99, count).tolist()
     numbers = rng.integers(-count - 2, count + 2, (60, 2))
     words, texts = [f"wörd {key}" for key in keys], np.char.add("wörd ", numbers.astype(str)).astype(object)
-    check("LabelEncoder", numbers, keys_int64s=keys, values_floats=normal(rng, count).tolist(), default_float=9.0)
+    check(
+        "LabelEncoder",
+        numbers,
+        keys_int64s=keys,
+        values_floats=normal(rng, count).tolist(),
+        default_float=9.0,
+    )
     check("LabelEncoder", texts, keys_strings=words, values_strings=words[::-1])
     reals = np.where(numbers == 1, np.nan, numbers).astype(np.float32)
     for version in 2, 4:
-        check("LabelEncoder", reals, version=version, keys_floats=[np.nan, *keys], values_int64s=[-5, *values])
+        check(
+            "LabelEncoder", reals, version=version, keys_floats=[np.nan, *keys], values_int64s=[-5, *values]
+        )
     distinct = list(dict.fromkeys(words))
     for x in numbers, texts:
         check("LabelEncoder", x, version=1, classes_strings=distinct, default_int64=-3, default_string="?")
-        check("CategoryMapper", x, cats_strings=distinct, cats_int64s=list(range(len(distinct))), default_int64=-3, default_string="?")
+        check(
+            "CategoryMapper",
+            x,
+            cats_strings=distinct,
+            cats_int64s=list(range(len(distinct))),
+            default_int64=-3,
+            default_string="?",
+        )
     check("OneHotEncoder", numbers.astype(np.float32), cats_int64s=keys)
     check("OneHotEncoder", texts, cats_strings=words)
 
@@ -238,11 +338,25 @@ def test_imputers():
 
 def test_a_test_for_membership():
     ensemble = {
-        "n_targets": 1, "tree_roots": [0], "nodes_featureids": [0], "nodes_missing_value_tracks_true": [1],
-        "nodes_modes": numpy_helper.from_array(np.uint8([6])), "nodes_splits": numpy_helper.from_array(np.float32([0])),
-        "nodes_truenodeids": [0], "nodes_trueleafs": [1], "nodes_falsenodeids": [1], "nodes_falseleafs": [1],
-        "leaf_targetids": [0, 0], "leaf_weights": numpy_helper.from_array(np.float32([1, 2])),
+        "n_targets": 1,
+        "tree_roots": [0],
+        "nodes_featureids": [0],
+        "nodes_missing_value_tracks_true": [1],
+        "nodes_modes": numpy_helper.from_array(np.uint8([6])),
+        "nodes_splits": numpy_helper.from_array(np.float32([0])),
+        "nodes_truenodeids": [0],
+        "nodes_trueleafs": [1],
+        "nodes_falsenodeids": [1],
+        "nodes_falseleafs": [1],
+        "leaf_targetids": [0, 0],
+        "leaf_weights": numpy_helper.from_array(np.float32([1, 2])),
         "membership_values": numpy_helper.from_array(np.float32([*range(0, 300, 3), np.nan])),
     }
     x = np.float32([[0], [1], [297], [300], [np.nan]])
-    assert tk.compile(node_model("TreeEnsemble", x, version=5, **ensemble))(x).tolist() == [[1], [2], [1], [2], [1]]
+    assert tk.compile(node_model("TreeEnsemble", x, version=5, **ensemble))(x).tolist() == [
+        [1],
+        [2],
+        [1],
+        [2],
+        [1],
+    ]

@@ -53,7 +53,9 @@ def test_an_added_initializer_stands_for_a_file_that_is_missing(tmp_path):
 
 def test_a_seed_repeats_a_sessions_draws(monkeypatch):
     monkeypatch.setattr(settings, "seed", None)
-    source = model("g () => (float[4] a, float[4] b) { a = RandomNormal<shape = [4]>()  b = RandomNormal<shape = [4]>() }")
+    source = model(
+        "g () => (float[4] a, float[4] b) { a = RandomNormal<shape = [4]>()  b = RandomNormal<shape = [4]>() }"
+    )
 
     def draws(seed):
         ort.set_seed(seed)
@@ -78,12 +80,17 @@ def test_values_take_onnxs_numbers_for_types():
     bits = np.array([0x3F80], np.uint16)
     value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
     assert (value.element_type(), value.data_type(), value.numpy().tolist()) == (16, "tensor(bfloat16)", [1])
-    assert ort.OrtValue.ortvalue_from_shape_and_type([2], onnx.TensorProto.INT32).data_type() == "tensor(int32)"
+    assert (
+        ort.OrtValue.ortvalue_from_shape_and_type([2], onnx.TensorProto.INT32).data_type() == "tensor(int32)"
+    )
 
 
 def run_script(tmp_path, text, *options, has_real=True):
     onnx.save(ADD, tmp_path / "add.onnx")
-    onnx.save(model("g (string[1] x) => (string[1] y) { y = StringConcat(x, x) }", opset=20), tmp_path / "refused.onnx")
+    onnx.save(
+        model("g (string[1] x) => (string[1] y) { y = StringConcat(x, x) }", opset=20),
+        tmp_path / "refused.onnx",
+    )
     (tmp_path / "script.py").write_text(textwrap.dedent(text))
     command = ["-m", "tensorkiln.ort", *options, "script.py", "--precision", "-m"]
     if not has_real:
@@ -139,7 +146,10 @@ def test_a_refused_model_opens_in_the_real_package_with_one_warning(tmp_path):
 
 @pytest.mark.parametrize(("options", "has_real"), [(["--no-fallback"], True), ([], False)])
 def test_with_nothing_to_fall_back_on_it_is_an_error(tmp_path, options, has_real):
-    assert "unsupported operator: StringConcat" in run_script(tmp_path, REFUSED, *options, has_real=has_real).stdout
+    assert (
+        "unsupported operator: StringConcat"
+        in run_script(tmp_path, REFUSED, *options, has_real=has_real).stdout
+    )
 
 
 def test_the_real_packages_tools_still_work(tmp_path):

@@ -27,10 +27,10 @@ def execute(options: Namespace, report: Report) -> None:
 
     def timed_run(program: tk.Program) -> tuple[float, tk.Device]:
         start = time.perf_counter()
-        outputs = list(program.run(arrays).values())
+        outputs = [y for y in program.run(arrays).values() if isinstance(y, tk.Tensor)]
         for output in outputs:
             output.synchronize()
-        return time.perf_counter() - start, outputs[0].device
+        return time.perf_counter() - start, outputs[0].device if outputs else model.device or tk.Device("cpu")
 
     seconds["first_run"], device = timed_run(program)
     programs = [program]

@@ -10,9 +10,8 @@ import numpy as np
 
 from tensorkiln._cli.model import Model
 from tensorkiln._cli.reference import Reference
-from tensorkiln._cli.tensor_files import Array
+from tensorkiln._cli.tensor_files import Array, as_array
 from tensorkiln._cli.terminal import Report
-from tensorkiln._core import Tensor
 from tensorkiln._errors import Error
 
 _LEAST_SCALE = 1e-3
@@ -34,7 +33,9 @@ class _Value(NamedTuple):
 
 def difference(ours: Array, theirs: Array, tolerance: float) -> Difference:
     """By the worst element. docs/command-line.md defines its error."""
-    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+    if ours.shape != theirs.shape or not (
+        ours.dtype == theirs.dtype or ours.dtype.kind == theirs.dtype.kind == "U"
+    ):
         detail = f"{ours.dtype}{list(ours.shape)} against {theirs.dtype}{list(theirs.shape)}"
         return Difference(False, math.inf, detail)
     a, b = ours.reshape(-1), theirs.reshape(-1)
@@ -73,9 +74,9 @@ class Comparison:
         self._tolerance = _usual_tolerance(model) if tolerance is None else tolerance
         self.files = self._reference.files
 
-    def check(self, inputs: Mapping[str, Array], outputs: Mapping[str, Tensor], report: Report) -> None:
+    def check(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], report: Report) -> None:
         expected = self._reference.outputs(inputs, list(outputs))
-        found = {name: difference(outputs[name].numpy(), expected[name], self._tolerance) for name in outputs}
+        found = {name: difference(outputs[name], expected[name], self._tolerance) for name in outputs}
         agrees = all(result.agrees for result in found.values())
         fields: dict[str, object] = {
             "onnxruntime": self._reference.version,
@@ -116,7 +117,7 @@ class Comparison:
             chosen = [value for value in chosen if value.name in expected]
             ours = self._model.compile([value.name for value in chosen]).run(inputs) if chosen else {}
             for value in chosen:
-                result = difference(ours[value.name].to("cpu").numpy(), expected[value.name], self._tolerance)
+                result = difference(as_array(ours[value.name]), expected[value.name], self._tolerance)
                 if not result.agrees:
                     return value, result
             return None

@@ -17,6 +17,7 @@ class Port(NamedTuple):
     desc: TensorDesc
     has_shape: bool
     has_default: bool
+    has_strings: bool = False
 
 
 class _Entry(NamedTuple):

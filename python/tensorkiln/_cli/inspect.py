@@ -13,7 +13,8 @@ _WEIGHTS_SHOWN = 10
 
 
 def _input_type(port: Port) -> str:
-    text = type_text(port.desc) if port.has_shape else f"{port.desc.dtype}, any shape"
+    dtype = "string" if port.has_strings else str(port.desc.dtype)
+    text = type_text(port.desc, dtype) if port.has_shape else f"{dtype}, any shape"
     return text + ", has a default" * port.has_default
 
 
@@ -21,17 +22,19 @@ def _ports(model: Model, report: Report) -> None:
     outputs = model.file.outputs()
     rows = [["port", "name", "type"]]
     rows += [["input", name, _input_type(port)] for name, port in model.inputs.items()]
-    rows += [["output", name, type_text(desc)] for name, desc in outputs]
+    rows += [["output", name, type_text(desc, model.special_types.get(name))] for name, desc in outputs]
     report.table(rows, "<<<")
     report.fields["inputs"] = {
         name: {
-            "dtype": str(desc.dtype),
+            "dtype": "string" if has_strings else str(desc.dtype),
             "shape": desc.shape if has_shape else None,
             "has_default": has_default,
         }
-        for name, (desc, has_shape, has_default) in model.inputs.items()
+        for name, (desc, has_shape, has_default, has_strings) in model.inputs.items()
     }
-    report.fields["outputs"] = {name: type_fields(desc) for name, desc in outputs}
+    report.fields["outputs"] = {
+        name: type_fields(desc, model.special_types.get(name)) for name, desc in outputs
+    }
 
 
 def _operators(model: Model, report: Report) -> None:

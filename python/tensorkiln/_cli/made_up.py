@@ -38,7 +38,7 @@ def complete(given: Mapping[str, Array], ports: Mapping[str, Port], report: Repo
     for name, array in given.items():
         sizes.update(zip(ports[name].desc.shape, array.shape, strict=False))
     arrays, made_up, random = dict(given), {}, np.random.default_rng(0)
-    for name, (desc, has_shape, has_default) in ports.items():
+    for name, (desc, has_shape, has_default, has_strings) in ports.items():
         if name in given or has_default:
             continue
         if not has_shape:
@@ -48,10 +48,13 @@ def complete(given: Mapping[str, Array], ports: Mapping[str, Port], report: Repo
             for axis, size in enumerate(desc.shape)
         ]
         try:
-            arrays[name], content = _values(desc, shape, random)
+            arrays[name], content = (
+                (np.full(shape, ""), "empty") if has_strings else _values(desc, shape, random)
+            )
         except (MemoryError, ValueError) as error:
             raise _errors.MemoryError(f"cannot make up input '{name}' of shape {shape}: {error}") from error
-        report.say(f"made up input '{name}': {desc.dtype}{shape}, {content}")
-        made_up[name] = {"dtype": str(desc.dtype), "shape": shape, "content": content}
+        dtype = "string" if has_strings else str(desc.dtype)
+        report.say(f"made up input '{name}': {dtype}{shape}, {content}")
+        made_up[name] = {"dtype": dtype, "shape": shape, "content": content}
     report.fields["made_up"] = made_up
     return arrays

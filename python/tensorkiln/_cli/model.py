@@ -22,7 +22,10 @@ class Model:
         if options.threads is not None:
             tk.set_num_threads(options.threads)
         self.file = _core._ModelFile(os.fsencode(self.path), shapes=self._shapes)
-        self.inputs = {port[0].name: Port(*port) for port in self.file.inputs()}
+        self.special_types = self.file.special_types()
+        self.inputs = {
+            port[0].name: Port(*port, port[0].name in self.special_types) for port in self.file.inputs()
+        }
         self.precision: str | None = options.precision
         if options.calibration and self.precision is None:
             raise _errors.ValueError("--calibration needs --precision")

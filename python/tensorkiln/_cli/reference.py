@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln import _core, _errors
-from tensorkiln._cli.tensor_files import Array
+from tensorkiln._cli.tensor_files import Array, as_array
 
 _TYPES_IN_NUMPY = re.compile(r"tensor\((bool|u?int(8|16|32|64)|float16|float|double)\)")
 
@@ -33,7 +33,7 @@ class Reference:
 
     def outputs(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         with self._session(self._path) as session:
-            return dict(zip(names, session.run(names, inputs), strict=True))
+            return dict(zip(names, map(as_array, session.run(names, inputs)), strict=True))
 
     def every_value(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The results of the main graph's nodes, where they are arrays that NumPy can hold."""

@@ -7,7 +7,7 @@ from tensorkiln._cli import inputs, made_up, tensor_files
 from tensorkiln._cli.compare import Comparison
 from tensorkiln._cli.model import Model
 from tensorkiln._cli.output_file import OutputFile
-from tensorkiln._cli.terminal import Report, type_fields, type_text
+from tensorkiln._cli.terminal import Report
 
 _VALUES_SHOWN = 6
 
@@ -24,18 +24,19 @@ def execute(options: Namespace, report: Report) -> None:
 
     program = model.program()
     arrays = made_up.complete(given, model.inputs, report)
-    outputs = {name: tensor.to("cpu") for name, tensor in program.run(arrays).items()}
+    outputs = {name: tensor_files.as_array(result) for name, result in program.run(arrays).items()}
     if file:
         tensor_files.save(outputs, file)
 
     described = report.fields["outputs"] = {}
-    for name, tensor in outputs.items():
-        values = tensor.reshape(tensor.size)[:_VALUES_SHOWN].tolist()
+    for name, array in outputs.items():
+        values = array.ravel()[:_VALUES_SHOWN].tolist()
+        dtype = "string" if array.dtype.kind == "U" else array.dtype.name
         words = [f"{value:.6g}" if isinstance(value, float | complex) else str(value) for value in values]
         report.say(
-            f"{name}: {type_text(tensor.desc)} = [{', '.join(words)}{', ...' * (tensor.size > len(words))}]"
+            f"{name}: {dtype}{list(array.shape)} = [{', '.join(words)}{', ...' * (array.size > len(words))}]"
         )
-        described[name] = {**type_fields(tensor.desc), "first_values": values}
+        described[name] = {"dtype": dtype, "shape": array.shape, "first_values": values}
     if file:
         report.say(f"saved to {file.path}")
         report.fields["saved"] = str(file.path)

@@ -22,6 +22,17 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__ == "ml_dtypes"
 
 
+def as_array(result: Any) -> Array:
+    """Maps become rows, in the order of their keys, and a sequence its items' elements."""
+    if isinstance(result, _core.Tensor):
+        return result.to("cpu").numpy()
+    if not isinstance(result, list):
+        return np.asarray(result, str if result.dtype == object else None)
+    if all(isinstance(item, dict) for item in result):
+        return np.array([[row[key] for key in sorted(row)] for row in result], np.float32)
+    return np.concatenate([as_array(item).ravel() for item in result])
+
+
 def _parse(subject: str, content: Callable[[], bytes]) -> Array:
     try:
         # NumPy writes float8_e5m2 as a type that it cannot read, and the rest of ml_dtypes as raw bytes.
@@ -70,11 +81,10 @@ def entries(path: Path) -> dict[str, Callable[[], Array]]:
     return {name: tensor.numpy}
 
 
-def save(tensors: Mapping[str, _core.Tensor], file: OutputFile) -> None:
+def save(arrays: Mapping[str, Array], file: OutputFile) -> None:
     """Writes what `np.savez` does, which cannot take every name as a keyword."""
     with zipfile.ZipFile(file, "w") as archive:
-        for name, tensor in tensors.items():
-            array = tensor.numpy()
+        for name, array in arrays.items():
             if is_narrow(array.dtype):
                 array = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
             # A zip archive's names end at a null.

@@ -77,12 +77,17 @@ class Report:
             _print(json.dumps(_strict(self.fields), allow_nan=False))
 
 
-def type_text(desc: TensorDesc | None) -> str:
-    return "?" if desc is None else f"{desc.dtype}[{', '.join(map(str, desc.shape))}]"
+def type_text(desc: TensorDesc | None, dtype: str | None = None) -> str:
+    """`dtype` is the name of what the tensor's elements stand for."""
+    return "?" if desc is None else f"{dtype or desc.dtype}[{', '.join(map(str, desc.shape))}]"
 
 
-def type_fields(desc: TensorDesc | None) -> dict[str, object]:
-    return {"dtype": None, "shape": None} if desc is None else {"dtype": str(desc.dtype), "shape": desc.shape}
+def type_fields(desc: TensorDesc | None, dtype: str | None = None) -> dict[str, object]:
+    return (
+        {"dtype": None, "shape": None}
+        if desc is None
+        else {"dtype": dtype or str(desc.dtype), "shape": desc.shape}
+    )
 
 
 def duration_text(seconds: float) -> str:

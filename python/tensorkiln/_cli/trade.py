@@ -9,7 +9,7 @@ import numpy as np
 import tensorkiln as tk
 from tensorkiln import _core
 from tensorkiln._cli.model import Model
-from tensorkiln._cli.tensor_files import Array
+from tensorkiln._cli.tensor_files import Array, as_array
 from tensorkiln._cli.terminal import Report, duration_text, size_text
 
 
@@ -51,8 +51,8 @@ def show(
     report: Report,
 ) -> None:
     """Each sequence has the lower precision's, and then the file's own."""
-    lower, exact = ({name: x.to("cpu").numpy() for name, x in it.run(arrays).items()} for it in programs)
-    errors = {name: error_of(lower[name], exact[name]) for name in exact}
+    lower, exact = ({name: as_array(x) for name, x in it.run(arrays).items()} for it in programs)
+    errors = {name: error_of(lower[name], exact[name]) for name in exact if exact[name].dtype.kind != "U"}
     own, sizes = _own_precision(model), [_weight_bytes(program) for program in programs]
     share = f"{sizes[0] / sizes[1]:.2f} of the size" if sizes[1] else ""
     rows = [

@@ -10,7 +10,9 @@ import tensorkiln.ort
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m tensorkiln.ort", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--no-fallback", action="store_true", help="never open a model in the real ONNX Runtime")
+    parser.add_argument(
+        "--no-fallback", action="store_true", help="never open a model in the real ONNX Runtime"
+    )
     parser.add_argument("--precision", choices=["int8"], help="as for tk.compile, for every session")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is the name of a module")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENTS]")

@@ -40,7 +40,9 @@ class _Finder:
         if not name.startswith(f"{_NAME}.") or (settings.real and name != _SESSIONS):
             return None
         ours = importlib.util.find_spec(_our_name(name))
-        return ours and importlib.machinery.ModuleSpec(name, self, is_package=bool(ours.submodule_search_locations))  # type: ignore[arg-type]
+        return ours and importlib.machinery.ModuleSpec(
+            name, self, is_package=bool(ours.submodule_search_locations)
+        )  # type: ignore[arg-type]
 
     def create_module(self, spec: Any) -> None:
         return None
@@ -89,7 +91,9 @@ def install(fallback: bool, precision: str | None) -> None:
     folders = list(found.submodule_search_locations or []) if found and found.origin else []
     settings.real = functools.partial(_load_real, folders[0]) if folders else None
 
-    spec = importlib.machinery.ModuleSpec(_NAME, None, origin=found.origin if found and folders else tensorkiln.ort.__file__)
+    spec = importlib.machinery.ModuleSpec(
+        _NAME, None, origin=found.origin if found and folders else tensorkiln.ort.__file__
+    )
     spec.submodule_search_locations = folders
     module = importlib.util.module_from_spec(spec)
     names = {name: getattr(tensorkiln.ort, name) for name in [*tensorkiln.ort.__all__, "__version__"]}

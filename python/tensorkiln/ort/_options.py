@@ -107,11 +107,25 @@ class SessionOptions:
 class RunOptions:
     """Setting `terminate` ends every run that has these options, and refuses new ones until it is cleared."""
 
-    __slots__ = ("_entries", "_mirror", "_token", "log_severity_level", "log_verbosity_level", "logid",
-                 "only_execute_path_to_fetches")
+    __slots__ = (
+        "_entries",
+        "_mirror",
+        "_token",
+        "log_severity_level",
+        "log_verbosity_level",
+        "logid",
+        "only_execute_path_to_fetches",
+    )
 
-    def __init__(self, *, terminate: bool = False, only_execute_path_to_fetches: bool = False,
-                 log_severity_level: int = -1, log_verbosity_level: int = 0, logid: str = "") -> None:
+    def __init__(
+        self,
+        *,
+        terminate: bool = False,
+        only_execute_path_to_fetches: bool = False,
+        log_severity_level: int = -1,
+        log_verbosity_level: int = 0,
+        logid: str = "",
+    ) -> None:
         self._token = _core.CancelToken()
         self._entries: dict[str, str] = {}
         self._mirror: Any = None

@@ -21,9 +21,13 @@ class RealSession:
             value = getattr(options, field.name)
             if not field.name.startswith("_") and value != field.default:
                 is_enum = isinstance(field.default, enum.Enum)
-                setattr(theirs, field.name, type(getattr(theirs, field.name))(int(value)) if is_enum else value)
+                setattr(
+                    theirs, field.name, type(getattr(theirs, field.name))(int(value)) if is_enum else value
+                )
         # The real session reads these in place.
-        self._added = {name: real.OrtValue.ortvalue_from_numpy(x) for name, x in options._initializers.items()}
+        self._added = {
+            name: real.OrtValue.ortvalue_from_numpy(x) for name, x in options._initializers.items()
+        }
         if self._added:
             theirs.add_external_initializers(list(self._added), list(self._added.values()))
         for name, size in options._dims.items():
@@ -34,7 +38,9 @@ class RealSession:
             getattr(theirs, method)(*arguments)
         self.session = real.InferenceSession(source, theirs, providers, **kwargs)
 
-    def run(self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None) -> dict[str, Any]:
+    def run(
+        self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None
+    ) -> dict[str, Any]:
         arrays = {name: x.to("cpu").numpy() if isinstance(x, _core.Tensor) else x for name, x in feed.items()}
         results = self.session.run(names, arrays, options and options._mirrored_in(self._real))
         return {

@@ -13,13 +13,13 @@ import numpy.typing as npt
 from tensorkiln import _core, _errors, _submit
 from tensorkiln._compile import path_or_bytes as _path_or_bytes
 from tensorkiln.ort import _metadata, _providers
+from tensorkiln.ort._failures import as_theirs
 from tensorkiln.ort._metadata import ModelMetadata, NodeArg
 from tensorkiln.ort._options import RunOptions, SessionOptions
-from tensorkiln.ort._failures import as_theirs
 from tensorkiln.ort._profiler import Profiler
+from tensorkiln.ort._providers import ProviderOptions, Providers
 from tensorkiln.ort._real import RealSession
 from tensorkiln.ort._settings import settings
-from tensorkiln.ort._providers import ProviderOptions, Providers
 from tensorkiln.ort._values import IOBinding, OrtValue, as_numpy
 
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
@@ -190,7 +190,9 @@ class InferenceSession:
         # A .kiln file has no signature, and only its program can say what its ports are.
         inputs, defaults, outputs, header = signature or ([], [], [], {})
         names = _metadata.size_names(inputs + defaults)
-        dims = {name: size for name, size in self._sess_options._dims.items() if name in names or not signature}
+        dims = {
+            name: size for name, size in self._sess_options._dims.items() if name in names or not signature
+        }
         self.program, self._providers = self._compile(self._providers, dims)
         if not signature:
             inputs = _metadata.declared_by(self.program.inputs.values())
@@ -198,7 +200,9 @@ class InferenceSession:
 
         def overridden(port: _metadata.Declared) -> NodeArg:
             arg = _metadata.describe(port, None, names)
-            return NodeArg(arg.name, arg.type, [dims.get(s, s) if isinstance(s, str) else s for s in arg.shape])
+            return NodeArg(
+                arg.name, arg.type, [dims.get(s, s) if isinstance(s, str) else s for s in arg.shape]
+            )
 
         self._inputs, self._defaults = list(map(overridden, inputs)), list(map(overridden, defaults))
         inferred = self.program.outputs
@@ -238,7 +242,9 @@ class InferenceSession:
         if not (settings.real and settings.falls_back) or isinstance(error, OSError | MemoryError):
             return False
         try:
-            real = RealSession(settings.real(), self._source, self._sess_options, list(self._providers.items()))
+            real = RealSession(
+                settings.real(), self._source, self._sess_options, list(self._providers.items())
+            )
         except Exception:  # Its exceptions share no other base.
             return False
         warnings.warn(f"the model runs in ONNX Runtime, since Tensorkiln refuses it: {error}", stacklevel=4)
@@ -252,10 +258,17 @@ class InferenceSession:
     def _write_model(self, disabled_optimizers: Any) -> None:
         """The real package's tools ask a session for the model as it optimises it."""
         if settings.real:
-            RealSession(settings.real(), self._source, self._sess_options, [_providers.CPU],
-                        disabled_optimizers=disabled_optimizers)
+            RealSession(
+                settings.real(),
+                self._source,
+                self._sess_options,
+                [_providers.CPU],
+                disabled_optimizers=disabled_optimizers,
+            )
         else:
-            warnings.warn("optimized_model_filepath writes no file; call session.program.save(path)", stacklevel=3)
+            warnings.warn(
+                "optimized_model_filepath writes no file; call session.program.save(path)", stacklevel=3
+            )
 
     def _run(
         self,
@@ -284,7 +297,12 @@ class InferenceSession:
             raise as_theirs(_errors.ValueError(message), is_loading=False) from None
         except _errors.Error as error:
             # What a model needs may show only when a run gives its structure.
-            if isinstance(error, NotImplementedError) and not out and not self._real and self._fall_back(error):
+            if (
+                isinstance(error, NotImplementedError)
+                and not out
+                and not self._real
+                and self._fall_back(error)
+            ):
                 return self._run(names, feed, options)
             raise as_theirs(error, is_loading=False) from None
 
@@ -299,7 +317,9 @@ class InferenceSession:
             profiler.add("model_run", start, kernels, next(iter(self._providers)))
             return results
         except _errors.CancelledError:
-            raise _errors.CancelledError("the run was ended, since its options have the terminate flag set") from None
+            raise _errors.CancelledError(
+                "the run was ended, since its options have the terminate flag set"
+            ) from None
         finally:
             if options._entries.get(_SHRINKAGE) or not self._sess_options.enable_cpu_mem_arena:
                 self.program.release_memory()

@@ -11,7 +11,6 @@ import numpy.typing as npt
 from tensorkiln import _core, _errors
 from tensorkiln.ort._metadata import type_name
 
-
 _STRING_CODE = 8
 
 
@@ -85,7 +84,9 @@ class OrtValue:
 
     def element_type(self) -> int:
         """Its value of ONNX's TensorProto.DataType."""
-        return _STRING_CODE if isinstance(self._value, np.ndarray) else _core._onnx_code_of(self._tensor.dtype)
+        return (
+            _STRING_CODE if isinstance(self._value, np.ndarray) else _core._onnx_code_of(self._tensor.dtype)
+        )
 
     def device_name(self) -> str:
         return self._value.device.type if isinstance(self._value, _core.Tensor) else "cpu"

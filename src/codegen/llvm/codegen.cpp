@@ -57,7 +57,9 @@ std::int64_t count_instructions(Value function) {
 
 /// A kernel in LLVM's IR. It is made, used and destroyed within a `CompilerCall`.
 struct Unit {
-  Unit(const schedule::LoopNest& kernel, const Target& target) : machine(make_machine(target)) {
+  Unit(const schedule::LoopNest& kernel, const Target& target, Effort effort)
+      : machine(
+            make_machine(target, effort == Effort::quick ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault)) {
     LLVMSetTarget(ir.module(), Message(LLVMGetTargetMachineTriple(machine.get()), LLVMDisposeMessage).get());
     LLVMSetModuleDataLayout(
         ir.module(),
@@ -110,11 +112,11 @@ std::string llvm_version() {
   return fmt::format("{}.{}.{}", major, minor, patch);
 }
 
-std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form) {
+std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form, Effort effort) {
   std::shared_ptr<Unit> large;
   {
     const CompilerCall call(llvm_statics);
-    auto unit = std::make_shared<Unit>(kernel, target);
+    auto unit = std::make_shared<Unit>(kernel, target, effort);
     if (count_instructions(unit->function) < many_instructions) return finish(*unit, form);
     large = std::move(unit);
   }

@@ -14,7 +14,13 @@ enum class Form {
   object,    ///< A relocatable ELF object with one function, for `link`.
 };
 
-std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form);
+enum class Effort {
+  full,
+  quick,  ///< For code that runs for less time than it takes to optimise. The results are the same.
+};
+
+std::string generate(const schedule::LoopNest& kernel, const Target& target, Form form,
+                     Effort effort = Effort::full);
 
 /// Gives back the resident pages of LLVM's code, some 50 MB. The next kernel takes a few milliseconds longer.
 void release_memory();

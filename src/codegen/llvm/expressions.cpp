@@ -159,8 +159,9 @@ Value Expressions::compute(const PrimExpr& e) {
   // An index that rises by one from lane to lane is narrowed once, and not in each lane.
   if (e.op() == Op::cast && e.dtype() == DType::int32 && lanes_ != 0 && e.arg(0).op() == Op::index &&
       e.arg(0)->index != lane_ && stride_of(e.arg(0)->index, lane_) == 1) {
-    return emit_arithmetic(ir_, Op::add, DType::int32, {emit(expr::cast(DType::int32, e.arg(0)->index - lane_)),
-                                                       emit(expr::cast(DType::int32, lane_))});
+    return emit_arithmetic(
+        ir_, Op::add, DType::int32,
+        {emit(expr::cast(DType::int32, e.arg(0)->index - lane_)), emit(expr::cast(DType::int32, lane_))});
   }
   if (const auto expanded = expr::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
@@ -282,7 +283,8 @@ Value Expressions::load(const PrimExpr& read) {
     const Dim moving = step * lane_ + (step < 0 ? reach : 0), lowest = read.arg(0)->index - moving;
     const std::int64_t last = reach / lanes_, last_start = reach + 1 - lanes_;
     std::vector<std::int64_t> elements = lane_offsets(moving, lanes_);
-    for (std::int64_t& element : elements) element += element / lanes_ == last ? last * lanes_ - last_start : 0;
+    for (std::int64_t& element : elements)
+      element += element / lanes_ == last ? last * lanes_ - last_start : 0;
     return pick_lanes(ir_, elements, [&](std::int64_t vector) {
       return emit(read->tensor(lowest + std::min(vector * lanes_, last_start) + lane_));
     });

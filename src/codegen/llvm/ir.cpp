@@ -1,8 +1,10 @@
 #include "codegen/llvm/ir.h"
 
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "base/error.h"
@@ -25,18 +27,23 @@ void initialise_llvm() {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+#ifdef TENSORKILN_STATIC_LLVM
+    // Strength reduction takes a third of LLVM's time, and since indices are hoisted already, gains under 1%.
+    // Options are global, so an LLVM that others may share is left as it is.
+    const std::array options = {"tensorkiln", "-disable-lsr", "-disable-x86-domain-reassignment"};
+    LLVMParseCommandLineOptions(options.size(), options.data(), "");
+#endif
   });
 }
 
 }  // namespace
 
-Owned<LLVMTargetMachineRef> make_machine(const Target& target) {
+Owned<LLVMTargetMachineRef> make_machine(const Target& target, LLVMCodeGenOptLevel level) {
   initialise_llvm();
   const auto [triple, cpu, features] = target.llvm;
   LLVMTargetRef backend = nullptr;
   TK_ASSERT(LLVMGetTargetFromTriple(triple, &backend, nullptr) == 0);
-  return {LLVMCreateTargetMachine(backend, triple, cpu, features, LLVMCodeGenLevelDefault, LLVMRelocPIC,
-                                  LLVMCodeModelSmall),
+  return {LLVMCreateTargetMachine(backend, triple, cpu, features, level, LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine};
 }
 

@@ -22,7 +22,8 @@ using Type = LLVMTypeRef;
 template <typename Ref>
 using Owned = std::unique_ptr<std::remove_pointer_t<Ref>, void (*)(Ref)>;
 
-Owned<LLVMTargetMachineRef> make_machine(const Target& target);
+Owned<LLVMTargetMachineRef> make_machine(const Target& target,
+                                         LLVMCodeGenOptLevel level = LLVMCodeGenLevelDefault);
 
 class Ir {
  public:

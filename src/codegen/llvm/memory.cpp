@@ -45,11 +45,13 @@ Value all_lanes(const Ir& ir, int lanes) {
 
 std::vector<std::int64_t> lane_offsets(const Dim& offset, int lanes) {
   std::vector<std::int64_t> offsets(lanes);
-  for (int lane = 0; lane < lanes; ++lane) offsets[lane] = evaluate(offset, [&](const Atom&) { return lane; });
+  for (int lane = 0; lane < lanes; ++lane)
+    offsets[lane] = evaluate(offset, [&](const Atom&) { return lane; });
   return offsets;
 }
 
-Value pick_lanes(const Ir& ir, std::span<const std::int64_t> elements, FunctionRef<Value(std::int64_t)> vector) {
+Value pick_lanes(const Ir& ir, std::span<const std::int64_t> elements,
+                 FunctionRef<Value(std::int64_t)> vector) {
   const std::int64_t lanes = std::ssize(elements);
   std::set<std::int64_t> sources;
   for (const std::int64_t element : elements) sources.insert(element / lanes);
@@ -138,7 +140,8 @@ Value RegisterFile::read(const expr::Tensor& tensor, const Dim& offset) const {
     return LLVMBuildExtractElement(ir_, load(slots.at(offset.value() / lanes)),
                                    ir_.integer(offset.value() % lanes), "");
   }
-  return pick_lanes(ir_, lane_offsets(offset, lanes), [&](std::int64_t slot) { return load(slots.at(slot)); });
+  return pick_lanes(ir_, lane_offsets(offset, lanes),
+                    [&](std::int64_t slot) { return load(slots.at(slot)); });
 }
 
 void RegisterFile::write(const expr::Tensor& tensor, const Dim& offset, Value value, Value mask) const {

@@ -23,7 +23,8 @@ struct Access {
 /// The value of `offset`, whose only variable is the lane, in each lane.
 std::vector<std::int64_t> lane_offsets(const Dim& offset, int lanes);
 /// The vector of those elements of some vectors that are laid end to end. `vector` gives one by its number.
-Value pick_lanes(const Ir& ir, std::span<const std::int64_t> elements, FunctionRef<Value(std::int64_t)> vector);
+Value pick_lanes(const Ir& ir, std::span<const std::int64_t> elements,
+                 FunctionRef<Value(std::int64_t)> vector);
 
 Value emit_load(const Ir& ir, const Access& access);
 void emit_store(const Ir& ir, const Access& access, Value value);

@@ -30,14 +30,37 @@ struct Mover {
   std::string_view outputs = "x";
 };
 
-constexpr auto movers = std::to_array<Mover>(
-    {{"ArrayFeatureExtractor", "x-"}, {"Compress", "x-"}, {"Concat", "x"}, {"ConcatFromSequence", "x"},
-     {"DepthToSpace", "x"}, {"Equal", "x", "-"}, {"Expand", "x-"}, {"Flatten", "x"}, {"Gather", "x-"},
-     {"GatherElements", "x-"}, {"GatherND", "x-"}, {"Identity", "x"}, {"Pad", "x-x-"}, {"Reshape", "x-"},
-     {"ReverseSequence", "x-"}, {"SequenceAt", "x-"}, {"SequenceConstruct", "x"}, {"SequenceErase", "x-"},
-     {"SequenceInsert", "xx-"}, {"SequenceLength", "x", "-"}, {"Shape", "x", "-"}, {"Size", "x", "-"},
-     {"Slice", "x-"}, {"SpaceToDepth", "x"}, {"Split", "x-"}, {"SplitToSequence", "x-"}, {"Squeeze", "x-"},
-     {"Tile", "x-"}, {"Transpose", "x"}, {"Unsqueeze", "x-"}, {"Where", "-x"}});
+constexpr auto movers = std::to_array<Mover>({{"ArrayFeatureExtractor", "x-"},
+                                              {"Compress", "x-"},
+                                              {"Concat", "x"},
+                                              {"ConcatFromSequence", "x"},
+                                              {"DepthToSpace", "x"},
+                                              {"Equal", "x", "-"},
+                                              {"Expand", "x-"},
+                                              {"Flatten", "x"},
+                                              {"Gather", "x-"},
+                                              {"GatherElements", "x-"},
+                                              {"GatherND", "x-"},
+                                              {"Identity", "x"},
+                                              {"Pad", "x-x-"},
+                                              {"Reshape", "x-"},
+                                              {"ReverseSequence", "x-"},
+                                              {"SequenceAt", "x-"},
+                                              {"SequenceConstruct", "x"},
+                                              {"SequenceErase", "x-"},
+                                              {"SequenceInsert", "xx-"},
+                                              {"SequenceLength", "x", "-"},
+                                              {"Shape", "x", "-"},
+                                              {"Size", "x", "-"},
+                                              {"Slice", "x-"},
+                                              {"SpaceToDepth", "x"},
+                                              {"Split", "x-"},
+                                              {"SplitToSequence", "x-"},
+                                              {"Squeeze", "x-"},
+                                              {"Tile", "x-"},
+                                              {"Transpose", "x"},
+                                              {"Unsqueeze", "x-"},
+                                              {"Where", "-x"}});
 
 bool holds_elements(std::string_view pattern, std::size_t position) {
   return pattern[std::min(position, pattern.size() - 1)] == 'x';
@@ -62,7 +85,8 @@ template <typename Types>
 bool move_types(const Mover& mover, const Operator& op, Types& types) {
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const Edge::Type type = type_of(types, op.inputs, i);
-    if (!op.inputs[i].name.empty() && (type.kind != Kind::tensor || type.has_strings != holds_elements(mover.inputs, i)))
+    if (!op.inputs[i].name.empty() &&
+        (type.kind != Kind::tensor || type.has_strings != holds_elements(mover.inputs, i)))
       return false;
   }
   for (std::size_t i = 0; i < op.outputs.size(); ++i)
@@ -70,8 +94,8 @@ bool move_types(const Mover& mover, const Operator& op, Types& types) {
   return true;
 }
 
-Operator node(const std::string& name, const std::string& domain, const std::string& type, const Strings& inputs,
-              const Strings& outputs) {
+Operator node(const std::string& name, const std::string& domain, const std::string& type,
+              const Strings& inputs, const Strings& outputs) {
   Operator op{.name = name, .definition = ops::registry().find(domain, type, 1), .version = 1};
   for (const std::string& input : inputs) op.inputs.push_back({.name = input});
   for (const std::string& output : outputs) op.outputs.push_back({.name = output});
@@ -108,7 +132,8 @@ Tensor Flattening::codes_of(const Strings& strings, IntList shape) {
   if (checked_numel(shape, DType::int64) != std::ssize(strings))
     fail(ErrorKind::value, "a tensor of the shape {} has {} strings", list_text(shape), strings.size());
   Tensor codes = empty(shape, DType::int64);
-  std::ranges::transform(strings, codes.data<std::int64_t>(), [&](const std::string& string) { return code_of(string); });
+  std::ranges::transform(strings, codes.data<std::int64_t>(),
+                         [&](const std::string& string) { return code_of(string); });
   return string_tensors_[&impl_of(codes)] = codes;
 }
 
@@ -152,7 +177,8 @@ void Flattening::add_input(const ValueInfo& declared, graph::Input input, Graph&
   } else if (declared.structure == "seq(tensor)") {
     const Strings parts = Edge::Type{Kind::sequence}.parts(name);
     add_part(parts[0], input.desc.dtype, {size("elements")});
-    add_part(parts[1], DType::int64, {size("length"), input.has_shape ? Dim(input.desc.shape.size()) : size("rank")});
+    add_part(parts[1], DType::int64,
+             {size("length"), input.has_shape ? Dim(input.desc.shape.size()) : size("rank")});
     graph.operators.push_back(node(name, "tensorkiln", "SequenceFromTensors", parts, {name}));
     type.kind = Kind::sequence;
   } else if (declared.structure == "map(tensor)") {
@@ -197,20 +223,25 @@ void Flattening::finish(Graph& graph, std::span<const ValueInfo> outputs) {
 }
 
 void Flattening::rewrite(Graph& graph, Types& types) {
-  for (const auto& [name, constant] : graph.constants) set_type(types, name, {.has_strings = has_codes(constant)});
-  for (const Operator* op : graph::topological_order(graph)) rewrite(graph.operators[op - graph.operators.data()], types);
+  for (const auto& [name, constant] : graph.constants)
+    set_type(types, name, {.has_strings = has_codes(constant)});
+  for (const Operator* op : graph::topological_order(graph))
+    rewrite(graph.operators[op - graph.operators.data()], types);
 }
 
 void Flattening::rewrite(Operator& op, Types& types) {
   const graph::Definition& definition = *op.definition;
   if (!definition.compute) return;
   bool has_map = false;
-  for (std::size_t i = 0; i < op.inputs.size(); ++i) has_map = has_map || type_of(types, op.inputs, i).kind != Kind::tensor;
-  if (definition.domain == ml_domain && definition.type != "ArrayFeatureExtractor" ? rewrite_ml(op, types)
-                                                                                   : rewrite_standard(op, types))
+  for (std::size_t i = 0; i < op.inputs.size(); ++i)
+    has_map = has_map || type_of(types, op.inputs, i).kind != Kind::tensor;
+  if (definition.domain == ml_domain && definition.type != "ArrayFeatureExtractor"
+          ? rewrite_ml(op, types)
+          : rewrite_standard(op, types))
     return;
   op.definition = ops::registry().find(
-      definition.domain, fmt::format("{} with {}", definition.type, has_map ? "such maps" : "such strings"), op.version);
+      definition.domain, fmt::format("{} with {}", definition.type, has_map ? "such maps" : "such strings"),
+      op.version);
 }
 
 bool Flattening::rewrite_standard(Operator& op, Types& types) {
@@ -226,8 +257,10 @@ bool Flattening::rewrite_standard(Operator& op, Types& types) {
   }
   if (type == "Identity" && first.kind != Kind::map) return give(first);
   if (type == "SequenceToTensors" || type == "SequenceFromTensors") return true;
-  if (type == "TfIdfVectorizer") return first.has_strings == encode(op, "pool_strings", "pool_int64s") && give({});
-  if (const auto to = op.attributes.find("to"); type == "Cast" && to != op.attributes.end() && first.has_strings) {
+  if (type == "TfIdfVectorizer")
+    return first.has_strings == encode(op, "pool_strings", "pool_int64s") && give({});
+  if (const auto to = op.attributes.find("to");
+      type == "Cast" && to != op.attributes.end() && first.has_strings) {
     const auto* const code = to->second.get_if<std::int64_t>();
     if (code == nullptr || *code != string_type || first.kind != Kind::tensor) return false;
     to->second = ops::onnx_code_of(DType::int64);
@@ -236,7 +269,8 @@ bool Flattening::rewrite_standard(Operator& op, Types& types) {
   if (std::ranges::none_of(op.inputs, [&](const TensorDesc& input) { return types.contains(input.name); }))
     return give({}) && rewrite_bodies(op, types);
   const auto* const mover = std::ranges::find(movers, type, &Mover::type);
-  return mover != movers.end() && op.definition->source == graph::Definition::Source::built_in && move_types(*mover, op, types);
+  return mover != movers.end() && op.definition->source == graph::Definition::Source::built_in &&
+         move_types(*mover, op, types);
 }
 
 bool Flattening::rewrite_bodies(Operator& op, Types& types) {
@@ -252,9 +286,12 @@ bool Flattening::rewrite_bodies(Operator& op, Types& types) {
     for (const std::string& output : body->outputs) {
       // A branch may give strings, which the other must too.
       has_strings.push_back(inner.contains(output));
-      if (has_strings.back() && (op.definition->type != "If" || inner[output].kind != Kind::tensor)) return false;
+      if (has_strings.back() && (op.definition->type != "If" || inner[output].kind != Kind::tensor))
+        return false;
     }
-    if (op.definition->type == "If" && agreed && agreed->size() == has_strings.size() && agreed != has_strings) return false;
+    if (op.definition->type == "If" && agreed && agreed->size() == has_strings.size() &&
+        agreed != has_strings)
+      return false;
     agreed = std::move(has_strings);
     attribute = std::shared_ptr<const Graph>(std::move(body));
   }
@@ -295,7 +332,8 @@ bool Flattening::rewrite_ml(Operator& op, Types& types) {
     op.inputs = {{.name = parts[0]}, {.name = parts[1]}};
   }
   Edge::Type result;
-  bool fits = std::ranges::none_of(op.inputs, [&](const TensorDesc& value) { return types.contains(value.name); });
+  bool fits =
+      std::ranges::none_of(op.inputs, [&](const TensorDesc& value) { return types.contains(value.name); });
   if (type == "LabelEncoder" || type == "CategoryMapper") {
     fits = rewrite_encoder(op, input.has_strings, result);
   } else if (type == "OneHotEncoder") {
@@ -305,15 +343,17 @@ bool Flattening::rewrite_ml(Operator& op, Types& types) {
     result.has_strings = input.has_strings;
   } else if (type == "CastMap") {
     const auto to = op.attributes.find("cast_to");
-    result.has_strings = to != op.attributes.end() && attribute_as<std::string>(to->second, to->first) == "TO_STRING";
+    result.has_strings =
+        to != op.attributes.end() && attribute_as<std::string>(to->second, to->first) == "TO_STRING";
     if (result.has_strings) to->second = "TO_INT64";
     fits = result.has_strings == input.has_strings && !input.has_string_keys;
   } else if (type == "ZipMap") {
     result = {.kind = Kind::rows, .has_string_keys = encode(op, "classlabels_strings", "classlabels_int64s")};
-    result.keys = attribute_as<Integers>(op.attributes.try_emplace("classlabels_int64s", Integers()).first->second, "classlabels_int64s");
+    result.keys = attribute_as<Integers>(
+        op.attributes.try_emplace("classlabels_int64s", Integers()).first->second, "classlabels_int64s");
   } else {
-    result.has_strings =
-        encode(op, "classlabels_strings", type == "TreeEnsembleClassifier" ? "classlabels_int64s" : "classlabels_ints");
+    result.has_strings = encode(op, "classlabels_strings",
+                                type == "TreeEnsembleClassifier" ? "classlabels_int64s" : "classlabels_ints");
   }
   for (const TensorDesc& output : op.outputs) set_type(types, output.name, std::exchange(result, {}));
   return fits;

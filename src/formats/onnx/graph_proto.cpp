@@ -189,7 +189,8 @@ class Reader {
  private:
   Tensor read_dense(const MessageParts& message) {
     const std::optional<StringTensor> strings = read_strings(message);
-    return strings ? flattening_.codes_of(strings->elements, strings->shape) : read_tensor(message, model_.owner, files_).tensor;
+    return strings ? flattening_.codes_of(strings->elements, strings->shape)
+                   : read_tensor(message, model_.owner, files_).tensor;
   }
 
   /// A damaged tensor is an error only if something reads it.
@@ -199,16 +200,18 @@ class Reader {
       poll_cancellation();
       const auto& [message, is_sparse] = initializer;
       if (name.empty()) continue;
-      if (const auto given = model_.overrides.initializers.find(name); given != model_.overrides.initializers.end() && !is_sparse) {
+      if (const auto given = model_.overrides.initializers.find(name);
+          given != model_.overrides.initializers.end() && !is_sparse) {
         const TensorDesc declared = read_tensor_type(message), actual = given->second.desc();
         if (declared.dtype != actual.dtype || declared.shape != actual.shape)
-          fail(ErrorKind::value, "the initializer '{}' is {}, but the one that was added is {}", name, declared.str(), actual.str());
+          fail(ErrorKind::value, "the initializer '{}' is {}, but the one that was added is {}", name,
+               declared.str(), actual.str());
         graph.constants.emplace(name, given->second);
         continue;
       }
       try {
-        graph.constants.emplace(name, is_sparse ? sparse_.read(message, model_.owner, files_).tensor
-                                                : read_dense(message));
+        graph.constants.emplace(
+            name, is_sparse ? sparse_.read(message, model_.owner, files_).tensor : read_dense(message));
       } catch (const Error& error) {
         damaged.emplace(name, error);
       }
@@ -244,7 +247,8 @@ class Reader {
     auto message = messages.begin();
     for (graph::Input& input : read_inputs(messages)) {
       const ValueInfo declared = read_value_info(*message++);
-      is_plain(declared) ? graph.inputs.push_back(std::move(input)) : flattening_.add_input(declared, std::move(input), graph);
+      is_plain(declared) ? graph.inputs.push_back(std::move(input))
+                         : flattening_.add_input(declared, std::move(input), graph);
     }
     for (graph::Input& input : graph.inputs) {
       if (input.desc.name.empty()) fail(ErrorKind::value, "an input has no name");
@@ -269,8 +273,7 @@ class Reader {
       case reals: return std::move(attribute.reals);
       case integers: return std::move(attribute.integers);
       case texts: return std::move(attribute.texts);
-      case tensor:
-return read_dense(attribute.tensor);
+      case tensor: return read_dense(attribute.tensor);
       case sparse_tensor: return sparse_.read(attribute.sparse_tensor, model_.owner, files_).tensor;
       case AttributeProto::Type::graph:
         return std::make_shared<const Graph>(read_graph(attribute.graph, scope, depth + 1));
@@ -354,7 +357,8 @@ return read_dense(attribute.tensor);
     check_version(op);
     if (model_.overrides.seed && std::ranges::count(op.definition->attributes, "seed") > 0) {
       constexpr std::uint64_t exact_in_a_float = 1 << 24;
-      op.attributes.try_emplace("seed", (static_cast<std::uint64_t>(*model_.overrides.seed) + seeds_++) % exact_in_a_float);
+      op.attributes.try_emplace(
+          "seed", (static_cast<std::uint64_t>(*model_.overrides.seed) + seeds_++) % exact_in_a_float);
     }
     graph.operators.push_back(std::move(op));
   }

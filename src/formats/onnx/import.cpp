@@ -32,7 +32,8 @@ bool starts_like_a_model(std::string_view bytes) {
        what.empty() ? "" : ": it is ", what);
 }
 
-graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::string& subject, const Overrides& overrides) {
+graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::string& subject,
+                        const Overrides& overrides) {
   Model model{.owner = bytes.owner, .overrides = overrides};
   std::map<std::string, std::string> metadata;
   for (Fields fields(bytes.view); fields.next();) {
@@ -62,7 +63,7 @@ graph::Graph read_model(const Bytes& bytes, WeightFiles& files, const std::strin
 }
 
 graph::Graph import_model(const Bytes& bytes, const std::string& path, const Overrides& overrides,
- std::vector<std::string>* weight_files = nullptr) {
+                          std::vector<std::string>* weight_files = nullptr) {
   const std::string subject = path.empty() ? "the model's data" : fmt::format("'{}'", path);
   if (bytes.view.empty()) fail(ErrorKind::value, "{} is empty; expected an ONNX model", subject);
   if (bytes.view.size() > largest_model) {
@@ -96,12 +97,15 @@ std::set<std::string_view> hidden_values(std::string_view model) {
 
 }  // namespace
 
-graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files, const Overrides& overrides) {
+graph::Graph import_file(const std::string& path, std::vector<std::string>* weight_files,
+                         const Overrides& overrides) {
   return import_model(map_file(path, "an ONNX model file"), path, overrides, weight_files);
 }
 
-graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner, const Overrides& overrides) {
-  return import_model({{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, std::move(owner)}, "", overrides);
+graph::Graph import_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
+                          const Overrides& overrides) {
+  return import_model({{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, std::move(owner)}, "",
+                      overrides);
 }
 
 std::string with_every_value_exposed(const std::string& path) {

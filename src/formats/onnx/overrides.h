@@ -10,7 +10,8 @@
 namespace tensorkiln::onnx {
 
 struct Overrides {
-  /// Each takes the place of the initializer of that name, whose type it must have and whose data is not read.
+  /// Each takes the place of the initializer of that name, whose type it must have and whose data is not
+  /// read.
   std::map<std::string, Tensor> initializers;
   /// Random operators that have no seed get seeds that count up from this.
   std::optional<std::int64_t> seed;

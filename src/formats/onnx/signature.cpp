@@ -35,11 +35,13 @@ Signature::Size read_dimension(std::string_view message) {
 /// The field of a TypeProto that says what it is, and its name. They are a oneof, so another kind of type
 /// replaces what came before.
 std::pair<std::string_view, MessageParts> kind_in(const MessageParts& type) {
-  constexpr auto names =
-      std::to_array<std::string_view>({"", "tensor", "", "", "seq", "map", "", "opaque", "sparse_tensor", "optional"});
+  constexpr auto names = std::to_array<std::string_view>(
+      {"", "tensor", "", "", "seq", "map", "", "opaque", "sparse_tensor", "optional"});
   std::pair<std::string_view, MessageParts> kind;
   for (Fields fields(type); fields.next();) {
-    if (fields.tag() >= names.size() || names[fields.tag()].empty() || fields.key() != wire::bytes(fields.tag())) continue;
+    if (fields.tag() >= names.size() || names[fields.tag()].empty() ||
+        fields.key() != wire::bytes(fields.tag()))
+      continue;
     if (kind.first != names[fields.tag()]) kind = {names[fields.tag()], {}};
     kind.second.push_back(fields.bytes());
   }
@@ -63,7 +65,8 @@ graph::Input read_input(std::string_view message) {
   try {
     if (info.structure.empty()) fail(ErrorKind::value, "it has no type");
     if (info.structure.find("tensor") == std::string::npos) return input;
-    input.desc.dtype = info.element_type == string_type ? DType::int64 : ops::dtype_from_onnx(info.element_type);
+    input.desc.dtype =
+        info.element_type == string_type ? DType::int64 : ops::dtype_from_onnx(info.element_type);
     if (!info.shape) return input;
     if (info.shape->size() > expr::max_rank)
       fail(ErrorKind::value, "it has more than {} axes", expr::max_rank);

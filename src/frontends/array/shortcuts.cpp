@@ -93,7 +93,8 @@ void describe(const Arguments& arguments, Signature& signature) {
     signature.add(tensor);
     if (first != i) signature.add(tensor.data - impl_of(operands[first].tensor()).data);
     if (tensor.ndim == 0 && signature.is_valid())
-      signature.add({reinterpret_cast<const char*>(tensor.data), static_cast<std::size_t>(itemsize(tensor.dtype))});
+      signature.add(
+          {reinterpret_cast<const char*>(tensor.data), static_cast<std::size_t>(itemsize(tensor.dtype))});
   }
   for (const auto& [name, option] : options) {
     signature.add(name);
@@ -121,7 +122,8 @@ Tensor take(const Constant& constant, std::span<const Operand> /*operands*/) {
 Tensor take(const OneKernel& kernel, std::span<const Operand> operands) {
   std::array<const void*, runtime::Replay::most_ports> inputs;
   std::ranges::transform(kernel.inputs, inputs.begin(), [&](const OneKernel::Input& input) {
-    return impl_of(input.number.defined() ? input.number : operands[input.operand].tensor()).data + input.offset;
+    return impl_of(input.number.defined() ? input.number : operands[input.operand].tensor()).data +
+           input.offset;
   });
   Tensor result = empty(kernel.shape, kernel.dtype);
   return kernel.replay.run(std::span(inputs).first(kernel.inputs.size()), {&result, 1}) ? std::move(result)
@@ -138,13 +140,16 @@ struct ShortcutFinder::Watch {
     if (const std::size_t viewed = first_sharing(operands, result); viewed < operands.size()) {
       // A function that gives an operand itself may have written to it.
       const Tensor& base = operands[viewed].tensor();
-      const auto is_result = [&](const Operand& x) { return x.tensor().defined() && x.tensor().is_same(result); };
+      const auto is_result = [&](const Operand& x) {
+        return x.tensor().defined() && x.tensor().is_same(result);
+      };
       if (std::ranges::any_of(operands, is_result) || base.dtype() != made.dtype || runs > 0) return {};
       return View{viewed, (made.data - impl_of(base).data) / itemsize(made.dtype), shape,
                   Ints(result.strides().begin(), result.strides().end()), made.read_only};
     }
     AxisArray strides;
-    if (made.read_only || !std::ranges::equal(result.strides(), contiguous_strides(shape, strides))) return {};
+    if (made.read_only || !std::ranges::equal(result.strides(), contiguous_strides(shape, strides)))
+      return {};
     if (std::ranges::all_of(operands, [](const Operand& x) { return !x.defined() || is_number(x); }))
       return result.nbytes() <= largest_constant ? Shortcut(Constant{result.clone()}) : Shortcut();
     if (runs != 1 || !executor || outputs.size() != 1 || impl_of(outputs[0]).data != made.data ||
@@ -192,9 +197,11 @@ ShortcutFinder::ShortcutFinder(const Arguments& arguments) {
   describe(arguments, signature);
   if (!signature.is_valid()) return;
   Slot& slot = table.slot_for(signature);
-  if (signature.matches(slot.signature) || std::exchange(slot.last_seen, signature.hash()) != signature.hash())
+  if (signature.matches(slot.signature) ||
+      std::exchange(slot.last_seen, signature.hash()) != signature.hash())
     return;
-  watch_ = std::make_unique<Watch>(Watch{signature, Operands(arguments.operands.begin(), arguments.operands.end())});
+  watch_ = std::make_unique<Watch>(
+      Watch{signature, Operands(arguments.operands.begin(), arguments.operands.end())});
   table.watch = watch_.get();
 }
 

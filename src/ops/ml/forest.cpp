@@ -16,7 +16,8 @@ namespace {
 using Node = Forest::Node;
 using Aggregate = Forest::Aggregate;
 
-constexpr double nan = std::numeric_limits<double>::quiet_NaN(), infinity = std::numeric_limits<double>::infinity();
+constexpr double nan = std::numeric_limits<double>::quiet_NaN(),
+                 infinity = std::numeric_limits<double>::infinity();
 /// Rows go through the trees in blocks, in which each column is contiguous.
 constexpr std::int64_t rows_in_block = 64;
 /// A tree with at most so many leaves has a bit for each.
@@ -67,12 +68,14 @@ expr::Tensor blocks_of_columns(const Forest& forest, const expr::Tensor& x) {
     kinds[number] = column.kind;
     values[number] = std::bit_cast<double>(column.value);
   }
-  const expr::Tensor feature = constant_of(features, {count}, "features"), kind = constant_of(kinds, {count}, "kinds"),
+  const expr::Tensor feature = constant_of(features, {count}, "features"),
+                     kind = constant_of(kinds, {count}, "kinds"),
                      value = constant_of(values, {count}, "values", forest.dtype);
   const Dim& rows = x.shape()[0];
   const auto element = [&](const Indices& i) {
     using Column = Forest::Column;
-    const PrimExpr given = make_read(x, {min(i[0] * rows_in_block + i[2], rows - 1), feature(i[1])}), own = kind(i[1]);
+    const PrimExpr given = make_read(x, {min(i[0] * rows_in_block + i[2], rows - 1), feature(i[1])}),
+                   own = kind(i[1]);
     const PrimExpr signed_value = select(eq(own, int{Column::negated}), -given, given);
     if (std::ranges::max(kinds) <= Column::negated) return signed_value;
     const PrimExpr differs = ne(given, value(i[1])) & (eq(own, int{Column::differs}) | ~is_nan(given));
@@ -87,13 +90,20 @@ Op fold_of(Aggregate aggregate) {
 
 double identity_of(Op fold) { return fold == Op::min ? infinity : fold == Op::max ? -infinity : 0; }
 
-/// Small trees, evaluated without a branch or a walk, as in QuickScorer (Lucchese et al., 2015). Each test that
-/// fails rules out the leaves to its left, and a row's leaf is the first that is left. Vectors lie along rows.
+/// Small trees, evaluated without a branch or a walk, as in QuickScorer (Lucchese et al., 2015). Each test
+/// that fails rules out the leaves to its left, and a row's leaf is the first that is left. Vectors lie along
+/// rows.
 class BitTrees {
  public:
   BitTrees(const Forest& forest, std::span<const std::int32_t> roots, std::int64_t leaves, Op fold)
-      : forest_(forest), leaves_(std::max<std::int64_t>(leaves, 2)), trees_(std::ssize(roots)), fold_(fold),
-        columns_(trees_ * (leaves_ - 1)), thresholds_(columns_.size()), masks_(columns_.size()), tests_(trees_) {
+      : forest_(forest),
+        leaves_(std::max<std::int64_t>(leaves, 2)),
+        trees_(std::ssize(roots)),
+        fold_(fold),
+        columns_(trees_ * (leaves_ - 1)),
+        thresholds_(columns_.size()),
+        masks_(columns_.size()),
+        tests_(trees_) {
     for (std::int64_t tree = 0; tree < trees_; ++tree) add(tree, roots[tree], 0);
     for (const auto& [target, trees] : by_target_) longest_ = std::max(longest_, std::ssize(trees));
   }
@@ -112,8 +122,10 @@ class BitTrees {
         trees[place++] = tree;
       }
     }
-    const expr::Tensor exits = leaves_reached(blocks), tree = constant_of(trees, {forest_.targets, longest_}, "trees"),
-                       value = constant_of(values, {forest_.targets, longest_, leaves_}, "weights", forest_.dtype);
+    const expr::Tensor exits = leaves_reached(blocks),
+                       tree = constant_of(trees, {forest_.targets, longest_}, "trees"),
+                       value = constant_of(values, {forest_.targets, longest_, leaves_}, "weights",
+                                           forest_.dtype);
     const auto element = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(longest_);
       const PrimExpr leaf = cast(DType::int64, make_read(exits, {i[0], tree(i[1], k), i[2]}));
@@ -125,7 +137,8 @@ class BitTrees {
 
  private:
   static PrimExpr folded(Op op, const PrimExpr& source, const Dim& axis, const PrimExpr& identity) {
-    return expr::reduce({source}, {axis}, {identity}, [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; })[0];
+    return expr::reduce({source}, {axis}, {identity},
+                        [&](const Exprs& a, const Exprs& b) { return Exprs{apply(op, {a[0], b[0]})}; })[0];
   }
 
   /// Numbers the node's leaves from `first`, and gives the number after them.
@@ -135,7 +148,9 @@ class BitTrees {
       for (std::int32_t k = node.left; k < node.right; ++k, ++weights_) {
         const auto [target, value] = forest_.weights[k];
         double& held = by_target_[target].try_emplace(tree, leaves_, identity_of(fold_)).first->second[first];
-        held = fold_ == Op::add ? held + value : fold_ == Op::min ? std::min(held, value) : std::max(held, value);
+        held = fold_ == Op::add   ? held + value
+               : fold_ == Op::min ? std::min(held, value)
+                                  : std::max(held, value);
       }
       return first + 1;
     }
@@ -153,7 +168,8 @@ class BitTrees {
     const std::vector<std::int64_t> shape = {trees_, leaves_ - 1};
     const expr::Tensor column = constant_of(columns_, shape, "columns"),
                        threshold = constant_of(thresholds_, shape, "thresholds", forest_.dtype),
-                       mask = constant_of(masks_, shape, "masks", word), tests = constant_of(tests_, {trees_}, "tests");
+                       mask = constant_of(masks_, shape, "masks", word),
+                       tests = constant_of(tests_, {trees_}, "tests");
     // The exponent of a power of two, as a float, is the number of its bit.
     const auto number_of = [](const PrimExpr& bit) {
       return ((bitcast(DType::int32, cast(DType::float32, cast(DType::int32, bit))) >> 23) & 0xFF) - 127;
@@ -161,9 +177,11 @@ class BitTrees {
     const auto element = [&](const Indices& i) {
       const Dim k = expr::reduce_axis(leaves_ - 1);
       const PrimExpr none = expr::make_constant(word, 0);
-      const PrimExpr passes = le(make_read(blocks, {i[0], cast(DType::int64, column(i[1], k)), i[2]}), threshold(i[1], k));
+      const PrimExpr passes =
+          le(make_read(blocks, {i[0], cast(DType::int64, column(i[1], k)), i[2]}), threshold(i[1], k));
       const PrimExpr out =
-          folded(Op::bit_or, if_then_else(expr::lt(k, tests(i[1])), select(passes, none, mask(i[1], k)), none), k, none);
+          folded(Op::bit_or,
+                 if_then_else(expr::lt(k, tests(i[1])), select(passes, none, mask(i[1], k)), none), k, none);
       const PrimExpr first = ~out & (out + 1);
       return word == DType::int32 ? number_of(first) : maximum(number_of(first), number_of(first >> 32) + 32);
     };
@@ -208,7 +226,8 @@ expr::Tensor walked(const Forest& forest, const expr::Tensor& blocks, Op fold) {
     std::int32_t* const record = &records[k * words];
     if (!node.is_leaf()) {
       std::ranges::copy(std::array{node.column, numbers[node.right], numbers[node.left]}, record);
-      forest.dtype == DType::float32 ? store_element(record + 3, static_cast<float>(node.threshold)) : store_element(record + 3, node.threshold);
+      forest.dtype == DType::float32 ? store_element(record + 3, static_cast<float>(node.threshold))
+                                     : store_element(record + 3, node.threshold);
       continue;
     }
     std::ranges::copy(std::array{0, k, k, static_cast<std::int32_t>(values.size())}, record);
@@ -220,7 +239,8 @@ expr::Tensor walked(const Forest& forest, const expr::Tensor& blocks, Op fold) {
     }
   }
   return expr::host_call({"walk_trees", {{"fold", std::string(op_name(fold))}}},
-                         {blocks, constant_of(records, {count, words}, "nodes"), constant_of(roots, {std::ssize(roots)}, "roots"),
+                         {blocks, constant_of(records, {count, words}, "nodes"),
+                          constant_of(roots, {std::ssize(roots)}, "roots"),
                           constant_of(targets, {std::ssize(targets)}, "targets"),
                           constant_of(values, {std::ssize(values)}, "weights", forest.dtype)},
                          {{forest.dtype, with(blocks.shape(), 1, forest.targets)}})[0];
@@ -253,19 +273,21 @@ Node Forest::branch(std::int64_t feature, Comparison comparison, double value, b
   if (feature < 0) fail(ErrorKind::value, "a node has the feature {}", feature);
   const auto test = [&](Column::Kind kind, double compared, double threshold, bool goes_left) {
     const Column column{feature, kind, std::bit_cast<std::uint64_t>(compared)};
-    return Node{threshold, columns.try_emplace(column, columns.size()).first->second, goes_left ? if_true : if_false,
-                goes_left ? if_false : if_true};
+    return Node{threshold, columns.try_emplace(column, columns.size()).first->second,
+                goes_left ? if_true : if_false, goes_left ? if_false : if_true};
   };
   const auto below = dtype == DType::float32 ? greatest_below<float> : greatest_below<double>;
   if (comparison == eq || comparison == ne) {
-    const Column::Kind kind = comparison == eq && nan_is_true ? Column::differs_and_is_known : Column::differs;
+    const Column::Kind kind =
+        comparison == eq && nan_is_true ? Column::differs_and_is_known : Column::differs;
     return test(kind, below(value, false) == value ? value : nan, 0, comparison == eq);
   }
   if (std::isnan(value) && nan_is_true) return test(Column::plain, 0, infinity, false);
   // NaN goes right, so if it is to count as true, the opposite comparison leads left.
   const bool is_negated = (comparison == ge || comparison == gt) != nan_is_true,
              is_strict = (comparison == lt || comparison == gt) != nan_is_true;
-  return test(is_negated ? Column::negated : Column::plain, 0, below(is_negated ? -value : value, is_strict), !nan_is_true);
+  return test(is_negated ? Column::negated : Column::plain, 0, below(is_negated ? -value : value, is_strict),
+              !nan_is_true);
 }
 
 Node Forest::leaf(std::int64_t first_weight, std::int64_t end_weight) {
@@ -273,7 +295,8 @@ Node Forest::leaf(std::int64_t first_weight, std::int64_t end_weight) {
 }
 
 void Forest::add_weight(std::int64_t target, double value) {
-  if (target < 0 || target >= targets) fail(ErrorKind::value, "a leaf has a weight for target {}, of {}", target, targets);
+  if (target < 0 || target >= targets)
+    fail(ErrorKind::value, "a leaf has a weight for target {}, of {}", target, targets);
   weights.push_back({static_cast<std::int32_t>(target), value});
 }
 
@@ -287,7 +310,8 @@ expr::Tensor Forest::evaluate(Call& call, const expr::Tensor& x, Aggregate aggre
     const expr::Tensor blocks = blocks_of_columns(*this, x);
     Tensors totals;
     if (walks) totals.push_back(walked(*this, blocks, fold));
-    for (const BitTrees& group : std::span(groups).first(walks ? 0 : groups.size())) totals.push_back(group.totals(blocks));
+    for (const BitTrees& group : std::span(groups).first(walks ? 0 : groups.size()))
+      totals.push_back(group.totals(blocks));
     const auto element = [&](const Indices& i) {
       PrimExpr total;
       for (const expr::Tensor& part : totals) {
@@ -302,7 +326,8 @@ expr::Tensor Forest::evaluate(Call& call, const expr::Tensor& x, Aggregate aggre
   // So few rows would leave most of each vector idle.
   constexpr std::int64_t most_walked = 4;
   const Dim walks = groups.empty() ? 1 : is_less_equal(x.shape()[0], most_walked);
-  return (walks.is_constant() ? scores(walks != 0, call.shape_env) : graph::make_branch(call.shape_env, walks, scores))[0];
+  return (walks.is_constant() ? scores(walks != 0, call.shape_env)
+                              : graph::make_branch(call.shape_env, walks, scores))[0];
 }
 
 }  // namespace tensorkiln::ops::ml

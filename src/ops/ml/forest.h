@@ -39,9 +39,10 @@ struct Forest {
   /// `dtype` is float32 or float64.
   Forest(DType dtype, std::int64_t targets);
 
-  /// The node that goes to `if_true` where the feature compares so with the value, or is NaN if `nan_is_true`.
-  Node branch(std::int64_t feature, Comparison comparison, double value, bool nan_is_true, std::int32_t if_true,
-              std::int32_t if_false);
+  /// The node that goes to `if_true` where the feature compares so with the value, or is NaN if
+  /// `nan_is_true`.
+  Node branch(std::int64_t feature, Comparison comparison, double value, bool nan_is_true,
+              std::int32_t if_true, std::int32_t if_false);
   static Node leaf(std::int64_t first_weight, std::int64_t end_weight);
   void add_weight(std::int64_t target, double value);
 

@@ -34,8 +34,10 @@ expr::Tensor pairwise(const expr::Tensor& x, const expr::Tensor& rows,
 
 expr::Tensor linear_scores(Call& call, std::int64_t count) {
   const expr::Tensor x = samples(call), weights = rows_of(call, "coefficients", count, x);
-  const expr::Tensor bias = call.reals("intercepts").empty() ? expr::Tensor() : floats(call, "intercepts", {count});
-  return pairwise(x, weights, [&](const PrimExpr& dot, const Dim& j) { return bias.defined() ? dot + bias(j) : dot; });
+  const expr::Tensor bias =
+      call.reals("intercepts").empty() ? expr::Tensor() : floats(call, "intercepts", {count});
+  return pairwise(x, weights,
+                  [&](const PrimExpr& dot, const Dim& j) { return bias.defined() ? dot + bias(j) : dot; });
 }
 
 Integers class_labels(const Call& call) {
@@ -82,7 +84,8 @@ expr::Tensor kernel_values(Call& call, const expr::Tensor& x, std::int64_t count
 expr::Tensor primal_scores(Call& call, const expr::Tensor& x, std::int64_t count) {
   const std::vector<double> rho = call.reals("rho");
   if (rho.empty()) fail(ErrorKind::value, "rho is empty");
-  return pairwise(x, rows_of(call, "coefficients", count, x), [&](const PrimExpr& dot, const Dim&) { return dot + rho[0]; });
+  return pairwise(x, rows_of(call, "coefficients", count, x),
+                  [&](const PrimExpr& dot, const Dim&) { return dot + rho[0]; });
 }
 
 expr::Tensor svm_regressor(Call& call) {
@@ -117,7 +120,8 @@ struct Pairs {
 
 /// For each pair of classes, a score that is positive for the first.
 expr::Tensor pair_scores(Call& call, const expr::Tensor& x, const Integers& per_class, const Pairs& pairs) {
-  const std::int64_t classes = std::ssize(per_class), vectors = std::reduce(per_class.begin(), per_class.end());
+  const std::int64_t classes = std::ssize(per_class),
+                     vectors = std::reduce(per_class.begin(), per_class.end());
   const expr::Tensor values = kernel_values(call, x, vectors),
                      coefficients = floats(call, "coefficients", {classes - 1, vectors});
   // Each class's vectors give it a sum against each other class.
@@ -186,7 +190,8 @@ Tensors svm_classifier(Call& call) {
   const Pairs pairs(classes);
   const expr::Tensor scores = pair_scores(call, x, per_class, pairs),
                      chosen = best_labels(labels, votes_for(scores, pairs, classes));
-  if (!call.reals("prob_a").empty()) return {chosen, transformed(transform, probabilities(call, scores, classes))};
+  if (!call.reals("prob_a").empty())
+    return {chosen, transformed(transform, probabilities(call, scores, classes))};
   return {chosen, classes == 2 ? for_two_classes(transform, scores, transform != Transform::none)
                                : transformed(transform, scores)};
 }
@@ -194,18 +199,21 @@ Tensors svm_classifier(Call& call) {
 }  // namespace
 
 void define_linear_models(Table& table) {
-  table.add(row("LinearClassifier", 1, "X -> Y Z", "classlabels_ints coefficients intercepts multi_class post_transform"),
+  table.add(row("LinearClassifier", 1, "X -> Y Z",
+                "classlabels_ints coefficients intercepts multi_class post_transform"),
             linear_classifier);
-  table.add(row("LinearRegressor", 1, "X -> Y", "coefficients intercepts post_transform targets"), [](Call& call) {
-    return transformed(transform_of(call), linear_scores(call, call.integer("targets", 1)));
-  });
+  table.add(row("LinearRegressor", 1, "X -> Y", "coefficients intercepts post_transform targets"),
+            [](Call& call) {
+              return transformed(transform_of(call), linear_scores(call, call.integer("targets", 1)));
+            });
   table.add(row("SVMClassifier", 1, "X -> Y Z",
                 "classlabels_ints coefficients kernel_params kernel_type post_transform prob_a prob_b rho "
                 "support_vectors vectors_per_class"),
             svm_classifier);
-  table.add(row("SVMRegressor", 1, "X -> Y",
-                "coefficients kernel_params kernel_type n_supports one_class post_transform rho support_vectors"),
-            svm_regressor);
+  table.add(
+      row("SVMRegressor", 1, "X -> Y",
+          "coefficients kernel_params kernel_type n_supports one_class post_transform rho support_vectors"),
+      svm_regressor);
 }
 
 }  // namespace tensorkiln::ops::ml

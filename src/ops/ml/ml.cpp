@@ -9,8 +9,8 @@ namespace tensorkiln::ops {
 namespace ml {
 namespace {
 
-/// The normal distribution's quantile, by Winitzki's formula for the inverse error function. It is good to two
-/// parts in a thousand, and both ONNX's reference and ONNX Runtime use it.
+/// The normal distribution's quantile, by Winitzki's formula for the inverse error function. It is good to
+/// two parts in a thousand, and both ONNX's reference and ONNX Runtime use it.
 PrimExpr probit(const PrimExpr& p) {
   constexpr double a = 0.147;
   const PrimExpr x = 2 * p - 1, l = expr::log((1 - x) * (1 + x)), b = 2 / (std::numbers::pi * a) + l / 2;
@@ -27,7 +27,8 @@ expr::Tensor softmax_of_nonzero(const expr::Tensor& scores) {
   };
   const expr::Tensor raised = expr::compute(scores.shape(), raise, "raised");
   const expr::Tensor total = classes.reduce(expr::sum, raised, "total");
-  return expr::compute(scores.shape(), [&](const Indices& i) { return raised(i) / classes.read(total, i); }, "scores");
+  return expr::compute(
+      scores.shape(), [&](const Indices& i) { return raised(i) / classes.read(total, i); }, "scores");
 }
 
 }  // namespace
@@ -48,15 +49,19 @@ expr::Tensor floats(const Call& call, std::string_view name, IntList shape) {
 }
 
 Transform transform_of(const Call& call) {
-  const std::initializer_list<std::string_view> names = {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"};
-  return static_cast<Transform>(std::ranges::find(names, call.choice("post_transform", names)) - names.begin());
+  const std::initializer_list<std::string_view> names = {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO",
+                                                         "PROBIT"};
+  return static_cast<Transform>(std::ranges::find(names, call.choice("post_transform", names)) -
+                                names.begin());
 }
 
 expr::Tensor transformed(Transform transform, const expr::Tensor& scores) {
-  if (transform == Transform::probit) return map(scores, [](const PrimExpr& p) { return probit(p); }, "scores");
+  if (transform == Transform::probit)
+    return map(scores, [](const PrimExpr& p) { return probit(p); }, "scores");
   if (transform == Transform::none || scores.shape()[1] == 1) return scores;
   if (transform == Transform::softmax_zero) return softmax_of_nonzero(scores);
-  if (transform == Transform::logistic) return map(scores, [](const PrimExpr& x) { return expr::sigmoid(x); }, "scores");
+  if (transform == Transform::logistic)
+    return map(scores, [](const PrimExpr& x) { return expr::sigmoid(x); }, "scores");
   const Softmax softmax(scores, {1});
   return expr::compute(scores.shape(), [&](const Indices& i) { return softmax.probability(i); }, "scores");
 }

@@ -8,7 +8,12 @@ namespace tensorkiln::ops::ml {
 
 inline Row row(std::string_view type, int since, std::string_view ports, std::string_view attributes,
                std::string_view limits = "") {
-  return {.type = type, .since = since, .ports = ports, .attributes = attributes, .limits = limits, .domain = "ai.onnx.ml"};
+  return {.type = type,
+          .since = since,
+          .ports = ports,
+          .attributes = attributes,
+          .limits = limits,
+          .domain = "ai.onnx.ml"};
 }
 
 void define_linear_models(Table& table);

@@ -15,7 +15,8 @@ using Integers = std::vector<std::int64_t>;
 
 template <typename T>
 Tensor list_of(const std::vector<T>& values, DType dtype = dtype_of<T>) {
-  return from_blob(static_cast<const void*>(values.data()), {std::ssize(values)}, dtype_of<T>).to(dtype, {.copy = true});
+  return from_blob(static_cast<const void*>(values.data()), {std::ssize(values)}, dtype_of<T>)
+      .to(dtype, {.copy = true});
 }
 
 /// Finds elements among some keys, by a binary search that is written out.
@@ -23,7 +24,8 @@ class Lookup {
  public:
   /// Of equal keys, the first counts, or else the last. With `finds_nan`, NaN equals NaN.
   explicit Lookup(const Tensor& keys, bool first_counts = true, bool finds_nan = false) {
-    is_float(keys.dtype()) ? sort<double>(keys, first_counts, finds_nan) : sort<std::int64_t>(keys, first_counts, false);
+    is_float(keys.dtype()) ? sort<double>(keys, first_counts, finds_nan)
+                           : sort<std::int64_t>(keys, first_counts, false);
   }
 
   /// The key's position as an int64, or else the number of keys.
@@ -60,7 +62,8 @@ class Lookup {
       keys.push_back(key);
       positions.push_back(position);
     }
-    keys_ = constant_of(keys, {std::ssize(keys)}, "keys", is_float(given.dtype()) ? given.dtype() : DType::int64);
+    keys_ =
+        constant_of(keys, {std::ssize(keys)}, "keys", is_float(given.dtype()) ? given.dtype() : DType::int64);
     positions_ = constant_of(positions, {std::ssize(keys)}, "positions");
   }
 
@@ -70,7 +73,8 @@ class Lookup {
 
 expr::Tensor encoded(const expr::Tensor& x, const Tensor& keys, const Tensor& values, const Tensor& otherwise,
                      bool finds_nan = false) {
-  if (keys.numel() != values.numel()) fail(ErrorKind::value, "there are {} keys and {} values", keys.numel(), values.numel());
+  if (keys.numel() != values.numel())
+    fail(ErrorKind::value, "there are {} keys and {} values", keys.numel(), values.numel());
   if (is_float(x.dtype()) != is_float(keys.dtype()) || is_complex(x.dtype()))
     fail(ErrorKind::type, "X is {}, but the keys are {}", dtype_name(x.dtype()), dtype_name(keys.dtype()));
   if (otherwise.numel() != 1) fail(ErrorKind::value, "the default must be one value");
@@ -105,20 +109,24 @@ expr::Tensor one_hot_encoder(Call& call) {
   const Lookup lookup(list_of(categories), false);
   const auto position = [&](const PrimExpr& value) {
     const PrimExpr found = lookup.position(value);
-    return cast(DType::int32, call.flag("zeros", true) ? found : checked_index(found, count, "the known categories"));
+    return cast(DType::int32,
+                call.flag("zeros", true) ? found : checked_index(found, count, "the known categories"));
   };
   const expr::Tensor positions = map(x, position, "positions");
   const auto element = [&](const Indices& i) {
-    return cast(DType::float32, eq(positions(Indices(i.begin(), i.end() - 1)), expr::cast(DType::int32, i.back())));
+    return cast(DType::float32,
+                eq(positions(Indices(i.begin(), i.end() - 1)), expr::cast(DType::int32, i.back())));
   };
   return expr::compute(joined(x.shape(), Shape{count}), element, "one_hot");
 }
 
 /// A list with a value for each feature, or one for all.
-PrimExpr for_feature(Call& call, std::string_view name, const expr::Tensor& values, const expr::Tensor& x, const Indices& i) {
+PrimExpr for_feature(Call& call, std::string_view name, const expr::Tensor& values, const expr::Tensor& x,
+                     const Indices& i) {
   if (values.shape()[0] == 1) return values(0);
   const int axis = x.rank() == 1 ? 0 : 1;
-  call.shape_env.require_equal(x.shape()[axis], values.shape()[0], fmt::format("{} must have one value, or one for each feature", name));
+  call.shape_env.require_equal(x.shape()[axis], values.shape()[0],
+                               fmt::format("{} must have one value, or one for each feature", name));
   return values(mod(flatten_index(i, x.shape()), values.shape()[0]));
 }
 
@@ -139,11 +147,12 @@ expr::Tensor imputer(Call& call) {
   const bool is_real = is_float(x.dtype());
   const char* const name = is_real ? "imputed_value_floats" : "imputed_value_int64s";
   call.require_attribute(name);
-  const expr::Tensor values =
-      expr::constant(is_real ? list_of(call.reals(name), x.dtype()) : list_of(call.integers(name), x.dtype()), "imputed");
+  const expr::Tensor values = expr::constant(
+      is_real ? list_of(call.reals(name), x.dtype()) : list_of(call.integers(name), x.dtype()), "imputed");
   const double replaced = call.real("replaced_value_float", 0);
   const auto element = [&](const Indices& i) {
-    const PrimExpr is_missing = !is_real              ? eq(cast(DType::int64, x(i)), call.integer("replaced_value_int64", 0))
+    const PrimExpr is_missing = !is_real
+                                    ? eq(cast(DType::int64, x(i)), call.integer("replaced_value_int64", 0))
                                 : std::isnan(replaced) ? is_nan(x(i))
                                                        : eq(x(i), replaced);
     return select(is_missing, for_feature(call, name, values, x, i), x(i));
@@ -153,14 +162,18 @@ expr::Tensor imputer(Call& call) {
 
 expr::Tensor binarizer(Call& call) {
   const DType dtype = call.input(0).dtype(), wide = dtype == DType::float32 ? dtype : DType::float64;
-  return map(call.input(0), [&](const PrimExpr& x) { return cast(dtype, gt(cast(wide, x), call.real("threshold", 0))); }, "binary");
+  return map(
+      call.input(0),
+      [&](const PrimExpr& x) { return cast(dtype, gt(cast(wide, x), call.real("threshold", 0))); }, "binary");
 }
 
 expr::Tensor normalizer(Call& call) {
   const expr::Tensor x = samples(call);
   const std::string_view norm = call.choice("norm", {"MAX", "L1", "L2"});
   const Over features(x.shape(), {1});
-  const auto term = [&](const Indices& i) { return norm == "MAX" ? x(i) : norm == "L1" ? abs(x(i)) : x(i) * x(i); };
+  const auto term = [&](const Indices& i) {
+    return norm == "MAX" ? x(i) : norm == "L1" ? abs(x(i)) : x(i) * x(i);
+  };
   const expr::Tensor norms = features.reduce(norm == "MAX" ? expr::reduce_max : expr::sum, term, "norm");
   const auto element = [&](const Indices& i) {
     const PrimExpr size = features.read(norms, i);
@@ -170,7 +183,8 @@ expr::Tensor normalizer(Call& call) {
 }
 
 expr::Tensor extract_features(Call& call) {
-  const expr::Tensor &given = input_of_least_rank(call, 0, 1), x = given.rank() == 1 ? unsqueeze(call, given, 0) : given;
+  const expr::Tensor &given = input_of_least_rank(call, 0, 1),
+                     x = given.rank() == 1 ? unsqueeze(call, given, 0) : given;
   const expr::Tensor indices = reshape(call, integer_input(call, 1), {product(call.input(1).shape())});
   const int last = x.rank() - 1;
   const auto element = [&](const Indices& i) {
@@ -186,7 +200,8 @@ expr::Tensor feature_vectorizer(Call& call) {
   Tensors parts;
   for (const std::int64_t width : widths) {
     const expr::Tensor& x = input_of_least_rank(call, parts.size(), 1);
-    const Dim rows = x.rank() == 1 ? 1 : x.shape()[0], columns = product(Dims(x.shape()).subspan(x.rank() == 1 ? 0 : 1));
+    const Dim rows = x.rank() == 1 ? 1 : x.shape()[0],
+              columns = product(Dims(x.shape()).subspan(x.rank() == 1 ? 0 : 1));
     parts.push_back(embed(reshape(call, cast_to(DType::float32, x), {rows, columns}), {rows, width}, Shape(2),
                           expr::make_constant(DType::float32, 0)));
   }
@@ -198,9 +213,9 @@ expr::Tensor feature_vectorizer(Call& call) {
 /// A row of zeros, with each value at the place that its key has. Those at `width` are dropped.
 expr::Tensor spread(Call& call, const expr::Tensor& values, std::int64_t width,
                     FunctionRef<PrimExpr(const PrimExpr& key)> place) {
-  const expr::Tensor all =
-      delegate(call, "ScatterElements",
-               {filled({Dim(width) + 1}, expr::make_constant(values.dtype(), 0)), map(call.input(0), place, "places"), values});
+  const expr::Tensor all = delegate(call, "ScatterElements",
+                                    {filled({Dim(width) + 1}, expr::make_constant(values.dtype(), 0)),
+                                     map(call.input(0), place, "places"), values});
   return unsqueeze(call, slice_axis(all, 0, 0, width), 0);
 }
 
@@ -212,7 +227,8 @@ const expr::Tensor& values_of_map(Call& call) {
 expr::Tensor dict_vectorizer(Call& call) {
   const Integers vocabulary = call.integers("int64_vocabulary");
   const Lookup lookup(list_of(vocabulary));
-  return spread(call, values_of_map(call), std::ssize(vocabulary), [&](const PrimExpr& key) { return lookup.position(key); });
+  return spread(call, values_of_map(call), std::ssize(vocabulary),
+                [&](const PrimExpr& key) { return lookup.position(key); });
 }
 
 expr::Tensor cast_map(Call& call) {
@@ -220,8 +236,9 @@ expr::Tensor cast_map(Call& call) {
   const expr::Tensor values = cast_to(to_float ? DType::float32 : DType::int64, values_of_map(call));
   if (call.choice("map_form", {"DENSE", "SPARSE"}) == "DENSE") return unsqueeze(call, values, 0);
   const std::int64_t width = positive_attribute(call, "max_map", 1);
-  return spread(call, values, width,
-                [&](const PrimExpr& key) { return checked_index(minimum(cast(DType::int64, key), width), Dim(width) + 1, "the keys"); });
+  return spread(call, values, width, [&](const PrimExpr& key) {
+    return checked_index(minimum(cast(DType::int64, key), width), Dim(width) + 1, "the keys");
+  });
 }
 
 /// The program's edge pairs each row with the labels.
@@ -237,17 +254,22 @@ expr::Tensor zip_map(Call& call) {
 void define_preprocessing(Table& table) {
   table.add(row("ArrayFeatureExtractor", 1, "X Y -> Z", ""), extract_features);
   table.add(row("Binarizer", 1, "X -> Y", "threshold"), binarizer);
-  table.add(row("CastMap", 1, "keys values -> Y", "cast_to map_form max_map", "No cast between strings and numbers"), cast_map);
+  table.add(row("CastMap", 1, "keys values -> Y", "cast_to map_form max_map",
+                "No cast between strings and numbers"),
+            cast_map);
   table.add(row("DictVectorizer", 1, "keys values -> Y", "int64_vocabulary"), dict_vectorizer);
   table.add(row("FeatureVectorizer", 1, "X* -> Y", "inputdimensions"), feature_vectorizer);
-  table.add(row("Imputer", 1, "X -> Y", "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"),
+  table.add(row("Imputer", 1, "X -> Y",
+                "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"),
             imputer);
-  // Import restates CategoryMapper and the first LabelEncoder as the later one, whose direction does not depend on the input's type.
+  // Import restates CategoryMapper and the first LabelEncoder as the later one, whose direction does not
+  // depend on the input's type.
   for (const char* type : {"CategoryMapper", "LabelEncoder"}) {
-    table.add(row(type, 1, "X -> Y",
-                  "default_float default_int64 default_tensor keys_floats keys_int64s keys_tensor values_floats "
-                  "values_int64s values_tensor"),
-              label_encoder);
+    table.add(
+        row(type, 1, "X -> Y",
+            "default_float default_int64 default_tensor keys_floats keys_int64s keys_tensor values_floats "
+            "values_int64s values_tensor"),
+        label_encoder);
   }
   table.add(row("Normalizer", 1, "X -> Y", "norm"), normalizer);
   table.add(row("OneHotEncoder", 1, "X -> Y", "cats_int64s zeros"), one_hot_encoder);

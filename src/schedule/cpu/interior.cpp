@@ -34,9 +34,10 @@ class Interior {
     return expr::rewrite(value, [&](const PrimExpr& e) {
       if (e.op() == Op::read) return unclamped(e);
       // A border is a constant, or for a formula of several elements, one element.
-      const bool pads = e.op() == Op::if_then_else && e.arg(1)->has_read &&
-                        (expr::as_constant(e.arg(2)) || (e.arg(2).op() == Op::read && e.arg(1).op() != Op::read &&
-                                                         e.arg(1).op() != Op::if_then_else));
+      const bool pads =
+          e.op() == Op::if_then_else && e.arg(1)->has_read &&
+          (expr::as_constant(e.arg(2)) ||
+           (e.arg(2).op() == Op::read && e.arg(1).op() != Op::read && e.arg(1).op() != Op::if_then_else));
       return pads ? expr::with_args(e, {assumed(e.arg(0)), e.arg(1), e.arg(2)}) : e;
     });
   }

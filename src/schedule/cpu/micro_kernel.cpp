@@ -120,6 +120,14 @@ class MicroKernel {
     return streams;
   }
 
+  /// Code is what takes time to compile, and a large step has little to gain from being repeated.
+  std::int64_t steps_to_unroll(std::int64_t height) const {
+    if (p_.group_axes > 0) return unrolled_steps;
+    const bool is_rare = !extent_of(p_.m).is_constant() && height + 1 < p_.tile.rows;
+    constexpr std::int64_t many_products = 18;
+    return is_rare ? 1 : height * p_.tile.vectors >= many_products ? unrolled_steps / 2 : unrolled_steps;
+  }
+
   void add_run(const Span& run, const Rows& rows) {
     const std::int64_t count = std::ssize(rows) * p_.tile.vectors,
                        streams = count_streams(std::ssize(rows), run.count);
@@ -156,9 +164,12 @@ class MicroKernel {
         keep(true);
         reset();
       };
-      Accumulation at{
-          {run.start, part, run.extent},     registers, lane, streams == 1 ? tile_.prefetcher : std::nullopt,
-          streams == 1 ? unrolled_steps : 1, end_run};
+      Accumulation at{{run.start, part, run.extent},
+                      registers,
+                      lane,
+                      streams == 1 ? tile_.prefetcher : std::nullopt,
+                      streams == 1 ? steps_to_unroll(std::ssize(rows)) : 1,
+                      end_run};
       const PrimExpr& panel = std::ssize(rows) > dequantising_height ? tile_.dequantised : tile_.packed;
 
       reset();

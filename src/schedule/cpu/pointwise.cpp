@@ -139,12 +139,13 @@ void schedule_short_runs(Builder& b, Nest nest, std::size_t continuing) {
   });
 }
 
-/// Whether the innermost axis is a few channels, as of a pixel or a point, and the stores of neighbouring rows
-/// follow one another.
+/// Whether the innermost axis is a few channels, as of a pixel or a point, and the stores of neighbouring
+/// rows follow one another.
 bool has_few_channels(const Nest& nest, int width) {
   constexpr std::int64_t most_channels = 4, most_operations = 256;
   const Dim& channels = extent_of(nest.axes.back());
-  if (nest.axes.size() < 2 || !channels.is_constant() || channels.value() < 2 || channels.value() > std::min(most_channels, width - 1L))
+  if (nest.axes.size() < 2 || !channels.is_constant() || channels.value() < 2 ||
+      channels.value() > std::min(most_channels, width - 1L))
     return false;
   const Dim& row = nest.axes[nest.axes.size() - 2];
   return stride_along(nest.element, nest.axes.back()) == 1 && stride_along(nest.element, row) == channels &&
@@ -175,7 +176,8 @@ void schedule_channels(Builder& b, const Nest& nest) {
         b.store_together(std::move(elements), std::move(values));
         for (std::int64_t vector = 0; vector < channels; ++vector) {
           const Dim place = vector * width + lane;
-          b.store(at(nest.element, first, place), planes(mod(place, channels) * width + floordiv(place, channels)));
+          b.store(at(nest.element, first, place),
+                  planes(mod(place, channels) * width + floordiv(place, channels)));
         }
       };
       const auto store_rest = [&](const Span& rest, const Dim& lane) {
@@ -185,8 +187,12 @@ void schedule_channels(Builder& b, const Nest& nest) {
       };
       for_each_step(
           b, tile[row], width,
-          [&](const Dim& first) { b.lanes(width, width, [&](const Dim& lane) { store_whole(first, lane); }); },
-          [&](const Span& rest) { b.lanes(width, rest.count, [&](const Dim& lane) { store_rest(rest, lane); }); });
+          [&](const Dim& first) {
+            b.lanes(width, width, [&](const Dim& lane) { store_whole(first, lane); });
+          },
+          [&](const Span& rest) {
+            b.lanes(width, rest.count, [&](const Dim& lane) { store_rest(rest, lane); });
+          });
     });
   });
 }

@@ -63,8 +63,9 @@ class RunningNest {
     for_each_tile(b_, extents_of(nest_.axes), sizes, [&](const std::vector<Span>& tile) {
       b_.loop("run", form_.run == 0 ? 1 : ceildiv(tile.back().count, form_.period), [&](const Dim& own) {
         const Dim run = form_.run == 0 ? 0 : floordiv(tile.back().start, form_.period) + own;
-        const Dim count =
-            form_.run == 0 ? extent : b_.let("count", min(form_.period, extent - run * form_.period), form_.period + 1);
+        const Dim count = form_.run == 0 ? extent
+                                         : b_.let("count", min(form_.period, extent - run * form_.period),
+                                                  form_.period + 1);
         const expr::Tensor carry = b_.registers("carry", identity_.dtype(), 1, width_);
         b_.lanes(width_, width_, [&](const Dim& lane) { b_.store(carry(lane), identity_); });
         for_each_vector(b_, {0, count, count}, width_, [&](const Dim& position, const Dim& lane) {

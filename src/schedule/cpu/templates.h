@@ -22,8 +22,8 @@ std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t st
 /// loads.
 void schedule_reduction(Builder& b, const Nest& nest);
 
-/// If each element of a collapsed nest reduces the terms up to its own place on an axis, or in a block of that
-/// axis, implements it in one pass that carries the total along.
+/// If each element of a collapsed nest reduces the terms up to its own place on an axis, or in a block of
+/// that axis, implements it in one pass that carries the total along.
 bool try_running(Builder& b, const Nest& nest);
 
 /// Implements a contraction whose `b` is packed, or several siblings: one micro-kernel, blocked for the

@@ -144,6 +144,20 @@ TEST_F(CApi, OptionsSayHowLargeTheyAre) {
   EXPECT_THAT(load(), Failed(TK_ERROR_VALUE, "threads"));
 }
 
+TEST_F(CApi, ACancelledTokenEndsRunsAndTheProgramGoesOn) {
+  tk_cancel_token* token = nullptr;
+  ASSERT_EQ(tk_cancel_token_create(&token), TK_OK);
+  const auto run_with = [&](const tk_cancel_token* cancel) {
+    const tk_run_options options{.size = sizeof options, .cancel = cancel};
+    return tk_program_run(program, inputs.data(), inputs.size(), &options, nullptr, 0);
+  };
+  EXPECT_EQ(run_with(token), TK_OK);
+  EXPECT_EQ(tk_cancel_token_cancel(token), TK_OK);
+  EXPECT_THAT(run_with(token), Failed(TK_ERROR_CANCELLED, "cancelled"));
+  EXPECT_EQ(run_with(nullptr), TK_OK);
+  tk_cancel_token_free(token);
+}
+
 TEST_F(CApi, ABadTensorIsNamed) {
   const auto with = [&](auto change) {
     Matrix bad;

@@ -4,7 +4,14 @@ from tensorkiln._errors import Error
 from tensorkiln.ort._metadata import ModelMetadata, NodeArg
 from tensorkiln.ort._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 
-__all__ = ["ExecutionMode", "GraphOptimizationLevel", "ModelMetadata", "NodeArg", "RunOptions", "SessionOptions"]
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+]
 
 
 class EngineError(Error): ...
@@ -47,4 +54,3 @@ class NotImplemented(Error): ...
 
 
 class RuntimeException(Error): ...
-
