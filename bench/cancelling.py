@@ -57,9 +57,7 @@ def main(argv: list[str]) -> None:
         program.run(model.inputs)
         seconds = time.perf_counter() - start
         delays = [attempt(program, model, expected, rng.random() * seconds) or 0 for _ in range(given.rounds)]
-        print(
-            f"{name}: a run takes {seconds * 1e3:.0f} ms, and ends within {max(delays) * 1e3:.1f} ms of a request"
-        )
+        print(f"{name}: a run takes {seconds * 1e3:.0f} ms, and stops within {max(delays) * 1e3:.1f} ms")
 
     def keep_trying(end: float) -> list[float | None]:
         results = []
@@ -75,6 +73,4 @@ def main(argv: list[str]) -> None:
                 for r in part
             ]
             program.release_memory()
-            print(
-                f"{len(results)} runs, of which {results.count(None)} finished; {resident_mib():.1f} MiB resident"
-            )
+            print(f"{len(results)} runs, {results.count(None)} finished; {resident_mib():.1f} MiB resident")

@@ -1,4 +1,4 @@
-"""Packages that were written for ONNX Runtime, on it and on Tensorkiln: a call, the first result and memory."""
+"""Packages written for ONNX Runtime, on it and on Tensorkiln: a call, the first result and memory."""
 
 import importlib
 import os

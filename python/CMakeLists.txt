@@ -1,11 +1,12 @@
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 tensorkiln_require(Python_FOUND "Python 3.11 or later, with its headers" python3-dev)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# A wheel for Python 3.12 or later uses the stable ABI, and so serves every later version.
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE tensorkiln tensorkiln_settings)
 tensorkiln_precompile(_core <nanobind/nanobind.h> <base/error.h> <tensorkiln/tensorkiln.h>)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -40,7 +40,7 @@ std::vector<std::int64_t> as_integers(nb::handle object, const char* what) {
 nb::tuple to_tuple(IntList values) {
   auto tuple = nb::steal<nb::tuple>(checked(PyTuple_New(std::ssize(values))).release());
   for (Py_ssize_t i = 0; i < std::ssize(values); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(values[i])).release().ptr());
+    NB_TUPLE_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(values[i])).release().ptr());
   }
   return tuple;
 }

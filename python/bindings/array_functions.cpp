@@ -44,7 +44,7 @@ Operands call_with_keywords(std::span<const nb::handle> args, nb::handle keyword
   std::vector<Dim> sizes;
   Operands symbolic_sizes;
   for (std::size_t i = 0; keywords.is_valid() && i < nb::borrow<nb::tuple>(keywords).size(); ++i) {
-    const char* option = as_text(PyTuple_GET_ITEM(keywords.ptr(), i), "keyword").data();
+    const char* option = as_text(NB_TUPLE_GET_ITEM(keywords.ptr(), i), "keyword").data();
     const nb::handle value = args.data()[args.size() + i];  // The vectorcall protocol puts them last.
     if (value.is_none() && option != std::string_view("sizes")) continue;
     try {

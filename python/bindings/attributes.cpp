@@ -49,7 +49,7 @@ Attribute as_attribute(nb::handle object, const char* what) {
   if (nb::isinstance<nb::str>(object)) return as_string(object, what);
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (is_list(object)) return as_list(object, what);
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
   if (PyLong_Check(object.ptr()) || is_a(object, "Integral")) return as_integer(object, what);
   if (is_a(object, "Real")) return static_cast<double>(nb::float_(object));
   if (is_array(object)) return as_tensor(object).clone();

@@ -82,7 +82,7 @@ Attributes as_attributes(nb::handle object);
 /// A list becomes a tuple, and a subgraph becomes `...`.
 nb::object to_python(const Attribute& attribute);
 /// The name of the object's type, for messages.
-inline const char* class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+inline std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 /// Owns a new reference from the C API, or throws the error that came instead.
 inline nb::object checked(PyObject* object) {
   if (object == nullptr) throw nb::python_error();

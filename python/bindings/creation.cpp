@@ -23,7 +23,7 @@ Tensor make_empty(nb::handle shape, nb::handle dtype, nb::handle device) {
 nb::tuple reduce(const Tensor& self) {
   const nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, self.nbytes()));
   {
-    const Tensor target = from_blob(PyBytes_AS_STRING(bytes.ptr()), self.shape(), self.dtype());
+    const Tensor target = from_blob(PyBytes_AsString(bytes.ptr()), self.shape(), self.dtype());
     const ReleaseGil release(is_slow_to_copy(self));
     target.copy_from(self);
   }

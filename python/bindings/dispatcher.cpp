@@ -37,8 +37,8 @@ State& state_of(nb::handle self) { return reinterpret_cast<Dispatcher*>(self.ptr
 struct Arguments {
   explicit Arguments(const nb::tuple& objects) : list(objects.size()) {
     for (std::size_t i = 0; i < objects.size() && signature.is_valid(); ++i) {
-      const nb::handle object = PyTuple_GET_ITEM(objects.ptr(), i);
-      if (held_tensor(object) == nullptr && std::string_view(class_of(object)) != "numpy.ndarray") {
+      const nb::handle object = NB_TUPLE_GET_ITEM(objects.ptr(), i);
+      if (held_tensor(object) == nullptr && !is_plain_array(object)) {
         signature.invalidate();
       } else {
         signature.add(impl_of(list.span()[i] = as_tensor(object)));
@@ -108,7 +108,7 @@ void add_route(nb::handle self, const nb::tuple& objects, const nb::object& obje
 }
 
 PyObject* create(PyTypeObject* type, PyObject* /*args*/, PyObject* /*kwargs*/) noexcept {
-  PyObject* const self = type->tp_alloc(type, 0);
+  PyObject* const self = PyType_GenericAlloc(type, 0);
   if (self != nullptr) new (&state_of(self)) State;
   return self;
 }
@@ -116,7 +116,7 @@ PyObject* create(PyTypeObject* type, PyObject* /*args*/, PyObject* /*kwargs*/) n
 void destroy(PyObject* self) noexcept {
   PyTypeObject* const type = Py_TYPE(self);
   state_of(self).~State();
-  type->tp_free(self);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF(type);
 }
 

@@ -21,6 +21,25 @@ std::vector<std::string> EdgeValues::names_of(std::span<const TensorDesc> ports)
   return names;
 }
 
+nb::list EdgeValues::declared(std::span<const TensorDesc> ports) const {
+  return to_list(names_of(ports), [&](const std::string& name) {
+    const auto found = state_.edge.types.find(name);
+    const Edge::Type type = found == state_.edge.types.end() ? Edge::Type() : found->second;
+    const std::vector<std::string> parts = type.parts(name);
+    const auto port = std::ranges::find(ports, type.kind == Kind::sequence ? parts.front() : parts.back(),
+                                        &TensorDesc::name);
+    if (port == ports.end()) fail(ErrorKind::value, "the program lacks a part of '{}'", name);
+    const nb::object desc = nb::cast(*port), dtype = desc.attr("dtype");
+    std::string text =
+        type.has_strings ? "tensor(string)" : fmt::format("tensor({})", nb::str(dtype.attr("name")).c_str());
+    if (type.kind == Kind::map || type.kind == Kind::rows)
+      text = fmt::format("map({},{})", type.has_string_keys ? "string" : "int64", text);
+    if (type.kind == Kind::sequence || type.kind == Kind::rows) text = fmt::format("seq({})", text);
+    return nb::make_tuple(text_of(name), type.is_plain() ? dtype : text_of(text),
+                          type.kind == Kind::tensor ? nb::list(desc.attr("shape")) : nb::list());
+  });
+}
+
 std::int64_t EdgeValues::code_of(nb::handle string) {
   // As in ONNX Runtime, any other object in an array counts as its text. A missing value is then "nan" or
   // "None".
@@ -138,9 +157,12 @@ nb::list EdgeValues::to_maps(const Tensor& given, const Edge::Type& type) {
   if (rows.ndim() != 2 || rows.size(1) != std::ssize(type.keys))
     fail(ErrorKind::value, "a map's values do not fit its keys");
   std::vector<nb::object> keys;
-  nb::dict blank;
   for (const std::int64_t key : type.keys)
-    blank[keys.emplace_back(type.has_string_keys ? nb::borrow(string_at(key)) : nb::int_(key))] = nb::none();
+    keys.push_back(type.has_string_keys ? nb::borrow(string_at(key)) : nb::int_(key));
+  nb::list sorted = to_list(keys, std::identity());
+  sorted.sort();
+  nb::dict blank;
+  for (const nb::handle key : sorted) blank[key] = nb::none();
   const float* value = rows.data<const float>();
   nb::list maps;
   for (std::int64_t row = 0; row < rows.size(0); ++row) {

@@ -19,6 +19,9 @@ class EdgeValues {
   /// The model's own names for the values that some ports stand for.
   std::vector<std::string> names_of(std::span<const TensorDesc> ports) const;
 
+  /// The same values as a file declares them: a name, a dtype or else a type's text, and a shape.
+  nb::list declared(std::span<const TensorDesc> ports) const;
+
   /// Adds the tensors that stand for an input. False if it is to be a tensor as it is.
   bool flatten(std::string_view name, nb::handle value, std::map<std::string, Tensor>& tensors);
   /// By the model's own names.

@@ -101,7 +101,7 @@ class PythonCall final : public detail::Call {
     Py_ssize_t read;
   };
 
-  nb::handle peek() const { return PyTuple_GET_ITEM(levels_.back().items.ptr(), levels_.back().read); }
+  nb::handle peek() const { return NB_TUPLE_GET_ITEM(levels_.back().items.ptr(), levels_.back().read); }
 
   /// Converts the next value. An error gains its place, as in "f(): argument 2[0]".
   template <typename F>

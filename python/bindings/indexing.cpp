@@ -29,18 +29,21 @@ std::int64_t parse_index(nb::handle key) {
 }
 
 /// The items between the brackets.
-std::span<PyObject* const> items_of(PyObject* const& key) {
-  if (!PyTuple_Check(key)) return {&key, 1};
-  return {&PyTuple_GET_ITEM(key, 0), static_cast<std::size_t>(PyTuple_GET_SIZE(key))};
+auto items_of(PyObject* key) {
+  const bool is_tuple = PyTuple_Check(key);
+  return std::views::iota(Py_ssize_t{0}, is_tuple ? NB_TUPLE_GET_SIZE(key) : 1) |
+         std::views::transform([=](Py_ssize_t i) { return is_tuple ? NB_TUPLE_GET_ITEM(key, i) : key; });
 }
 
 // Plain keys, which give a view with no allocation
 
 bool is_plain(PyObject* item) {
   if (!PySlice_Check(item)) return PyLong_CheckExact(item) || item == Py_None || item == Py_Ellipsis;
-  const auto* const slice = reinterpret_cast<PySliceObject*>(item);
-  return std::ranges::all_of(std::array{slice->start, slice->stop, slice->step}, [](PyObject* part) {
-    return part == Py_None || PyLong_Check(part) || !is_symbolic(part);
+  static const std::array names = {PyUnicode_InternFromString("start"), PyUnicode_InternFromString("stop"),
+                                   PyUnicode_InternFromString("step")};
+  return std::ranges::all_of(names, [&](PyObject* name) {
+    const nb::object part = checked(PyObject_GetAttr(item, name));
+    return part.is_none() || PyLong_Check(part.ptr()) || !is_symbolic(part);
   });
 }
 
@@ -59,7 +62,7 @@ Subscript parse_plain(nb::handle item) {
 /// Undefined unless the key is plain.
 Tensor plain_view(const Tensor& tensor, PyObject* key) {
   if (PyLong_CheckExact(key)) return tensor[parse_index(key)];
-  const std::span given = items_of(key);
+  const auto given = items_of(key);
   std::array<Subscript, 2 * max_tensor_rank + 1> items;
   if (given.size() > items.size()) fail(ErrorKind::index, "too many indices: {}", given.size());
   if (!std::ranges::all_of(given, is_plain)) return {};

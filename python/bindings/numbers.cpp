@@ -45,7 +45,7 @@ nb::object list_from(const Tensor& tensor, int axis, const std::byte* data) {
   const std::int64_t step = tensor.numel() == 0 ? 0 : tensor.strides()[axis] * itemsize(tensor.dtype());
   nb::object list = checked(PyList_New(size));
   for (std::int64_t i = 0; i < size; ++i) {
-    PyList_SET_ITEM(list.ptr(), i, list_from(tensor, axis + 1, data + i * step).release().ptr());
+    NB_LIST_SET_ITEM(list.ptr(), i, list_from(tensor, axis + 1, data + i * step).release().ptr());
   }
   return list;
 }
@@ -130,7 +130,7 @@ nb::object to_nested(const Tensor& tensor) {
 
 std::optional<Number> find_number(nb::handle object, DType target) {
   PyObject* value = object.ptr();
-  if (PyFloat_Check(value)) return number_from(DType::float64, PyFloat_AS_DOUBLE(value));
+  if (PyFloat_Check(value)) return number_from(DType::float64, PyFloat_AsDouble(value));
   if (PyLong_Check(value)) return from_integer(object, target);
   if (PyComplex_Check(value)) return number_from(DType::complex128, PyComplex_AsCComplex(value));
   if (is_numpy_scalar(object)) return find_number(item(from_numpy(object, true)), target);

@@ -54,6 +54,7 @@ nb::object array_method(const Tensor& self, nb::handle dtype, nb::handle copy) {
 
 nb::handle numpy_module() { return numpy; }
 bool is_numpy_scalar(nb::handle object) { return is_instance(object, scalar_class); }
+bool is_plain_array(nb::handle object) { return object.type().is(array_class); }
 bool is_numpy(nb::handle object) { return is_instance(object, array_class) || is_numpy_scalar(object); }
 
 Tensor from_numpy(nb::handle array, bool may_copy) {

@@ -201,6 +201,10 @@ void bind_program(nb::module_& m) {
       .def("__repr__", repr)
       .attr("__module__") = "tensorkiln";
   m.def("_run_with_profile", run_with_profile, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+  m.def("_declared_ports", [](const Program& program) {
+    const EdgeValues edge(program);
+    return nb::make_tuple(edge.declared(program.inputs()), edge.declared(program.outputs()));
+  });
   m.def("_measure_fma_peak", [] { return without_gil(measure_fma_peak); });
   m.def("_measure_integer_peak", [] { return without_gil(measure_integer_peak); });
   m.def("_measure_read_bandwidth", [] { return without_gil(measure_read_bandwidth); });

@@ -29,7 +29,7 @@ nb::tuple reduce(const Program& self) {
   nb::object file;
   const auto allocate = [&](std::size_t size) {
     with_gil([&] { file = checked(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size))); });
-    return PyBytes_AS_STRING(file.ptr());
+    return PyBytes_AsString(file.ptr());
   };
   const LoadOptions options = without_gil(program::pickle, self, allocate);
   return nb::make_tuple(nb::module_::import_("tensorkiln._load").attr("unpickle"),

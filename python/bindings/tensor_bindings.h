@@ -29,6 +29,8 @@ nb::handle numpy_dtype(DType dtype);
 /// Whether `object` is a NumPy array or scalar.
 bool is_numpy(nb::handle object);
 bool is_numpy_scalar(nb::handle object);
+/// An `ndarray`, and of no subclass.
+bool is_plain_array(nb::handle object);
 /// What cannot be shared is an error, or with `may_copy` a read-only copy.
 Tensor from_numpy(nb::handle array, bool may_copy);
 nb::object to_numpy(const Tensor& tensor);

@@ -48,6 +48,38 @@ expr::Tensor prefixes(const expr::Tensor& x, int axis, bool exclusive, const Mon
   return expr::compute(x.shape(), element, "prefix");
 }
 
+/// `x` times 2 to the power of an int64, with no overflow on the way.
+PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
+  const bool is_double = x.dtype() == DType::float64;
+  const DType bits = is_double ? DType::int64 : DType::int32;
+  const std::int64_t bias = is_double ? 1023 : 127, mantissa_bits = is_double ? 52 : 23;
+  const PrimExpr whole = cast(bits, minimum(maximum(exponent, 2 - 2 * bias), 2 * bias)), half = whole >> 1;
+  const auto power = [&](const PrimExpr& n) { return bitcast(x.dtype(), (n + bias) << mantissa_bits); };
+  return x * power(half) * power(whole - half);
+}
+
+/// A scan multiplies runs of factors that are no prefix, and those can overflow where no prefix does. So each
+/// factor is scaled by the power of two that keeps its prefix near 1, which changes no digit.
+expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive, const Monoid& monoid) {
+  const auto octaves = [](const PrimExpr& value) {
+    const PrimExpr logarithm = expr::log2(abs(value));
+    return cast(DType::float64, select(lt(abs(logarithm), 2048), logarithm, 0));  // Not of 0, ∞ or NaN.
+  };
+  const expr::Tensor sums = prefixes(map(x, octaves, "octaves"), axis, false,
+                                     {expr::make_constant(DType::float64, 0), expr::operator+}, most_levels);
+  const expr::Tensor through =
+      map(sums, [](const PrimExpr& sum) { return cast(DType::int64, round(sum)); }, "exponent");
+  const auto before = [&](const Indices& i) {
+    return only_where(expr::lt(0, i[axis]), [&] { return through(with(i, axis, i[axis] - 1)); }, Dim(0));
+  };
+  const expr::Tensor factors = expr::compute(
+      x.shape(), [&](const Indices& i) { return scaled(x(i), before(i) - through(i)); }, "factor");
+  const expr::Tensor products = prefixes(factors, axis, exclusive, monoid, most_levels);
+  return expr::compute(
+      x.shape(), [&](const Indices& i) { return scaled(products(i), exclusive ? before(i) : through(i)); },
+      "prefix");
+}
+
 expr::Tensor cumulate(Call& call, std::int64_t given_axis, double identity,
                       decltype(Monoid::combine) combine) {
   const expr::Tensor& x = call.input(0);
@@ -55,8 +87,11 @@ expr::Tensor cumulate(Call& call, std::int64_t given_axis, double identity,
   const auto in_order = [&](const expr::Tensor& t) { return call.flag("reverse") ? reversed(t, axis) : t; };
   const DType wide = widen(x.dtype());
   const Monoid monoid{expr::make_constant(wide, identity), combine};
-  return cast_to(x.dtype(), in_order(prefixes(in_order(cast_to(wide, x)), axis, call.flag("exclusive"),
-                                              monoid, most_levels)));
+  const expr::Tensor terms = in_order(cast_to(wide, x));
+  const bool exclusive = call.flag("exclusive");
+  return cast_to(x.dtype(), in_order(is_float(wide) && identity == 1
+                                         ? prefix_products(terms, axis, exclusive, monoid)
+                                         : prefixes(terms, axis, exclusive, monoid, most_levels)));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Packages that were written for ONNX Runtime give its results, unmodified, with no ONNX Runtime installed."""
+"""Packages written for ONNX Runtime give its results, unmodified, with no ONNX Runtime installed."""
 
 import numpy as np
 import pytest

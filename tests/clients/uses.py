@@ -1,6 +1,6 @@
-"""Other packages, used as their manuals show: `python uses.py NAME RESULTS.npz`. Nothing here knows Tensorkiln.
+"""Other packages, used as their manuals show: `python uses.py NAME RESULTS.npz`.
 
-Each function loads a model, and gives a call whose results are arrays.
+Nothing here knows Tensorkiln. Each function loads a model, and gives a call whose results are arrays.
 """
 
 import os

@@ -246,6 +246,23 @@ def test_edges_of_reductions():
             function(empty, axis=0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_running_product_overflows_only_where_a_prefix_does(dtype):
+    info = np.finfo(dtype)
+    huge = float(info.max) ** 0.8
+    rows = [
+        [0, *[huge**0.1] * 300],
+        [1 / huge, huge, huge, 1 / huge] * 100,
+        [info.smallest_subnormal, info.max, -2, huge, huge, np.inf, 0, 1],
+    ]
+    for row in rows:
+        x = np.array(row, dtype)
+        with np.errstate(all="ignore"):
+            expected = np.cumulative_prod(x, include_initial=True)
+        actual = tk.cumulative_prod(tk.asarray(x), include_initial=True)
+        np.testing.assert_allclose(actual, expected, rtol=200 * info.eps)
+
+
 def test_running_sums_and_softmax():
     x = sample((3, 150, 2))
     check(lambda xp, x: xp.cumulative_sum(x, axis=1, include_initial=True), x, ulps=128)

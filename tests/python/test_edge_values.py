@@ -123,8 +123,36 @@ def test_a_sequences_parts_must_fit():
             program.run({"s#elements": np.ones(4, "f"), "s#shapes": np.array(shapes), "x": np.ones(1, "f")})
 
 
+def test_a_word_twice_in_a_vocabulary():
+    source = """g (map(int64, float[]) m) => (float[1, 3] y) {
+        y = ai.onnx.ml.DictVectorizer<int64_vocabulary = [5, -1, 5]>(m) }"""
+    assert same_as_onnx_runtime(model(source), m={5: 1.0, -1: 2.0}) == [[[1, 2, 1]]]
+
+
+@pytest.mark.parametrize("first", ["Identity", "Cast<to = 7>"])
+def test_a_missing_value_is_no_category(first):
+    source = f"""g (float[n] x) => (float[n, 2] y) {{
+        c = {first}(x)  y = ai.onnx.ml.OneHotEncoder<cats_int64s = [0, 1]>(c) }}"""
+    assert tk.compile(model(source))(np.float32([np.nan, 0, 1])).tolist() == [[0, 0], [1, 0], [0, 1]]
+
+
+def test_a_saved_program_declares_its_strings_and_maps(tmp_path):
+    source = model("""g (string[n] s, float[n, 2] x, map(int64, float[]) m) =>
+        (string[n] t, seq(map(int64, float[])) y, float[1, 1] v) {
+        t = Identity(s)  y = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 3]>(x)
+        v = ai.onnx.ml.DictVectorizer<int64_vocabulary = [5]>(m) }""")
+    first = ort.InferenceSession(source)
+    first.program.save(tmp_path / "p.kiln")
+    loaded = ort.InferenceSession(tmp_path / "p.kiln")
+    assert loaded.get_inputs() == first.get_inputs()
+    assert loaded.get_outputs() == first.get_outputs()
+    t, y, _ = loaded.run(None, {"s": ["a1"], "x": [[1, 2]], "m": {5: 1.0}})
+    assert (t.tolist(), list(y[0].items())) == (["a1"], [(3, 2), (7, 1)])
+
+
 def test_maps_in():
-    vectorizer = 'g (map(string, float[]) m) => (float[1, 3] y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m) }'
+    vectorizer = """g (map(string, float[]) m) => (float[1, 3] y) {
+        y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m) }"""
     assert same_as_onnx_runtime(model(vectorizer), m={"c": 1.5, "z": 9.0, "a": 2.0}) == [[[2, 0, 1.5]]]
     for form in '"DENSE"', '"SPARSE", max_map = 5':
         cast = (
@@ -138,7 +166,8 @@ def test_maps_in():
 )
 def test_maps_out(key, labels):
     source = model(
-        f"g (float[n, 2] x) => (seq(map({key}, float[])) y) {{ y = ai.onnx.ml.ZipMap<classlabels_{labels}>(x) }}"
+        f"g (float[n, 2] x) => (seq(map({key}, float[])) y) "
+        f"{{ y = ai.onnx.ml.ZipMap<classlabels_{labels}>(x) }}"
     )
     same_as_onnx_runtime(source, x=np.float32([[1, 2], [3, 4]]))
 

@@ -54,7 +54,8 @@ def test_an_added_initializer_stands_for_a_file_that_is_missing(tmp_path):
 def test_a_seed_repeats_a_sessions_draws(monkeypatch):
     monkeypatch.setattr(settings, "seed", None)
     source = model(
-        "g () => (float[4] a, float[4] b) { a = RandomNormal<shape = [4]>()  b = RandomNormal<shape = [4]>() }"
+        "g () => (float[4] a, float[4] b) "
+        "{ a = RandomNormal<shape = [4]>()  b = RandomNormal<shape = [4]>() }"
     )
 
     def draws(seed):
@@ -99,7 +100,8 @@ def run_script(tmp_path, text, *options, has_real=True):
             if not entry.name.startswith("onnx"):
                 (tmp_path / "packages" / entry.name).symlink_to(entry)
         (tmp_path / "tensorkiln").symlink_to(Path(tk.__file__).parent)
-        start = "import runpy, sys; sys.path.append('packages'); runpy.run_module('tensorkiln.ort', run_name='__main__')"
+        start = "import runpy, sys; sys.path.append('packages'); "
+        start += "runpy.run_module('tensorkiln.ort', run_name='__main__')"
         command = ["-S", "-c", start, *command[2:]]
     done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -131,7 +133,8 @@ REFUSED = """
     import numpy as np, onnxruntime
     try:
         session = onnxruntime.InferenceSession("refused.onnx")
-        print(session.get_inputs()[0].type, [session.run(None, {"x": np.array(["ab"], object)})[0][0] for _ in range(2)])
+        results = [session.run(None, {"x": np.array(["ab"], object)})[0][0] for _ in range(2)]
+        print(session.get_inputs()[0].type, results)
     except NotImplementedError as error:
         print(error)
 """

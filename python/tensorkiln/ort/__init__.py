@@ -42,7 +42,7 @@ __version__ = "1.32.0"
 
 
 def install(fallback: bool = True, precision: str | None = None) -> None:
-    """From here on, `import onnxruntime` gives Tensorkiln's sessions, whether or not the real package is there.
+    """From here on, `import onnxruntime` gives Tensorkiln's sessions, with or without the real package.
 
     Args:
         fallback: Whether a model that Tensorkiln refuses opens in the real package, with a warning.

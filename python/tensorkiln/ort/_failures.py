@@ -28,7 +28,7 @@ def as_theirs(error: _errors.Error, is_loading: bool) -> _errors.Error:
 def _make(name: str, kind: type[_errors.Error], *args: Any) -> _errors.Error:
     # A caller who has imported the real package's class catches that one.
     theirs = getattr(sys.modules.get(_THEIRS), name, None)
-    return _class_for(name, kind, theirs)(*args)
+    return _class_for(name, kind, theirs)(*args)  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -40,9 +40,10 @@ class _Finder:
         if not name.startswith(f"{_NAME}.") or (settings.real and name != _SESSIONS):
             return None
         ours = importlib.util.find_spec(_our_name(name))
-        return ours and importlib.machinery.ModuleSpec(
-            name, self, is_package=bool(ours.submodule_search_locations)
-        )  # type: ignore[arg-type]
+        if ours is None:
+            return None
+        is_package = bool(ours.submodule_search_locations)
+        return importlib.machinery.ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: Any) -> None:
         return None
@@ -76,7 +77,8 @@ def _load_real(folder: str) -> ModuleType:
 def _look_up(name: str) -> Any:
     if name == "capi":
         return importlib.import_module(f"{_NAME}.capi")
-    if settings.real and not name.startswith("_") and not importlib.util.find_spec(f"{_NAME}.{name}"):
+    is_public = name.isidentifier() and not name.startswith("_")
+    if settings.real and is_public and not importlib.util.find_spec(f"{_NAME}.{name}"):
         return getattr(settings.real(), name)
     raise AttributeError(f"Tensorkiln's stand-in for onnxruntime has no attribute {name!r}")
 

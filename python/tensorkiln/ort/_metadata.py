@@ -41,10 +41,6 @@ def dtype_named(name: str) -> _core.DType:
     raise _errors.ValueError(f"{name!r} is not the type of a tensor of numbers")
 
 
-def declared_by(ports: Iterable[_core.TensorDesc]) -> list[Declared]:
-    return [(port.name, port.dtype, list(port.shape)) for port in ports]
-
-
 def size_names(ports: Iterable[Declared]) -> set[str]:
     return {size for _, _, shape in ports for size in shape or () if isinstance(size, str)}
 

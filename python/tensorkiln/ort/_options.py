@@ -12,7 +12,7 @@ from typing import Any
 from tensorkiln import _core, _errors
 from tensorkiln.ort._settings import settings
 
-# The configuration entries and providers' options that are about threads, memory, logs or which exact rewrites run.
+# The configuration entries and providers' options that only concern threads, memory, logs or exact rewrites.
 _TUNING = re.compile(
     r"spin|thread|dynamic_block_base|allocator|arena|mem_pattern|prepack|\.log_|use_ort_model_bytes"
     r"|disable_specified_optimizers|graph_optimization|disable_aot_function_inlining"
@@ -62,6 +62,7 @@ class SessionOptions:
     _dims: dict[str, int] = dataclasses.field(default_factory=dict, init=False)
     _entries: dict[str, str] = dataclasses.field(default_factory=dict, init=False)
     _initializers: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+    _external: set[str] = dataclasses.field(default_factory=set, init=False)
     _beyond_us: list[tuple[str, tuple[Any, ...]]] = dataclasses.field(default_factory=list, init=False)
     """Calls that only the real package can follow."""
 
@@ -85,6 +86,7 @@ class SessionOptions:
             raise _errors.ValueError(f"there are {len(names)} names and {len(values)} initializers")
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+        self._external.update(names)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
         advice = "use add_free_dimension_override_by_name"

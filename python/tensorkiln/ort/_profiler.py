@@ -1,4 +1,4 @@
-"""`enable_profiling`: a file of events in Chrome's trace format, with the fields that ONNX Runtime gives them."""
+"""`enable_profiling`: a file of events in Chrome's trace format, with ONNX Runtime's fields."""
 
 import json
 import os

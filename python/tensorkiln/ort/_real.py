@@ -1,4 +1,4 @@
-"""A model in the real ONNX Runtime, for one that Tensorkiln refuses or that is to be optimised into a file."""
+"""A model in the real ONNX Runtime, when Tensorkiln refuses it or it is to be optimised into a file."""
 
 import dataclasses
 import enum
@@ -28,8 +28,11 @@ class RealSession:
         self._added = {
             name: real.OrtValue.ortvalue_from_numpy(x) for name, x in options._initializers.items()
         }
-        if self._added:
-            theirs.add_external_initializers(list(self._added), list(self._added.values()))
+        for name, value in self._added.items():
+            if name in options._external:
+                theirs.add_external_initializers([name], [value])
+            else:
+                theirs.add_initializer(name, value)
         for name, size in options._dims.items():
             theirs.add_free_dimension_override_by_name(name, size)
         for key, value in options._entries.items():

@@ -53,7 +53,8 @@ class InferenceSession:
         source = _path_or_bytes(path_or_bytes, "InferenceSession")
         self._source = source
         # Other packages read these.
-        self._model_path, self._model_bytes = (source, None) if isinstance(source, str) else (None, source)
+        self._model_path: str | None = source if isinstance(source, str) else None
+        self._model_bytes: bytes | None = None if isinstance(source, str) else source
         self._sess_options = options = (sess_options or SessionOptions())._snapshot()
         self._may_fall_back = bool(int(kwargs.pop("enable_fallback", 1)))
         self._real: RealSession | None = None
@@ -69,6 +70,8 @@ class InferenceSession:
             self._write_profile = weakref.finalize(self, self._profiler.write)
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._real:
+            raise _errors.TypeError("this session runs in ONNX Runtime, whose sessions cannot be pickled")
         return vars(self) | {"_profiler": None, "_write_profile": None}
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
@@ -195,8 +198,7 @@ class InferenceSession:
         }
         self.program, self._providers = self._compile(self._providers, dims)
         if not signature:
-            inputs = _metadata.declared_by(self.program.inputs.values())
-            outputs = _metadata.declared_by(self.program.outputs.values())
+            inputs, outputs = _core._declared_ports(self.program)
 
         def overridden(port: _metadata.Declared) -> NodeArg:
             arg = _metadata.describe(port, None, names)
@@ -279,6 +281,8 @@ class InferenceSession:
     ) -> list[Any]:
         if isinstance(names, str):
             raise _errors.TypeError(f"output_names: expected a list of names, got the str {names!r}")
+        if options is not None and not isinstance(options, RunOptions):
+            raise _errors.TypeError(f"run_options: expected a RunOptions, got {type(options).__name__}")
         try:
             inputs = {
                 name: value if type(value) is np.ndarray else self._convert(name, value)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "expr/traverse.h"
 #include "ops/dtype_codes.h"
 #include "ops/ml/ml.h"
 #include "ops/reduction.h"
@@ -107,12 +108,17 @@ expr::Tensor one_hot_encoder(Call& call) {
   const Integers categories = call.integers("cats_int64s");
   const std::int64_t count = std::ssize(categories);
   const Lookup lookup(list_of(categories), false);
-  const auto position = [&](const PrimExpr& value) {
-    const PrimExpr found = lookup.position(value);
+  // Converters cast floats to integers first, which would make a missing value category 0.
+  const bool is_cast = x->is_computed() && x->body().op() == expr::Op::cast;
+  const auto position = [&](const Indices& i) {
+    Substitution place;
+    for (int axis = 0; is_cast && axis < x.rank(); ++axis) place.emplace_back(x->axes()[axis], i[axis]);
+    const PrimExpr value = is_cast ? expr::substitute(x->body().arg(0), place) : x(i);
+    const PrimExpr found = select(is_nan(value), Dim(count), lookup.position(x(i)));
     return cast(DType::int32,
                 call.flag("zeros", true) ? found : checked_index(found, count, "the known categories"));
   };
-  const expr::Tensor positions = map(x, position, "positions");
+  const expr::Tensor positions = expr::compute(x.shape(), position, "positions");
   const auto element = [&](const Indices& i) {
     return cast(DType::float32,
                 eq(positions(Indices(i.begin(), i.end() - 1)), expr::cast(DType::int32, i.back())));
@@ -227,8 +233,12 @@ const expr::Tensor& values_of_map(Call& call) {
 expr::Tensor dict_vectorizer(Call& call) {
   const Integers vocabulary = call.integers("int64_vocabulary");
   const Lookup lookup(list_of(vocabulary));
-  return spread(call, values_of_map(call), std::ssize(vocabulary),
-                [&](const PrimExpr& key) { return lookup.position(key); });
+  const auto position = [&](const PrimExpr& key) { return lookup.position(key); };
+  const expr::Tensor firsts = spread(call, values_of_map(call), std::ssize(vocabulary), position);
+  // A word may stand in the vocabulary twice.
+  const expr::Tensor words = constant_of(vocabulary, {std::ssize(vocabulary)}, "vocabulary", DType::int64);
+  return expr::compute(
+      firsts.shape(), [&](const Indices& i) { return firsts(0, position(words(i[1]))); }, "row");
 }
 
 expr::Tensor cast_map(Call& call) {

@@ -232,8 +232,8 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
     const std::vector<std::int64_t> tile = templates_of(function, GetParam().target).at(0).tile;
     const std::int64_t accumulators = tile.at(0) * tile.at(1) / target.lanes();
     EXPECT_GE(accumulators, target.vector_registers / 2);
-    // Four steps are unrolled.
-    EXPECT_EQ(products(loop), 4 * accumulators) << loop;
+    // Two steps are unrolled, or four of a small tile.
+    EXPECT_EQ(products(loop), (target.vector_registers > 16 ? 2 : 4) * accumulators) << loop;
     if (GetParam().stack == nullptr) return;
     EXPECT_THAT(loop, Not(HasSubstr(GetParam().stack))) << "a register is spilled";
   }

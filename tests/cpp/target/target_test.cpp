@@ -48,7 +48,8 @@ TEST_F(Targets, OnlyTheHostsOwnHaveItsCaches) {
     SCOPED_TRACE(target.name);
     EXPECT_EQ(choose_target(target.name).l2_bytes, is_hosts(target) && own > 0 ? own : target.l2_bytes);
     set_default(target.name);
-    EXPECT_EQ(choose_target("").l2_bytes, host_runs(target.name) && own > 0 ? own : target.l2_bytes);
+    EXPECT_EQ(choose_target("").l2_bytes, target.l2_bytes)
+        << "the variable gives every machine the same code";
   }
 }
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's exceptions. A session raises classes that derive from one of these and one of Tensorkiln's."""
+"""ONNX Runtime's exceptions. A session's errors derive from one of these and one of Tensorkiln's."""
 
 from tensorkiln._errors import Error
 from tensorkiln.ort._metadata import ModelMetadata, NodeArg
