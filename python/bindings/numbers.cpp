@@ -132,7 +132,9 @@ std::optional<Number> find_number(nb::handle object, DType target) {
   PyObject* value = object.ptr();
   if (PyFloat_Check(value)) return number_from(DType::float64, PyFloat_AsDouble(value));
   if (PyLong_Check(value)) return from_integer(object, target);
-  if (PyComplex_Check(value)) return number_from(DType::complex128, PyComplex_AsCComplex(value));
+  if (PyComplex_Check(value))
+    return number_from(DType::complex128,
+                       std::array{PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value)});
   if (is_numpy_scalar(object)) return find_number(item(from_numpy(object, true)), target);
   return std::nullopt;
 }

@@ -128,7 +128,7 @@ nb::handle create_tensor_type() {
       {Py_tp_dealloc, address(deallocate)},
       {Py_tp_methods, methods},
       {Py_tp_members, members},
-      {Py_tp_hash, address(PyBaseObject_Type.tp_hash)},
+      {Py_tp_hash, PyType_GetSlot(&PyBaseObject_Type, Py_tp_hash)},
       {Py_tp_iter, address(&slot<iterate>)},
       {Py_sq_length, address(&slot<length>)},
       {Py_sq_item, address(&slot<row, Py_ssize_t>)},
