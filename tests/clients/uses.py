@@ -88,9 +88,11 @@ def silero_vad():
 
 
 def sentence_transformers():
+    from huggingface_hub import snapshot_download
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(MINILM, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"})
+    folder = snapshot_download(MINILM, allow_patterns=["*.json", "*.txt", "onnx/model.onnx"])
+    model = SentenceTransformer(folder, backend="onnx", model_kwargs={"file_name": "onnx/model.onnx"})
     return lambda: [model.encode(SENTENCES)]
 
 

@@ -40,11 +40,14 @@ def test_memory_is_shared_in_both_directions(torch, dtype):
     lent = torch.from_dlpack(made)
     lent[1] = 0
     assert made.tolist() == [1, 0, 1]
-    assert torch.from_dlpack(made[::-1][1:]).tolist() == [0, 1]
+    with raises(BufferError, "PyTorch cannot share a reversed view"):
+        torch.from_dlpack(made[::-1][1:])
+    assert torch.from_dlpack(made[::-1][1:].contiguous()).tolist() == [0, 1]
 
 
 def test_each_side_keeps_the_others_memory_alive(torch):
     lent = torch.from_dlpack(tk.full(1000, 3, "int32", "cuda"))
+    gc.collect()
     before = torch.cuda.memory_allocated()
     borrowed = tk.from_dlpack(torch.full((1000,), 5, device="cuda"))
     gc.collect()
