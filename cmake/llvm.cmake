@@ -19,6 +19,8 @@ tensorkiln_require(LLVM_INCLUDE_DIR "LLVM's headers" llvm-19-dev)
 
 if(TENSORKILN_STATIC_LLVM)
   ask_llvm(llvm_archives --link-static --libfiles passes x86codegen aarch64codegen)
+  # For another machine, the same package has the same files under that machine's root.
+  string(REGEX REPLACE "(^| )/" "\\1${TENSORKILN_SYSROOT}/" llvm_archives "${llvm_archives}")
   ask_llvm(llvm_needs --link-static --system-libs)
   separate_arguments(llvm_libraries UNIX_COMMAND "${llvm_archives} ${llvm_needs}")
   # No code that we link calls these two.

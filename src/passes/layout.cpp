@@ -28,10 +28,11 @@ void follow_largest_operand(std::vector<Dim>& axes, const PrimExpr& e) {
     position[axis] = previous;
   }
   std::ranges::stable_sort(axes, {}, [&](const Dim& axis) { return position[axis]; });
-  // A few reductions of each channel, such as both ends of its range, leave the vectors to the channels.
+  // A few reductions of each channel, such as both ends of its range, leave the vectors to the channels. So
+  // do a few groups of channels that are interleaved.
   const std::size_t rank = axes.size();
   if (e->has_reduce && rank > 1 && range_of(extent_of(axes.back())).high <= 4 &&
-      !expr::uses(*largest, axes.back()) && stride_along(*largest, axes[rank - 2]) == 1) {
+      stride_along(*largest, axes.back()) != 1 && stride_along(*largest, axes[rank - 2]) == 1) {
     std::swap(axes[rank - 2], axes.back());
   }
 }

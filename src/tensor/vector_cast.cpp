@@ -16,6 +16,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
 #endif
 
 namespace tensorkiln {
@@ -118,6 +120,16 @@ TK_AVX2 void widen_with_f16c(std::byte* target, const std::byte* source, std::in
     _mm256_storeu_ps(reinterpret_cast<float*>(target + 32 * i), _mm256_cvtph_ps(halves));
   }
 }
+#else
+void narrow_with_neon(std::byte* target, const std::byte* source, std::int64_t blocks) {
+  for (std::int64_t i = 0; i < blocks * (block / 4); ++i)
+    store_element(target, vcvt_f16_f32(load_element<float32x4_t>(source, i)), i);
+}
+
+void widen_with_neon(std::byte* target, const std::byte* source, std::int64_t blocks) {
+  for (std::int64_t i = 0; i < blocks * (block / 4); ++i)
+    store_element(target, vcvt_f32_f16(load_element<float16x4_t>(source, i)), i);
+}
 #endif
 
 template <typename From, typename To>
@@ -148,6 +160,9 @@ Kernel direct_kernel(DType from, DType to, Simd simd) {
 #if defined(__x86_64__)
   if (simd == Simd::avx2 && is(float32, float16)) return narrow_with_f16c;
   if (simd == Simd::avx2 && is(float16, float32)) return widen_with_f16c;
+#else
+  if (is(float32, float16)) return narrow_with_neon;
+  if (is(float16, float32)) return widen_with_neon;
 #endif
   if (is(complex64, complex128)) return cast_both_parts<double, float>;
   if (is(complex128, complex64)) return cast_both_parts<float, double>;

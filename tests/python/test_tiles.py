@@ -89,6 +89,20 @@ def test_a_wide_layer_is_computed_in_bands_under_the_window_that_reads_it(batch,
     assert_same(run(program, x=x)[0], run(tk.compile(source, disable=["rows"]), x=x)[0])
 
 
+def test_a_window_over_interleaved_groups_of_channels_runs_along_the_channels():
+    widen, filters = whole_numbers(80, 4, 1, 1, seed=1), whole_numbers(80, 1, 3, 3, seed=2)
+    text = """g (float[1, 4, 20, 20] x) => (y)
+        <int64[5] apart = {1, 2, 40, 20, 20}, int64[4] together = {1, 80, 20, 20}> {
+        wide = Conv(x, widen)  groups = Reshape(wide, apart)
+        turned = Transpose<perm = [0, 2, 1, 3, 4]>(groups)  mixed = Reshape(turned, together)
+        c = Conv<group = 80, pads = [1, 1, 1, 1]>(mixed, filters)  y = Conv(c, narrow)
+    }"""
+    source = model(text, widen=widen, filters=filters, narrow=whole_numbers(8, 80, 1, 1, seed=3))
+    program, x = tk.compile(source), whole_numbers(1, 4, 20, 20)
+    assert not launches(program, "reduction_along")
+    assert_same(run(program, x=x)[0], run(tk.compile(source, disable=["all"]), x=x)[0])
+
+
 @pytest.mark.parametrize("columns", [6, 16, 24, 40])
 @pytest.mark.parametrize("rows", ["n", 1])
 def test_quantised_weights_meet_any_number_of_rows(rows, columns):

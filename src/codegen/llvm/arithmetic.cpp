@@ -140,14 +140,28 @@ Value call_dot(const Ir& ir, const Dot& dot, int lanes, std::vector<Value> opera
   return LLVMBuildCall2(ir, LLVMGlobalGetValueType(function), function, operands.data(), operands.size(), "");
 }
 
-/// An x86 vector through an empty `asm volatile`. LLVM would otherwise regroup the steps of an unrolled loop,
-/// and spill what that keeps alive.
-Value opaque(const Ir& ir, Value vector) {
+/// A vector through an empty `asm`, behind which LLVM cannot look. Volatile ones keep their order.
+Value hidden(const Ir& ir, Value vector, std::string_view constraints, bool is_volatile) {
   Type type = LLVMTypeOf(vector), signature = LLVMFunctionType(type, &type, 1, 0);
-  constexpr std::string_view constraints = "=v,0";
-  Value nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(), 1, 0,
-                                   LLVMInlineAsmDialectATT, 0);
-  return LLVMBuildCall2(ir, signature, nothing, &vector, 1, "");
+  Value nothing = LLVMGetInlineAsm(signature, "", 0, constraints.data(), constraints.size(),
+                                   static_cast<LLVMBool>(is_volatile), 0, LLVMInlineAsmDialectATT, 0);
+  Value call = LLVMBuildCall2(ir, signature, nothing, &vector, 1, "");
+  if (is_volatile) return call;
+  // With no effects, equal ones are merged.
+  for (const std::string_view name : {"memory", "nounwind", "willreturn"}) {
+    const unsigned kind = LLVMGetEnumAttributeKindForName(name.data(), name.size());
+    LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex,
+                             LLVMCreateEnumAttribute(ir.context(), kind, 0));
+  }
+  return call;
+}
+
+/// A splat that an Arm instruction takes as a lane of a register. LLVM would rather load it into every lane,
+/// which takes a turn of the pipes that multiply.
+Value as_lane(const Ir& ir, Value word, int lanes) {
+  Value unset = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(word), lanes));
+  Value first = hidden(ir, LLVMBuildInsertElement(ir, unset, word, ir.integer(0), ""), "=w,0", false);
+  return LLVMBuildShuffleVector(ir, first, unset, ir.integers(std::vector<std::int64_t>(lanes), 32), "");
 }
 
 }  // namespace
@@ -159,7 +173,10 @@ const Dot* instruction_for(const Target& target, const expr::DotType& type) {
 
 Value emit_dot(const Ir& ir, const Target& target, const expr::DotType& type, std::vector<Value> operands) {
   const int lanes = target.lanes();
-  for (Value& operand : operands) operand = ir.splat(operand, lanes);
+  for (Value& operand : operands) {
+    const bool is_word = Ir::lanes_of(operand) == 0 && LLVMIsConstant(operand) == 0;
+    operand = is_word && target.isa == Isa::aarch64 ? as_lane(ir, operand, lanes) : ir.splat(operand, lanes);
+  }
   Value sum = operands[0], a = operands[1], b = operands[2];
   if (type.terms() == 2) {
     b = emit_cast(ir, type.b, DType::int16,
@@ -167,13 +184,19 @@ Value emit_dot(const Ir& ir, const Target& target, const expr::DotType& type, st
   }
   const Dot& dot = *instruction_for(target, type);
   if (dot.a != type.a) std::swap(a, b);
+  if (target.isa == Isa::aarch64) {
+    // Only the last operand can be a lane. Left free, the products would sink below all the loads.
+    if (LLVMIsAShuffleVectorInst(a) != nullptr) std::swap(a, b);
+    return hidden(ir, call_dot(ir, dot, lanes, {sum, a, b}), "=w,0", true);
+  }
   if (dot.accumulates) return call_dot(ir, dot, lanes, {sum, a, b});
   Value products = call_dot(ir, dot, lanes, {a, b});
   if (dot.saturates) {
     products = call_dot(ir, *target.find_dot(DType::int16, DType::int16), lanes,
                         {products, ir.integer_like(products, 1)});
   }
-  return opaque(ir, LLVMBuildAdd(ir, sum, products, ""));
+  // LLVM would otherwise regroup the steps of an unrolled loop, and spill what that keeps alive.
+  return hidden(ir, LLVMBuildAdd(ir, sum, products, ""), "=v,0", true);
 }
 
 Value emit_arithmetic(const Ir& ir, Op op, DType dtype, std::vector<Value> operands) {

@@ -145,7 +145,7 @@ TEST_F(ProgramTest, EachBadInputIsNamed) {
 }
 
 TEST_F(ProgramTest, TheExampleRuns) {
-  const std::string command = "'" RUN_MODEL "' '" + file_with(models::affine()).string() + "'";
+  const std::string command = RUN_MODEL " '" + file_with(models::affine()).string() + "'";
   ::testing::internal::CaptureStdout();
   EXPECT_EQ(std::system(command.c_str()), 0);
   EXPECT_THAT(::testing::internal::GetCapturedStdout(),
