@@ -11,7 +11,7 @@ set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 foreach(kind EXE SHARED MODULE)
   set(folder ${TENSORKILN_SYSROOT}/usr/lib/aarch64-linux-gnu)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${folder} -Wl,-rpath-link,${folder}")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${folder} -Wl,-rpath-link,${folder}:${TENSORKILN_SYSROOT}/lib/aarch64-linux-gnu")
 endforeach()
 # QEMU_CPU and QEMU_PAGESIZE choose the machine.
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${TENSORKILN_SYSROOT})

@@ -46,6 +46,11 @@ CASES = {
     "math": (lambda x: tk.exp(x) + tk.sin(x) * tk.erf(x), [normal(1001)], None),
     "float64": (product_with(normal(70, 33, dtype="float64")), [normal(19, 70, dtype="float64")], None),
     "float16": (lambda x, y: tk.astype(x * y, "bfloat16"), [normal(99, dtype="float16")] * 2, None),
+    "int64": (
+        lambda x: tk.astype(tk.astype(x, "float32"), "int64"),
+        [2**53 + 2**29 + np.arange(-8, 9)],
+        None,
+    ),
     "transpose": (lambda x: x.T + 1, [normal(67, 131)], None),
     "few channels": (lambda x: x.sum(-1), [normal(500, 3)], None),
     "sums": (lambda x: (x.sum(0), tk.argmax(x, axis=1)), [normal(70, 300)], None),

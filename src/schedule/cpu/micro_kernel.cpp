@@ -125,7 +125,8 @@ class MicroKernel {
     if (p_.group_axes > 0) return unrolled_steps;
     const bool is_rare = !extent_of(p_.m).is_constant() && height + 1 < p_.tile.rows;
     constexpr std::int64_t many_products = 18;
-    return is_rare ? 1 : height * p_.tile.vectors >= many_products ? unrolled_steps / 2 : unrolled_steps;
+    const bool is_large = p_.form.dot || height * p_.tile.vectors >= many_products;
+    return is_rare ? 1 : is_large ? unrolled_steps / 2 : unrolled_steps;
   }
 
   void add_run(const Span& run, const Rows& rows) {

@@ -168,9 +168,9 @@ TEST_P(DotLoop, IsAFullRegisterTile) {
   const std::int64_t accumulators = use.tile.at(0) * use.tile.at(1) / target.lanes();
   EXPECT_GE(accumulators, target.vector_registers / 2);
   const std::string loop = inner_loop(function, name, dot, vector);
-  // Four steps are unrolled.
-  EXPECT_EQ(count_lines(loop, dot, vector), 4 * accumulators) << loop;
-  EXPECT_THAT(loop, Not(HasSubstr(stack))) << "a register is spilled";
+  // Two steps are unrolled.
+  EXPECT_EQ(count_lines(loop, dot, vector), 2 * accumulators) << loop;
+  EXPECT_THAT(loop, Not(HasSubstr(stack))) << "a register is spilled:\n" << loop;
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, DotLoop,

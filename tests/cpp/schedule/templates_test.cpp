@@ -153,14 +153,15 @@ TEST(Templates, ALongDepthIsCutIntoBlocksWithTheSameResult) {
 }
 
 TEST(Templates, ADeepConvolutionIsCutBetweenItsTaps) {
-  const expr::Tensor x = input({1, 64, 5, 7});
-  const expr::Function function = function_of({x}, {conv2d(x, weights({70, 64, 3, 3}))});
+  // Its weights are fed, so that no target takes Winograd's method.
+  const expr::Tensor x = input({1, 64, 5, 7}), w = input({70, 64, 3, 3}, "w");
+  const expr::Function function = function_of({x, w}, {conv2d(x, w)});
   Target small = host_target();
   small.l2_bytes = 16 << 10;
   ASSERT_THAT(to_string(main_kernel(function, small)), HasSubstr("for block < 3:"));
   const runtime::Executor executor(compiler::compile_for(function, small, {}).plan);
   const runtime::Executor whole(compiler::compile(function, {.disable = {"all"}}).plan);
-  const Tensors inputs = {eighths({1, 64, 5, 7})};
+  const Tensors inputs = {eighths({1, 64, 5, 7}), eighths({70, 64, 3, 3})};
   EXPECT_TRUE(same_bytes(executor.run(inputs)[0], whole.run(inputs)[0]));
 }
 
@@ -233,7 +234,7 @@ class InnerLoop : public ::testing::TestWithParam<Dialect> {
     const std::int64_t accumulators = tile.at(0) * tile.at(1) / target.lanes();
     EXPECT_GE(accumulators, target.vector_registers / 2);
     // Two steps are unrolled, or four of a small tile.
-    EXPECT_EQ(products(loop), (target.vector_registers > 16 ? 2 : 4) * accumulators) << loop;
+    EXPECT_EQ(products(loop), (accumulators > 16 ? 2 : 4) * accumulators) << loop;
     if (GetParam().stack == nullptr) return;
     EXPECT_THAT(loop, Not(HasSubstr(GetParam().stack))) << "a register is spilled";
   }
