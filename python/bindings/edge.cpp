@@ -157,6 +157,7 @@ nb::list EdgeValues::to_maps(const Tensor& given, const Edge::Type& type) {
   if (rows.ndim() != 2 || rows.size(1) != std::ssize(type.keys))
     fail(ErrorKind::value, "a map's values do not fit its keys");
   std::vector<nb::object> keys;
+  keys.reserve(type.keys.size());
   for (const std::int64_t key : type.keys)
     keys.push_back(type.has_string_keys ? nb::borrow(string_at(key)) : nb::int_(key));
   nb::list sorted = to_list(keys, std::identity());

@@ -3,6 +3,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/error.h"
 #include "kernels/built_in.h"
 #include "os/thread_pool.h"
 

@@ -108,8 +108,8 @@ bool Replay::run(std::span<const void* const> inputs, std::span<const Tensor> ou
   for (const Launch& launch : launches_) {
     std::array<void*, most_buffers> buffers;
     std::ranges::transform(launch.buffers, buffers.begin(), [&](const Buffer& buffer) {
-      return reinterpret_cast<void*>(bases[buffer.base] +
-                                     buffer.offset);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      return reinterpret_cast<void*>(bases[buffer.base] + buffer.offset);
     });
     KernelContext context;
     if (launch.kernel(&context, buffers.data(), launch.dims.data(), 0, launch.chunks,

@@ -76,7 +76,7 @@ expr::Tensor blocks_of_columns(const Forest& forest, const expr::Tensor& x) {
     using Column = Forest::Column;
     const PrimExpr given = make_read(x, {min(i[0] * rows_in_block + i[2], rows - 1), feature(i[1])}),
                    own = kind(i[1]);
-    const PrimExpr signed_value = select(eq(own, int{Column::negated}), -given, given);
+    PrimExpr signed_value = select(eq(own, int{Column::negated}), -given, given);
     if (std::ranges::max(kinds) <= Column::negated) return signed_value;
     const PrimExpr differs = ne(given, value(i[1])) & (eq(own, int{Column::differs}) | ~is_nan(given));
     return select(le(own, int{Column::negated}), signed_value, cast(forest.dtype, differs));

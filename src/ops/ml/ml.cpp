@@ -1,5 +1,6 @@
 #include "ops/ml/ml.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "ops/softmax.h"
