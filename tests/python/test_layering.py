@@ -32,6 +32,7 @@ LIBRARIES = (
 OTHER_HEADERS = {
     ("src/codegen/linker.cpp", "elf.h"),
     ("src/tensor/strided_copy.cpp", "emmintrin.h"),
+    ("src/tensor/vector_cast.cpp", "arm_neon.h"),
     ("src/tensor/vector_cast.cpp", "immintrin.h"),
 }
 
