@@ -113,16 +113,6 @@ PrimExpr round_double_to_odd(const PrimExpr& x) {
   return bitcast(DType::float32, truncated | cast(DType::int32, ne(back, x)));
 }
 
-/// A 32-bit integer as a float32, or a 64-bit one as a float64.
-PrimExpr round_integer_to_odd(const PrimExpr& x) {
-  const bool wide = itemsize(x.dtype()) == 8;
-  const DType dtype = wide ? DType::float64 : DType::float32;
-  const int digits = wide ? 53 : 24, excess = (wide ? 64 : 32) - digits;
-  const PrimExpr low = make_constant(x.dtype(), (1 << excess) - 1), nearest = cast(dtype, x);
-  const PrimExpr odd = (x | ((x & low) + low)) & ~low;
-  return select(lt(abs(nearest), std::ldexp(1.0, digits)), nearest, cast(dtype, odd));
-}
-
 /// A float32 that rounds to the same value of the narrow `dtype` as x does.
 PrimExpr stand_in(DType dtype, const PrimExpr& x) {
   if (x.dtype() == DType::float64) return round_double_to_odd(x);
@@ -133,6 +123,15 @@ PrimExpr stand_in(DType dtype, const PrimExpr& x) {
 }
 
 }  // namespace
+
+PrimExpr round_integer_to_odd(const PrimExpr& x) {
+  const bool wide = itemsize(x.dtype()) == 8;
+  const DType dtype = wide ? DType::float64 : DType::float32;
+  const int digits = wide ? 53 : 24, excess = (wide ? 64 : 32) - digits;
+  const PrimExpr low = make_constant(x.dtype(), (1 << excess) - 1), nearest = cast(dtype, x);
+  const PrimExpr odd = (x | ((x & low) + low)) & ~low;
+  return select(lt(abs(nearest), std::ldexp(1.0, digits)), nearest, cast(dtype, odd));
+}
 
 PrimExpr expand_narrow_cast(DType dtype, const PrimExpr& x) {
   if (is_narrow(x.dtype())) {

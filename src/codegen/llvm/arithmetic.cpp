@@ -156,18 +156,6 @@ Value hidden(const Ir& ir, Value vector, std::string_view constraints, bool is_v
   return call;
 }
 
-/// A 64-bit integer that a float64 holds, and that rounds to the same float32. For Arm, LLVM converts a
-/// vector by way of float64, and would round twice.
-Value round_to_odd(const Ir& ir, Value value, bool is_signed) {
-  constexpr std::uint64_t low = 0x7FF, exact = 1ULL << 53;
-  const auto number = [&](std::uint64_t n) { return ir.integer_like(value, n); };
-  Value sticky = LLVMBuildAdd(ir, LLVMBuildAnd(ir, value, number(low), ""), number(low), "");
-  Value odd = LLVMBuildAnd(ir, LLVMBuildOr(ir, value, sticky, ""), number(~low), "");
-  Value size = is_signed ? LLVMBuildAdd(ir, value, number(exact), "") : value;
-  return ir.select(LLVMBuildICmp(ir, LLVMIntULE, size, number(is_signed ? 2 * exact : exact), ""), value,
-                   odd);
-}
-
 /// A splat that an Arm instruction takes as a lane of a register. LLVM would rather load it into every lane,
 /// which takes a turn of the pipes that multiply.
 Value as_lane(const Ir& ir, Value word, int lanes) {
@@ -226,8 +214,6 @@ Value emit_cast(const Ir& ir, DType from, DType to, Value value) {
     return is_float(to) ? LLVMBuildFPCast(ir, value, type, "") : float_to_integer(ir, to, value);
   const bool is_signed = is_signed_integer(from);
   if (!is_float(to)) return LLVMBuildIntCast2(ir, value, type, static_cast<LLVMBool>(is_signed), "");
-  if (itemsize(from) == 8 && to == DType::float32 && Ir::lanes_of(value) != 0)
-    value = round_to_odd(ir, value, is_signed);
   return is_signed ? LLVMBuildSIToFP(ir, value, type, "") : LLVMBuildUIToFP(ir, value, type, "");
 }
 

@@ -10,6 +10,7 @@
 #include "codegen/llvm/arithmetic.h"
 #include "expr/build.h"
 #include "expr/expand.h"
+#include "expr/expand_casts.h"
 
 namespace tensorkiln::codegen {
 
@@ -163,6 +164,10 @@ Value Expressions::compute(const PrimExpr& e) {
         ir_, Op::add, DType::int32,
         {emit(expr::cast(DType::int32, e.arg(0)->index - lane_)), emit(expr::cast(DType::int32, lane_))});
   }
+  // For Arm, LLVM converts a vector of 64-bit integers by way of float64, and would round twice.
+  if (e.op() == Op::cast && e.dtype() == DType::float32 && target_.isa == Isa::aarch64 && lanes_ != 0 &&
+      is_integer(e.arg(0).dtype()) && itemsize(e.arg(0).dtype()) == 8)
+    return emit_cast(ir_, DType::float64, DType::float32, emit(expr::round_integer_to_odd(e.arg(0))));
   if (const auto expanded = expr::expand(e)) return emit(*expanded);
   if (Value uniform = compare_indices(e)) return uniform;
 

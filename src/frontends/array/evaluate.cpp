@@ -66,8 +66,9 @@ class Key {
     add(call.outputs);
     add(call.inputs.size());
     for (std::size_t i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], fixed_in(call, i));
-    add(is_large(call));
-    for (const Tensor& input : is_large(call) ? call.inputs : std::span<const Tensor>()) {
+    const bool has_size_classes = is_large(call);
+    add(has_size_classes);
+    for (const Tensor& input : has_size_classes ? call.inputs : std::span<const Tensor>()) {
       for (int axis = 0; input.defined() && axis < input.ndim(); ++axis) add(size_class(input.shape()[axis]));
     }
     for (const auto& [name, attribute] : call.op.attributes) {
