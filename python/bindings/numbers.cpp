@@ -1,4 +1,5 @@
 // Elements to and from Python numbers.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -106,6 +107,22 @@ Tensor from_objects(nb::handle data, DType dtype) {
   return result;
 }
 
+/// Throws if the least or the greatest value does not fit. False if one is not finite, and so hides the
+/// others.
+template <typename T>
+bool extremes_fit(const Tensor& values, DType dtype) {
+  const std::span all(values.data<const T>(), values.numel());
+  if (!std::ranges::all_of(all, [](T value) { return std::isfinite(value); })) return false;
+  T low = all[0], high = all[0];
+  for (const T value : all) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  Number cell;
+  for (const T value : {low, high}) cast_element_checked(dtype_of<T>, &value, dtype, cell.bytes);
+  return true;
+}
+
 }  // namespace
 
 nb::object number_at(DType dtype, const void* element) { return checked(new_number(dtype, element)); }
@@ -148,6 +165,10 @@ Tensor from_nested(nb::handle data, std::optional<DType> dtype) {
 
   const Tensor values = from_numpy(array, true);
   if (!dtype || dtype == found) return values.clone();
+  if (values.numel() > 0 &&
+      (*found == DType::float64 ? extremes_fit<double>(values, *dtype)
+                                : *found == DType::int64 && extremes_fit<std::int64_t>(values, *dtype)))
+    return values.to(*dtype);
   const Tensor result = empty(values.shape(), *dtype);
   const auto* source = static_cast<const std::byte*>(values.raw_data());
   auto* target = static_cast<std::byte*>(result.mutable_raw_data());

@@ -12,7 +12,7 @@ import numpy as np
 from tensorkiln import _core, _errors, _te
 from tensorkiln._array._manipulation import astype, stack
 from tensorkiln._array._types import Result
-from tensorkiln._core import Tensor, _call, tensor
+from tensorkiln._core import Tensor, _call, _try_full, _try_full_like, tensor
 
 if TYPE_CHECKING:
     from tensorkiln._core import _DeviceLike, _DTypeLike, _ShapeLike
@@ -51,7 +51,7 @@ def asarray(
         return x if dtype is None else astype(x, dtype, copy=False)
     if isinstance(obj, list | tuple) and obj and isinstance(obj[0], _SYMBOLIC):
         return asarray(stack(obj), dtype)
-    x = _shared(obj)
+    x = None if isinstance(obj, list | tuple) else _shared(obj)
     if x is None:
         if copy is False:
             raise _errors.ValueError(
@@ -73,22 +73,28 @@ def full(
     shape: _ShapeLike, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
 ) -> Result:
     """A tensor filled with one value, whose type is the default dtype."""
+    if fill_value is not None and (small := _try_full(shape, fill_value, dtype, device)) is not None:
+        return small
     value = fill_value if isinstance(fill_value, _SYMBOLIC) else tensor(fill_value, dtype)
     return _call("full", value, sizes=shape, dtype=dtype, device=device)
 
 
 def zeros(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of zeros, float64 by default."""
-    return _call("zeros", 0.0, sizes=shape, dtype=dtype, device=device)
+    small = _try_full(shape, 0.0, dtype, device)
+    return small if small is not None else _call("zeros", 0.0, sizes=shape, dtype=dtype, device=device)
 
 
 def ones(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A tensor of ones, float64 by default."""
-    return _call("ones", 1.0, sizes=shape, dtype=dtype, device=device)
+    small = _try_full(shape, 1.0, dtype, device)
+    return small if small is not None else _call("ones", 1.0, sizes=shape, dtype=dtype, device=device)
 
 
 def empty(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A contiguous tensor whose elements are not set, float64 by default."""
+    if (plain := _try_full(shape, None, dtype, device)) is not None:
+        return plain
     if _te.PrimExpr in map(type, shape if isinstance(shape, tuple | list) else (shape,)):
         return zeros(shape, dtype)
     return _core.empty(shape, dtype, device)
@@ -96,6 +102,8 @@ def empty(shape: _ShapeLike, dtype: _DTypeLike | None = None, device: _DeviceLik
 
 def empty_like(x: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None) -> Result:
     """A contiguous tensor with the shape of `x`, and by default its dtype and device. Nothing is set."""
+    if (plain := _try_full_like(x, None, dtype, device)) is not None:
+        return plain
     if isinstance(x, _te.Tensor):
         return zeros_like(x, dtype)
     like = _core.from_dlpack(x)
@@ -108,6 +116,8 @@ def full_like(
     x: Any, fill_value: Any, dtype: _DTypeLike | None = None, device: _DeviceLike | None = None
 ) -> Result:
     """`empty_like`, filled with one value."""
+    if fill_value is not None and (small := _try_full_like(x, fill_value, dtype, device)) is not None:
+        return small
     like = x if isinstance(x, _te.Tensor) else _core.from_dlpack(x)
     dtype = like.dtype if dtype is None else dtype
     if isinstance(x, _te.Tensor) and not isinstance(fill_value, _SYMBOLIC):
@@ -133,8 +143,9 @@ def arange(
     device: _DeviceLike | None = None,
 ) -> Result:
     """Evenly spaced values in [start, stop), or [0, start): int64 if all are integers, otherwise float64."""
-    bounds = (0, start) if stop is None else (start, stop)
-    return _call("arange", *bounds, step, dtype=dtype, device=device)
+    if stop is None:
+        start, stop = 0, start
+    return _call("arange", start, stop, step, dtype=dtype, device=device)
 
 
 def linspace(

@@ -5,8 +5,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/error.h"
 #include "os/cancellation.h"
 #include "target/simd.h"
+#include "tensorkiln/parallel.h"
+#include "tensorkiln/tensor.h"
 
 namespace tensorkiln::kernels {
 namespace {
@@ -154,72 +157,231 @@ void split_fully(std::span<const Complex> roots, Z* data) {
   if (from != data) std::copy_n(from, roots.size(), to);
 }
 
-void transform_smooth(std::span<const Complex> roots, Complex* data) { split_fully(roots, data); }
-void transform_smooth(std::span<const Complex> roots, ComplexLanes* data) {
-  pick<split_fully<ComplexLanes>>(best_simd())(roots, data);
+/// Calls the version of `Loop` for this CPU.
+template <auto Loop, typename... Args>
+void vectorised(Args... args) {
+  pick<Loop>(best_simd())(args...);
 }
 
-}  // namespace
+/// For a length with only small prime factors.
+class Stockham final : public ComplexFft {
+ public:
+  explicit Stockham(std::int64_t points) : roots_(roots_of_unity(points, points)) {}
 
-Fft::Fft(std::int64_t length, bool is_real) : points_(is_real ? length / 2 : length) {
-  if (is_real) splitters_ = roots_of_unity(length, length / 4 + 1);
-  std::int64_t size = is_smooth(points_, largest_radix) ? points_ : 2 * points_ - 1;
-  while (size != points_ && !is_smooth(size, largest_quick_radix)) ++size;
-  roots_ = roots_of_unity(size, size);
-  if (size == points_) return;
-
-  filter_.resize(buffer_size());
-  Pacer pacer;
-  for (std::int64_t k = 0, square = 0; k < points_; square = (square + 2 * k++ + 1) % (2 * points_)) {
-    pacer.step();
-    chirp_.push_back(root(square, 2 * points_));
-    filter_[k] = filter_[(size - k) % size] = chirp_[k].conjugate() * (1 / static_cast<double>(size));
+  std::int64_t buffer_size() const override { return 2 * table_size(); }
+  std::int64_t table_size() const override { return std::ssize(roots_); }
+  void transform(Complex* data) const override { split_fully(roots_, data); }
+  void transform(ComplexLanes* data) const override {
+    vectorised<split_fully<ComplexLanes>>(std::span(roots_), data);
   }
-  transform_smooth(roots_, filter_.data());
-  filter_.resize(size);
-}
 
-template <typename Z>
-void Fft::transform(Z* data) const {
-  if (chirp_.empty()) return transform_smooth(roots_, data);
-  for (std::size_t k = 0; k < roots_.size(); ++k) data[k] = k < chirp_.size() ? data[k] * chirp_[k] : Z();
-  transform_smooth(roots_, data);
-  // The inverse transform is the forward one between two conjugations.
-  for (std::size_t k = 0; k < roots_.size(); ++k) data[k] = (data[k] * filter_[k]).conjugate();
-  transform_smooth(roots_, data);
-  for (std::size_t k = 0; k < chirp_.size(); ++k) data[k] = data[k].conjugate() * chirp_[k];
+ private:
+  std::vector<Complex> roots_;
+};
+
+std::unique_ptr<const ComplexFft> plan(std::int64_t points, bool takes_lanes);
+
+/// Bluestein's algorithm, which makes any length a convolution of a smooth one.
+class Bluestein final : public ComplexFft {
+ public:
+  Bluestein(std::int64_t points, bool takes_lanes) {
+    std::int64_t size = 2 * points - 1;
+    while (!is_smooth(size, largest_quick_radix)) ++size;
+    convolution_ = plan(size, takes_lanes);
+    filter_.resize(convolution_->buffer_size());
+    Pacer pacer;
+    for (std::int64_t k = 0, square = 0; k < points; square = (square + 2 * k++ + 1) % (2 * points)) {
+      pacer.step();
+      chirp_.push_back(root(square, 2 * points));
+      filter_[k] = filter_[(size - k) % size] = chirp_[k].conjugate() * (1 / static_cast<double>(size));
+    }
+    convolution_->transform(filter_.data());
+    filter_.resize(size);
+    filter_.shrink_to_fit();
+  }
+
+  std::int64_t buffer_size() const override { return convolution_->buffer_size(); }
+  std::int64_t table_size() const override {
+    return std::ssize(chirp_) + std::ssize(filter_) + convolution_->table_size();
+  }
+  void transform(Complex* data) const override { convolve(this, data); }
+  void transform(ComplexLanes* data) const override { vectorised<convolve<ComplexLanes>>(this, data); }
+
+ private:
+  template <typename Z>
+  static void convolve(const Bluestein* self, Z* data) {
+    const std::span<const Complex> chirp = self->chirp_, filter = self->filter_;
+    for (std::size_t k = 0; k < chirp.size(); ++k) data[k] = data[k] * chirp[k];
+    std::fill(data + chirp.size(), data + filter.size(), Z());
+    self->convolution_->transform(data);
+    // The inverse transform is the forward one between two conjugations.
+    for (std::size_t k = 0; k < filter.size(); ++k) data[k] = (data[k] * filter[k]).conjugate();
+    self->convolution_->transform(data);
+    for (std::size_t k = 0; k < chirp.size(); ++k) data[k] = data[k].conjugate() * chirp[k];
+  }
+
+  std::unique_ptr<const ComplexFft> convolution_;
+  /// exp(-πik²/points), and the transform of what the signal is convolved with.
+  std::vector<Complex> chirp_, filter_;
+};
+
+/// The four-step algorithm, for one long signal. As a matrix, it has its columns transformed and turned, and
+/// then its rows. Those are short enough for a cache, fill the lanes, and are shared among threads.
+class FourStep final : public ComplexFft {
+ public:
+  FourStep(std::int64_t height, std::int64_t width)
+      : height_(height),
+        width_(width),
+        down_(plan(height, true)),
+        across_(plan(width, true)),
+        coarse_(roots_of_unity(height, height)),
+        fine_(width),
+        by_lane_(height) {
+    for (std::int64_t k = 0; k < width; ++k) fine_[k] = root(k, height * width);
+    for (std::int64_t k = 0; k < height; ++k) {
+      for (int lane = 0; lane < fft_lanes; ++lane)
+        set_lane(by_lane_[k], lane, root(k * lane, height * width));
+    }
+  }
+
+  std::int64_t buffer_size() const override { return height_ * (2 * width_ + fft_lanes); }
+  std::int64_t table_size() const override {
+    return down_->table_size() + across_->table_size() + (fft_lanes + 1) * height_ + width_;
+  }
+  void transform(Complex* data) const override {
+    for_each_group<transform_columns>(width_, *down_, data);
+    for_each_group<transform_rows>(height_, *across_, data);
+  }
+  /// It is never planned for lanes.
+  void transform(ComplexLanes* /*data*/) const override { TK_ASSERT(false); }
+
+ private:
+  static void set_lane(ComplexLanes& lanes, int lane, const Complex& z) {
+    lanes.re[lane] = z.re;
+    lanes.im[lane] = z.im;
+  }
+
+  /// Lines are `apart` from one another. Lanes past the last of `count` repeat it.
+  static void load(ComplexLanes& lanes, const Complex* first, std::int64_t apart, std::int64_t count) {
+    const auto at = [&](std::int64_t lane) { return first + std::min(lane, count - 1) * apart; };
+    using Reals = decltype(lanes.re);
+    lanes.re = Reals{at(0)->re, at(1)->re, at(2)->re, at(3)->re};
+    lanes.im = Reals{at(0)->im, at(1)->im, at(2)->im, at(3)->im};
+  }
+
+  static void store(const ComplexLanes& lanes, Complex* first, std::int64_t count) {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < fft_lanes; ++lane) {
+      if (lane < count) first[lane] = {lanes.re[lane], lanes.im[lane]};
+    }
+  }
+
+  /// Into the second half of the buffer, where each group of columns stays together.
+  static void transform_columns(const FourStep* self, Complex* data, std::int64_t first,
+                                ComplexLanes* lines) {
+    const std::int64_t height = self->height_, width = self->width_;
+    for (std::int64_t k = 0; k < height; ++k) load(lines[k], data + k * width + first, 1, width - first);
+    self->down_->transform(lines);
+    // k * first is whole * width + rest.
+    for (std::int64_t k = 0, whole = 0, rest = 0; k < height; ++k) {
+      const ComplexLanes turned = lines[k] * (self->by_lane_[k] * (self->coarse_[whole] * self->fine_[rest]));
+      store(turned, data + height * (width + first) + k * fft_lanes, fft_lanes);
+      __builtin_prefetch(data + k * width + first + fft_lanes, 0, 2);
+      rest += first;
+      whole += rest >= width ? 1 : 0;
+      rest -= rest >= width ? width : 0;
+    }
+  }
+
+  /// And back, transposed.
+  static void transform_rows(const FourStep* self, Complex* data, std::int64_t first, ComplexLanes* lines) {
+    const std::int64_t height = self->height_, width = self->width_;
+    for (std::int64_t k = 0; k < width; ++k) {
+      const std::int64_t lane = k % fft_lanes;
+      load(lines[k], data + height * (width + k - lane) + first * fft_lanes + lane, fft_lanes,
+           height - first);
+      __builtin_prefetch(data + k * height + first, 1, 2);
+    }
+    self->across_->transform(lines);
+    for (std::int64_t k = 0; k < width; ++k) store(lines[k], data + k * height + first, height - first);
+  }
+
+  template <auto Step>
+  void for_each_group(std::int64_t count, const ComplexFft& each, Complex* data) const {
+    const std::int64_t size = each.buffer_size();
+    parallel_for(0, (count + fft_lanes - 1) / fft_lanes, 1 + 4096 / size, [&](auto first, auto last) {
+      const Tensor lines = empty({size, sizeof(ComplexLanes)}, DType::uint8);
+      Pacer pacer;
+      for (std::int64_t group = first; group < last; ++group, pacer.step(size))
+        vectorised<Step>(this, data, group * fft_lanes, static_cast<ComplexLanes*>(lines.mutable_raw_data()));
+    });
+  }
+
+  std::int64_t height_, width_;
+  std::unique_ptr<const ComplexFft> down_, across_;
+  /// Each power of the root is a product of three: at a multiple of the width, below the width, and for a
+  /// lane.
+  std::vector<Complex> coarse_, fine_;
+  std::vector<ComplexLanes> by_lane_;
+};
+
+std::unique_ptr<const ComplexFft> plan(std::int64_t points, bool takes_lanes) {
+  if (!takes_lanes) {
+    for (auto height = static_cast<std::int64_t>(std::sqrt(points)); height >= 2 * fft_lanes; --height) {
+      if (points % height == 0) return std::make_unique<FourStep>(height, points / height);
+    }
+  }
+  if (is_smooth(points, largest_radix)) return std::make_unique<Stockham>(points);
+  return std::make_unique<Bluestein>(points, takes_lanes);
 }
 
 // The even samples and the odd ones are the two parts of one signal. Their own transforms are the Hermitian
 // part of its transform and the rest.
 
 template <typename Z>
-void Fft::transform_real(Z* data) const {
-  transform(data);
-  data[points_] = {data[0].re - data[0].im};
+void separate_parts(Z* data, std::int64_t points, const Complex* splitters) {
+  data[points] = {data[0].re - data[0].im};
   data[0] = {data[0].re + data[0].im};
-  for (std::int64_t k = 1; 2 * k <= points_; ++k) {
-    const Z a = data[k] * 0.5, b = data[points_ - k].conjugate() * 0.5;
-    const Z even = a + b, odd = (a - b).times_minus_i() * splitters_[k];
+  for (std::int64_t k = 1; 2 * k <= points; ++k) {
+    const Z a = data[k] * 0.5, b = data[points - k].conjugate() * 0.5;
+    const Z even = a + b, odd = (a - b).times_minus_i() * splitters[k];
     data[k] = even + odd;
-    data[points_ - k] = (even - odd).conjugate();
+    data[points - k] = (even - odd).conjugate();
   }
 }
 
 template <typename Z>
-void Fft::transform_hermitian(Z* data) const {
-  data[0] = {data[0].re + data[points_].re, data[0].re - data[points_].re};
-  for (std::int64_t k = 1; 2 * k <= points_; ++k) {
-    const Z a = data[k], b = data[points_ - k].conjugate();
-    const Z even = a + b, odd = (a - b).times_minus_i() * splitters_[k];
+void join_parts(Z* data, std::int64_t points, const Complex* splitters) {
+  data[0] = {data[0].re + data[points].re, data[0].re - data[points].re};
+  for (std::int64_t k = 1; 2 * k <= points; ++k) {
+    const Z a = data[k], b = data[points - k].conjugate();
+    const Z even = a + b, odd = (a - b).times_minus_i() * splitters[k];
     data[k] = even - odd;
-    data[points_ - k] = (even + odd).conjugate();
+    data[points - k] = (even + odd).conjugate();
   }
+}
+
+}  // namespace
+
+Fft::Fft(std::int64_t length, bool is_real, bool takes_lanes)
+    : points_(is_real ? length / 2 : length),
+      takes_lanes_(takes_lanes),
+      complex_(plan(points_, takes_lanes)) {
+  if (is_real) splitters_ = roots_of_unity(length, length / 4 + 1);
+}
+
+template <typename Z>
+void Fft::transform_real(Z* data) const {
+  transform(data);
+  vectorised<separate_parts<Z>>(data, points_, splitters_.data());
+}
+
+template <typename Z>
+void Fft::transform_hermitian(Z* data) const {
+  vectorised<join_parts<Z>>(data, points_, splitters_.data());
   transform(data);
 }
 
-template void Fft::transform(Complex*) const;
-template void Fft::transform(ComplexLanes*) const;
 template void Fft::transform_real(Complex*) const;
 template void Fft::transform_real(ComplexLanes*) const;
 template void Fft::transform_hermitian(Complex*) const;

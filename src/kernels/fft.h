@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -30,20 +31,37 @@ using Complex = ComplexOf<double>;
 inline constexpr int fft_lanes = 4;
 using ComplexLanes = ComplexOf<double __attribute__((vector_size(fft_lanes * sizeof(double))))>;
 
-/// The tables for one length. Many threads may use one at once. `Z` is `Complex` or `ComplexLanes`.
+/// A complex transform of one length, by one of several algorithms. Many threads may use one at once.
+class ComplexFft {
+ public:
+  virtual ~ComplexFft() = default;
+
+  /// The elements that a transform needs. Those after its result are scratch space.
+  virtual std::int64_t buffer_size() const = 0;
+  /// The elements of its tables.
+  virtual std::int64_t table_size() const = 0;
+  virtual void transform(Complex* data) const = 0;
+  virtual void transform(ComplexLanes* data) const = 0;
+};
+
+/// The tables for one length. `Z` is `Complex`, or if `takes_lanes()` it may be `ComplexLanes`.
 class Fft {
  public:
   /// With `is_real`, the length is even, and the signal or else its transform is real. That halves the work.
-  Fft(std::int64_t length, bool is_real);
+  /// Without `takes_lanes`, one long signal fills the lanes by itself.
+  Fft(std::int64_t length, bool is_real, bool takes_lanes);
 
   std::int64_t length() const { return is_real() ? 2 * points_ : points_; }
   bool is_real() const { return !splitters_.empty(); }
-  /// The elements that a transform needs. Those after its result are scratch space.
-  std::int64_t buffer_size() const { return 2 * std::ssize(roots_); }
+  bool takes_lanes() const { return takes_lanes_; }
+  std::int64_t buffer_size() const { return complex_->buffer_size(); }
+  std::int64_t table_size() const { return complex_->table_size() + std::ssize(splitters_); }
 
   /// Replaces the first `length()` elements by their forward transform.
   template <typename Z>
-  void transform(Z* data) const;
+  void transform(Z* data) const {
+    complex_->transform(data);
+  }
   /// From real samples, two to an element, to the first `length() / 2 + 1` terms of their transform.
   template <typename Z>
   void transform_real(Z* data) const;
@@ -53,11 +71,8 @@ class Fft {
 
  private:
   std::int64_t points_;  ///< Of the complex transform.
-  /// exp(-2πik/n), for an n with only small prime factors: the points, or else the length of a convolution.
-  std::vector<Complex> roots_;
-  /// For Bluestein's algorithm, which makes any other length a convolution: exp(-πik²/points), and the
-  /// transform of what the signal is convolved with.
-  std::vector<Complex> chirp_, filter_;
+  bool takes_lanes_;
+  std::unique_ptr<const ComplexFft> complex_;
   /// For a real signal, exp(-2πik/length) as far as a quarter turn.
   std::vector<Complex> splitters_;
 };

@@ -11,14 +11,16 @@ namespace tensorkiln::kernels {
 namespace {
 
 /// Making the tables takes longer than one transform, and a program seldom has more than a few lengths.
-std::shared_ptr<const Fft> tables_for(std::int64_t length, bool is_real) {
-  constexpr std::int64_t longest_kept = 1 << 18;
+std::shared_ptr<const Fft> tables_for(std::int64_t length, bool is_real, bool takes_lanes) {
+  constexpr std::int64_t largest_kept = 3 << 19;
   thread_local std::array<std::shared_ptr<const Fft>, 4> kept;
   for (const auto& tables : kept) {
-    if (tables && tables->length() == length && tables->is_real() == is_real) return tables;
+    if (tables && tables->length() == length && tables->is_real() == is_real &&
+        tables->takes_lanes() == takes_lanes)
+      return tables;
   }
-  auto tables = std::make_shared<const Fft>(length, is_real);
-  if (length <= longest_kept) {
+  auto tables = std::make_shared<const Fft>(length, is_real, takes_lanes);
+  if (tables->table_size() <= largest_kept) {
     std::shift_right(kept.begin(), kept.end(), 1);
     kept[0] = tables;
   }
@@ -118,8 +120,10 @@ class Transformer {
 template <typename T>
 void transform_lines(const Signals& from, const Signals& to, std::int64_t length, bool inverse,
                      double normalization) {
+  // Longer lines would not fit in a cache together, and shorter ones are not worth cutting up.
+  const bool takes_lanes = length <= (to.count < fft_lanes ? 1 << 12 : 1 << 16);
   const std::shared_ptr<const Fft> fft =
-      tables_for(length, length % 2 == 0 && std::min(from.parts, to.parts) == 1);
+      tables_for(length, length % 2 == 0 && std::min(from.parts, to.parts) == 1, takes_lanes);
   const double scale = 1 / std::pow(static_cast<double>(length), normalization);
   const auto transform = [&]<typename Z>(const Z&, std::int64_t begin, std::int64_t end) {
     constexpr int lanes = Transformer<T, Z>::lanes;
@@ -130,9 +134,7 @@ void transform_lines(const Signals& from, const Signals& to, std::int64_t length
         transformer.run(from, to, group * lanes);
     });
   };
-  // Longer lines would not fit in a cache together.
-  constexpr std::int64_t longest_together = 1 << 16;
-  const std::int64_t together = length <= longest_together ? to.count / fft_lanes * fft_lanes : 0;
+  const std::int64_t together = takes_lanes ? to.count / fft_lanes * fft_lanes : 0;
   transform(ComplexLanes(), 0, together);
   transform(Complex(), together, to.count);
 }

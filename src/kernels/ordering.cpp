@@ -145,10 +145,51 @@ void search_sorted(Arguments in, Arguments out, const Attributes& attributes) {
   });
 }
 
+template <typename T>
+void find_members(Arguments in, void* found) {
+  using Key = KeyFor<T>;
+  const std::int64_t count = count_of(in[0].shape), size = in[1].shape[0];
+  const auto key = [](const Argument& x, std::int64_t i) { return key_of(load_element<T>(x.data, i)); };
+  Key low = ~Key{0}, high = 0;
+  for (std::int64_t i = 0; i < size; ++i) {
+    low = std::min(low, key(in[1], i));
+    high = std::max(high, key(in[1], i));
+  }
+  const auto answer = [&](std::int64_t steps, auto work) { parallel_for(0, count, grain_for(steps), work); };
+
+  constexpr Key most_flags_for_each = 8;
+  if (size == 0 || (high - low) / most_flags_for_each < static_cast<std::uint64_t>(count + size)) {
+    // A flag for each key in the range, and one for all the others.
+    const std::size_t others = size == 0 ? 0 : std::size_t{high - low} + 1;
+    std::vector<std::uint8_t> flags(others + 1);
+    for (std::int64_t i = 0; i < size; ++i) flags[key(in[1], i) - low] = 1;
+    return answer(1, [&](auto first, auto last) {
+      for (std::int64_t i = first; i < last; ++i)
+        store_element(found, flags[std::min<std::size_t>(key(in[0], i) - low, others)], i);
+    });
+  }
+  const Tensor sorted = empty({size}, dtype_of<T>), places = empty({count}, DType::int64);
+  sort_values<T>({in[1].shape, 0}, in[1].data, sorted.mutable_raw_data(), 0);
+  std::array<Argument, 2> operands = {in[1], in[0]};
+  operands[0].data = sorted.mutable_raw_data();
+  auto* const place = places.data<std::int64_t>();
+  answer(16, [&](auto first, auto last) {
+    search<T>(operands, place, first, last, false);
+    for (std::int64_t i = first; i < last; ++i)
+      store_element(found, key(operands[0], std::min(place[i], size - 1)) == key(in[0], i), i);
+  });
+}
+
+/// Values, and a list -> whether each is in the list. All NaNs are equal.
+void is_in(Arguments in, Arguments out, const Attributes&) {
+  dispatch_number(in[0].dtype, [&]<typename T>(T) { find_members<T>(in, out[0].data); });
+}
+
 }  // namespace
 
 void define_ordering(Define define) {
   define("argsort", argsort);
+  define("is_in", is_in);
   define("search_sorted", search_sorted);
   define("sort", sort);
 }

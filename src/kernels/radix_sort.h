@@ -9,8 +9,10 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <vector>
 
 #include "os/cancellation.h"
+#include "tensorkiln/parallel.h"
 
 namespace tensorkiln::kernels {
 
@@ -59,12 +61,58 @@ void insertion_sort(std::span<Item> items, KeyOf key_of) {
   }
 }
 
+/// With 11 bits, a pass's counts stay in the L1 cache.
+inline constexpr int widest_digit = 11;
+
+/// A stable sort by one digit, which is below `digits`. Threads each count and move a stretch of many items.
+template <typename Item, typename Digit>
+void counting_sort(std::span<const Item> from, Item* to, Digit digit, std::size_t digits, Pacer& pacer) {
+  using Places = std::array<std::size_t, 1 << widest_digit>;
+  constexpr std::size_t block = 1 << 16;
+  const auto count = [=](std::span<const Item> items, Places& places) {
+    std::fill_n(places.begin(), digits, 0);
+    for (const Item& item : items) ++places[digit(item)];
+  };
+  const auto accumulate = [=](std::span<Places> stretches) {
+    for (std::size_t d = 0, start = 0; d < digits; ++d) {
+      for (Places& places : stretches) start += std::exchange(places[d], start);
+    }
+  };
+  const auto move = [=](std::span<const Item> items, Places& places, Pacer& own) {
+    for (std::size_t first = 0; first < items.size(); first += block) {
+      const std::span some = items.subspan(first, std::min(block, items.size() - first));
+      own.step(std::ssize(some));
+      for (const Item& item : some) to[places[digit(item)]++] = item;
+    }
+  };
+  if (from.size() < 2 * block) {
+    Places places;
+    count(from, places);
+    accumulate({&places, 1});
+    return move(from, places, pacer);
+  }
+  std::vector<Places> places(std::min<std::size_t>(from.size() / block, get_num_threads()));
+  const auto for_each_stretch = [&](auto work) {
+    parallel_for(0, std::ssize(places), 1, [&](std::size_t first, std::size_t last) {
+      for (std::size_t i = first; i < last; ++i) {
+        const std::size_t start = from.size() * i / places.size();
+        work(from.subspan(start, from.size() * (i + 1) / places.size() - start), places[i]);
+      }
+    });
+  };
+  for_each_stretch(count);
+  accumulate(places);
+  for_each_stretch([&](std::span<const Item> items, Places& its_places) {
+    Pacer own;
+    move(items, its_places, own);
+  });
+}
+
 /// Sorts by the three highest digits in which the keys differ, the least significant first, and then sorts
 /// each run that those leave tied. Most 64-bit keys so take three passes. `scratch` is as long as `items`.
 template <typename Item, typename KeyOf>
 void radix_sort(std::span<Item> items, Item* scratch, KeyOf key_of, Pacer& pacer) {
-  // With 11 bits, a pass's counts stay in the L1 cache.
-  constexpr int most_passes = 3, widest_digit = 11;
+  constexpr int most_passes = 3;
   constexpr std::size_t few = 32;
   if (items.size() <= few) return insertion_sort(items, key_of);
 
@@ -80,20 +128,11 @@ void radix_sort(std::span<Item> items, Item* scratch, KeyOf key_of, Pacer& pacer
   const int width = std::min((bits + passes - 1) / passes, widest), left = std::max(bits - passes * width, 0);
 
   Item *from = items.data(), *to = scratch;
-  std::array<std::size_t, 1 << widest_digit> places;
   for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
     const int shift = left + pass * width;
-    const std::size_t mask = (std::size_t{1} << width) - 1, count = items.size();
+    const std::size_t mask = (std::size_t{1} << width) - 1;
     const auto digit = [=](const Item& item) { return (key_of(item) - low) >> shift & mask; };
-    std::fill_n(places.begin(), mask + 1, 0);
-    for (std::size_t i = 0; i < count; ++i) ++places[digit(from[i])];
-    for (std::size_t d = 0, start = 0; d <= mask; ++d) start += std::exchange(places[d], start);
-    constexpr std::size_t block = 1 << 16;
-    for (std::size_t first = 0; first < count; first += block) {
-      const std::size_t last = std::min(first + block, count);
-      pacer.step(static_cast<std::int64_t>(last - first));
-      for (std::size_t i = first; i < last; ++i) to[places[digit(from[i])]++] = from[i];
-    }
+    counting_sort<Item>({from, items.size()}, to, digit, mask + 1, pacer);
   }
   if (from != items.data()) std::copy_n(from, items.size(), items.data());
 

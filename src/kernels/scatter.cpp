@@ -123,9 +123,11 @@ HostKernel combining(Combine combine) {
 template <typename T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
+/// `b` if it wins or is NaN, and otherwise `a`. A branch on that would be mispredicted.
 template <typename T>
-bool is_nan(T x) {
-  return std::is_floating_point_v<T> && std::isnan(x);
+T winner(T a, T b, bool b_wins) {
+  const std::array<T, 2> both = {a, b};
+  return both[static_cast<int>(b_wins) | static_cast<int>(std::isnan(b))];
 }
 
 }  // namespace
@@ -134,10 +136,8 @@ void define_scatters(Define define) {
   define("scatter", replace_bytes<16>);
   define("scatter_add", combining([]<typename T>(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }));
   define("scatter_mul", combining([]<typename T>(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }));
-  define("scatter_max",
-         combining([]<std::totally_ordered T>(T a, T b) { return a < b || is_nan(b) ? b : a; }));
-  define("scatter_min",
-         combining([]<std::totally_ordered T>(T a, T b) { return b < a || is_nan(b) ? b : a; }));
+  define("scatter_max", combining([]<std::totally_ordered T>(T a, T b) { return winner(a, b, a < b); }));
+  define("scatter_min", combining([]<std::totally_ordered T>(T a, T b) { return winner(a, b, b < a); }));
 }
 
 }  // namespace tensorkiln::kernels

@@ -2,6 +2,7 @@
 // rounding errors grow with the logarithm of the length. A device takes about 64 n steps for each level, and
 // a CPU n.
 #include "expr/build.h"
+#include "ops/reduction.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -21,34 +22,66 @@ struct Monoid {
   }
 };
 
-expr::Tensor prefixes(const expr::Tensor& x, int axis, bool exclusive, const Monoid& monoid, int levels) {
-  const Dim size = x.shape()[axis];
-  const bool whole = levels == 1 || provably_le(size, 2 * block);
-  /// The fold of the block from `first`, as far as `end`.
-  const auto fold_run = [&](const Indices& i, const Dim& first, const Dim& end) {
-    const Dim k = expr::reduce_axis(whole ? size : min(size, block));
-    return monoid.fold(
-        only_where(
-            expr::lt(first + k, end), [&] { return x(with(i, axis, first + k)); }, monoid.identity),
-        k);
-  };
+bool is_one_block(const Dim& size) { return provably_le(size, 2 * block); }
+
+/// The terms are computed wherever they are read, which is twice.
+using Terms = FunctionRef<PrimExpr(const Indices&)>;
+
+expr::Tensor prefixes(const Shape& shape, Terms terms, int axis, bool exclusive, const Monoid& monoid,
+                      int levels = most_levels) {
+  const Dim& size = shape[axis];
+  const bool whole = levels == 1 || is_one_block(size);
   const auto within_block = [&](const Indices& i) {
-    return fold_run(i, whole ? Dim(0) : floordiv(i[axis], block) * block, i[axis] + (exclusive ? 0 : 1));
+    const Dim k = expr::reduce_axis(whole ? size : min(size, block)),
+              at = whole ? k : floordiv(i[axis], block) * block + k;
+    const auto term = [&] { return terms(with(i, axis, at)); };
+    return monoid.fold(only_where(expr::lt(at, i[axis] + (exclusive ? 0 : 1)), term, monoid.identity), k);
   };
-  expr::Tensor local = expr::compute(x.shape(), within_block, "prefix");
+  expr::Tensor local = expr::compute(shape, within_block, "prefix");
   if (whole) return local;
 
-  const expr::Tensor totals = expr::compute(
-      with(x.shape(), axis, ceildiv(size, block)),
-      [&](const Indices& i) { return fold_run(i, i[axis] * block, size); }, "block_total");
-  const expr::Tensor before = prefixes(totals, axis, true, monoid, levels - 1);
-  const auto element = [&](const Indices& i) {
-    return monoid.combine(before(with(i, axis, floordiv(i[axis], block))), local(i));
+  // The last block's total is not needed.
+  const auto total = [&](const Indices& i) {
+    const Dim k = expr::reduce_axis(block);
+    return monoid.fold(terms(with(i, axis, i[axis] * block + k)), k);
   };
-  return expr::compute(x.shape(), element, "prefix");
+  const expr::Tensor totals =
+      expr::compute(with(shape, axis, floordiv(max(size - 1, 0), block)), total, "block_total");
+  const expr::Tensor through = prefixes(totals.shape(), totals, axis, false, monoid, levels - 1);
+  const auto element = [&](const Indices& i) {
+    const Dim own = floordiv(i[axis], block);
+    const auto before = [&] { return through(with(i, axis, own - 1)); };
+    return monoid.combine(only_where(expr::lt(0, own), before, monoid.identity), local(i));
+  };
+  return expr::compute(shape, element, "prefix");
 }
 
-/// `x` times 2 to the power of an int64, with no overflow on the way.
+Monoid addition(DType dtype) { return {expr::make_constant(dtype, 0), expr::operator+ }; }
+
+using Scan = expr::Tensor (*)(const expr::Tensor& x, int axis, bool exclusive);
+
+// A block is a run of terms that is no prefix, and it can leave the range where no prefix does. So sums and
+// products scale their terms by powers of two, which changes no digit.
+
+/// A run is the difference of two prefixes, so a quarter of it is in range.
+expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
+  if (!is_float(x.dtype()) || is_one_block(x.shape()[axis]))
+    return prefixes(x.shape(), x, axis, exclusive, addition(x.dtype()));
+  // Fewer than 2^40 smaller terms cannot overflow. Their rows are left alone, and keep their subnormals.
+  const double huge = x.dtype() == DType::float64 ? 0x1p983 : 0x1p87;
+  const Over line(x.shape(), {axis});
+  const expr::Tensor scale = line.reduce(
+      expr::reduce_max,
+      [&](const Indices& i) { return select(gt(abs(x(i)), huge), expr::make_constant(x.dtype(), 4), 1); },
+      "scale");
+  const auto term = [&](const Indices& i) {
+    return x(i) * select(eq(line.read(scale, i), 4), expr::make_constant(x.dtype(), 0.25), 1);
+  };
+  const expr::Tensor sums = prefixes(x.shape(), term, axis, exclusive, addition(x.dtype()));
+  return expr::compute(x.shape(), [&](const Indices& i) { return sums(i) * line.read(scale, i); }, "prefix");
+}
+
+/// `x` times 2 to the power of an integer, with no overflow on the way.
 PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
   const bool is_double = x.dtype() == DType::float64;
   const DType bits = is_double ? DType::int64 : DType::int32;
@@ -58,15 +91,19 @@ PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
   return x * power(half) * power(whole - half);
 }
 
-/// A scan multiplies runs of factors that are no prefix, and those can overflow where no prefix does. So each
-/// factor is scaled by the power of two that keeps its prefix near 1, which changes no digit.
-expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive, const Monoid& monoid) {
-  const auto octaves = [](const PrimExpr& value) {
+/// Each factor is scaled to keep its prefix near 1.
+expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
+  const Monoid product{expr::make_constant(x.dtype(), 1), expr::operator* };
+  if (!is_float(x.dtype()) || is_one_block(x.shape()[axis]))
+    return prefixes(x.shape(), x, axis, exclusive, product);
+  const auto finite_logarithm = [](const PrimExpr& value) {
     const PrimExpr logarithm = expr::log2(abs(value));
-    return cast(DType::float64, select(lt(abs(logarithm), 2048), logarithm, 0));  // Not of 0, ∞ or NaN.
+    return select(lt(abs(logarithm), 2048), logarithm, 0);  // Not of 0, ∞ or NaN.
   };
-  const expr::Tensor sums = prefixes(map(x, octaves, "octaves"), axis, false,
-                                     {expr::make_constant(DType::float64, 0), expr::operator+}, most_levels);
+  const expr::Tensor octaves = map(x, finite_logarithm, "octaves");
+  const expr::Tensor sums = prefixes(
+      x.shape(), [&](const Indices& i) { return cast(DType::float64, octaves(i)); }, axis, false,
+      addition(DType::float64));
   const expr::Tensor through =
       map(sums, [](const PrimExpr& sum) { return cast(DType::int64, round(sum)); }, "exponent");
   const auto before = [&](const Indices& i) {
@@ -74,36 +111,35 @@ expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive, co
   };
   const expr::Tensor factors = expr::compute(
       x.shape(), [&](const Indices& i) { return scaled(x(i), before(i) - through(i)); }, "factor");
-  const expr::Tensor products = prefixes(factors, axis, exclusive, monoid, most_levels);
+  const expr::Tensor products = prefixes(x.shape(), factors, axis, exclusive, product);
   return expr::compute(
       x.shape(), [&](const Indices& i) { return scaled(products(i), exclusive ? before(i) : through(i)); },
       "prefix");
 }
 
-expr::Tensor cumulate(Call& call, std::int64_t given_axis, double identity,
-                      decltype(Monoid::combine) combine) {
+expr::Tensor prefix_log_sums(const expr::Tensor& x, int axis, bool exclusive) {
+  const PrimExpr none = expr::make_constant(x.dtype(), -std::numeric_limits<double>::infinity());
+  return prefixes(x.shape(), x, axis, exclusive, {none, expr::logaddexp});
+}
+
+expr::Tensor cumulate(Call& call, std::int64_t given_axis, Scan scan) {
   const expr::Tensor& x = call.input(0);
   const int axis = to_axis(given_axis, x.rank());
   const auto in_order = [&](const expr::Tensor& t) { return call.flag("reverse") ? reversed(t, axis) : t; };
-  const DType wide = widen(x.dtype());
-  const Monoid monoid{expr::make_constant(wide, identity), combine};
-  const expr::Tensor terms = in_order(cast_to(wide, x));
-  const bool exclusive = call.flag("exclusive");
-  return cast_to(x.dtype(), in_order(is_float(wide) && identity == 1
-                                         ? prefix_products(terms, axis, exclusive, monoid)
-                                         : prefixes(terms, axis, exclusive, monoid, most_levels)));
+  return cast_to(x.dtype(),
+                 in_order(scan(in_order(cast_to(widen(x.dtype()), x)), axis, call.flag("exclusive"))));
 }
 
 }  // namespace
 
 void define_scans(Table& table) {
   table.add({"CumSum", 11, "x axis -> y", "exclusive reverse"},
-            [](Call& call) { return cumulate(call, call.constant(1), 0, expr::operator+); });
+            [](Call& call) { return cumulate(call, call.constant(1), prefix_sums); });
   table.add({"CumProd", 26, "x axis -> y", "exclusive reverse"},
-            [](Call& call) { return cumulate(call, call.constant(1), 1, expr::operator*); });
+            [](Call& call) { return cumulate(call, call.constant(1), prefix_products); });
   table.add({"LogCumSumExp", 29, "X -> Y", "axis"}, [](Call& call) {
     float_input(call, 0);
-    return cumulate(call, call.integer("axis", 0), -std::numeric_limits<double>::infinity(), expr::logaddexp);
+    return cumulate(call, call.integer("axis", 0), prefix_log_sums);
   });
 }
 

@@ -15,6 +15,9 @@ expr::Tensor argsort(const expr::Tensor& x, int axis, bool descending);
 /// several rows, each has its own row of values.
 expr::Tensor search_sorted(Call& call, const expr::Tensor& sorted, const expr::Tensor& values, bool right);
 
+/// Whether each value is in a list of the same dtype. A NaN never is.
+expr::Tensor is_in(const expr::Tensor& values, const expr::Tensor& list);
+
 struct UniqueOptions {
   bool sorted = true;  ///< Otherwise in the order that they first occur.
   bool nans_differ = false;

@@ -94,6 +94,53 @@ Stage permuted(const Stage& stage, const Axes& axes) {
   return placed;
 }
 
+/// Where a reduction reads a tensor many times over, at places that are data and the same for each channel:
+/// a copy of it with the channels last, so that a vector of them is one load. The stage then reads that.
+std::optional<Stage> gather_by_channels(Stage& stage, const Target& target) {
+  if (target.device || !stage.body->has_reduce || !std::holds_alternative<Generic>(stage.form))
+    return std::nullopt;
+  Exprs reads = expr::reads_of(stage.body);
+  std::erase_if(
+      reads, [](const PrimExpr& read) { return read->args.empty() || read->args.back().op() == Op::index; });
+  if (reads.empty()) return std::nullopt;
+  const expr::Tensor source = reads[0]->tensor;
+  constexpr std::int64_t least_reads_of_each = 4;
+  std::int64_t terms = 1;
+  for (const PrimExpr& reduce : expr::reductions_of(stage.body))
+    terms = std::max(terms, size_hint(volume(reduce->axes)));
+  const double uses =
+      static_cast<double>(size_hint(volume(stage.axes))) * static_cast<double>(terms * std::ssize(reads));
+  if (uses < least_reads_of_each * static_cast<double>(size_hint(product(source.shape()))))
+    return std::nullopt;
+
+  for (int position = 0; position + 1 < source.rank(); ++position) {
+    const auto channel = std::ranges::find_if(
+        stage.axes, [&](const Dim& axis) { return reads[0].arg(position).same_as(axis); });
+    if (channel == stage.axes.end() || size_hint(extent_of(*channel)) < target.lanes()) continue;
+    const auto is_by_channel = [&](const PrimExpr& read) {
+      const auto uses_it = [&](const PrimExpr& index) { return expr::uses(index, *channel); };
+      return read->tensor == source && read.arg(position).same_as(*channel) &&
+             std::ranges::count_if(read->args, uses_it) == 1;
+    };
+    if (!std::ranges::all_of(reads, is_by_channel)) continue;
+    const auto moved_last = [&](auto items) {
+      std::rotate(items.begin() + position, items.begin() + position + 1, items.end());
+      return items;
+    };
+    Axes axes;
+    for (const Dim& size : source.shape()) axes.push_back(make_variable("i", size));
+    Stage copy = derive_stage(stage, source->name + ".by_channels", moved_last(axes), source(axes));
+    copy.why_stored = "its reader needs its channels last";
+    stage.body = expr::rewrite(stage.body, [&](const PrimExpr& e) {
+      return e.op() == Op::read && e->tensor == source
+                 ? expr::make_read(copy.tensor, moved_last(Exprs(e->args.begin(), e->args.end())))
+                 : e;
+    });
+    return copy;
+  }
+  return std::nullopt;
+}
+
 Form form_of(const Stage& stage, const Target& target) {
   if (!target.device && !stage.axes.empty()) {
     const PrimExpr operand = expr::hadamard_operand(stage.body, stage.axes.back());
@@ -135,7 +182,7 @@ void recognise_forms(Module& module, const Target& target) {
   for (Stage& stage : module.stages) stage.form = form_of(stage, target);
 }
 
-void choose_layouts(Module& module, const Target&) {
+void choose_layouts(Module& module, const Target& target) {
   // A reduction that picks whole rows of a tensor by data needs those rows to stay contiguous.
   TensorSet picked_by_rows;
   for (const Stage& stage : module.stages) {
@@ -152,6 +199,8 @@ void choose_layouts(Module& module, const Target&) {
     const bool stays =
         picked_by_rows.contains(stage.tensor.get()) && std::holds_alternative<Generic>(stage.form);
     stage.rewrite(views);
+    if (std::optional<Stage> copy = gather_by_channels(stage, target))
+      module.stages.push_back(std::move(*copy));
     const Axes preferred = stays ? stage.axes : preferred_order(stage);
     const bool is_copied = stage.result >= 0 && stage.body->has_reduce && !preferred.empty() &&
                            preferred.back() != stage.axes.back();

@@ -130,8 +130,14 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
   if (rows.empty() && !operation_count(stage.body).is_constant()) return false;
   std::int64_t terms = 1;
-  for (const PrimExpr& reduce : expr::reductions_of(stage.body))
+  for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
     terms = std::max(terms, size_hint(volume(reduce->axes)));
+    // Vectors would lie along an axis that may be very short. Alone, the stage merges it with those before.
+    const auto runs_across = [&](const PrimExpr& read) { return stride_along(read, rows.back()) == 1; };
+    if (inner.empty() && rows.size() > 1 && !extent_of(rows.back()).is_constant() &&
+        std::ranges::all_of(expr::reads_of(reduce), runs_across))
+      return false;
+  }
   const std::int64_t most = target.l2_bytes / 8;
   return length <= (inner.size() > 1 ? most / 8 : most) && terms <= most / std::max<std::int64_t>(length, 1);
 }

@@ -48,6 +48,12 @@ class Replay::Recorder {
     return take(values_[step.condition] != 0 ? step.if_true : step.if_false);
   }
 
+  bool take(const prepared::Assign& step) {
+    const std::vector<std::int64_t> before = values_;
+    for (std::size_t i = 0; i < step.values.size(); ++i) values_[step.symbols[i]] = before[step.values[i]];
+    return true;
+  }
+
   bool take(const prepared::AllocateOutput& step) {
     for (const prepared::Axis& axis : step.axes) replay.shapes_[step.index].push_back(values_[axis.slot]);
     return true;

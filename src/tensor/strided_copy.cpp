@@ -243,6 +243,18 @@ class Copy {
   alignas(cache_line) std::array<std::byte, tile_bytes> filled_;
 };
 
+/// The size of a copy that is one plain run and too short to be worth planning, or else 0.
+std::int64_t bytes_of_short_run(std::span<const std::int64_t> shape, const StridedArray& target,
+                                const StridedArray& source) {
+  std::int64_t count = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; count *= shape[axis]) {
+    if (count > tile_bytes / shape[axis] ||
+        (shape[axis] != 1 && (target.strides[axis] != count || source.strides[axis] != count)))
+      return 0;
+  }
+  return target.dtype == source.dtype ? count * itemsize(source.dtype) : 0;
+}
+
 }  // namespace
 
 Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array) {
@@ -257,8 +269,13 @@ Extent extent_of(std::span<const std::int64_t> shape, const StridedArray& array)
 
 void strided_copy(std::span<const std::int64_t> shape, const StridedArray& target,
                   const StridedArray& source) {
+  if (std::ranges::count(shape, 0) > 0) return;
+  if (const std::int64_t bytes = bytes_of_short_run(shape, target, source)) {
+    std::memmove(target.data, source.data, bytes);
+    return;
+  }
   const FloatMode mode;
-  if (std::find(shape.begin(), shape.end(), 0) == shape.end()) Copy(shape, target, source).run();
+  Copy(shape, target, source).run();
 }
 
 }  // namespace tensorkiln

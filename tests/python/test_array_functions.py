@@ -54,7 +54,23 @@ def test_isin_of_any_dtypes():
     assert tk.isin([1, 2], [], invert=True).tolist() == [True, True]
 
 
-@pytest.mark.parametrize("length", [*range(1, 20), 49, 64, 106, 120, 1024, 2 * 1031, 2**16 + 2])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint64", "int64", "float32"])
+@pytest.mark.parametrize("step", [1, 1 << 20])
+def test_isin_of_near_and_far_values(dtype, step):
+    rng = np.random.default_rng(0)
+    values, members = ((rng.integers(-reach, reach, 500) * step).astype(dtype) for reach in (600, 300))
+    assert_same(tk.isin(values, members), np.isin(values, members))
+
+
+def test_threads_share_one_long_sort():
+    x = np.random.default_rng(0).integers(-(1 << 16), 1 << 16, 300_001).astype("float32")
+    assert_same(tk.argsort(x), np.argsort(x, kind="stable"))
+    assert_same(tk.sort(x), np.sort(x))
+
+
+@pytest.mark.parametrize(
+    "length", [*range(1, 20), 49, 64, 106, 120, 1024, 2 * 1031, 2**16 + 2, 65537, 17 * 4099, 88200]
+)
 def test_transforms_of_any_length(length):
     rng = np.random.default_rng(length)
     # Four lines are transformed together, and the fifth alone.
@@ -66,6 +82,16 @@ def test_transforms_of_any_length(length):
             got, getattr(np.fft, name)(signal, length, norm="ortho"), rtol=0, atol=2e-14
         )
         assert_same(getattr(tk.fft, name)(signal[1], length, norm="ortho"), got[1])
+
+
+@pytest.mark.parametrize("length", [4097, 4099, 3 * 4099, 9 * 1031, 8192])
+def test_transforms_of_one_long_line(length):
+    x = np.random.default_rng(length).normal(size=length)
+    for name in "fft", "rfft", "irfft":
+        expected = getattr(np.fft, name)(x, length, norm="ortho")
+        np.testing.assert_allclose(
+            getattr(tk.fft, name)(x, length, norm="ortho"), expected, rtol=0, atol=2e-14
+        )
 
 
 def test_a_nan_stays_in_its_own_line():

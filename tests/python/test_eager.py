@@ -263,6 +263,19 @@ def test_a_running_product_overflows_only_where_a_prefix_does(dtype):
         np.testing.assert_allclose(actual, expected, rtol=200 * info.eps)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("zeros", [0, 62, 4094])
+def test_a_running_sum_overflows_only_where_a_prefix_does(dtype, zeros):
+    info = np.finfo(dtype)
+    huge = 2.0 ** (info.maxexp - 1)
+    x = np.zeros((2, zeros + 5), dtype)
+    x[0, -5:] = huge, -huge, -huge, huge, 0
+    x[1] = info.smallest_subnormal
+    for rows, axis in (x, 1), (x.T.copy(), 0):
+        np.testing.assert_array_equal(tk.cumsum(rows, axis), rows.cumsum(axis))
+        np.testing.assert_array_equal(tk.jit(tk.cumsum)(rows, axis), rows.cumsum(axis))
+
+
 def test_running_sums_and_softmax():
     x = sample((3, 150, 2))
     check(lambda xp, x: xp.cumulative_sum(x, axis=1, include_initial=True), x, ulps=128)

@@ -146,19 +146,20 @@ def test_results_in_the_middle_of_a_norm_share_its_kernel():
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 17), (2, 64), (5, 129), (2, 9000), (300, 35), (70_000, 1)])
 @pytest.mark.parametrize("exclusive", [0, 1])
-@pytest.mark.parametrize("axis", [0, 1])
-def test_a_running_sum_is_one_pass(shape, axis, exclusive):
+@pytest.mark.parametrize(("axis", "reverse"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_a_running_sum_is_one_pass(shape, axis, exclusive, reverse):
     x = (counting(*shape) % 7 - 2).astype(np.int32)
-    expected = np.cumsum(x, axis, np.int32) - exclusive * x
+    flipped = (axis,) * reverse
+    expected = np.flip(np.cumsum(np.flip(x, flipped), axis, np.int32), flipped) - exclusive * x
     for sizes in f"{shape[0]}, {shape[1]}", "n, m":
         program = tk.compile(
             model(
                 f"g (int32[{sizes}] x) => (int32[{sizes}] y) <int64 a = {{{axis}}}>"
-                f" {{ y = CumSum<exclusive = {exclusive}>(x, a) }}"
+                f" {{ y = CumSum<exclusive = {exclusive}, reverse = {reverse}>(x, a) }}"
             )
         )
         assert_same(program(x).numpy(), expected)
-    assert "running reduction" in program.explain()
+    assert "running reduction" in program.explain().split("kernel ")[-1]
 
 
 @pytest.mark.parametrize("name", ["sum", "max"])

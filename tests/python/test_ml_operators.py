@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 import tensorkiln as tk
 from tensorkiln import ort
@@ -315,6 +315,14 @@ def test_an_unknown_category_can_be_an_error():
     x = np.array([[1], [4]])
     with pytest.raises(IndexError, match="the known categories"):
         tk.compile(node_model("OneHotEncoder", x, cats_int64s=[1, 2], zeros=0))(x)
+
+
+@pytest.mark.parametrize(("norm", "size"), [("L1", 7), ("L2", 5), ("MAX", 4)])
+@pytest.mark.parametrize("scale", [2.0**-140, 2.0**-80, 2.0**80, 1.25 * 2.0**125])
+def test_normalizing_does_not_depend_on_the_scale(norm, size, scale):
+    text = f'g (float[1,2] x) => (float[1,2] y) {{ y = ai.onnx.ml.Normalizer<norm = "{norm}">(x) }}'
+    program = tk.compile(parser.parse_model(f'<ir_version: 8, opset_import: ["ai.onnx.ml": 1]> {text}'))
+    np.testing.assert_allclose(program(np.float32([[3 * scale, 4 * scale]])), [[3 / size, 4 / size]], 1e-7)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])

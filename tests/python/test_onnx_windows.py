@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_text import assert_close, noise, run
+from onnx_text import assert_close, model, noise, run
 from onnxruntime_oracle import session_of
 
 import tensorkiln as tk
@@ -116,3 +116,27 @@ def test_resize(mode, seed):
 def test_resizing_before_opset_11(operator, opset, scale, mode):
     node = helper.make_node(operator, ["x", "scales"], ["y"], mode=mode)
     compare(node, 1, 2, {"scales": np.float32([1, 1, 2, scale])}, onnx_runtime, 0, opset)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RoiAlign<output_height = 2, output_width = 3, sampling_ratio = 2>(x, boxes, images)",
+        'RoiAlign<output_height = 3, output_width = 2, mode = "max">(x, boxes, images)',
+        "MaxRoiPool<pooled_shape = [2, 3]>(x, rois)",
+    ],
+)
+def test_regions_are_pooled_by_vectors_of_channels(node):
+    rng = np.random.default_rng(0)
+    corners, images = rng.uniform(0, 5, (40, 2)), rng.integers(0, 2, 40)
+    boxes = np.hstack([corners, corners + rng.uniform(0, 5, corners.shape)]).astype(np.float32)
+    rois = np.hstack([images[:, None], boxes]).astype(np.float32)
+    fed = {"x": noise(2, 19, 7, 8), "boxes": boxes, "images": images, "rois": rois}
+    source = model(
+        "g (float[2,19,7,8] x, float[40,4] boxes, int64[40] images, float[40,5] rois) => (float[a,b,c,d] y)"
+        f" {{ y = {node} }}",
+        opset=21,
+    )
+    program = tk.compile(source)
+    assert "its reader needs its channels last" in program.explain()
+    assert_close(program.run(fed)["y"].numpy(), session_of(source).run(None, fed)[0])

@@ -186,3 +186,25 @@ def test_scan_mistakes():
     stage = te.compute((5,), lambda t: state[t - 1] * 2, name="stage")
     with pytest.raises(ValueError, match="another row of 'stage'"):
         scan(lambda t: stage[t - 1])
+
+
+@pytest.mark.parametrize(
+    ("reducer", "in_order", "terms"),
+    [
+        (te.sum, np.cumsum, [2.0**127, -(2.0**127), -(2.0**127), 2.0**127]),
+        (
+            te.comm_reducer(lambda a, b: a * b, lambda t: te.const(1, t)),
+            np.cumprod,
+            [2.0**100, 2.0**-100, 2.0**-100, 2.0**100],
+        ),
+    ],
+)
+@pytest.mark.parametrize("backward", [False, True])
+def test_running_reductions_leave_the_range_only_where_a_prefix_does(reducer, in_order, terms, backward):
+    x = np.array(terms * 25, np.float32)
+    given = te.placeholder(x.shape, "float32")
+    k = te.reduce_axis((0, len(x)))
+    y = te.compute(x.shape, lambda i: reducer(given[k], k, where=k <= (len(x) - 1 - i if backward else i)))
+    program = te.build([given], [y])
+    assert "running reduction" in program.explain()
+    assert_array_equal(program(x).numpy(), in_order(x)[:: -1 if backward else 1])

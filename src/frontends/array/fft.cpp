@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontends/array/common.h"
+#include "frontends/array/subscript.h"
 #include "ops/signal.h"
 #include "tensorkiln/ops.h"
 
@@ -64,6 +65,14 @@ Operands call_transform(const Request& request, const Transform& kind) {
   if (count == 0 && kind.half != Half::neither) fail(ErrorKind::value, "there must be an axis to transform");
   if (count == 0) return {copy_of(cast(x, result_type(precision_for(dtype), DType::complex64)))};
 
+  // What a later axis would cut off need not be transformed.
+  for (int k = 0; k < given && count > 1 && !x.is_traced(); ++k) {
+    const int axis = ops::to_axis(axes[k], request.rank());
+    const auto is_same = [&](std::int64_t other) { return ops::to_axis(other, request.rank()) == axis; };
+    if (provably_lt(0, request.sizes[k]) && request.sizes[k].is_constant() &&
+        std::ranges::count_if(axes, is_same) == 1)
+      x = slice_along(x, axis, {}, request.sizes[k]);
+  }
   // The real side of a transform is at one end of the sequence.
   for (int step = 0; step < count; ++step) {
     const int k = kind.half == Half::input ? step : count - 1 - step,

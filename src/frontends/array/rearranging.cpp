@@ -85,7 +85,8 @@ Operands call_repeat(Request& request) {
   if (!request.sizes.empty()) return {uniformly(request.sizes[0])};
   Operand counts = request.operands[1];
   if (!counts.defined()) fail(ErrorKind::type, "repeats is missing");
-  if (const Tensor& one = counts.tensor(); one.defined() && one.ndim() == 0 && is_integer(one.dtype()))
+  if (const Tensor& one = counts.tensor();
+      one.defined() && one.ndim() <= 1 && one.numel() == 1 && is_integer(one.dtype()))
     return {uniformly(one.item<std::int64_t>())};
   // An empty list has no dtype of its own.
   if (product(shape_of(counts)) == 0) counts = cast(counts, DType::int64);
@@ -103,8 +104,6 @@ expr::Tensor repeat(Call& call) {
 
 Operand rolled(const Request& request, const Operand& x, int axis, const Dim& shift) {
   const Dim size = shape_of(x)[axis], moved = mod(shift, max(size, 1)), cut = size - moved;
-  if (!x.is_traced() && moved.is_constant())
-    return invoke("concat", {slice_along(x, axis, cut, {}), slice_along(x, axis, {}, cut)}, {{"axis", axis}});
   // Joined slices would have a size that no proof shows to be the same.
   return request.on({x, size_operand(shift)}).trace([&](Call& call) {
     const expr::Tensor& source = call.input(0);
@@ -117,9 +116,29 @@ Operand rolled(const Request& request, const Operand& x, int axis, const Dim& sh
   });
 }
 
+/// Copies each of the blocks that the shifts of `axis` and those after it cut the source into.
+void copy_rolled(const Tensor& target, const Tensor& source, const Ints& shifts, int axis) {
+  if (axis == source.ndim()) return target.copy_from(source);
+  if (shifts[axis] == 0) return copy_rolled(target, source, shifts, axis + 1);
+  const std::int64_t size = source.size(axis), moved = shifts[axis];
+  copy_rolled(target.slice(axis, 0, moved), source.slice(axis, size - moved, size), shifts, axis + 1);
+  copy_rolled(target.slice(axis, moved, size), source.slice(axis, 0, size - moved), shifts, axis + 1);
+}
+
 /// A shift for each axis. One that is named twice is shifted twice.
 Operand rolled(const Request& request, Operand x, const Ints& axes, const Shape& shifts) {
-  if (axes.empty()) return copy_of(x);
+  if (!x.is_traced() && std::ranges::all_of(shifts, &Dim::is_constant)) {
+    const Tensor& source = x.tensor();
+    Ints moved(source.ndim());
+    for (std::size_t k = 0; k < axes.size(); ++k) {
+      const int axis = ops::to_axis(axes[k], source.ndim());
+      const std::int64_t size = source.numel() == 0 ? 1 : source.size(axis);
+      moved[axis] = mod(mod(shifts[k], size) + moved[axis], size).value();
+    }
+    const Tensor result = empty_like(source);
+    copy_rolled(result, source, moved, 0);
+    return result;
+  }
   for (std::size_t k = 0; k < axes.size(); ++k)
     x = rolled(request, x, ops::to_axis(axes[k], rank_of(x)), shifts[k]);
   return x;
@@ -164,8 +183,15 @@ Formula triangle(bool is_upper) {
     const expr::Tensor& x = call.input(0);
     const PrimExpr k = diagonal_offset(call, 1);
     const auto element = [&](const expr::Indices& i) {
-      const PrimExpr diagonal = i.back() - i[i.size() - 2];
-      return select(is_upper ? ge(diagonal, k) : le(diagonal, k), x(i), expr::make_constant(x.dtype(), 0));
+      const auto is_kept = [&](const Dim& column) {
+        const PrimExpr diagonal = column - i[i.size() - 2];
+        return is_upper ? ge(diagonal, k) : le(diagonal, k);
+      };
+      // A row with nothing kept is not read.
+      const PrimExpr zero = expr::make_constant(x.dtype(), 0);
+      return ops::only_where(
+          is_kept(is_upper ? x.shape().back() - 1 : 0), [&] { return select(is_kept(i.back()), x(i), zero); },
+          zero);
     };
     return expr::compute(x.shape(), element, "triangle");
   };
@@ -186,17 +212,30 @@ Operands diff(Request& request) {
       parts.push_back(rank_of(part) > 0 ? part : broadcast(part, ops::with(shape_of(x), axis, 1)));
   }
   if (parts.size() > 1) x = invoke("concat", std::move(parts), {{"axis", axis}});
-  const char* const difference = dtype_of_operand(x) == DType::bool_ ? "not_equal" : "subtract";
-  for (std::int64_t k = 0; k < order && (k == 0 || shape_of(x)[axis] != 0); ++k)
-    x = invoke(difference, {slice_along(x, axis, 1, {}), slice_along(x, axis, {}, -1)});
+  for (std::int64_t k = 0; k < order && (k == 0 || shape_of(x)[axis] != 0); ++k) {
+    if (x.is_traced()) {
+      x = request.on({x}).compute({{"axis", axis}});
+    } else {
+      const Tensor lines = request.on({around_axis(x.tensor(), axis)}).compute({{"axis", 1}}).tensor();
+      x = lines.reshape(integers_of(ops::with(shape_of(x), axis, lines.size(1))));
+    }
+  }
   return {x};
+}
+
+expr::Tensor first_difference(Call& call) {
+  const expr::Tensor& x = call.input(0);
+  const auto axis = static_cast<int>(call.integer("axis"));
+  const Dim count = call.shape_env.simplify(max(x.shape()[axis] - 1, 0));
+  return use_operator(call, x.dtype() == DType::bool_ ? "Xor" : "Sub",
+                      {ops::slice_axis(x, axis, 1, count), ops::slice_axis(x, axis, 0, count)});
 }
 
 }  // namespace
 
 void define_rearranging(FunctionTable& table) {
   table.add_several("broadcast_arrays", "arrays*", call_broadcast_arrays, broadcast_arrays);
-  table.add("diff", "x prepend? append?", diff);
+  table.add("diff", "x prepend? append?", diff, "axis", first_difference);
   table.add("fftshift", "x shift?", centring(1));
   table.add("ifftshift", "x shift?", centring(-1));
   table.add("meshgrid", "arrays*", meshgrid);

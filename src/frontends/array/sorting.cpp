@@ -83,13 +83,9 @@ expr::Tensor isin(Call& call) {
     members = ops::slice_axis(numbers, 0, 0, size);
     values = ops::reshape(call, ops::slice_axis(numbers, 0, size, product(values.shape())), values.shape());
   }
-  members = ops::sort(members, 0, false);
-  const expr::Tensor places = ops::search_sorted(call, members, values, false);
+  const expr::Tensor listed = ops::is_in(values, members);
   const auto element = [&](const expr::Indices& i) {
-    const PrimExpr inside = size == 0 ? ops::truth(false) : lt(places(i), size);
-    PrimExpr found = ops::only_where(
-        inside, [&] { return eq(members(minimum(places(i), size - 1)), values(i)); }, ops::truth(false));
-    if (by_bits) found = found & ge(values(i), 0);
+    const PrimExpr found = by_bits ? listed(i) & ge(values(i), 0) : listed(i);
     return call.flag("invert") ? ~found : found;
   };
   return expr::compute(values.shape(), element, "found");

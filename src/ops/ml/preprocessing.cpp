@@ -178,12 +178,14 @@ expr::Tensor normalizer(Call& call) {
   const std::string_view norm = call.choice("norm", {"MAX", "L1", "L2"});
   const Over features(x.shape(), {1});
   const auto term = [&](const Indices& i) {
-    return norm == "MAX" ? x(i) : norm == "L1" ? abs(x(i)) : x(i) * x(i);
+    const PrimExpr wide = cast(DType::float64, x(i));  // No sum of these overflows, and no square underflows.
+    return norm == "MAX" ? wide : norm == "L1" ? abs(wide) : wide * wide;
   };
   const expr::Tensor norms = features.reduce(norm == "MAX" ? expr::reduce_max : expr::sum, term, "norm");
   const auto element = [&](const Indices& i) {
     const PrimExpr size = features.read(norms, i);
-    return select(eq(size, 0), x(i), x(i) / (norm == "L2" ? expr::sqrt(size) : size));
+    return select(eq(size, 0), x(i),
+                  cast(x.dtype(), cast(DType::float64, x(i)) / (norm == "L2" ? expr::sqrt(size) : size)));
   };
   return reshape(call, expr::compute(x.shape(), element, "normalized"), call.input(0).shape());
 }

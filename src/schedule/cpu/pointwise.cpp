@@ -226,6 +226,20 @@ std::optional<Nest> as_words(Builder& b, const Nest& nest) {
               b.word_at(expr::substitute(nest.element, {{term, 0}}), word_dtype)};
 }
 
+/// Runs the body at the start of each row of a tile, which spans at most the last three axes.
+void for_each_row(Builder& b, const Nest& nest, const std::vector<Span>& tile,
+                  FunctionRef<void(Substitution)> body) {
+  const std::size_t rank = tile.size();
+  b.loop("plane", rank > 2 ? tile[rank - 3].count : 1, [&](const Dim& plane) {
+    b.loop("row", rank > 1 ? tile[rank - 2].count : 1, [&](const Dim& row) {
+      Substitution point = tile_origin(nest.axes, tile);
+      if (rank > 2) point[rank - 3].second = tile[rank - 3].start + plane;
+      if (rank > 1) point[rank - 2].second = tile[rank - 2].start + row;
+      body(std::move(point));
+    });
+  });
+}
+
 }  // namespace
 
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
@@ -265,10 +279,12 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }
   const int step = width * vectors_side_by_side(nest.body, extent_of(inner));
-  for_each_tile(b, extents_of(nest.axes), chunk_sizes(b, nest, step), [&](const std::vector<Span>& tile) {
-    b.loop("row", outer > 0 ? tile[outer - 1].count : 1, [&](const Dim& row) {
-      Substitution point = tile_origin(nest.axes, tile);
-      if (outer > 0) point[outer - 1].second = tile[outer - 1].start + row;
+  std::vector<Dim> sizes = chunk_sizes(b, nest, step);
+  // Where a plane may be much less than a chunk, a chunk has several.
+  if (outer > 1 && b.at_top())
+    sizes[outer - 2] = max(floordiv(sizes[outer - 1], max(extent_of(nest.axes[outer - 1]), 1)), 1);
+  for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
+    for_each_row(b, nest, tile, [&](Substitution point) {
       const auto store = [&](const Dim& index, const Dim& lane) {
         point[outer].second = index;
         with_interior(b, expr::substitute(nest.body, point), lane, {},

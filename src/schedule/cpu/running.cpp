@@ -1,5 +1,6 @@
 // The template for running sums and their like.
 #include <algorithm>
+#include <cmath>
 
 #include "expr/build.h"
 #include "expr/traverse.h"
@@ -49,29 +50,33 @@ class RunningNest {
  public:
   RunningNest(Builder& b, const Nest& nest, Running form)
       : b_(b), nest_(nest), form_(std::move(form)), reduction_(form_.reduce), width_(b.target().lanes()) {
-    const bool widens = reduction_.is_fold(Op::add) && form_.reduce.dtype() == DType::float32 &&
+    const bool widens = is_sum() && form_.reduce.dtype() == DType::float32 &&
                         range_of(form_.period).high > longest_in_float32;
     identity_ = expr::cast(widens ? DType::float64 : form_.reduce.dtype(), reduction_.identities[0]);
   }
 
-  /// The run lies along the innermost axis. Each vector is summed in log-many shifts.
+  /// The run lies along the innermost axis. Each vector is summed in log-many shifts. That combines terms
+  /// that are no prefix, so a tile in which those might leave the range is done again, one term at a time.
   void schedule_along() {
-    const Dim& extent = extent_of(nest_.axes.back());
     std::vector<Dim> sizes = whole_runs();
     constexpr std::int64_t elements_in_chunk = 4096;
     if (form_.run != 0) sizes.back() = form_.period * ceildiv(elements_in_chunk, form_.period);
     for_each_tile(b_, extents_of(nest_.axes), sizes, [&](const std::vector<Span>& tile) {
-      b_.loop("run", form_.run == 0 ? 1 : ceildiv(tile.back().count, form_.period), [&](const Dim& own) {
-        const Dim run = form_.run == 0 ? 0 : floordiv(tile.back().start, form_.period) + own;
-        const Dim count = form_.run == 0 ? extent
-                                         : b_.let("count", min(form_.period, extent - run * form_.period),
-                                                  form_.period + 1);
+      const bool is_checked = is_float(identity_.dtype()) && (is_sum() || reduction_.is_fold(Op::mul));
+      const expr::Tensor risks = is_checked ? b_.scratch("risks", DType::int32, {width_}) : expr::Tensor();
+      if (is_checked) b_.lanes(width_, width_, [&](const Dim& lane) { b_.store(risks(lane), no_risk()); });
+      for_each_run(tile, [&](Point point, const Dim& count) {
         const expr::Tensor carry = b_.registers("carry", identity_.dtype(), 1, width_);
         b_.lanes(width_, width_, [&](const Dim& lane) { b_.store(carry(lane), identity_); });
         for_each_vector(b_, {0, count, count}, width_, [&](const Dim& position, const Dim& lane) {
-          scan_vector({tile_origin(nest_.axes, tile), run, position}, carry, lane);
+          point.position = position;
+          scan_vector(point, carry, risks, lane);
         });
       });
+      if (!is_checked) return;
+      PrimExpr any = risks(0);
+      for (int lane = 1; lane < width_; ++lane) any = any | risks(lane);
+      b_.branch(ne(any, 0), [&] { scan_in_order(tile); });
     });
   }
 
@@ -89,9 +94,7 @@ class RunningNest {
           Point point{tile_origin(nest_.axes, tile),
                       form_.run == 0 ? 0 : floordiv(tile[form_.axis].start, form_.period), position};
           point.axes.back().second = tile.back().start + c;
-          if (form_.is_exclusive) store(point, totals(c));
-          b_.store(totals(c), combine(totals(c), term_at(point, position)));
-          if (!form_.is_exclusive) store(point, totals(c));
+          advance(point, totals(c));
         });
       });
     });
@@ -109,18 +112,39 @@ class RunningNest {
     return sizes;
   }
 
-  PrimExpr combine(const PrimExpr& a, const PrimExpr& b) const {
-    return reduction_.is_fold(Op::add) ? a + b : reduction_.combine({&a, 1}, {&b, 1})[0];
+  void for_each_run(const std::vector<Span>& tile, FunctionRef<void(Point start, const Dim& count)> body) {
+    const Dim& extent = extent_of(nest_.axes.back());
+    if (form_.run == 0) return body({tile_origin(nest_.axes, tile), 0, 0}, extent);
+    b_.loop("run", ceildiv(tile.back().count, form_.period), [&](const Dim& own) {
+      const Dim run = floordiv(tile.back().start, form_.period) + own;
+      body({tile_origin(nest_.axes, tile), run, 0},
+           b_.let("count", min(form_.period, extent - run * form_.period), form_.period + 1));
+    });
   }
 
-  PrimExpr term_at(const Point& point, const Dim& position) const {
-    Substitution values = point.axes + Substitution{{form_.position, position}};
+  bool is_sum() const { return reduction_.is_fold(Op::add); }
+  static PrimExpr no_risk() { return expr::make_constant(DType::int32, 0); }
+
+  /// Whether a vector of such terms could overflow, or underflow.
+  PrimExpr is_risky(const PrimExpr& term) const {
+    const int octaves = term.dtype() == DType::float64 ? 1022 : 126;
+    const double most = is_sum() ? std::ldexp(1, octaves) / width_ : std::ldexp(1, octaves / width_);
+    const PrimExpr size = abs(term);
+    return is_sum() ? gt(size, most) : gt(size, most) | (lt(size, 1 / most) & ne(size, 0));
+  }
+
+  PrimExpr combine(const PrimExpr& a, const PrimExpr& b) const {
+    return is_sum() ? a + b : reduction_.combine({&a, 1}, {&b, 1})[0];
+  }
+
+  PrimExpr term_at(const Point& point) const {
+    Substitution values = point.axes + Substitution{{form_.position, point.position}};
     if (form_.run != 0) values.emplace_back(form_.run, point.run);
     PrimExpr term = expr::substitute(form_.term, values);
     // No element has the last term of an exclusive run, which need not exist.
     if (form_.is_exclusive) {
       const Dim end = min(form_.period, extent_of(nest_.axes[form_.axis]) - point.run * form_.period);
-      term = expr::if_then_else(expr::lt(position + 1, end), term, reduction_.identities[0]);
+      term = expr::if_then_else(expr::lt(point.position + 1, end), term, reduction_.identities[0]);
     }
     return expr::cast(identity_.dtype(), term);
   }
@@ -131,12 +155,31 @@ class RunningNest {
     b_.store(expr::substitute(nest_.element, point.axes), expr::substitute(body, point.axes));
   }
 
-  void scan_vector(const Point& point, const expr::Tensor& carry, const Dim& lane) {
+  void advance(const Point& point, const PrimExpr& total) {
+    if (form_.is_exclusive) store(point, total);
+    b_.store(total, combine(total, term_at(point)));
+    if (!form_.is_exclusive) store(point, total);
+  }
+
+  void scan_in_order(const std::vector<Span>& tile) {
+    for_each_run(tile, [&](Point point, const Dim& count) {
+      const expr::Tensor total = b_.scratch("total", identity_.dtype(), {1});
+      b_.store(total(0), identity_);
+      b_.loop("position", count, [&](const Dim& position) {
+        point.position = position;
+        advance(point, total(0));
+      });
+    });
+  }
+
+  void scan_vector(const Point& point, const expr::Tensor& carry, const expr::Tensor& risks,
+                   const Dim& lane) {
     const expr::Tensor sums = b_.registers("sums", identity_.dtype(), 1, width_);
     const auto shifted = [&](int by) {
       return select(expr::lt(lane, by), identity_, sums(mod(lane + width_ - by, width_)));
     };
-    b_.store(sums(lane), term_at(point, point.position));
+    b_.store(sums(lane), term_at(point));
+    if (risks.defined()) b_.store(risks(lane), select(is_risky(sums(lane)), no_risk() + 1, risks(lane)));
     for (int by = 1; by < width_; by *= 2) b_.store(sums(lane), combine(shifted(by), sums(lane)));
     store(point, combine(carry(lane), form_.is_exclusive ? shifted(1) : sums(lane)));
     b_.store(carry(lane), combine(carry(lane), sums(width_ - 1)));
@@ -149,6 +192,26 @@ class RunningNest {
   int width_;
   PrimExpr identity_;
 };
+
+/// The same stores, made from the far end of an axis.
+Nest mirrored(Nest nest, std::size_t axis) {
+  const Dim& i = nest.axes[axis];
+  const Substitution mirror = {{i, extent_of(i) - 1 - i}};
+  nest.body = expr::substitute(nest.body, mirror);
+  nest.element = expr::substitute(nest.element, mirror);
+  return nest;
+}
+
+bool try_axis(Builder& b, const Nest& nest, std::size_t axis) {
+  const Exprs reductions = expr::reductions_of(nest.body);
+  std::optional<Running> form =
+      reductions.size() == 1 ? find_running(nest, reductions[0], axis) : std::nullopt;
+  if (!form) return false;
+  b.note({Template::running});
+  RunningNest loops(b, nest, std::move(*form));
+  axis + 1 == nest.axes.size() ? loops.schedule_along() : loops.schedule_across();
+  return true;
+}
 
 }  // namespace
 
@@ -166,12 +229,7 @@ bool try_running(Builder& b, const Nest& nest) {
       !expr::as_constant(reduction.identities[0]) || !axes_used(reduction.combined[0], nest.axes).empty())
     return false;
   for (std::size_t axis = 0; axis < nest.axes.size(); ++axis) {
-    if (std::optional<Running> form = find_running(nest, reduce, axis)) {
-      b.note({Template::running});
-      RunningNest loops(b, nest, std::move(*form));
-      axis + 1 == nest.axes.size() ? loops.schedule_along() : loops.schedule_across();
-      return true;
-    }
+    if (try_axis(b, nest, axis) || try_axis(b, mirrored(nest, axis), axis)) return true;
   }
   return false;
 }
