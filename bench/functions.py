@@ -48,7 +48,12 @@ def jitted(name: str, arguments: Any) -> timing.Contender:
 def draw(name: str, seed: int, scale: int) -> tuple[Any, int] | None:
     cases = recipes.from_tests("array_api_cases")
     for least_value in 0.1, 1.1:
-        arguments = cases.CASES[name](cases.PlainDraw([zlib.crc32(name.encode()), seed], scale, least_value))
+        try:
+            arguments = cases.CASES[name](
+                cases.PlainDraw([zlib.crc32(name.encode()), seed], scale, least_value)
+            )
+        except MemoryError:  # Another scale can draw another rank.
+            return None
         outputs = arrays_in(bound(standard, name, arguments, np.asarray)())
         if outputs and not any(np.isnan(output).any() for output in outputs):
             return arguments, max(array.size for array in arrays_in(arguments) + outputs)

@@ -46,6 +46,8 @@ def asarray(
 
     `copy` demands a copy, or if False forbids one. An array is cast as by `astype`.
     """
+    if type(obj) is Tensor and dtype is None and device is None and not copy:
+        return obj
     if isinstance(obj, _SYMBOLIC):
         x = obj if isinstance(obj, _te.Tensor) else full((), obj)
         return x if dtype is None else astype(x, dtype, copy=False)

@@ -20,16 +20,29 @@ expr::Tensor finish(Call& call, const expr::Tensor& sums) {
 
 /// The sum over the channels of a group and the taps of `w`, which is [outputs, channels of a group,
 /// taps...]. `position` says where in the image a tap falls.
-expr::Tensor contract_channels(const expr::Tensor& image, const expr::Tensor& w, const Dim& outputs_per_group,
-                               const Dim& groups, Dims places,
+expr::Tensor contract_channels(Call& call, const expr::Tensor& image, const expr::Tensor& w,
+                               const Dim& outputs_per_group, const Dim& groups, Dims places,
                                FunctionRef<Indices(Dims place, Dims tap)> position) {
-  const auto element = [&](const Indices& i) {
+  const auto sum_at = [&](const Dim& batch, const Dim& group, const Dim& filter, Dims place) {
     const std::vector<Dim> k = reduce_axes(Dims(w.shape()).subspan(1));
-    const Dim channel = (groups == 1 ? Dim(0) : floordiv(i[1], outputs_per_group) * w.shape()[1]) + k[0];
-    return sum_of_products(image(joined(Indices{i[0], channel}, position(spatial(i), Dims(k).subspan(1)))),
-                           w(joined(Indices{i[1]}, k)), k);
+    return sum_of_products(
+        image(joined(Indices{batch, group * w.shape()[1] + k[0]}, position(place, Dims(k).subspan(1)))),
+        w(joined(Indices{filter}, k)), k);
   };
-  return expr::compute(joined(Shape{image.shape()[0], w.shape()[0]}, places), element, "conv");
+  const Shape shape = joined(Shape{image.shape()[0], w.shape()[0]}, places);
+  if (groups == 1 || outputs_per_group.is_constant()) {
+    const auto element = [&](const Indices& i) {
+      return sum_at(i[0], groups == 1 ? Dim(0) : floordiv(i[1], outputs_per_group), i[1], spatial(i));
+    };
+    return expr::compute(shape, element, "conv");
+  }
+  // No pass splits an axis by a symbol, and only with an axis of groups is this a contraction.
+  const auto element = [&](const Indices& i) {
+    return sum_at(i[0], i[1], i[1] * outputs_per_group + i[2], Dims(i).subspan(3));
+  };
+  return reshape(call,
+                 expr::compute(joined(Shape{shape[0], groups, outputs_per_group}, places), element, "conv"),
+                 shape);
 }
 
 /// col2im: accumulates the windows in `columns`, [N, C × taps, output positions...], into the image.
@@ -103,7 +116,7 @@ expr::Tensor conv_transpose(Call& call) {
   const Dim rows = product(Dims(w.shape()).subspan(1));
   const expr::Tensor matrices = transpose(reshape(call, w, {groups, per_group, rows}), {0, 2, 1});
   const expr::Tensor columns =
-      contract_channels(x, reshape(call, matrices, {rows * groups, per_group}), rows, groups,
+      contract_channels(call, x, reshape(call, matrices, {rows * groups, per_group}), rows, groups,
                         spatial(x.shape()), [](Dims place, Dims) { return joined(place, {}); });
   return finish(call, overlap_add(columns, w.shape()[1] * groups, slides));
 }
@@ -122,7 +135,7 @@ Tensors causal_conv(Call& call) {
       {call.has_input(3) ? input_of_shape(call, 3, past) : filled(past, expr::make_constant(dtype, 0)), x},
       2);
   expr::Tensor y = finish(
-      call, contract_channels(history, w, 1, channels, Shape{length},
+      call, contract_channels(call, history, w, 1, channels, Shape{length},
                               [&](Dims place, Dims tap) { return Indices{place[0] + tap[0] * dilation}; }));
   if (call.choice("activation", {"none", "silu", "swish"}) != "none") {
     y = map(y, [&](const PrimExpr& v) { return cast(dtype, widen(v) * sigmoid(widen(v))); }, "y");
@@ -154,7 +167,7 @@ expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w) 
   const Dim outputs_per_group =
       divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
   const Window window(call, spatial(x.shape()), kernel_of(call, w));
-  return contract_channels(window.padded(x, 0), w, outputs_per_group, groups, window.places(),
+  return contract_channels(call, window.padded(x, 0), w, outputs_per_group, groups, window.places(),
                            [&](Dims place, Dims tap) { return window.position(place, tap); });
 }
 

@@ -40,6 +40,26 @@ std::vector<std::size_t> unranked_ports(const graph::Graph& graph) {
   return ports;
 }
 
+/// Whether a plan for the CPU has so little code that nobody would notice it being compiled again. One that
+/// updates an input is kept, since with other sizes it might not.
+bool is_small(const runtime::Plan& plan) {
+  constexpr std::size_t most_kernels = 12;
+  bool updates = false;
+  runtime::for_each_update(plan.steps, [&](const runtime::Update&, bool) { updates = true; });
+  return !updates && plan.device.is_cpu() && plan.code.entries.size() <= most_kernels;
+}
+
+/// Adds the named sizes among the last few of a large input that are too short to fill a vector, as the
+/// channels of a picture or the coordinates of a point are.
+void add_short_last_sizes(const TensorDesc& port, const Tensor& input,
+                          std::map<std::string, std::int64_t>& sizes) {
+  constexpr std::int64_t least_elements = 1 << 16, longest = 4;
+  if (!input.defined() || input.numel() < least_elements || input.shape().size() != port.shape.size()) return;
+  for (int axis = input.ndim() - 1; axis >= 0 && input.size(axis) <= longest; --axis) {
+    if (!port.shape[axis].is_constant()) sizes[port.shape[axis].str()] = input.size(axis);
+  }
+}
+
 /// Gives each later use of a dimension name a new name, with the same range.
 void separate_dims(std::span<const detail::SharedDim> shared_dims, graph::Graph& graph) {
   std::unordered_set<std::string> taken;
@@ -118,6 +138,7 @@ Variants::Variants(const detail::ProgramState& program, graph::Graph graph, runt
     : program_(program),
       settings_(std::move(settings)),
       unranked_(unranked_ports(graph)),
+      is_quick_to_compile_(is_small(program.executor.plan()) && unranked_.empty()),
       store_(std::move(graph), std::move(code.graph_ids), program.executor.plan(), std::move(code.packing)) {}
 
 const Variants& Variants::of(const Program& program) {
@@ -141,6 +162,19 @@ void Variants::run(const detail::FailedGuards& failed, std::span<const Tensor> i
     fail(ErrorKind::value, "{}; taken as it is, {}", program_.describe_conflict(*failed.shared_dim, inputs),
          error.what());
   }
+}
+
+bool Variants::try_quicker(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                           runtime::Profile* profile) const {
+  if (!is_quick_to_compile_) return false;
+  Key key;
+  for (std::size_t port = 0; port < inputs.size(); ++port)
+    add_short_last_sizes(program_.executor.plan().inputs[port].desc, inputs[port], key.fixed);
+  if (key.fixed.empty()) return false;
+  // If these sizes are wrong, the program's own plan says so in its own terms.
+  const VariantPtr variant = find_or_compile(key, inputs);
+  return !variant->error && variant->computes_outputs &&
+         !variant->executor->try_run(inputs, outputs, profile);
 }
 
 void Variants::run(Key key, std::span<const Tensor> inputs, std::span<Tensor> outputs,
@@ -205,6 +239,7 @@ Variants::Variant Variants::compile(const Key& key, std::span<const Tensor> inpu
   compiler::Settings settings = settings_;
   settings.weights = &known;
   graph::LowerOptions options;
+  for (const auto& [name, size] : key.fixed) options.dims[name] = {size, size};
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     if (!inputs[port].defined()) continue;
     const IntList shape = inputs[port].shape();

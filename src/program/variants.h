@@ -31,6 +31,8 @@ class Variants final : public detail::Recompiler {
 
   void run(const detail::FailedGuards& failed, std::span<const Tensor> inputs, std::span<Tensor> outputs,
            runtime::Profile* profile) const override;
+  bool try_quicker(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                   runtime::Profile* profile) const override;
   std::vector<runtime::Section> save(const SaveOptions& options) const override;
   std::optional<runtime::VariantsReport> report() const override;
   void release_memory() const override;
@@ -43,6 +45,8 @@ class Variants final : public detail::Recompiler {
     bool is_general = false;
     /// The ranks of the unranked inputs, and then the specialisation key as far as it is known.
     std::vector<std::int64_t> values;
+    /// The named sizes that it takes as constants.
+    std::map<std::string, std::int64_t> fixed{};
 
     bool operator==(const Key&) const = default;
   };
@@ -71,6 +75,7 @@ class Variants final : public detail::Recompiler {
   const detail::ProgramState& program_;
   compiler::Settings settings_;
   std::vector<std::size_t> unranked_;  ///< Ports.
+  bool is_quick_to_compile_;
   mutable WeightStore store_;
 
   /// One variant is compiled at a time, so that none is compiled twice. Runs of the others go on meanwhile.

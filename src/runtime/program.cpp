@@ -105,6 +105,7 @@ void dispatch(const detail::ProgramState& state, std::span<const Tensor> inputs,
     if (inputs[port].defined()) failed.fed_default = &state.executor.plan().inputs[port].desc;
   }
   if (failed.shared_dim == nullptr && failed.fed_default == nullptr && state.notes.needs.empty()) {
+    if (state.recompiler->try_quicker(inputs, outputs, profile)) return;
     failed.assumption = state.executor.try_run(inputs, outputs, profile);
     if (!failed.assumption) return;
     // It is then a guard of an expression that was traced earlier, which no lowering can drop.

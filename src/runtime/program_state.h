@@ -40,6 +40,11 @@ class Recompiler {
   /// As `Executor::run`.
   virtual void run(const FailedGuards& failed, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                    runtime::Profile* profile) const = 0;
+  /// Runs a variant, if one would be far quicker on these inputs than the program's own plan.
+  virtual bool try_quicker(std::span<const Tensor> /*inputs*/, std::span<Tensor> /*outputs*/,
+                           runtime::Profile* /*profile*/) const {
+    return false;
+  }
   /// The sections of a .kiln file.
   virtual std::vector<runtime::Section> save(const SaveOptions& options) const = 0;
   /// What has been compiled since the program was.

@@ -96,6 +96,8 @@ class PlainDraw(Draw):
     def array(self, dtypes=ALL, shape=None, *, least=0, empty=True, special=True):
         dtype = np.dtype(self.pick(*dtypes))
         shape = self.shape(least) if shape is None else shape
+        if np.prod(shape, dtype=float) > 1e8:
+            raise MemoryError(f"an array of shape {shape} is too large for a case")
         rng = np.random.default_rng(self.integer(0, 2**30))
         if dtype.kind in "biu":
             return np.asarray(

@@ -138,5 +138,15 @@ def test_regions_are_pooled_by_vectors_of_channels(node):
         opset=21,
     )
     program = tk.compile(source)
-    assert "its reader needs its channels last" in program.explain()
+    assert "reduction in" in program.explain() or "reduction across vectors" in program.explain()
+    assert "with a transpose" in program.explain()
+    assert_close(program.run(fed)["y"].numpy(), session_of(source).run(None, fed)[0])
+
+
+def test_groups_of_a_symbolic_number_of_filters_are_a_contraction():
+    source = model(
+        "g (float[1,c,9,9] x, float[f,d,3,3] w) => (float[1,f,7,7] y) { y = Conv<group = 2>(x, w) }"
+    )
+    program, fed = tk.compile(source), {"x": noise(1, 6, 9, 9), "w": noise(10, 3, 3, 3)}
+    assert ": contraction" in program.explain()
     assert_close(program.run(fed)["y"].numpy(), session_of(source).run(None, fed)[0])

@@ -99,3 +99,21 @@ def test_pytorchs_examples_are_hints(monkeypatch):
     torch.compiler.reset()
     torch.compile(lambda x: x.softmax(-1), backend="tensorkiln", dynamic=True)(torch.randn(3, 1000))
     assert [rows_at_once(program) for program in made] == [long]
+
+
+def test_a_short_last_axis_of_a_large_input_gets_code_of_its_own():
+    source = model(SOFTMAX)
+    program = tk.compile(source, dims={"m": (2, 100)})
+
+    def check(*shape):
+        x = noise(*shape)
+        assert_close(run(program, x=x)[0], np.exp(x) / np.exp(x).sum(1, keepdims=True))
+
+    check(100, 3)
+    check(20_000, 5)
+    assert "specialisations" not in program.explain()
+    check(30_000, 3)
+    check(40_000, 3)
+    assert "specialisations: 1 compiled" in program.explain()
+    with pytest.raises(ValueError, match="'m'"):
+        check(70_000, 1)

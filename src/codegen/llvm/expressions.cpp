@@ -294,6 +294,18 @@ Value Expressions::load(const PrimExpr& read) {
       return emit(read->tensor(lowest + std::min(vector * lanes_, last_start) + lane_));
     });
   }
+  // So does a short load whose elements are repeated, as in upsampling.
+  if (!stride && read.arg(0).op() == Op::index && mask_ == nullptr) {
+    const Dim &index = read.arg(0)->index, first = substitute(index, {{lane_, 0}});
+    for (int times = 2; times < lanes_; times *= 2) {
+      if (lanes_ % times != 0 || index != first + floordiv(lane_, times)) continue;
+      Access access = locate(read->tensor(first + lane_));
+      access.lanes /= times;
+      Value few = emit_load(ir_, access);
+      return LLVMBuildShuffleVector(ir_, few, few,
+                                    ir_.integers(lane_offsets(floordiv(lane_, times), lanes_), 32), "");
+    }
+  }
   return emit_load(ir_, locate(read));
 }
 

@@ -66,10 +66,10 @@ Operands call_transform(const Request& request, const Transform& kind) {
   if (count == 0) return {copy_of(cast(x, result_type(precision_for(dtype), DType::complex64)))};
 
   // What a later axis would cut off need not be transformed.
-  for (int k = 0; k < given && count > 1 && !x.is_traced(); ++k) {
+  for (int k = 0; k < given && count > 1; ++k) {
     const int axis = ops::to_axis(axes[k], request.rank());
     const auto is_same = [&](std::int64_t other) { return ops::to_axis(other, request.rank()) == axis; };
-    if (provably_lt(0, request.sizes[k]) && request.sizes[k].is_constant() &&
+    if (provably_lt(0, request.sizes[k]) && provably_lt(request.sizes[k], shape[axis]) &&
         std::ranges::count_if(axes, is_same) == 1)
       x = slice_along(x, axis, {}, request.sizes[k]);
   }

@@ -83,7 +83,15 @@ expr::Tensor isin(Call& call) {
     members = ops::slice_axis(numbers, 0, 0, size);
     values = ops::reshape(call, ops::slice_axis(numbers, 0, size, product(values.shape())), values.shape());
   }
-  const expr::Tensor listed = ops::is_in(values, members);
+  constexpr std::int64_t few = 8;
+  const auto equals_any = [&](const PrimExpr& value) {
+    PrimExpr any = ops::truth(false);
+    for (std::int64_t k = 0; k < size.value(); ++k) any = any | eq(value, members(k));
+    return any;
+  };
+  const expr::Tensor listed = size.is_constant() && size.value() <= few
+                                  ? ops::map(values, equals_any, "listed")
+                                  : ops::is_in(values, members);
   const auto element = [&](const expr::Indices& i) {
     const PrimExpr found = by_bits ? listed(i) & ge(values(i), 0) : listed(i);
     return call.flag("invert") ? ~found : found;
