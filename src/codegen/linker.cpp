@@ -63,7 +63,7 @@ class Linker {
       const std::string_view names = object.contents(object.section(section.sh_link));
       for (const Elf64_Sym& symbol : object.table<Elf64_Sym>(section)) {
         if (symbol.st_shndx == SHN_UNDEF) {
-          symbols.push_back(symbol.st_name == 0 ? 0 : stub_for(&names[symbol.st_name], object.machine()));
+          symbols.push_back(symbol.st_name == 0 ? 0 : resolve(&names[symbol.st_name], object.machine()));
         } else {
           symbols.push_back(symbol.st_shndx < sections.size() ? sections[symbol.st_shndx] + symbol.st_value
                                                               : 0);
@@ -81,6 +81,12 @@ class Linker {
     }
   }
 
+  void add_routine(const std::string& name, const Object& object) {
+    add(object);
+    routines_[name] = image_.entries.back();
+    image_.entries.pop_back();
+  }
+
   Image take() { return std::move(image_); }
 
  private:
@@ -94,8 +100,9 @@ class Linker {
     return start;
   }
 
-  /// A jump through the address that follows it.
-  std::uint64_t stub_for(const std::string& name, std::uint16_t machine) {
+  /// A routine, or for a function of the C library a jump through the address that follows it.
+  std::uint64_t resolve(const std::string& name, std::uint16_t machine) {
+    if (const auto routine = routines_.find(name); routine != routines_.end()) return routine->second;
     if (!image_.imports.contains(name)) {
       static constexpr char x86[16] = "\xff\x25\x02\0\0\0\xcc\xcc";  // jmp *2(%rip)
       static constexpr char arm[16] = "\x50\0\0\x58\0\x02\x1f\xd6";  // ldr x16, .+8; br x16
@@ -134,12 +141,14 @@ class Linker {
   }
 
   Image image_;
+  std::map<std::string, std::uint64_t> routines_;
 };
 
 }  // namespace
 
-Image link(std::span<const std::string> objects) {
+Image link(std::span<const std::string> objects, const std::map<std::string, std::string>& routines) {
   Linker linker;
+  for (const auto& [name, object] : routines) linker.add_routine(name, Object(object));
   for (const std::string& object : objects) linker.add(Object(object));
   Image image = linker.take();
   TK_ASSERT(image.entries.size() == objects.size());

@@ -17,7 +17,7 @@ struct Image {
   std::map<std::string, std::uint64_t> imports;
 };
 
-/// The objects are from `generate`, for one target.
-Image link(std::span<const std::string> objects);
+/// The objects are from `generate`, for one target. They may call the routines by name.
+Image link(std::span<const std::string> objects, const std::map<std::string, std::string>& routines = {});
 
 }  // namespace tensorkiln::codegen

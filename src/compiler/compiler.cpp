@@ -45,11 +45,10 @@ Compiled compile_for(const expr::Function& function, const Target& best, const S
   timed("folding", [&] { folder.emplace(code, settings); });
 
   KernelSet kernels;
-  timed("kernels", [&] { kernels = build_kernels(code, target, settings, "compiling kernels"); });
-  // After the kernels, so that LLVM and the weights are never in memory together.
-  const ConstantValues& constants = folder->fold(target);
+  timed("kernels and weights",
+        [&] { kernels = build_kernels(code, target, settings, folder->prepare(target)); });
   Compiled compiled;
-  timed("plan", [&] { compiled.plan = assemble(code, kernels, constants); });
+  timed("plan", [&] { compiled.plan = assemble(code, kernels, folder->values()); });
   compiled.packing = folder->finish(compiled.plan);
   compiled.plan.device = settings.device;
   compiled.report = make_report(code, kernels, compiled.plan, target);

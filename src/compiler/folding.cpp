@@ -20,6 +20,8 @@ namespace {
 
 /// Programs with fewer bytes of constants come in numbers, and each would have to bring LLVM's pages back.
 constexpr std::int64_t least_bytes_to_release_llvm = std::int64_t{1} << 20;
+/// By one thread, on the slow side.
+constexpr double bytes_packed_in_a_second = 1e9;
 
 using Visit = FunctionRef<void(const expr::Tensor&)>;
 
@@ -209,7 +211,7 @@ void Folder::drop_known(ir::TensorSet wanted) {
   std::ranges::reverse(steps);
 }
 
-void Folder::compile_packing(const ir::TensorSet& needed, const Target& target) {
+ConstantValues Folder::choose_outputs(const ir::TensorSet& needed) {
   for (const ir::Step& step : folded_.blocks[ir::main_block].steps) {
     for (const expr::Tensor& output : outputs_of(folded_, step)) {
       if (!needed.contains(output.get()) || values_.contains(output.get())) continue;
@@ -217,7 +219,7 @@ void Folder::compile_packing(const ir::TensorSet& needed, const Target& target) 
       made_.push_back(output);
     }
   }
-  if (made_.empty()) return;
+  if (made_.empty()) return {};
   folded_.blocks[ir::main_block].outputs = made_;
   put_largest_first(folded_.blocks[ir::main_block].steps);
 
@@ -231,27 +233,35 @@ void Folder::compile_packing(const ir::TensorSet& needed, const Target& target) 
     if (data.defined()) weight_bytes += static_cast<double>(data.nbytes());
   }
   check_limits(folded_, weight_bytes);
-
-  Target here = settings_.defers_packing || host_runs(target.name) ? target : host_target();
-  here.device.reset();
-  KernelSet code;
-  timed("weight kernels", [&] { code = build_kernels(folded_, here, settings_, "preparing weights", true); });
-  packing_.plan = releasing_as_it_goes(assemble(folded_, code, sources));
+  return sources;
 }
 
-const ConstantValues& Folder::fold(const Target& target) {
+Preparation Folder::prepare(const Target& target) {
   ir::TensorSet needed;
   expr::Tensors copied = operands_of(code_, needed);
   std::erase_if(copied, [](const expr::Tensor& tensor) { return !tensor->is_data(); });
   drop_known(needed);
-  compile_packing(needed, target);
+  const ConstantValues sources = choose_outputs(needed);
 
   std::int64_t bytes = 0;
-  for (const Tensor& source : packing_.plan.constants) bytes += source.nbytes();
+  for (const auto& [tensor, source] : sources) bytes += source.defined() ? source.nbytes() : 0;
   for (const expr::Tensor& tensor : copied)
     bytes += known_form(id_of(tensor)).defined() ? 0 : tensor->data().nbytes();
-  if (bytes >= least_bytes_to_release_llvm) codegen::release_memory();
+  Target here = settings_.defers_packing || host_runs(target.name) ? target : host_target();
+  here.device.reset();
+  const auto finish = [this, sources, copied, bytes](const KernelSet& code, bool is_early) {
+    if (!made_.empty()) packing_.plan = releasing_as_it_goes(assemble(folded_, code, sources));
+    if (!is_early && bytes >= least_bytes_to_release_llvm) codegen::release_memory();
+    has_llvm_pages_ = is_early && bytes >= least_bytes_to_release_llvm;
+    fold(copied);
+  };
+  // Larger weights wait for LLVM to finish, so that the two are never in memory together.
+  constexpr std::int64_t most_early_bytes = 32 << 20;
+  const std::chrono::duration<double> duration(static_cast<double>(bytes) / bytes_packed_in_a_second);
+  return {folded_, here, bytes <= most_early_bytes ? std::optional(duration) : std::nullopt, finish};
+}
 
+void Folder::fold(const expr::Tensors& copied) {
   for (const expr::Tensor& tensor : copied) values_[tensor.get()] = own(tensor->data(), id_of(tensor));
   if (settings_.defers_packing) {
     for (const expr::Tensor& tensor : made_) {
@@ -265,10 +275,10 @@ const ConstantValues& Folder::fold(const Target& target) {
       for (std::size_t i = 0; i < made_.size(); ++i) values_[made_[i].get()] = std::move(results[i]);
     });
   }
-  return values_;
 }
 
 runtime::WeightPacking Folder::finish(runtime::Plan& plan) {
+  if (has_llvm_pages_) codegen::release_memory();
   for (runtime::Plan::Input& input : plan.inputs) {
     if (input.default_value.defined())
       input.default_value = own(input.default_value, id_of(input.default_value));

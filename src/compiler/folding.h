@@ -12,9 +12,10 @@ class Folder {
   /// Takes the constant block out of `code`, unless folding is switched off. Both outlive this.
   Folder(ir::Module& code, const Settings& settings);
 
-  /// Compiles that block as a program of its own for a CPU, and runs it. Gives every constant that the code
-  /// reads, in memory that is not the graph's.
-  const ConstantValues& fold(const Target& target);
+  /// That block as a program of its own for a CPU, which is run once it has been compiled.
+  Preparation prepare(const Target& target);
+  /// After that: every constant that the code reads, in memory that is not the graph's.
+  const ConstantValues& values() const { return values_; }
 
   /// Given the plan of those constants, does the same for its default values, and says how it was packed.
   runtime::WeightPacking finish(runtime::Plan& plan);
@@ -31,7 +32,9 @@ class Folder {
   void identify_folded();
   /// Drops the kernels whose results are known.
   void drop_known(ir::TensorSet wanted);
-  void compile_packing(const ir::TensorSet& needed, const Target& target);
+  /// Makes the folded module give those that are not known yet, and returns what it reads.
+  ConstantValues choose_outputs(const ir::TensorSet& needed);
+  void fold(const expr::Tensors& copied);
 
   const ir::Module& code_;
   const Settings& settings_;
@@ -40,7 +43,8 @@ class Folder {
   expr::TensorMap<WeightId> ids_;
   ConstantValues values_;
   runtime::WeightPacking packing_;
-  expr::Tensors made_;  ///< The outputs of the packing plan.
+  bool has_llvm_pages_ = false;  ///< Whether they are still to be released.
+  expr::Tensors made_;           ///< The outputs of the packing plan.
 };
 
 }  // namespace tensorkiln::compiler

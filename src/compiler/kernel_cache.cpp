@@ -1,6 +1,7 @@
 #include "compiler/kernel_cache.h"
 
 #include <fmt/core.h>
+#include "codegen/llvm/codegen.h"
 
 #include "codegen/llvm/codegen.h"
 #include "compiler/device_kernels.h"
@@ -23,10 +24,10 @@ KernelCache::KernelCache(const Target& target, bool is_wanted)
   if (disk_) prefix_ = compiler_fingerprint(target);
 }
 
-runtime::KernelObject KernelCache::find_or_add(const ir::Signature& signature, codegen::Effort effort,
+runtime::KernelObject KernelCache::find_or_add(const std::string& definition, schedule::Economy economy,
                                                FunctionRef<runtime::KernelObject()> compile) const {
   if (!disk_) return compile();
-  const std::string key = prefix_ + (effort == codegen::Effort::quick ? "quick\n" : "") + signature.key;
+  const std::string key = fmt::format("{}economy {}\n{}", prefix_, static_cast<int>(economy), definition);
   if (const auto bytes = disk_->find(key)) return runtime::deserialize_kernel(*bytes);
   runtime::KernelObject kernel = compile();
   disk_->add(key, runtime::serialize(kernel));

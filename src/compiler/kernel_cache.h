@@ -1,10 +1,10 @@
 // Compiled kernels, kept from one process to the next.
 #pragma once
 
-#include "codegen/llvm/codegen.h"
 #include "compiler/disk_cache.h"
 #include "ir/kernel.h"
 #include "runtime/serialize.h"
+#include "schedule/loop_ir.h"
 #include "target/target.h"
 
 namespace tensorkiln::compiler {
@@ -20,7 +20,7 @@ class KernelCache {
   KernelCache(const Target& target, bool is_wanted);
 
   /// What `compile` gives, from an earlier call if possible. It may be called on many threads at once.
-  runtime::KernelObject find_or_add(const ir::Signature& signature, codegen::Effort effort,
+  runtime::KernelObject find_or_add(const std::string& definition, schedule::Economy economy,
                                     FunctionRef<runtime::KernelObject()> compile) const;
 
  private:

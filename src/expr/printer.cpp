@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "expr/dot.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
 
@@ -80,6 +81,11 @@ std::string Printer::spell(const PrimExpr& e, Sharing& sharing, bool enclose) {
     }
     case Op::cast: return fmt::format("{}({})", short_name(e.dtype()), list(e->args));
     case Op::bitcast: return fmt::format("bitcast<{}>({})", short_name(e.dtype()), list(e->args));
+    case Op::dot: {
+      const auto [a, b, saturates] = dot_type(e);
+      return fmt::format("dot<{}, {}{}>({})", short_name(a), short_name(b), saturates ? ", saturating" : "",
+                         list(e->args));
+    }
     case Op::reduce: {
       const Reduction reduction(e);
       const std::string axes = join(e->axes, ", ", [&](const Dim& axis) {

@@ -123,6 +123,12 @@ Storage Builder::declare(const Kernel& kernel) {
   return arguments;
 }
 
+expr::Tensor Builder::argument(std::string name, DType dtype, Shape shape) {
+  expr::Tensor shaped = expr::placeholder(std::move(shape), dtype, std::move(name));
+  kernel_.buffers.push_back(add_buffer(shaped));
+  return shaped;
+}
+
 expr::Tensor Builder::scratch(std::string name, DType dtype, Shape shape, bool is_volatile) {
   expr::Tensor shaped = expr::placeholder(std::move(shape), dtype, std::move(name));
   block_->emplace_back(Scratch{add_buffer(shaped), scratch_top_, is_volatile});
@@ -189,5 +195,13 @@ void Builder::store_together(Exprs elements, Exprs values) {
 }
 
 void Builder::prefetch(const PrimExpr& element) { block_->emplace_back(Prefetch{flatten(element)}); }
+
+void Builder::call(LoopNest routine, Exprs elements, std::vector<Dim> integers) {
+  TK_ASSERT(elements.size() == routine.buffers.size() && integers.size() == routine.symbols.size());
+  const std::string name = fmt::format("routine_{:016x}", std::hash<std::string>()(to_string(routine)));
+  kernel_.routines.emplace(name, std::make_shared<const LoopNest>(std::move(routine)));
+  for (PrimExpr& element : elements) element = flatten(element);
+  block_->emplace_back(Call{name, std::move(elements), std::move(integers)});
+}
 
 }  // namespace tensorkiln::schedule

@@ -19,9 +19,11 @@ class Builder {
   using Body = FunctionRef<void()>;
   using IndexedBody = FunctionRef<void(const Dim&)>;
 
-  Builder(const Target& target, LoopNest& kernel) : target_(target), kernel_(kernel), block_(&kernel.body) {}
+  Builder(const Target& target, LoopNest& kernel, Economy economy = Economy::none)
+      : target_(target), kernel_(kernel), block_(&kernel.body), economy_(economy) {}
 
   const Target& target() const { return target_; }
+  Economy economy() const { return economy_; }
   /// Whether `parallel` would still bind to threads.
   bool at_top() const { return block_ == &kernel_.body && kernel_.body.empty(); }
   /// Adds to the kernel's summary.
@@ -50,6 +52,8 @@ class Builder {
 
   /// Gives the kernel its parameters, and returns the tensor that stands for each of its arguments.
   Storage declare(const Kernel& kernel);
+  /// Gives a routine one more parameter.
+  expr::Tensor argument(std::string name, DType dtype, Shape shape);
   /// Its shape has no variables. The space is free again after the current block.
   expr::Tensor scratch(std::string name, DType dtype, Shape shape, bool is_volatile = false);
   expr::Tensor registers(std::string name, DType dtype, std::int64_t count, int lanes);
@@ -66,6 +70,7 @@ class Builder {
   void store(const PrimExpr& element, const PrimExpr& value);
   void store_together(Exprs elements, Exprs values);
   void prefetch(const PrimExpr& element);
+  void call(LoopNest routine, Exprs elements, std::vector<Dim> integers);
 
  private:
   Block collect(Body body);
@@ -75,6 +80,7 @@ class Builder {
   const Target& target_;
   LoopNest& kernel_;
   Block* block_;
+  Economy economy_;
   Dim scratch_top_ = 0;
   /// Tensors that are not one-dimensional, kept alive, and their buffers.
   expr::TensorMap<std::pair<expr::Tensor, expr::Tensor>> buffers_;

@@ -49,6 +49,11 @@ class LoopPrinter {
     nested("together", each);
   }
   void operator()(const Prefetch& s) { line("prefetch " + printer_.print(s.element)); }
+  void operator()(const Call& s) {
+    const auto print = [&](const auto& argument) { return printer_.print(argument); };
+    line(fmt::format("call {}({}; {})", s.routine, join(s.elements, ", ", print),
+                     join(s.integers, ", ", print)));
+  }
   void operator()(const Barrier&) { line("barrier"); }
 
  private:

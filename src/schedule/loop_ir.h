@@ -4,6 +4,9 @@
 // of views of them. A statement that declares a variable or a buffer does so for the rest of its block.
 #pragma once
 
+#include <map>
+#include <memory>
+
 #include <string>
 #include <variant>
 #include <vector>
@@ -94,12 +97,26 @@ struct Prefetch {
   PrimExpr element;
 };
 
+/// Runs one of the kernel's routines, whose buffers start at these elements.
+struct Call {
+  std::string routine;
+  Exprs elements;
+  std::vector<Dim> integers;
+};
+
 /// Waits for all the threads of a workgroup, each of which then sees what the others stored in scratch.
 struct Barrier {};
 
-struct Stmt
-    : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Stores, Prefetch, Barrier> {
+struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Stores, Prefetch,
+                           Call, Barrier> {
   using variant::variant;
+};
+
+/// How far a kernel's speed gives way to the time that it takes to compile.
+enum class Economy {
+  none,
+  shared_loops,  ///< It is one of many products, and loses up to a few percent to routines that they share.
+  short_code,    ///< It will run for less time than it takes to compile.
 };
 
 /// A kernel, as loops.
@@ -116,6 +133,9 @@ struct LoopNest {
   Dim scratch_bytes = 0;
   Dim cost = 0;  ///< Rough cycles on one core.
   KernelSummary summary;
+  /// Loops that other kernels may have too, so that they are compiled once. A name stands for all of its
+  /// routine. They have no chunks, scratch, checks or routines of their own.
+  std::map<std::string, std::shared_ptr<const LoopNest>> routines;
 };
 
 std::string to_string(const LoopNest& kernel);

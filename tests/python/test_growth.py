@@ -158,8 +158,9 @@ def test_a_running_sum_is_one_pass(shape, axis, exclusive, reverse):
                 f" {{ y = CumSum<exclusive = {exclusive}, reverse = {reverse}>(x, a) }}"
             )
         )
+        last_kernel = program.explain().split("kernel ")[-1]
         assert_same(program(x).numpy(), expected)
-    assert "running reduction" in program.explain().split("kernel ")[-1]
+    assert "running reduction" in last_kernel
 
 
 @pytest.mark.parametrize("name", ["sum", "max"])

@@ -120,3 +120,35 @@ def test_bytes_that_are_repeated_along_two_short_axes():
     x = np.arange(32, dtype=np.int8)
     program = tk.compile(model(text, column=[32, 1, 1], shape=[32, 2, 2]))
     assert_same(run(program, x=x)[0], np.broadcast_to(-x[:, None, None], (32, 2, 2)))
+
+
+@pytest.mark.parametrize("dtypes", [("float32",) * 2, ("uint8", "int8"), ("int8", "uint8"), ("uint8",) * 2])
+def test_many_products_share_their_inner_loops(dtypes, monkeypatch, capfd):
+    """Each gives the bits that it gives alone: short and long sums, in one K block or several."""
+    shapes = [(depth, columns) for depth in (8, 37, 128, 301, 1600, 4500) for columns in (20, 96, 330)]
+    is_float = dtypes[0] == "float32"
+
+    def values(dtype, *shape):
+        return noise(*shape) if is_float else (noise(*shape) * 60).astype(np.int32).astype(dtype)
+
+    def compiled(numbers):
+        inputs = ", ".join(f"{dtypes[0].replace('32', '')}[n, {shapes[i][0]}] x{i}" for i in numbers)
+        nodes = " ".join(f"y{i} = {'MatMul' if is_float else 'MatMulInteger'}(x{i}, w{i})" for i in numbers)
+        weights = {f"w{i}": values(dtypes[1], *shapes[i]) for i in numbers}
+        outputs = ", ".join(f"y{i}" for i in numbers)
+        return tk.compile(model(f"g ({inputs}) => ({outputs}) {{ {nodes} }}", **weights))
+
+    monkeypatch.setenv("TENSORKILN_DUMP", "loops")
+    apart = [compiled(range(9)), compiled(range(9, 18))]
+    assert "call routine" not in capfd.readouterr().err
+    programs = [compiled(range(18))]
+    loops = capfd.readouterr().err
+    assert loops.count("call routine") >= 2 * loops.count("==== routine") > 0
+    monkeypatch.delenv("TENSORKILN_DUMP")
+    programs += [compiled(range(18)), compiled(range(18))]  # Into the cache, and out of it.
+    for rows in [*range(10), 17, 50]:
+        fed = {f"x{i}": values(dtypes[0], rows, depth) for i, (depth, _) in enumerate(shapes)}
+        expected = [y for part in apart for y in run(part, **{name: fed[name] for name in part.inputs})]
+        for program in programs:
+            for actual, alone in zip(run(program, **fed), expected, strict=True):
+                assert_same(actual, alone)

@@ -52,6 +52,14 @@ Ir::Ir()
       module_(LLVMModuleCreateWithNameInContext("kernel", context()), LLVMDisposeModule),
       builder_(LLVMCreateBuilderInContext(context()), LLVMDisposeBuilder) {}
 
+Value Ir::local(Type type) const {
+  LLVMBasicBlockRef here = current_block(), entry = LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(here));
+  LLVMPositionBuilder(*this, entry, LLVMGetFirstInstruction(entry));
+  Value address = LLVMBuildAlloca(*this, type, "");
+  continue_in(here);
+  return address;
+}
+
 Type Ir::type(DType dtype) const { return dtype == DType::bool_ ? integer_type(1) : stored_type(dtype); }
 
 Type Ir::stored_type(DType dtype) const {

@@ -72,6 +72,8 @@ class Ir {
   LLVMBasicBlockRef current_block() const { return LLVMGetInsertBlock(*this); }
   LLVMBasicBlockRef new_block(const char* name) const;
   void continue_in(LLVMBasicBlockRef block) const { LLVMPositionBuilderAtEnd(*this, block); }
+  /// Space in the frame of the current function.
+  Value local(Type type) const;
   void add_attribute(Value function, const std::string& key, const std::string& value = "") const;
 
  private:

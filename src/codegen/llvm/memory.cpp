@@ -123,13 +123,9 @@ void emit_store(const Ir& ir, const Access& access, Value value) {
 void RegisterFile::declare(const schedule::Registers& declaration) {
   Type type = LLVMVectorType(ir_.type(declaration.buffer.dtype()), declaration.lanes);
   Buffer& buffer = buffers_[declaration.buffer.get()] = {declaration.lanes, {}};
-  LLVMBasicBlockRef here = ir_.current_block();
-  LLVMBasicBlockRef entry = LLVMGetEntryBasicBlock(LLVMGetBasicBlockParent(here));
-  LLVMPositionBuilder(ir_, entry, LLVMGetFirstInstruction(entry));
   for (std::int64_t i = 0; i < declaration.buffer.shape()[0].value(); i += buffer.lanes) {
-    buffer.slots.push_back(LLVMBuildAlloca(ir_, type, ""));
+    buffer.slots.push_back(ir_.local(type));
   }
-  ir_.continue_in(here);
   // Lanes that are never active still flow into masks, where an undefined value would spread.
   for (Value slot : buffer.slots) LLVMBuildStore(ir_, LLVMConstNull(type), slot);
 }

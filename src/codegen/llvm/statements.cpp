@@ -16,6 +16,18 @@ enum Parameter { context, buffers, dims, first_chunk, last_chunk, scratch };
 /// Innermost iterations that may pass before a kernel looks whether it has been cancelled.
 constexpr double most_unwatched_steps = 1 << 22;
 
+/// About as many as one call takes at most.
+constexpr double steps_in_routine = 1 << 12;
+
+Value declare_kernel(Ir& ir, const char* name) {
+  Type pointer = ir.pointer_type(), size = ir.integer_type(64);
+  Type parameters[] = {pointer, pointer, pointer, size, size, pointer};
+  Value function = LLVMAddFunction(
+      ir.module(), name, LLVMFunctionType(ir.integer_type(32), parameters, std::size(parameters), 0));
+  ir.add_attribute(function, "nounwind");
+  return function;
+}
+
 class Statements {
  public:
   Statements(Ir& ir, const s::LoopNest& kernel, const Target& target, Value function)
@@ -120,11 +132,32 @@ class Statements {
         {expressions_.address(prefetch.element), ir_.integer(0, 32), ir_.integer(2, 32), ir_.integer(1, 32)});
   }
 
+  /// A routine is called as a kernel is.
+  void operator()(const s::Call& call) {
+    std::vector<Value> addresses, integers;
+    for (const expr::PrimExpr& element : call.elements) addresses.push_back(expressions_.address(element));
+    for (const Dim& integer : call.integers) integers.push_back(scopes_.index(integer));
+    Value routine = LLVMGetNamedFunction(ir_.module(), call.routine.c_str());
+    if (routine == nullptr) routine = declare_kernel(ir_, call.routine.c_str());
+    Value none = LLVMConstNull(ir_.pointer_type()), unused = LLVMGetPoison(ir_.integer_type(64));
+    std::array arguments = {none, on_stack(addresses), on_stack(integers), unused, unused, none};
+    LLVMBuildCall2(ir_, LLVMGlobalGetValueType(routine), routine, arguments.data(), arguments.size(), "");
+    unwatched_steps_ += steps_in_routine;
+  }
+
   /// A chunk has one thread.
   void operator()(const s::Barrier&) {}
 
  private:
   Value parameter(Parameter which) const { return LLVMGetParam(function_, which); }
+
+  Value on_stack(std::span<const Value> values) {
+    Type type = LLVMTypeOf(values[0]);
+    Value array = ir_.local(LLVMArrayType2(type, values.size()));
+    for (std::int64_t i = 0; i < std::ssize(values); ++i)
+      LLVMBuildStore(ir_, values[i], ir_.element_address(type, array, ir_.integer(i)));
+    return array;
+  }
 
   void return_if_cancelled() {
     // The third field of runtime::KernelContext. It is fetched each time, so that it takes up no register.
@@ -149,11 +182,7 @@ class Statements {
 }  // namespace
 
 Value emit_kernel(Ir& ir, const s::LoopNest& kernel, const Target& target) {
-  Type pointer = ir.pointer_type(), size = ir.integer_type(64);
-  Type parameters[] = {pointer, pointer, pointer, size, size, pointer};
-  Value function = LLVMAddFunction(
-      ir.module(), "kernel", LLVMFunctionType(ir.integer_type(32), parameters, std::size(parameters), 0));
-  ir.add_attribute(function, "nounwind");
+  Value function = declare_kernel(ir, "kernel");
   ir.continue_in(LLVMAppendBasicBlockInContext(ir.context(), function, "entry"));
   Statements(ir, kernel, target, function).emit(kernel.body);
   LLVMBuildRet(ir, ir.integer(0, 32));

@@ -123,6 +123,7 @@ class KernelPrinter {
   void operator()(const s::Barrier&) { w_.line(dialect_.barrier); }
   void operator()(const s::Prefetch&) {}
   void operator()(const s::Stores&) { fail(ErrorKind::internal, "a device's kernel interleaves stores"); }
+  void operator()(const s::Call&) { fail(ErrorKind::internal, "a device's kernel calls a routine"); }
   void operator()(const s::Window&) { fail(ErrorKind::internal, "a device's kernel has a window"); }
 
  private:

@@ -52,9 +52,93 @@ class MicroKernel {
  public:
   MicroKernel(Builder& b, const Product& p, const Tile& tile) : b_(b), p_(p), tile_(tile) {}
 
-  void emit() { multiply_any_height(heights()); }
+  /// With any number of rows, most of a kernel's code would be tiles of several heights. Those that lose
+  /// little by it may be left to a routine that all such products share.
+  void emit() {
+    const std::vector<std::int64_t> all = heights();
+    if (b_.economy() != Economy::shared_loops || !fits_routine()) return multiply_any_height(all);
+    const auto streamed = std::ranges::find_if(
+        all, [&](std::int64_t height) { return height == 0 || count_streams(height, p_.depth_step) > 1; });
+    const auto shared = [&] {
+      if (*streamed == 0) return call_routine();
+      b_.branch(
+          expr::lt(*streamed, tile_.rows), [&] { call_routine(); },
+          [&] { multiply_any_height({streamed, all.end()}); });
+    };
+    constexpr std::int64_t steps_that_hide_a_call = 128;
+    if (provably_le(steps_that_hide_a_call, p_.depth_step)) return shared();
+    b_.branch(expr::lt(all[1], tile_.rows), [&] { multiply(all[0], all[1] + 1); }, shared);
+  }
 
  private:
+  /// Whether it is a plain matrix product with a symbolic number of rows.
+  bool fits_routine() const {
+    const auto a = as_plain_operand(p_.a), panel = as_plain_operand(tile_.packed);
+    if (extent_of(p_.m).is_constant() || p_.tile.rows <= 2 || p_.depth.size() != 1 || p_.group_axes > 0 ||
+        p_.form.guard.defined() || !a || !panel)
+      return false;
+    return (p_.form.dot || is_product()) && !a->guard.defined() && !panel->guard.defined() &&
+           stride_along(a->read, p_.m) && stride_along(a->read, p_.depth[0]) == 1 &&
+           stride_along(panel->read, p_.depth[0]) == p_.tile.columns() &&
+           stride_along(panel->read, p_.column) == 1;
+  }
+
+  bool is_product() const {
+    const PrimExpr &term = p_.form.products().arg(0), &a = p_.form.a.value, &b = p_.form.b.value;
+    return expr::Reduction(p_.form.reduce).is_fold(Op::add) && a.dtype() == b.dtype() &&
+           (term.same_as(a * b) || term.same_as(b * a));
+  }
+
+  /// The routine is this same micro-kernel, for a product whose sizes and strides are all arguments.
+  void call_routine() {
+    const PrimExpr a = as_plain_operand(p_.a).value().read,
+                   panel = as_plain_operand(tile_.packed).value().read;
+    const Dim rows("rows"), row_stride("row_stride"), start("start"), steps("steps"), depth("depth"),
+        block("block"), share("share");
+    const std::int64_t width = p_.tile.columns();
+    LoopNest routine{.symbols = {rows, row_stride, start, steps, depth, block, share}};
+    Builder builder(b_.target(), routine);
+    Product q = p_;
+    q.m = make_variable("m", rows);
+    q.depth = {make_variable("k", depth)};
+    q.depth_step = depth;
+    q.a = expr::replace(
+        p_.a, a,
+        builder.argument("a", a.dtype(), {rows * row_stride + depth})(q.m * row_stride + q.depth[0]));
+    q.b = expr::replace(
+        tile_.packed, panel,
+        builder.argument("panel", panel.dtype(), {depth * width})(q.depth[0] * width + q.column));
+    const expr::Tensor next = builder.argument("next", panel.dtype(), {depth * width});
+    Tile tile{.first_row = 0,
+              .rows = rows,
+              .packed = q.b,
+              .dequantised = q.b,
+              .depth = {start, q.form.dot ? steps : min(steps, 2 * terms_in_run), depth},
+              .sums = builder.argument("sums", p_.dtype(), {1, p_.tile.rows, width}),
+              .slot = 0,
+              .with_epilogue = tile_.with_epilogue};
+    if (tile_.prefetcher)
+      tile.prefetcher = Prefetcher{block * width, next(0), width, share, tile_.prefetcher->fewest_tiles};
+    MicroKernel general(builder, q, tile);
+    general.multiply_any_height(general.heights());
+
+    const Substitution corner =
+        tile_.origin + Substitution{{p_.m, tile_.first_row}, {p_.depth[0], 0}, {p_.column, 0}};
+    const PrimExpr first = expr::substitute(panel, corner);
+    for_each_run([&](const Span& run) {
+      b_.call(routine,
+              {expr::substitute(a, corner), first, tile_.prefetcher ? tile_.prefetcher->next : first,
+               tile_.sums(tile_.slot, 0, 0)},
+              {tile_.rows, stride_along(a, p_.m).value(), run.start, run.count, run.extent, tile_.depth.start,
+               tile_.prefetcher ? tile_.prefetcher->stride : 0});
+    });
+    if (!p_.finishes_in_registers()) return;
+    tile_.with_epilogue([&](const TileEpilogue& epilogue) {
+      const auto sum = [&](const Dim& row, const Dim& column) { return tile_.sums(tile_.slot, row, column); };
+      b_.branch(epilogue.is_whole(), [&] { epilogue.store_whole(sum); });
+    });
+  }
+
   /// The tile heights that get code of their own, tallest first, and then one below the shortest tile.
   std::vector<std::int64_t> heights() const {
     if (const Dim& rows = extent_of(p_.m); rows.is_constant()) {
@@ -89,11 +173,15 @@ class MicroKernel {
                                                                Substitution{{p_.m, tile_.first_row + row}}));
       rows.back().position = row;
     }
+    for_each_run([&](const Span& run) { add_run(run, rows); });
+  }
+
+  void for_each_run(FunctionRef<void(const Span&)> body) {
     const Span& k_block = tile_.depth;
-    if (!is_long(k_block.count, 0)) return add_run(k_block, rows);
+    if (!is_long(k_block.count, 0)) return body(k_block);
     const Dim step = steps_in_run(0);
     b_.loop("run", max(ceildiv(k_block.count, step), 1), [&](const Dim& run) {
-      add_run({k_block.start + run * step, min(step, k_block.count - run * step), k_block.extent}, rows);
+      body({k_block.start + run * step, min(step, k_block.count - run * step), k_block.extent});
     });
   }
 

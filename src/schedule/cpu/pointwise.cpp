@@ -264,7 +264,8 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   const int width = b.target().lanes();
   const Dim inner = nest.axes.back();
   const std::size_t outer = nest.axes.size() - 1;
-  for (std::size_t i = outer; i-- > 0;) {
+  const bool is_short = b.economy() == Economy::short_code;
+  for (std::size_t i = outer; !is_short && i-- > 0;) {
     if (2 * std::min(size_hint(extent_of(nest.axes[i])), size_hint(extent_of(inner))) < width) continue;
     if (const Exprs parts = crossing_parts(nest.body, inner, nest.axes[i]); !parts.empty()) {
       const auto across = nest.axes.begin() + static_cast<std::ptrdiff_t>(i);
@@ -274,7 +275,7 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   }
 
   b.note({Template::pointwise});
-  if (has_few_channels(nest, width)) return schedule_channels(b, nest);
+  if (!is_short && has_few_channels(nest, width)) return schedule_channels(b, nest);
   if (b.at_top()) {
     if (const auto next = axis_that_continues(nest)) return schedule_short_runs(b, std::move(nest), *next);
   }

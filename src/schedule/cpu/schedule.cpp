@@ -66,9 +66,9 @@ void schedule_nest(Builder& b, const Nest& nest) {
   b.note_declined(reason);
 }
 
-LoopNest schedule(const Kernel& kernel, const Target& target) {
+LoopNest schedule(const Kernel& kernel, const Target& target, Economy economy) {
   LoopNest loops;
-  Builder b(target, loops);
+  Builder b(target, loops, economy);
   const Storage arguments = b.declare(kernel);
 
   schedule_stages(b, kernel, arguments);

@@ -9,6 +9,6 @@ namespace tensorkiln::schedule {
 
 /// Gives each stage the template that its form calls for. The kernel's arguments follow
 /// `signature_of(kernel)`.
-LoopNest schedule(const Kernel& kernel, const Target& target);
+LoopNest schedule(const Kernel& kernel, const Target& target, Economy economy = Economy::none);
 
 }  // namespace tensorkiln::schedule
