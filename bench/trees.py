@@ -1,5 +1,6 @@
 """Forests and boosted trees, converted with the converters' defaults, beside ONNX Runtime."""
 
+import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -42,6 +43,12 @@ MODELS: dict[str, tuple[Callable[[], Any], int]] = {
 """Each with its number of classes."""
 
 
+def in_turn(session: Any, requests: list[peers.Array]) -> timing.Contender:
+    """Each call takes the next request. On one that never changed, a CPU would learn every branch."""
+    feeds = itertools.cycle([{"X": rows} for rows in requests])
+    return lambda: session.run(None, next(feeds))
+
+
 def main(argv: list[str]) -> None:
     parser = options.basic_parser("trees", __doc__, timing.ROUNDS)
     options.add_models_dir(parser)
@@ -75,9 +82,7 @@ def main(argv: list[str]) -> None:
         ours, theirs = (classical.as_arrays(s.run(None, {"X": x}))[-1:] for s in sessions.values())
         if not recipes.agree(ours, theirs):
             sys.exit(f"{name}: the results differ")
-        for rows, unit in (x, 1e3), (np.ascontiguousarray(x[:1]), 1e6):
-            timings = timing.compare(
-                {key: partial(s.run, None, {"X": rows}) for key, s in sessions.items()}, given.rounds
-            )
+        for requests, unit in ([x], 1e3), (np.split(x[:256], 256), 1e6):
+            timings = timing.compare({key: in_turn(s, requests) for key, s in sessions.items()}, given.rounds)
             cells += [f"{timings.seconds(US) * unit:.1f}", f"{timings.speedup(US, over='peer'):.2f}x"]
         table.add(cells)

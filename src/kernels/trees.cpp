@@ -12,7 +12,7 @@ namespace {
 
 // Walks go side by side and take no branch, so that their waits overlap. After every few steps, those that
 // have arrived drop out.
-constexpr int most_walks = 256, lanes = 8, steps = 4;
+constexpr int most_walks = 256, lanes = 8, steps = 6;
 
 /// Both of a leaf's children are itself, and in place of a threshold it has the number of its first weight.
 template <typename T>
@@ -32,8 +32,9 @@ struct Walk {
   std::uint32_t node, number;
 };
 
-template <typename T>
-[[gnu::noinline]] void descend(const Node<T>* nodes, std::int64_t rows, Walk<T>* walks, std::int64_t count,
+/// `Rows` is an integer, or for the commonest ones a constant, which shortens each step.
+template <typename T, typename Rows>
+[[gnu::noinline]] void descend(const Node<T>* nodes, Rows rows, Walk<T>* walks, std::int64_t count,
                                std::uint32_t* leaves) {
   while (count > 0) {
     std::fill_n(walks + count, lanes - 1, walks[count - 1]);
@@ -41,10 +42,14 @@ template <typename T>
       std::array<std::uint32_t, lanes> at;
 #pragma GCC unroll 8
       for (int lane = 0; lane < lanes; ++lane) at[lane] = group[lane].node;
-#pragma GCC unroll 32
-      for (int k = 0; k < steps * lanes; ++k) {
-        const Node<T>& node = nodes[at[k % lanes]];
-        at[k % lanes] = node.children[group[k % lanes].sample[node.column * rows] <= node.threshold ? 1 : 0];
+      // Written out, the steps of each lane would be scheduled together, and wait for one another.
+#pragma GCC unroll 1
+      for (int step = 0; step < steps; ++step) {
+#pragma GCC unroll 8
+        for (int lane = 0; lane < lanes; ++lane) {
+          const Node<T>& node = nodes[at[lane]];
+          at[lane] = node.children[group[lane].sample[node.column * rows] <= node.threshold ? 1 : 0];
+        }
       }
 #pragma GCC unroll 8
       for (int lane = 0; lane < lanes; ++lane) leaves[group[lane].number] = group[lane].node = at[lane];
@@ -89,7 +94,8 @@ class Forest {
  private:
   std::uint32_t root(std::int64_t tree) const { return load_element<std::uint32_t>(in_[2].data, tree); }
 
-  /// The leaves that some trees' rows reach, in one block or several.
+  /// The first weights of the leaves that some trees' rows reach, in one block or several. The thread that
+  /// found a leaf has it in its cache.
   void find_leaves(std::int64_t tree, std::int64_t trees, std::int64_t block, std::int64_t blocks,
                    std::uint32_t* leaves) const {
     std::array<Walk<T>, most_walks + lanes> walks;
@@ -99,7 +105,11 @@ class Forest {
       const T* const samples = x_ + (trees == 1 ? block + k : block) * in_block_;
       for (std::int64_t row = 0; row < rows_; ++row, ++count) walks[count] = {samples + row, node, count};
     }
-    descend(nodes_, rows_, walks.data(), count, leaves);
+    const auto with = [&](auto rows) { descend(nodes_, rows, walks.data(), count, leaves); };
+    rows_ == 64  ? with(std::integral_constant<std::int64_t, 64>())
+    : rows_ == 1 ? with(std::integral_constant<std::int64_t, 1>())
+                 : with(rows_);
+    for (std::uint32_t& leaf : std::span(leaves, count)) leaf = load_element<std::uint32_t>(nodes_ + leaf, 3);
     poll_cancellation();
   }
 
@@ -108,7 +118,7 @@ class Forest {
     const void* const weights = in_[4].data;
     T* const totals = totals_ + block * out_block_;
     for (std::int64_t row = 0, rows = rows_; row < rows; ++row) {
-      auto k = load_element<std::uint32_t>(nodes_ + leaves[row], 3);
+      std::uint32_t k = leaves[row];
       do {
         T& total = totals[targets[k].target * rows + row];
         total = fold_(total, load_element<T>(weights, k));
