@@ -13,5 +13,6 @@ foreach(kind EXE SHARED MODULE)
   set(folder ${TENSORKILN_SYSROOT}/usr/lib/aarch64-linux-gnu)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${folder} -Wl,-rpath-link,${folder}:${TENSORKILN_SYSROOT}/lib/aarch64-linux-gnu")
 endforeach()
+file(GLOB Python_INCLUDE_DIR ${TENSORKILN_SYSROOT}/usr/include/python3.*)
 # QEMU_CPU and QEMU_PAGESIZE choose the machine.
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${TENSORKILN_SYSROOT})

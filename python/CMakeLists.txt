@@ -26,6 +26,13 @@ endforeach()
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tensorkiln)
   include(${PROJECT_SOURCE_DIR}/cmake/notices.cmake)
+  add_library(older_symbols OBJECT ${PROJECT_SOURCE_DIR}/cmake/bundled/older_symbols.cpp)
+  target_link_libraries(older_symbols PRIVATE tensorkiln_settings)
+  foreach(library _core tensorkiln tensorkiln_runtime)
+    target_sources(${library} PRIVATE $<TARGET_OBJECTS:older_symbols>)
+    target_link_options(${library} PRIVATE
+      LINKER:--wrap=hypot,--wrap=hypotf,--wrap=_ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
+  endforeach()
 else()
   # PyTorch finds its backends in the metadata of installed packages.
   set(pyproject ${PROJECT_SOURCE_DIR}/pyproject.toml)

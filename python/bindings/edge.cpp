@@ -7,7 +7,17 @@
 
 namespace tensorkiln::python {
 
+namespace {
+
 using Kind = Edge::Kind;
+
+/// A name that is not listed is a plain tensor's.
+Edge::Type type_of(const Edge& edge, const std::string& name) {
+  const auto found = edge.types.find(name);
+  return found != edge.types.end() ? found->second : Edge::Type();
+}
+
+}  // namespace
 
 std::vector<std::string> EdgeValues::names_of(std::span<const TensorDesc> ports) const {
   std::vector<std::string> names;
@@ -23,8 +33,7 @@ std::vector<std::string> EdgeValues::names_of(std::span<const TensorDesc> ports)
 
 nb::list EdgeValues::declared(std::span<const TensorDesc> ports) const {
   return to_list(names_of(ports), [&](const std::string& name) {
-    const auto found = state_.edge.types.find(name);
-    const Edge::Type type = found == state_.edge.types.end() ? Edge::Type() : found->second;
+    const Edge::Type type = type_of(state_.edge, name);
     const std::vector<std::string> parts = type.parts(name);
     const auto port = std::ranges::find(ports, type.kind == Kind::sequence ? parts.front() : parts.back(),
                                         &TensorDesc::name);
@@ -185,8 +194,7 @@ nb::dict EdgeValues::restore(const Outputs& outputs) {
     return results;
   }
   for (const std::string& name : names_of(*state_.outputs)) {
-    const auto found = state_.edge.types.find(name);
-    const Edge::Type type = found != state_.edge.types.end() ? found->second : Edge::Type();
+    const Edge::Type type = type_of(state_.edge, name);
     const std::vector<std::string> parts = type.parts(name);
     results[text_of(name)] = type.kind == Kind::sequence
                                  ? to_sequence(outputs[parts[0]], outputs[parts[1]], type.has_strings)

@@ -251,8 +251,10 @@ Preparation Folder::prepare(const Target& target) {
   here.device.reset();
   const auto finish = [this, sources, copied, bytes](const KernelSet& code, bool is_early) {
     if (!made_.empty()) packing_.plan = releasing_as_it_goes(assemble(folded_, code, sources));
-    if (!is_early && bytes >= least_bytes_to_release_llvm) codegen::release_memory();
-    has_llvm_pages_ = is_early && bytes >= least_bytes_to_release_llvm;
+    if (bytes >= least_bytes_to_release_llvm) {
+      has_llvm_pages_ = is_early;
+      if (!is_early) codegen::release_memory();
+    }
     fold(copied);
   };
   // Larger weights wait for LLVM to finish, so that the two are never in memory together.

@@ -1,7 +1,6 @@
 #include "compiler/kernel_cache.h"
 
 #include <fmt/core.h>
-#include "codegen/llvm/codegen.h"
 
 #include "codegen/llvm/codegen.h"
 #include "compiler/device_kernels.h"

@@ -216,7 +216,7 @@ KernelSet build_kernels(const ir::Module& module, const Target& target, const Se
   std::atomic<std::int64_t> next = 0;
   bool is_prepared = false;
   const auto start = std::chrono::steady_clock::now();
-  // One thread prepares the weights only if the others have enough left to compile meanwhile.
+  // One thread prepares the weights only if, at the pace so far, the queue will last as long.
   const auto should_prepare = [&] {
     const std::int64_t done = weights.done() + kernels.done();
     const auto so_far = std::chrono::steady_clock::now() - start;

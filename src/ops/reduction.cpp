@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "expr/build.h"
+#include "expr/traverse.h"
+#include "ops/exponents.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -84,6 +86,28 @@ expr::Tensor mean(const Over& over, const expr::Tensor& x) {
   return map(sums, [&](const PrimExpr& sum) { return sum / count; }, "mean");
 }
 
+/// Factors are taken in no fixed order, and some of them together can leave the range where the product does
+/// not. So the exponents are added up apart.
+PrimExpr product_in_range(const PrimExpr& factor, const std::vector<Dim>& axes) {
+  const auto multiply = [](const Exprs& a, const Exprs& b) {
+    const Exprs parts = mantissa_and_exponent(a[0] * b[0]);
+    return Exprs{parts[0], a[1] + b[1] + parts[1]};
+  };
+  const Exprs parts =
+      expr::reduce(mantissa_and_exponent(factor), axes,
+                   {expr::make_constant(factor.dtype(), 1), expr::make_constant(DType::int64, 0)}, multiply);
+  return scaled(parts[0], parts[1]);
+}
+
+expr::Tensor product_of(const Over& over, const expr::Tensor& x) {
+  expr::Tensor plain = over.reduce(expr::prod, x, "product");
+  if (!is_inexact(x.dtype()) || !plain->elements().empty() || provably_le(over.count(), 2)) return plain;
+  const expr::Tensor careful = over.reduce(product_in_range, x, "product");
+  return expr::differentiated_as(
+      careful,
+      expr::substitute(plain->body(), plain->axes(), Exprs(careful->axes().begin(), careful->axes().end())));
+}
+
 expr::Tensor l1_norm(const Over& over, const expr::Tensor& x) {
   return over.reduce(expr::sum, [&](const Indices& i) { return abs(widen(x(i))); }, "sum");
 }
@@ -151,8 +175,7 @@ void define_reductions(Table& table) {
   add("ReduceSumSquare", sum_of_squares);
   add("ReduceLogSum", log_sum);
   add("ReduceLogSumExp", log_sum_exp);
-  add("ReduceProd",
-      [](const Over& over, const expr::Tensor& x) { return over.reduce(expr::prod, x, "product"); });
+  add("ReduceProd", product_of);
   add("ReduceMax",
       [](const Over& over, const expr::Tensor& x) { return over.reduce(expr::reduce_max, x, "max"); });
   add("ReduceMin",

@@ -2,6 +2,8 @@
 // rounding errors grow with the logarithm of the length. A device takes about 64 n steps for each level, and
 // a CPU n.
 #include "expr/build.h"
+#include "expr/complex.h"
+#include "ops/exponents.h"
 #include "ops/reduction.h"
 #include "ops/views.h"
 
@@ -22,15 +24,13 @@ struct Monoid {
   }
 };
 
-bool is_one_block(const Dim& size) { return provably_le(size, 2 * block); }
-
-/// The terms are computed wherever they are read, which is twice.
+/// Terms that are cheaper to compute twice than to store.
 using Terms = FunctionRef<PrimExpr(const Indices&)>;
 
 expr::Tensor prefixes(const Shape& shape, Terms terms, int axis, bool exclusive, const Monoid& monoid,
                       int levels = most_levels) {
   const Dim& size = shape[axis];
-  const bool whole = levels == 1 || is_one_block(size);
+  const bool whole = levels == 1 || provably_le(size, 2 * block);
   const auto within_block = [&](const Indices& i) {
     const Dim k = expr::reduce_axis(whole ? size : min(size, block)),
               at = whole ? k : floordiv(i[axis], block) * block + k;
@@ -60,42 +60,40 @@ Monoid addition(DType dtype) { return {expr::make_constant(dtype, 0), expr::oper
 
 using Scan = expr::Tensor (*)(const expr::Tensor& x, int axis, bool exclusive);
 
-// A block is a run of terms that is no prefix, and it can leave the range where no prefix does. So sums and
-// products scale their terms by powers of two, which changes no digit.
+// A scan joins terms that are no prefix, and those can leave the range where no prefix does. So sums and
+// products scale their terms by powers of two, which is exact for all but the least numbers.
 
-/// A run is the difference of two prefixes, so a quarter of it is in range.
 expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
-  if (!is_float(x.dtype()) || is_one_block(x.shape()[axis]))
-    return prefixes(x.shape(), x, axis, exclusive, addition(x.dtype()));
-  // Fewer than 2^40 smaller terms cannot overflow. Their rows are left alone, and keep their subnormals.
+  if (is_complex(x.dtype())) {
+    const auto of_part = [&](PrimExpr (*part)(const PrimExpr&)) {
+      return prefix_sums(map(x, part, "part"), axis, exclusive);
+    };
+    const expr::Tensor real = of_part(expr::real_part), imaginary = of_part(expr::imag_part);
+    return expr::compute(
+        x.shape(), [&](const Indices& i) { return expr::make_complex(real(i), imaginary(i)); }, "prefix");
+  }
+  if (!is_float(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, addition(x.dtype()));
+  // Fewer than 2^40 smaller terms cannot overflow, so a line with no such term is left alone.
   const double huge = x.dtype() == DType::float64 ? 0x1p983 : 0x1p87;
+  // A term, or a block's total, is the difference of two prefixes, and two blocks of them may meet in any
+  // order.
+  constexpr double room = 4 * block;
+  const auto room_for = [&](const Indices& i) {
+    return select(gt(abs(x(i)), huge) & ~expr::is_inf(x(i)), expr::make_constant(x.dtype(), room), 1);
+  };
   const Over line(x.shape(), {axis});
-  const expr::Tensor scale = line.reduce(
-      expr::reduce_max,
-      [&](const Indices& i) { return select(gt(abs(x(i)), huge), expr::make_constant(x.dtype(), 4), 1); },
-      "scale");
+  const expr::Tensor scale = line.reduce(expr::reduce_max, room_for, "scale");
   const auto term = [&](const Indices& i) {
-    return x(i) * select(eq(line.read(scale, i), 4), expr::make_constant(x.dtype(), 0.25), 1);
+    return x(i) * select(eq(line.read(scale, i), room), expr::make_constant(x.dtype(), 1 / room), 1);
   };
   const expr::Tensor sums = prefixes(x.shape(), term, axis, exclusive, addition(x.dtype()));
   return expr::compute(x.shape(), [&](const Indices& i) { return sums(i) * line.read(scale, i); }, "prefix");
 }
 
-/// `x` times 2 to the power of an integer, with no overflow on the way.
-PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
-  const bool is_double = x.dtype() == DType::float64;
-  const DType bits = is_double ? DType::int64 : DType::int32;
-  const std::int64_t bias = is_double ? 1023 : 127, mantissa_bits = is_double ? 52 : 23;
-  const PrimExpr whole = cast(bits, minimum(maximum(exponent, 2 - 2 * bias), 2 * bias)), half = whole >> 1;
-  const auto power = [&](const PrimExpr& n) { return bitcast(x.dtype(), (n + bias) << mantissa_bits); };
-  return x * power(half) * power(whole - half);
-}
-
 /// Each factor is scaled to keep its prefix near 1.
 expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
   const Monoid product{expr::make_constant(x.dtype(), 1), expr::operator* };
-  if (!is_float(x.dtype()) || is_one_block(x.shape()[axis]))
-    return prefixes(x.shape(), x, axis, exclusive, product);
+  if (!is_inexact(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, product);
   const auto finite_logarithm = [](const PrimExpr& value) {
     const PrimExpr logarithm = expr::log2(abs(value));
     return select(lt(abs(logarithm), 2048), logarithm, 0);  // Not of 0, ∞ or NaN.

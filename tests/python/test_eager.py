@@ -276,6 +276,37 @@ def test_a_running_sum_overflows_only_where_a_prefix_does(dtype, zeros):
         np.testing.assert_array_equal(tk.jit(tk.cumsum)(rows, axis), rows.cumsum(axis))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("length", [8, 128, 132, 5000])
+def test_terms_that_cancel_in_turn_stay_in_range(dtype, length):
+    huge = 2.0 ** (np.finfo(dtype).maxexp - 1)
+    for name, terms in (
+        ("cumulative_sum", [huge, -huge, -huge, huge]),
+        ("cumulative_prod", [huge / 4, 4 / huge]),
+    ):
+        x, running = np.resize(np.array(terms, dtype), length), getattr(tk, name)
+        expected = getattr(np, name)(x)
+        np.testing.assert_array_equal(running(x), expected)
+        np.testing.assert_array_equal(tk.jit(lambda x, running=running: running(x)[-2])(x), expected[-2])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("length", [4, 1024, 300_000])
+def test_a_product_leaves_the_range_only_if_its_value_does(dtype, length):
+    info = np.finfo(dtype)
+    x = np.resize(np.array([2.0 ** (info.maxexp - 1), 2.0 ** (1 - info.maxexp)], dtype), (3, length))
+    x[1, -1], x[2, 0] = info.smallest_subnormal, 0
+    for rows, axis in (x, 1), (x.T.copy(), 0):
+        np.testing.assert_array_equal(tk.prod(rows, axis=axis), x.prod(axis=1))
+    if dtype is not np.complex64:
+        assert [tk.prod(x[0, start::2]).item() for start in (0, 1)] == [np.inf, 0]
+
+
+def test_an_infinity_changes_no_earlier_running_sum():
+    x = np.float32([1e-45] * 199 + [np.inf])
+    np.testing.assert_array_equal(tk.cumsum(x), x.cumsum())
+
+
 def test_running_sums_and_softmax():
     x = sample((3, 150, 2))
     check(lambda xp, x: xp.cumulative_sum(x, axis=1, include_initial=True), x, ulps=128)

@@ -39,5 +39,7 @@ def installed(request, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("user"))
     pip = [sys.executable, "-m", "pip", "--python", environment.python]
     options = ["--quiet", "--no-compile", "--constraint", Path(__file__).parents[2] / "constraints.txt"]
-    subprocess.run([*pip, "install", *options, request.config.option.install], check=True)
+    source = request.config.option.install
+    wanted = f"tensorkiln[llm] @ {source if '://' in source else Path(source).resolve().as_uri()}"
+    subprocess.run([*pip, "install", *options, wanted], check=True)
     return environment

@@ -1,12 +1,15 @@
 """Each way in, from the installed package."""
 
 import importlib.util
+import json
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+
+from bench import recipes
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,6 +45,12 @@ def test_the_command_line(installed):
     np.save(installed.folder / "x.npy", np.float32([-1, 2]))
     installed.run("tensorkiln", "run", "model.onnx", "-i", "x=x.npy", "-o", "out.npz")
     assert np.load(installed.folder / "out.npz")["y"].tolist() == [0, 4]
+
+
+def test_chat(installed):
+    folder = recipes.from_tests("small_decoders").write_folder(installed.folder / "decoder")
+    reply = installed.run("tensorkiln", "chat", folder, "--max-tokens", "6", "--json", "hello")
+    assert json.loads(reply)["turns"][0]["tokens"] == 6
 
 
 def test_load_inline(installed):
