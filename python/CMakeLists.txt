@@ -2,7 +2,7 @@ find_package(Python 3.11 COMPONENTS Interpreter Development.Module ${SKBUILD_SAB
 tensorkiln_require(Python_FOUND "Python 3.11 or later, with its headers" python3-dev)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 # A wheel for Python 3.12 or later uses the stable ABI, and so serves every later version.
