@@ -327,7 +327,7 @@ class FourStep final : public ComplexFft {
 
 std::unique_ptr<const ComplexFft> plan(std::int64_t points, bool takes_lanes) {
   if (!takes_lanes) {
-    for (auto height = static_cast<std::int64_t>(std::sqrt(points)); height >= 2 * fft_lanes; --height) {
+    for (auto height = static_cast<std::int64_t>(std::sqrt(points)); height / 2 >= fft_lanes; --height) {
       if (points % height == 0) return std::make_unique<FourStep>(height, points / height);
     }
   }

@@ -65,10 +65,9 @@ using Scan = expr::Tensor (*)(const expr::Tensor& x, int axis, bool exclusive);
 
 expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
   if (is_complex(x.dtype())) {
-    const auto of_part = [&](PrimExpr (*part)(const PrimExpr&)) {
-      return prefix_sums(map(x, part, "part"), axis, exclusive);
-    };
-    const expr::Tensor real = of_part(expr::real_part), imaginary = of_part(expr::imag_part);
+    const auto of_part = [&](auto part) { return prefix_sums(map(x, part, "part"), axis, exclusive); };
+    const expr::Tensor real = of_part([](const PrimExpr& z) { return expr::real_part(z); }),
+                       imaginary = of_part([](const PrimExpr& z) { return expr::imag_part(z); });
     return expr::compute(
         x.shape(), [&](const Indices& i) { return expr::make_complex(real(i), imaginary(i)); }, "prefix");
   }

@@ -140,8 +140,7 @@ expr::Tensor search_sorted(Call& call, const expr::Tensor& sorted, const expr::T
 expr::Tensor is_in(const expr::Tensor& values, const expr::Tensor& list) {
   TK_ASSERT(values.dtype() == list.dtype() && list.rank() == 1);
   const expr::Tensor wide = comparable(values);
-  const expr::Tensor found =
-      host_call({"is_in"}, {wide, comparable(list)}, {{DType::bool_, values.shape()}})[0];
+  expr::Tensor found = host_call({"is_in"}, {wide, comparable(list)}, {{DType::bool_, values.shape()}})[0];
   if (!is_float(wide.dtype())) return found;
   return expr::compute(
       values.shape(), [&](const Indices& i) { return found(i) & ~is_nan(wide(i)); }, "found");
