@@ -1,6 +1,5 @@
 // Python objects as expressions and as their tensors.
-#include <cstring>
-
+#include "base/unaligned.h"
 #include "frontends/te/handles.h"
 #include "te_bindings.h"
 #include "tensor_bindings.h"
@@ -12,19 +11,12 @@ bool is_many(nb::handle object) {
   return is_list(object) || PyRange_Check(object.ptr()) || PyIter_Check(object.ptr()) != 0;
 }
 
-template <typename T>
-T value_of(const Number& number) {
-  T value{};
-  std::memcpy(&value, number.bytes, sizeof value);
-  return value;
-}
-
 te::PrimExpr from_number(const Number& number) {
   switch (number.dtype) {
-    case DType::int64: return value_of<std::int64_t>(number);
-    case DType::uint64: return value_of<std::uint64_t>(number);
-    case DType::complex128: return value_of<std::complex<double>>(number);
-    default: return value_of<double>(number);
+    case DType::int64: return load_element<std::int64_t>(number.bytes);
+    case DType::uint64: return load_element<std::uint64_t>(number.bytes);
+    case DType::complex128: return load_element<std::complex<double>>(number.bytes);
+    default: return load_element<double>(number.bytes);
   }
 }
 

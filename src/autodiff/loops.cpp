@@ -11,14 +11,6 @@
 namespace tensorkiln::autodiff {
 namespace {
 
-template <typename T>
-std::vector<T> prefixed(const T& first, std::vector<T> rest) {
-  rest.insert(rest.begin(), first);
-  return rest;
-}
-
-Indices tail(const Indices& indices) { return {indices.begin() + 1, indices.end()}; }
-
 expr::Tensor row_of(const expr::Tensor& tensor, const Dim& row) {
   return expr::compute(
       tail(tensor.shape()), [&](const Indices& i) { return tensor(prefixed(row, i)); }, tensor->name);

@@ -8,16 +8,6 @@
 namespace tensorkiln::autodiff {
 namespace {
 
-template <typename T>
-std::vector<T> with(std::vector<T> items, std::size_t position, T item) {
-  items[position] = std::move(item);
-  return items;
-}
-
-expr::Tensor filled(const Shape& shape, const PrimExpr& value) {
-  return expr::compute(shape, [&](const Indices&) { return value; }, "filled");
-}
-
 /// For a result that takes each element from the position along `axis` that `order` gives.
 Adjoints through_ordering(const expr::Tensor& x, const expr::Tensor& order, std::size_t axis,
                           const expr::Tensor& g) {
@@ -67,8 +57,8 @@ Adjoints through_scatter(const expr::HostCall& call, const Tensors& operands, co
     return both([&](const Indices& i) { return g(i); }, [&](const Indices& u) { return target(g, u); });
   if (kernel == "scatter") {
     const auto number = [&](const Indices& u) -> PrimExpr { return flatten_index(u, updates.shape()); };
-    const expr::Tensor last =
-        scatter("scatter", filled(x.shape(), -1), places, expr::compute(updates.shape(), number, "numbers"));
+    const expr::Tensor last = scatter("scatter", expr::filled(x.shape(), -1), places,
+                                      expr::compute(updates.shape(), number, "numbers"));
     return both([&](const Indices& i) { return select(lt(last(i), 0), g(i), zero); },
                 [&](const Indices& u) { return select(eq(target(last, u), number(u)), target(g, u), zero); });
   }

@@ -15,13 +15,6 @@ using TensorSet = std::unordered_set<const expr::TensorNode*>;
 /// Up to this many terms, a sum is computed about as fast as it is written to memory and read again.
 constexpr std::int64_t longest_cheap_sum = 64;
 
-Tensors operands_of(const expr::Tensor& tensor) {
-  Tensors operands = tensor->operation() != nullptr ? tensor->operation()->operands : Tensors();
-  for (const PrimExpr& read : tensor->is_computed() ? expr::reads_of(tensor->body()) : Exprs())
-    operands.push_back(read->tensor);
-  return operands;
-}
-
 /// Whether it has no reduction, or is a short one that is far larger than its operands, as attention's scores
 /// are.
 bool is_cheap(const expr::Tensor& tensor) {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace tensorkiln::codegen {
 namespace {
@@ -93,7 +94,7 @@ class Linker {
   static constexpr std::uint64_t stub_code_bytes = 8;
 
   std::uint64_t append(std::string_view bytes, std::uint64_t alignment) {
-    const std::uint64_t start = (image_.bytes.size() + alignment - 1) / alignment * alignment;
+    const std::uint64_t start = round_up(image_.bytes.size(), alignment);
     image_.bytes.resize(start + bytes.size());
     std::ranges::copy(std::as_bytes(std::span(bytes)),
                       image_.bytes.begin() + static_cast<std::ptrdiff_t>(start));

@@ -162,12 +162,13 @@ ConditionalScope::~ConditionalScope() { --open_scopes; }
 bool ConditionalScope::is_open() { return open_scopes > 0; }
 
 bool may_fail(const PrimExpr& e) {
-  bool found = false;
-  visit(e, [&](const PrimExpr& node) {
-    found = found || node.op() == Op::checked_divisor || (is_index_check(node.op()) && !passes(node));
-    return !found;
+  return has_node(e, [](const PrimExpr& node) {
+    return node.op() == Op::checked_divisor || (is_index_check(node.op()) && !passes(node));
   });
-  return found;
+}
+
+Tensor filled(Shape shape, const PrimExpr& value) {
+  return compute(std::move(shape), [&](const Indices&) { return value; }, "filled");
 }
 
 }  // namespace tensorkiln::expr

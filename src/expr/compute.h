@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "expr/expr.h"
+#include "symbolic/lists.h"
 
 namespace tensorkiln::expr {
 
@@ -27,6 +28,7 @@ Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges);
 /// A copy of a computed tensor whose gradient is that of another formula, of the same axes and no other
 /// reads. That may settle a kink, or be a constant where the results that matter do not depend on the tensor.
 Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula);
+Tensor filled(Shape shape, const PrimExpr& value);
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");
 

@@ -256,15 +256,34 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
     } else if (seen.insert(next.tensor.get()).second) {
       stack.push_back({next.tensor, true});
       if (is_leaf(next.tensor)) continue;
-      if (const Operation* operation = next.tensor->operation()) {
-        for (const Tensor& operand : std::views::reverse(operation->operands))
-          stack.push_back({operand, false});
-      }
-      const Exprs reads = next.tensor->is_computed() ? reads_of(next.tensor->body()) : Exprs();
-      for (const PrimExpr& read : std::views::reverse(reads)) stack.push_back({read->tensor, false});
+      const std::vector<Tensor> operands = operands_of(next.tensor);
+      for (const Tensor& operand : std::views::reverse(operands)) stack.push_back({operand, false});
     }
   }
   return order;
+}
+
+std::vector<Tensor> operands_of(const Tensor& tensor) {
+  if (const Operation* operation = tensor->operation()) return operation->operands;
+  std::vector<Tensor> operands;
+  for (const PrimExpr& read : tensor->is_computed() ? reads_of(tensor->body()) : Exprs())
+    operands.push_back(read->tensor);
+  return operands;
+}
+
+bool has_node(const PrimExpr& root, FunctionRef<bool(const PrimExpr&)> holds) {
+  bool found = false;
+  visit(root, [&](const PrimExpr& e) { return !(found = found || holds(e)); });
+  return found;
+}
+
+PrimExpr rejoin_indices(const PrimExpr& e) {
+  return rewrite(
+      e, [](const PrimExpr& node) { return node.op() == Op::index ? PrimExpr(rejoin(node->index)) : node; });
+}
+
+bool is_same_tuple(const PrimExpr& a, const PrimExpr& b) {
+  return a->axes == b->axes && std::ranges::equal(a->args, b->args, {}, &PrimExpr::get, &PrimExpr::get);
 }
 
 }  // namespace tensorkiln::expr

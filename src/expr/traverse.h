@@ -50,6 +50,12 @@ PrimExpr substitute(const PrimExpr& e, const Substitution& substitution);
 /// Replaces each of `axes` with the index beside it, which may depend on data.
 PrimExpr substitute(const PrimExpr& e, std::span<const Dim> axes, std::span<const PrimExpr> indices);
 
+/// `e` with each index that is in panels, as `width*(n // width) + n % width` is, put together again.
+PrimExpr rejoin_indices(const PrimExpr& e);
+
+bool has_node(const PrimExpr& root, FunctionRef<bool(const PrimExpr&)> holds);
+/// Whether two `reduce` nodes are members of one reduction.
+bool is_same_tuple(const PrimExpr& a, const PrimExpr& b);
 /// Whether every index is a Dim, so that none depends on data.
 bool are_plain(std::span<const PrimExpr> indices);
 /// Whether a `read` node is in range whatever the values of its variables and symbols.
@@ -57,6 +63,8 @@ bool is_provably_inside(const PrimExpr& read);
 /// The row-major offset of the element that a `read` node reads.
 PrimExpr offset_of(const PrimExpr& read);
 
+/// The tensors that it reads, or that its operation takes.
+std::vector<Tensor> operands_of(const Tensor& tensor);
 /// Every tensor that `roots` depend on, and those too, each after all that it reads. The output of an
 /// operation reads its operands; the tensors of a body are not listed.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots);

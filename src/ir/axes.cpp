@@ -58,4 +58,9 @@ std::optional<Dim> stride_along(const expr::PrimExpr& read, const Dim& axis) {
   return offset ? stride_of(*offset, axis) : std::nullopt;
 }
 
+std::vector<Dim> axes_unused(const expr::PrimExpr& e, std::vector<Dim> axes) {
+  std::erase_if(axes, [&](const Dim& axis) { return expr::uses(e, axis); });
+  return axes;
+}
+
 }  // namespace tensorkiln::ir

@@ -21,6 +21,8 @@ Shape extents_of(std::span<const Dim> axes);
 Dim volume(std::span<const Dim> axes);
 /// Those that `e` mentions.
 std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes);
+/// The others.
+std::vector<Dim> axes_unused(const expr::PrimExpr& e, std::vector<Dim> axes);
 /// The last whose extent is not 1, or null.
 const Dim* innermost_axis(std::span<const Dim> axes);
 

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "os/cancellation.h"
 #include "target/simd.h"
 #include "tensorkiln/parallel.h"
@@ -309,7 +310,7 @@ class FourStep final : public ComplexFft {
   template <auto Step>
   void for_each_group(std::int64_t count, const ComplexFft& each, Complex* data) const {
     const std::int64_t size = each.buffer_size();
-    parallel_for(0, (count + fft_lanes - 1) / fft_lanes, 1 + 4096 / size, [&](auto first, auto last) {
+    parallel_for(0, divide_up(count, fft_lanes), 1 + 4096 / size, [&](auto first, auto last) {
       const Tensor lines = empty({size, sizeof(ComplexLanes)}, DType::uint8);
       Pacer pacer;
       for (std::int64_t group = first; group < last; ++group, pacer.step(size))

@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "base/rounding.h"
 #include "os/cancellation.h"
 #include "tensorkiln/parallel.h"
 
@@ -124,8 +125,8 @@ void radix_sort(std::span<Item> items, Item* scratch, KeyOf key_of, Pacer& pacer
   if (low == high) return;
   const auto bits = static_cast<int>(std::bit_width(high - low));
   const int widest = std::min(static_cast<int>(std::bit_width(items.size())) - 1, widest_digit);
-  const int passes = std::min((bits + widest - 1) / widest, most_passes);
-  const int width = std::min((bits + passes - 1) / passes, widest), left = std::max(bits - passes * width, 0);
+  const int passes = std::min(divide_up(bits, widest), most_passes);
+  const int width = std::min(divide_up(bits, passes), widest), left = std::max(bits - passes * width, 0);
 
   Item *from = items.data(), *to = scratch;
   for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {

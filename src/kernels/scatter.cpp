@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/dtype.h"
+#include "base/rounding.h"
 #include "kernels/built_in.h"
 #include "os/thread_pool.h"
 
@@ -91,7 +92,7 @@ void scatter(Arguments in, Arguments out, const Attributes& attributes, Combine 
   }
   const std::int64_t grain = std::max(size / get_num_threads() + 1, 2 * grain_for(1));
   // Each range reads all the updates, so unlike `parallel_for`, a thread that works alone takes a single one.
-  run_chunks((size + grain - 1) / grain, ThreadLimit::current(), [&](auto first_chunk, auto last_chunk, int) {
+  run_chunks(divide_up(size, grain), ThreadLimit::current(), [&](auto first_chunk, auto last_chunk, int) {
     const std::int64_t first = first_chunk * grain, last = std::min(last_chunk * grain, size);
     only.copy(first, last);
     only.apply(first, last);

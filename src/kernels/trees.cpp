@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "kernels/built_in.h"
 #include "os/thread_pool.h"
 
@@ -129,7 +130,7 @@ class Forest {
   /// Takes the rows through each tree in turn, while the next is fetched.
   void walk_blocks(std::int64_t first, std::int64_t last) const {
     constexpr std::int64_t nodes_in_line = 64 / sizeof(Node<T>);
-    const std::int64_t together = most_walks / rows_, groups = (last - first + together - 1) / together;
+    const std::int64_t together = most_walks / rows_, groups = divide_up(last - first, together);
     std::array<std::uint32_t, most_walks> leaves;
     for (std::int64_t tree = 0; tree < trees_; ++tree) {
       const std::int64_t next = root(tree + 1), size = root(std::min(tree + 2, trees_)) - next;
@@ -148,7 +149,7 @@ class Forest {
   void share_trees() const {
     const std::int64_t together = std::max<std::int64_t>(most_walks / 2 / rows_, 1);
     std::vector<std::uint32_t> leaves(trees_ * rows_);
-    parallel_for(0, (trees_ + together - 1) / together, 1, [&](std::int64_t first, std::int64_t last) {
+    parallel_for(0, divide_up(trees_, together), 1, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t tree = first * together; tree < std::min(last * together, trees_); tree += together)
         find_leaves(tree, std::min(together, trees_ - tree), 0, 1, &leaves[tree * rows_]);
     });

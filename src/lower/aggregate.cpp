@@ -150,14 +150,13 @@ expr::Tensor as_stack(const expr::Tensor& sequence, const expr::TensorType& exam
   if (const auto* stack = form_if<Stack>(sequence)) return stack->whole;
   std::vector<Rows> rows;
   for (const expr::Tensor& item : form_if<List>(sequence)->items) rows.emplace_back(as_row(item));
-  return rows.empty() ? zeros_of({example.dtype, prepended(0, example.shape)})
-                      : concatenated(std::move(rows));
+  return rows.empty() ? zeros_of({example.dtype, prefixed(0, example.shape)}) : concatenated(std::move(rows));
 }
 
 Ragged as_ragged(const expr::Tensor& sequence, const expr::TensorType& example, ShapeEnv& shape_env) {
   if (const auto* ragged = form_if<Ragged>(sequence)) return *ragged;
   if (const auto* stack = form_if<Stack>(sequence)) {
-    const Shape item = row_shape(stack->whole);
+    const Shape item = tail(stack->whole.shape());
     const expr::Tensor row =
         expr::from_elements({item.size()}, expr::Exprs(item.begin(), item.end()), DType::int64);
     return {flattened(stack->whole),
@@ -190,7 +189,7 @@ expr::Tensor item_at(const expr::Tensor& sequence, const Dim& position, ShapeEnv
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
     return expr::compute(
-        row_shape(stack), [&](const Indices& i) { return stack(prepended(position, i)); }, "item");
+        tail(stack.shape()), [&](const Indices& i) { return stack(prefixed(position, i)); }, "item");
   }
   if (const auto* chunks = form_if<Chunks>(sequence)) {
     const Dim start = position * chunks->size;
@@ -224,7 +223,7 @@ expr::Tensor with_item(const expr::Tensor& sequence, const Dim& position, const 
   if (is_uniform(sequence)) {
     const expr::Tensor stack = as_stack(sequence, {});
     const auto equal = [&](const Dim& a, const Dim& b) { return shape_env.known_equal(a, b); };
-    if (std::ranges::equal(row_shape(stack), item.shape(), equal)) {
+    if (std::ranges::equal(tail(stack.shape()), item.shape(), equal)) {
       const expr::Tensor whole = spliced(stack, position, 0, as_row(item));
       return as_value({position == stack.shape()[0] ? Stack{whole, stack, item} : Stack{whole}});
     }
@@ -260,7 +259,7 @@ FlattenedType::FlattenedType(const expr::Tensor& value) : is_optional(form_if<Op
     for (const expr::Tensor& item : list->items) shapes.push_back(item.shape());
   } else if (const auto* stack = form_if<Stack>(content)) {
     kind = Kind::stack;
-    shapes.push_back(row_shape(stack->whole));
+    shapes.push_back(tail(stack->whole.shape()));
   } else {
     const auto* chunks = form_if<Chunks>(content);
     kind = Kind::ragged;

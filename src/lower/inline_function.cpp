@@ -163,10 +163,7 @@ class Inliner {
       const expr::Tensor next = stack.back();
       const std::size_t depth = stack.size();
       if (!copies_.contains(next.get())) {
-        Tensors operands = next->operation() ? next->operation()->operands : Tensors();
-        for (const PrimExpr& read : next->is_computed() ? expr::reads_of(next->body()) : expr::Exprs())
-          operands.push_back(read->tensor);
-        for (const expr::Tensor& operand : operands) {
+        for (const expr::Tensor& operand : operands_of(next)) {
           if (!copies_.contains(operand.get())) stack.push_back(operand);
         }
         if (stack.size() > depth) continue;

@@ -7,14 +7,6 @@ namespace tensorkiln::graph {
 
 using expr::Indices;
 
-Shape prepended(const Dim& first, std::span<const Dim> rest) {
-  Shape shape = {first};
-  shape.insert(shape.end(), rest.begin(), rest.end());
-  return shape;
-}
-
-Shape row_shape(const expr::Tensor& x) { return {x.shape().begin() + 1, x.shape().end()}; }
-
 expr::Tensor zeros_of(const expr::TensorType& type) {
   return expr::compute(
       type.shape, [&](const Indices&) { return expr::make_constant(type.dtype, 0); }, "zeros");
@@ -22,7 +14,7 @@ expr::Tensor zeros_of(const expr::TensorType& type) {
 
 expr::Tensor as_row(const expr::Tensor& x) {
   return expr::compute(
-      prepended(1, x.shape()), [&](const Indices& i) { return x(std::span(i).subspan(1)); }, x->name);
+      prefixed(1, x.shape()), [&](const Indices& i) { return x(std::span(i).subspan(1)); }, x->name);
 }
 
 expr::Tensor concatenated(std::vector<Rows> pieces) {
@@ -30,12 +22,12 @@ expr::Tensor concatenated(std::vector<Rows> pieces) {
   std::erase_if(pieces, [](const Rows& piece) { return piece.count == 0; });
   std::vector<Dim> starts = {0};
   for (const Rows& piece : pieces) starts.push_back(starts.back() + piece.count);
-  const Shape shape = prepended(max(starts.back(), 0), row_shape(like));
+  const Shape shape = prefixed(max(starts.back(), 0), tail(like.shape()));
   if (product(shape) == 0) return zeros_of({like.dtype(), shape});
   starts.pop_back();
   const auto element = [&](const Indices& i) {
     return expr::by_piece(i[0], starts, [&](std::size_t k) {
-      return pieces[k].source(prepended(i[0] - starts[k] + pieces[k].first, std::span(i).subspan(1)));
+      return pieces[k].source(prefixed(i[0] - starts[k] + pieces[k].first, tail(i)));
     });
   };
   return expr::compute(shape, element, "sequence");

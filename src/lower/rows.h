@@ -5,10 +5,6 @@
 
 namespace tensorkiln::graph {
 
-Shape prepended(const Dim& first, std::span<const Dim> rest);
-/// The shape without its first axis.
-Shape row_shape(const expr::Tensor& x);
-
 expr::Tensor zeros_of(const expr::TensorType& type);
 /// A tensor whose only row is `x`.
 expr::Tensor as_row(const expr::Tensor& x);

@@ -36,11 +36,6 @@ std::vector<Dim> joined(Dims a, Dims b, Dims c) {
   return all;
 }
 
-std::vector<Dim> with(std::vector<Dim> list, int position, const Dim& value) {
-  list[position] = value;
-  return list;
-}
-
 Exprs with_index(Dims indices, int position, const PrimExpr& index) {
   Exprs result(indices.begin(), indices.end());
   result[position] = index;
@@ -139,10 +134,6 @@ expr::Tensor cast_to(DType dtype, const expr::Tensor& x) {
   return x.dtype() == dtype ? x : map(x, [&](const PrimExpr& v) { return cast(dtype, v); }, "cast");
 }
 
-expr::Tensor filled(Shape shape, const PrimExpr& value) {
-  return expr::compute(std::move(shape), [&](const Indices&) { return value; }, "filled");
-}
-
 Shape broadcast_shapes(Call& call, Dims a, Dims b, std::string_view what) {
   Shape shape(std::max(a.size(), b.size()));
   for (std::size_t back = 1; back <= shape.size(); ++back) {
@@ -208,6 +199,15 @@ Tensors inputs_at(const Call& call, std::initializer_list<std::size_t> positions
   Tensors inputs;
   for (const std::size_t i : positions) inputs.push_back(call.optional_input(i));
   return inputs;
+}
+
+int indexed_axis(Call& call) {
+  const expr::Tensor &x = call.input(0), &indices = input_of_rank(call, 1, x.rank());
+  const int axis = to_axis(call.integer("axis", 0), x.rank());
+  for (int k = 0; k < x.rank(); ++k) {
+    if (k != axis) call.shape_env.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
+  }
+  return axis;
 }
 
 }  // namespace tensorkiln::ops

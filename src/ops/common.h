@@ -36,8 +36,6 @@ bool contains(const Axes& axes, int axis);
 using Dims = std::span<const Dim>;
 
 std::vector<Dim> joined(Dims a, Dims b, Dims c = {});
-/// `list` with another value at one position.
-std::vector<Dim> with(std::vector<Dim> list, int position, const Dim& value);
 /// Indices of which one may depend on data.
 Exprs with_index(Dims indices, int position, const PrimExpr& index);
 /// A `reduce_axis` for each extent.
@@ -78,7 +76,9 @@ PrimExpr truth(bool value);
 
 expr::Tensor map(const expr::Tensor& x, FunctionRef<PrimExpr(const PrimExpr&)> function, std::string name);
 expr::Tensor cast_to(DType dtype, const expr::Tensor& x);
-expr::Tensor filled(Shape shape, const PrimExpr& value);
+using expr::filled;
+/// The attribute `axis` of an operator whose input 1 has an index along it for some elements of input 0.
+int indexed_axis(Call& call);
 /// A constant with a copy of the values, cast to `dtype`.
 template <std::ranges::contiguous_range Values, typename T = std::ranges::range_value_t<Values>>
 expr::Tensor constant_of(const Values& values, IntList shape, std::string name, DType dtype = dtype_of<T>) {

@@ -1,4 +1,4 @@
-// Control flow: If, Loop and Scan, and the operators on optionals.
+// Control flow: If, Loop and Scan.
 
 #include <limits>
 
@@ -21,18 +21,6 @@ Tensors branch(Call& call) {
       fail(ErrorKind::value, "{} has {} outputs, expected {}", name, count, call.output_count());
   }
   return graph::make_branch(call.shape_env, call.shape_env.value(cast(DType::bool_, call.scalar(0))), body);
-}
-
-expr::Tensor one_bool(bool value) { return filled({}, truth(value)); }
-
-expr::Tensor optional(Call& call) {
-  if (!call.has_input(0)) return graph::as_value({graph::Optional{one_bool(false), {}}});
-  return graph::as_value({graph::Optional{one_bool(true), graph::unwrap(call.input(0), call.shape_env)}});
-}
-
-expr::Tensor has_element(Call& call) {
-  const auto* optional = call.has_input(0) ? graph::form_if<graph::Optional>(call.input(0)) : nullptr;
-  return optional != nullptr ? optional->is_present : one_bool(call.has_input(0));
 }
 
 using graph::Iteration;
@@ -197,10 +185,6 @@ void define_control(Table& table) {
   };
   table.add(on_any_value({"Identity", 1, "input -> output"}), [](Call& call) { return call.input(0); });
   table.add({"If", 1, "cond -> outputs*", "else_branch then_branch"}, branch);
-  table.add(on_any_value({"Optional", 15, "input? -> output", "type"}), optional);
-  table.add(on_any_value({"OptionalHasElement", 15, "input? -> output"}), has_element);
-  table.add(on_any_value({"OptionalGetElement", 15, "input -> output"}),
-            [](Call& call) { return graph::unwrap(call.input(0), call.shape_env); });
   table.add(on_any_value({"Loop", 1, "M? cond? v_initial* -> v_final_and_scan_outputs*", "body"}), loop);
   table.add({"Scan", 8, "sequence_lens? initial_state_and_scan_inputs* -> final_state_and_scan_outputs*",
              "body directions num_scan_inputs"},

@@ -162,10 +162,7 @@ expr::Tensor col2im(Call& call) {
 expr::Tensor convolve(Call& call, const expr::Tensor& x, const expr::Tensor& w) {
   check_ranks(x, w);
   const std::int64_t groups = positive_attribute(call, "group", 1);
-  call.shape_env.require_equal(x.shape()[1], w.shape()[1] * groups,
-                               "the input's channels are not the weights' times the groups");
-  const Dim outputs_per_group =
-      divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
+  const Dim outputs_per_group = filters_in_group(call, x, w, groups);
   const Window window(call, spatial(x.shape()), kernel_of(call, w));
   return contract_channels(call, window.padded(x, 0), w, outputs_per_group, groups, window.places(),
                            [&](Dims place, Dims tap) { return window.position(place, tap); });

@@ -45,9 +45,7 @@ expr::Tensor deform_conv(Call& call) {
   const Dims image = Dims(x.shape()).subspan(2);
   check_image(call, image);
   const std::int64_t groups = positive_attribute(call, "group", 1);
-  call.shape_env.require_equal(x.shape()[1], w.shape()[1] * groups,
-                               "the channels of X are not those of W times group");
-  const Dim filters = divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
+  const Dim filters = filters_in_group(call, x, w, groups);
   const Window window(call, image, kernel_of(call, w));
   const expr::Tensor columns = deformed_columns(call, window);
   const expr::Tensor weights =

@@ -36,11 +36,7 @@ expr::Tensor gather(Call& call) {
 
 expr::Tensor gather_elements(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = integer_input(call, 1);
-  input_of_rank(call, 1, x.rank());
-  const int axis = to_axis(call.integer("axis", 0), x.rank());
-  for (int k = 0; k < x.rank(); ++k) {
-    if (k != axis) call.shape_env.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
-  }
+  const int axis = indexed_axis(call);
   const auto element = [&](const Indices& i) {
     return x(with_index(i, axis, index_into(call, indices(i), axis)));
   };

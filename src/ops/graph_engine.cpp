@@ -156,9 +156,7 @@ expr::Tensor softmax(Call& call) {
   const expr::Tensor& x = float_input(call, 0);
   Axes axes = to_axes(call.has("axes") ? call.integers("axes") : Integers{-1}, x.rank());
   std::ranges::sort(axes);
-  const Softmax parts(x, axes);
-  return expr::compute(
-      x.shape(), [&](const Indices& i) { return cast(x.dtype(), parts.probability(i)); }, "y");
+  return softmax_over(x, axes);
 }
 
 Tensors concat_d(Call& call) {

@@ -82,10 +82,7 @@ PrimExpr index_on(const expr::Tensor& x, int axis, const PrimExpr& index) {
 expr::Tensor scatter_elements(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = input_of_rank(call, 1, x.rank());
   input_of_shape(call, 2, integer_input(call, 1).shape());
-  const int axis = to_axis(call.integer("axis", 0), x.rank());
-  for (int k = 0; k < x.rank(); ++k) {
-    if (k != axis) call.shape_env.require_le(indices.shape()[k], x.shape()[k], "indices is larger than data");
-  }
+  const int axis = indexed_axis(call);
   const auto place = [&](const Indices& i) {
     return index_on(x, axis, indices(i)) * row_major_strides(x.shape())[axis] +
            flatten_index(with(i, axis, 0), x.shape());

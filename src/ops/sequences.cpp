@@ -1,4 +1,4 @@
-// The operators on sequences.
+// The operators on sequences and optionals.
 #include <algorithm>
 
 #include "lower/aggregate.h"
@@ -256,6 +256,18 @@ Tensors to_tensors(Call& call) {
   return {ragged.elements, ragged.shapes};
 }
 
+expr::Tensor one_bool(bool value) { return filled({}, truth(value)); }
+
+expr::Tensor optional(Call& call) {
+  if (!call.has_input(0)) return graph::as_value({graph::Optional{one_bool(false), {}}});
+  return graph::as_value({graph::Optional{one_bool(true), graph::unwrap(call.input(0), call.shape_env)}});
+}
+
+expr::Tensor has_element(Call& call) {
+  const auto* optional = call.has_input(0) ? graph::form_if<graph::Optional>(call.input(0)) : nullptr;
+  return optional != nullptr ? optional->is_present : one_bool(call.has_input(0));
+}
+
 }  // namespace
 
 void define_sequences(Table& table) {
@@ -289,6 +301,10 @@ void define_sequences(Table& table) {
             concat_sequence);
   table.add(row("SequenceMap", 17, "input_sequence additional_inputs* -> out_sequence*", "body"),
             map_sequence);
+  table.add(row("Optional", 15, "input? -> output", "type"), optional);
+  table.add(row("OptionalHasElement", 15, "input? -> output"), has_element);
+  table.add(row("OptionalGetElement", 15, "input -> output"),
+            [](Call& call) { return graph::unwrap(call.input(0), call.shape_env); });
 }
 
 }  // namespace tensorkiln::ops

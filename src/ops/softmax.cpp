@@ -13,6 +13,12 @@ Softmax::Softmax(const expr::Tensor& x, const Axes& axes)
           x.shape(), [&](const Indices& i) { return exp(widen(x(i)) - over.read(largest, i)); }, "exp")),
       total(over.reduce(expr::sum, exponentials, "sum")) {}
 
+expr::Tensor softmax_over(const expr::Tensor& x, const Axes& axes) {
+  const Softmax parts(x, axes);
+  return expr::compute(
+      x.shape(), [&](const Indices& i) { return cast(x.dtype(), parts.probability(i)); }, "softmax");
+}
+
 expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes) {
   const Over over(x.shape(), axes);
   const expr::Tensor largest = expr::differentiated_as(over.reduce(expr::reduce_max, x, "max"), 0.0);
@@ -44,13 +50,6 @@ Axes row_axes(const Call& call) {
   return axis_range(first == rank && call.version() < 11 ? rank : to_axis(first, rank), rank);
 }
 
-expr::Tensor softmax(Call& call) {
-  const expr::Tensor& x = call.input(0);
-  const Softmax parts(x, row_axes(call));
-  return expr::compute(
-      x.shape(), [&](const Indices& i) { return cast(x.dtype(), parts.probability(i)); }, "softmax");
-}
-
 expr::Tensor hardmax(Call& call) {
   const expr::Tensor& x = call.input(0);
   const Over over(x.shape(), row_axes(call));
@@ -64,7 +63,8 @@ expr::Tensor hardmax(Call& call) {
 }  // namespace
 
 void define_softmaxes(Table& table) {
-  table.add({"Softmax", 1, "input -> output", "axis"}, softmax);
+  table.add({"Softmax", 1, "input -> output", "axis"},
+            [](Call& call) { return softmax_over(call.input(0), row_axes(call)); });
   table.add({"Hardmax", 1, "input -> output", "axis"}, hardmax);
   table.add({"LogSoftmax", 1, "input -> output", "axis"}, [](Call& call) {
     return cast_to(call.input(0).dtype(), log_softmax(call.input(0), row_axes(call)));

@@ -15,6 +15,8 @@ struct Softmax {
   expr::Tensor largest, exponentials, total;
 };
 
+/// In the dtype of `x`.
+expr::Tensor softmax_over(const expr::Tensor& x, const Axes& axes);
 /// The logarithm of a softmax, widened.
 expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes);
 

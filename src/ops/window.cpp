@@ -78,6 +78,12 @@ Shape kernel_of(Call& call, const expr::Tensor& w) {
   return kernel;
 }
 
+Dim filters_in_group(Call& call, const expr::Tensor& x, const expr::Tensor& w, std::int64_t groups) {
+  call.shape_env.require_equal(x.shape()[1], w.shape()[1] * groups,
+                               "the input's channels are not the weights' times the groups");
+  return divide_evenly(call, w.shape()[0], groups, "the filters do not divide into groups");
+}
+
 std::vector<Slide> read_slides(Call& call, Dims kernel) {
   const std::size_t rank = kernel.size();
   const auto strides = axis_attribute(call, "strides", rank, 1),

@@ -24,6 +24,8 @@ std::vector<Slide> read_slides(Call& call, Dims kernel);
 
 /// The spatial sizes of the weights, which any `kernel_shape` must match.
 Shape kernel_of(Call& call, const expr::Tensor& w);
+/// Requires the channels and the filters of a convolution to divide into its groups.
+Dim filters_in_group(Call& call, const expr::Tensor& x, const expr::Tensor& w, std::int64_t groups);
 /// An attribute with `count` integers of at least `least`, which is also their default.
 std::vector<std::int64_t> axis_attribute(const Call& call, std::string_view name, std::size_t count,
                                          std::int64_t least);

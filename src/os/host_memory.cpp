@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "os/fork.h"
 
 namespace tensorkiln {
@@ -20,10 +21,6 @@ namespace {
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 // Below this, malloc recycles well enough, and mappings would be too many.
 constexpr std::size_t smallest_mapped = std::size_t{256} << 10;
-
-constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 std::size_t mapped_size(std::size_t bytes) { return round_up(bytes, getpagesize()); }
 

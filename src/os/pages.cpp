@@ -8,13 +8,12 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace tensorkiln {
 namespace {
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
-
-std::size_t round_up(std::size_t x, std::size_t unit) { return (x + unit - 1) / unit * unit; }
 
 }  // namespace
 

@@ -227,17 +227,14 @@ void quantise_activations(Module& module, const Target&) {
   if (std::ranges::none_of(module.stages, has_ranges)) return;
   const NanSources nans(module);
   StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
-    auto factors = factors_of(stage.body);
-    if (!factors || stage.tensor->is_constant || stage.body.dtype() != DType::float32) return;
-    auto& [x, weights] = *factors;
-    if (expr::is_constant({}, x)) std::swap(x, weights);
-    const PrimExpr w = stages.through_views(weights);
+    const auto operands = stages.activations_and_weights(stage);
+    if (!operands) return;
+    const auto& [x, w] = *operands;
     if (stages.producer(w) == nullptr || !w->tensor->activation_ranges() || w.dtype() != DType::float32)
       return;
     const PrimExpr operand = real(stages.through_views(x));
-    Axes omitted = stage.axes;
-    std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(operand, axis); });
-    if (can_stand_alone(operand, omitted)) stage.body = Rounder(stages, stage, nans).rounded(x, w);
+    if (can_stand_alone(operand, axes_unused(operand, stage.axes)))
+      stage.body = Rounder(stages, stage, nans).rounded(x, w);
   });
 }
 

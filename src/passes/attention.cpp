@@ -26,12 +26,6 @@ constexpr std::int64_t keys_in_part = 256, enough_heads = 16;
 PrimExpr minus_infinity() { return expr::lowest_value(DType::float32); }
 PrimExpr marker() { return expr::placeholder({1}, DType::float32, "marker")(0); }
 
-bool has_node(const PrimExpr& root, FunctionRef<bool(const PrimExpr&)> holds) {
-  bool found = false;
-  expr::visit(root, [&](const PrimExpr& e) { return !(found = found || holds(e)); });
-  return found;
-}
-
 /// Whether `e` folds `term` over an axis like `j`, from the usual start.
 bool is_fold_of(const PrimExpr& e, Op op, const PrimExpr& term, const Dim& j) {
   return e.op() == Op::reduce && expr::Reduction(e).is_fold(op) && e->axes.size() == 1 &&

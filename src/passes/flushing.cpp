@@ -317,14 +317,9 @@ class Gains {
 
 /// Whether it multiplies float32 numbers inside a reduction, where subnormals would cost the most.
 bool has_float32_product(const Stage& stage) {
-  bool found = false;
-  for (const PrimExpr& reduce : expr::reductions_of(stage.usual_body())) {
-    expr::visit(reduce, [&](const PrimExpr& e) {
-      found = found || (e.op() == Op::mul && e.dtype() == DType::float32);
-      return !found;
-    });
-  }
-  return found;
+  const auto is_product = [](const PrimExpr& e) { return e.op() == Op::mul && e.dtype() == DType::float32; };
+  return std::ranges::any_of(expr::reductions_of(stage.usual_body()),
+                             [&](const PrimExpr& reduce) { return has_node(reduce, is_product); });
 }
 
 }  // namespace

@@ -296,9 +296,7 @@ class Rewriter {
     // The sums of rows and columns, and the scales of an empty sum, must read nothing that the product does
     // not.
     const auto stands_alone = [&](const PrimExpr& part) {
-      Axes omitted = p.axes + p.groups + p.inner;
-      std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(part, axis); });
-      return can_stand_alone(part, omitted);
+      return can_stand_alone(part, axes_unused(part, p.axes + p.groups + p.inner));
     };
     if (!p.is_worth_rewriting(stage.body.dtype()) ||
         !std::ranges::all_of(Exprs{p.a.code, p.a.zero, p.a.scale, p.b.code, p.b.zero, p.b.scale},

@@ -19,9 +19,7 @@ class Isolator {
     return expr::replace(root, [&](const PrimExpr& e) -> PrimExpr {
       if (!e->has_reduce || e.op() == Op::if_then_else) return e;
       if (e.op() != Op::reduce || e.same_as(root)) return {};
-      std::vector<Dim> omitted = in_scope;
-      std::erase_if(omitted, [&](const Dim& axis) { return expr::uses(e, axis); });
-      if (!can_stand_alone(e, omitted)) return e;
+      if (!can_stand_alone(e, axes_unused(e, in_scope))) return e;
       if (!reads_.contains(e.get())) reads_.emplace(e.get(), isolate(e));
       return reads_.at(e.get());
     });

@@ -306,11 +306,6 @@ void pack_operands(Module& module, const Target& target) {
   module.stages = std::move(stages);
 }
 
-PrimExpr rejoin_indices(const PrimExpr& e) {
-  return expr::rewrite(
-      e, [](const PrimExpr& node) { return node.op() == Op::index ? PrimExpr(rejoin(node->index)) : node; });
-}
-
 PrimExpr unpack(const Stage& packing, const PrimExpr& read) {
   return rejoin_indices(expr::substitute(packing.body, packing.axes, read->args));
 }

@@ -99,8 +99,6 @@ bool unpacks_in_words(const PrimExpr& b, const Dim& term);
 ///
 /// Packing a weight is a stage with constant inputs, so folding does it once.
 void pack_operands(Module& module, const Target& target);
-/// `e` with each index that is in panels, as `width*(n // width) + n % width` is, put together again.
-PrimExpr rejoin_indices(const PrimExpr& e);
 /// What a read of a packing stage's tensor stands for, with the column put together again from its panel.
 PrimExpr unpack(const Stage& packing, const PrimExpr& read);
 

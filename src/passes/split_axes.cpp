@@ -78,8 +78,7 @@ SplitDefinition split_axes(std::span<const Dim> axes, const PrimExpr& body) {
   result.body = !body->has_reduce ? bodies[0] : expr::rewrite(bodies[0], [&](const PrimExpr& e) {
     if (e.op() != Op::reduce) return e;
     for (const auto& [other, split] : done) {
-      if (other->axes == e->axes &&
-          std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
+      if (is_same_tuple(other, e)) {
         const auto sources = expr::Reduction(split).sources;
         return expr::with_sources(e, Exprs(sources.begin(), sources.end()), split->axes);
       }

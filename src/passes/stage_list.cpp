@@ -108,4 +108,13 @@ bool is_zero_padded(const PrimExpr& body) {
   return body.op() == Op::if_then_else && !body.arg(0)->has_read && is_zero(body.arg(2));
 }
 
+std::optional<std::pair<PrimExpr, PrimExpr>> StageList::activations_and_weights(const Stage& stage) const {
+  auto factors = factors_of(stage.body);
+  if (!factors || stage.tensor->is_constant || stage.body.dtype() != DType::float32) return std::nullopt;
+  auto& [x, w] = *factors;
+  if (expr::is_constant({}, x)) std::swap(x, w);
+  w = through_views(w);
+  return factors;
+}
+
 }  // namespace tensorkiln::passes

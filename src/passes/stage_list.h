@@ -19,6 +19,9 @@ class StageList {
   /// `e` with the definitions of views and of casts between floats in their place, as deep as they go. It
   /// stops at weights that have `ActivationRanges`.
   PrimExpr through_views(PrimExpr e) const { return through(std::move(e), false); }
+  /// The factors of a float32 sum of products that a run computes. A constant one is second, through its
+  /// views.
+  std::optional<std::pair<PrimExpr, PrimExpr>> activations_and_weights(const Stage& stage) const;
   /// The same, but only for views that put whole axes in another order.
   PrimExpr through_transposes(PrimExpr e) const { return through(std::move(e), true); }
 

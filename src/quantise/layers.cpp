@@ -130,12 +130,9 @@ void merge(Layer& layer, const Layer& use) {
 }  // namespace
 
 std::optional<std::pair<PrimExpr, PrimExpr>> operands_of(const StageList& stages, const Stage& stage) {
-  auto factors = factors_of(stage.body);
-  if (!factors || stage.tensor->is_constant || stage.body.dtype() != DType::float32) return std::nullopt;
-  auto& [x, w] = *factors;
-  if (expr::is_constant({}, x)) std::swap(x, w);
-  w = stages.through_views(w);
-  return is_weight(w) && expr::are_plain(w->args) ? factors : std::nullopt;
+  const auto operands = stages.activations_and_weights(stage);
+  return operands && is_weight(operands->second) && expr::are_plain(operands->second->args) ? operands
+                                                                                            : std::nullopt;
 }
 
 std::vector<Layer> find_layers(const expr::Function& function) {

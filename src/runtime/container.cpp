@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/file_kinds.h"
+#include "base/rounding.h"
 #include "base/unaligned.h"
 #include "os/atomic_file.h"
 #include "os/cancellation.h"
@@ -36,7 +37,7 @@ struct Entry {
 };
 static_assert(sizeof(Header) == 16 && sizeof(Entry) == 32);
 
-std::uint64_t aligned(std::uint64_t offset) { return (offset + alignment - 1) / alignment * alignment; }
+std::uint64_t aligned(std::uint64_t offset) { return round_up(offset, alignment); }
 std::uint64_t end_of_table(std::uint64_t sections) { return sizeof(Header) + sections * sizeof(Entry); }
 
 template <typename T>

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/protobuf.h"
+#include "base/rounding.h"
 #include "runtime/program_state.h"
 #include "runtime/release.h"
 #include "runtime/serialize.h"
@@ -129,8 +130,7 @@ std::vector<Tensor> WeightPacking::run(int threads) const {
   std::vector<std::int64_t> offsets = {0};
   for (const TensorDesc& output : plan.outputs) {
     const std::int64_t bytes = checked_numel(shape_of(output), output.dtype) * itemsize(output.dtype);
-    offsets.push_back(offsets.back() +
-                      (bytes < least || bytes > most ? 0 : (bytes + alignment - 1) / alignment * alignment));
+    offsets.push_back(offsets.back() + (bytes < least || bytes > most ? 0 : round_up(bytes, alignment)));
   }
   const Tensor block = empty({offsets.back()}, DType::uint8);
   std::vector<Tensor> results(plan.outputs.size());

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "base/rounding.h"
 #include "expr/build.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
@@ -285,8 +286,7 @@ PrimExpr replace_reductions(const PrimExpr& root, FunctionRef<Exprs(const PrimEx
   return expr::replace(move_guards_inside(root), [&](const PrimExpr& e) {
     if (e.op() != Op::reduce) return e->has_reduce ? PrimExpr() : e;
     for (const auto& [other, results] : done) {
-      if (other->axes == e->axes &&
-          std::ranges::equal(other->args, e->args, {}, &PrimExpr::get, &PrimExpr::get)) {
+      if (is_same_tuple(other, e)) {
         return results[e->bits];
       }
     }
@@ -376,7 +376,7 @@ double cost_along(const PrimExpr& reduce, const Dim& axis, int width) {
     per_vector += stride == 0 || stride == 1 ? 1 : 1.5 * width;
   }
   const std::int64_t extent = std::max<std::int64_t>(1, size_hint(extent_of(axis)));
-  const std::int64_t vectors = (extent + width - 1) / width;
+  const std::int64_t vectors = divide_up(extent, width);
   return per_vector * static_cast<double>(vectors) / static_cast<double>(extent);
 }
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/rounding.h"
 #include "os/float_mode.h"
 #include "os/thread_pool.h"
 #include "tensor/tensor_impl.h"
@@ -57,8 +58,6 @@ struct Axis {
   std::int64_t size, target_stride, source_stride;
 };
 
-std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a - 1) / b + 1; }
-
 class Copy {
  public:
   Copy(std::span<const std::int64_t> shape, const StridedArray& target, const StridedArray& source)
@@ -81,7 +80,7 @@ class Copy {
   }
 
   void run() {
-    std::int64_t tiles = ceil_div(rows_.size, tile_rows_) * ceil_div(columns_.size, tile_columns_);
+    std::int64_t tiles = divide_up(rows_.size, tile_rows_) * divide_up(columns_.size, tile_columns_);
     std::int64_t elements = rows_.size * columns_.size;
     for (int i = 0; i < rank_; ++i) {
       tiles *= axes_[i].size;
@@ -162,8 +161,8 @@ class Copy {
   }
 
   void copy_tiles(std::int64_t first, std::int64_t last) const {
-    const std::int64_t across = ceil_div(columns_.size, tile_columns_);
-    const std::int64_t down = ceil_div(rows_.size, tile_rows_);
+    const std::int64_t across = divide_up(columns_.size, tile_columns_);
+    const std::int64_t down = divide_up(rows_.size, tile_rows_);
     for (std::int64_t tile = first; tile < last; ++tile) {
       const std::int64_t column = tile % across * tile_columns_;
       const std::int64_t row = tile / across % down * tile_rows_;

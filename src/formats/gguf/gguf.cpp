@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/rounding.h"
 #include "base/text.h"
 #include "base/unaligned.h"
 
@@ -177,7 +178,7 @@ File read(const Bytes& file) {
       static_cast<std::uint64_t>(result.metadata.get<std::int64_t>("general.alignment").value_or(32));
   if (!std::has_single_bit(alignment) || alignment > 1 << 30)
     fail(ErrorKind::value, "it is damaged: its alignment is {}", alignment);
-  const std::size_t start = (reader.position() + alignment - 1) / alignment * alignment;
+  const std::size_t start = round_up(reader.position(), alignment);
   const Bytes elements{file.view.substr(std::min(start, file.view.size())), file.owner};
 
   std::ranges::stable_sort(reader.placements, {}, &Placement::offset);

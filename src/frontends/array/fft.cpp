@@ -46,7 +46,7 @@ Operand along_axis(const Request& request, const Operand& x, int axis, const ops
   if (x.is_traced() || length.is_traced()) return request.on({x, length}).compute(attributes);
   attributes["axis"] = 1;
   const Tensor lines = request.on({around_axis(x.tensor(), axis), length}).compute(attributes).tensor();
-  return lines.reshape(integers_of(ops::with(shape_of(x), axis, lines.size(1))));
+  return lines.reshape(integers_of(with(shape_of(x), axis, lines.size(1))));
 }
 
 Operands call_transform(const Request& request, const Transform& kind) {

@@ -236,10 +236,9 @@ expr::Tensor take(Call& call) { return use_operator(call, "Gather", call.inputs(
 expr::Tensor take_along_axis(Call& call) {
   const expr::Tensor &x = call.input(0), &indices = ops::input_of_rank(call, 1, x.rank());
   const auto axis = static_cast<int>(call.integer("axis"));
-  const Shape others =
-      ops::broadcast_shapes(call, ops::with(x.shape(), axis, 1), ops::with(indices.shape(), axis, 1));
+  const Shape others = ops::broadcast_shapes(call, with(x.shape(), axis, 1), with(indices.shape(), axis, 1));
   const auto whole = [&](const expr::Tensor& part) {
-    return stretched(call, part, ops::with(others, axis, part.shape()[axis]), "an operand");
+    return stretched(call, part, with(others, axis, part.shape()[axis]), "an operand");
   };
   return use_operator(call, "GatherElements", {whole(x), whole(indices)}, call.attributes());
 }

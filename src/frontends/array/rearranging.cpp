@@ -44,7 +44,7 @@ Operands meshgrid(Request& request) {
   for (const Operand& x : request.operands) {
     if (rank_of(x) > 1) fail(ErrorKind::value, "each array must have one axis");
     const int k = static_cast<int>(lines.size()), axis = indexing == "xy" && count > 1 && k < 2 ? 1 - k : k;
-    lines.push_back(reshaped(x, ops::with(Shape(count, 1), axis, product(shape_of(x)))));
+    lines.push_back(reshaped(x, with(Shape(count, 1), axis, product(shape_of(x)))));
   }
   Operands grids = detail::call_function("broadcast_arrays", std::move(lines));
   for (Operand& grid : grids) grid = copy_of(grid);
@@ -80,7 +80,7 @@ Operands call_repeat(Request& request) {
   const int axis = request.has("axis") ? request.axis(0) : 0;
   const Shape shape = shape_of(x);
   const auto uniformly = [&](const Dim& count) {
-    return lengthened(x, shape, ops::with(Shape(shape.size(), 1), axis, count), false);
+    return lengthened(x, shape, with(Shape(shape.size(), 1), axis, count), false);
   };
   if (!request.sizes.empty()) return {uniformly(request.sizes[0])};
   Operand counts = request.operands[1];
@@ -109,7 +109,7 @@ Operand rolled(const Request& request, const Operand& x, int axis, const Dim& sh
     const expr::Tensor& source = call.input(0);
     const auto piecewise = [&](const expr::Indices& i) {
       return expr::by_piece(i[axis], Shape{0, moved}, [&](std::size_t piece) {
-        return source(ops::with(i, axis, piece == 0 ? i[axis] + cut : i[axis] - moved));
+        return source(with(i, axis, piece == 0 ? i[axis] + cut : i[axis] - moved));
       });
     };
     return moved == 0 ? source : expr::compute(source.shape(), piecewise, "rolled");
@@ -209,7 +209,7 @@ Operands diff(Request& request) {
   Operands parts;
   for (const Operand& part : {request.operands[1], x, request.operands[2]}) {
     if (part.defined())
-      parts.push_back(rank_of(part) > 0 ? part : broadcast(part, ops::with(shape_of(x), axis, 1)));
+      parts.push_back(rank_of(part) > 0 ? part : broadcast(part, with(shape_of(x), axis, 1)));
   }
   if (parts.size() > 1) x = invoke("concat", std::move(parts), {{"axis", axis}});
   for (std::int64_t k = 0; k < order && (k == 0 || shape_of(x)[axis] != 0); ++k) {
@@ -217,7 +217,7 @@ Operands diff(Request& request) {
       x = request.on({x}).compute({{"axis", axis}});
     } else {
       const Tensor lines = request.on({around_axis(x.tensor(), axis)}).compute({{"axis", 1}}).tensor();
-      x = lines.reshape(integers_of(ops::with(shape_of(x), axis, lines.size(1))));
+      x = lines.reshape(integers_of(with(shape_of(x), axis, lines.size(1))));
     }
   }
   return {x};

@@ -124,8 +124,8 @@ Formula running(const char* type, int identity) {
     expr::Tensor totals = use_operator(call, type, {operand_for(call, for_sums), ops::filled({}, axis)});
     if (!call.flag("include_initial")) return totals;
     const Shape& shape = totals.shape();
-    return ops::embed(totals, ops::with(shape, axis, shape[axis] + 1),
-                      ops::with(Shape(shape.size()), axis, 1), identity);
+    return ops::embed(totals, with(shape, axis, shape[axis] + 1), with(Shape(shape.size()), axis, 1),
+                      identity);
   };
 }
 

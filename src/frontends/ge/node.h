@@ -1,4 +1,4 @@
-// The state behind ge's Operator, Tensor and Graph handles, and the conversion of exceptions to status codes.
+// The state behind ge's Operator, Tensor and Graph handles.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 #include <unordered_set>
 #include <variant>
 
-#include "base/function_ref.h"
+#include "frontends/ge/status.h"
 #include "graph/graph.h"
 #include "tensorkiln/ge/graph.h"
 #include "tensorkiln/graph.h"
@@ -116,30 +116,6 @@ void check_attributes(const Node& node);
 /// out. Throws for a cycle.
 std::vector<NodePtr> topological_order(std::span<const NodePtr> roots,
                                        bool (*follows)(const Node&) = nullptr);
-
-/// The message that a thread's `GEGetErrorMsg` returns.
-class LastError {
- public:
-  static const std::shared_ptr<LastError>& of_this_thread();
-
-  void set(std::string message);
-  std::string get() const;
-
- private:
-  mutable std::mutex mutex_;
-  std::string message_;
-};
-
-/// GRAPH_SUCCESS, or `failure` with the exception's message kept for `GEGetErrorMsg`.
-graphStatus attempt(FunctionRef<void()> action, graphStatus failure = GRAPH_FAILED) noexcept;
-
-/// The result of `action`, or a default-constructed one if it throws.
-template <typename F>
-auto value_or_default(F action) {
-  decltype(action()) result{};
-  attempt([&] { result = action(); });
-  return result;
-}
 
 inline std::string text_of(const AscendString& text) { return {text.GetString(), text.GetLength()}; }
 

@@ -15,16 +15,6 @@ namespace {
 using expr::Indices;
 using expr::Op;
 
-Shape row_shape(const expr::Tensor& tensor) { return {tensor.shape().begin() + 1, tensor.shape().end()}; }
-
-template <typename T>
-std::vector<T> prefixed(const T& first, std::vector<T> rest) {
-  rest.insert(rest.begin(), first);
-  return rest;
-}
-
-Indices tail(const Indices& indices) { return {indices.begin() + 1, indices.end()}; }
-
 const expr::PrimExpr& row_read(const expr::PrimExpr& read) {
   return read.arg(0).op() == Op::checked_index ? read.arg(0).arg(0) : read.arg(0);
 }
@@ -196,7 +186,7 @@ class Scan {
       const std::string& name = state.placeholder->name;
       for (std::int64_t lag = 1; lag <= state.lags; ++lag) {
         first.push_back(expr::compute(
-            row_shape(state.update),
+            tail(state.update.shape()),
             [&](const Indices& i) { return first_row(state, prefixed(start_ - lag, i)); }, name));
       }
       if (!state.needs_history) continue;
@@ -253,7 +243,7 @@ class Scan {
           made.contains(update.get())
               ? made[update.get()]
               : expr::compute(
-                    row_shape(update), [&](const Indices& i) { return update(prefixed(now, i)); },
+                    tail(update.shape()), [&](const Indices& i) { return update(prefixed(now, i)); },
                     update->name);
       rows.push_back(row);
       for (std::int64_t lag = 1; lag <= state.lags; ++lag)

@@ -35,11 +35,7 @@ std::int64_t widest_panel(const Target& target) { return target.vector_registers
 Dim as_one(const Axes& axes, std::string_view name, std::initializer_list<PrimExpr*> formulas) {
   const Dim index = make_variable(name, volume(axes));
   const Substitution digits = assign(axes, unflatten_index(index, extents_of(axes)));
-  for (PrimExpr* e : formulas) {
-    *e = expr::rewrite(expr::substitute(*e, digits), [](const PrimExpr& node) {
-      return node.op() == Op::index ? PrimExpr(rejoin(node->index)) : node;
-    });
-  }
+  for (PrimExpr* e : formulas) *e = rejoin_indices(expr::substitute(*e, digits));
   return index;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/rounding.h"
 #include "ir/estimate.h"
 
 namespace tensorkiln::schedule {
@@ -70,7 +71,7 @@ RegisterTile choose_register_tile(std::span<const Contraction* const> siblings, 
         std::max({products / 2, loads / 2, 4.0}) + loads / 20 + static_cast<double>(vectors) / 8;
     std::int64_t panels = 0;
     for (const Contraction* sibling : siblings)
-      panels += (size_hint(volume(sibling->columns)) + tile.columns() - 1) / tile.columns();
+      panels += divide_up(size_hint(volume(sibling->columns)), tile.columns());
     const double time = cycles * static_cast<double>(panels) / static_cast<double>(tile.rows);
     if (vectors == 1 || time < least) std::tie(best, least) = std::pair(tile, time);
   }

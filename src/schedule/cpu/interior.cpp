@@ -10,10 +10,7 @@ namespace tensorkiln::schedule {
 namespace {
 
 /// Index arithmetic wraps in generated code, so nothing is deduced from numbers near the ends of int64.
-bool is_moderate(const Dim& x) {
-  const auto is_small = [](std::int64_t value) { return value > -(1LL << 31) && value < (1LL << 31); };
-  return is_small(constant_term(x)) && std::ranges::all_of(terms(x), is_small, &Term::coefficient);
-}
+bool is_moderate(const Dim& x) { return has_coefficients_below(x, 1LL << 31); }
 
 /// This keeps the condition, which is one chain, shallow.
 constexpr std::size_t most_tests = 64;

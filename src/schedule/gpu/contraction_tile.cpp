@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/rounding.h"
 #include "ir/estimate.h"
 #include "schedule/gpu/threads.h"
 
@@ -44,8 +45,6 @@ Problem describe(const Contraction& form) {
           !volume(form.reduce->axes).is_constant(),
           (volume(form.rows) * volume(form.columns)).is_constant() ? 8 : 32};
 }
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 std::int64_t operand_bytes(const Problem& problem, const ContractionTile& tile) {
   const std::int64_t widest = std::max(problem.row_bytes, problem.column_bytes);
