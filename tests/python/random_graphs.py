@@ -331,6 +331,71 @@ def windows(b, x):
     return epilogue(b, b.node("Conv", x, w, *[weights(b, x, filters)] * b.chance(0.5), group=group, **window))
 
 
+def finite_input(b, shape, dtype):
+    specials, b.specials = b.specials, False
+    value = b.input(shape, dtype)
+    b.specials = specials
+    return value
+
+
+def finite_rows(b, x):
+    """`x` if it is finite, has rows of one length and is not empty. Otherwise, and often, a new input."""
+    is_fit = x.is_float and x.rank > 1 and x.size(-1) and not x.has(lambda a: ~np.isfinite(a))
+    if not is_fit or b.chance(0.5):
+        rows, length = b.pick([1, 5, 37, *b.bindings[0]]), b.pick([8, 19, 64])
+        x = finite_input(b, b.pick([[rows, length], [2, rows, length], [1, length, rows, 5]]), np.float32)
+    need(all(array.size for array in x.trials))
+    return x
+
+
+@motif(4)
+def quantised(b, x):
+    """Scales are powers of two and zero points even, so that each tie has one right answer."""
+    x = finite_rows(b, x)
+    need(x.dtype == np.float32)
+
+    def grid(dtype, *shape):
+        zeros = 2 * b.rng.integers(-5, 5, shape) * b.chance(0.6) + (128 if dtype == np.uint8 else 0)
+        return b.constant(2.0 ** b.rng.integers(-6, 0, shape), np.float32), b.constant(zeros, dtype)
+
+    x_type, w_type = b.pick([np.uint8, np.int8]), b.pick([np.uint8, np.int8])
+    x_grid, w_grid, filters = grid(x_type), grid(w_type), b.pick([1, 3, 16, 20, 50])
+    codes = b.node("QuantizeLinear", x, *x_grid)
+    is_window = x.rank == 4 and b.chance(0.6)
+    shape = (filters, x.size(1), *[b.pick([1, 3])] * 2) if is_window else (x.size(-1), filters)
+    need(None not in shape)
+    w = b.constant(b.rng.integers(np.iinfo(w_type).min, np.iinfo(w_type).max + 1, shape), w_type)
+    op, window = ("Conv", {"pads": [shape[2] // 2] * 4}) if is_window else ("MatMul", {})
+    form = b.pick(["QDQ", "QDQ by filter", "integer", "QLinear"])
+    if form == "integer":
+        return cast(b, b.node(op + "Integer", codes, w, x_grid[1], w_grid[1], **window), np.float32)
+    if form == "QLinear":
+        y_grid = grid(x_type)
+        y = b.node("QLinear" + op, codes, *x_grid, w, *w_grid, *y_grid, **window)
+        return b.node("DequantizeLinear", y, *y_grid)
+    w = b.node(
+        "DequantizeLinear", w, *(w_grid if form == "QDQ" else grid(w_type, filters)), axis=int(not is_window)
+    )
+    return epilogue(b, b.node(op, b.node("DequantizeLinear", codes, *x_grid), w, **window))
+
+
+@motif(4)
+def attention(b, x):
+    """A mask may hide a NaN or not, so there is none."""
+    x, count = finite_rows(b, x), b.pick([1, 7, 40, 130, *b.bindings[0]])
+    keys, values = (
+        finite_input(b, [count, size], x.dtype) for size in (x.size(-1), b.pick([x.size(-1), 16, 20]))
+    )
+    need(all(array.size for array in keys.trials))
+    scores = b.node("Mul", b.node("MatMul", x, b.node("Transpose", keys)), b.constant(0.25, x.dtype))
+    if b.chance(0.6):
+        sizes = (b.node("Gather", b.node("Shape", scores), b.constant(axis)) for axis in (-2, -1))
+        rows, columns = (b.node("Range", b.constant(0), size, b.constant(1)) for size in sizes)
+        is_hidden = b.node("Less", b.node("Unsqueeze", rows, b.constant([1])), columns)
+        scores = b.node("Where", is_hidden, b.constant(-np.inf, x.dtype), scores)
+    return b.node("MatMul", b.node("Softmax", scores, axis=-1), values)
+
+
 @motif(2)
 def size_arithmetic(b, x):
     """Folded into formulas of sizes, where rounding a negative quotient the wrong way is the likely fault."""
