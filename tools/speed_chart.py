@@ -7,9 +7,9 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 COLUMN = "vs ONNX Runtime"
 SERIES = {
-    "float32, Zen 3": "Zen 3, AVX2",
-    "float32, Zen 5": "Zen 5, AVX-512",
-    "int8, Zen 5": '`precision="int8"`',
+    "float32, AVX2": "AVX2",
+    "float32, AVX-512": "AVX-512",
+    "int8, AVX-512": '`precision="int8"`',
 }
 """The label of each, and the heading of its table."""
 COLOURS = ("#b4bccb", "#66738c", "#d9622b")

@@ -13,7 +13,7 @@ namespace {
 
 // Walks go side by side and take no branch, so that their waits overlap. After every few steps, those that
 // have arrived drop out.
-constexpr int most_walks = 256, lanes = 8, steps = 6;
+constexpr int most_walks = 256, lanes = 8, steps = 4;
 
 /// Both of a leaf's children are itself, and in place of a threshold it has the number of its first weight.
 template <typename T>
