@@ -224,15 +224,11 @@ ConstantValues Folder::choose_outputs(const ir::TensorSet& needed) {
   put_largest_first(folded_.blocks[ir::main_block].steps);
 
   ConstantValues sources;
-  double weight_bytes = 0;
   ir::TensorSet read;
   for (const expr::Tensor& tensor : operands_of(folded_, read)) {
     const auto known = values_.find(tensor.get());
-    const Tensor& data = sources[tensor.get()] =
-        known != values_.end() ? known->second.to(Device()) : tensor->data();
-    if (data.defined()) weight_bytes += static_cast<double>(data.nbytes());
+    sources[tensor.get()] = known != values_.end() ? known->second.to(Device()) : tensor->data();
   }
-  check_limits(folded_, weight_bytes);
   return sources;
 }
 
@@ -245,6 +241,7 @@ Preparation Folder::prepare(const Target& target) {
 
   std::int64_t bytes = 0;
   for (const auto& [tensor, source] : sources) bytes += source.defined() ? source.nbytes() : 0;
+  check_limits(folded_, static_cast<double>(bytes));
   for (const expr::Tensor& tensor : copied)
     bytes += known_form(id_of(tensor)).defined() ? 0 : tensor->data().nbytes();
   Target here = settings_.defers_packing || host_runs(target.name) ? target : host_target();

@@ -19,6 +19,13 @@ Dim operation_count(const expr::PrimExpr& e) {
   return count;
 }
 
+std::int64_t most_terms(const expr::PrimExpr& e) {
+  std::int64_t terms = 1;
+  for (const expr::PrimExpr& reduce : expr::reductions_of(e))
+    terms = std::max(terms, size_hint(volume(reduce->axes)));
+  return terms;
+}
+
 int chains_side_by_side(const expr::PrimExpr& e) {
   bool has_chain = false;
   expr::visit(e, [&](const expr::PrimExpr& node) {

@@ -1,6 +1,8 @@
 // Prefix sums and products, as a blocked scan. The blocks are independent, so threads share them, and
 // rounding errors grow with the logarithm of the length. A device takes about 64 n steps for each level, and
 // a CPU n.
+#include <functional>
+
 #include "expr/build.h"
 #include "expr/complex.h"
 #include "ops/exponents.h"
@@ -24,21 +26,20 @@ struct Monoid {
   }
 };
 
-/// Terms that are cheaper to compute twice than to store.
-using Terms = FunctionRef<PrimExpr(const Indices&)>;
+/// Elements that are not stored.
+using Formula = std::function<PrimExpr(const Indices&)>;
 
-expr::Tensor prefixes(const Shape& shape, Terms terms, int axis, bool exclusive, const Monoid& monoid,
-                      int levels = most_levels) {
-  const Dim& size = shape[axis];
+Formula prefix_formula(const Shape& shape, const Formula& terms, int axis, bool exclusive,
+                       const Monoid& monoid, int levels = most_levels) {
+  const Dim size = shape[axis];
   const bool whole = levels == 1 || provably_le(size, 2 * block);
-  const auto within_block = [&](const Indices& i) {
+  const auto within_block = [=](const Indices& i) {
     const Dim k = expr::reduce_axis(whole ? size : min(size, block)),
               at = whole ? k : floordiv(i[axis], block) * block + k;
     const auto term = [&] { return terms(with(i, axis, at)); };
     return monoid.fold(only_where(expr::lt(at, i[axis] + (exclusive ? 0 : 1)), term, monoid.identity), k);
   };
-  expr::Tensor local = expr::compute(shape, within_block, "prefix");
-  if (whole) return local;
+  if (whole) return within_block;
 
   // The last block's total is not needed.
   const auto total = [&](const Indices& i) {
@@ -47,13 +48,18 @@ expr::Tensor prefixes(const Shape& shape, Terms terms, int axis, bool exclusive,
   };
   const expr::Tensor totals =
       expr::compute(with(shape, axis, floordiv(max(size - 1, 0), block)), total, "block_total");
-  const expr::Tensor through = prefixes(totals.shape(), totals, axis, false, monoid, levels - 1);
-  const auto element = [&](const Indices& i) {
+  const expr::Tensor through = expr::compute(
+      totals.shape(), prefix_formula(totals.shape(), totals, axis, false, monoid, levels - 1), "prefix");
+  return [=](const Indices& i) {
     const Dim own = floordiv(i[axis], block);
     const auto before = [&] { return through(with(i, axis, own - 1)); };
-    return monoid.combine(only_where(expr::lt(0, own), before, monoid.identity), local(i));
+    return monoid.combine(only_where(expr::lt(0, own), before, monoid.identity), within_block(i));
   };
-  return expr::compute(shape, element, "prefix");
+}
+
+expr::Tensor prefixes(const Shape& shape, const Formula& terms, int axis, bool exclusive,
+                      const Monoid& monoid) {
+  return expr::compute(shape, prefix_formula(shape, terms, axis, exclusive, monoid), "prefix");
 }
 
 Monoid addition(DType dtype) { return {expr::make_constant(dtype, 0), expr::operator+ }; }
@@ -61,7 +67,7 @@ Monoid addition(DType dtype) { return {expr::make_constant(dtype, 0), expr::oper
 using Scan = expr::Tensor (*)(const expr::Tensor& x, int axis, bool exclusive);
 
 // A scan joins terms that are no prefix, and those can leave the range where no prefix does. So sums and
-// products scale their terms by powers of two, which is exact for all but the least numbers.
+// products scale their terms by powers of two.
 
 expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
   if (is_complex(x.dtype())) {
@@ -72,21 +78,19 @@ expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
         x.shape(), [&](const Indices& i) { return expr::make_complex(real(i), imaginary(i)); }, "prefix");
   }
   if (!is_float(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, addition(x.dtype()));
-  // Fewer than 2^40 smaller terms cannot overflow, so a line with no such term is left alone.
-  const double huge = x.dtype() == DType::float64 ? 0x1p983 : 0x1p87;
+  // Huge terms are summed apart, so that the rest keep every bit. Fewer than 2^40 of the rest come to less
+  // than half an ulp of the largest number.
+  const double huge = x.dtype() == DType::float64 ? 0x1p930 : 0x1p63;
   // A term, or a block's total, is the difference of two prefixes, and two blocks of them may meet in any
   // order.
   constexpr double room = 4 * block;
-  const auto room_for = [&](const Indices& i) {
-    return select(gt(abs(x(i)), huge) & ~expr::is_inf(x(i)), expr::make_constant(x.dtype(), room), 1);
+  const auto scan = [&](const Formula& terms) {
+    return prefix_formula(x.shape(), terms, axis, exclusive, addition(x.dtype()));
   };
-  const Over line(x.shape(), {axis});
-  const expr::Tensor scale = line.reduce(expr::reduce_max, room_for, "scale");
-  const auto term = [&](const Indices& i) {
-    return x(i) * select(eq(line.read(scale, i), room), expr::make_constant(x.dtype(), 1 / room), 1);
-  };
-  const expr::Tensor sums = prefixes(x.shape(), term, axis, exclusive, addition(x.dtype()));
-  return expr::compute(x.shape(), [&](const Indices& i) { return sums(i) * line.read(scale, i); }, "prefix");
+  const Formula high =
+                    scan([&](const Indices& i) { return select(gt(abs(x(i)), huge), x(i) * (1 / room), 0); }),
+                low = scan([&](const Indices& i) { return select(gt(abs(x(i)), huge), 0, x(i)); });
+  return expr::compute(x.shape(), [&](const Indices& i) { return high(i) * room + low(i); }, "prefix");
 }
 
 /// Each factor is scaled to keep its prefix near 1.

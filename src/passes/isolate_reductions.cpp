@@ -3,6 +3,7 @@
 
 #include "expr/build.h"
 #include "expr/traverse.h"
+#include "ir/running.h"
 #include "passes/passes.h"
 
 namespace tensorkiln::passes {
@@ -44,7 +45,9 @@ class Isolator {
 void isolate_reductions(Module& module, const Target&) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
-    stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);
+    // Running reductions share one pass over their axis.
+    if (!Runs::match(stage.axes, stage.body))
+      stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

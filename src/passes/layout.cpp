@@ -105,11 +105,8 @@ std::optional<Stage> gather_by_channels(Stage& stage, const Target& target) {
   if (reads.empty()) return std::nullopt;
   const expr::Tensor source = reads[0]->tensor;
   constexpr std::int64_t least_reads_of_each = 4;
-  std::int64_t terms = 1;
-  for (const PrimExpr& reduce : expr::reductions_of(stage.body))
-    terms = std::max(terms, size_hint(volume(reduce->axes)));
-  const double uses =
-      static_cast<double>(size_hint(volume(stage.axes))) * static_cast<double>(terms * std::ssize(reads));
+  const double uses = static_cast<double>(size_hint(volume(stage.axes))) *
+                      static_cast<double>(most_terms(stage.body) * std::ssize(reads));
   if (uses < least_reads_of_each * static_cast<double>(size_hint(product(source.shape()))))
     return std::nullopt;
 

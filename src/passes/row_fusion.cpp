@@ -9,6 +9,7 @@
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 
+#include "ir/running.h"
 #include "passes/passes.h"
 #include "schedule/gpu/templates.h"
 
@@ -127,11 +128,12 @@ bool runs_by_rows(const Stage& stage, std::size_t row_axes, const Target& target
            form->rows.back() == rows.back() && std::ranges::none_of(rows, is_column) &&
            (size_hint(volume(rows)) >= 96 || panel_bytes <= target.l1_bytes);
   }
+  // Each row would start its run again.
+  if (const auto runs = Runs::match(stage.axes, stage.body); runs && runs->axis < row_axes) return false;
   // A row is one thread's work, and with several axes in it, it may be all the work that there is.
   if (rows.empty() && !operation_count(stage.body).is_constant()) return false;
-  std::int64_t terms = 1;
+  const std::int64_t terms = most_terms(stage.body);
   for (const PrimExpr& reduce : expr::reductions_of(stage.body)) {
-    terms = std::max(terms, size_hint(volume(reduce->axes)));
     // Vectors would lie along an axis that may be very short. Alone, the stage merges it with those before.
     const auto runs_across = [&](const PrimExpr& read) { return stride_along(read, rows.back()) == 1; };
     if (inner.empty() && rows.size() > 1 && !extent_of(rows.back()).is_constant() &&

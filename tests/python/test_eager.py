@@ -302,9 +302,14 @@ def test_a_product_leaves_the_range_only_if_its_value_does(dtype, length):
         assert [tk.prod(x[0, start::2]).item() for start in (0, 1)] == [np.inf, 0]
 
 
-def test_an_infinity_changes_no_earlier_running_sum():
-    x = np.float32([1e-45] * 199 + [np.inf])
-    np.testing.assert_array_equal(tk.cumsum(x), x.cumsum())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [3, 200, 5000])
+def test_a_huge_term_changes_no_earlier_running_sum(dtype, length):
+    info = np.finfo(dtype)
+    x = np.full((3, length), 3 * info.smallest_subnormal, dtype)
+    x[:, -1] = np.inf, info.max, -(info.max**0.9)
+    for rows, axis in (x, 1), (x.T.copy(), 0):
+        np.testing.assert_array_equal(tk.cumsum(rows, axis), rows.cumsum(axis))
 
 
 def test_running_sums_and_softmax():

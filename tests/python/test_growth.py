@@ -177,6 +177,32 @@ def test_a_running_formula_is_one_pass(name, shape):
     assert "running reduction" in running.explain()
 
 
+@pytest.mark.parametrize("shape", [(50_000, 1), (3000, 21)])
+def test_running_formulas_of_one_element_share_a_pass(shape):
+    @tk.jit
+    def running(x):
+        k, m = te.reduce_axis((0, x.shape[0])), te.reduce_axis((0, x.shape[0]))
+        return te.compute(
+            x.shape,
+            lambda i, j: te.sum(x[k, j], axis=k, where=k < i) - te.max(x[m, j], axis=m, where=m <= i),
+        )
+
+    x = (counting(*shape) % 97 - 40).astype(np.float32)
+    assert_same(running(x).numpy(), x.cumsum(0) - x - np.maximum.accumulate(x))
+    assert "running reduction" in running.explain()
+    assert "vectors" not in running.explain()
+
+
+@pytest.mark.parametrize("shape", [(1 << 14,), (300, 100)])
+def test_running_sums_that_meet_are_one_pass_each(shape):
+    both = tk.jit(lambda x, y: tk.cumulative_sum(x, axis=-1) - tk.cumulative_sum(y, axis=-1))
+    x, y = counting(*shape).astype(np.int64) % 7, counting(*shape).astype(np.int64) % 5
+    assert_same(both(x, y).numpy(), (x - y).cumsum(-1))
+    last_kernel = both.explain().split("kernel ")[-1]
+    assert "running reduction" in last_kernel
+    assert "vectors" not in last_kernel
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((300_001,), 0), ((3, 200_003), 1), ((4099, 300), 0)])
 @pytest.mark.parametrize("name", ["sum", "max", "argmin"])
 def test_threads_share_a_long_reduction(name, shape, axis):

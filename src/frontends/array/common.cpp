@@ -23,6 +23,16 @@ Tensor around_axis(const Tensor& x, int axis) {
       {product(sizes.first(axis)).value(), x.size(axis), product(sizes.subspan(axis + 1)).value()});
 }
 
+Operand along_axis(const Request& request, Operands operands, int axis, Attributes attributes) {
+  const bool is_traced = std::ranges::any_of(operands, &Operand::is_traced);
+  attributes["axis"] = is_traced ? axis : 1;
+  if (is_traced) return request.on(std::move(operands)).compute(attributes);
+  const Shape shape = shape_of(operands[0]);
+  operands[0] = around_axis(operands[0].tensor(), axis);
+  const Tensor lines = request.on(std::move(operands)).compute(attributes).tensor();
+  return lines.reshape(integers_of(with(shape, axis, lines.size(1))));
+}
+
 Ints integers_of(std::span<const Dim> sizes) {
   Ints integers;
   for (const Dim& size : sizes) integers.push_back(size.value());

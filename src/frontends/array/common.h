@@ -16,6 +16,8 @@ Operand flattened(const Operand& x);
 Operand copy_of(const Operand& x);
 /// `x` with data as [the axes before `axis`, that one, those after], so that one kernel serves every rank.
 Tensor around_axis(const Tensor& x, int axis);
+/// The request's formula on operands of which it changes only one axis of the first, given to it as "axis".
+Operand along_axis(const Request& request, Operands operands, int axis, Attributes attributes = {});
 /// Throws unless each is known.
 Ints integers_of(std::span<const Dim> sizes);
 /// A size as an int64 operand, which a kernel takes at run time. It is traced if the size is symbolic.

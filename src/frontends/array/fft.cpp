@@ -35,18 +35,13 @@ expr::Tensor transform(Call& call) {
                    call.real("normalization")});
 }
 
-Operand along_axis(const Request& request, const Operand& x, int axis, const ops::FftOptions& options) {
+Operand transformed(const Request& request, const Operand& x, int axis, const ops::FftOptions& options) {
   if (provably_lt(options.length, 1))
     fail(ErrorKind::value, "the length on axis {} is {}, expected at least 1", axis, options.length.str());
-  Attributes attributes = {{"axis", axis},
-                           {"inverse", options.inverse},
-                           {"half", static_cast<int>(options.half)},
-                           {"normalization", options.normalization}};
-  const Operand length = size_operand(options.length);
-  if (x.is_traced() || length.is_traced()) return request.on({x, length}).compute(attributes);
-  attributes["axis"] = 1;
-  const Tensor lines = request.on({around_axis(x.tensor(), axis), length}).compute(attributes).tensor();
-  return lines.reshape(integers_of(with(shape_of(x), axis, lines.size(1))));
+  return along_axis(request, {x, size_operand(options.length)}, axis,
+                    {{"inverse", options.inverse},
+                     {"half", static_cast<int>(options.half)},
+                     {"normalization", options.normalization}});
 }
 
 Operands call_transform(const Request& request, const Transform& kind) {
@@ -81,7 +76,7 @@ Operands call_transform(const Request& request, const Transform& kind) {
     Dim length = half == Half::input ? 2 * (shape[axis] - 1) : shape[axis];
     if (given > 0)
       length = kind.is_multidimensional && request.sizes[k] == -1 ? shape[axis] : request.sizes[k];
-    x = along_axis(request, x, axis, {length, kind.inverse, half, normalization});
+    x = transformed(request, x, axis, {length, kind.inverse, half, normalization});
   }
   return {x};
 }

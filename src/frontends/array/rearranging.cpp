@@ -212,14 +212,8 @@ Operands diff(Request& request) {
       parts.push_back(rank_of(part) > 0 ? part : broadcast(part, with(shape_of(x), axis, 1)));
   }
   if (parts.size() > 1) x = invoke("concat", std::move(parts), {{"axis", axis}});
-  for (std::int64_t k = 0; k < order && (k == 0 || shape_of(x)[axis] != 0); ++k) {
-    if (x.is_traced()) {
-      x = request.on({x}).compute({{"axis", axis}});
-    } else {
-      const Tensor lines = request.on({around_axis(x.tensor(), axis)}).compute({{"axis", 1}}).tensor();
-      x = lines.reshape(integers_of(with(shape_of(x), axis, lines.size(1))));
-    }
-  }
+  for (std::int64_t k = 0; k < order && (k == 0 || shape_of(x)[axis] != 0); ++k)
+    x = along_axis(request, {x}, axis);
   return {x};
 }
 
