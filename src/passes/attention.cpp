@@ -8,6 +8,7 @@
 #include "ir/estimate.h"
 #include "passes/split_axes.h"
 #include "passes/stage_list.h"
+#include "schedule/gpu/templates.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -20,8 +21,8 @@ constexpr std::int64_t most_mask_operations = 48, most_added_operations = 16;
 constexpr int most_operand_operations = 4;
 /// With fewer, most lanes would be idle.
 constexpr std::int64_t least_rows = 8, least_keys = 4;
-/// The keys of one thread's share, and the number of heads that needs no such shares.
-constexpr std::int64_t keys_in_part = 256, enough_heads = 16;
+/// The share of one thread, or of one workgroup.
+constexpr std::int64_t keys_in_part = 256;
 
 PrimExpr minus_infinity() { return expr::lowest_value(DType::float32); }
 PrimExpr marker() { return expr::placeholder({1}, DType::float32, "marker")(0); }
@@ -258,17 +259,18 @@ class Recogniser {
   PrimExpr total_ = marker(), mixed_ = marker();
 };
 
-bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body) {
+bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body, const Target& target) {
   const SplitDefinition split = split_axes(stage.axes, body);
   const auto form = Attention::match(split.axes, split.body);
   if (!form || volume(stage.axes) == 0 || size_hint(volume(form->keys())) < least_keys) return false;
+  if (target.device && !schedule::gpu::can_sweep(*form, *target.device)) return false;
   return form->has_few_rows() == 1 ||
          (form->queries() != nullptr && size_hint(extent_of(*form->queries())) >= least_rows);
 }
 
 }  // namespace
 
-void fuse_attention(Module& module, const Target&) {
+void fuse_attention(Module& module, const Target& target) {
   const Uses uses(module);
   TensorSet inlined;
   StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
@@ -281,7 +283,7 @@ void fuse_attention(Module& module, const Target&) {
     for (const int weights : {0, 1}) {
       Recogniser recogniser(stages, uses, stage, reductions[0]);
       const PrimExpr body = recogniser.rewritten(term.arg(weights), term.arg(1 - weights));
-      if (!body.defined() || !is_worth_a_sweep(stage, body)) continue;
+      if (!body.defined() || !is_worth_a_sweep(stage, body, target)) continue;
       stage.body = body;
       std::ranges::sort(recogniser.inlined, std::greater(),
                         [&](const Stage* part) { return uses.positions.at(part->tensor.get()); });
@@ -298,7 +300,9 @@ void fuse_attention(Module& module, const Target&) {
   fuse_views(module, inlined);
 }
 
-void split_keys(Module& module, const Target&) {
+void split_keys(Module& module, const Target& target) {
+  // These need no shares.
+  const std::int64_t enough_heads = target.device ? 2 * target.device->compute_units : 16;
   for (Stage& stage : std::exchange(module.stages, {})) {
     const Attention* form = stage.attention();
     const Dim is_split = form != nullptr && form->keys().size() == 1 && form->length == volume(form->keys())

@@ -107,6 +107,7 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
 }
 
 void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
+  if (stage.attention() != nullptr) return;
   if (stage.contraction() != nullptr && gpu::choose_tile(*stage.contraction(), device))
     return split_contraction(stage, device, stages);
   const auto is_split = [&](const PrimExpr& reduce) { return count_parts(stage, reduce, device) != 1; };

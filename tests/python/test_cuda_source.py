@@ -27,13 +27,24 @@ def compiled_kernels(source, architecture, **options):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("dtype", ["float", "float16", "double", "int32"])
+@pytest.mark.parametrize("dtype", ["float", "float16", "bfloat16", "double", "int32"])
 @pytest.mark.parametrize("sizes", [("2048", "1024", "2048"), ("49", "2048", "512"), ("m", "k", "n")])
 def test_a_product_spills_nothing(sizes, dtype, architecture):
     m, k, n = sizes
     product = model(f"g ({dtype}[{m}, {k}] a, {dtype}[{k}, {n}] b) => ({dtype} y) {{ y = MatMul(a, b) }}")
     kernels = compiled_kernels(product.SerializeToString(), architecture)
     assert uses(launches(kernels)[0], "contraction")
+    assert ("tensor cores" in str(launches(kernels)[0])) == dtype.endswith("float16")
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("sizes", ["1, 12, 128, 64", "1, 6, 1500, 64", "b, 8, n, 128"])
+def test_attention_is_one_kernel_that_spills_nothing(sizes, architecture):
+    ports = ", ".join(f"float[{sizes}] {name}" for name in "qkv")
+    source = model(f"g ({ports}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
+    [kernel] = launches(compiled_kernels(source.SerializeToString(), architecture))
+    assert uses(kernel, "attention")
+    assert (kernel["spilled_bytes"], kernel["stack_bytes"]) == (0, 0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

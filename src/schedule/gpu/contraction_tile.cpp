@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/rounding.h"
+#include "expr/build.h"
 #include "ir/estimate.h"
-#include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
 namespace {
@@ -13,7 +13,6 @@ namespace {
 /// A thread that would add up more terms than this adds them in blocks.
 constexpr std::int64_t longest_plain_sum = 4096;
 constexpr std::int64_t most_parts = 256;
-constexpr double registers_in_unit = 65536, shared_bytes_in_unit = 228 << 10;
 
 /// A contraction's sizes, as far as the choice of a tile goes.
 struct Problem {
@@ -22,17 +21,17 @@ struct Problem {
   bool is_float_sum, has_symbolic_depth;
   /// Smaller tiles would be far from the best if a symbolic side turned out large.
   std::int64_t least_side;
+  bool suits_tensor_cores;
 };
 
-/// Latency matters most at the smallest sizes, and tiles for those are not far from the best at large ones.
-/// So symbolic axes are taken to hold, between them, just a short sequence.
-std::int64_t modest_volume(std::span<const Dim> axes, std::int64_t least_if_symbolic) {
-  Dim known = 1;
-  for (const Dim& axis : axes) known = known * (extent_of(axis).is_constant() ? extent_of(axis) : 1);
-  return std::max(size_hint(known), volume(axes).is_constant() ? 0 : least_if_symbolic);
+/// Their products are exact in float32, so tensor cores give all the precision that the formula asks for.
+bool multiplies_halves(const Contraction& form) {
+  const PrimExpr a = as_half(form.a.value), b = as_half(form.b.value);
+  return is_plain_product(form) && form.reduce.dtype() == DType::float32 && a.defined() && b.defined() &&
+         a.dtype() == b.dtype();
 }
 
-Problem describe(const Contraction& form) {
+Problem describe(const Contraction& form, const DeviceInfo& device) {
   const bool is_sum = expr::Reduction(form.reduce).is_fold(Op::add);
   return {modest_volume(form.batch, 1),
           modest_volume(form.rows, 256),
@@ -43,10 +42,13 @@ Problem describe(const Contraction& form) {
           itemsize(form.reduce.dtype()),
           is_sum && is_float(form.reduce.dtype()),
           !volume(form.reduce->axes).is_constant(),
-          (volume(form.rows) * volume(form.columns)).is_constant() ? 8 : 32};
+          (volume(form.rows) * volume(form.columns)).is_constant() ? 8 : 32,
+          device.has_tensor_cores() && multiplies_halves(form)};
 }
 
 std::int64_t operand_bytes(const Problem& problem, const ContractionTile& tile) {
+  if (tile.has_matrices)
+    return 2 * (tile.rows + tile.columns + matrix_side) * (tile.depth + matrix_side / 2) * 2;
   const std::int64_t widest = std::max(problem.row_bytes, problem.column_bytes);
   return 2 * (tile.rows + tile.columns) * (tile.depth + quad) * widest + 2 * cache_line_bytes;
 }
@@ -57,9 +59,10 @@ std::int64_t totals_bytes(const Problem& problem, const ContractionTile& tile) {
 
 /// The 32-bit registers that a thread needs: totals, fragments of the operands, loads in flight, addresses.
 std::int64_t registers(const Problem& problem, const ContractionTile& tile) {
-  const std::int64_t elements = tile.thread_rows * tile.thread_columns * (tile.has_blocks ? 2 : 1) +
-                                (tile.thread_rows + tile.thread_columns) * quad +
+  const std::int64_t operands = (tile.thread_rows + tile.thread_columns) * quad +
                                 (tile.rows + tile.columns) * tile.depth / tile.threads();
+  const std::int64_t elements = tile.thread_rows * tile.thread_columns * (tile.has_blocks ? 2 : 1) +
+                                operands / (tile.has_matrices ? 2 : 1);
   return elements * (std::max({problem.total_bytes, problem.row_bytes, problem.column_bytes}) >= 8 ? 2 : 1) +
          24;
 }
@@ -74,19 +77,22 @@ double estimate_cycles(const Problem& problem, const ContractionTile& tile, cons
   const double for_unit = std::ceil(workgroups / device.compute_units);
   const double threads = tile.threads(), steps = real(divide_up(problem.depth, tile.depth));
   const double resident =
-      std::floor(std::min(registers_in_unit / (threads * real(registers(problem, tile))),
-                          shared_bytes_in_unit / real(operand_bytes(problem, tile) + 1024)));
+      resident_workgroups(tile.threads(), registers(problem, tile), operand_bytes(problem, tile));
 
   // Of one thread in one step: products, reads of shared memory, loads with their addresses, and the loop.
-  const double terms = real(tile.depth / tile.slices), loaded = real((tile.rows + tile.columns) * tile.depth);
-  const double instructions = terms * real(tile.thread_rows * tile.thread_columns) +
-                              3 * terms * real(tile.thread_rows + tile.thread_columns) / quad +
-                              12.6 * loaded / threads + 14.5;
+  const double terms = real(tile.depth / tile.slices),
+               loaded = real((tile.rows + tile.columns) * tile.depth) / (tile.has_matrices ? 2 : 1);
+  const double products = real(tile.thread_rows * tile.thread_columns);
+  const double for_term =
+      tile.has_matrices
+          ? (0.8 * products + 3 * real(2 * tile.thread_rows + tile.thread_columns)) / matrix_side
+          : products + 3 * real(tile.thread_rows + tile.thread_columns) / quad;
+  const double instructions = terms * for_term + 12.6 * loaded / threads + 14.5;
   const double outputs = real(tile.rows * tile.columns);
   // The unit's time if it is never idle, and that of its workgroups if each wave has only itself to wait for.
   const double busy = for_unit * (steps * std::max(0.9 * instructions * threads / 128, loaded / 5) +
                                   outputs * (0.14 * real(tile.slices) + 0.23));
-  const double waiting = std::ceil(for_unit / std::max(resident, 1.0)) *
+  const double waiting = std::ceil(for_unit / resident) *
                          (330 + 96 * outputs / threads + steps * std::max(754.0, 0.85 * instructions));
   return std::hypot(busy, waiting);
 }
@@ -97,10 +103,11 @@ void for_each_candidate(const Problem& problem, const DeviceInfo& device,
     if (tile.threads() < 64 || tile.threads() > most_threads(device)) return;
     tile.has_blocks = problem.is_float_sum &&
                       (problem.has_symbolic_depth || problem.depth > tile.slices * longest_plain_sum);
+    const std::int64_t room = tile.has_matrices ? device.most_shared_bytes() : device.shared_bytes;
     if (totals_bytes(problem, tile) > device.shared_bytes) tile.passes = tile.thread_rows / quad;
-    if (std::max(operand_bytes(problem, tile), totals_bytes(problem, tile)) <= device.shared_bytes &&
+    if (std::max(operand_bytes(problem, tile), totals_bytes(problem, tile)) <= room &&
         registers(problem, tile) <= 184 &&
-        (tile.rows + tile.columns) * tile.depth <= std::int64_t{32} * tile.threads())
+        (tile.rows + tile.columns) * tile.depth <= std::int64_t{tile.has_matrices ? 64 : 32} * tile.threads())
       visit(tile);
   };
   // On a CPU a large tile gains little, and takes several times as long to compile.
@@ -116,9 +123,13 @@ void for_each_candidate(const Problem& problem, const DeviceInfo& device,
     for (const std::int64_t columns : sides_for(problem.columns)) {
       for (const auto& [down, across] : {std::pair(quad, quad), {2 * quad, quad}, {2 * quad, 2 * quad}}) {
         if (down > most_in_thread || down == rows || across == columns) continue;
+        const bool fills_warps = problem.suits_tensor_cores && rows >= down / 2 * matrix_side &&
+                                 columns >= across / quad * matrix_side;
         for (std::int64_t slices = 1; slices <= 16; slices *= 2) {
           for (std::int64_t terms = quad; terms <= 32; terms *= 2)
             consider({rows, columns, down, across, slices * terms, slices});
+          for (std::int64_t terms = matrix_side; terms <= 64 && fills_warps; terms *= 2)
+            consider({rows, columns, down, across, slices * terms, slices, 1, false, true});
         }
       }
     }
@@ -142,7 +153,7 @@ Choice best_tile(const Problem& problem, const DeviceInfo& device) {
 }  // namespace
 
 std::optional<ContractionTile> choose_tile(const Contraction& form, const DeviceInfo& device) {
-  const Problem problem = describe(form);
+  const Problem problem = describe(form, device);
   if (problem.batch == 0 || std::min({problem.rows, problem.columns}) < quad || problem.depth < 2 * quad)
     return std::nullopt;
   return best_tile(problem, device).tile;
@@ -151,13 +162,13 @@ std::optional<ContractionTile> choose_tile(const Contraction& form, const Device
 std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device) {
   const Dim size = volume(form.batch) * volume(form.rows) * volume(form.columns);
   if (!size.is_constant() || !volume(form.reduce->axes).is_constant()) return 1;
-  const Problem whole = describe(form);
+  const Problem whole = describe(form, device);
   std::int64_t best = 1;
   double least = best_tile(whole, device).cycles;
   for (std::int64_t parts = 2; parts <= most_parts && whole.depth / parts >= 32;
        parts += divide_up(parts, 8)) {
-    const bool is_even = whole.depth % (parts * quad) == 0;
-    if (!is_even && !is_plain_product(form)) continue;
+    const bool is_even = whole.depth % (parts * (whole.suits_tensor_cores ? matrix_side : quad)) == 0;
+    if (!is_even && (!is_plain_product(form) || whole.suits_tensor_cores)) continue;
     Problem part = whole;
     part.batch *= parts;
     part.depth = divide_up(whole.depth, parts);
@@ -177,6 +188,17 @@ bool is_plain_product(const Contraction& form) {
     return e.same_as(form.a.value) || e.same_as(form.b.value);
   };
   return reduction.is_fold(Op::add) && term.op() == Op::mul && std::ranges::all_of(term->args, is_operand);
+}
+
+PrimExpr as_half(const PrimExpr& operand) {
+  if (operand.op() == Op::cast) {
+    const DType from = operand.arg(0).dtype();
+    return from == DType::float16 || from == DType::bfloat16 ? operand.arg(0) : PrimExpr();
+  }
+  const PrimExpr inside =
+      operand.op() == Op::if_then_else && is_zero(operand.arg(2)) ? as_half(operand.arg(1)) : PrimExpr();
+  return inside.defined() ? expr::if_then_else(operand.arg(0), inside, expr::make_constant(inside.dtype(), 0))
+                          : inside;
 }
 
 std::int64_t panel_width(const Contraction& form) {

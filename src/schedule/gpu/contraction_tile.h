@@ -1,13 +1,9 @@
 // How a contraction is cut up for a device: among workgroups, among their threads, and along its depth.
 #pragma once
 
-#include "schedule/loop_ir.h"
-#include "target/device_info.h"
+#include "schedule/gpu/threads.h"
 
 namespace tensorkiln::schedule::gpu {
-
-/// Threads read shared memory four elements at a time.
-inline constexpr std::int64_t quad = 4;
 
 struct ContractionTile {
   std::int64_t rows, columns;                ///< Of a workgroup's outputs,
@@ -20,6 +16,8 @@ struct ContractionTile {
   std::int64_t passes = 1;
   /// Whether the sums are so long that their terms are added up in blocks.
   bool has_blocks = false;
+  /// Whether each warp multiplies matrices on tensor cores.
+  bool has_matrices = false;
 
   int threads() const { return static_cast<int>(rows / thread_rows * (columns / thread_columns) * slices); }
 };
@@ -32,6 +30,9 @@ std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& dev
 
 /// Whether it is a sum of the operands' products, to which a pair of zeros adds nothing.
 bool is_plain_product(const Contraction& form);
+
+/// The float16 or bfloat16 formula that an operand widens, or nothing.
+PrimExpr as_half(const PrimExpr& operand);
 
 /// The columns in a panel of constant weights.
 std::int64_t panel_width(const Contraction& form);
