@@ -147,7 +147,7 @@ class Updates {
   void run() {
     for (Stage& stage : std::exchange(module_.stages, {})) {
       consider(stage);
-      module_.stages.push_back(std::move(stage));
+      if (stage.body.defined()) module_.stages.push_back(std::move(stage));
     }
     if (strided_.empty()) return;
     for (Stage& stage : module_.stages) {
@@ -238,6 +238,13 @@ class Updates {
     return stage;
   }
 
+  /// Whether the new rows are an input that no other update could give spare capacity.
+  bool is_whole_input(const PrimExpr& row, const Axes& axes) const {
+    return row.op() == Op::read && inputs_.contains(row->tensor.get()) && reads_.at(row->tensor.get()) == 1 &&
+           row->tensor.shape() == extents_of(axes) && row.same_as(same_element(row->tensor, axes));
+  }
+
+  /// The stage is left with the new rows, or with no body if they need no computing.
   bool split(Stage& stage, const expr::Tensor& input, int output, const Rows& rows) {
     Axes axes = stage.axes;
     axes[rows.axis] = make_variable("i", rows.length);
@@ -271,9 +278,15 @@ class Updates {
       steps.emplace_back(Compute{starts.result});
     }
     const int result = stage.result;
-    stage = new_result(stage, ".rows", axes, row);
-    update.rows = stage.tensor;
-    steps.insert(steps.end(), {Compute{stage.result}, updates_.emplace_back(update)});
+    if (is_whole_input(row, axes)) {
+      update.rows = row->tensor;
+      stage.body = {};
+    } else {
+      stage = new_result(stage, ".rows", axes, row);
+      update.rows = stage.tensor;
+      steps.emplace_back(Compute{stage.result});
+    }
+    steps.emplace_back(updates_.emplace_back(update));
     std::vector<Step>& block = module_.blocks[stage.block].steps;
     const auto step = std::ranges::find_if(block, [&](const Step& other) {
       return std::holds_alternative<Compute>(other) && std::get<Compute>(other).result == result;

@@ -42,8 +42,7 @@ def test_a_product_spills_nothing(sizes, dtype, architecture):
 def test_attention_is_one_kernel_that_spills_nothing(sizes, architecture):
     ports = ", ".join(f"float[{sizes}] {name}" for name in "qkv")
     source = model(f"g ({ports}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
-    [kernel] = launches(compiled_kernels(source.SerializeToString(), architecture))
-    assert uses(kernel, "attention")
+    [kernel] = launches(compiled_kernels(source.SerializeToString(), architecture), "attention")
     assert (kernel["spilled_bytes"], kernel["stack_bytes"]) == (0, 0)
 
 

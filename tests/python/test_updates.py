@@ -2,12 +2,13 @@
 
 import ctypes
 import mmap
+import pickle
 
 import numpy as np
 import pytest
 from onnx import helper
 from onnx_text import assert_close, assert_same, model, noise, run
-from reports import steps
+from reports import launches, steps
 
 import tensorkiln as tk
 from tensorkiln import ort, te
@@ -208,3 +209,13 @@ def test_a_shared_buffer_gets_only_the_new_tokens_through_io_binding(dtype, name
                 np.isnan(cache[sample, :, length + count :]).all()
                 and not whole[sample, :, length + count :].any()
             )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_new_rows_that_are_an_input_are_copied_once(axis, device):
+    source = model(f"g (float[m, n] a, float[m, n] b) => (y) {{ y = Concat<axis = {axis}>(a, b) }}")
+    program = pickle.loads(pickle.dumps(tk.compile(source, device=device)))
+    assert launches(program) == []
+    for shape in (5, 7), (0, 3), (300, 1):
+        a, b = noise(*shape), noise(*shape[::-1], seed=1).T
+        assert_same(run(program, a=a, b=b)[0], np.concatenate([a, b], axis))
