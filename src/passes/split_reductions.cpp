@@ -82,9 +82,13 @@ class Parts {
 
 void split_contraction(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
   const Contraction form = *stage.contraction();
-  const std::int64_t count = gpu::parts_of_contraction(form, device);
+  const Dim count = gpu::parts_of_contraction(form, device), depth = volume(form.reduce->axes);
   if (count == 1) return;
-  const Parts parts(form.reduce->axes, count);
+  const std::int64_t most = range_of(count).high;
+  const Parts parts = count.is_constant()
+                          ? Parts(form.reduce->axes, count)
+                          : Parts(form.reduce->axes, count,
+                                  choose(floordiv(count - 1, most - 1), floordiv(depth, most), depth), {});
   // The last part of a plain product may be short, and has zeros for operands there. Others' are whole.
   Contraction part = form;
   part.a = {parts.term(form.a.value, 0)};

@@ -239,3 +239,12 @@ def test_a_convolution_of_halves(channels, accelerator):
     )
     x = whole(2, channels, 20, 20, dtype=np.float16)
     np.testing.assert_array_equal(run(tk.compile(source, device=accelerator), x), run(tk.compile(source), x))
+
+
+def test_a_product_of_symbolic_rows_suits_few_and_many(accelerator):
+    weights = whole(768, 260)
+    source = model("g (float[b, n, 768] x) => (float y) { p = MatMul(x, w)  y = Relu(p) }", w=weights)
+    program = tk.compile(source, device=accelerator)
+    for batch, length in [(0, 5), (1, 1), (2, 128), (1, 257), (7, 2000)]:
+        x = whole(batch, length, 768)
+        np.testing.assert_array_equal(run(program, x), np.maximum(x @ weights, 0))

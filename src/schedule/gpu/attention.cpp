@@ -73,6 +73,8 @@ std::optional<AttentionTile> choose_tile(const Attention& form, const DeviceInfo
     tile.thread_columns = divide_up(columns.value(), tile.across * quad) * quad;
     while (tile.columns() / 2 >= std::max(columns.value(), quad) && tile.keys() / tile.slices > quad)
       tile.slices *= 2;
+    // Fewer would be far from the best if there turned out to be many queries.
+    if (!volume(form.rows).is_constant() && tile.rows() < 16) return;
     if (tile.threads() < 64 || tile.threads() > most_threads(device) || tile.registers() > 200 ||
         tile.shared_bytes() > device.most_shared_bytes())
       return;

@@ -225,15 +225,32 @@ class Workgroup {
   std::optional<OperandTile> rows_, columns_;
 };
 
-}  // namespace
-
-void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile) {
+void note(Builder& b, const ContractionTile& tile) {
   b.note({Template::contraction,
           {tile.rows, tile.columns, tile.depth},
           fmt::format("{} threads, each on {}x{}x{}{}", tile.threads(), tile.thread_rows, tile.thread_columns,
                       tile.depth / tile.slices, tile.has_matrices ? ", by tensor cores" : "")});
-  b.workgroups(product(Workgroup::tiles(*nest.contraction(), tile)), tile.threads(),
-               [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, tile, group, thread).run(); });
+}
+
+}  // namespace
+
+void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile) {
+  const auto both = choose_two_tiles(*nest.contraction(), device_of(b));
+  const auto [small, large] = both.value_or(std::pair(tile, tile));
+  const auto count = [&](const ContractionTile& own) {
+    return product(Workgroup::tiles(*nest.contraction(), own));
+  };
+  // The larger tile is used once it keeps every compute unit busy.
+  const Dim is_large = small == large ? 0 : is_less_equal(2 * device_of(b).compute_units, count(large));
+  b.workgroups(
+      choose(is_large, count(large), count(small)), small.threads(),
+      [&](const Dim& group, const Dim& thread) {
+        const auto run = [&](const ContractionTile& own) {
+          note(b, own);
+          Workgroup(b, nest, own, b.let("group", min(group, count(own) - 1), count(own)), thread).run();
+        };
+        b.branch(expr::lt(0, is_large), [&] { run(large); }, [&] { run(small); });
+      });
 }
 
 }  // namespace tensorkiln::schedule::gpu

@@ -13,12 +13,14 @@ namespace {
 /// A thread that would add up more terms than this adds them in blocks.
 constexpr std::int64_t longest_plain_sum = 4096;
 constexpr std::int64_t most_parts = 256;
+/// Symbolic sides get a tile for each of these.
+constexpr std::int64_t short_side = 128, long_side = 4096;
 
 /// A contraction's sizes, as far as the choice of a tile goes.
 struct Problem {
-  std::int64_t batch, rows, columns, depth;
+  std::int64_t batch, rows, columns, depth, longest_depth;
   std::int64_t row_bytes, column_bytes, total_bytes;  ///< For an element in shared memory.
-  bool is_float_sum, has_symbolic_depth;
+  bool is_float_sum;
   /// Smaller tiles would be far from the best if a symbolic side turned out large.
   std::int64_t least_side;
   bool suits_tensor_cores;
@@ -31,17 +33,27 @@ bool multiplies_halves(const Contraction& form) {
          a.dtype() == b.dtype();
 }
 
-Problem describe(const Contraction& form, const DeviceInfo& device) {
+/// Into how many parts `parts_of_contraction` has cut the terms while the sizes are small, if only then.
+std::int64_t parts_while_small(const Contraction& form) {
+  const Interval depth = range_of(volume(form.reduce->axes));
+  const std::int64_t parts = form.batch.empty() ? 1 : range_of(extent_of(form.batch[0])).high;
+  return parts > 0 && parts <= most_parts && depth.high == parts * depth.low ? parts : 1;
+}
+
+/// Symbolic axes are taken to hold, between them, `side`.
+Problem describe(const Contraction& form, const DeviceInfo& device, std::int64_t side = short_side) {
   const bool is_sum = expr::Reduction(form.reduce).is_fold(Op::add);
-  return {modest_volume(form.batch, 1),
-          modest_volume(form.rows, 256),
-          modest_volume(form.columns, 256),
-          modest_volume(form.reduce->axes, 128),
+  const std::int64_t cut = parts_while_small(form), parts = side == short_side ? cut : 1;
+  const std::int64_t longest = range_of(volume(form.reduce->axes)).high;
+  return {modest_volume(form.batch, 1) * parts,
+          modest_volume(form.rows, side),
+          modest_volume(form.columns, side),
+          cut > 1 ? longest / parts : modest_volume(form.reduce->axes, side),
+          longest,
           itemsize(form.a.value.dtype()) + (is_plain_product(form) ? 0 : 1),
           itemsize(form.b.value.dtype()),
           itemsize(form.reduce.dtype()),
           is_sum && is_float(form.reduce.dtype()),
-          !volume(form.reduce->axes).is_constant(),
           (volume(form.rows) * volume(form.columns)).is_constant() ? 8 : 32,
           device.has_tensor_cores() && multiplies_halves(form)};
 }
@@ -101,8 +113,7 @@ void for_each_candidate(const Problem& problem, const DeviceInfo& device,
                         FunctionRef<void(const ContractionTile&)> visit) {
   const auto consider = [&](ContractionTile tile) {
     if (tile.threads() < 64 || tile.threads() > most_threads(device)) return;
-    tile.has_blocks = problem.is_float_sum &&
-                      (problem.has_symbolic_depth || problem.depth > tile.slices * longest_plain_sum);
+    tile.has_blocks = problem.is_float_sum && problem.longest_depth > tile.slices * longest_plain_sum;
     const std::int64_t room = tile.has_matrices ? device.most_shared_bytes() : device.shared_bytes;
     if (totals_bytes(problem, tile) > device.shared_bytes) tile.passes = tile.thread_rows / quad;
     if (std::max(operand_bytes(problem, tile), totals_bytes(problem, tile)) <= room &&
@@ -141,9 +152,11 @@ struct Choice {
   double cycles = INFINITY;
 };
 
-Choice best_tile(const Problem& problem, const DeviceInfo& device) {
+/// Of those with that many threads, or of all.
+Choice best_tile(const Problem& problem, const DeviceInfo& device, std::optional<int> threads = {}) {
   Choice best;
   for_each_candidate(problem, device, [&](const ContractionTile& tile) {
+    if (threads.value_or(tile.threads()) != tile.threads()) return;
     if (const double cycles = estimate_cycles(problem, tile, device); cycles < best.cycles)
       best = {tile, cycles};
   });
@@ -159,26 +172,44 @@ std::optional<ContractionTile> choose_tile(const Contraction& form, const Device
   return best_tile(problem, device).tile;
 }
 
-std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device) {
-  const Dim size = volume(form.batch) * volume(form.rows) * volume(form.columns);
-  if (!size.is_constant() || !volume(form.reduce->axes).is_constant()) return 1;
+std::optional<std::pair<ContractionTile, ContractionTile>> choose_two_tiles(const Contraction& form,
+                                                                            const DeviceInfo& device) {
+  if (!device.is_gpu || (volume(form.rows) * volume(form.columns)).is_constant()) return std::nullopt;
+  const Problem small = describe(form, device), large = describe(form, device, long_side);
+  std::optional<std::pair<ContractionTile, ContractionTile>> best;
+  double least = INFINITY;
+  for (int threads = 64; threads <= most_threads(device); threads *= 2) {
+    const Choice first = best_tile(small, device, threads), second = best_tile(large, device, threads);
+    if (!first.tile || !second.tile || first.cycles * second.cycles >= least) continue;
+    best.emplace(*first.tile, *second.tile);
+    least = first.cycles * second.cycles;
+  }
+  return best;
+}
+
+Dim parts_of_contraction(const Contraction& form, const DeviceInfo& device) {
+  const Dim sides = volume(form.rows) * volume(form.columns);
+  if (!volume(form.batch).is_constant() || !volume(form.reduce->axes).is_constant()) return 1;
   const Problem whole = describe(form, device);
+  if (!sides.is_constant() && (!device.is_gpu || !is_plain_product(form) || whole.suits_tensor_cores))
+    return 1;
+  const std::int64_t size = whole.batch * whole.rows * whole.columns;
   std::int64_t best = 1;
   double least = best_tile(whole, device).cycles;
   for (std::int64_t parts = 2; parts <= most_parts && whole.depth / parts >= 32;
        parts += divide_up(parts, 8)) {
     const bool is_even = whole.depth % (parts * (whole.suits_tensor_cores ? matrix_side : quad)) == 0;
-    if (!is_even && (!is_plain_product(form) || whole.suits_tensor_cores)) continue;
+    if (!is_even && (!is_plain_product(form) || whole.suits_tensor_cores || !sides.is_constant())) continue;
     Problem part = whole;
     part.batch *= parts;
-    part.depth = divide_up(whole.depth, parts);
+    part.depth = part.longest_depth = divide_up(whole.depth, parts);
     // Its launch, and the totals' way through the cache.
-    const double second_kernel = 2600 + static_cast<double>(size.value()) * static_cast<double>(parts + 1) /
-                                            (8.0 * device.compute_units);
+    const double second_kernel =
+        2600 + static_cast<double>(size) * static_cast<double>(parts + 1) / (8.0 * device.compute_units);
     const double cycles = best_tile(part, device).cycles * (is_even ? 1 : 1.1) + second_kernel;
     if (cycles < least) std::tie(best, least) = std::pair(parts, cycles);
   }
-  return best;
+  return choose(is_less_equal(sides, 2 * whole.rows * whole.columns), best, 1);
 }
 
 bool is_plain_product(const Contraction& form) {

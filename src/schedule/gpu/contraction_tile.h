@@ -19,14 +19,20 @@ struct ContractionTile {
   /// Whether each warp multiplies matrices on tensor cores.
   bool has_matrices = false;
 
+  bool operator==(const ContractionTile&) const = default;
   int threads() const { return static_cast<int>(rows / thread_rows * (columns / thread_columns) * slices); }
 };
 
 /// The fastest tile, if the contraction has enough rows, columns and terms for one.
 std::optional<ContractionTile> choose_tile(const Contraction& form, const DeviceInfo& device);
 
+/// For a GPU and symbolic sides: the fastest for short ones and for long ones that have the same threads.
+std::optional<std::pair<ContractionTile, ContractionTile>> choose_two_tiles(const Contraction& form,
+                                                                            const DeviceInfo& device);
+
 /// Among how many workgroups the terms of each output are best shared, at the price of a second kernel.
-std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device);
+/// With symbolic sides, it is a divisor of the terms while they are short, and then 1.
+Dim parts_of_contraction(const Contraction& form, const DeviceInfo& device);
 
 /// Whether it is a sum of the operands' products, to which a pair of zeros adds nothing.
 bool is_plain_product(const Contraction& form);
