@@ -52,9 +52,19 @@ class Sweep {
     }
     Tensors roots;
     for (const Adjoint& output : outputs) ++uses_[roots.emplace_back(output.of).get()];
-    for (const expr::Tensor& tensor :
-         expr::topological_order(roots, [&](const expr::Tensor& t) { return t->serial < oldest; })) {
-      if (tensor->serial >= oldest) survey(tensor);
+    const auto is_old = [&](const expr::Tensor& t) { return t->serial < oldest; };
+    // A formula that stands in for a tensor's own may read other tensors.
+    for (const expr::Tensor& tensor : expr::topological_order(roots, is_old)) {
+      if (is_old(tensor) || !tensor->is_computed() ||
+          tensor->formula_to_differentiate().same_as(tensor->body()))
+        continue;
+      for (const PrimExpr& read : expr::reads_of(tensor->formula_to_differentiate()))
+        roots.push_back(read->tensor);
+    }
+    expr::Tensors order = expr::topological_order(roots, is_old);
+    std::ranges::sort(order, {}, [](const expr::Tensor& t) { return t->serial; });
+    for (const expr::Tensor& tensor : order) {
+      if (!is_old(tensor)) survey(tensor);
     }
     for (const Adjoint& output : outputs) add(output);
     // A tensor is newer than all that it reads, so by its turn every reader has added its term.

@@ -25,8 +25,9 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
 Tensor over(const std::vector<Dim>& axes, const PrimExpr& body, const std::string& name);
 /// A copy of a computed tensor of weights, with that leave.
 Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges);
-/// A copy of a computed tensor whose gradient is that of another formula, of the same axes and no other
-/// reads. That may settle a kink, or be a constant where the results that matter do not depend on the tensor.
+/// A copy of a computed tensor whose gradient is that of another formula, of the same axes.
+/// That may settle a kink, leave out a scaling, or be a constant where the results that matter do not depend
+/// on the tensor.
 Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula);
 Tensor filled(Shape shape, const PrimExpr& value);
 /// A tensor of the given shape that holds these values, in row-major order.

@@ -78,19 +78,19 @@ expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
         x.shape(), [&](const Indices& i) { return expr::make_complex(real(i), imaginary(i)); }, "prefix");
   }
   if (!is_float(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, addition(x.dtype()));
-  // Huge terms are summed apart, so that the rest keep every bit. Fewer than 2^40 of the rest come to less
-  // than half an ulp of the largest number.
-  const double huge = x.dtype() == DType::float64 ? 0x1p930 : 0x1p63;
   // A term, or a block's total, is the difference of two prefixes, and two blocks of them may meet in any
   // order.
   constexpr double room = 4 * block;
   const auto scan = [&](const Formula& terms) {
     return prefix_formula(x.shape(), terms, axis, exclusive, addition(x.dtype()));
   };
-  const Formula high =
-                    scan([&](const Indices& i) { return select(gt(abs(x(i)), huge), x(i) * (1 / room), 0); }),
-                low = scan([&](const Indices& i) { return select(gt(abs(x(i)), huge), 0, x(i)); });
-  return expr::compute(x.shape(), [&](const Indices& i) { return high(i) * room + low(i); }, "prefix");
+  const auto shrunk = [&](const Indices& i) { return x(i) * (1 / room); };
+  // The least numbers lose their last bits that way, and those are summed apart.
+  const auto lost = [&](const Indices& i) { return select(lt(abs(x(i)), 1), x(i) - shrunk(i) * room, 0); };
+  const Formula high = scan(shrunk), low = scan(lost);
+  const expr::Tensor sums =
+      expr::compute(x.shape(), [&](const Indices& i) { return high(i) * room + low(i); }, "prefix");
+  return sums->is_computed() ? expr::differentiated_as(sums, scan(x)(sums->axes())) : sums;
 }
 
 /// Each factor is scaled to keep its prefix near 1.

@@ -10,6 +10,7 @@
 #include "expr/quantise.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "ir/running.h"
 #include "passes/passes.h"
 #include "passes/split_axes.h"
 
@@ -195,6 +196,13 @@ bool absorbs_dequantising(const Stage& weights, const Stage& reader, const Use& 
          std::ranges::count(expr::reads_of(form->b.value), use.read.get(), &PrimExpr::get) > 0;
 }
 
+/// Whether a running reduction, which takes one pass, would no longer be one, for most of its elements.
+bool would_stop_running(const Stage& producer, const Stage& reader, const Use& use) {
+  const auto runs = Runs::match(producer.axes, producer.body);
+  return runs && !axes_used(use.read.arg(runs->axis), reader.axes).empty() &&
+         !Runs::match(reader.axes, definition_at(producer, use.read));
+}
+
 /// Why `producer` cannot be inlined at a use, or nothing if it can. `is_only_use` covers all its readers.
 std::string obstacle(const Stage& producer, const Stage& reader, const Use& use, bool is_only_use) {
   const PrimExpr& body = producer.body;
@@ -227,6 +235,7 @@ std::string obstacle(const Stage& producer, const Stage& reader, const Use& use,
     if (reader.body->has_reduce) return "its reader has a reduction already";
     if (use.guarded || !expr::are_plain(use.read->args)) return "its reader needs only some of its elements";
     if (index_operations(split_axes(reader.axes, use.read).body) > 0) return "its reader mixes up its axes";
+    if (would_stop_running(producer, reader, use)) return "its reader would sum each prefix from its start";
     // A product is worth the risk: attention's scores often meet a mask whose sizes have other names.
     if (expr::reads_of(expr::reductions_of(body)[0]).size() == 1 && may_be_broadcast(reader, use))
       return "its reader may use each element several times";

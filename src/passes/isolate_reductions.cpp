@@ -40,14 +40,21 @@ class Isolator {
   std::unordered_map<const expr::ExprNode*, PrimExpr> reads_;
 };
 
+/// Whether it has several running reductions, none of which is the same along any axis.
+bool shares_one_pass(const Stage& stage) {
+  const auto runs = Runs::match(stage.axes, stage.body);
+  const auto uses_every_axis = [&](const Running& running) {
+    return volume(axes_unused(running.reduce, stage.axes)) == 1;
+  };
+  return runs && runs->reductions.size() > 1 && std::ranges::all_of(runs->reductions, uses_every_axis);
+}
+
 }  // namespace
 
 void isolate_reductions(Module& module, const Target&) {
   std::vector<Stage> stages;
   for (Stage& stage : module.stages) {
-    // Running reductions share one pass over their axis.
-    if (!Runs::match(stage.axes, stage.body))
-      stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);
+    if (!shares_one_pass(stage)) stage.body = Isolator(stage, stages).isolate_inside(stage.body, stage.axes);
     stages.push_back(std::move(stage));
   }
   module.stages = std::move(stages);

@@ -6,6 +6,7 @@
 #include "expr/compute.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
+#include "ir/running.h"
 #include "passes/passes.h"
 
 namespace tensorkiln::passes {
@@ -115,11 +116,15 @@ class Narrower {
     Axes axes = stage.axes;
     Substitution positions;
     std::vector<std::size_t> changed;
+    const auto runs = Runs::match(stage.axes, stage.body);
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       const std::optional<Slice>& slice = demands[axis].slice;
       // Any other symbol might not have its value yet when the stage runs.
       const auto is_known = [&](const Dim& x) { return has_only_symbols_of(x, shape); };
       if (!slice || !is_known(slice->first) || !is_known(slice->stride) || !is_known(slice->count)) continue;
+      // Each element that is left would cost a whole run, where all of them together cost one pass.
+      if (runs && runs->axis == axis && size_hint(slice->count * runs->period) > 8 * size_hint(shape[axis]))
+        continue;
       axes[axis] = make_variable("i", slice->count * fits(*slice, shape[axis]));
       counts_[axes[axis]] = slice->count;
       positions.emplace_back(stage.axes[axis], slice->first + slice->stride * axes[axis]);

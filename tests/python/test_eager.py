@@ -312,6 +312,22 @@ def test_a_huge_term_changes_no_earlier_running_sum(dtype, length):
         np.testing.assert_array_equal(tk.cumsum(rows, axis), rows.cumsum(axis))
 
 
+@pytest.mark.parametrize("octaves", [-120, 0, 64, 87, 120])
+def test_terms_that_have_cancelled_swallow_none_after_them(octaves):
+    x = np.full(5000, 2.0 ** (octaves - 29), np.float32)
+    x[:64] = 0
+    x[:3] = np.ldexp([1.5, -0.75, -0.75], octaves)
+    np.testing.assert_array_equal(tk.cumsum(x)[64:], x.cumsum()[64:])
+
+
+@pytest.mark.parametrize("length", [5, 300, 9000])
+@pytest.mark.parametrize("scale", [2.0**-149, 1, 2.0**113])
+def test_the_gradient_of_a_running_sum_has_the_whole_range(length, scale):
+    x, weights = np.linspace(-2, 2, length, dtype=np.float32), np.full(length, scale, np.float32)
+    gradient = tk.grad(lambda x, weights: tk.sum(tk.cumsum(x) * weights))
+    np.testing.assert_array_equal(gradient(x, weights), weights.cumsum()[::-1])
+
+
 def test_running_sums_and_softmax():
     x = sample((3, 150, 2))
     check(lambda xp, x: xp.cumulative_sum(x, axis=1, include_initial=True), x, ulps=128)

@@ -203,6 +203,22 @@ def test_running_sums_that_meet_are_one_pass_each(shape):
     assert "vectors" not in last_kernel
 
 
+@pytest.mark.parametrize("part", [slice(1, None), slice(None, -1), slice(None, None, 2)])
+@pytest.mark.parametrize("shape", [(3, 5000), (300, 100)])
+def test_a_slice_of_a_running_sum_is_one_pass(shape, part):
+    sliced = tk.jit(lambda x: tk.cumulative_sum(x, axis=1)[:, part] + 1)
+    x = (counting(*shape) % 7).astype(np.float32)
+    assert_same(sliced(x).numpy(), x.cumsum(1)[:, part] + 1)
+    last_sum = [kernel for kernel in sliced.explain().split("kernel ") if "reduction" in kernel][-1]
+    assert "running reduction" in last_sum
+
+
+def test_a_running_formula_that_is_broadcast_is_computed_once():
+    x, k = te.placeholder((300,)), te.reduce_axis((0, 300))
+    program = te.build([x], [te.compute((300, 300), lambda i, j: te.sum(x[k], axis=k, where=k <= i) * x[j])])
+    assert launches(program)[0]["outputs"][0]["shape"] == [300]
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((300_001,), 0), ((3, 200_003), 1), ((4099, 300), 0)])
 @pytest.mark.parametrize("name", ["sum", "max", "argmin"])
 def test_threads_share_a_long_reduction(name, shape, axis):
