@@ -111,7 +111,10 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
 }
 
 void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
-  if (stage.attention() != nullptr) return;
+  // Attention's keys have been shared out already, and the stage after it joins the shares.
+  const bool joins_shares =
+      !stages.empty() && stages.back().attention() != nullptr && !stages.back().attention()->repeats.empty();
+  if (stage.attention() != nullptr || joins_shares) return;
   if (stage.contraction() != nullptr && gpu::choose_tile(*stage.contraction(), device))
     return split_contraction(stage, device, stages);
   const auto is_split = [&](const PrimExpr& reduce) { return count_parts(stage, reduce, device) != 1; };

@@ -144,7 +144,14 @@ def test_a_special_value_reaches_the_same_results(queries, keys, name, special, 
 
 @pytest.mark.parametrize(
     ("queries", "keys", "heads", "size"),
-    [(128, 128, 12, 64), (197, 197, 2, 64), (700, 700, 6, 32), (1, 1500, 8, 128), (40, 90, 2, 256)],
+    [
+        (128, 128, 12, 64),
+        (197, 197, 2, 64),
+        (700, 700, 6, 32),
+        (1, 1500, 8, 128),
+        (20, 3000, 2, 24),
+        (40, 90, 2, 256),
+    ],
 )
 def test_fixed_sizes(queries, keys, heads, size, device, monkeypatch):
     monkeypatch.setenv("TENSORKILN_CHECK_ACCESSES", "1")

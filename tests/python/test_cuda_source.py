@@ -46,6 +46,16 @@ def test_attention_is_one_kernel_that_spills_nothing(sizes, architecture):
     assert (kernel["spilled_bytes"], kernel["stack_bytes"]) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys"), [("1, 1, 16", "1, 1, 65536"), ("1, 32, 1", "1, 2, n"), ("b, 8, m", "b, 8, n")]
+)
+def test_few_queries_share_out_their_keys(queries, keys):
+    ports = f"float[{queries}, 64] q, float[{keys}, 64] k, float[{keys}, 64] v"
+    source = model(f"g ({ports}) => (y) {{ y = Attention(q, k, v) }}", opset=23)
+    shares, _ = launches(compiled_kernels(source.SerializeToString(), 90))
+    assert shares["why_not_fused"] == "threads share out its keys"
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_template_compiles(architecture):
     layers = model(
