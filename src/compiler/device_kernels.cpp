@@ -43,19 +43,16 @@ runtime::KernelObject compile_device_kernel(const ir::Kernel& source, const Targ
                                             const std::string& heading) {
   const DeviceInfo& device = target.device.value();
   const schedule::LoopNest kernel = schedule::gpu::schedule(source, target);
-  const std::int64_t shared_bytes = kernel.scratch_bytes.value();
-  TK_ASSERT(shared_bytes <= device.most_shared_bytes());
+  TK_ASSERT(kernel.scratch_bytes.value() <= device.shared_bytes);
   dump("loops", heading, [&] { return to_string(kernel); });
-  runtime::KernelObject object{
-      .code = codegen::print_source(kernel, device, checks_accesses()),
-      .symbols = kernel.symbols,
-      .chunks = kernel.chunks,
-      .cost = kernel.cost,
-      .flops = source.flops(),
-      .bytes = source.bytes(),
-      .summary = kernel.summary,
-      .workgroup_size = kernel.workgroup_size,
-      .dynamic_shared_bytes = shared_bytes > device.shared_bytes ? static_cast<int>(shared_bytes) : 0};
+  runtime::KernelObject object{.code = codegen::print_source(kernel, device, checks_accesses()),
+                               .symbols = kernel.symbols,
+                               .chunks = kernel.chunks,
+                               .cost = kernel.cost,
+                               .flops = source.flops(),
+                               .bytes = source.bytes(),
+                               .summary = kernel.summary,
+                               .workgroup_size = kernel.workgroup_size};
   dump("source", heading, [&] { return codegen::source_header(device) + object.code; });
   if (device.type != DeviceType::cuda) return object;
 
@@ -81,8 +78,8 @@ DeviceCode gather_device_code(std::span<runtime::KernelObject> kernels, const De
       code.modules.back() +=
           fmt::format("#define {0} {1}\n{2}#undef {0}\n", codegen::source_entry_name, name, kernel.code);
     }
-    code.entries.push_back({static_cast<int>(code.modules.size()) - 1, std::move(name), kernel.workgroup_size,
-                            kernel.dynamic_shared_bytes});
+    code.entries.push_back(
+        {static_cast<int>(code.modules.size()) - 1, std::move(name), kernel.workgroup_size});
   }
   return code;
 }
@@ -94,17 +91,16 @@ DeviceInfo reference_gpu(int architecture) {
           .max_workgroup_size = 1024,
           .warp_width = 32,
           .shared_bytes = 48 << 10,
-          .dynamic_shared_bytes = (architecture < 90 ? 163 : 227) << 10,
           .cuda_architecture = architecture};
 }
 
 std::string fingerprint(const DeviceInfo& device) {
   const std::string tools =
       device.type == DeviceType::cuda ? drivers::describe_nvrtc(device.cuda_architecture) : "OpenCL";
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
+  return fmt::format("{} {} {} {} {} {} {} {} {} {}", tools, device.is_gpu, device.compute_units,
                      device.max_workgroup_size, device.max_argument_bytes, device.shared_bytes,
-                     device.dynamic_shared_bytes, device.has_tensor_cores(), device.has_float64,
-                     device.has_float32_subnormals, device.has_exact_division, checks_accesses());
+                     device.has_float64, device.has_float32_subnormals, device.has_exact_division,
+                     checks_accesses());
 }
 
 }  // namespace tensorkiln::compiler

@@ -36,11 +36,11 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"narrowing", drop_stacks},
     {"siblings", split_fused_projections, Pass::cpu_only, "fusion"},
     {"integers", simplify_requantising, Pass::cpu_only},
-    {"attention", fuse_attention, Pass::everywhere, "fusion"},
+    {"attention", fuse_attention, Pass::cpu_only, "fusion"},
     // After fusion, when transposes are only indices, and only tensors that will be stored are left.
     {"layout", split_reshaped_axes},
     {"forms", recognise_forms, Pass::required},
-    {"splitting", split_keys},
+    {"splitting", split_keys, Pass::cpu_only},
     {"layout", choose_layouts},
     // After layout, which fixes the order of a contraction's columns and the strides of its rows.
     {"packing", choose_dots, Pass::cpu_only},

@@ -8,7 +8,6 @@
 #include "ir/estimate.h"
 #include "passes/split_axes.h"
 #include "passes/stage_list.h"
-#include "schedule/gpu/templates.h"
 
 namespace tensorkiln::passes {
 namespace {
@@ -21,7 +20,7 @@ constexpr std::int64_t most_mask_operations = 48, most_added_operations = 16;
 constexpr int most_operand_operations = 4;
 /// With fewer, most lanes would be idle.
 constexpr std::int64_t least_rows = 8, least_keys = 4;
-/// The keys of one thread's or workgroup's share, and the number of heads that needs no such shares on a CPU.
+/// The keys of one thread's share, and the number of heads that needs no such shares.
 constexpr std::int64_t keys_in_part = 256, enough_heads = 16;
 
 PrimExpr minus_infinity() { return expr::lowest_value(DType::float32); }
@@ -259,30 +258,17 @@ class Recogniser {
   PrimExpr total_ = marker(), mixed_ = marker();
 };
 
-bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body, const Target& target) {
+bool is_worth_a_sweep(const Stage& stage, const PrimExpr& body) {
   const SplitDefinition split = split_axes(stage.axes, body);
   const auto form = Attention::match(split.axes, split.body);
   if (!form || volume(stage.axes) == 0 || size_hint(volume(form->keys())) < least_keys) return false;
-  if (target.device && !schedule::gpu::can_sweep(*form, *target.device)) return false;
   return form->has_few_rows() == 1 ||
          (form->queries() != nullptr && size_hint(extent_of(*form->queries())) >= least_rows);
 }
 
-/// The condition under which there are too few queries to keep the processor busy, unless keys are shared
-/// out.
-Dim needs_shares(const Attention& form, const Target& target) {
-  if (form.keys().size() != 1 || form.length != volume(form.keys()) ||
-      range_of(form.length).high <= 2 * keys_in_part)
-    return 0;
-  const auto known = [](const Axes& axes) { return schedule::gpu::modest_volume(axes, 1); };
-  if (!target.device) return known(form.batch) < enough_heads ? form.has_few_rows() : 0;
-  if (known(form.batch + form.rows) > std::int64_t{8} * target.device->compute_units) return 0;
-  return volume(form.rows).is_constant() ? 1 : form.has_few_rows();
-}
-
 }  // namespace
 
-void fuse_attention(Module& module, const Target& target) {
+void fuse_attention(Module& module, const Target&) {
   const Uses uses(module);
   TensorSet inlined;
   StageList::rewrite_all(module, [&](StageList& stages, Stage& stage) {
@@ -295,7 +281,7 @@ void fuse_attention(Module& module, const Target& target) {
     for (const int weights : {0, 1}) {
       Recogniser recogniser(stages, uses, stage, reductions[0]);
       const PrimExpr body = recogniser.rewritten(term.arg(weights), term.arg(1 - weights));
-      if (!body.defined() || !is_worth_a_sweep(stage, body, target)) continue;
+      if (!body.defined() || !is_worth_a_sweep(stage, body)) continue;
       stage.body = body;
       std::ranges::sort(recogniser.inlined, std::greater(),
                         [&](const Stage* part) { return uses.positions.at(part->tensor.get()); });
@@ -312,10 +298,16 @@ void fuse_attention(Module& module, const Target& target) {
   fuse_views(module, inlined);
 }
 
-void split_keys(Module& module, const Target& target) {
+void split_keys(Module& module, const Target&) {
   for (Stage& stage : std::exchange(module.stages, {})) {
     const Attention* form = stage.attention();
-    if (const Dim is_split = form != nullptr ? needs_shares(*form, target) : 0; is_split != 0) {
+    const Dim is_split = form != nullptr && form->keys().size() == 1 && form->length == volume(form->keys())
+                             ? form->has_few_rows()
+                             : 0;
+    std::int64_t heads = 1;
+    for (const Dim& axis : is_split != 0 ? form->batch : Axes())
+      heads *= extent_of(axis).is_constant() ? extent_of(axis).value() : 1;
+    if (is_split != 0 && heads < enough_heads && range_of(form->length).high > 2 * keys_in_part) {
       const Dim &all = form->length, length = choose(is_split, keys_in_part, all);
       const Dim part = make_variable("part", choose(is_split, ceildiv(all, keys_in_part), 1)),
                 j = make_variable("j", length), member = make_variable("member", 3),
@@ -330,8 +322,7 @@ void split_keys(Module& module, const Target& target) {
       Stage parts = derive_stage(stage, stage.tensor->name + ".parts", axes,
                                  expr::select(expr::lt(member, 1), sums.largest,
                                               expr::select(expr::lt(member, 2), sums.total, sums.mixed)));
-      if (auto swept = Attention::match(axes, parts.body);
-          swept && (target.device || swept->has_few_rows() == is_split)) {
+      if (auto swept = Attention::match(axes, parts.body); swept && swept->has_few_rows() == is_split) {
         parts.form = std::move(*swept);
         parts.why_stored = "threads share out its keys";
         const Dim k = make_variable("part", extent_of(part));

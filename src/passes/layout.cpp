@@ -142,8 +142,8 @@ Form form_of(const Stage& stage, const Target& target) {
   if (!target.device && !stage.axes.empty()) {
     const PrimExpr operand = expr::hadamard_operand(stage.body, stage.axes.back());
     if (operand.defined()) return Butterflies{operand};
+    if (auto attention = Attention::match(stage.axes, stage.body)) return std::move(*attention);
   }
-  if (auto attention = Attention::match(stage.axes, stage.body)) return std::move(*attention);
   auto match = match_contraction(stage.axes, stage.body);
   auto* form = std::get_if<Contraction>(&match);
   if (form == nullptr) return Generic{std::get<std::string>(match)};

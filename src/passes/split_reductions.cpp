@@ -82,13 +82,9 @@ class Parts {
 
 void split_contraction(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
   const Contraction form = *stage.contraction();
-  const Dim count = gpu::parts_of_contraction(form, device), depth = volume(form.reduce->axes);
+  const std::int64_t count = gpu::parts_of_contraction(form, device);
   if (count == 1) return;
-  const std::int64_t most = range_of(count).high;
-  const Parts parts = count.is_constant()
-                          ? Parts(form.reduce->axes, count)
-                          : Parts(form.reduce->axes, count,
-                                  choose(floordiv(count - 1, most - 1), floordiv(depth, most), depth), {});
+  const Parts parts(form.reduce->axes, count);
   // The last part of a plain product may be short, and has zeros for operands there. Others' are whole.
   Contraction part = form;
   part.a = {parts.term(form.a.value, 0)};
@@ -111,10 +107,6 @@ Dim count_parts(const Stage& stage, const PrimExpr& reduce, const DeviceInfo& de
 }
 
 void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& stages) {
-  // Attention's keys have been shared out already, and the stage after it joins the shares.
-  const bool joins_shares =
-      !stages.empty() && stages.back().attention() != nullptr && !stages.back().attention()->repeats.empty();
-  if (stage.attention() != nullptr || joins_shares) return;
   if (stage.contraction() != nullptr && gpu::choose_tile(*stage.contraction(), device))
     return split_contraction(stage, device, stages);
   const auto is_split = [&](const PrimExpr& reduce) { return count_parts(stage, reduce, device) != 1; };

@@ -107,7 +107,7 @@ auto fields(Report& x) {
 }
 auto fields(KernelObject& x) {
   return std::tie(x.code, x.symbols, x.chunks, x.scratch_bytes, x.cost, x.flops, x.integer_ops, x.bytes,
-                  x.summary, x.workgroup_size, x.dynamic_shared_bytes, x.routines);
+                  x.summary, x.workgroup_size, x.routines);
 }
 auto fields(Plan::Input& x) { return std::tie(x.desc, x.default_value); }
 auto fields(Plan& x) {

@@ -24,7 +24,7 @@ struct KernelObject {
   std::vector<Dim> symbols;  ///< Its integer arguments, which the next five are formulas of.
   Dim chunks, scratch_bytes, cost, flops, integer_ops, bytes;
   KernelSummary summary;
-  int workgroup_size = 1, dynamic_shared_bytes = 0;             ///< On a device.
+  int workgroup_size = 1;                                       ///< On a device.
   std::vector<std::pair<std::string, std::string>> routines{};  ///< The name and code of each that it calls.
 };
 

@@ -194,11 +194,6 @@ void Builder::store_together(Exprs elements, Exprs values) {
   block_->emplace_back(Stores{std::move(elements), std::move(values)});
 }
 
-void Builder::warp_matrix(WarpMatrix::Kind kind, Exprs elements) {
-  for (PrimExpr& element : elements) element = flatten(element);
-  block_->emplace_back(WarpMatrix{kind, std::move(elements)});
-}
-
 void Builder::prefetch(const PrimExpr& element) { block_->emplace_back(Prefetch{flatten(element)}); }
 
 void Builder::call(LoopNest routine, Exprs elements, std::vector<Dim> integers) {

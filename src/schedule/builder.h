@@ -69,7 +69,6 @@ class Builder {
   PrimExpr flatten(const PrimExpr& e) const;
   void store(const PrimExpr& element, const PrimExpr& value);
   void store_together(Exprs elements, Exprs values);
-  void warp_matrix(WarpMatrix::Kind kind, Exprs elements);
   void prefetch(const PrimExpr& element);
   void call(LoopNest routine, Exprs elements, std::vector<Dim> integers);
 

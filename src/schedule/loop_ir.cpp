@@ -55,10 +55,6 @@ class LoopPrinter {
                      join(s.integers, ", ", print)));
   }
   void operator()(const Barrier&) { line("barrier"); }
-  void operator()(const WarpMatrix& s) {
-    line(fmt::format("{}({})", s.name(),
-                     join(s.elements, ", ", [&](const PrimExpr& e) { return printer_.print(e); })));
-  }
 
  private:
   std::string declare(const expr::Tensor& buffer) { return printer_.print(buffer, {}, {}); }
@@ -82,12 +78,6 @@ class LoopPrinter {
 };
 
 }  // namespace
-
-std::string_view WarpMatrix::name() const {
-  constexpr std::string_view names[] = {"load_matrix", "load_transposed_matrix", "multiply_float16",
-                                        "multiply_bfloat16"};
-  return names[static_cast<int>(kind)];
-}
 
 std::string to_string(const LoopNest& kernel) { return LoopPrinter().print(kernel); }
 

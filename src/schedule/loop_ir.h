@@ -107,25 +107,8 @@ struct Call {
 /// Waits for all the threads of a workgroup, each of which then sees what the others stored in scratch.
 struct Barrier {};
 
-/// What the 32 threads of a warp do together, on tensor cores, with 16 x 16 matrices of 16-bit floats. A
-/// thread's part of one, its fragment, is four words in registers.
-struct WarpMatrix {
-  enum class Kind {
-    /// Fills a fragment from scratch. Each thread gives the start of a line of eight elements.
-    load,
-    load_transposed,
-    /// Adds a product to float32 totals: four of one row, four of another, and then the two fragments.
-    multiply_float16,
-    multiply_bfloat16,
-  };
-  Kind kind;
-  Exprs elements;  ///< The first of each operand.
-
-  std::string_view name() const;
-};
-
 struct Stmt : std::variant<Loop, Lanes, Branch, Let, Scratch, Registers, Window, Store, Stores, Prefetch,
-                           Call, Barrier, WarpMatrix> {
+                           Call, Barrier> {
   using variant::variant;
 };
 

@@ -1,7 +1,6 @@
 // What the compiler knows of a device other than the CPU.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -30,10 +29,6 @@ struct DeviceInfo {
   /// Whether float32 division and square root round correctly. The runtime asks OpenCL for that if it can.
   bool has_exact_division = true;
   int cuda_architecture = 0;  ///< 90 for sm_90; 0 on OpenCL.
-
-  std::int64_t most_shared_bytes() const { return std::max(shared_bytes, dynamic_shared_bytes); }
-  /// Of the kind that multiplies both float16 and bfloat16.
-  bool has_tensor_cores() const { return cuda_architecture >= 80; }
 };
 
 /// `device` is not the CPU.

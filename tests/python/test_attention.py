@@ -48,7 +48,7 @@ def swept(source, **options):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_random_operators_at_random_lengths(seed, monkeypatch, device):
+def test_random_operators_at_random_lengths(seed, monkeypatch):
     monkeypatch.setenv("TENSORKILN_TARGET", target_for(seed))
     random = np.random.default_rng(seed)
     kv_heads, group, size, width = (
@@ -59,7 +59,7 @@ def test_random_operators_at_random_lengths(seed, monkeypatch, device):
     shape = {"heads": kv_heads * group, "kv_heads": kv_heads, "size": size, "width": width}
     given = f", float[{biased}] bias" if biased else ""
     call = f"Attention<is_causal = {causal}, left_window_size = {window}>(q, k, v{', bias' * bool(biased)})"
-    program = swept(model(f"g ({ports(**shape)}{given}) => (y) {{ y = {call} }}", opset=25), device=device)
+    program = swept(model(f"g ({ports(**shape)}{given}) => (y) {{ y = {call} }}", opset=25))
 
     for queries, keys in [
         (1, 1),
@@ -100,7 +100,7 @@ def written_out(mask="masked = Identity(scaled)", weights="weights = Identity(p)
 
 @pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e4])
 @pytest.mark.parametrize("zeroed", [False, True])
-def test_a_row_that_sees_no_key_gives_what_its_formula_does(hidden, zeroed, device):
+def test_a_row_that_sees_no_key_gives_what_its_formula_does(hidden, zeroed):
     """With more queries than keys, the first ones see none."""
     source = written_out(
         "seen = GreaterOrEqual(age, zero)  bias = Where(seen, none, hidden)  masked = Add(scaled, bias)",
@@ -108,7 +108,7 @@ def test_a_row_that_sees_no_key_gives_what_its_formula_does(hidden, zeroed, devi
         none=np.float32(0),
         hidden=np.float32(hidden),
     )
-    program = swept(source, device=device)
+    program = swept(source)
     for queries, keys in [(300, 200), (1, 600), (200, 300)]:
         inputs = qkv(queries, keys, 2, 2)
         bias = np.where(ages(queries, keys) >= 0, 0, hidden)
@@ -135,36 +135,17 @@ def test_keys_that_no_query_sees_are_not_read(queries, hidden):
 @pytest.mark.parametrize(("queries", "keys"), [(1, 600), (70, 200)])
 @pytest.mark.parametrize("name", "qkv")
 @pytest.mark.parametrize("special", [np.nan, np.inf])
-def test_a_special_value_reaches_the_same_results(queries, keys, name, special, device):
+def test_a_special_value_reaches_the_same_results(queries, keys, name, special):
     inputs = qkv(queries, keys, 2, 2)
     inputs[name][1, 0, -1, 3] = special
     with np.errstate(invalid="ignore"):
-        assert_close(run(swept(written_out(), device=device), **inputs)[0], reference(**inputs))
+        assert_close(run(swept(written_out()), **inputs)[0], reference(**inputs))
 
 
-@pytest.mark.parametrize(
-    ("queries", "keys", "heads", "size"),
-    [
-        (128, 128, 12, 64),
-        (197, 197, 2, 64),
-        (700, 700, 6, 32),
-        (1, 1500, 8, 128),
-        (20, 3000, 2, 24),
-        (40, 90, 2, 256),
-    ],
-)
-def test_fixed_sizes(queries, keys, heads, size, device, monkeypatch):
-    monkeypatch.setenv("TENSORKILN_CHECK_ACCESSES", "1")
-    inputs = qkv(queries, keys, heads, 2, size, batch=1)
-    source = model(f"g ({ports(heads, 2, size)}) => (y) {{ y = Attention(q, k, v) }}", opset=23)
-    program = swept(source, shapes={name: x.shape for name, x in inputs.items()}, device=device)
-    assert_close(run(program, **inputs)[0], reference(**inputs))
-
-
-def test_large_logits_do_not_overflow_between_blocks(device):
+def test_large_logits_do_not_overflow_between_blocks():
     inputs = qkv(70, 400, 2, 2)
     inputs["k"] *= np.linspace(1, 60, 400, dtype=np.float32)[:, None]
-    assert_close(run(swept(written_out(), device=device), **inputs)[0], reference(**inputs), 2e-4)
+    assert_close(run(swept(written_out()), **inputs)[0], reference(**inputs), 2e-4)
 
 
 @pytest.mark.parametrize("queries", [1, 150])
@@ -190,7 +171,7 @@ def test_weights_that_are_not_linear_in_the_softmax_are_left_alone():
     assert_close(run(program, **inputs)[0], (powers / powers.sum(-1, keepdims=True)) ** 2 @ inputs["v"])
 
 
-def test_a_formula_that_divides_last(device):
+def test_a_formula_that_divides_last():
     q, k, v = (
         te.placeholder((length, 32), name=name) for length, name in [(50, "q"), (300, "k"), (300, "v")]
     )
@@ -202,16 +183,14 @@ def test_a_formula_that_divides_last(device):
         (50, 32), lambda i, c: te.sum(powers[i, j] * v[j, c], axis=j) / te.sum(powers[i, j], axis=j)
     )
     inputs = qkv(50, 300, 1, 1, 32, 1)
-    [actual] = run(
-        swept(te.build([q, k, v], [y], device=device)), **{name: x[0, 0] for name, x in inputs.items()}
-    )
+    [actual] = run(swept(te.build([q, k, v], [y])), **{name: x[0, 0] for name, x in inputs.items()})
     assert_close(actual, reference(**inputs, scale=1)[0, 0], 1e-4)
 
 
 @pytest.mark.parametrize("shapes", [None, {"q": (1, 4, 512, 16), "k": (1, 2, 512, 16), "v": (1, 2, 512, 16)}])
-def test_no_tensor_has_an_axis_of_queries_and_one_of_keys(shapes, device):
+def test_no_tensor_has_an_axis_of_queries_and_one_of_keys(shapes):
     source = model(f"g ({ports()}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
-    for tensor in stored(swept(source, shapes=shapes, device=device)):
+    for tensor in stored(swept(source, shapes=shapes)):
         assert tensor["shape"].count(512) < 2 and not {"m", "n"} <= set(tensor["shape"])
 
 
@@ -224,12 +203,12 @@ def test_no_queries(shape):
     assert tk.jit(unnormalised)(noise(*shape), noise(9, 16), noise(9, 16)).shape == shape
 
 
-def test_a_mask_whose_length_is_checked_is_not_stored(device):
+def test_a_mask_whose_length_is_checked_is_not_stored():
     text = """g (float[1,n,64] x) => (float y) {
         n = Shape<start=1, end=2>(x) total = Cast<to=6>(n) last = Sub(total, one)
         y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=4>(x, x, x, , , last, total)
     }"""
-    program, x = tk.compile(model(text, one=np.int32([1])), device=device), noise(1, 70, 64)
+    program, x = tk.compile(model(text, one=np.int32([1]))), noise(1, 70, 64)
     assert all(tensor["shape"].count("n") < 2 for tensor in stored(program))
     heads = x.reshape(70, 4, 16).swapaxes(0, 1)
     powers = np.tril(np.exp(heads @ heads.mT / 4))

@@ -27,33 +27,13 @@ def compiled_kernels(source, architecture, **options):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("dtype", ["float", "float16", "bfloat16", "double", "int32"])
+@pytest.mark.parametrize("dtype", ["float", "float16", "double", "int32"])
 @pytest.mark.parametrize("sizes", [("2048", "1024", "2048"), ("49", "2048", "512"), ("m", "k", "n")])
 def test_a_product_spills_nothing(sizes, dtype, architecture):
     m, k, n = sizes
     product = model(f"g ({dtype}[{m}, {k}] a, {dtype}[{k}, {n}] b) => ({dtype} y) {{ y = MatMul(a, b) }}")
     kernels = compiled_kernels(product.SerializeToString(), architecture)
     assert uses(launches(kernels)[0], "contraction")
-    assert ("tensor cores" in str(launches(kernels)[0])) == dtype.endswith("float16")
-
-
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("sizes", ["1, 12, 128, 64", "1, 6, 1500, 64", "b, 8, n, 128"])
-def test_attention_is_one_kernel_that_spills_nothing(sizes, architecture):
-    ports = ", ".join(f"float[{sizes}] {name}" for name in "qkv")
-    source = model(f"g ({ports}) => (y) {{ y = Attention<is_causal = 1>(q, k, v) }}", opset=23)
-    [kernel] = launches(compiled_kernels(source.SerializeToString(), architecture), "attention")
-    assert (kernel["spilled_bytes"], kernel["stack_bytes"]) == (0, 0)
-
-
-@pytest.mark.parametrize(
-    ("queries", "keys"), [("1, 1, 16", "1, 1, 65536"), ("1, 32, 1", "1, 2, n"), ("b, 8, m", "b, 8, n")]
-)
-def test_few_queries_share_out_their_keys(queries, keys):
-    ports = f"float[{queries}, 64] q, float[{keys}, 64] k, float[{keys}, 64] v"
-    source = model(f"g ({ports}) => (y) {{ y = Attention(q, k, v) }}", opset=23)
-    shares, _ = launches(compiled_kernels(source.SerializeToString(), 90))
-    assert shares["why_not_fused"] == "threads share out its keys"
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -3,7 +3,6 @@
 Operands are small whole numbers, so sums are exact in any order.
 """
 
-import ml_dtypes
 import numpy as np
 import pytest
 from onnx_text import model
@@ -196,55 +195,3 @@ def test_explain_says_what_runs_on_the_cpu(accelerator):
     assert [(call["name"], call["copies_to_cpu"]) for call in steps(program, "host_call")] == [
         ("determinant", True)
     ]
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("flipped", ["", "a", "b", "ab"])
-@pytest.mark.parametrize(
-    "sizes", [(256, 512, 384), (33, 70, 50), (77, 129, 31), (64, 9000, 48), (1500, 96, 1400)]
-)
-def test_a_product_of_halves_is_summed_in_float32(sizes, flipped, dtype, accelerator):
-    def product(a, b):
-        k = te.reduce_axis((0, a.shape[0 if "a" in flipped else 1]))
-
-        def element(i, j):
-            left, right = a[k, i] if "a" in flipped else a[i, k], b[j, k] if "b" in flipped else b[k, j]
-            return te.sum(left.astype("float32") * right.astype("float32"), axis=k)
-
-        shape = a.shape[1 if "a" in flipped else 0], b.shape[0 if "b" in flipped else 1]
-        return te.compute(shape, element)
-
-    m, k, n = sizes
-    a, b = whole(m, k) * 16, whole(k, n) * 8 + 8
-    operands = [
-        np.ascontiguousarray(x.T if name in flipped else x, dtype)
-        for name, x in zip("ab", (a, b), strict=True)
-    ]
-    fixed = [x.shape for x in operands]
-    symbolic = [
-        tuple(te.var(it) for it in (names[::-1] if name in flipped else names))
-        for name, names in [("a", "mk"), ("b", "kn")]
-    ]
-    for shapes in fixed, symbolic:
-        inputs = [te.placeholder(shape, np.dtype(dtype).name) for shape in shapes]
-        program = te.build(inputs, [product(*inputs)], device=accelerator)
-        np.testing.assert_array_equal(run(program, *operands), a @ b)
-
-
-@pytest.mark.parametrize("channels", [6, 64])
-def test_a_convolution_of_halves(channels, accelerator):
-    source = model(
-        f"g (float16[2, {channels}, 20, 20] x) => (float16 y) {{ y = Conv<pads = [1, 1, 1, 1]>(x, w) }}",
-        w=whole(72, channels, 3, 3, dtype=np.float16),
-    )
-    x = whole(2, channels, 20, 20, dtype=np.float16)
-    np.testing.assert_array_equal(run(tk.compile(source, device=accelerator), x), run(tk.compile(source), x))
-
-
-def test_a_product_of_symbolic_rows_suits_few_and_many(accelerator):
-    weights = whole(768, 260)
-    source = model("g (float[b, n, 768] x) => (float y) { p = MatMul(x, w)  y = Relu(p) }", w=weights)
-    program = tk.compile(source, device=accelerator)
-    for batch, length in [(0, 5), (1, 1), (2, 128), (1, 257), (7, 2000)]:
-        x = whole(batch, length, 768)
-        np.testing.assert_array_equal(run(program, x), np.maximum(x @ weights, 0))

@@ -147,7 +147,6 @@ class Statements {
 
   /// A chunk has one thread.
   void operator()(const s::Barrier&) {}
-  void operator()(const s::WarpMatrix&) { fail(ErrorKind::internal, "a CPU's kernel uses tensor cores"); }
 
  private:
   Value parameter(Parameter which) const { return LLVMGetParam(function_, which); }

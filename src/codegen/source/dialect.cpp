@@ -23,7 +23,6 @@ typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;)",
     .to_bits = {"as_uint", "as_ulong"},
     .from_bits = {"as_float", "as_double"},
     .half_conversions = "",
-    .warp_matrices = "",
 };
 
 constexpr Dialect cuda{
@@ -58,25 +57,6 @@ static __device__ __forceinline__ u16 to_half(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x));
   return x == x ? h : (u16)((__float_as_uint(x) >> 16 & 0x8000u) | 0x7E00u);
 })",
-    // A fragment's words are the quarters of a matrix, with the first half of the terms first.
-    .warp_matrices = R"c(#define LOAD_MATRIX(name, how) \
-  static __device__ __forceinline__ void name(u32* f, const u16* line) { \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(f[0]), "=r"(f[1]), "=r"(f[2]), "=r"(f[3]) \
-                 : "r"((u32)__cvta_generic_to_shared(line)) : "memory"); \
-  }
-#define MULTIPLY_MATRICES(name, types) \
-  static __device__ __forceinline__ void name(float* upper, float* lower, const u32* a, const u32* b) { \
-    _Pragma("unroll") for (int i = 0; i < 2; ++i) \
-      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32" \
-                   " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                   : "+f"(upper[2 * i]), "+f"(upper[2 * i + 1]), "+f"(lower[2 * i]), "+f"(lower[2 * i + 1]) \
-                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[i]), "r"(b[i + 2])); \
-  }
-LOAD_MATRIX(load_matrix, "")
-LOAD_MATRIX(load_transposed_matrix, ".trans")
-MULTIPLY_MATRICES(multiply_float16, "f16.f16")
-MULTIPLY_MATRICES(multiply_bfloat16, "bf16.bf16"))c",
 };
 
 }  // namespace

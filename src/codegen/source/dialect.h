@@ -27,8 +27,6 @@ struct Dialect {
   std::array<std::string_view, 2> to_bits, from_bits;
   /// Definitions of `from_half` and `to_half`, where there are instructions for them.
   std::string_view half_conversions;
-  /// A definition for each kind of `schedule::WarpMatrix`.
-  std::string_view warp_matrices;
 };
 
 const Dialect& dialect_of(DeviceType type);

@@ -30,13 +30,6 @@ bool is_multiple(const PrimExpr& e, int factor) {
   return e.op() == Op::mul && (is_multiple(e.arg(0), factor) || is_multiple(e.arg(1), factor));
 }
 
-/// Of what a pointer points to.
-std::string qualifiers(const Dialect& dialect, Expressions::MemorySpace space) {
-  using enum Expressions::MemorySpace;
-  return fmt::format("{}{}", space == shared ? dialect.shared : dialect.global,
-                     space == input ? "const " : "");
-}
-
 /// The expansions of these work in float64, which most GPUs run at a small fraction of their speed.
 bool is_left_to_the_library(const PrimExpr& e) {
   const Op op = e.op();
@@ -49,12 +42,6 @@ bool is_left_to_the_library(const PrimExpr& e) {
 
 void Expressions::bind(const expr::Tensor& buffer, std::string name, MemorySpace space) {
   buffers_[buffer.get()] = {std::move(name), space};
-}
-
-Expressions::Buffer Expressions::buffer_of(const PrimExpr& read) const {
-  if (!read->tensor->is_view()) return buffers_.at(read->tensor.get());
-  const auto& [name, space] = buffers_.at(read->tensor->memory_of().get());
-  return {fmt::format("(({}{}*){})", qualifiers(w_.dialect(), space), w_.type(read.dtype()), name), space};
 }
 
 void Expressions::in_lanes(const Dim& lane, FunctionRef<void()> body) {
@@ -197,7 +184,7 @@ Values Expressions::choose(const PrimExpr& e) {
 }
 
 int Expressions::elements_per_access(const PrimExpr& read) const {
-  if (lanes_ < 2 || buffer_of(read).space == MemorySpace::registers) return 1;
+  if (lanes_ < 2 || buffers_.at(read->tensor.get()).space == MemorySpace::registers) return 1;
   // An offset is some terms that depend on data, and then a Dim.
   PrimExpr affine = read.arg(0);
   while (affine.op() == Op::add && !varies(affine.arg(0))) affine = PrimExpr(affine.arg(1));
@@ -226,7 +213,7 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
       offsets.push_back(first.op() == Op::index ? indices_.spell(first->index) : emit(first)[0]);
     }
   }
-  const auto [name, space] = buffer_of(read);
+  const auto& [name, space] = buffers_.at(read->tensor.get());
   std::vector<std::pair<std::string, std::string>> places;
   for (const std::string& at : offsets) {
     if (checks_accesses_ && offset.op() == Op::index) {
@@ -235,9 +222,12 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
       w_.line(fmt::format("if ({0} < 0 || {0} > {1} || {0} % {2} != 0) *(volatile {3}int*)0 = 0;", at, last,
                           count, w_.dialect().global));
     }
-    places.emplace_back(at, count == 1 ? fmt::format("{}[{}]", name, at)
-                                       : fmt::format("*({}{}*)({} + {})", qualifiers(w_.dialect(), space),
-                                                     w_.vector_type(read.dtype(), count), name, at));
+    places.emplace_back(
+        at, count == 1 ? fmt::format("{}[{}]", name, at)
+                       : fmt::format("*({}{}{}*)({} + {})",
+                                     space == MemorySpace::shared ? w_.dialect().shared : w_.dialect().global,
+                                     space == MemorySpace::input ? "const " : "",
+                                     w_.vector_type(read.dtype(), count), name, at));
   }
   return places;
 }
@@ -245,7 +235,7 @@ std::vector<std::pair<std::string, std::string>> Expressions::locate(const PrimE
 Values Expressions::load(const PrimExpr& read) {
   const DType dtype = read.dtype();
   const int count = elements_per_access(read);
-  read_writable_ = read_writable_ || buffer_of(read).space != MemorySpace::input;
+  read_writable_ = read_writable_ || buffers_.at(read->tensor.get()).space != MemorySpace::input;
   Values values;
   for (const auto& [offset, place] : locate(read, count)) {
     const std::string type = count == 1 ? std::string(w_.stored_type(dtype)) : w_.vector_type(dtype, count);

@@ -24,7 +24,6 @@ class Expressions {
   /// A value that is the same in every lane.
   std::string uniform_value(const expr::PrimExpr& e);
   void store(const expr::PrimExpr& element, const expr::PrimExpr& value);
-  std::string address(const expr::PrimExpr& element) { return "&" + locate(element, 1)[0].second; }
 
  private:
   using PrimExpr = expr::PrimExpr;
@@ -39,9 +38,6 @@ class Expressions {
     /// If it read memory that the kernel writes, the only statement that may use it.
     std::optional<std::size_t> statement;
   };
-
-  /// That of a read, which may be of a view.
-  Buffer buffer_of(const PrimExpr& read) const;
 
   Values emit(const PrimExpr& e);
   Values compute(const PrimExpr& e);

@@ -60,9 +60,7 @@ class KernelPrinter {
       indices_.bind(symbol, name);
     }
     if (const std::int64_t bytes = kernel_.scratch_bytes.value(); bytes > 0) {
-      const bool is_dynamic = bytes > w_.device().shared_bytes;
-      w_.line(fmt::format("{}{} u8 shared[{}] __attribute__((aligned({})));", is_dynamic ? "extern " : "",
-                          dialect_.shared_array, is_dynamic ? "" : std::to_string(bytes),
+      w_.line(fmt::format("{} u8 shared[{}] __attribute__((aligned({})));", dialect_.shared_array, bytes,
                           device_buffer_alignment));
     }
     print(kernel_.body);
@@ -123,10 +121,6 @@ class KernelPrinter {
 
   void operator()(const s::Store& store) { expressions_.store(store.element, store.value); }
   void operator()(const s::Barrier&) { w_.line(dialect_.barrier); }
-  void operator()(const s::WarpMatrix& step) {
-    const auto address = [&](const expr::PrimExpr& element) { return expressions_.address(element); };
-    w_.line(fmt::format("{}({});", step.name(), join(step.elements, ", ", address)));
-  }
   void operator()(const s::Prefetch&) {}
   void operator()(const s::Stores&) { fail(ErrorKind::internal, "a device's kernel interleaves stores"); }
   void operator()(const s::Call&) { fail(ErrorKind::internal, "a device's kernel calls a routine"); }
@@ -187,11 +181,9 @@ typedef struct {{ i32 check, unused; i64 bad_index, extent; }} Status;
   return 0;
 }}
 {}
-{}
 )",
                      device.has_float64 ? dialect.float64 : "", dialect.header, dialect.function,
-                     dialect.global, dialect.compare_and_swap, dialect.half_conversions,
-                     device.has_tensor_cores() ? dialect.warp_matrices : "");
+                     dialect.global, dialect.compare_and_swap, dialect.half_conversions);
 }
 
 std::string print_source(const schedule::LoopNest& kernel, const DeviceInfo& device, bool checks_accesses) {

@@ -62,34 +62,12 @@ class Workgroup {
     column_tile_ = at[2];
     in_batch_ = Vectors{form_.batch}.locate(b_, at[0], 0) + units_at_zero(nest_.axes);
 
+    // Threads 0 and 1 have the same columns, and 0 and 2 the same rows. Shared memory serves such pairs at
+    // once, which halves the time that a read of 16 bytes takes.
     const std::int64_t down = tile_.rows / tile_.thread_rows, across = tile_.columns / tile_.thread_columns;
     slice_ = b_.let("slice", floordiv(thread_, down * across), tile_.slices);
-    if (!tile_.has_matrices) {
-      std::tie(row_place_, column_place_) = place_in_grid(b_, thread_, down, across);
-      return;
-    }
-    const Dim warp = floordiv(thread_, threads_in_warp);
-    row_place_ = b_.let("row", mod(floordiv(warp, warps_across()), warps_down()), warps_down());
-    column_place_ = b_.let("column", mod(warp, warps_across()), warps_across());
-  }
-
-  // On tensor cores, a thread has two rows and four columns of each of its warp's matrices, and the warps
-  // take the matrices in turn.
-
-  std::int64_t warps_down() const { return tile_.rows / (tile_.thread_rows / 2 * matrix_side); }
-  std::int64_t warps_across() const { return tile_.columns / (tile_.thread_columns / quad * matrix_side); }
-  Dim matrix_row(const Dim& i) const { return (i * warps_down() + row_place_) * matrix_side; }
-  Dim matrix_column(const Dim& i) const { return (i * warps_across() + column_place_) * matrix_side; }
-
-  /// Where in the tile the thread's `i`th row is.
-  Dim row_position(const Dim& i) const {
-    if (!tile_.has_matrices) return rows_.value().position(i);
-    return matrix_row(floordiv(i, 2)) + mod(i, 2) * 8 + mod(floordiv(thread_, quad), 8);
-  }
-
-  Dim column_position(const Dim& i) const {
-    if (!tile_.has_matrices) return columns_.value().position(i);
-    return matrix_column(floordiv(i, quad)) + mod(floordiv(i, 2), 2) * 8 + mod(thread_, quad) * 2 + mod(i, 2);
+    row_place_ = b_.let("row", mod(floordiv(thread_, 2 * across), down / 2) * 2 + mod(thread_, 2), down);
+    column_place_ = b_.let("column", mod(floordiv(thread_, 2), across), across);
   }
 
   PrimExpr localised(const PrimExpr& e) const { return b_.flatten(expr::substitute(e, in_batch_)); }
@@ -99,29 +77,29 @@ class Workgroup {
   }
 
   void multiply() {
-    const auto staged = [&](const Operand& x) {
-      return localised(tile_.has_matrices ? as_half(x.value) : x.value);
-    };
-    Exprs row_values = {staged(form_.a)};
+    Exprs row_values = {localised(form_.a.value)};
     if (form_.guard.defined()) {
       row_values.push_back(localised(form_.guard));
     } else if (!is_plain_product(form_) && mod(volume(form_.reduce->axes), tile_.depth) != 0) {
       row_values.push_back(expr::make_constant(DType::bool_, true));
     }
     const std::int64_t stages = steps_ == 1 ? 1 : 2;
-    const Staging staging{tile_.depth, stages, tile_.threads(), thread_, tile_.has_matrices};
-    rows_.emplace(b_, Side{form_.rows, row_values, tile_.rows, tile_.thread_rows, row_place_},
-                  form_.reduce->axes, staging);
-    columns_.emplace(
-        b_, Side{form_.columns, {staged(form_.b)}, tile_.columns, tile_.thread_columns, column_place_},
-        form_.reduce->axes, staging);
+    rows_.emplace(b_, Side{form_.rows, row_values, tile_.rows, tile_.thread_rows, row_tile_, row_place_},
+                  form_.reduce->axes, tile_, stages, thread_);
+    columns_.emplace(b_,
+                     Side{form_.columns,
+                          {localised(form_.b.value)},
+                          tile_.columns,
+                          tile_.thread_columns,
+                          column_tile_,
+                          column_place_},
+                     form_.reduce->axes, tile_, stages, thread_);
 
     // Each turn loads one step and multiplies the step before it.
     b_.loop("turn", steps_ + 1, [&](const Dim& turn) {
       b_.branch(expr::lt(turn, steps_), [&] {
         const Dim step = b_.let("step", min(turn, steps_ - 1), steps_);
-        rows_.value().fetch(row_tile_, step);
-        columns_.value().fetch(column_tile_, step);
+        for (auto* side : {&rows_, &columns_}) side->value().fetch(step);
       });
       b_.branch(expr::lt(0, turn), [&] { multiply_step(mod(turn + 1, stages), turn); });
       b_.branch(expr::lt(turn, steps_), [&] {
@@ -133,46 +111,20 @@ class Workgroup {
 
   void multiply_step(const Dim& stage, const Dim& steps_done) {
     const std::int64_t terms = tile_.depth / tile_.slices;
-    if (tile_.has_matrices) {
-      b_.unrolled(terms / matrix_side,
-                  [&](const Dim& i) { multiply_matrices(stage, slice_ * terms + i * matrix_side); });
-    } else {
-      for_each_quad(b_, terms, [&](const Dim& first) { multiply_quad(stage, slice_ * terms + first); });
-    }
+    const auto four_terms = [&](const Dim& i) {
+      for (auto* side : {&rows_, &columns_}) side->value().read_fragment(stage, slice_ * terms + i * quad);
+      b_.unrolled(quad, [&](const Dim& term) {
+        b_.unrolled(tile_.thread_rows, [&](const Dim& row) {
+          b_.unrolled(tile_.thread_columns, [&](const Dim& column) { add_term(row, column, term); });
+        });
+      });
+    };
+    device_of(b_).is_gpu ? b_.unrolled(terms / quad, four_terms) : b_.loop("quad", terms / quad, four_terms);
     if (!tile_.has_blocks) return;
     b_.branch(expr::eq(mod(steps_done, terms_in_block / terms), 0), [&] {
       for_each_total([&](const Dim& i) {
         b_.store(blocks_(i), blocks_(i) + totals_(i));
         b_.store(totals_(i), expr::make_constant(totals_.dtype(), -0.0));
-      });
-    });
-  }
-
-  void multiply_matrices(const Dim& stage, const Dim& first) {
-    const std::int64_t down = tile_.thread_rows / 2, across = tile_.thread_columns / quad;
-    const expr::Tensor left = b_.registers("fragment", DType::uint32, down, quad),
-                       right = b_.registers("fragment", DType::uint32, across, quad);
-    b_.unrolled(across, [&](const Dim& j) {
-      columns_.value().read_matrix(right(j * quad), stage, matrix_column(j), first);
-    });
-    b_.unrolled(
-        down, [&](const Dim& i) { rows_.value().read_matrix(left(i * quad), stage, matrix_row(i), first); });
-    const auto kind = as_half(form_.a.value).dtype() == DType::float16 ? WarpMatrix::Kind::multiply_float16
-                                                                       : WarpMatrix::Kind::multiply_bfloat16;
-    b_.unrolled(down, [&](const Dim& i) {
-      b_.unrolled(across, [&](const Dim& j) {
-        const Dim upper = 2 * i * tile_.thread_columns + j * quad;
-        b_.warp_matrix(
-            kind, {totals_(upper), totals_(upper + tile_.thread_columns), left(i * quad), right(j * quad)});
-      });
-    });
-  }
-
-  void multiply_quad(const Dim& stage, const Dim& first) {
-    for (auto* side : {&rows_, &columns_}) side->value().read_fragment(stage, first);
-    b_.unrolled(quad, [&](const Dim& term) {
-      b_.unrolled(tile_.thread_rows, [&](const Dim& row) {
-        b_.unrolled(tile_.thread_columns, [&](const Dim& column) { add_term(row, column, term); });
       });
     });
   }
@@ -195,7 +147,7 @@ class Workgroup {
       b_.unrolled(own_rows, [&](const Dim& row) {
         b_.unrolled(tile_.thread_columns / quad, [&](const Dim& vector) {
           const Dim lane = make_variable("lane", quad), column = vector * quad + lane;
-          store_lanes(b_, lane, held(slice_, row_position(row), column_position(column)),
+          store_lanes(b_, lane, held(slice_, rows_.value().position(row), columns_.value().position(column)),
                       totals_((pass * own_rows + row) * tile_.thread_columns + column));
         });
       });
@@ -205,13 +157,30 @@ class Workgroup {
   }
 
   void store_outputs(const expr::Tensor& held, const Dim& first_row) {
-    const Dim slice = expr::reduce_axis(tile_.slices), row = make_variable("row", held.shape()[1]),
-              column = make_variable("column", tile_.columns);
-    const PrimExpr total = expr::with_sources(form_.reduce, {held(slice, row, column)}, {slice});
-    store_tile(b_,
-               {form_.rows, form_.columns, row, column, localised(nest_.element),
-                localised(expr::replace(nest_.body, form_.reduce, total)), first_row, column_tile_},
-               tile_.threads(), thread_);
+    const Dim slice = expr::reduce_axis(tile_.slices),
+              offset = make_variable("offset", held.shape()[1] * held.shape()[2]);
+    const PrimExpr total = b_.flatten(held(slice, 0, offset));
+    Exprs parts = {localised(nest_.element),
+                   localised(expr::replace(nest_.body, form_.reduce,
+                                           expr::with_sources(form_.reduce, {total}, {slice})))};
+    Vectors rows{form_.rows}, columns{form_.columns};
+    merge_axes(rows.axes, parts);
+    merge_axes(columns.axes, parts);
+    columns.width = mod(extent_of(columns.axes.back()), quad) == 0 ? quad : 1;
+
+    const std::int64_t in_row = tile_.columns / columns.width, count = held.shape()[1].value() * in_row;
+    b_.loop("output", ceildiv(count, tile_.threads()), [&](const Dim& turn) {
+      const Dim vector = turn * tile_.threads() + thread_, lane = make_variable("lane", columns.width);
+      const Dim down = floordiv(vector, in_row), across = mod(vector, in_row);
+      const Dim row = first_row + down, column = column_tile_ * in_row + across;
+      b_.branch(expr::lt(vector, count) & expr::lt(row, rows.count()) & expr::lt(column, columns.count()),
+                [&] {
+                  Substitution point = rows.locate(b_, row, lane);
+                  point = point + columns.locate(b_, column, lane);
+                  point.emplace_back(offset, down * held.shape()[2] + across * columns.width + lane);
+                  store_lanes(b_, lane, expr::substitute(parts[0], point), expr::substitute(parts[1], point));
+                });
+    });
   }
 
   Builder& b_;
@@ -225,32 +194,15 @@ class Workgroup {
   std::optional<OperandTile> rows_, columns_;
 };
 
-void note(Builder& b, const ContractionTile& tile) {
-  b.note({Template::contraction,
-          {tile.rows, tile.columns, tile.depth},
-          fmt::format("{} threads, each on {}x{}x{}{}", tile.threads(), tile.thread_rows, tile.thread_columns,
-                      tile.depth / tile.slices, tile.has_matrices ? ", by tensor cores" : "")});
-}
-
 }  // namespace
 
 void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile) {
-  const auto both = choose_two_tiles(*nest.contraction(), device_of(b));
-  const auto [small, large] = both.value_or(std::pair(tile, tile));
-  const auto count = [&](const ContractionTile& own) {
-    return product(Workgroup::tiles(*nest.contraction(), own));
-  };
-  // The larger tile is used once it keeps every compute unit busy.
-  const Dim is_large = small == large ? 0 : is_less_equal(2 * device_of(b).compute_units, count(large));
-  b.workgroups(
-      choose(is_large, count(large), count(small)), small.threads(),
-      [&](const Dim& group, const Dim& thread) {
-        const auto run = [&](const ContractionTile& own) {
-          note(b, own);
-          Workgroup(b, nest, own, b.let("group", min(group, count(own) - 1), count(own)), thread).run();
-        };
-        b.branch(expr::lt(0, is_large), [&] { run(large); }, [&] { run(small); });
-      });
+  b.note({Template::contraction,
+          {tile.rows, tile.columns, tile.depth},
+          fmt::format("{} threads, each on {}x{}x{}", tile.threads(), tile.thread_rows, tile.thread_columns,
+                      tile.depth / tile.slices)});
+  b.workgroups(product(Workgroup::tiles(*nest.contraction(), tile)), tile.threads(),
+               [&](const Dim& group, const Dim& thread) { Workgroup(b, nest, tile, group, thread).run(); });
 }
 
 }  // namespace tensorkiln::schedule::gpu

@@ -1,9 +1,13 @@
 // How a contraction is cut up for a device: among workgroups, among their threads, and along its depth.
 #pragma once
 
-#include "schedule/gpu/threads.h"
+#include "schedule/loop_ir.h"
+#include "target/device_info.h"
 
 namespace tensorkiln::schedule::gpu {
+
+/// Threads read shared memory four elements at a time.
+inline constexpr std::int64_t quad = 4;
 
 struct ContractionTile {
   std::int64_t rows, columns;                ///< Of a workgroup's outputs,
@@ -16,29 +20,18 @@ struct ContractionTile {
   std::int64_t passes = 1;
   /// Whether the sums are so long that their terms are added up in blocks.
   bool has_blocks = false;
-  /// Whether each warp multiplies matrices on tensor cores.
-  bool has_matrices = false;
 
-  bool operator==(const ContractionTile&) const = default;
   int threads() const { return static_cast<int>(rows / thread_rows * (columns / thread_columns) * slices); }
 };
 
 /// The fastest tile, if the contraction has enough rows, columns and terms for one.
 std::optional<ContractionTile> choose_tile(const Contraction& form, const DeviceInfo& device);
 
-/// For a GPU and symbolic sides: the fastest for short ones and for long ones that have the same threads.
-std::optional<std::pair<ContractionTile, ContractionTile>> choose_two_tiles(const Contraction& form,
-                                                                            const DeviceInfo& device);
-
 /// Among how many workgroups the terms of each output are best shared, at the price of a second kernel.
-/// With symbolic sides, it is a divisor of the terms while they are short, and then 1.
-Dim parts_of_contraction(const Contraction& form, const DeviceInfo& device);
+std::int64_t parts_of_contraction(const Contraction& form, const DeviceInfo& device);
 
 /// Whether it is a sum of the operands' products, to which a pair of zeros adds nothing.
 bool is_plain_product(const Contraction& form);
-
-/// The float16 or bfloat16 formula that an operand widens, or nothing.
-PrimExpr as_half(const PrimExpr& operand);
 
 /// The columns in a panel of constant weights.
 std::int64_t panel_width(const Contraction& form);

@@ -62,7 +62,6 @@ bool can_recompute(const Kernel& kernel, const Stage& stage) {
 }
 
 bool suits_a_subgroup(const Stage& stage, std::size_t row_axes, const DeviceInfo& device) {
-  if (stage.attention() != nullptr) return false;
   if (stage.contraction() != nullptr && choose_tile(*stage.contraction(), device)) return false;
   const Dim rows = volume(std::span(stage.axes).first(row_axes)), length = row_length(stage, row_axes);
   Dim terms = 1;

@@ -14,8 +14,6 @@ std::string_view why_untiled(const Definition& stage) {
 }
 
 void schedule_nest(Builder& b, const Nest& nest) {
-  if (nest.attention() != nullptr && can_sweep(*nest.attention(), device_of(b)))
-    return gpu::schedule_attention(b, nest);
   const Contraction* form = nest.contraction();
   if (const auto tile = form != nullptr ? choose_tile(*form, device_of(b)) : std::nullopt)
     return schedule_contraction(b, nest, *tile);

@@ -25,10 +25,6 @@ Dim parts_of_reduction(std::span<const Dim> axes, const PrimExpr& reduce, const 
 /// The epilogue is applied as the tile is stored.
 void schedule_contraction(Builder& b, const Nest& nest, const ContractionTile& tile);
 
-/// Whether a tile of queries and a block of keys fit a workgroup.
-bool can_sweep(const Attention& form, const DeviceInfo& device);
-void schedule_attention(Builder& b, const Nest& nest);
-
 /// Whether the stages run well as one kernel, in which a subgroup of threads takes each row through them all.
 bool runs_by_rows(const Kernel& kernel, const DeviceInfo& device);
 

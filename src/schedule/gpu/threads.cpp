@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "devices/device_code.h"
-#include "expr/build.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "schedule/accumulate.h"
@@ -39,18 +38,6 @@ int workgroup_size(std::int64_t threads, const DeviceInfo& device) {
   int size = most_threads(device);
   while (size > 64 && threads < std::int64_t{2} * size * device.compute_units) size /= 2;
   return size;
-}
-
-double resident_workgroups(int threads, std::int64_t registers, std::int64_t shared_bytes) {
-  constexpr std::int64_t registers_in_unit = 65536, shared_bytes_in_unit = 228 << 10;
-  return static_cast<double>(std::max<std::int64_t>(
-      std::min(registers_in_unit / (threads * registers), shared_bytes_in_unit / (shared_bytes + 1024)), 1));
-}
-
-std::int64_t modest_volume(std::span<const Dim> axes, std::int64_t least_if_symbolic) {
-  Dim known = 1;
-  for (const Dim& axis : axes) known = known * (extent_of(axis).is_constant() ? extent_of(axis) : 1);
-  return std::max(size_hint(known), volume(axes).is_constant() ? 0 : least_if_symbolic);
 }
 
 std::int64_t step_along(const PrimExpr& read, const Dim& axis) {
@@ -110,35 +97,6 @@ void store_lanes(Builder& b, const Dim& lane, const PrimExpr& element, const Pri
   b.lanes(width, width, [&](const Dim& own) {
     b.store(expr::substitute(element, {{lane, own}}),
             accumulate_vector(b, expr::substitute(value, {{lane, own}}), own));
-  });
-}
-
-// Threads 0 and 1 have the same columns, and 0 and 2 the same rows. Shared memory serves such pairs at once,
-// which halves the time that a read of 16 bytes takes.
-std::pair<Dim, Dim> place_in_grid(Builder& b, const Dim& thread, std::int64_t down, std::int64_t across) {
-  return {b.let("row", mod(floordiv(thread, 2 * across), down / 2) * 2 + mod(thread, 2), down),
-          b.let("column", mod(floordiv(thread, 2), across), across)};
-}
-
-void store_tile(Builder& b, const TileOutput& output, int threads, const Dim& thread) {
-  Exprs parts = {output.element, output.value};
-  Vectors rows{output.rows}, columns{output.columns};
-  merge_axes(rows.axes, parts);
-  merge_axes(columns.axes, parts);
-  columns.width = mod(extent_of(columns.axes.back()), quad) == 0 ? quad : 1;
-
-  const std::int64_t in_row = extent_of(output.column).value() / columns.width,
-                     count = extent_of(output.row).value() * in_row;
-  b.loop("output", ceildiv(count, threads), [&](const Dim& turn) {
-    const Dim vector = turn * threads + thread, lane = make_variable("lane", columns.width);
-    const Dim down = floordiv(vector, in_row), across = mod(vector, in_row);
-    const Dim row = output.first_row + down, column = output.column_tile * in_row + across;
-    b.branch(expr::lt(vector, count) & expr::lt(row, rows.count()) & expr::lt(column, columns.count()), [&] {
-      Substitution point = rows.locate(b, row, lane);
-      point = point + columns.locate(b, column, lane) +
-              Substitution{{output.row, down}, {output.column, across * columns.width + lane}};
-      store_lanes(b, lane, expr::substitute(parts[0], point), expr::substitute(parts[1], point));
-    });
   });
 }
 
