@@ -352,7 +352,8 @@ def finite_rows(b, x):
 def quantised(b, x):
     """Scales are powers of two and zero points even, so that each tie has one right answer."""
     x = finite_rows(b, x)
-    need(x.dtype == np.float32)
+    # The reference goes through int32 before it saturates.
+    need(x.dtype == np.float32 and all(np.abs(trial).max(initial=0) < 2**24 for trial in x.trials))
 
     def grid(dtype, *shape):
         zeros = 2 * b.rng.integers(-5, 5, shape) * b.chance(0.6) + (128 if dtype == np.uint8 else 0)
