@@ -31,9 +31,9 @@ using Formula = std::function<PrimExpr(const Indices&)>;
 
 Formula prefix_formula(const Shape& shape, const Formula& terms, int axis, bool exclusive,
                        const Monoid& monoid, int levels = most_levels) {
-  const Dim size = shape[axis];
+  const Dim& size = shape[axis];
   const bool whole = levels == 1 || provably_le(size, 2 * block);
-  const auto within_block = [=](const Indices& i) {
+  Formula within_block = [=](const Indices& i) {
     const Dim k = expr::reduce_axis(whole ? size : min(size, block)),
               at = whole ? k : floordiv(i[axis], block) * block + k;
     const auto term = [&] { return terms(with(i, axis, at)); };

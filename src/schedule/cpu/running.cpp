@@ -115,6 +115,7 @@ class RunningNest {
   /// A buffer for each reduction's totals.
   std::vector<expr::Tensor> declare(FunctionRef<expr::Tensor(DType)> buffer) const {
     std::vector<expr::Tensor> totals;
+    totals.reserve(forms_.size());
     for (const Carried& form : forms_) totals.push_back(buffer(form.identity.dtype()));
     return totals;
   }
@@ -136,7 +137,7 @@ class RunningNest {
   PrimExpr term_at(const Carried& form, const Point& point) const {
     Substitution values = point.axes + Substitution{{runs_.position, point.position}};
     if (runs_.run != 0) values.emplace_back(runs_.run, point.run);
-    const PrimExpr term = expr::cast(form.identity.dtype(), expr::substitute(form.term, values));
+    PrimExpr term = expr::cast(form.identity.dtype(), expr::substitute(form.term, values));
     if (!form.is_exclusive) return term;
     // No element has the last term of an exclusive run, which need not exist.
     const Dim end = min(runs_.period, extent_of(nest_.axes[runs_.axis]) - point.run * runs_.period);
