@@ -53,17 +53,17 @@ class Sweep {
     Tensors roots;
     for (const Adjoint& output : outputs) ++uses_[roots.emplace_back(output.of).get()];
     const auto is_old = [&](const expr::Tensor& t) { return t->serial < oldest; };
-    // A formula that stands in for a tensor's own may read other tensors.
-    for (const expr::Tensor& tensor : expr::topological_order(roots, is_old)) {
-      if (is_old(tensor) || !tensor->is_computed() ||
-          tensor->formula_to_differentiate().same_as(tensor->body()))
-        continue;
+    const auto needs = [&](const expr::Tensor& tensor) {
+      if (is_old(tensor)) return Tensors();
+      Tensors operands = expr::operands_of(tensor);
+      if (!tensor->is_computed() || tensor->formula_to_differentiate().same_as(tensor->body()))
+        return operands;
+      // A formula that stands in for a tensor's own may read other tensors.
       for (const PrimExpr& read : expr::reads_of(tensor->formula_to_differentiate()))
-        roots.push_back(read->tensor);
-    }
-    expr::Tensors order = expr::topological_order(roots, is_old);
-    std::ranges::sort(order, {}, [](const expr::Tensor& t) { return t->serial; });
-    for (const expr::Tensor& tensor : order) {
+        operands.push_back(read->tensor);
+      return operands;
+    };
+    for (const expr::Tensor& tensor : expr::topological_order_by(roots, needs)) {
       if (!is_old(tensor)) survey(tensor);
     }
     for (const Adjoint& output : outputs) add(output);

@@ -58,6 +58,8 @@ class BlockWriter {
   /// A place that no other tensor of this block shares.
   Destination destination_for(const expr::Tensor& tensor);
   Destination own_segment(const expr::Tensor& tensor);
+  /// The end of an update's output, for its new rows. Making room for them performs the update.
+  Destination end_of_output(const ir::Update& step);
   void append(const runtime::Block& steps) { steps_.insert(steps_.end(), steps.begin(), steps.end()); }
   const Atom* unbound_in(const Dim& x) const;
   void check_or_defer(const Guard& guard);
@@ -93,6 +95,10 @@ BlockWriter::BlockWriter(const Assembly& assembly, const expr::Function& functio
       guards_(function.guards) {
   for (std::size_t i = 0; i < destinations.size(); ++i)
     destinations_.emplace(block_.outputs[i].get(), std::move(destinations[i]));
+  for (const ir::Step& step : block_.steps) {
+    if (const auto* update = std::get_if<ir::Update>(&step); update != nullptr && update->has_rows_in_output)
+      destinations_.emplace(update->rows.get(), end_of_output(*update));
+  }
   for (const expr::SymbolSource& source : function.symbols) {
     unbound_.insert(as_atom(source.symbol)->name);
     if (const auto formula = source.formula()) abbreviations_.emplace_back(source.symbol, *formula);
@@ -150,11 +156,33 @@ void BlockWriter::add(const expr::SymbolSource& source) {
   now_bound({&source.symbol, 1});
 }
 
+runtime::Update update_of(const ir::Update& step, int rows, int starts) {
+  return {step.input,
+          step.output,
+          step.axis,
+          rows,
+          starts,
+          step.pads,
+          step.input_spare_capacity,
+          step.output_spare_capacity};
+}
+
 void BlockWriter::add(const ir::Update& step) {
+  if (step.has_rows_in_output) return;
   place(step.target);
-  steps_.emplace_back(runtime::Update{step.input, step.output, step.axis, buffers_.use(step.rows),
-                                      step.starts.defined() ? buffers_.use(step.starts) : -1, step.pads,
-                                      step.input_spare_capacity, step.output_spare_capacity});
+  steps_.emplace_back(
+      update_of(step, buffers_.use(step.rows), step.starts.defined() ? buffers_.use(step.starts) : -1));
+}
+
+Destination BlockWriter::end_of_output(const ir::Update& step) {
+  Destination end = destination_for(step.target);
+  runtime::Buffer rows = assembly_.plan.buffers[end.buffer];
+  rows.shape = step.rows.shape();
+  rows.offset = (step.target.shape()[step.axis] - rows.shape[step.axis]) *
+                product(std::span(rows.shape).subspan(step.axis + 1)) * itemsize(rows.dtype);
+  end.buffer = buffers_.add(std::move(rows));
+  end.preparation.emplace_back(update_of(step, end.buffer, -1));
+  return end;
 }
 
 void BlockWriter::add(const Perform& step) {

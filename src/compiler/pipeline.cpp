@@ -61,6 +61,8 @@ constexpr auto all_passes = std::to_array<Pass>({
     {"flushing", mark_flushing, Pass::cpu_only},
     // After flushing, which needs to see the literals.
     {"sharing", tabulate_literals},
+    // Last, since it pads results, which other passes take to be contiguous.
+    {"fusion", append_directly, Pass::cpu_only},
     // It compiles and runs kernels, so `compile_for` does it, when the others have been compiled.
     {"folding", nullptr},
 });

@@ -238,6 +238,13 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots) {
 
 std::vector<Tensor> topological_order(std::span<const Tensor> roots,
                                       FunctionRef<bool(const Tensor&)> is_leaf) {
+  return topological_order_by(roots, [&](const Tensor& tensor) {
+    return is_leaf(tensor) ? std::vector<Tensor>() : operands_of(tensor);
+  });
+}
+
+std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
+                                         FunctionRef<std::vector<Tensor>(const Tensor&)> needs) {
   std::vector<Tensor> order;
   std::unordered_set<const TensorNode*> seen;
   struct Visit {
@@ -255,8 +262,7 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
       order.push_back(next.tensor);
     } else if (seen.insert(next.tensor.get()).second) {
       stack.push_back({next.tensor, true});
-      if (is_leaf(next.tensor)) continue;
-      const std::vector<Tensor> operands = operands_of(next.tensor);
+      const std::vector<Tensor> operands = needs(next.tensor);
       for (const Tensor& operand : std::views::reverse(operands)) stack.push_back({operand, false});
     }
   }

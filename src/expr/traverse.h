@@ -71,5 +71,8 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 /// The same, without looking behind the tensors that are `is_leaf`.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots,
                                       FunctionRef<bool(const Tensor&)> is_leaf);
+/// The same, with what each tensor `needs` for its operands.
+std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
+                                         FunctionRef<std::vector<Tensor>(const Tensor&)> needs);
 
 }  // namespace tensorkiln::expr

@@ -35,6 +35,7 @@ struct Update {
   expr::Tensor starts;  ///< Undefined if the rows follow the input.
   bool pads;
   Dim input_spare_capacity, output_spare_capacity;
+  bool has_rows_in_output = false;  ///< Whether their kernel stores them where they belong.
 };
 
 /// A `SymbolSource` binds a symbol. Its tensor, like an operand, is never one that passes may rearrange.

@@ -90,7 +90,7 @@ expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
   const Formula high = scan(shrunk), low = scan(lost);
   const expr::Tensor sums =
       expr::compute(x.shape(), [&](const Indices& i) { return high(i) * room + low(i); }, "prefix");
-  return sums->is_computed() ? expr::differentiated_as(sums, scan(x)(sums->axes())) : sums;
+  return expr::differentiated_as(sums, scan(x)(sums->axes()));
 }
 
 /// Each factor is scaled to keep its prefix near 1.

@@ -160,4 +160,7 @@ void mark_flushing(Module& module, const Target& target);
 /// each read those from a small table, so that they share their code. Literals in a reduction stay.
 void tabulate_literals(Module& module, const Target& target);
 
+/// Has the kernel that computes rows to append store them in the `Update`'s output, with its strides.
+void append_directly(Module& module, const Target& target);
+
 }  // namespace tensorkiln::passes

@@ -146,8 +146,7 @@ class Updates {
 
   void run() {
     for (Stage& stage : std::exchange(module_.stages, {})) {
-      consider(stage);
-      if (stage.body.defined()) module_.stages.push_back(std::move(stage));
+      if (!becomes_update(stage)) module_.stages.push_back(std::move(stage));
     }
     if (strided_.empty()) return;
     for (Stage& stage : module_.stages) {
@@ -194,9 +193,9 @@ class Updates {
     return !read_whole_.contains(tensor.get()) && !is_complex(tensor.dtype()) && product(tensor.shape()) != 0;
   }
 
-  void consider(Stage& stage) {
+  bool becomes_update(const Stage& stage) {
     const auto output = outputs_.find(stage.tensor.get());
-    if (output == outputs_.end() || !may_have_capacity(stage.tensor)) return;
+    if (output == outputs_.end() || !may_have_capacity(stage.tensor)) return false;
     for (const PrimExpr& read : expr::reads_of(stage.body)) {
       const expr::Tensor& input = read->tensor;
       if (!inputs_.contains(input.get()) || !may_have_capacity(input) || input.rank() != stage.tensor.rank())
@@ -204,8 +203,9 @@ class Updates {
       auto rows = find_appended(stage, input);
       // Overwritten in place, the old rows are gone for any other reader.
       if (!rows && is_cpu_ && reads_.at(input.get()) == 1) rows = find_overwritten(stage, input);
-      if (rows && split(stage, input, output->second, *rows)) return;
+      if (rows && split(stage, input, output->second, *rows)) return true;
     }
+    return false;
   }
 
   Dim new_spare() {
@@ -231,11 +231,12 @@ class Updates {
                               expr::make_constant(row.dtype(), 0));
   }
 
-  Stage new_result(const Stage& owner, const char* suffix, const Axes& axes, const PrimExpr& body) {
-    Stage stage = derive_stage(owner, owner.tensor->name + suffix, axes, body,
-                               static_cast<int>(module_.results.size()));
-    module_.results.push_back(stage.tensor);
-    return stage;
+  expr::Tensor add_result(const Stage& owner, const char* suffix, const Axes& axes, const PrimExpr& body,
+                          std::vector<Step>& steps) {
+    const Stage& stage = module_.stages.emplace_back(derive_stage(
+        owner, owner.tensor->name + suffix, axes, body, static_cast<int>(module_.results.size())));
+    steps.emplace_back(Compute{stage.result});
+    return module_.results.emplace_back(stage.tensor);
   }
 
   /// Whether the new rows are an input that no other update could give spare capacity.
@@ -244,8 +245,8 @@ class Updates {
            row->tensor.shape() == extents_of(axes) && row.same_as(same_element(row->tensor, axes));
   }
 
-  /// The stage is left with the new rows, or with no body if they need no computing.
-  bool split(Stage& stage, const expr::Tensor& input, int output, const Rows& rows) {
+  /// Adds an `Update` and the stages that it needs, unless it cannot take this stage's place.
+  bool split(const Stage& stage, const expr::Tensor& input, int output, const Rows& rows) {
     Axes axes = stage.axes;
     axes[rows.axis] = make_variable("i", rows.length);
     const PrimExpr row = new_row(stage, input, rows, axes[rows.axis]);
@@ -271,25 +272,13 @@ class Updates {
     update.starts = {};
 
     std::vector<Step> steps;
-    if (rows.start.defined()) {
-      const Stage& starts = module_.stages.emplace_back(
-          new_result(stage, ".starts", axes_used(rows.start, stage.axes), rows.start));
-      update.starts = starts.tensor;
-      steps.emplace_back(Compute{starts.result});
-    }
-    const int result = stage.result;
-    if (is_whole_input(row, axes)) {
-      update.rows = row->tensor;
-      stage.body = {};
-    } else {
-      stage = new_result(stage, ".rows", axes, row);
-      update.rows = stage.tensor;
-      steps.emplace_back(Compute{stage.result});
-    }
+    if (rows.start.defined())
+      update.starts = add_result(stage, ".starts", axes_used(rows.start, stage.axes), rows.start, steps);
+    update.rows = is_whole_input(row, axes) ? row->tensor : add_result(stage, ".rows", axes, row, steps);
     steps.emplace_back(updates_.emplace_back(update));
     std::vector<Step>& block = module_.blocks[stage.block].steps;
     const auto step = std::ranges::find_if(block, [&](const Step& other) {
-      return std::holds_alternative<Compute>(other) && std::get<Compute>(other).result == result;
+      return std::holds_alternative<Compute>(other) && std::get<Compute>(other).result == stage.result;
     });
     block.insert(block.erase(step), steps.begin(), steps.end());
 
@@ -311,9 +300,69 @@ class Updates {
   expr::TensorMap<Strided> strided_;
 };
 
+/// The shape in which a stage's elements lie as an update's new rows do in its output, if there is one.
+std::optional<Shape> shape_in_output(const Stage& stage, const Update& update) {
+  const std::span whole(update.target.shape());
+  const Dim lines = product(whole.first(update.axis)), row = product(whole.subspan(update.axis + 1)),
+            length = update.rows.shape()[update.axis];
+  Shape shape = stage.tensor.shape();
+  if (shape != extents_of(stage.axes)) return std::nullopt;
+  if (lines == 1) return shape;
+  // Short lines fill no vector unless they are side by side.
+  if (size_hint(length * row) * itemsize(update.rows.dtype()) < cache_line_bytes) return std::nullopt;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim step = product(std::span(shape).subspan(axis + 1));
+    if (product(std::span(shape).first(axis)) != lines || step == 0 || floordiv(row, step) * step != row)
+      continue;
+    const Dim padded = (whole[update.axis] + update.output_spare_capacity) * floordiv(row, step);
+    if (provably_le(std::exchange(shape[axis], padded), padded)) return shape;
+    break;
+  }
+  return std::nullopt;
+}
+
+void store_in_output(Kernel& kernel, Stage& stage, Update& update) {
+  const std::optional<Shape> shape = shape_in_output(stage, update);
+  if (!shape) return;
+  expr::TensorNode padded = *stage.tensor.get();
+  padded.shape = *shape;
+  const expr::Tensor before = std::exchange(stage.tensor, expr::make_tensor(std::move(padded)));
+  for (Stage& other : kernel.shortcut ? std::span(kernel.shortcut->stages) : std::span<Stage>()) {
+    if (other.tensor == before) other.tensor = stage.tensor;
+  }
+  update.has_rows_in_output = true;
+}
+
 }  // namespace
 
 void find_updates(Module& module, const Target& target) { Updates(module, target).run(); }
+
+void append_directly(Module& module, const Target&) {
+  TensorSet read;
+  for (const Kernel* kernel : module.kernels()) {
+    for (const Stage& stage : kernel->stages) {
+      for (const PrimExpr& element : expr::reads_of(stage.body))
+        read.insert({element->tensor.get(), element->tensor->memory_of().get()});
+    }
+  }
+  for (Block& block : module.blocks) {
+    expr::TensorMap<std::pair<Kernel*, Stage*>> writers;
+    for (Step& step : block.steps) {
+      if (auto* kernel = std::get_if<Kernel>(&step)) {
+        for (Stage& stage : kernel->stages) {
+          if (!read.contains(stage.tensor.get()) && !read.contains(module.stored_by(stage).get()))
+            writers[module.stored_by(stage).get()] = {kernel, &stage};
+        }
+      } else if (auto* update = std::get_if<Update>(&step)) {
+        const auto writer = writers.find(update->rows.get());
+        if (writer != writers.end() && !update->starts.defined())
+          store_in_output(*writer->second.first, *writer->second.second, *update);
+      } else {
+        writers.clear();  // It may bind a size of the output.
+      }
+    }
+  }
+}
 
 const Shape& filled_shape(const expr::Tensor& tensor) {
   const expr::Tensor& owner = tensor->memory_of();

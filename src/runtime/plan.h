@@ -103,6 +103,7 @@ struct Swap {
 /// written.
 struct Update {
   int input, output, axis;
+  /// A contiguous buffer, or else the rows' own place in the output, which a later step then fills.
   int rows;
   /// A buffer of int64: where the rows go, for all or for each index of the first axis. Those that fall
   /// outside the output are dropped. With -1 they follow the input.

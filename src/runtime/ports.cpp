@@ -284,7 +284,7 @@ void update(const ArrayWithCapacity& output, const ArrayWithCapacity& input, con
       copy_rows(end, total, rows.pads ? reinterpret_cast<std::byte*>(&zero) : input.data,
                 rows.pads ? AxisArray{} : from, 0);
     }
-    copy_rows(first, end, rows.data, fresh, start);
+    if (rows.data != nullptr) copy_rows(first, end, rows.data, fresh, start);
   }
 }
 

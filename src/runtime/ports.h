@@ -57,7 +57,9 @@ struct ArrayWithCapacity {
 
 /// See `Update`.
 struct NewRows {
-  std::byte* data;  ///< Contiguous, and but for its length along the axis, of the output's shape.
+  /// Contiguous, and but for its length along the axis, of the output's shape. If null, their place is only
+  /// left free.
+  std::byte* data;
   std::int64_t length;
   int axis;
   std::int64_t starts;  ///< 1, or the size of the first axis.

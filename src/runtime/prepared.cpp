@@ -292,9 +292,10 @@ class Preparer {
             "an update does not follow its output");
     allocation->is_updated = true;
     const Buffer &rows = buffer(step.rows), &starts = step.starts < 0 ? rows : buffer(step.starts);
-    emit(Update{&step, address(rows), address(starts),
-                bytecode_.slot_of(rows.shape[checked_index(step.axis, rows.shape.size(), "axis")]),
-                bytecode_.slot_of(step.starts < 0 ? 1 : product(starts.shape))});
+    emit(Update{
+        &step, rows.space == Buffer::MemorySpace::output ? std::nullopt : std::optional(address(rows)),
+        address(starts), bytecode_.slot_of(rows.shape[checked_index(step.axis, rows.shape.size(), "axis")]),
+        bytecode_.slot_of(step.starts < 0 ? 1 : product(starts.shape))});
   }
 
   void add(const runtime::If& step) {

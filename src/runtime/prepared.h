@@ -107,7 +107,8 @@ struct Swap {
 
 struct Update {
   const runtime::Update* source;
-  Address rows, starts;
+  std::optional<Address> rows;  ///< None if a later step writes them.
+  Address starts;
   Slot row_count, start_count;
 };
 

@@ -192,10 +192,10 @@ void Run::perform(const prepared::Update& step) {
     return source.starts < 0 ? input.size(source.axis)
                              : read_integer(pointer(step.starts) + i * sizeof(std::int64_t), DType::int64);
   };
-  update(
-      array(plan_.inputs.size() + source.output, result), array(source.input, input),
-      {pointer(step.rows), value(step.row_count), source.axis, value(step.start_count), start, source.pads},
-      result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
+  update(array(plan_.inputs.size() + source.output, result), array(source.input, input),
+         {step.rows ? pointer(*step.rows) : nullptr, value(step.row_count), source.axis,
+          value(step.start_count), start, source.pads},
+         result.dtype(), [this](const auto&... arguments) { copy_array(arguments...); });
 }
 
 void Run::perform(const prepared::If& step) {

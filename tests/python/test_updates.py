@@ -219,3 +219,39 @@ def test_new_rows_that_are_an_input_are_copied_once(axis, device):
     for shape in (5, 7), (0, 3), (300, 1):
         a, b = noise(*shape), noise(*shape[::-1], seed=1).T
         assert_same(run(program, a=a, b=b)[0], np.concatenate([a, b], axis))
+
+
+PARTS = {
+    "inputs": ("y = Concat<axis = 1>(a, b, b)", lambda b: np.concatenate([b, b], 1)),
+    "pointwise": ("c = Neg(b)  y = Concat<axis = 1>(a, c)", lambda b: -b),
+    "rows": (
+        "c = Softmax(b)  y = Concat<axis = 1>(a, c)",
+        lambda b: np.exp(b) / np.exp(b).sum(2, keepdims=True),
+    ),
+    "product": (
+        "t = Transpose<perm = [0, 2, 1]>(b)  s = MatMul(b, t)  c = MatMul(s, b)  y = Concat<axis = 1>(a, c)",
+        lambda b: b @ b.swapaxes(1, 2) @ b,
+    ),
+}
+
+
+@pytest.mark.parametrize("parts", PARTS)
+@pytest.mark.parametrize("sizes", [("k", "n", "m"), (3, 5, 1), (3, "n", 9), (1, 5, 2)], ids=str)
+def test_computed_rows_are_stored_straight_in_the_output(parts, sizes):
+    text, new_rows = PARTS[parts]
+    k, n, m = sizes
+    source = model(f"g (float[{k}, {n}, 19] a, float[{k}, {m}, 19] b) => (y) {{ {text} }}")
+    program = pickle.loads(pickle.dumps(tk.compile(source)))
+    for free in 0, 1, 4:
+        k, n, m = (free if isinstance(size, str) else size for size in sizes)
+        a, b = noise(k, n, 19), noise(k, m, 19, seed=1)
+        expected = np.concatenate([a, new_rows(b)], 1)
+        total = expected.shape[1]
+        assert_close(run(program, a=a, b=b)[0], expected, 1e-4)
+        for is_in_place in True, False:
+            cache = np.full((k, total + 3, 19), np.nan, np.float32)
+            if is_in_place:
+                cache[:, :n] = a
+            program.run({"a": cache[:, :n] if is_in_place else a, "b": b}, out={"y": cache[:, :total]})
+            assert_close(cache[:, :total], expected, 1e-4)
+            assert np.isnan(cache[:, total:]).all()

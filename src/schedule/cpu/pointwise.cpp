@@ -240,6 +240,68 @@ void for_each_row(Builder& b, const Nest& nest, const std::vector<Span>& tile,
   });
 }
 
+/// The formula of the indices from `first` to `end` of an axis.
+struct Piece {
+  Dim first, end;
+  PrimExpr body;
+};
+
+/// Cuts a piece at each test that only compares the axis with a size, as those of a concatenation do.
+void cut(const Piece& whole, const Dim& axis, std::vector<Piece>& pieces) {
+  const PrimExpr& body = whole.body;
+  if (body.op() == Op::if_then_else && body.arg(0).op() == Op::lt && expr::are_plain(body.arg(0)->args)) {
+    const Dim bound = body.arg(0).arg(1)->index - body.arg(0).arg(0)->index + axis;
+    if (!has_variables(bound) && has_coefficients_below(bound, 1LL << 31)) {
+      cut({whole.first, min(whole.end, bound), body.arg(1)}, axis, pieces);
+      return cut({max(whole.first, bound), whole.end, body.arg(2)}, axis, pieces);
+    }
+  }
+  pieces.push_back(whole);
+}
+
+/// Index-set splitting: the pieces of the innermost axis that are worth a loop each, with no test in it.
+std::vector<Piece> pieces_of(const Builder& b, const Nest& nest) {
+  constexpr std::int64_t least_elements = 4096;
+  const Piece whole{0, extent_of(nest.axes.back()), nest.body};
+  std::vector<Piece> pieces;
+  cut(whole, nest.axes.back(), pieces);
+  const bool pays = b.economy() != Economy::short_code && size_hint(volume(nest.axes)) >= least_elements &&
+                    size_hint(whole.end) >= std::ssize(pieces) * b.target().lanes();
+  return pays ? pieces : std::vector{whole};
+}
+
+Span part_in(Builder& b, const Span& span, const Piece& piece) {
+  if (piece.first == 0 && piece.end == span.extent) return span;
+  const Dim end = span.start + span.count;
+  const Dim first = b.let("first", min(max(span.start, piece.first), end), span.extent + 1);
+  const Dim count = b.let("count", max(min(end, piece.end) - first, 0), span.extent + 1);
+  return {first, count, count};
+}
+
+/// Stores a span of the row at `point`, `step` elements at a time.
+void store_span(Builder& b, const Nest& nest, const PrimExpr& body, Substitution point, const Span& span,
+                int step) {
+  const int width = b.target().lanes();
+  const auto store = [&](const Dim& index, const Dim& lane) {
+    point.back().second = index;
+    with_interior(b, expr::substitute(body, point), lane, {},
+                  [&](const PrimExpr& value) { b.store(expr::substitute(nest.element, point), value); });
+  };
+  if (step == width) return for_each_vector(b, span, width, store);
+  for_each_step(
+      b, span, step,
+      [&](const Dim& first) {
+        for (const PrimExpr& element : nest.wanted_next) {
+          for (std::int64_t i = 0; i < step; i += cache_line_bytes / itemsize(element.dtype())) {
+            point.back().second = first + i;
+            b.prefetch(expr::substitute(element, point));
+          }
+        }
+        b.lanes(step, step, [&](const Dim& lane) { store(first + lane, lane); });
+      },
+      [&](const Span& rest) { for_each_vector(b, rest, width, store); });
+}
+
 }  // namespace
 
 std::vector<Dim> chunk_sizes(const Builder& b, const Nest& nest, std::int64_t step) {
@@ -284,26 +346,11 @@ void schedule_pointwise(Builder& b, const Nest& whole) {
   // Where a plane may be much less than a chunk, a chunk has several.
   if (outer > 1 && b.at_top())
     sizes[outer - 2] = max(floordiv(sizes[outer - 1], max(extent_of(nest.axes[outer - 1]), 1)), 1);
+  const std::vector<Piece> pieces = pieces_of(b, nest);
   for_each_tile(b, extents_of(nest.axes), sizes, [&](const std::vector<Span>& tile) {
-    for_each_row(b, nest, tile, [&](Substitution point) {
-      const auto store = [&](const Dim& index, const Dim& lane) {
-        point[outer].second = index;
-        with_interior(b, expr::substitute(nest.body, point), lane, {},
-                      [&](const PrimExpr& value) { b.store(expr::substitute(nest.element, point), value); });
-      };
-      if (step == width) return for_each_vector(b, tile[outer], width, store);
-      for_each_step(
-          b, tile[outer], step,
-          [&](const Dim& first) {
-            for (const PrimExpr& element : nest.wanted_next) {
-              for (std::int64_t i = 0; i < step; i += cache_line_bytes / itemsize(element.dtype())) {
-                point[outer].second = first + i;
-                b.prefetch(expr::substitute(element, point));
-              }
-            }
-            b.lanes(step, step, [&](const Dim& lane) { store(first + lane, lane); });
-          },
-          [&](const Span& rest) { for_each_vector(b, rest, width, store); });
+    for_each_row(b, nest, tile, [&](const Substitution& point) {
+      for (const Piece& piece : pieces)
+        store_span(b, nest, piece.body, point, part_in(b, tile[outer], piece), step);
     });
   });
 }
