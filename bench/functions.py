@@ -20,6 +20,8 @@ PEERS = {"numpy": (np.asarray, [np, standard]), "torch": (torch.from_numpy, [tor
 """A peer's own function is timed if it takes the standard's arguments, and else array-api-compat's."""
 UNSPECIFIED = "empty", "empty_like", "unique_values"
 """The standard leaves their elements, or the order of those, open."""
+MOST_OUTPUTS = 4096
+"""`unstack` can be drawn with a million, and under `tk.jit` each has a kernel."""
 
 
 def arrays_in(value: Any) -> list[Array]:
@@ -45,17 +47,21 @@ def jitted(name: str, arguments: Any) -> timing.Contender:
     return partial(tk.jit(function), *map(tk.asarray, arrays_in(arguments)))
 
 
-def draw(name: str, seed: int, scale: int) -> tuple[Any, int] | None:
+def draw(given: Any, name: str, seed: int, scale: int) -> tuple[Any, int] | None:
     cases = recipes.from_tests("array_api_cases")
     for least_value in 0.1, 1.1:
         try:
             arguments = cases.CASES[name](
-                cases.PlainDraw([zlib.crc32(name.encode()), seed], scale, least_value)
+                cases.PlainDraw(
+                    [zlib.crc32(name.encode()), seed], scale, least_value, recipes.preferred_dtypes(given)
+                )
             )
         except MemoryError:  # Another scale can draw another rank.
             return None
+        if given.dtype and not any(array.dtype == given.dtype for array in arrays_in(arguments)):
+            return None
         outputs = arrays_in(bound(standard, name, arguments, np.asarray)())
-        if outputs and not any(np.isnan(output).any() for output in outputs):
+        if 0 < len(outputs) <= MOST_OUTPUTS and not any(np.isnan(output).any() for output in outputs):
             return arguments, max(array.size for array in arrays_in(arguments) + outputs)
     return None
 
@@ -83,7 +89,7 @@ def measure(given: Any, name: str) -> tuple[recipes.Ratios, str]:
     ratios: dict[str, float] = {}
     text = ""
     for size, elements in recipes.SIZES.items():
-        arguments = recipes.of_size(partial(draw, name), elements, given.seed)
+        arguments = recipes.of_size(partial(draw, given, name), elements, given.seed)
         if arguments is None:
             continue
         expected = arrays_in(bound(standard, name, arguments, np.asarray)())

@@ -12,11 +12,13 @@ from bench.peers import Array
 PEER = "onnxruntime"
 
 
-def try_use(schema: Any, seed: int, scale: int) -> tuple[Any, list[Array]] | None:
-    """A use in the operator's commonest dtype, and the peer's results, if it has any."""
+def try_use(given: Any, schema: Any, seed: int, scale: int) -> tuple[Any, list[Array]] | None:
+    """A use, and the peer's results, if it has any."""
     uses = recipes.from_tests("onnx_recipes.uses")
     dtypes = uses.dtypes_of(schema, schema.inputs[0])
-    dtype = next((t for name in ("float32", "int32") for t in dtypes if t.name == name), dtypes[0])
+    dtype = next((t for name in recipes.preferred_dtypes(given) for t in dtypes if t.name == name), dtypes[0])
+    if given.dtype and dtype.name != given.dtype:
+        return None
     use = uses.Use(schema, dtype, seed, scale)
     try:
         # On several threads, the peer's scatters take repeated indices in any order.
@@ -25,11 +27,11 @@ def try_use(schema: Any, seed: int, scale: int) -> tuple[Any, list[Array]] | Non
         return None
 
 
-def draw(operator: str, seed: int, scale: int) -> tuple[tuple[Any, list[Array]], int] | None:
+def draw(given: Any, operator: str, seed: int, scale: int) -> tuple[tuple[Any, list[Array]], int] | None:
     """It is of the latest version that the peer runs."""
     schemas = recipes.from_tests("onnx_recipes.uses").SCHEMAS[operator]
-    schema = next((s for s in reversed(schemas) if not s.deprecated and try_use(s, seed, 1)), None)
-    case = None if schema is None else try_use(schema, seed, scale)
+    schema = next((s for s in reversed(schemas) if not s.deprecated and try_use(given, s, seed, 1)), None)
+    case = None if schema is None else try_use(given, schema, seed, scale)
     if case is None or not (fed := fed_to(case[0])):
         return None
     sizes = [x.size for x in [*fed.values(), *case[1]]]
@@ -48,7 +50,7 @@ def measure(given: Any, operator: str) -> tuple[recipes.Ratios, str]:
     ratios: dict[str, float] = {}
     text = ""
     for size, elements in recipes.SIZES.items():
-        case = recipes.of_size(partial(draw, operator), elements, given.seed)
+        case = recipes.of_size(partial(draw, given, operator), elements, given.seed)
         if case is None:
             continue
         use, expected = case

@@ -23,6 +23,10 @@ Case = TypeVar("Case")
 Ratios = Mapping[str, float]
 
 
+def preferred_dtypes(given: argparse.Namespace) -> tuple[str, ...]:
+    return (given.dtype,) if given.dtype else ("float32", "int32", "complex64")
+
+
 class WrongResultError(Exception):
     """It holds a description of the case."""
 
@@ -38,6 +42,7 @@ def parser(suite: str, summary: str | None) -> argparse.ArgumentParser:
     result = options.basic_parser(suite, summary, rounds=3)
     result.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
     result.add_argument("--seed", type=int, default=0, help="another gives other shapes and options")
+    result.add_argument("--dtype", help="only the cases that take it; by default, each in its commonest")
     return result
 
 
@@ -58,8 +63,9 @@ def agree(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
     def is_close(ours: Array, theirs: Array) -> bool:
         if ours.shape != theirs.shape or theirs.dtype.kind not in "fc":
             return np.array_equal(ours, theirs)
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        return np.allclose(ours, theirs, corpus.TOLERANCE, corpus.TOLERANCE * scale, equal_nan=True)
+        scale = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+        tolerance = max(corpus.TOLERANCE, 4 * float(np.finfo(theirs.dtype).eps))  # For float16.
+        return np.allclose(ours, theirs, tolerance, tolerance * scale, equal_nan=True)
 
     return len(actual) == len(expected) and all(map(is_close, actual, expected))
 

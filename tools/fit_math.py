@@ -1,4 +1,4 @@
-"""Fits the polynomials in src/expr/expand.cpp, and prints src/expr/math_coefficients.h.
+"""Fits the polynomials of the math functions, and prints src/expr/math_coefficients.h.
 
 Run it as `python tools/fit_math.py | clang-format-19 --assume-filename=x.h > src/expr/math_coefficients.h`.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 LN2 = math.log(2)
 
 
@@ -38,7 +38,7 @@ def each(function: Callable[[float], float], x: Array) -> Array:
     return np.array([function(value) for value in x])
 
 
-def problems() -> list[Problem]:
+def float32_problems() -> list[Problem]:
     # Each range has a margin, since the multiple that is taken off the argument is itself rounded.
     r = points(-0.3467, 0.3467)
     f = points(math.sqrt(0.5) - 1, math.sqrt(2) - 1)
@@ -98,8 +98,73 @@ def problems() -> list[Problem]:
     ]
 
 
+def series(term: Callable[[int], np.longdouble], x: Array) -> Array:
+    return np.asarray(np.polynomial.polynomial.polyval(x, np.array([term(k) for k in range(40)])))
+
+
+def float64_problems() -> list[Problem]:
+    """Their values have the precision of a long double."""
+    one = np.longdouble(1)
+    r, s, a, t, h, x, far = (
+        points(low, high).astype(np.longdouble)
+        for low, high in [(-0.3467, 0.3467), (0, 0.1716), (0, 0.7855), (0, 0.4143), (0, 0.5), (0, 1), (1, 6)]
+    )
+    erf = series(lambda k: (-one) ** k / math.factorial(k) / (2 * k + 1), x**2) / np.sqrt(np.arctan(one))
+    erfc = each(math.erfc, far).astype(np.longdouble)
+    table = [
+        (
+            "expm1",
+            "exp(r) - 1 = r + r^2 P(r), |r| <= ln 2 / 2",
+            10,
+            r,
+            (np.expm1(r) - r) / r**2,
+            r**2 / np.expm1(r),
+        ),
+        (
+            "log",
+            "2 atanh(s) = 2s + 2s^3/3 + s^5 P(s^2), |s| <= 0.1716",
+            7,
+            s**2,
+            series(lambda k: 2 * one / (2 * k + 5), s**2),
+            s**4 / 2,
+        ),
+        ("sin", "sin(r) = r + r^3 P(r^2), |r| <= pi/4", 5, a**2, (np.sin(a) - a) / a**3, a**3 / np.sin(a)),
+        (
+            "cos",
+            "cos(r) = 1 - r^2/2 + r^4 P(r^2), |r| <= pi/4",
+            5,
+            a**2,
+            (np.cos(a) - 1 + a**2 / 2) / a**4,
+            a**4 / np.cos(a),
+        ),
+        (
+            "atan",
+            "atan(t) = t + t^3 P(t^2), |t| <= tan(pi/8)",
+            10,
+            t**2,
+            (np.arctan(t) - t) / t**3,
+            t**3 / np.arctan(t),
+        ),
+        (
+            "asin",
+            "asin(s) = s + s^3 P(s^2), |s| <= 1/2",
+            11,
+            h**2,
+            (np.arcsin(h) - h) / h**3,
+            h**3 / np.arcsin(h),
+        ),
+        ("erf", "erf(x) = x + x P(x^2), |x| <= 1", 11, x**2, erf - 1, 1 / erf),
+        ("erfc", "erfc(x) = exp(P(x - 1)), 1 <= x <= 6", 16, far - 1, np.log(erfc), np.maximum(erfc, 1e-16)),
+    ]
+    return [
+        Problem(f"wide_{name}", meaning, degree, variable, target, weight, np.float64)
+        for name, meaning, degree, variable, target, weight in table
+    ]
+
+
 def minimax(basis: Array, target: Array) -> Array:
     """Minimises the largest residual, by Lawson's reweighted least squares."""
+    basis, target = basis.astype(np.float64), target.astype(np.float64)
     scale = np.abs(basis).max(axis=0)
     emphasis = np.ones(len(target))
     for _ in range(100):
@@ -116,7 +181,11 @@ def fit(problem: Problem) -> tuple[list[float], float]:
     residual = problem.target * problem.weight
     coefficients: list[float] = []
     for power in range(problem.degree + 1):
-        coefficients.append(float(problem.dtype(minimax(basis[:, power:], residual)[0])))
+        rest = basis[:, power:]
+        solution = minimax(rest, residual)
+        if rest.dtype == np.longdouble:  # Iterative refinement, since the solver works in float64.
+            solution = solution + minimax(rest, residual - rest @ solution)
+        coefficients.append(float(problem.dtype(solution[0])))
         residual = residual - coefficients[-1] * basis[:, power]
     return coefficients, float(np.abs(residual).max())
 
@@ -124,7 +193,7 @@ def fit(problem: Problem) -> tuple[list[float], float]:
 def main() -> None:
     print("// Minimax polynomials, lowest power first. Written by tools/fit_math.py.")
     print("#pragma once\n\nnamespace tensorkiln::expr {\n")
-    for problem in problems():
+    for problem in float32_problems() + float64_problems():
         coefficients, error = fit(problem)
         values = ", ".join(str(problem.dtype(c)) for c in coefficients)
         print(f"/// {problem.meaning}. Relative error {error:.1e}.")

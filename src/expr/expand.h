@@ -12,7 +12,7 @@ namespace tensorkiln::expr {
 /// Every cast to or from a narrow float has an expansion, with exactly the bits that `Tensor::to` gives.
 std::optional<PrimExpr> expand(const PrimExpr& e);
 
-/// Whether a `pow` is expanded into a few products, quotients and roots. Any other goes through float64.
+/// Whether a `pow` is expanded into a few products, quotients and roots. Any other needs float64.
 bool has_simple_exponent(const PrimExpr& power);
 
 }  // namespace tensorkiln::expr

@@ -89,7 +89,7 @@ struct ExprNode {
   DType dtype;
   Exprs args;
   /// `constant`: the bits. `parameter`: its position. `reduce`: which of the results this node is. `dot`: its
-  /// type.
+  /// type. A math function, within an expansion: whether it is left to the C library.
   std::uint64_t bits = 0;
   Dim index;              ///< `index`.
   Tensor tensor;          ///< `read`.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "expr/build.h"
 #include "expr/complex.h"
+#include "expr/float_layout.h"
 
 namespace tensorkiln::expr {
 namespace {
@@ -14,20 +15,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 PrimExpr wide_float(std::string_view name, const PrimExpr& x) {
   if (!is_float(x.dtype())) fail(ErrorKind::type, "{} is not defined for {}", name, dtype_name(x.dtype()));
   return is_narrow_float(x.dtype()) ? cast(DType::float32, x) : x;
-}
-
-PrimExpr bits_of(const PrimExpr& x) {
-  return bitcast(x.dtype() == DType::float64 ? DType::int64 : DType::int32, x);
-}
-
-struct Encoding {
-  DType bits;
-  int mantissa_bits, bias;
-};
-
-Encoding encoding_of(DType dtype) {
-  if (dtype == DType::float32) return {DType::int32, 23, 127};
-  return {DType::int64, 52, 1023};
 }
 
 }  // namespace
@@ -41,7 +28,10 @@ PrimExpr sigmoid(const PrimExpr& x) { return apply(Op::sigmoid, {x}); }
 PrimExpr sqrt(const PrimExpr& x) { return apply(Op::sqrt, {x}); }
 PrimExpr rsqrt(const PrimExpr& x) { return 1 / sqrt(x); }
 
-PrimExpr signbit(const PrimExpr& x) { return lt(bits_of(wide_float("signbit", x)), 0); }
+PrimExpr signbit(const PrimExpr& x) {
+  const PrimExpr wide = wide_float("signbit", x);
+  return lt(bitcast(FloatLayout(wide.dtype()).bits, wide), 0);
+}
 
 PrimExpr is_inf(const PrimExpr& x) {
   if (is_complex(x.dtype())) return is_inf(real_part(x)) | is_inf(imag_part(x));
@@ -71,15 +61,13 @@ PrimExpr exp2(const PrimExpr& x) {
   const DType dtype = x.dtype();
   if (is_complex(dtype)) return exp(scale_parts(x, std::numbers::ln2));
   if (is_narrow_float(dtype)) return cast(dtype, exp2(cast(DType::float32, x)));
-  const Encoding encoding = encoding_of(dtype);
-  const auto power = [&](const PrimExpr& n) {
-    return bitcast(dtype, (n + encoding.bias) << encoding.mantissa_bits);
-  };
+  const FloatLayout layout(dtype);
   // Each half of the exponent gives a normal number, and only the last product overflows or goes subnormal.
-  const int limit = encoding.bias * 3 / 2;
+  const int limit = layout.bias * 3 / 2;
   const PrimExpr bounded = minimum(maximum(x, -limit), limit), whole = round(bounded);
-  const PrimExpr n = cast(encoding.bits, whole), half = n >> 1;
-  return exp((bounded - whole) * std::numbers::ln2) * power(half) * power(n - half);
+  const PrimExpr n = cast(layout.bits, whole), half = n >> 1;
+  return exp((bounded - whole) * std::numbers::ln2) * layout.power_of_two(half) *
+         layout.power_of_two(n - half);
 }
 
 }  // namespace tensorkiln::expr

@@ -3,31 +3,19 @@
 
 #include "expr/build.h"
 #include "expr/complex.h"
+#include "expr/float_layout.h"
 #include "ops/common.h"
 
 namespace tensorkiln::ops {
-
-struct FloatLayout {
-  explicit FloatLayout(DType dtype)
-      : bits(dtype == DType::float64 ? DType::int64 : DType::int32),
-        bias(dtype == DType::float64 ? 1023 : 127),
-        mantissa_bits(dtype == DType::float64 ? 52 : 23) {}
-
-  DType bits;
-  std::int64_t bias, mantissa_bits;
-};
 
 /// `x` times 2 to the power of an integer, with no overflow on the way.
 inline PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
   if (is_complex(x.dtype()))
     return expr::make_complex(scaled(expr::real_part(x), exponent), scaled(expr::imag_part(x), exponent));
-  const FloatLayout layout(x.dtype());
+  const expr::FloatLayout layout(x.dtype());
   const PrimExpr whole = cast(layout.bits, minimum(maximum(exponent, 2 - 2 * layout.bias), 2 * layout.bias)),
                  half = whole >> 1;
-  const auto power = [&](const PrimExpr& n) {
-    return bitcast(x.dtype(), (n + layout.bias) << layout.mantissa_bits);
-  };
-  return x * power(half) * power(whole - half);
+  return x * layout.power_of_two(half) * layout.power_of_two(whole - half);
 }
 
 /// A number of magnitude about 1 to 4, and the int64 exponent that scales it to `x`. A subnormal gives a
@@ -35,7 +23,7 @@ inline PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
 inline Exprs mantissa_and_exponent(const PrimExpr& x) {
   const bool has_parts = is_complex(x.dtype());
   const PrimExpr size = has_parts ? maximum(abs(expr::real_part(x)), abs(expr::imag_part(x))) : abs(x);
-  const FloatLayout layout(size.dtype());
+  const expr::FloatLayout layout(size.dtype());
   const PrimExpr field = minimum(bitcast(layout.bits, size) >> layout.mantissa_bits, 2 * layout.bias - 1);
   const PrimExpr inverse = bitcast(size.dtype(), (2 * layout.bias - field) << layout.mantissa_bits);
   return {has_parts ? expr::make_complex(expr::real_part(x) * inverse, expr::imag_part(x) * inverse)

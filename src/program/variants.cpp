@@ -1,6 +1,7 @@
 #include "program/variants.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "compiler/pipeline.h"
@@ -49,15 +50,40 @@ bool is_small(const runtime::Plan& plan) {
   return !updates && plan.device.is_cpu() && plan.code.entries.size() <= most_kernels;
 }
 
-/// Adds the named sizes among the last few of a large input that are too short to fill a vector, as the
-/// channels of a picture or the coordinates of a point are.
-void add_short_last_sizes(const TensorDesc& port, const Tensor& input,
-                          std::map<std::string, std::int64_t>& sizes) {
+/// The named sizes among the last few of a large input that are too short to fill a vector, as the
+/// channels of a picture or the coordinates of a point are. So too for inputs that would make such a tensor
+/// if they were broadcast together.
+std::map<std::string, std::int64_t> short_last_sizes(const runtime::Plan& plan,
+                                                     std::span<const Tensor> inputs) {
   constexpr std::int64_t least_elements = 1 << 16, longest = 4;
-  if (!input.defined() || input.numel() < least_elements || input.shape().size() != port.shape.size()) return;
-  for (int axis = input.ndim() - 1; axis >= 0 && input.size(axis) <= longest; --axis) {
-    if (!port.shape[axis].is_constant()) sizes[port.shape[axis].str()] = input.size(axis);
+  const auto is_given = [&](std::size_t port) {
+    return inputs[port].defined() && inputs[port].shape().size() == plan.inputs[port].desc.shape.size();
+  };
+  std::map<std::string, std::int64_t> sizes;
+  const auto add = [&](std::size_t port, IntList whole) {
+    const Shape& shape = plan.inputs[port].desc.shape;
+    for (std::size_t k = 1; k <= shape.size() && whole[whole.size() - k] <= longest; ++k) {
+      if (const Dim& size = shape[shape.size() - k]; !size.is_constant())
+        sizes[size.str()] = inputs[port].shape()[shape.size() - k];
+    }
+  };
+  AxisArray all;
+  std::size_t rank = 0;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    if (!is_given(port)) continue;
+    const IntList shape = inputs[port].shape();
+    if (inputs[port].numel() >= least_elements) add(port, shape);
+    for (std::size_t k = 1; k <= shape.size(); ++k)
+      all[all.size() - k] = std::max(k <= rank ? all[all.size() - k] : 0, shape[shape.size() - k]);
+    rank = std::max(rank, shape.size());
   }
+  const IntList broadcast = std::span(all).last(rank);
+  if (std::accumulate(broadcast.begin(), broadcast.end(), 1.0, std::multiplies()) < least_elements)
+    return sizes;
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    if (is_given(port)) add(port, broadcast);
+  }
+  return sizes;
 }
 
 /// Gives each later use of a dimension name a new name, with the same range.
@@ -167,9 +193,7 @@ void Variants::run(const detail::FailedGuards& failed, std::span<const Tensor> i
 bool Variants::try_quicker(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                            runtime::Profile* profile) const {
   if (!is_quick_to_compile_) return false;
-  Key key;
-  for (std::size_t port = 0; port < inputs.size(); ++port)
-    add_short_last_sizes(program_.executor.plan().inputs[port].desc, inputs[port], key.fixed);
+  const Key key{.fixed = short_last_sizes(program_.executor.plan(), inputs)};
   if (key.fixed.empty()) return false;
   // If these sizes are wrong, the program's own plan says so in its own terms.
   const VariantPtr variant = find_or_compile(key, inputs);

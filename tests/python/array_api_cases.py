@@ -81,13 +81,13 @@ class Draw:
 class PlainDraw(Draw):
     """For the benchmark: contiguous arrays of common dtypes and ordinary values, `scale` times as long."""
 
-    def __init__(self, seed, scale, least_value):
+    def __init__(self, seed, scale, least_value, dtypes):
         super().__init__(seed)
-        self.scale, self.least_value = scale, least_value
+        self.scale, self.least_value, self.dtypes = scale, least_value, dtypes
 
     def pick(self, *options):
         names = [option if isinstance(option, str) else "" for option in options]
-        usual = [name for name in ("float32", "int32", "complex64") if name in names]
+        usual = [name for name in self.dtypes if name in names]
         return options[names.index(usual[0])] if usual else super().pick(*options)
 
     def shape(self, least=0, most=3, empty=True):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from onnx_text import assert_close, model, noise, run
-from reports import launches, report
+from reports import launches, report, stored
 
 import tensorkiln as tk
 
@@ -117,3 +117,12 @@ def test_a_short_last_axis_of_a_large_input_gets_code_of_its_own():
     assert "specialisations: 1 compiled" in program.explain()
     with pytest.raises(ValueError, match="'m'"):
         check(70_000, 1)
+
+
+@pytest.mark.parametrize("shapes", [((300, 300, 1), (1, 1, 1)), ((300, 1, 1), (1, 300, 3))], ids=str)
+def test_so_do_the_inputs_that_are_broadcast_with_it(shapes):
+    program = tk.compile(model("g (float[i, j, k] a, float[l, m, n] b) => (y) { y = Sub(a, b) }"))
+    a, b = noise(*shapes[0]), noise(*shapes[1], seed=1)
+    assert_close(run(program, a=a, b=b)[0], a - b)
+    (variant,) = report(program)["variants"]["kept"]
+    assert stored(variant["report"])[0]["shape"][-1] == shapes[1][-1]

@@ -30,9 +30,11 @@ bool is_multiple(const PrimExpr& e, int factor) {
   return e.op() == Op::mul && (is_multiple(e.arg(0), factor) || is_multiple(e.arg(1), factor));
 }
 
-/// The expansions of these work in float64, which most GPUs run at a small fraction of their speed.
+/// The expansions of these work in float64, which most GPUs run at a small fraction of their speed, or else
+/// gain only from a CPU's vectors.
 bool is_left_to_the_library(const PrimExpr& e) {
   const Op op = e.op();
+  if (e.dtype() == DType::float64 && expr::info(op).is_approximate) return op != Op::sigmoid;
   if (op == Op::pow) return !expr::has_simple_exponent(e);
   return op == Op::sin || op == Op::cos || op == Op::tan || op == Op::log10 || op == Op::rem ||
          op == Op::floormod;

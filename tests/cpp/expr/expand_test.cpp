@@ -86,9 +86,7 @@ TEST(Expand, TheFunctionsInEpiloguesAreShort) {
 
 TEST(Expand, LeavesOtherOperationsAlone) {
   const PrimExpr x = unknown(DType::float32), wide = unknown(DType::float64);
-  for (const PrimExpr& e :
-       {x + 1, sqrt(x), pow(wide, 2.5), atan2(wide, wide), exp(wide), cast(DType::int8, x)})
-    EXPECT_FALSE(expand(e));
+  for (const PrimExpr& e : {x + 1, sqrt(x), sqrt(wide), cast(DType::int8, x)}) EXPECT_FALSE(expand(e));
 }
 
 TEST(Expand, Float64SigmoidHoldsInBothTails) {
