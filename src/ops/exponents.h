@@ -18,17 +18,32 @@ inline PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
   return x * layout.power_of_two(half) * layout.power_of_two(whole - half);
 }
 
-/// A number of magnitude about 1 to 4, and the int64 exponent that scales it to `x`. A subnormal gives a
-/// smaller number, and 0, an infinity or a NaN gives itself.
-inline Exprs mantissa_and_exponent(const PrimExpr& x) {
+/// A number is its mantissa times 2 to its exponent. The mantissa's magnitude, or that of its larger part, is
+/// from 1 to 2, but 0, an infinity or a NaN is its own mantissa.
+struct Normalised {
+  PrimExpr mantissa, exponent;
+};
+
+inline Normalised normalise(const PrimExpr& x) {
   const bool has_parts = is_complex(x.dtype());
+  const auto times = [&](const PrimExpr& z, const PrimExpr& factor) {
+    return has_parts ? expr::make_complex(expr::real_part(z) * factor, expr::imag_part(z) * factor)
+                     : z * factor;
+  };
   const PrimExpr size = has_parts ? maximum(abs(expr::real_part(x)), abs(expr::imag_part(x))) : abs(x);
   const expr::FloatLayout layout(size.dtype());
-  const PrimExpr field = minimum(bitcast(layout.bits, size) >> layout.mantissa_bits, 2 * layout.bias - 1);
-  const PrimExpr inverse = bitcast(size.dtype(), (2 * layout.bias - field) << layout.mantissa_bits);
-  return {has_parts ? expr::make_complex(expr::real_part(x) * inverse, expr::imag_part(x) * inverse)
-                    : x * inverse,
-          cast(DType::int64, field - layout.bias)};
+  // A first step towards 1 leaves a normal number whose inverse is normal too.
+  const PrimExpr step = select(lt(size, 1), expr::make_constant(layout.bits, layout.mantissa_bits), -1),
+                 first = layout.power_of_two(step);
+  const PrimExpr field =
+      minimum(bitcast(layout.bits, size * first) >> layout.mantissa_bits, 2 * layout.bias - 1);
+  return {times(times(x, first), layout.power_of_two(layout.bias - field)), field - layout.bias - step};
+}
+
+/// The product of so many mantissas is in range. It is a whole number of vectors.
+inline std::int64_t most_mantissas(DType dtype) {
+  const bool is_wide = dtype == DType::float64 || dtype == DType::complex128;
+  return (is_complex(dtype) ? 80 : 112) * (is_wide ? 8 : 1);
 }
 
 }  // namespace tensorkiln::ops

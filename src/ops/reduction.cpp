@@ -13,15 +13,22 @@ Over::Over(Shape shape, Axes axes) : shape_(std::move(shape)), axes_(std::move(a
   std::ranges::sort(axes_);
 }
 
-expr::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const {
+expr::Tensor Over::compute(FunctionRef<PrimExpr(const Indices&, const std::vector<Dim>&)> reduction,
+                           std::string name) const {
   Shape shape = shape_;
   for (const int axis : axes_) shape[axis] = 1;
   const auto folded = [&](Indices i) {
     const std::vector<Dim> variables = reduce_axes(along(shape_));
     for (std::size_t k = 0; k < axes_.size(); ++k) i[axes_[k]] = variables[k];
-    return fold(element(i), variables);
+    return reduction(i, variables);
   };
   return expr::compute(shape, folded, std::move(name));
+}
+
+expr::Tensor Over::reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const {
+  return compute(
+      [&](const Indices& i, const std::vector<Dim>& variables) { return fold(element(i), variables); },
+      std::move(name));
 }
 
 expr::Tensor Over::reduce(Fold fold, const expr::Tensor& x, std::string name) const {
@@ -87,22 +94,41 @@ expr::Tensor mean(const Over& over, const expr::Tensor& x) {
 }
 
 /// Factors are taken in no fixed order, and some of them together can leave the range where the product does
-/// not. So the exponents are added up apart.
-PrimExpr product_in_range(const PrimExpr& factor, const std::vector<Dim>& axes) {
-  const auto multiply = [](const Exprs& a, const Exprs& b) {
-    const Exprs parts = mantissa_and_exponent(a[0] * b[0]);
-    return Exprs{parts[0], a[1] + b[1] + parts[1]};
+/// not. So the exponents are added up apart, and the mantissas' product is normalised after each block.
+expr::Tensor product_in_range(const Over& over, const expr::Tensor& x) {
+  const int axis = over.axes().back();
+  const DType dtype = widen(x.dtype());
+  const Dim& length = x.shape()[axis];
+  const std::int64_t block = most_mantissas(dtype);
+  const Shape shape = with(x.shape(), axis, ceildiv(length, block));
+  const auto of_blocks = [&](Fold fold, PrimExpr Normalised::* part, int identity, const char* name) {
+    const auto element = [&](const Indices& i) {
+      const Dim k = expr::reduce_axis(min(length, block)), at = i[axis] * block + k;
+      const PrimExpr term = normalise(widen(x(with(i, axis, at)))).*part;
+      return fold(expr::if_then_else(expr::lt(at, length), term, identity), {k});
+    };
+    return expr::compute(shape, element, name);
   };
-  const Exprs parts =
-      expr::reduce(mantissa_and_exponent(factor), axes,
-                   {expr::make_constant(factor.dtype(), 1), expr::make_constant(DType::int64, 0)}, multiply);
-  return scaled(parts[0], parts[1]);
+  const expr::Tensor mantissas = of_blocks(expr::prod, &Normalised::mantissa, 1, "mantissas"),
+                     exponents = of_blocks(expr::sum, &Normalised::exponent, 0, "exponents");
+  const auto tuple = [](const PrimExpr& value, const PrimExpr& scale) {
+    const auto [mantissa, exponent] = normalise(value);
+    return Exprs{mantissa, cast(DType::int64, exponent) + cast(DType::int64, scale)};
+  };
+  const auto whole = [&](const Indices& i, const std::vector<Dim>& variables) {
+    const Exprs total =
+        expr::reduce(tuple(mantissas(i), exponents(i)), variables,
+                     {expr::make_constant(dtype, 1), expr::make_constant(DType::int64, 0)},
+                     [&](const Exprs& a, const Exprs& b) { return tuple(a[0] * b[0], a[1] + b[1]); });
+    return scaled(total[0], total[1]);
+  };
+  return Over(shape, over.axes()).compute(whole, "product");
 }
 
 expr::Tensor product_of(const Over& over, const expr::Tensor& x) {
   expr::Tensor plain = over.reduce(expr::prod, x, "product");
   if (!is_inexact(x.dtype()) || !plain->elements().empty() || provably_le(over.count(), 2)) return plain;
-  const expr::Tensor careful = over.reduce(product_in_range, x, "product");
+  const expr::Tensor careful = product_in_range(over, x);
   return expr::differentiated_as(
       careful,
       expr::substitute(plain->body(), plain->axes(), Exprs(careful->axes().begin(), careful->axes().end())));

@@ -13,6 +13,9 @@ class Over {
  public:
   Over(Shape shape, Axes axes);
 
+  /// Each element is `reduction` of the indices into the whole shape, and the variables among them.
+  expr::Tensor compute(FunctionRef<PrimExpr(const Indices&, const std::vector<Dim>&)> reduction,
+                       std::string name) const;
   /// The fold of `element`, which is given indices into the whole shape.
   expr::Tensor reduce(Fold fold, FunctionRef<PrimExpr(const Indices&)> element, std::string name) const;
   /// The fold of the elements of `x`, widened.
@@ -25,6 +28,7 @@ class Over {
   /// element. NaN counts as extreme in both directions.
   expr::Tensor position_of_extreme(const expr::Tensor& x, Fold fold, bool last) const;
 
+  const Axes& axes() const { return axes_; }
   /// The sizes or indices on the reduced axes.
   std::vector<Dim> along(Dims all) const;
   /// The shape without them.

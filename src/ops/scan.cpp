@@ -29,32 +29,50 @@ struct Monoid {
 /// Elements that are not stored.
 using Formula = std::function<PrimExpr(const Indices&)>;
 
+/// The steps of one level of a scan along an axis.
+struct Blocks {
+  /// The prefixes within each block or, if `is_whole`, along the whole axis.
+  Formula within(const Formula& terms, bool exclusive, const Monoid& monoid, bool is_whole) const {
+    return [=, *this](const Indices& i) {
+      const Dim k = expr::reduce_axis(is_whole ? shape[axis] : min(shape[axis], block)),
+                at = is_whole ? k : floordiv(i[axis], block) * block + k;
+      const auto term = [&] { return terms(with(i, axis, at)); };
+      return monoid.fold(only_where(expr::lt(at, i[axis] + (exclusive ? 0 : 1)), term, monoid.identity), k);
+    };
+  }
+
+  /// The last block's is not needed.
+  expr::Tensor totals(const Formula& terms, const Monoid& monoid) const {
+    const auto total = [&](const Indices& i) {
+      const Dim k = expr::reduce_axis(block);
+      return monoid.fold(terms(with(i, axis, i[axis] * block + k)), k);
+    };
+    return expr::compute(with(shape, axis, floordiv(max(shape[axis] - 1, 0), block)), total, "block_total");
+  }
+
+  /// Joins the prefixes `within` blocks to those of the totals.
+  Formula after(const expr::Tensor& through, const Formula& within, const Monoid& monoid) const {
+    return [=, *this](const Indices& i) {
+      const Dim own = floordiv(i[axis], block);
+      const auto before = [&] { return through(with(i, axis, own - 1)); };
+      return monoid.combine(only_where(expr::lt(0, own), before, monoid.identity), within(i));
+    };
+  }
+
+  Shape shape;
+  int axis;
+};
+
 Formula prefix_formula(const Shape& shape, const Formula& terms, int axis, bool exclusive,
                        const Monoid& monoid, int levels = most_levels) {
-  const Dim& size = shape[axis];
-  const bool whole = levels == 1 || provably_le(size, 2 * block);
-  Formula within_block = [=](const Indices& i) {
-    const Dim k = expr::reduce_axis(whole ? size : min(size, block)),
-              at = whole ? k : floordiv(i[axis], block) * block + k;
-    const auto term = [&] { return terms(with(i, axis, at)); };
-    return monoid.fold(only_where(expr::lt(at, i[axis] + (exclusive ? 0 : 1)), term, monoid.identity), k);
-  };
-  if (whole) return within_block;
-
-  // The last block's total is not needed.
-  const auto total = [&](const Indices& i) {
-    const Dim k = expr::reduce_axis(block);
-    return monoid.fold(terms(with(i, axis, i[axis] * block + k)), k);
-  };
-  const expr::Tensor totals =
-      expr::compute(with(shape, axis, floordiv(max(size - 1, 0), block)), total, "block_total");
+  const Blocks blocks{shape, axis};
+  const bool is_whole = levels == 1 || provably_le(shape[axis], 2 * block);
+  Formula within = blocks.within(terms, exclusive, monoid, is_whole);
+  if (is_whole) return within;
+  const expr::Tensor totals = blocks.totals(terms, monoid);
   const expr::Tensor through = expr::compute(
       totals.shape(), prefix_formula(totals.shape(), totals, axis, false, monoid, levels - 1), "prefix");
-  return [=](const Indices& i) {
-    const Dim own = floordiv(i[axis], block);
-    const auto before = [&] { return through(with(i, axis, own - 1)); };
-    return monoid.combine(only_where(expr::lt(0, own), before, monoid.identity), within_block(i));
-  };
+  return blocks.after(through, within, monoid);
 }
 
 expr::Tensor prefixes(const Shape& shape, const Formula& terms, int axis, bool exclusive,
@@ -63,6 +81,8 @@ expr::Tensor prefixes(const Shape& shape, const Formula& terms, int axis, bool e
 }
 
 Monoid addition(DType dtype) { return {expr::make_constant(dtype, 0), expr::operator+ }; }
+
+Monoid multiplication(DType dtype) { return {expr::make_constant(dtype, 1), expr::operator* }; }
 
 using Scan = expr::Tensor (*)(const expr::Tensor& x, int axis, bool exclusive);
 
@@ -93,29 +113,66 @@ expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
   return expr::differentiated_as(sums, scan(x)(sums->axes()));
 }
 
-/// Each factor is scaled to keep its prefix near 1.
-expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
-  const Monoid product{expr::make_constant(x.dtype(), 1), expr::operator* };
-  if (!is_inexact(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, product);
+/// Each element is a mantissa of about 1, times 2 to an int64.
+struct ScaledTensor {
+  expr::Tensor mantissas;
+  Formula exponents;
+};
+
+/// The prefix products of `x` times 2 to the `scales`. Logarithms tell how to scale each factor to keep its
+/// prefix near 1.
+ScaledTensor centred_products(const expr::Tensor& x, const Formula& scales, int axis, bool exclusive) {
   const auto finite_logarithm = [](const PrimExpr& value) {
     const PrimExpr logarithm = expr::log2(abs(value));
     return select(lt(abs(logarithm), 2048), logarithm, 0);  // Not of 0, ∞ or NaN.
   };
   const expr::Tensor octaves = map(x, finite_logarithm, "octaves");
   const expr::Tensor sums = prefixes(
-      x.shape(), [&](const Indices& i) { return cast(DType::float64, octaves(i)); }, axis, false,
-      addition(DType::float64));
+      x.shape(),
+      [&](const Indices& i) { return cast(DType::float64, octaves(i)) + cast(DType::float64, scales(i)); },
+      axis, false, addition(DType::float64));
   const expr::Tensor through =
       map(sums, [](const PrimExpr& sum) { return cast(DType::int64, round(sum)); }, "exponent");
-  const auto before = [&](const Indices& i) {
+  const Formula before = [=](const Indices& i) {
     return only_where(expr::lt(0, i[axis]), [&] { return through(with(i, axis, i[axis] - 1)); }, Dim(0));
   };
   const expr::Tensor factors = expr::compute(
-      x.shape(), [&](const Indices& i) { return scaled(x(i), before(i) - through(i)); }, "factor");
-  const expr::Tensor products = prefixes(x.shape(), factors, axis, exclusive, product);
-  return expr::compute(
-      x.shape(), [&](const Indices& i) { return scaled(products(i), exclusive ? before(i) : through(i)); },
-      "prefix");
+      x.shape(),
+      [&](const Indices& i) { return scaled(x(i), cast(DType::int64, scales(i)) + before(i) - through(i)); },
+      "factor");
+  return {prefixes(x.shape(), factors, axis, exclusive, multiplication(x.dtype())),
+          exclusive ? before : through};
+}
+
+/// Within a block, the product of the mantissas stays in range, so only the totals need centring.
+expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
+  const Monoid product = multiplication(x.dtype());
+  if (!is_inexact(x.dtype())) return prefixes(x.shape(), x, axis, exclusive, product);
+  const Blocks blocks{x.shape(), axis};
+  const Monoid sum = addition(DType::int32);
+  const Formula mantissa = [&](const Indices& i) { return normalise(x(i)).mantissa; },
+                exponent = [&](const Indices& i) { return cast(DType::int32, normalise(x(i)).exponent); };
+  const bool is_whole = provably_le(x.shape()[axis], block);
+  Formula products = blocks.within(mantissa, exclusive, product, is_whole),
+          exponents = blocks.within(exponent, exclusive, sum, is_whole);
+  if (!is_whole) {
+    const ScaledTensor through =
+        centred_products(blocks.totals(mantissa, product), blocks.totals(exponent, sum), axis, false);
+    // Far out of range is as good as further.
+    constexpr std::int64_t far = 1 << 30;
+    const auto narrowed = [&](const Indices& i) {
+      return cast(DType::int32, minimum(maximum(through.exponents(i), -far), far));
+    };
+    products = blocks.after(through.mantissas, products, product);
+    exponents = blocks.after(expr::compute(through.mantissas.shape(), narrowed, "exponent"), exponents, sum);
+  }
+  const expr::Tensor result =
+      expr::compute(x.shape(), [&](const Indices& i) { return scaled(products(i), exponents(i)); }, "prefix");
+  // A gradient needs every prefix centred, or its terms would leave the range first.
+  const ScaledTensor centred =
+      centred_products(x, [](const Indices&) { return PrimExpr(0); }, axis, exclusive);
+  return expr::differentiated_as(
+      result, scaled(centred.mantissas(result->axes()), centred.exponents(result->axes())));
 }
 
 expr::Tensor prefix_log_sums(const expr::Tensor& x, int axis, bool exclusive) {

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -261,6 +262,24 @@ def test_a_running_product_overflows_only_where_a_prefix_does(dtype):
             expected = np.cumulative_prod(x, include_initial=True)
         actual = tk.cumulative_prod(tk.asarray(x), include_initial=True)
         np.testing.assert_allclose(actual, expected, rtol=200 * info.eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
+@pytest.mark.parametrize("length", [64, 111, 113, 5000])
+def test_products_of_the_largest_mantissas(dtype, length):
+    info, rng = np.finfo(dtype), np.random.default_rng(length)
+    mantissa = (2 - info.eps) * (1 + 1j if dtype is np.complex64 else 1)
+    # Powers of two keep the prefixes near 1, very small or very large; the last row ends far below the range.
+    wanted = np.array([[0], [info.minexp + 4], [info.maxexp - 6], [0]]) + rng.integers(0, 3, (4, length))
+    steps = np.diff(wanted - np.round(np.log2(abs(mantissa)) * np.arange(1, length + 1)), prepend=0)
+    steps[3] = -20
+    x = (mantissa * 2.0**steps).astype(dtype)
+    with np.errstate(under="ignore"):
+        expected = np.cumprod(x.astype(np.clongdouble), 1).astype(np.complex128)
+    close = partial(np.testing.assert_allclose, rtol=2 * length * info.eps, atol=2 * info.smallest_subnormal)
+    for rows, axis in (x, 1), (x.T.copy(), 0):
+        close(np.moveaxis(tk.cumulative_prod(rows, axis=axis).numpy(), axis, 1), expected)
+        close(tk.prod(rows, axis=axis), expected[:, -1])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

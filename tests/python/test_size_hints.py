@@ -125,4 +125,4 @@ def test_so_do_the_inputs_that_are_broadcast_with_it(shapes):
     a, b = noise(*shapes[0]), noise(*shapes[1], seed=1)
     assert_close(run(program, a=a, b=b)[0], a - b)
     (variant,) = report(program)["variants"]["kept"]
-    assert stored(variant["report"])[0]["shape"][-1] == shapes[1][-1]
+    assert not re.search(r"\b[kn]\b", str(stored(variant["report"])[0]["shape"]))
