@@ -147,10 +147,10 @@ TEST(Linker, ArmCodeReachesItsImportsAndConstants) {
   constexpr double factor = 1.2345678901234567;
   const Dim k = expr::reduce_axis(x.shape()[0]);
   const auto element = [&](const expr::Indices& i) {
-    return expr::exp(expr::if_then_else(expr::lt(i[0], x.shape()[0]), x(i[0]), factor));
+    return expr::sin(expr::if_then_else(expr::lt(i[0], x.shape()[0]), x(i[0]), factor));
   };
   const expr::Tensor filler =
-      expr::compute({}, [&](const expr::Indices&) { return expr::sum(expr::log(x(k)), {k}); }, "filler");
+      expr::compute({}, [&](const expr::Indices&) { return expr::sum(expr::cos(x(k)), {k}); }, "filler");
   const runtime::CodeImage code =
       compile(function_of({x}, {filler, expr::compute({3, 2}, element)}), {.target = "neon"}).plan.code;
   const auto at = [&]<typename T>(std::uint64_t offset, T value) {
@@ -179,7 +179,7 @@ TEST(Linker, ArmCodeReachesItsImportsAndConstants) {
       found_factor = found_factor || (address + 8 <= std::ssize(code.bytes) && at(address, 0.0) == factor);
     }
   }
-  EXPECT_THAT(called, ::testing::IsSupersetOf({"exp", "log"}));
+  EXPECT_THAT(called, ::testing::IsSupersetOf({"sin", "cos"}));
   EXPECT_TRUE(found_factor);
 }
 
