@@ -30,6 +30,9 @@ endfunction()
 
 tensorkiln_part(tensorkiln_base base os symbolic target tensor devices kernels runtime)
 tensorkiln_precompile(tensorkiln_base <base/error.h> <tensorkiln/tensor.h>)
+# For `#pragma omp simd`, which needs no OpenMP library. Clang would warn of each type that it cannot vectorise.
+set_source_files_properties(kernels/scatter.cpp PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;$<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>" SKIP_PRECOMPILE_HEADERS ON)
 include(${PROJECT_SOURCE_DIR}/cmake/release.cmake)
 tensorkiln_add_release(tensorkiln_base)
 tensorkiln_library(tensorkiln_runtime runtime tensorkiln_base)

@@ -34,8 +34,8 @@ PrimExpr either_exceeds(const Parts& z, double limit) { return gt(abs(z.re), lim
 
 /// A power of two that takes `z` away from both ends of the range, where |z| would overflow or lose bits.
 PrimExpr safe_scale(const Parts& z) {
-  return select(either_exceeds(z, 0x1p100), 0x1p-32,
-                select(either_exceeds(z, 0x1p-100), number(z.re, 1), 0x1p32));
+  return select(either_exceeds(z, 0x1p100), 0x1p-64,
+                select(either_exceeds(z, 0x1p-100), number(z.re, 1), 0x1p64));
 }
 
 Parts multiply(const Parts& a, const Parts& b) {
@@ -81,7 +81,7 @@ Parts exponential_less_one(const Parts& z) {
 
 PrimExpr log_magnitude(const Parts& z) {
   const PrimExpr factor = safe_scale(z);
-  constexpr double shift = 32 * std::numbers::ln2;
+  constexpr double shift = 64 * std::numbers::ln2;
   return log(hypot(z.re * factor, z.im * factor)) +
          select(lt(factor, 1), shift, select(gt(factor, 1), -shift, number(factor, 0)));
 }

@@ -1,5 +1,6 @@
 // Writing rows at places that are data.
 #include <array>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <cstring>
@@ -11,6 +12,8 @@
 
 namespace tensorkiln::kernels {
 namespace {
+
+constexpr auto replacing = [](auto, auto update) { return update; };
 
 /// One scatter of a batch.
 template <typename T, typename Combine>
@@ -37,9 +40,19 @@ struct Scatter {
       }
       for (std::int64_t u = begin; own.width != 1 && u < end; ++u) {
         const std::int64_t start = load_element<std::int64_t>(own.places, u) * own.width;
-        for (std::int64_t i = std::max(start, first); i < std::min(start + own.width, last); ++i)
-          own.update(i, i - start + u * own.width);
+        const std::int64_t low = std::max(start, first), high = std::min(start + own.width, last);
+        if (low < high) own.update_run(low, low - start + u * own.width, high - low);
       }
+    }
+  }
+
+  void update_run(std::int64_t i, std::int64_t u, std::int64_t length) const {
+    if constexpr (std::is_same_v<const Combine, decltype(replacing)>) {
+      std::memcpy(result + i * sizeof(T), updates + u * sizeof(T), length * sizeof(T));
+    } else {
+      const Scatter own = *this;
+#pragma omp simd
+      for (std::int64_t k = 0; k < length; ++k) own.update(i + k, u + k);
     }
   }
 
@@ -102,7 +115,7 @@ void scatter(Arguments in, Arguments out, const Attributes& attributes, Combine 
 template <std::size_t Bytes>
 void replace_bytes(Arguments in, Arguments out, const Attributes& attributes) {
   if (itemsize(in[0].dtype) == Bytes) {
-    scatter<std::array<char, Bytes>>(in, out, attributes, [](auto, auto update) { return update; });
+    scatter<std::array<char, Bytes>>(in, out, attributes, replacing);
   } else if constexpr (Bytes > 1) {
     replace_bytes<Bytes / 2>(in, out, attributes);
   }
@@ -127,8 +140,13 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 /// `b` if it wins or is NaN, and otherwise `a`. A branch on that would be mispredicted.
 template <typename T>
 T winner(T a, T b, bool b_wins) {
-  const std::array<T, 2> both = {a, b};
-  return both[static_cast<int>(b_wins) | static_cast<int>(std::isnan(b))];
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  if constexpr (std::is_floating_point_v<T>) {
+    const Bits mask = -(static_cast<Bits>(b_wins) | static_cast<Bits>(std::isnan(b)));
+    return std::bit_cast<T>((std::bit_cast<Bits>(b) & mask) | (std::bit_cast<Bits>(a) & ~mask));
+  } else {
+    return b_wins ? b : a;
+  }
 }
 
 }  // namespace

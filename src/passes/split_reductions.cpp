@@ -122,8 +122,9 @@ void split_stage(Stage& stage, const DeviceInfo& device, std::vector<Stage>& sta
 /// For a CPU: how many steps of the reduction's first axis make a part, or 0 to leave it whole. That depends
 /// on no run's sizes, nor on the threads.
 std::int64_t part_length(const Stage& stage, const PrimExpr& reduce, const Target& target) {
-  // Some microseconds of work, and rows few enough for the cache to keep a line of each.
-  constexpr std::int64_t terms_in_part = 1 << 15, rows_in_part = 64;
+  // Some microseconds of work, and rows few enough for the cache to keep a line of each, even if their length
+  // is a power of two.
+  constexpr std::int64_t terms_in_part = 1 << 15, rows_in_part = 16;
   const Dim& first = extent_of(reduce->axes[0]);
   const std::int64_t steps = size_hint(first), terms = size_hint(volume(reduce->axes)),
                      outputs = size_hint(volume(stage.axes));

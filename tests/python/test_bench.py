@@ -106,3 +106,13 @@ def test_the_demo_runs_with_no_network(tmp_path):
     size, error = map(float, re.search(r"In int8 .* ([\d.]+) of the size, .* by ([\d.]+)\.", out).groups())
     assert size <= 0.4
     assert 0 < error < 0.04
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["operators", "Exp", "--dtype", "float64"], pytest.param(["functions", "exp"], marks=pytest.mark.torch)],
+)
+def test_a_recipe_is_timed_in_every_column(arguments):
+    command = [sys.executable, "-m", "bench", *arguments, "--rounds", "1"]
+    text = subprocess.check_output(command, cwd=Path(corpus.__file__).parent.parent, text=True)
+    assert re.search(rf"\| {arguments[1]} +(\| +[\d.]+x ){{4}}", text)

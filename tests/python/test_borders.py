@@ -1,8 +1,9 @@
-"""Stencils get separate code away from their borders, and the same values."""
+"""Stencils get separate code away from their borders, as the parts of a concatenation do, and the same values."""
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from onnx_text import assert_same, model, noise, run
 from reports import launches
 
 from tensorkiln import te
@@ -51,3 +52,16 @@ def test_a_guard_around_a_product_keeps_an_infinite_weight_out_of_the_border():
     weights[0, 5, 7] = expected[1:, 7] = np.inf
     expected[0, 7] = (signal[:2] * weights[1:, :, 7]).sum()
     np.testing.assert_array_equal(program(signal, weights), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_each_part_of_a_long_row_has_its_own_elements(dtype, is_symbolic):
+    kind = "int8" if dtype is np.int8 else "float"
+    for widths in (1, 1, 1452), (33, 0, 17), (20_001, 15, 9000), (0, 70, 0):
+        parts = [(noise(90, width, seed=width) * 20).astype(dtype) for width in widths]
+        sizes = "ijk" if is_symbolic else widths
+        ports = ", ".join(f"{kind}[90, {size}] {name}" for name, size in zip("abc", sizes, strict=True))
+        text = f"g ({ports}) => (y) {{ n = Neg(a)  p = Add(c, one)  y = Concat<axis = 1>(n, b, p) }}"
+        (y,) = run(model(text, one=dtype(1)), **dict(zip("abc", parts, strict=True)))
+        assert_same(y, np.concatenate([-parts[0], parts[1], parts[2] + 1], 1))

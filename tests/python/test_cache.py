@@ -48,6 +48,14 @@ def test_kernels_are_reused_whatever_the_names_and_weights(folder):
     assert entries(folder) == first
 
 
+def test_array_functions_share_their_kernels_between_processes(folder):
+    command = [sys.executable, "-c", "import tensorkiln as tk; assert tk.exp(tk.zeros(9))[0].item() == 1"]
+    subprocess.run(command, check=True)
+    first = entries(folder)
+    subprocess.run(command, check=True)
+    assert first and entries(folder) == first
+
+
 def test_another_formula_or_target_is_another_entry(folder, monkeypatch):
     check()
     count = len(entries(folder))

@@ -91,3 +91,12 @@ def test_extreme_sizes(name, dtype):
 def test_functions_that_c_lacks(name, cases, dtype):
     z = np.array([complex(*case[:2]) for case in cases], dtype)
     assert_close(z, parts_of(getattr(tk, name)(z).numpy()), np.array(cases)[:, 2:], ulps=4)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_the_least_numbers_keep_their_magnitude(dtype):
+    info = np.finfo(dtype)
+    z = np.array([1 + 1j], dtype) * info.smallest_subnormal
+    log_magnitude = np.log(float(info.smallest_subnormal)) + np.log(2) / 2
+    np.testing.assert_allclose(tk.log(z).numpy().real, log_magnitude, rtol=2 * info.eps)
+    np.testing.assert_allclose(tk.sign(z), (1 + 1j) / np.sqrt(2), rtol=2 * info.eps)

@@ -24,7 +24,6 @@ Value float_min_max(const Ir& ir, Op op, Value a, Value b) {
 
 Value float_arithmetic(const Ir& ir, Op op, DType dtype, const std::vector<Value>& x) {
   Type type = LLVMTypeOf(x[0]);
-  const std::string suffix = dtype == DType::float32 ? "f" : "";
   switch (op) {
     case Op::neg: return LLVMBuildFNeg(ir, x[0], "");
     case Op::abs: return ir.intrinsic("llvm.fabs", {type}, {x[0]});
@@ -44,14 +43,7 @@ Value float_arithmetic(const Ir& ir, Op op, DType dtype, const std::vector<Value
     case Op::ne: return LLVMBuildFCmp(ir, LLVMRealUNE, x[0], x[1], "");
     case Op::lt: return LLVMBuildFCmp(ir, LLVMRealOLT, x[0], x[1], "");
     case Op::le: return LLVMBuildFCmp(ir, LLVMRealOLE, x[0], x[1], "");
-    case Op::floormod: {
-      Value r = ir.call_library("fmod" + suffix, x), zero = LLVMConstNull(type);
-      const auto is_negative = [&](Value v) { return LLVMBuildFCmp(ir, LLVMRealOLT, v, zero, ""); };
-      Value signs_differ = LLVMBuildXor(ir, is_negative(r), is_negative(x[1]), "");
-      Value adjust = LLVMBuildAnd(ir, LLVMBuildFCmp(ir, LLVMRealUNE, r, zero, ""), signs_differ, "");
-      return ir.select(adjust, LLVMBuildFAdd(ir, r, x[1], ""), r);
-    }
-    default: return ir.call_library(info(op).c_name + suffix, x);
+    default: TK_ASSERT(dtype == DType::float64); return ir.call_library(info(op).c_name, x);
   }
 }
 

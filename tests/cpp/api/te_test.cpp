@@ -38,6 +38,14 @@ TEST(Te, FormulasTakeIndicesOneByOneOrAsAList) {
   EXPECT_EQ(values(outputs[2]), std::vector<float>({-1, 2}));
 }
 
+TEST(Te, AGradientIsAFormula) {
+  const te::Tensor x = te::placeholder({te::var("n")}, DType::float32, "x");
+  const te::PrimExpr k = te::reduce_axis(0, x.shape()[0]);
+  const te::Tensor cubes = te::compute({}, [&](const te::Exprs&) { return te::sum(x(k) * x(k) * x(k), k); });
+  const Outputs outputs = te::build({x}, te::gradient(cubes, {x})).run({{"x", counting({4})}});
+  EXPECT_EQ(values(outputs[0]), std::vector<float>({0, 3, 12, 27}));
+}
+
 TEST(Te, ReducersScansAndSizesFromData) {
   const te::Tensor length = te::placeholder({}, DType::float32, "length");
   const te::Tensor state = te::placeholder({te::PrimExpr(length).astype(DType::int64) + 4});
