@@ -1,4 +1,4 @@
-"""Stencils get separate code away from their borders, as the parts of a concatenation do, and the same values."""
+"""Stencils and concatenations get separate code away from their borders, and the same values."""
 
 import numpy as np
 import pytest
