@@ -43,7 +43,7 @@ inline Normalised normalise(const PrimExpr& x) {
 /// The product of so many mantissas is in range. It is a whole number of vectors.
 inline std::int64_t most_mantissas(DType dtype) {
   const bool is_wide = dtype == DType::float64 || dtype == DType::complex128;
-  return (is_complex(dtype) ? 80 : 112) * (is_wide ? 8 : 1);
+  return (is_complex(dtype) ? 80 : 112) * (is_wide ? 8L : 1L);
 }
 
 }  // namespace tensorkiln::ops

@@ -228,14 +228,14 @@ std::optional<Nest> as_words(Builder& b, const Nest& nest) {
 
 /// Runs the body at the start of each row of a tile, which spans at most the last three axes.
 void for_each_row(Builder& b, const Nest& nest, const std::vector<Span>& tile,
-                  FunctionRef<void(Substitution)> body) {
+                  FunctionRef<void(const Substitution&)> body) {
   const std::size_t rank = tile.size();
   b.loop("plane", rank > 2 ? tile[rank - 3].count : 1, [&](const Dim& plane) {
     b.loop("row", rank > 1 ? tile[rank - 2].count : 1, [&](const Dim& row) {
       Substitution point = tile_origin(nest.axes, tile);
       if (rank > 2) point[rank - 3].second = tile[rank - 3].start + plane;
       if (rank > 1) point[rank - 2].second = tile[rank - 2].start + row;
-      body(std::move(point));
+      body(point);
     });
   });
 }
