@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+# Only the new environment has the package for certain, so importing the checkout's build here is an error.
+sys.modules["tensorkiln"] = None
+
 
 def pytest_addoption(parser):
     parser.addoption("--install", required=True, help="what to give pip: a wheel, a folder or a git URL")

@@ -9,8 +9,6 @@ import onnx
 import onnx.parser
 import pytest
 
-from bench import recipes
-
 ROOT = Path(__file__).parents[2]
 
 OURS = """
@@ -48,7 +46,14 @@ def test_the_command_line(installed):
 
 
 def test_chat(installed):
-    folder = recipes.from_tests("small_decoders").write_folder(installed.folder / "decoder")
+    folder = installed.folder / "decoder"
+    script = """
+import pathlib, sys
+sys.path.append(sys.argv[1])
+import small_decoders
+small_decoders.write_folder(pathlib.Path(sys.argv[2]))
+"""
+    installed.run("python", "-c", script, ROOT / "tests/python", folder, peers=True)
     reply = installed.run("tensorkiln", "chat", folder, "--max-tokens", "6", "--json", "hello")
     assert json.loads(reply)["turns"][0]["tokens"] == 6
 
