@@ -82,6 +82,9 @@ inline PrimExpr is_nan(const PrimExpr& x) { return ne(x, x); }
 PrimExpr is_inf(const PrimExpr& x);
 /// Whether the sign bit of a float is set, as it is for -0.
 PrimExpr signbit(const PrimExpr& x);
+/// Of integers, by squaring, which is exact and wraps as multiplication does. A negative power rounds to
+/// zero.
+PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent);
 /// Exact at the integers.
 PrimExpr exp2(const PrimExpr& x);
 

@@ -57,6 +57,18 @@ PrimExpr logaddexp(const PrimExpr& a, const PrimExpr& b) {
   return maximum(a, b) + log1p(exp(select(eq(a, b), 0, -abs(a - b))));
 }
 
+PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
+  const PrimExpr one = make_constant(base.dtype(), 1);
+  const auto known = as_constant(exponent);
+  const auto is_set = [&](int bit) { return ne((exponent >> bit) & 1, 0); };
+  PrimExpr result = one, square = base;
+  for (int bit = 0; bit < 8 * itemsize(exponent.dtype()) && (!known || (known->bits >> bit) != 0); ++bit) {
+    if (bit > 0) square = square * square;
+    result = result * select(is_set(bit), square, one);
+  }
+  return select(lt(exponent, 0) & ne(abs(base), one), make_constant(base.dtype(), 0), result);
+}
+
 PrimExpr exp2(const PrimExpr& x) {
   const DType dtype = x.dtype();
   if (is_complex(dtype)) return exp(scale_parts(x, std::numbers::ln2));

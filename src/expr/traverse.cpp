@@ -1,9 +1,9 @@
 #include "expr/traverse.h"
 
 #include <algorithm>
-#include <ranges>
-#include <unordered_set>
 
+#include "base/error.h"
+#include "base/post_order.h"
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/node_map.h"
@@ -245,28 +245,14 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
 
 std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
                                          FunctionRef<std::vector<Tensor>(const Tensor&)> needs) {
-  std::vector<Tensor> order;
-  std::unordered_set<const TensorNode*> seen;
-  struct Visit {
-    Tensor tensor;
-    bool operands_done;
-  };
-  std::vector<Visit> stack;
-  stack.reserve(roots.size());
-  for (const Tensor& root : std::views::reverse(roots)) stack.push_back({root, false});
-  while (!stack.empty()) {
-    poll_cancellation();
-    const Visit next = std::move(stack.back());
-    stack.pop_back();
-    if (next.operands_done) {
-      order.push_back(next.tensor);
-    } else if (seen.insert(next.tensor.get()).second) {
-      stack.push_back({next.tensor, true});
-      const std::vector<Tensor> operands = needs(next.tensor);
-      for (const Tensor& operand : std::views::reverse(operands)) stack.push_back({operand, false});
-    }
-  }
-  return order;
+  return post_order(
+      roots,
+      [&](const Tensor& tensor) {
+        poll_cancellation();
+        return needs(tensor);
+      },
+      [](const Tensor&, const Tensor&) { TK_ASSERT(false); },
+      [](const Tensor& tensor) { return tensor.get(); });
 }
 
 std::vector<Tensor> operands_of(const Tensor& tensor) {

@@ -1,8 +1,10 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/post_order.h"
 
 namespace tensorkiln::graph {
 namespace {
@@ -53,54 +55,30 @@ std::vector<std::string_view> values_read(const Operator& op) {
 
 std::vector<const Operator*> operators_for(const Graph& graph, std::span<const std::string> wanted) {
   const auto producers = find_producers(graph);
-  const auto producer_of = [&](std::string_view name) {
-    const auto found = producers.find(name);
-    return found == producers.end() ? no_operator : found->second;
+  const auto producers_of = [&](const auto& names) {
+    std::vector<std::size_t> positions;
+    for (const std::string_view name : names) {
+      const auto found = producers.find(name);
+      if (found != producers.end() && found->second != no_operator) positions.push_back(found->second);
+    }
+    return positions;
+  };
+  const auto on_cycle = [&](std::size_t reader, std::size_t source) {
+    fail(ErrorKind::value,
+         "the graph has a cycle: node '{}' reads an output of node '{}', which depends on it",
+         graph.operators[reader].name, graph.operators[source].name);
   };
 
-  // For each operator that is needed, those that it reads.
+  // The first walk finds the operators that are needed, and the second takes them in the graph's order.
   std::vector<std::vector<std::size_t>> sources(graph.operators.size());
-  enum class State { unneeded, needed, open, placed };
-  std::vector<State> states(graph.operators.size(), State::unneeded);
-  std::vector<std::size_t> stack;
-  const auto need = [&](std::size_t i) {
-    if (i == no_operator || states[i] == State::needed) return;
-    states[i] = State::needed;
-    stack.push_back(i);
-  };
-  for (const std::string& name : wanted) need(producer_of(name));
-  while (!stack.empty()) {
-    const std::size_t i = stack.back();
-    stack.pop_back();
-    for (const std::string_view name : values_read(graph.operators[i])) {
-      const std::size_t source = producer_of(name);
-      if (source != no_operator) sources[i].push_back(source);
-      need(source);
-    }
-  }
-
+  std::vector<std::size_t> needed = post_order<std::size_t>(
+      producers_of(wanted),
+      [&](std::size_t i) { return sources[i] = producers_of(values_read(graph.operators[i])); }, on_cycle);
+  std::ranges::sort(needed);
   std::vector<const Operator*> order;
-  for (std::size_t root = 0; root < states.size(); ++root) {
-    if (states[root] == State::needed) stack.push_back(root);
-    while (!stack.empty()) {
-      const std::size_t i = stack.back();
-      states[i] = State::open;
-      if (sources[i].empty()) {
-        states[i] = State::placed;
-        order.push_back(&graph.operators[i]);
-        stack.pop_back();
-        continue;
-      }
-      const std::size_t source = sources[i].back();
-      sources[i].pop_back();
-      if (states[source] == State::needed) stack.push_back(source);
-      if (states[source] == State::open) {
-        fail(ErrorKind::value,
-             "the graph has a cycle: node '{}' reads an output of node '{}', which depends on it",
-             graph.operators[i].name, graph.operators[source].name);
-      }
-    }
-  }
+  for (const std::size_t i :
+       post_order<std::size_t>(needed, [&](std::size_t j) { return std::move(sources[j]); }, on_cycle))
+    order.push_back(&graph.operators[i]);
   return order;
 }
 

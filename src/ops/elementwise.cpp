@@ -49,19 +49,6 @@ expr::Tensor divide(Call& call, Op op) {
       call, [&](const PrimExpr& a, const PrimExpr& b) { return apply(op, {a, checked_divisor(b, what)}); });
 }
 
-/// Exponentiation by squaring, which is exact, and wraps as multiplication does.
-PrimExpr integer_power(const PrimExpr& base, const PrimExpr& exponent) {
-  const PrimExpr one = expr::make_constant(base.dtype(), 1);
-  const auto known = expr::as_constant(exponent);
-  const auto is_set = [&](int bit) { return ne((exponent >> bit) & 1, 0); };
-  PrimExpr result = one, square = base;
-  for (int bit = 0; bit < 8 * itemsize(exponent.dtype()) && (!known || (known->bits >> bit) != 0); ++bit) {
-    result = result * select(is_set(bit), square, one);
-    square = square * square;
-  }
-  return select(lt(exponent, 0) & ne(abs(base), one), zero_like(base), result);
-}
-
 PrimExpr power(const PrimExpr& base, const PrimExpr& exponent) {
   if (is_complex(base.dtype())) return pow(base, cast(base.dtype(), exponent));
   if (is_complex(exponent.dtype())) fail(ErrorKind::type, "a complex exponent needs a complex base");

@@ -182,6 +182,13 @@ def test_divisions():
     assert_array_equal(elementwise(lambda p: (p**3 ^ 5) << 1 | 1, a), (a**3 ^ 5) << 1 | 1)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint64"])
+@pytest.mark.parametrize("exponent", [0, 1, 6, 101])
+def test_a_power_of_integers_wraps(dtype, exponent):
+    a = np.array([0, 1, -1, 2, -3, 7]).astype(dtype)
+    assert_array_equal(elementwise(lambda p: p**exponent, a), a**exponent)
+
+
 def test_half_and_complex_types():
     h = random(9).astype(ml_dtypes.bfloat16)
     assert_array_equal(elementwise(lambda x: x * 3, h), h * ml_dtypes.bfloat16(3))

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <unordered_map>
 
 #include "base/error.h"
+#include "base/post_order.h"
 #include "base/text.h"
 
 namespace tensorkiln::ge::detail {
@@ -154,30 +154,19 @@ void check_attributes(const Node& node) {
 }
 
 std::vector<NodePtr> topological_order(std::span<const NodePtr> roots, bool (*follows)(const Node&)) {
-  enum class State { unseen, open, placed };
-  std::unordered_map<const Node*, State> states;
-  std::vector<NodePtr> order, stack(roots.rbegin(), roots.rend());
-  while (!stack.empty()) {
-    const NodePtr node = stack.back();
-    if (const State state = states[node.get()]; state != State::unseen) {
-      if (state == State::open) order.push_back(node);
-      states[node.get()] = State::placed;
-      stack.pop_back();
-      continue;
-    }
-    states[node.get()] = State::open;
-    std::vector<NodePtr> sources = node->sources();
-    std::ranges::reverse(sources);
-    for (const NodePtr& source : sources) {
-      if (follows != nullptr && !follows(*source)) continue;
-      if (states[source.get()] == State::open) {
+  return post_order(
+      roots,
+      [&](const NodePtr& node) {
+        std::vector<NodePtr> sources = node->sources();
+        if (follows != nullptr)
+          std::erase_if(sources, [&](const NodePtr& source) { return !follows(*source); });
+        return sources;
+      },
+      [](const NodePtr& node, const NodePtr& source) {
         fail(ErrorKind::value, "the graph has a cycle: {} reads {}, which depends on it", node->title(),
              source->title());
-      }
-      stack.push_back(source);
-    }
-  }
-  return order;
+      },
+      [](const NodePtr& node) { return node.get(); });
 }
 
 Node& Access::node(const Operator& op) {

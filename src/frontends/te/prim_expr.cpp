@@ -71,15 +71,6 @@ PrimExpr extreme(DType dtype, int sign) {
   return derive(expr::make_constant(dtype, sign * largest), {});
 }
 
-expr::PrimExpr integer_power(expr::PrimExpr base, std::int64_t exponent) {
-  expr::PrimExpr result = expr::make_constant(base.dtype(), 1);
-  for (; exponent != 0; exponent /= 2) {
-    if (exponent % 2 != 0) result = result * base;
-    if (exponent > 1) base = base * base;
-  }
-  return result;
-}
-
 }  // namespace
 
 PrimExpr::PrimExpr(std::complex<double> value)
@@ -185,7 +176,7 @@ PrimExpr power(const PrimExpr& a, const PrimExpr& b) {
            "cast the base with .astype(\"float32\")",
            b.str());
     }
-    return integer_power(x[0], *exponent);
+    return expr::integer_power(x[0], expr::make_constant(DType::int64, *exponent));
   });
 }
 
