@@ -43,6 +43,13 @@ class Value:
     error: float = 0.0
     signed_zeros: bool = True
     """Whether every implementation gives each zero the same sign."""
+    unrounded: list[np.ndarray] | None = None
+    """A float16 result, in the float32 that it stays in between operators."""
+
+    @property
+    def as_read(self):
+        """The trials, as an operator reads them."""
+        return self.unrounded or [a.astype(np.float32) if a.dtype == np.float16 else a for a in self.trials]
 
     @property
     def dtype(self):
@@ -83,7 +90,7 @@ def terms_in(op, inputs, result):
 
 def product_is_exact(inputs, result):
     """If not, fusing it with an addition changes the sum."""
-    trials = zip(inputs[0].trials, inputs[1].trials, result.trials, strict=True)
+    trials = zip(inputs[0].as_read, inputs[1].as_read, result.as_read, strict=True)
     short = all(np.array_equal(a, a.astype(np.float32), equal_nan=True) for x in inputs for a in x.trials)
     return short and all(np.array_equal(a.astype(np.float64) * b, c, equal_nan=True) for a, b, c in trials)
 
@@ -176,8 +183,14 @@ class Builder:
     def node(self, op, *inputs, outputs=1, **attributes):
         names = [self._name("v") for _ in range(outputs)]
         node = helper.make_node(op, [x.name for x in inputs], names, **attributes)
-        trials = zip(*self._evaluate(node, inputs), strict=True)
+        trials = zip(*self._evaluate(node, {x.name: x.trials for x in inputs}), strict=True)
         results = [Value(name, list(arrays)) for name, arrays in zip(names, trials, strict=True)]
+        if any(x.dtype == np.float16 for x in inputs):
+            trials = zip(*self._evaluate(node, {x.name: x.as_read for x in inputs}), strict=True)
+            for result, arrays in zip(results, trials, strict=True):
+                result.trials = [array.astype(result.dtype) for array in arrays]
+                if result.dtype == np.float16:
+                    result.unrounded = [array.astype(np.float32) for array in arrays]
         for result in results:
             self._bound(op, inputs, result)
         self.nodes.append(node)
@@ -203,13 +216,14 @@ class Builder:
         self._names += 1
         return f"{prefix}{self._names}"
 
-    def _evaluate(self, node, inputs):
+    def _evaluate(self, node, operands):
         evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
-        widen = inputs[0].is_float and node.op_type in SUMMING | CONTRACTING | GENTLE
+        dtype = operands[node.input[0]][0].dtype
+        widen = dtype.kind == "f" and node.op_type in SUMMING | CONTRACTING | GENTLE
         # np.dot gives float64 to BLAS, which skips a product by a lone 0, and so loses a NaN.
         wide = np.longdouble if node.op_type in ("Gemm", "MatMul") else np.float64
         for trial in range(len(self.bindings)):
-            feeds = {x.name: x.trials[trial] for x in inputs}
+            feeds = {name: trials[trial] for name, trials in operands.items()}
             if widen:
                 feeds = {name: x.astype(wide) if x.dtype.kind == "f" else x for name, x in feeds.items()}
             try:
@@ -218,7 +232,7 @@ class Builder:
                 raise Unsuitable from error
             if any(array.size > LARGEST_TENSOR or array.ndim > 6 for array in arrays):
                 raise Unsuitable
-            yield [array.astype(inputs[0].dtype) for array in arrays] if widen else arrays
+            yield [array.astype(dtype) for array in arrays] if widen else arrays
 
     @staticmethod
     def _bound(op, inputs, result):

@@ -48,6 +48,11 @@ def test_other_operators_pass_the_value_on(between):
     assert_same(run(model(text, both=[0, 1], two=[2]), x=f16([300, 400]))[0], f16([300, 400]))
 
 
+def test_a_remainder_takes_its_divisor_unrounded():
+    text = "g (float16[1] x) => (y) { root = Sqrt(x)  y = Mod<fmod = 1>(four, root) }"
+    assert_same(run(model(text, four=f16(4)), x=f16([3]))[0], f16([4 % 3**0.5]))
+
+
 def test_arithmetic_on_constants_is_not_rounded_either():
     text = "g (float16[1] x) => (y) { square = Mul(c, c)  y = Div(square, x) }"
     assert_same(run(model(text, c=f16(300)), x=f16([300]))[0], f16([300]))
