@@ -76,14 +76,25 @@ Adjoints through_scatter(const expr::HostCall& call, const Tensors& operands, co
   const auto nonzero = [](const PrimExpr& term, const PrimExpr&) { return select(eq(term, 0), 1, term); };
   const expr::Tensor counts = mapped("scatter_add", special),
                      rest = multiplies ? mapped("scatter_mul", nonzero) : y;
-  const auto share = [&](const PrimExpr& term, FunctionRef<PrimExpr(const expr::Tensor&)> at) {
-    if (!multiplies) return select(eq(special(term, at(y)), 0), zero, at(g) / at(counts));
-    return select(eq(at(counts), special(term, {})), at(g) * expr::conj(at(rest) / nonzero(term, {})), zero);
+  const auto only_zero = [](const PrimExpr& term, const PrimExpr&) { return select(eq(term, 0), term, 0); };
+  const expr::Tensor zeros = multiplies ? mapped("scatter_add", only_zero) : y;
+  const auto shares = [&](const expr::Tensor& terms, const char* name, const auto& read) -> Adjoint {
+    const auto share = [&](const Indices& i) {
+      const PrimExpr term = terms(i), count = read(counts, i);
+      if (!multiplies) return select(eq(special(term, read(y, i)), 0), zero, read(g, i) / count);
+      return select(eq(count, special(term, {})), read(g, i) * expr::conj(read(rest, i) / nonzero(term, {})),
+                    zero);
+    };
+    const expr::Tensor adjoint = expr::compute(terms.shape(), share, name);
+    if (!multiplies) return {terms, adjoint};
+    // Only a second derivative pays for the sum of the zeros.
+    const Axes& i = adjoint->axes();
+    const Guarded others = product_of_others(terms(i), read(counts, i), read(rest, i), read(zeros, i));
+    return {terms, expr::differentiated_as(
+                       adjoint, select(others.guard, read(g, i) * expr::conj(others.value), zero))};
   };
-  return both([&](const Indices& i) { return share(x(i), [&](const expr::Tensor& t) { return t(i); }); },
-              [&](const Indices& u) {
-                return share(updates(u), [&](const expr::Tensor& t) { return target(t, u); });
-              });
+  return {shares(x, "data.grad", [](const expr::Tensor& t, const Indices& i) { return t(i); }),
+          shares(updates, "updates.grad", target)};
 }
 
 /// The transpose of a Fourier transform is the one in the other direction, with the same factor.

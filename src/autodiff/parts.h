@@ -48,6 +48,10 @@ PrimExpr derivative(Op op, const PrimExpr& x, const PrimExpr& y);
 
 // reductions.cpp
 
+/// The derivative of a product by one factor. `zeros` counts the factors that are 0, `zero` is their sum, and
+/// `rest` is the product of the others.
+Guarded product_of_others(const PrimExpr& factor, const PrimExpr& zeros, const PrimExpr& rest,
+                          const PrimExpr& zero);
 /// `formula` with each reduction inside it read from a new tensor, which is appended to `made`.
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made);
 /// For a tensor that is a reduction, with none inside it: the adjoints of the reads in its sources. They are

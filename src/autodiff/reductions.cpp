@@ -121,10 +121,9 @@ class Rules {
   Guarded product() const {
     const PrimExpr is_zero = eq(x_, 0), zeros = count(is_zero),
                    rest = stored(expr::prod(select(is_zero, 1, x_), reduce_->axes), "product");
-    // Beside one other zero the value is 0, but its own gradient is not.
-    const PrimExpr others = zeros - expr::cast(x_.dtype(), is_zero), own = select(is_zero, x_, 0);
-    const PrimExpr factor = select(eq(others, 0), 1, stored(expr::sum(own, reduce_->axes), "zero") - own);
-    return {g_ * (select(is_zero, rest, rest / x_) * factor), le(others, 1)};
+    const PrimExpr zero = stored(expr::sum(select(is_zero, x_, 0), reduce_->axes), "zero");
+    const Guarded others = product_of_others(x_, zeros, rest, zero);
+    return {g_ * others.value, others.guard};
   }
 
   /// Equal elements of a tensor share the adjoint. Otherwise the first extreme takes it: a formula that is
@@ -168,6 +167,14 @@ class Rules {
 };
 
 }  // namespace
+
+Guarded product_of_others(const PrimExpr& factor, const PrimExpr& zeros, const PrimExpr& rest,
+                          const PrimExpr& zero) {
+  const PrimExpr is_zero = eq(factor, 0), others = zeros - expr::cast(factor.dtype(), is_zero);
+  // Beside one other zero the value is 0, but its own gradient is not.
+  return {rest / select(is_zero, 1, factor) * select(eq(others, 0), 1, zero - select(is_zero, factor, 0)),
+          eq(others, 0) | eq(others, 1)};
+}
 
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made) {
   if (formula.op() != Op::reduce) return Isolator(in_scope, made).isolate(formula, always());
