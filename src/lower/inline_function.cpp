@@ -159,17 +159,9 @@ class Inliner {
 
   /// Copies what `root` reads first, without recursion.
   expr::Tensor copy(const expr::Tensor& root) {
-    for (Tensors stack = {root}; !stack.empty();) {
-      const expr::Tensor next = stack.back();
-      const std::size_t depth = stack.size();
-      if (!copies_.contains(next.get())) {
-        for (const expr::Tensor& operand : operands_of(next)) {
-          if (!copies_.contains(operand.get())) stack.push_back(operand);
-        }
-        if (stack.size() > depth) continue;
-        copies_.emplace(next.get(), copy_one(next));
-      }
-      stack.pop_back();
+    const auto is_copied = [&](const expr::Tensor& tensor) { return copies_.contains(tensor.get()); };
+    for (const expr::Tensor& tensor : expr::topological_order({&root, 1}, is_copied)) {
+      if (!is_copied(tensor)) copies_.emplace(tensor.get(), copy_one(tensor));
     }
     return copies_.at(root.get());
   }

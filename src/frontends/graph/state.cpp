@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/post_order.h"
 #include "graph/definition.h"
 #include "graph/graph.h"
 #include "ops/registry.h"
@@ -93,6 +94,20 @@ void GraphState::refresh_definitions() {
   for (const auto& node : nodes) bind(node->op);
 }
 
+std::vector<const GraphNode*> GraphState::with_sources(const GraphNode& node,
+                                                       FunctionRef<bool(const GraphNode*)> skips) const {
+  const auto read_by = [&](const GraphNode* reader) {
+    std::vector<const GraphNode*> sources;
+    for (const std::string_view value : graph::values_read(reader->op)) {
+      const GraphNode* source = producer_of(value);
+      if (source != nullptr && !skips(source)) sources.push_back(source);
+    }
+    return sources;
+  };
+  return post_order<const GraphNode*>(std::array{&node}, read_by,
+                                      [](const GraphNode*, const GraphNode*) { TK_ASSERT(false); });
+}
+
 graph::Inference& GraphState::inference() {
   refresh_definitions();
   if (!inference_) inference_.emplace(base);
@@ -103,24 +118,13 @@ graph::Inference& GraphState::inference() {
 const graph::Inference::Failure* GraphState::infer(const GraphNode& node) {
   if (!inference_) inference_.emplace(base);
   const graph::Inference::Failure* failure = nullptr;
-  std::vector<const GraphNode*> stack = {&node};
-  while (!stack.empty()) {
-    const graph::Operator& op = stack.back()->op;
-    if (!inference_->has(op)) {
-      const std::size_t depth = stack.size();
-      for (const std::string_view value : graph::values_read(op)) {
-        const GraphNode* source = producer_of(value);
-        if (source != nullptr && !inference_->has(source->op)) stack.push_back(source);
-      }
-      if (stack.size() > depth) continue;
-      try {
-        failure = inference_->add(op);
-      } catch (...) {
-        forget_inference();
-        throw;
-      }
-    }
-    stack.pop_back();
+  const auto is_inferred = [&](const GraphNode* source) { return inference_->has(source->op); };
+  if (is_inferred(&node)) return failure;
+  try {
+    for (const GraphNode* next : with_sources(node, is_inferred)) failure = inference_->add(next->op);
+  } catch (...) {
+    forget_inference();
+    throw;
   }
   return failure;
 }
@@ -146,14 +150,10 @@ void GraphState::require_value(const std::string& name) const {
 }
 
 std::unordered_set<const GraphNode*> GraphState::sources_of(const std::string& value) const {
-  std::unordered_set<const GraphNode*> sources;
-  for (std::vector<std::string_view> stack = {value}; !stack.empty();) {
-    const GraphNode* node = producer_of(stack.back());
-    stack.pop_back();
-    if (node == nullptr || !sources.insert(node).second) continue;
-    for (const std::string_view read : graph::values_read(node->op)) stack.push_back(read);
-  }
-  return sources;
+  const GraphNode* node = producer_of(value);
+  if (node == nullptr) return {};
+  const auto sources = with_sources(*node, [](const GraphNode*) { return false; });
+  return {sources.begin(), sources.end()};
 }
 
 const graph::Operator& live_operator(const GraphNode& node) {

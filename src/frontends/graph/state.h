@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/function_ref.h"
 #include "lower/inference.h"
 #include "os/fork.h"
 #include "tensorkiln/graph.h"
@@ -71,6 +72,9 @@ class GraphState {
 
  private:
   const GraphNode* producer_of(std::string_view value) const;
+  /// The node, after all that it is computed from. The walk stops short of those that it `skips`.
+  std::vector<const GraphNode*> with_sources(const GraphNode& node,
+                                             FunctionRef<bool(const GraphNode*)> skips) const;
   bool bind(graph::Operator& op);
 
   /// Recursive, so that a custom operator that reaches back into its graph gets an error and does not hang.
