@@ -53,17 +53,7 @@ class Sweep {
     Tensors roots;
     for (const Adjoint& output : outputs) ++uses_[roots.emplace_back(output.of).get()];
     const auto is_old = [&](const expr::Tensor& t) { return t->serial < oldest; };
-    const auto needs = [&](const expr::Tensor& tensor) {
-      if (is_old(tensor)) return Tensors();
-      Tensors operands = expr::operands_of(tensor);
-      if (!tensor->is_computed() || tensor->formula_to_differentiate().same_as(tensor->body()))
-        return operands;
-      // A formula that stands in for a tensor's own may read other tensors.
-      for (const PrimExpr& read : expr::reads_of(tensor->formula_to_differentiate()))
-        operands.push_back(read->tensor);
-      return operands;
-    };
-    for (const expr::Tensor& tensor : expr::topological_order_by(roots, needs)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(roots, is_old)) {
       if (!is_old(tensor)) survey(tensor);
     }
     for (const Adjoint& output : outputs) add(output);

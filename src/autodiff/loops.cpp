@@ -24,7 +24,7 @@ class Body {
       return t->is_constant || std::ranges::count(operation.operands, t) > 0;
     };
     for (const expr::Output& output : loop_.body.outputs) outputs_.push_back(output.tensor);
-    for (const expr::Tensor& tensor : expr::topological_order(outputs_, is_outer)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(outputs_, is_outer)) {
       if (is_outer(tensor)) captured_.push_back(tensor);
       if (!is_outer(tensor) && !tensor->is_placeholder()) own_.push_back(tensor);
     }
@@ -34,7 +34,8 @@ class Body {
   /// Whether it can be copied for every step at once.
   bool has_only_formulas() const {
     const auto is_formula = [&](const expr::Tensor& t) {
-      return t->is_computed() && !depends_on(product(t.shape()), loop_.counter);
+      return (t->is_computed() || expr::RunningProducts::of(t)) &&
+             !depends_on(product(t.shape()), loop_.counter);
     };
     return std::ranges::all_of(own_, is_formula) && loop_.body.symbols.empty();
   }
@@ -42,16 +43,16 @@ class Body {
   /// Its outputs at one step, from those states.
   Tensors at(const Dim& step, const Tensors& states) const {
     expr::TensorMap<expr::Tensor> copies = by_state(states);
+    const auto copy = [&](const expr::Tensor& t) { return copies.contains(t.get()) ? copies[t.get()] : t; };
     for (const expr::Tensor& tensor : own_) {
-      const expr::OriginScope origin(tensor->origin);
-      copies[tensor.get()] =
-          over(tensor->axes(),
-               expr::substitute(expr::redirect_reads(tensor->body(), copies), {{loop_.counter, step}}),
-               tensor->name);
+      copies[tensor.get()] = rebuilt(tensor, copy, [&](const PrimExpr& formula) {
+        return over(tensor->axes(),
+                    expr::substitute(expr::redirect_reads(formula, copies), {{loop_.counter, step}}),
+                    tensor->name);
+      });
     }
-    Tensors results = outputs_;
-    for (expr::Tensor& result : results)
-      result = copies.contains(result.get()) ? copies[result.get()] : result;
+    Tensors results;
+    std::ranges::transform(outputs_, std::back_inserter(results), copy);
     return results;
   }
 
@@ -60,23 +61,41 @@ class Body {
   Tensors at_every_step(const Tensors& states, const expr::TensorMap<expr::Tensor>& instead) const {
     expr::TensorMap<expr::Tensor> copies = by_state(states);
     const Dim step = make_variable("step", max(loop_.limit, 0));
-    const auto batched = [&](const expr::Tensor& tensor) {
-      const auto from_row = [&](const expr::Tensor& all, const PrimExpr& read) {
-        return expr::make_read(all, prefixed(PrimExpr(step), read->args));
-      };
-      const expr::OriginScope origin(tensor->origin);
-      const PrimExpr body =
-          expr::redirect_reads(expr::substitute(tensor->body(), {{loop_.counter, step}}), instead);
+    const auto from_row = [&](const expr::Tensor& all, const PrimExpr& read) {
+      return expr::make_read(all, prefixed(PrimExpr(step), read->args));
+    };
+    const auto batched = [&](const expr::Tensor& tensor, const PrimExpr& formula) {
+      const PrimExpr body = expr::redirect_reads(expr::substitute(formula, {{loop_.counter, step}}), instead);
       return over(prefixed(step, tensor->axes()), expr::redirect_reads(body, copies, from_row), tensor->name);
     };
-    for (const expr::Tensor& tensor : own_) copies[tensor.get()] = batched(tensor);
-    Tensors results = outputs_;
-    for (expr::Tensor& result : results)
-      result = copies.contains(result.get()) ? copies[result.get()] : batched(copy_of(result));
+    const auto stacked = [&](const expr::Tensor& tensor) {
+      if (copies.contains(tensor.get())) return copies[tensor.get()];
+      const expr::Tensor same = copy_of(tensor);
+      return batched(same, same->body());
+    };
+    for (const expr::Tensor& tensor : own_) {
+      copies[tensor.get()] =
+          rebuilt(tensor, stacked, [&](const PrimExpr& formula) { return batched(tensor, formula); });
+    }
+    Tensors results;
+    std::ranges::transform(outputs_, std::back_inserter(results), stacked);
     return results;
   }
 
  private:
+  /// A tensor from its formula, or if it is running products, from the copies of its operands. Their first
+  /// axes are a batch.
+  static expr::Tensor rebuilt(const expr::Tensor& tensor, FunctionRef<expr::Tensor(const expr::Tensor&)> copy,
+                              FunctionRef<expr::Tensor(const PrimExpr&)> make) {
+    const expr::OriginScope origin(tensor->origin);
+    const expr::Operation* operation = tensor->operation();
+    if (operation == nullptr) return expr::remade(tensor, make);
+    Tensors operands;
+    std::ranges::transform(operation->operands, std::back_inserter(operands), copy);
+    return expr::host_call(std::get<expr::HostCall>(operation->action), operands,
+                           {{tensor.dtype(), operands[0].shape()}})[0];
+  }
+
   expr::TensorMap<expr::Tensor> by_state(const Tensors& states) const {
     expr::TensorMap<expr::Tensor> entries;
     for (std::size_t k = 0; k < states.size(); ++k) entries[loop_.body.inputs[k].tensor.get()] = states[k];

@@ -62,39 +62,27 @@ Adjoints through_scatter(const expr::HostCall& call, const Tensors& operands, co
     return both([&](const Indices& i) { return select(lt(last(i), 0), g(i), zero); },
                 [&](const Indices& u) { return select(eq(target(last, u), number(u)), target(g, u), zero); });
   }
-  // The other rules count the terms that are special: zeros in a product, or the extremes.
-  const bool multiplies = kernel == "scatter_mul";
-  const auto mapped = [&](const char* name,
-                          FunctionRef<PrimExpr(const PrimExpr& term, const PrimExpr& result)> f) {
-    return scatter(
-        name, expr::compute(x.shape(), [&](const Indices& i) { return f(x(i), y(i)); }), places,
-        expr::compute(updates.shape(), [&](const Indices& u) { return f(updates(u), target(y, u)); }));
+  if (kernel == "scatter_mul") {
+    const expr::Tensor positions = expr::compute(
+        x.shape(), [&](const Indices& i) -> PrimExpr { return flatten_index(i, x.shape()); }, "positions");
+    return through_scattered_product(
+        x, updates,
+        expr::compute(updates.shape(), [&](const Indices& u) { return target(positions, u); }, "targets"), g);
+  }
+  // Equal extremes share the adjoint.
+  const auto is_extreme = [](const PrimExpr& term, const PrimExpr& result) {
+    return eq(term, result) | is_nan(term);
   };
-  const auto special = [&](const PrimExpr& term, const PrimExpr& result) {
-    return expr::cast(x.dtype(), multiplies ? eq(term, 0) : eq(term, result) | is_nan(term));
+  const auto in_data = [&](const Indices& i) { return is_extreme(x(i), y(i)); };
+  const auto in_updates = [&](const Indices& u) { return is_extreme(updates(u), target(y, u)); };
+  const auto ones = [&](const Shape& shape, Element holds) {
+    return expr::compute(shape, [&](const Indices& i) { return expr::cast(x.dtype(), holds(i)); });
   };
-  const auto nonzero = [](const PrimExpr& term, const PrimExpr&) { return select(eq(term, 0), 1, term); };
-  const expr::Tensor counts = mapped("scatter_add", special),
-                     rest = multiplies ? mapped("scatter_mul", nonzero) : y;
-  const auto only_zero = [](const PrimExpr& term, const PrimExpr&) { return select(eq(term, 0), term, 0); };
-  const expr::Tensor zeros = multiplies ? mapped("scatter_add", only_zero) : y;
-  const auto shares = [&](const expr::Tensor& terms, const char* name, const auto& read) -> Adjoint {
-    const auto share = [&](const Indices& i) {
-      const PrimExpr term = terms(i), count = read(counts, i);
-      if (!multiplies) return select(eq(special(term, read(y, i)), 0), zero, read(g, i) / count);
-      return select(eq(count, special(term, {})), read(g, i) * expr::conj(read(rest, i) / nonzero(term, {})),
-                    zero);
-    };
-    const expr::Tensor adjoint = expr::compute(terms.shape(), share, name);
-    if (!multiplies) return {terms, adjoint};
-    // Only a second derivative pays for the sum of the zeros.
-    const Axes& i = adjoint->axes();
-    const Guarded others = product_of_others(terms(i), read(counts, i), read(rest, i), read(zeros, i));
-    return {terms, expr::differentiated_as(
-                       adjoint, select(others.guard, read(g, i) * expr::conj(others.value), zero))};
-  };
-  return {shares(x, "data.grad", [](const expr::Tensor& t, const Indices& i) { return t(i); }),
-          shares(updates, "updates.grad", target)};
+  const expr::Tensor counts =
+      scatter("scatter_add", ones(x.shape(), in_data), places, ones(updates.shape(), in_updates));
+  return both(
+      [&](const Indices& i) { return select(in_data(i), g(i) / counts(i), zero); },
+      [&](const Indices& u) { return select(in_updates(u), target(g, u) / target(counts, u), zero); });
 }
 
 /// The transpose of a Fourier transform is the one in the other direction, with the same factor.
@@ -137,6 +125,8 @@ Adjoints through_call(const Tensors& outputs, const Tensors& adjoints) {
     return static_cast<std::size_t>(required_attribute<std::int64_t>(call.attributes, "axis"));
   };
   if (call.kernel) refuse(fmt::format("the C++ operator '{}'", call.name));
+  if (const auto products = expr::RunningProducts::of(outputs[0]))
+    return through_running_products(*products, adjoints[0]);
   if (call.name.starts_with("scatter"))
     return through_scatter(call, operation.operands, outputs[0], adjoints[0]);
   if (call.name == "concat") return through_concat(operation.operands, axis(), adjoints[0]);

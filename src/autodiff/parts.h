@@ -3,6 +3,7 @@
 
 #include "autodiff/gradient.h"
 #include "expr/compute.h"
+#include "expr/products.h"
 
 namespace tensorkiln::autodiff {
 
@@ -30,6 +31,7 @@ struct ReadAdjoint {
 };
 
 PrimExpr always();
+Shape extents_of(std::span<const Dim> axes);
 /// `second` is computed only if `first` holds, where that matters.
 PrimExpr and_then(const PrimExpr& first, const PrimExpr& second);
 expr::Tensor zeros_like(const expr::Tensor& tensor);
@@ -48,16 +50,22 @@ PrimExpr derivative(Op op, const PrimExpr& x, const PrimExpr& y);
 
 // reductions.cpp
 
-/// The derivative of a product by one factor. `zeros` counts the factors that are 0, `zero` is their sum, and
-/// `rest` is the product of the others.
-Guarded product_of_others(const PrimExpr& factor, const PrimExpr& zeros, const PrimExpr& rest,
-                          const PrimExpr& zero);
 /// `formula` with each reduction inside it read from a new tensor, which is appended to `made`.
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made);
 /// For a tensor that is a reduction, with none inside it: the adjoints of the reads in its sources. They are
 /// over the tensor's axes and the reduction's.
 std::vector<ReadAdjoint> through_reduction(const expr::Tensor& result, const PrimExpr& reduce,
                                            const PrimExpr& adjoint, IsActive is_active);
+
+// products.cpp
+
+/// The derivative of the product of `source` over the `reduced` variables by each factor: a tensor over the
+/// `outer` variables and those.
+expr::Tensor product_of_others(const PrimExpr& source, const Axes& outer, const Axes& reduced);
+Adjoints through_running_products(const expr::RunningProducts& products, const expr::Tensor& adjoint);
+/// `targets` has, for each update, the row-major position in `data` that it multiplies.
+Adjoints through_scattered_product(const expr::Tensor& data, const expr::Tensor& updates,
+                                   const expr::Tensor& targets, const expr::Tensor& adjoint);
 
 // transpose.cpp
 

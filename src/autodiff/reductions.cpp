@@ -1,9 +1,11 @@
 // The chain rule through a reduction.
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "autodiff/parts.h"
 #include "expr/build.h"
+#include "expr/complex.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 
@@ -53,11 +55,7 @@ class Isolator {
   std::map<std::pair<const expr::ExprNode*, const expr::ExprNode*>, std::pair<PrimExpr, PrimExpr>> done_;
 };
 
-Dim position_in(std::span<const Dim> axes) {
-  Shape extents;
-  for (const Dim& axis : axes) extents.push_back(extent_of(axis));
-  return flatten_index(axes, extents);
-}
+Dim position_in(std::span<const Dim> axes) { return flatten_index(axes, extents_of(axes)); }
 
 /// The rules for one element of a reduction's result.
 class Rules {
@@ -73,7 +71,6 @@ class Rules {
   /// That of the result's own source, where a short formula gives it and no other source has one.
   std::optional<Guarded> known() const {
     if (parts_.is_fold(Op::add)) return Guarded{g_, always()};
-    if (parts_.is_fold(Op::mul)) return product();
     if (parts_.is_fold(Op::max) || parts_.is_fold(Op::min)) return extreme();
     if (parts_.sources.size() == 1 && is_float(x_.dtype()) &&
         parts_.combine({&x_, 1}, {&y_, 1})[0].same_as(logaddexp(x_, y_)))
@@ -81,6 +78,39 @@ class Rules {
     if (is_picked())
       return Guarded{g_, eq(member(reduce_, parts_.sources.size() - 1), position_in(parts_.axes))};
     return std::nullopt;
+  }
+
+  /// If it is a product, real or complex, and too long for `from_each_term`, whose folds of two factors are
+  /// exact: the factor.
+  PrimExpr factor_of_long_product() const {
+    if (provably_le(product(extents_of(parts_.axes)), 3)) return {};
+    if (parts_.is_fold(Op::mul)) return x_;
+    const auto is_part = [&](const PrimExpr& e) { return e.dtype() == x_.dtype(); };
+    if (parts_.sources.size() != 2 || !std::ranges::all_of(parts_.sources, is_part) ||
+        (x_.dtype() != DType::float32 && x_.dtype() != DType::float64))
+      return {};
+    const PrimExpr factor = expr::make_complex(parts_.sources[0], parts_.sources[1]);
+    const PrimExpr real = expr::real_part(expr::prod(factor, reduce_->axes));
+    const expr::Reduction like(real);
+    return std::ranges::equal(parts_.combined, like.combined, &PrimExpr::same_as) ? factor : PrimExpr();
+  }
+
+  std::vector<ReadAdjoint> through_product(const PrimExpr& factor, const Axes& variables,
+                                           IsActive is_active) const {
+    const expr::Tensor others = product_of_others(factor, result_->axes(), reduce_->axes);
+    const PrimExpr slope = expr::cast(factor.dtype(), others(variables));
+    const PrimExpr re = g_ * expr::real_part(slope), im = g_ * expr::imag_part(slope);
+    // The Cauchy-Riemann equations.
+    const std::array by_part = {Guarded{reduce_->bits == 0 ? re : im, always()},
+                                Guarded{reduce_->bits == 0 ? -im : re, always()}};
+    std::vector<ReadAdjoint> terms =
+        to_reads(Exprs(parts_.sources.begin(), parts_.sources.end()), by_part, is_active);
+    // It may be far larger than what it is made from, and is stored unless it has a single reader.
+    for (ReadAdjoint& term : terms) {
+      term.adjoint.value =
+          expr::redirect_reads(term.adjoint.value, {{others.get(), expr::make_tensor(*others.get())}});
+    }
+    return terms;
   }
 
   /// The result as a formula of one term, and of the fold of all the others. Those folds take quadratic time.
@@ -116,14 +146,6 @@ class Rules {
                         .bits = position,
                         .axes = reduce->axes};
     return stored(expr::intern(std::move(node)), "position");
-  }
-
-  Guarded product() const {
-    const PrimExpr is_zero = eq(x_, 0), zeros = count(is_zero),
-                   rest = stored(expr::prod(select(is_zero, 1, x_), reduce_->axes), "product");
-    const PrimExpr zero = stored(expr::sum(select(is_zero, x_, 0), reduce_->axes), "zero");
-    const Guarded others = product_of_others(x_, zeros, rest, zero);
-    return {g_ * others.value, others.guard};
   }
 
   /// Equal elements of a tensor share the adjoint. Otherwise the first extreme takes it: a formula that is
@@ -168,14 +190,6 @@ class Rules {
 
 }  // namespace
 
-Guarded product_of_others(const PrimExpr& factor, const PrimExpr& zeros, const PrimExpr& rest,
-                          const PrimExpr& zero) {
-  const PrimExpr is_zero = eq(factor, 0), others = zeros - expr::cast(factor.dtype(), is_zero);
-  // Beside one other zero the value is 0, but its own gradient is not.
-  return {rest / select(is_zero, 1, factor) * select(eq(others, 0), 1, zero - select(is_zero, factor, 0)),
-          eq(others, 0) | eq(others, 1)};
-}
-
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made) {
   if (formula.op() != Op::reduce) return Isolator(in_scope, made).isolate(formula, always());
   Axes inner = in_scope;
@@ -199,6 +213,8 @@ std::vector<ReadAdjoint> through_reduction(const expr::Tensor& result, const Pri
     return to_reads({parts.sources[reduce->bits]}, {&*known, 1}, is_active);
   Axes variables = result->axes();
   variables.insert(variables.end(), parts.axes.begin(), parts.axes.end());
+  if (const PrimExpr factor = rules.factor_of_long_product(); factor.defined())
+    return rules.through_product(factor, variables, is_active);
   const Guarded whole{adjoint, always()};
   return to_reads({rules.from_each_term(variables)}, {&whole, 1}, is_active);
 }

@@ -108,8 +108,19 @@ Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges) {
 
 Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula) {
   TensorNode node = *tensor.get();
-  std::get<TensorNode::Computed>(node.kind).to_differentiate = formula;
+  std::get<TensorNode::Computed>(node.kind).stand_in = formula;
   return make_tensor(std::move(node));
+}
+
+Tensor differentiated_as(const Tensor& tensor, const Tensor& other) {
+  const Exprs indices(tensor->axes().begin(), tensor->axes().end());
+  return differentiated_as(tensor, substitute(other->body(), other->axes(), indices));
+}
+
+Tensor remade(const Tensor& tensor, FunctionRef<Tensor(const PrimExpr&)> make) {
+  // A tensor must be newer than all that its stand-in reads, so the copy is made last.
+  const Tensor result = make(tensor->body());
+  return tensor->stand_in().defined() ? differentiated_as(result, make(tensor->stand_in())) : result;
 }
 
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name) {

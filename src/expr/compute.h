@@ -25,10 +25,14 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
 Tensor over(const std::vector<Dim>& axes, const PrimExpr& body, const std::string& name);
 /// A copy of a computed tensor of weights, with that leave.
 Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges);
-/// A copy of a computed tensor whose gradient is that of another formula, of the same axes.
+/// A copy of a computed tensor whose gradient is that of a *stand-in*: another formula of the same axes.
 /// That may settle a kink, leave out a scaling, or be a constant where the results that matter do not depend
 /// on the tensor.
 Tensor differentiated_as(const Tensor& tensor, const PrimExpr& formula);
+/// The same, with the formula of a computed tensor of the same shape.
+Tensor differentiated_as(const Tensor& tensor, const Tensor& other);
+/// `make` of a computed tensor's formula. If the tensor is differentiated as another, so is the result.
+Tensor remade(const Tensor& tensor, FunctionRef<Tensor(const PrimExpr& formula)> make);
 Tensor filled(Shape shape, const PrimExpr& value);
 /// A tensor of the given shape that holds these values, in row-major order.
 Tensor from_elements(Shape shape, const Exprs& values, DType dtype, std::string name = "t");

@@ -130,7 +130,7 @@ struct TensorNode {
     /// If it is small and its elements are formulas of symbols alone, those formulas.
     Exprs elements{};
     std::optional<ActivationRanges> activation_ranges{};
-    PrimExpr to_differentiate{};  ///< See `differentiated_as`.
+    PrimExpr stand_in{};  ///< See `differentiated_as`.
   };
   struct Output {
     std::shared_ptr<const Operation> operation;
@@ -163,8 +163,8 @@ struct TensorNode {
   const std::vector<Dim>& axes() const { return std::get<Computed>(kind).axes; }
   const PrimExpr& body() const { return std::get<Computed>(kind).body; }
   const PrimExpr& formula_to_differentiate() const {
-    const PrimExpr& own = std::get<Computed>(kind).to_differentiate;
-    return own.defined() ? own : body();
+    const PrimExpr& other = std::get<Computed>(kind).stand_in;
+    return other.defined() ? other : body();
   }
   const Output& output() const { return std::get<Output>(kind); }
 
@@ -180,6 +180,7 @@ struct TensorNode {
   std::optional<ActivationRanges> activation_ranges() const {
     return is_computed() ? std::get<Computed>(kind).activation_ranges : std::nullopt;
   }
+  PrimExpr stand_in() const { return is_computed() ? std::get<Computed>(kind).stand_in : PrimExpr(); }
   std::span<const PrimExpr> elements() const {
     return is_computed() ? std::get<Computed>(kind).elements : std::span<const PrimExpr>();
   }

@@ -111,6 +111,18 @@ PrimExpr apply_bindings(const PrimExpr& root, const Bindings& bindings) {
   });
 }
 
+std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
+                                         FunctionRef<std::vector<Tensor>(const Tensor&)> needs) {
+  return post_order(
+      roots,
+      [&](const Tensor& tensor) {
+        poll_cancellation();
+        return needs(tensor);
+      },
+      [](const Tensor&, const Tensor&) { TK_ASSERT(false); },
+      [](const Tensor& tensor) { return tensor.get(); });
+}
+
 }  // namespace
 
 void visit(const PrimExpr& e, FunctionRef<bool(const PrimExpr&)> visit) {
@@ -243,16 +255,15 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots,
   });
 }
 
-std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
-                                         FunctionRef<std::vector<Tensor>(const Tensor&)> needs) {
-  return post_order(
-      roots,
-      [&](const Tensor& tensor) {
-        poll_cancellation();
-        return needs(tensor);
-      },
-      [](const Tensor&, const Tensor&) { TK_ASSERT(false); },
-      [](const Tensor& tensor) { return tensor.get(); });
+std::vector<Tensor> order_with_stand_ins(std::span<const Tensor> roots,
+                                         FunctionRef<bool(const Tensor&)> is_leaf) {
+  return topological_order_by(roots, [&](const Tensor& tensor) {
+    if (is_leaf(tensor)) return std::vector<Tensor>();
+    std::vector<Tensor> operands = operands_of(tensor);
+    for (const PrimExpr& read : tensor->stand_in().defined() ? reads_of(tensor->stand_in()) : Exprs())
+      operands.push_back(read->tensor);
+    return operands;
+  });
 }
 
 std::vector<Tensor> operands_of(const Tensor& tensor) {

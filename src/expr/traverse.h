@@ -71,8 +71,8 @@ std::vector<Tensor> topological_order(std::span<const Tensor> roots);
 /// The same, without looking behind the tensors that are `is_leaf`.
 std::vector<Tensor> topological_order(std::span<const Tensor> roots,
                                       FunctionRef<bool(const Tensor&)> is_leaf);
-/// The same, with what each tensor `needs` for its operands.
-std::vector<Tensor> topological_order_by(std::span<const Tensor> roots,
-                                         FunctionRef<std::vector<Tensor>(const Tensor&)> needs);
+/// The same, with what stand-ins read too. A gradient may need those, so a copy of the tensors keeps them.
+std::vector<Tensor> order_with_stand_ins(std::span<const Tensor> roots,
+                                         FunctionRef<bool(const Tensor&)> is_leaf);
 
 }  // namespace tensorkiln::expr

@@ -25,6 +25,7 @@ void define_determinant(Define define);
 void define_fourier(Define define);
 void define_ngrams(Define define);
 void define_ordering(Define define);
+void define_products(Define define);
 void define_random(Define define);
 void define_scatters(Define define);
 void define_sorting(Define define);

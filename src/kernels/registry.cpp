@@ -27,9 +27,9 @@ struct Registry {
   Registry() {
     const auto define = [this](const std::string& name, HostKernel kernel) { add(name, std::move(kernel)); };
     define(release_pages, release_inputs);
-    for (const auto family :
-         {define_concat, define_determinant, define_fourier, define_ngrams, define_ordering, define_random,
-          define_scatters, define_sorting, define_suppression, define_coupling, define_trees}) {
+    for (const auto family : {define_concat, define_determinant, define_fourier, define_ngrams,
+                              define_ordering, define_products, define_random, define_scatters,
+                              define_sorting, define_suppression, define_coupling, define_trees}) {
       family(define);
     }
     watch_custom_operators([define](const CustomOperator& op) {

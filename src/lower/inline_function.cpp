@@ -160,7 +160,7 @@ class Inliner {
   /// Copies what `root` reads first, without recursion.
   expr::Tensor copy(const expr::Tensor& root) {
     const auto is_copied = [&](const expr::Tensor& tensor) { return copies_.contains(tensor.get()); };
-    for (const expr::Tensor& tensor : expr::topological_order({&root, 1}, is_copied)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins({&root, 1}, is_copied)) {
       if (!is_copied(tensor)) copies_.emplace(tensor.get(), copy_one(tensor));
     }
     return copies_.at(root.get());
@@ -175,12 +175,13 @@ class Inliner {
       if (!operations_.contains(operation)) operations_.emplace(operation, copy(*operation));
       return operations_.at(operation)[tensor->output().position];
     }
-    std::vector<Dim> axes = mapped(tensor->axes(), tensor->name);
+    const std::vector<Dim> axes = mapped(tensor->axes(), tensor->name);
     expr::NodeMap<PrimExpr> done;
-    const expr::Tensor result =
-        expr::compute_over(std::move(axes), copy(tensor->body(), tensor->name, done), tensor->name);
-    const auto ranges = tensor->activation_ranges();
-    return ranges ? expr::with_activation_ranges(result, *ranges) : expr::without_searches(result);
+    return expr::remade(tensor, [&](const PrimExpr& formula) {
+      const expr::Tensor result = expr::compute_over(axes, copy(formula, tensor->name, done), tensor->name);
+      const auto ranges = tensor->activation_ranges();
+      return ranges ? expr::with_activation_ranges(result, *ranges) : expr::without_searches(result);
+    });
   }
 
   Shape mapped(Shape shape, const std::string& owner) {
@@ -219,7 +220,7 @@ class Inliner {
     const auto is_leaf = [&](const expr::Tensor& tensor) {
       return tensor->is_constant || copies_.contains(tensor.get());
     };
-    for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(body), is_leaf)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(expr::roots_of(body), is_leaf)) {
       if (tensor->is_constant) copy(tensor);
       if (is_leaf(tensor) || !tensor->operation()) continue;
       for (const expr::Function* inner : tensor->operation()->bodies()) copy_constants(*inner);

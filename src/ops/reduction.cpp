@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "expr/build.h"
-#include "expr/traverse.h"
-#include "ops/exponents.h"
+#include "expr/products.h"
 #include "ops/views.h"
 
 namespace tensorkiln::ops {
@@ -93,45 +92,16 @@ expr::Tensor mean(const Over& over, const expr::Tensor& x) {
   return map(sums, [&](const PrimExpr& sum) { return sum / count; }, "mean");
 }
 
-/// Factors are taken in no fixed order, and some of them together can leave the range where the product does
-/// not. So the exponents are added up apart, and the mantissas' product is normalised after each block.
-expr::Tensor product_in_range(const Over& over, const expr::Tensor& x) {
-  const int axis = over.axes().back();
-  const DType dtype = widen(x.dtype());
-  const Dim& length = x.shape()[axis];
-  const std::int64_t block = most_mantissas(dtype);
-  const Shape shape = with(x.shape(), axis, ceildiv(length, block));
-  const auto of_blocks = [&](Fold fold, PrimExpr Normalised::* part, int identity, const char* name) {
-    const auto element = [&](const Indices& i) {
-      const Dim k = expr::reduce_axis(min(length, block)), at = i[axis] * block + k;
-      const PrimExpr term = normalise(widen(x(with(i, axis, at)))).*part;
-      return fold(expr::if_then_else(expr::lt(at, length), term, identity), {k});
-    };
-    return expr::compute(shape, element, name);
-  };
-  const expr::Tensor mantissas = of_blocks(expr::prod, &Normalised::mantissa, 1, "mantissas"),
-                     exponents = of_blocks(expr::sum, &Normalised::exponent, 0, "exponents");
-  const auto tuple = [](const PrimExpr& value, const PrimExpr& scale) {
-    const auto [mantissa, exponent] = normalise(value);
-    return Exprs{mantissa, cast(DType::int64, exponent) + cast(DType::int64, scale)};
-  };
-  const auto whole = [&](const Indices& i, const std::vector<Dim>& variables) {
-    const Exprs total =
-        expr::reduce(tuple(mantissas(i), exponents(i)), variables,
-                     {expr::make_constant(dtype, 1), expr::make_constant(DType::int64, 0)},
-                     [&](const Exprs& a, const Exprs& b) { return tuple(a[0] * b[0], a[1] + b[1]); });
-    return scaled(total[0], total[1]);
-  };
-  return Over(shape, over.axes()).compute(whole, "product");
-}
-
 expr::Tensor product_of(const Over& over, const expr::Tensor& x) {
   expr::Tensor plain = over.reduce(expr::prod, x, "product");
   if (!is_inexact(x.dtype()) || !plain->elements().empty() || provably_le(over.count(), 2)) return plain;
-  const expr::Tensor careful = product_in_range(over, x);
-  return expr::differentiated_as(
-      careful,
-      expr::substitute(plain->body(), plain->axes(), Exprs(careful->axes().begin(), careful->axes().end())));
+  const auto in_range = [&](const Indices& i, const std::vector<Dim>& reduced) {
+    std::vector<Dim> variables = i;
+    std::erase(variables, 0);
+    const auto [mantissa, exponent] = expr::product_in_range(widen(x(i)), variables, reduced);
+    return scaled(mantissa, exponent);
+  };
+  return expr::differentiated_as(over.compute(in_range, "product"), plain);
 }
 
 expr::Tensor l1_norm(const Over& over, const expr::Tensor& x) {

@@ -5,7 +5,7 @@
 
 #include "expr/build.h"
 #include "expr/complex.h"
-#include "ops/exponents.h"
+#include "expr/products.h"
 #include "ops/reduction.h"
 #include "ops/views.h"
 
@@ -121,7 +121,7 @@ struct ScaledTensor {
 
 /// The prefix products of `x` times 2 to the `scales`. Logarithms tell how to scale each factor to keep its
 /// prefix near 1.
-ScaledTensor centred_products(const expr::Tensor& x, const Formula& scales, int axis, bool exclusive) {
+ScaledTensor centred_products(const expr::Tensor& x, const Formula& scales, int axis) {
   const auto finite_logarithm = [](const PrimExpr& value) {
     const PrimExpr logarithm = expr::log2(abs(value));
     return select(lt(abs(logarithm), 2048), logarithm, 0);  // Not of 0, ∞ or NaN.
@@ -140,8 +140,23 @@ ScaledTensor centred_products(const expr::Tensor& x, const Formula& scales, int 
       x.shape(),
       [&](const Indices& i) { return scaled(x(i), cast(DType::int64, scales(i)) + before(i) - through(i)); },
       "factor");
-  return {prefixes(x.shape(), factors, axis, exclusive, multiplication(x.dtype())),
-          exclusive ? before : through};
+  return {prefixes(x.shape(), factors, axis, false, multiplication(x.dtype())), through};
+}
+
+/// The prefix products, from the kernel whose gradients take linear time.
+expr::Tensor differentiable_products(const expr::Tensor& x, int axis, bool exclusive) {
+  const auto swapped = [&](Indices i) {
+    std::swap(i[axis], i.back());
+    return i;
+  };
+  const auto factor = [&](const Indices& i) {
+    if (!exclusive) return x(swapped(i));
+    const auto before = [&] { return x(with(swapped(i), axis, i.back() - 1)); };
+    return only_where(expr::lt(0, i.back()), before, expr::make_constant(x.dtype(), 1));
+  };
+  const expr::Tensor products =
+      expr::RunningProducts{expr::compute(swapped(x.shape()), factor, "factors")}.call();
+  return expr::compute(x.shape(), [&](const Indices& i) { return products(swapped(i)); }, "prefix");
 }
 
 /// Within a block, the product of the mantissas stays in range, so only the totals need centring.
@@ -157,22 +172,14 @@ expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
           exponents = blocks.within(exponent, exclusive, sum, is_whole);
   if (!is_whole) {
     const ScaledTensor through =
-        centred_products(blocks.totals(mantissa, product), blocks.totals(exponent, sum), axis, false);
-    // Far out of range is as good as further.
-    constexpr std::int64_t far = 1 << 30;
-    const auto narrowed = [&](const Indices& i) {
-      return cast(DType::int32, minimum(maximum(through.exponents(i), -far), far));
-    };
+        centred_products(blocks.totals(mantissa, product), blocks.totals(exponent, sum), axis);
+    const auto narrowed = [&](const Indices& i) { return narrow_exponent(through.exponents(i)); };
     products = blocks.after(through.mantissas, products, product);
     exponents = blocks.after(expr::compute(through.mantissas.shape(), narrowed, "exponent"), exponents, sum);
   }
   const expr::Tensor result =
       expr::compute(x.shape(), [&](const Indices& i) { return scaled(products(i), exponents(i)); }, "prefix");
-  // A gradient needs every prefix centred, or its terms would leave the range first.
-  const ScaledTensor centred =
-      centred_products(x, [](const Indices&) { return PrimExpr(0); }, axis, exclusive);
-  return expr::differentiated_as(
-      result, scaled(centred.mantissas(result->axes()), centred.exponents(result->axes())));
+  return expr::differentiated_as(result, differentiable_products(x, axis, exclusive));
 }
 
 expr::Tensor prefix_log_sums(const expr::Tensor& x, int axis, bool exclusive) {

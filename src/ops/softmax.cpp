@@ -31,9 +31,7 @@ expr::Tensor log_softmax(const expr::Tensor& x, const Axes& axes) {
       expr::sum, [&](const Indices& i) { return select(eq(shifted(i), 0), 0, exp(shifted(i))); }, "sum");
   // The count of ties has no gradient, so the sum stands for theirs too.
   const expr::Tensor all = over.reduce(expr::sum, [&](const Indices& i) { return exp(shifted(i)); }, "sum");
-  const expr::Tensor rest = expr::differentiated_as(
-      others,
-      expr::substitute(all->body(), all->axes(), Exprs(others->axes().begin(), others->axes().end())));
+  const expr::Tensor rest = expr::differentiated_as(others, all);
   const expr::Tensor log_total = expr::compute(
       rest.shape(), [&](const Indices& i) { return apply(Op::log1p, {ties(i) - 1 + rest(i)}); }, "log");
   const auto element = [&](const Indices& i) { return shifted(i) - over.read(log_total, i); };

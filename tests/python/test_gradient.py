@@ -305,16 +305,30 @@ def test_second_derivatives_at_ties_and_zeros(function, x, row):
     assert tk.grad(lambda x: tk.grad(function)(x)[0])(np.float64(x)).tolist() == pytest.approx(row)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("factors", [[2, 3, 5, 7], [2, 0, 5, 7], [0, 3, 5, 7], [2, 3, 0, 0], [0, 0, 0, 7]])
-def test_the_second_derivative_of_a_scattered_product_at_zeros(factors, dtype):
-    n = 1000  # Enough for the scatter to be a kernel.
-    x, ids, places = np.ones(2 * n + 2, dtype), np.array([0] * 3 + [1] * (n - 1)), [0, n, n + 1, n + 2]
-    x[places] = factors
-    slopes = tk.grad(lambda x, ids: tk.real(te.scatter(x[:n], ids, x[n:], "prod"))[0])
-    for i in 0, 3:
-        row = tk.grad(lambda x, ids, i=i: tk.real(slopes(x, ids))[places[i]])(x, ids).numpy()[places]
-        assert_close(row.real, np.float64([(i != j) * np.delete(factors, [i, j]).prod() for j in range(4)]))
+@pytest.mark.parametrize(
+    ("function", "slopes"),
+    [
+        (tk.relu, [1, 0, 0, 1, 1]),
+        (tk.prod, [0, 0, 0, 0, 0]),
+        (tk.cumulative_prod, [1, 2, 0, 0, 0]),
+        (lambda x: tk.grad(lambda x: tk.grad(tk.prod)(x)[3])(x)[1], [0, 0, 6, 0, 0]),
+    ],
+)
+def test_a_program_has_the_gradient_of_its_function_even_once_saved(function, slopes, tmp_path):
+    x = te.placeholder((te.var("n"),), "float64")
+    program = te.build([x], [function(x)])
+    program.save(tmp_path / "f.kiln")
+    for f in function, program, tk.load(tmp_path / "f.kiln"):
+        assert tk.grad(lambda x, f=f: tk.sum(f(x)))(np.float64([2, 0, 0, 7, 3])).tolist() == slopes
+
+
+def test_relu_has_no_slope_at_zero_in_a_scan():
+    def last(x):
+        state = te.placeholder((3, 2), "float64")
+        step = tk.relu(te.compute((3, 2), lambda t, j: state[t - 1, j] + x[j]))
+        return tk.sum(te.scan(tk.zeros((1, 2), dtype="float64"), step, state)[2])
+
+    assert tk.grad(last)(np.float64([0, 1])).tolist() == [0, 2]
 
 
 def test_celu_is_linear_however_large():

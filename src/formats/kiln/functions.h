@@ -19,7 +19,7 @@ expr::Function read_function(std::string_view message, ConstantReader& constants
 
 /// One `Compute` of it, which may use the function's `variables` and its earlier `tensors`. Its reads are
 /// safe while the `guards` that this appends hold.
-expr::Tensor read_compute(std::string_view message, std::string name, const Shape& variables,
+expr::Tensor read_compute(std::string_view message, const std::string& name, const Shape& variables,
                           const std::vector<expr::Tensor>& tensors, std::vector<Guard>& guards);
 
 inline void require(bool condition, const char* fault) {

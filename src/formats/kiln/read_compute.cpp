@@ -129,23 +129,26 @@ PrimExpr read_scalar(std::string_view message, const Exprs& earlier, const Shape
 
 }  // namespace
 
-expr::Tensor read_compute(std::string_view message, std::string name, const Shape& variables,
+expr::Tensor read_compute(std::string_view message, const std::string& name, const Shape& variables,
                           const expr::Tensors& tensors, std::vector<Guard>& guards) {
   std::vector<Dim> axes;
-  Exprs scalars;
+  Exprs scalars, stand_in;
   for (Fields fields(message); fields.next();) {
     if (fields.tag() == 1) append_entries(fields, variables, "variable", axes);
     if (fields.tag() == 2) scalars.push_back(read_scalar(fields.bytes(), scalars, variables, tensors));
+    if (fields.tag() == 3) stand_in.push_back(read_scalar(fields.bytes(), stand_in, variables, tensors));
   }
   require(!scalars.empty(), "a tensor has no formula");
-  require_no_parameter(scalars.back());
   std::set<std::uint64_t> seen;
   for (const Dim& axis : axes) require(seen.insert(as_atom(axis)->id).second, "a tensor has an axis twice");
-  for (const Dim& variable : expr::free_variables(scalars.back())) {
-    require(seen.contains(as_atom(variable)->id), "a tensor uses an index that is not its own");
-  }
-  const PrimExpr body = expr::check_reads(axes, scalars.back(), name, guards);
-  return expr::compute_over(std::move(axes), body, std::move(name));
+  const auto checked = [&](const PrimExpr& formula) {
+    require_no_parameter(formula);
+    for (const Dim& variable : expr::free_variables(formula))
+      require(seen.contains(as_atom(variable)->id), "a tensor uses an index that is not its own");
+    return expr::compute_over(axes, expr::check_reads(axes, formula, name, guards), name);
+  };
+  expr::Tensor tensor = checked(scalars.back());
+  return stand_in.empty() ? tensor : expr::differentiated_as(tensor, checked(stand_in.back()));
 }
 
 }  // namespace tensorkiln::kiln

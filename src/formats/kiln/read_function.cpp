@@ -157,7 +157,7 @@ class FunctionReader {
     std::unordered_set<Dim, DimHash> required;
     for (const Guard& guard : body.guards) required.insert(guard.condition);
     int nesting = 0;
-    for (const expr::Tensor& tensor : expr::topological_order(expr::roots_of(body), is_given)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(expr::roots_of(body), is_given)) {
       if (is_given(tensor)) continue;
       nesting = std::max(nesting, nesting_[tensor.get()]);
       for (const Guard& guard : guards_[tensor.get()]) {

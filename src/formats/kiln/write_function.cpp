@@ -49,7 +49,7 @@ class FunctionWriter {
     const auto is_written = [&](const expr::Tensor& tensor) {
       return numbers_.contains(tensor.get()) || first_outputs_.contains(tensor->operation());
     };
-    for (const expr::Tensor& tensor : expr::topological_order(roots, is_written)) {
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(roots, is_written)) {
       if (!is_written(tensor)) add_step(tensor, depth);
     }
 
@@ -124,8 +124,8 @@ class FunctionWriter {
   std::string write_compute(const expr::Tensor& tensor) {
     return make_message([&](pbf_writer& out) {
       write_axes(out, 1, tensor->axes());
-      std::unordered_map<const expr::ExprNode*, std::uint64_t> positions;
-      add_scalar(tensor->body(), out, positions);
+      add_formula(tensor->body(), out, 2);
+      if (tensor->stand_in().defined()) add_formula(tensor->stand_in(), out, 3);
     });
   }
 
@@ -135,14 +135,17 @@ class FunctionWriter {
     out.add_packed_uint64(tag, numbers.begin(), numbers.end());
   }
 
-  /// Appends `e` after its arguments, and gives its position.
-  std::uint64_t add_scalar(const PrimExpr& e, pbf_writer& compute,
-                           std::unordered_map<const expr::ExprNode*, std::uint64_t>& positions) {
-    if (const auto known = positions.find(e.get()); known != positions.end()) return known->second;
-    std::vector<std::uint64_t> args;
-    for (const PrimExpr& arg : e->args) args.push_back(add_scalar(arg, compute, positions));
-    compute.add_message(2, write_scalar(e, args));
-    return positions.emplace(e.get(), positions.size()).first->second;
+  void add_formula(const PrimExpr& formula, pbf_writer& compute, protozero::pbf_tag_type tag) {
+    std::unordered_map<const expr::ExprNode*, std::uint64_t> positions;
+    // Appends `e` after its arguments, and gives its position.
+    const auto add_scalar = [&](const auto& self, const PrimExpr& e) -> std::uint64_t {
+      if (const auto known = positions.find(e.get()); known != positions.end()) return known->second;
+      std::vector<std::uint64_t> args;
+      for (const PrimExpr& arg : e->args) args.push_back(self(self, arg));
+      compute.add_message(tag, write_scalar(e, args));
+      return positions.emplace(e.get(), positions.size()).first->second;
+    };
+    add_scalar(add_scalar, formula);
   }
 
   /// Separate from `add_scalar`, to keep the stack frames of that recursion small.

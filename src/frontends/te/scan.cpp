@@ -112,6 +112,7 @@ class Scan {
     };
     for (const expr::Tensor& tensor :
          expr::topological_order(updates, [&](const expr::Tensor& x) { return x->serial < oldest; })) {
+      used_.insert(tensor.get());
       if (tensor->operation() && std::ranges::any_of(tensor->operation()->operands, varies)) {
         fail(ErrorKind::unsupported,
              "scan: an update must be formulas, but '{}' depends on a state and is not one", tensor->name);
@@ -136,8 +137,14 @@ class Scan {
     }
   }
 
-  expr::PrimExpr formula_now(const expr::Tensor& stage) const {
-    return expr::substitute(stage->body(), {{stage->axes()[0], now_}});
+  expr::PrimExpr formula_now(const expr::Tensor& stage, const expr::PrimExpr& formula) const {
+    return expr::substitute(formula, {{stage->axes()[0], now_}});
+  }
+
+  /// A stand-in is kept if it needs no tensors of its own, which might not be formulas of one row.
+  bool keeps_stand_in(const expr::Tensor& stage) const {
+    const auto is_used = [&](const expr::PrimExpr& read) { return used_.contains(read->tensor.get()); };
+    return stage->stand_in().defined() && std::ranges::all_of(expr::reads_of(stage->stand_in()), is_used);
   }
 
   /// How many rows back a read looks, if that is a constant.
@@ -155,7 +162,7 @@ class Scan {
   }
 
   void survey_reads(const expr::Tensor& stage) {
-    for (const expr::PrimExpr& read : expr::reads_of(formula_now(stage))) {
+    for (const expr::PrimExpr& read : expr::reads_of(formula_now(stage, stage->body()))) {
       State* state = state_at(read->tensor);
       if (state == nullptr && !rows_.contains(read->tensor.get())) continue;
       const auto lag = lag_of(read);
@@ -224,14 +231,17 @@ class Scan {
     std::unordered_map<const expr::TensorNode*, expr::Tensor> made;
     for (const expr::Tensor& stage : stages_) {
       const expr::OriginScope origin(stage->origin);
-      const expr::PrimExpr formula = expr::rewrite(formula_now(stage), [&](const expr::PrimExpr& e) {
-        return e.op() == Op::read ? redirected(e) : e;
-      });
-      // Reads are checked again, now that the rows of init are left out.
-      const expr::PrimExpr safe =
-          requirements_.checked(prefixed(step_, tail(stage->axes())), formula, stage->name);
-      made[stage.get()] =
-          expr::compute_over(tail(stage->axes()), expr::substitute(safe, {{step_, counter}}), stage->name);
+      const auto make = [&](const expr::PrimExpr& whole) {
+        const expr::PrimExpr formula = expr::rewrite(formula_now(stage, whole), [&](const expr::PrimExpr& e) {
+          return e.op() == Op::read ? redirected(e) : e;
+        });
+        // Reads are checked again, now that the rows of init are left out.
+        const expr::PrimExpr safe =
+            requirements_.checked(prefixed(step_, tail(stage->axes())), formula, stage->name);
+        return expr::compute_over(tail(stage->axes()), expr::substitute(safe, {{step_, counter}}),
+                                  stage->name);
+      };
+      made[stage.get()] = keeps_stand_in(stage) ? expr::remade(stage, make) : make(stage->body());
       if (rows_.contains(stage.get())) rows_[stage.get()] = made[stage.get()];
     }
 
@@ -266,6 +276,7 @@ class Scan {
   /// The rows from `start_` to `length_` - 1 are computed. `now_` is that of step number `step_`.
   Dim length_, start_, step_, now_;
   expr::Tensors stages_;
+  std::unordered_set<const expr::TensorNode*> used_;  ///< What the updates are computed from.
   /// For each stage that depends on a state, its current row in the loop's body.
   std::unordered_map<const expr::TensorNode*, expr::Tensor> rows_;
 };

@@ -4,15 +4,14 @@
 #include "expr/build.h"
 #include "expr/complex.h"
 #include "expr/float_layout.h"
-#include "ops/common.h"
 
-namespace tensorkiln::ops {
+namespace tensorkiln::expr {
 
 /// `x` times 2 to the power of an integer, with no overflow on the way.
 inline PrimExpr scaled(const PrimExpr& x, const PrimExpr& exponent) {
   if (is_complex(x.dtype()))
-    return expr::make_complex(scaled(expr::real_part(x), exponent), scaled(expr::imag_part(x), exponent));
-  const expr::FloatLayout layout(x.dtype());
+    return make_complex(scaled(real_part(x), exponent), scaled(imag_part(x), exponent));
+  const FloatLayout layout(x.dtype());
   const PrimExpr whole = cast(layout.bits, minimum(maximum(exponent, 2 - 2 * layout.bias), 2 * layout.bias)),
                  half = whole >> 1;
   return x * layout.power_of_two(half) * layout.power_of_two(whole - half);
@@ -27,17 +26,22 @@ struct Normalised {
 inline Normalised normalise(const PrimExpr& x) {
   const bool has_parts = is_complex(x.dtype());
   const auto times = [&](const PrimExpr& z, const PrimExpr& factor) {
-    return has_parts ? expr::make_complex(expr::real_part(z) * factor, expr::imag_part(z) * factor)
-                     : z * factor;
+    return has_parts ? make_complex(real_part(z) * factor, imag_part(z) * factor) : z * factor;
   };
-  const PrimExpr size = has_parts ? maximum(abs(expr::real_part(x)), abs(expr::imag_part(x))) : abs(x);
-  const expr::FloatLayout layout(size.dtype());
+  const PrimExpr size = has_parts ? maximum(abs(real_part(x)), abs(imag_part(x))) : abs(x);
+  const FloatLayout layout(size.dtype());
   // A first step towards 1 leaves a normal number whose inverse is normal too.
-  const PrimExpr step = select(lt(size, 1), expr::make_constant(layout.bits, layout.mantissa_bits), -1),
+  const PrimExpr step = select(lt(size, 1), make_constant(layout.bits, layout.mantissa_bits), -1),
                  first = layout.power_of_two(step);
   const PrimExpr field =
       minimum(bitcast(layout.bits, size * first) >> layout.mantissa_bits, 2 * layout.bias - 1);
   return {times(times(x, first), layout.power_of_two(layout.bias - field)), field - layout.bias - step};
+}
+
+/// An int64 exponent as an int32, with room for more to be added. Far out of range is as good as further.
+inline PrimExpr narrow_exponent(const PrimExpr& exponent) {
+  constexpr std::int64_t far = 1 << 30;
+  return cast(DType::int32, minimum(maximum(exponent, -far), far));
 }
 
 /// The product of so many mantissas is in range. It is a whole number of vectors.
@@ -46,4 +50,4 @@ inline std::int64_t most_mantissas(DType dtype) {
   return (is_complex(dtype) ? 80 : 112) * (is_wide ? 8L : 1L);
 }
 
-}  // namespace tensorkiln::ops
+}  // namespace tensorkiln::expr
