@@ -83,17 +83,12 @@ class Body {
   }
 
  private:
-  /// A tensor from its formula, or if it is running products, from the copies of its operands. Their first
-  /// axes are a batch.
+  /// A tensor from its formula or, if it is running products, from the copies of its operands.
   static expr::Tensor rebuilt(const expr::Tensor& tensor, FunctionRef<expr::Tensor(const expr::Tensor&)> copy,
                               FunctionRef<expr::Tensor(const PrimExpr&)> make) {
     const expr::OriginScope origin(tensor->origin);
-    const expr::Operation* operation = tensor->operation();
-    if (operation == nullptr) return expr::remade(tensor, make);
-    Tensors operands;
-    std::ranges::transform(operation->operands, std::back_inserter(operands), copy);
-    return expr::host_call(std::get<expr::HostCall>(operation->action), operands,
-                           {{tensor.dtype(), operands[0].shape()}})[0];
+    const auto products = expr::RunningProducts::of(tensor);
+    return products ? products->of_each(copy).call() : expr::remade(tensor, make);
   }
 
   expr::TensorMap<expr::Tensor> by_state(const Tensors& states) const {
@@ -214,7 +209,11 @@ Adjoints through_loop(const Tensors& outputs, const Tensors& adjoints, IsActive 
   const Tensors found = gradients(
       seeds(body.at_every_step(before, copies), in_order, [](const expr::Tensor& all) { return all; }),
       sought);
-  for (std::size_t i = 0; i < found.size(); ++i) result.push_back({originals[i], found[i]});
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    // What a stand-in passes by gets nothing, and may have no gradient itself.
+    if (!found[i]->is_computed() || !expr::is_zero(found[i]->formula_to_differentiate()))
+      result.push_back({originals[i], found[i]});
+  }
   return result;
 }
 

@@ -28,6 +28,8 @@ struct Guarded {
 struct ReadAdjoint {
   PrimExpr read;
   Guarded adjoint;
+  /// If defined, an equal value for a later gradient to differentiate.
+  PrimExpr stand_in{};
 };
 
 PrimExpr always();
@@ -59,9 +61,11 @@ std::vector<ReadAdjoint> through_reduction(const expr::Tensor& result, const Pri
 
 // products.cpp
 
-/// The derivative of the product of `source` over the `reduced` variables by each factor: a tensor over the
-/// `outer` variables and those.
-expr::Tensor product_of_others(const PrimExpr& source, const Axes& outer, const Axes& reduced);
+/// `g` times the derivative, by one factor, of the product of `source` over the `reduced` variables. `g` is
+/// real, and a formula of the `outer` ones. The first way is quick, and the second can be differentiated.
+PrimExpr others_by_quotient(const PrimExpr& source, const PrimExpr& g, const Axes& outer,
+                            const Axes& reduced);
+PrimExpr others_by_kernel(const PrimExpr& source, const PrimExpr& g, const Axes& outer, const Axes& reduced);
 Adjoints through_running_products(const expr::RunningProducts& products, const expr::Tensor& adjoint);
 /// `targets` has, for each update, the row-major position in `data` that it multiplies.
 Adjoints through_scattered_product(const expr::Tensor& data, const expr::Tensor& updates,

@@ -15,37 +15,41 @@ expr::Tensor conjugated(const expr::Tensor& x) {
   return expr::compute(x.shape(), [&](const Indices& i) { return expr::conj(x(i)); }, x->name);
 }
 
-/// The same as `product_of_others`, from the kernel.
-PrimExpr multiplied_out(const PrimExpr& factor, const Axes& outer, const Axes& reduced) {
-  const Shape extents = extents_of(reduced);
-  const Dim k = make_variable("k", product(extents));
-  const Indices at = unflatten_index(k, extents);
-  Axes axes = outer;
-  axes.push_back(k);
-  const expr::RunningProducts products{
-      .factors = over(axes, expr::substitute(factor, reduced, Exprs(at.begin(), at.end())), "factors"),
-      .weights = over(axes, expr::cast(factor.dtype(), expr::eq(k, extent_of(k) - 1)), "last")};
-  axes.back() = flatten_index(reduced, extents);
-  return products.call()(axes);
-}
+PrimExpr widened(const PrimExpr& x) { return expr::cast(arithmetic_type(x.dtype()), x); }
 
 }  // namespace
 
-expr::Tensor product_of_others(const PrimExpr& source, const Axes& outer, const Axes& reduced) {
+PrimExpr others_by_quotient(const PrimExpr& source, const PrimExpr& g, const Axes& outer,
+                            const Axes& reduced) {
   Axes variables = outer;
   variables.insert(variables.end(), reduced.begin(), reduced.end());
   const auto stored = [&](const PrimExpr& e, const char* name) { return over(outer, e, name)(outer); };
-  const PrimExpr factor = expr::cast(arithmetic_type(source.dtype()), source), is_zero = eq(factor, 0),
-                 nonzero = select(is_zero, 1, factor);
-  const PrimExpr zeros = stored(expr::sum(expr::cast(DType::float32, is_zero), reduced), "zeros");
+  const PrimExpr factor = widened(source), nonzero = select(eq(factor, 0), 1, factor),
+                 is_zero = expr::cast(DType::float32, eq(factor, 0));
   const expr::Normalised whole = expr::product_in_range(nonzero, variables, reduced),
-                         own = expr::normalise(nonzero);
-  const PrimExpr quotient = expr::scaled(
-      stored(whole.mantissa, "mantissa") / own.mantissa,
-      stored(expr::narrow_exponent(whole.exponent), "exponent") - expr::cast(DType::int32, own.exponent));
-  return expr::differentiated_as(
-      over(variables, select(eq(zeros, expr::cast(DType::float32, is_zero)), quotient, 0), "others"),
-      over(variables, multiplied_out(factor, outer, reduced), "others"));
+                         own = expr::normalise(nonzero), scale = expr::normalise(widened(g));
+  const PrimExpr mantissa =
+      stored(stored(whole.mantissa, "mantissa") * expr::cast(factor.dtype(), scale.mantissa), "mantissa");
+  const PrimExpr sum = stored(whole.exponent, "exponent") + expr::cast(DType::int64, scale.exponent),
+                 exponent = stored(expr::narrow_exponent(sum), "exponent");
+  const PrimExpr quotient =
+      expr::scaled(mantissa / own.mantissa, exponent - expr::cast(DType::int32, own.exponent));
+  return expr::cast(source.dtype(),
+                    select(eq(stored(expr::sum(is_zero, reduced), "zeros"), is_zero), quotient, 0));
+}
+
+PrimExpr others_by_kernel(const PrimExpr& source, const PrimExpr& g, const Axes& outer, const Axes& reduced) {
+  const Shape extents = extents_of(reduced);
+  const Dim k = make_variable("k", product(extents));
+  const Indices at = unflatten_index(k, extents);
+  const PrimExpr factor = expr::substitute(widened(source), reduced, Exprs(at.begin(), at.end()));
+  const PrimExpr weight = select(expr::eq(k, extent_of(k) - 1), expr::cast(factor.dtype(), g), 0);
+  Axes axes = outer;
+  axes.push_back(k);
+  const expr::RunningProducts products{.factors = over(axes, factor, "factors"),
+                                       .weights = over(axes, weight, "weights")};
+  axes.back() = flatten_index(reduced, extents);
+  return expr::cast(source.dtype(), products.call()(axes));
 }
 
 Adjoints through_running_products(const expr::RunningProducts& products, const expr::Tensor& adjoint) {

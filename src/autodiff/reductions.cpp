@@ -95,21 +95,18 @@ class Rules {
     return std::ranges::equal(parts_.combined, like.combined, &PrimExpr::same_as) ? factor : PrimExpr();
   }
 
-  std::vector<ReadAdjoint> through_product(const PrimExpr& factor, const Axes& variables,
-                                           IsActive is_active) const {
-    const expr::Tensor others = product_of_others(factor, result_->axes(), reduce_->axes);
-    const PrimExpr slope = expr::cast(factor.dtype(), others(variables));
-    const PrimExpr re = g_ * expr::real_part(slope), im = g_ * expr::imag_part(slope);
-    // The Cauchy-Riemann equations.
-    const std::array by_part = {Guarded{reduce_->bits == 0 ? re : im, always()},
-                                Guarded{reduce_->bits == 0 ? -im : re, always()}};
-    std::vector<ReadAdjoint> terms =
-        to_reads(Exprs(parts_.sources.begin(), parts_.sources.end()), by_part, is_active);
-    // It may be far larger than what it is made from, and is stored unless it has a single reader.
-    for (ReadAdjoint& term : terms) {
-      term.adjoint.value =
-          expr::redirect_reads(term.adjoint.value, {{others.get(), expr::make_tensor(*others.get())}});
-    }
+  std::vector<ReadAdjoint> through_product(const PrimExpr& factor, IsActive is_active) const {
+    const auto terms_by = [&](auto others) {
+      const PrimExpr slope = others(factor, g_, result_->axes(), reduce_->axes);
+      const PrimExpr re = expr::real_part(slope), im = expr::imag_part(slope);
+      // The Cauchy-Riemann equations.
+      const std::array by_part = {Guarded{reduce_->bits == 0 ? re : im, always()},
+                                  Guarded{reduce_->bits == 0 ? -im : re, always()}};
+      return to_reads(Exprs(parts_.sources.begin(), parts_.sources.end()), by_part, is_active);
+    };
+    std::vector<ReadAdjoint> terms = terms_by(others_by_quotient);
+    const std::vector<ReadAdjoint> exact = terms_by(others_by_kernel);
+    for (std::size_t k = 0; k < terms.size(); ++k) terms[k].stand_in = exact[k].adjoint.value;
     return terms;
   }
 
@@ -211,10 +208,10 @@ std::vector<ReadAdjoint> through_reduction(const expr::Tensor& result, const Pri
   const Rules rules(result, reduce, adjoint);
   if (const auto known = rules.known())
     return to_reads({parts.sources[reduce->bits]}, {&*known, 1}, is_active);
+  if (const PrimExpr factor = rules.factor_of_long_product(); factor.defined())
+    return rules.through_product(factor, is_active);
   Axes variables = result->axes();
   variables.insert(variables.end(), parts.axes.begin(), parts.axes.end());
-  if (const PrimExpr factor = rules.factor_of_long_product(); factor.defined())
-    return rules.through_product(factor, variables, is_active);
   const Guarded whole{adjoint, always()};
   return to_reads({rules.from_each_term(variables)}, {&whole, 1}, is_active);
 }

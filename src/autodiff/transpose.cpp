@@ -206,6 +206,10 @@ expr::Tensor scattered(const ReadAdjoint& term, const Axes& variables, const std
 }  // namespace
 
 expr::Tensor transpose(const ReadAdjoint& term, const Axes& variables) {
+  if (term.stand_in.defined()) {
+    return expr::differentiated_as(transpose({term.read, term.adjoint}, variables),
+                                   transpose({term.read, {term.stand_in, term.adjoint.guard}}, variables));
+  }
   const expr::Tensor& x = term.read->tensor;
   Axes moving = variables;
   std::erase_if(moving, [](const Dim& v) { return extent_of(v) == 1; });

@@ -118,7 +118,6 @@ Tensor differentiated_as(const Tensor& tensor, const Tensor& other) {
 }
 
 Tensor remade(const Tensor& tensor, FunctionRef<Tensor(const PrimExpr&)> make) {
-  // A tensor must be newer than all that its stand-in reads, so the copy is made last.
   const Tensor result = make(tensor->body());
   return tensor->stand_in().defined() ? differentiated_as(result, make(tensor->stand_in())) : result;
 }

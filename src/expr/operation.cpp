@@ -70,7 +70,7 @@ void BodyStart::capture(const Function& body, Tensors& operands) const {
   std::unordered_set<const TensorNode*> listed;
   for (const Tensor& operand : operands) listed.insert(operand.get());
   const auto is_outside = [&](const Tensor& tensor) { return tensor->is_constant || !precedes(tensor); };
-  for (const Tensor& tensor : topological_order(roots_of(body), is_outside)) {
+  for (const Tensor& tensor : order_with_stand_ins(roots_of(body), is_outside)) {
     if (!tensor->is_constant && !precedes(tensor) && listed.insert(tensor.get()).second)
       operands.push_back(tensor);
   }

@@ -48,6 +48,15 @@ Tensor RunningProducts::call() const {
                    {{factors.dtype(), factors.shape()}})[0];
 }
 
+RunningProducts RunningProducts::of_each(FunctionRef<Tensor(const Tensor&)> convert) const {
+  RunningProducts result = *this;
+  for (Tensor& direction : result.directions) direction = convert(direction);
+  for (Tensor* tensor : {&result.factors, &result.weights, &result.groups}) {
+    if (tensor->defined()) *tensor = convert(*tensor);
+  }
+  return result;
+}
+
 std::optional<RunningProducts> RunningProducts::of(const Tensor& result) {
   const Operation* operation = result->operation();
   const HostCall* call = operation != nullptr ? std::get_if<HostCall>(&operation->action) : nullptr;

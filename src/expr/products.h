@@ -27,6 +27,8 @@ struct RunningProducts {
   Tensor call() const;
   /// If that is how the tensor was made.
   static std::optional<RunningProducts> of(const Tensor& result);
+  /// The same of `convert` of each tensor, which may add or remove the first axes: those are a batch.
+  RunningProducts of_each(FunctionRef<Tensor(const Tensor&)> convert) const;
 };
 
 }  // namespace tensorkiln::expr

@@ -12,8 +12,8 @@
 namespace tensorkiln::kernels {
 namespace {
 
-/// Time and memory double with each.
-constexpr std::size_t most_directions = 16;
+/// Time and memory double with each order of derivative.
+constexpr std::size_t highest_order = 16;
 
 double size_of(double x) { return std::abs(x); }
 double size_of(std::complex<double> z) { return std::max(std::abs(z.real()), std::abs(z.imag())); }
@@ -198,8 +198,8 @@ void running_products(Arguments in, Arguments out, const Attributes& attributes)
   if (in.back().dtype == DType::int64) operands.groups = take_last();
   if (integer(attributes, "transposed") != 0) operands.weights = take_last();
   if (lines.length == 0) return;
-  if (operands.factors.size() - 1 > most_directions)
-    fail(ErrorKind::unsupported, "a product is differentiated more than {} times", most_directions);
+  if (operands.factors.size() > highest_order)
+    fail(ErrorKind::unsupported, "a product is differentiated more than {} times", highest_order);
   dispatch<float, double, std::complex<float>, std::complex<double>>(out[0].dtype, [&]<typename T>(T) {
     parallel_for(0, lines.count, grain_for(2 * lines.length), [&](auto first, auto last) {
       // Float64 is several times as quick, and the processor tells if its range was not enough.

@@ -97,7 +97,7 @@ expr::Tensor product_of(const Over& over, const expr::Tensor& x) {
   if (!is_inexact(x.dtype()) || !plain->elements().empty() || provably_le(over.count(), 2)) return plain;
   const auto in_range = [&](const Indices& i, const std::vector<Dim>& reduced) {
     std::vector<Dim> variables = i;
-    std::erase(variables, 0);
+    std::erase(variables, 0);  // The index along an axis of size 1.
     const auto [mantissa, exponent] = expr::product_in_range(widen(x(i)), variables, reduced);
     return scaled(mantissa, exponent);
   };

@@ -330,6 +330,11 @@ def test_relu_has_no_slope_at_zero_in_a_scan():
 
     assert tk.grad(last)(np.float64([0, 1])).tolist() == [0, 2]
 
+    def stateless(x):
+        return tk.sum(te.scan(tk.zeros(1, dtype="float64"), tk.relu(x), te.placeholder((3,), "float64")))
+
+    assert tk.grad(stateless)(np.float64([1, 0, 1])).tolist() == [0, 0, 1]
+
 
 def test_celu_is_linear_however_large():
     assert tk.grad(lambda x: tk.sum(tk.op("Celu", x)))(np.float32([1, 100])).tolist() == [1, 1]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -36,6 +37,17 @@ def in_a_scan(x, _):
     return te.scan(tk.ones(1, dtype=x.dtype), tk.prod(rows, axis=1), state)[2]
 
 
+def running_in_a_scan(x, _):
+    state = te.placeholder((3, 5), x.dtype)
+    rows = te.compute((3, 5), lambda t, j: te.if_then_else(t == 2, x[j] * state[t - 1, j], 1))
+    return te.scan(tk.ones((1, 5), dtype=x.dtype), tk.cumulative_prod(rows, axis=1), state)[2, 4]
+
+
+def in_a_scan_that_reads_no_state(x, _):
+    step = tk.prod(tk.stack([x + 1, x]), axis=1, keepdims=True)
+    return te.scan(tk.zeros((1, 1), dtype=x.dtype), step, te.placeholder((2, 1), x.dtype))[1, 0]
+
+
 # Each is the product of five factors.
 PRODUCTS = {
     "prod": lambda x, _: tk.prod(x),
@@ -47,6 +59,8 @@ PRODUCTS = {
     "formula": as_formula,
     "scatter": scattered,
     "scan": in_a_scan,
+    "running scan": running_in_a_scan,
+    "stateless scan": in_a_scan_that_reads_no_state,
 }
 
 
@@ -116,6 +130,41 @@ def test_slopes_in_range_of_a_product_that_is_not(name, dtype, huge):
         ([huge, huge, 1, tiny, tiny], [tiny, tiny, 1, huge, huge]),
     ]:
         assert slopes(np.array(x, dtype), IDS).tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["prod", "cumulative", "formula", "scatter"])
+@pytest.mark.parametrize("size", [2.0**100, 2.0**-100])
+def test_an_adjoint_that_brings_slopes_back_in_range(name, size):
+    slopes = tk.grad(lambda x, ids: PRODUCTS[name](x, ids) * (1 / size))
+    assert slopes(np.float32([size, size, 1, 1, 1]), IDS).tolist() == [1, 1, size, size, size]
+
+
+@pytest.mark.parametrize("product", [tk.prod, tk.cumulative_prod])
+def test_gradient_descent_as_a_scan(product):
+    def step(rows):
+        return rows - 0.1 * tk.grad(lambda rows: tk.sum(product(rows, axis=1)))(rows)
+
+    def scanned(x):
+        state = te.placeholder((3, 5), "float64")
+        return tk.sum(
+            te.scan(x[None], step(te.compute((3, 5), lambda t, j: state[t - 1, j] + x[j])), state)[2]
+        )
+
+    def unrolled(x):
+        return tk.sum(step(step(2 * x[None]) + x))
+
+    for x in np.float64(FACTORS) / 4:
+        assert_close(tk.jit(scanned)(x).numpy(), tk.jit(unrolled)(x).numpy())
+        assert_close(tk.grad(scanned)(x).numpy(), tk.grad(unrolled)(x).numpy())
+
+
+def test_the_gradient_of_sliding_products_stores_no_windows():
+    x, k = te.placeholder((21_999,)), te.reduce_axis((0, 2000))
+    program = te.build(
+        [x], te.gradient(tk.sum(te.compute((20_000,), lambda i: times(x[i + k], axis=k))), [x])
+    )
+    assert program(np.ones(21_999, "f")).tolist() == np.convolve(np.ones(20_000), np.ones(2000)).tolist()
+    assert int(re.search(r"arena: (\d+)", program.explain())[1]) < 20_000 * 2000 // 4
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

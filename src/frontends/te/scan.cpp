@@ -6,6 +6,7 @@
 #include "expr/build.h"
 #include "expr/compute.h"
 #include "expr/operation.h"
+#include "expr/products.h"
 #include "expr/traverse.h"
 #include "frontends/te/requirements.h"
 
@@ -51,7 +52,7 @@ class Scan {
   expr::Tensors results() {
     expr::Tensors stacks(states_.size());
     if (extent_of(step_) != 0) {
-      for (const expr::Tensor& stage : stages_) survey_reads(stage);
+      for (const expr::Tensor& stage : stages_) survey(stage);
       const expr::Tensors outputs = expr::counted_loop(
           extent_of(step_), first_states(),
           [&](const Dim& counter, const expr::Tensors& carried) { return body(counter, carried); });
@@ -99,6 +100,15 @@ class Scan {
     return found == states_.end() ? nullptr : &*found;
   }
 
+  bool varies(const expr::Tensor& tensor) {
+    return state_at(tensor) != nullptr || rows_.contains(tensor.get()) || unavailable_.contains(tensor.get());
+  }
+
+  /// Whether it is the one kernel that can be run a row at a time.
+  static bool has_separate_rows(const expr::Tensor& tensor) {
+    return tensor.rank() > 1 && expr::RunningProducts::of(tensor);
+  }
+
   /// The stages are the updates and whatever else depends on a state. The rest is computed whole, beforehand.
   void find_stages() {
     expr::Tensors updates;
@@ -107,29 +117,23 @@ class Scan {
       updates.push_back(state.update);
       oldest = std::min(oldest, state.placeholder->serial);
     }
-    const auto varies = [&](const expr::Tensor& tensor) {
-      return state_at(tensor) != nullptr || rows_.contains(tensor.get());
+    const auto is_old = [&](const expr::Tensor& x) { return x->serial < oldest; };
+    const auto depends_on_state = [&](const expr::Tensor& tensor) {
+      return std::ranges::any_of(operands_of(tensor), [&](const expr::Tensor& x) { return varies(x); });
     };
-    for (const expr::Tensor& tensor :
-         expr::topological_order(updates, [&](const expr::Tensor& x) { return x->serial < oldest; })) {
-      used_.insert(tensor.get());
-      if (tensor->operation() && std::ranges::any_of(tensor->operation()->operands, varies)) {
-        fail(ErrorKind::unsupported,
-             "scan: an update must be formulas, but '{}' depends on a state and is not one", tensor->name);
+    for (const expr::Tensor& tensor : expr::topological_order(updates, is_old)) {
+      if (depends_on_state(tensor)) require_stage(tensor);
+    }
+    // What only a stand-in reads may be unfit to be a stage. That stand-in is then left out.
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(updates, is_old)) {
+      if (!rows_.contains(tensor.get()) && depends_on_state(tensor)) {
+        if (is_fit(tensor)) {
+          rows_[tensor.get()] = {};
+        } else {
+          unavailable_.insert(tensor.get());
+        }
       }
-      const expr::Exprs reads = tensor->is_computed() ? expr::reads_of(tensor->body()) : expr::Exprs();
-      if (std::ranges::none_of(reads, [&](const expr::PrimExpr& read) { return varies(read->tensor); }))
-        continue;
-      if (tensor.rank() == 0)
-        fail(ErrorKind::value,
-             "scan: '{}' depends on a state, so its first axis must be time, but it has no axes",
-             tensor->name);
-      requirements_.sizes().require_equal(
-          tensor.shape()[0], length_,
-          fmt::format("scan: '{}' depends on a state, so its first axis must be time, but it is {}",
-                      tensor->name, tensor.type_str()));
-      stages_.push_back(tensor);
-      rows_[tensor.get()] = {};
+      if (rows_.contains(tensor.get())) stages_.push_back(tensor);
     }
     for (const expr::Tensor& update : updates) {
       if (update->is_computed() && !varies(update) && std::ranges::count(stages_, update) == 0)
@@ -137,14 +141,42 @@ class Scan {
     }
   }
 
+  void require_stage(const expr::Tensor& tensor) {
+    if (tensor->operation() && !has_separate_rows(tensor)) {
+      fail(ErrorKind::unsupported,
+           "scan: an update must be formulas, but '{}' depends on a state and is not one", tensor->name);
+    }
+    if (tensor.rank() == 0)
+      fail(ErrorKind::value,
+           "scan: '{}' depends on a state, so its first axis must be time, but it has no axes", tensor->name);
+    requirements_.sizes().require_equal(
+        tensor.shape()[0], length_,
+        fmt::format("scan: '{}' depends on a state, so its first axis must be time, but it is {}",
+                    tensor->name, tensor.type_str()));
+    times_.push_back(tensor.shape()[0]);
+    rows_[tensor.get()] = {};
+  }
+
+  bool is_fit(const expr::Tensor& tensor) {
+    if (tensor.rank() == 0 || std::ranges::count(times_, tensor.shape()[0]) == 0) return false;
+    if (tensor->is_computed()) return reads_only_known_rows(tensor, tensor->body());
+    const auto is_known = [&](const expr::Tensor& x) { return rows_.contains(x.get()) || !varies(x); };
+    return has_separate_rows(tensor) && std::ranges::all_of(tensor->operation()->operands, is_known);
+  }
+
+  bool reads_only_known_rows(const expr::Tensor& stage, const expr::PrimExpr& formula) {
+    return std::ranges::all_of(expr::reads_of(formula_now(stage, formula)), [&](const expr::PrimExpr& read) {
+      if (state_at(read->tensor) != nullptr) return lag_of(read).value_or(1) >= 1;
+      return rows_.contains(read->tensor.get()) ? lag_of(read) == 0 : !varies(read->tensor);
+    });
+  }
+
   expr::PrimExpr formula_now(const expr::Tensor& stage, const expr::PrimExpr& formula) const {
     return expr::substitute(formula, {{stage->axes()[0], now_}});
   }
 
-  /// A stand-in is kept if it needs no tensors of its own, which might not be formulas of one row.
-  bool keeps_stand_in(const expr::Tensor& stage) const {
-    const auto is_used = [&](const expr::PrimExpr& read) { return used_.contains(read->tensor.get()); };
-    return stage->stand_in().defined() && std::ranges::all_of(expr::reads_of(stage->stand_in()), is_used);
+  bool keeps_stand_in(const expr::Tensor& stage) {
+    return stage->stand_in().defined() && reads_only_known_rows(stage, stage->stand_in());
   }
 
   /// How many rows back a read looks, if that is a constant.
@@ -161,8 +193,23 @@ class Scan {
     return lag && *lag <= most_lags && provably_le(*lag, start_);
   }
 
-  void survey_reads(const expr::Tensor& stage) {
-    for (const expr::PrimExpr& read : expr::reads_of(formula_now(stage, stage->body()))) {
+  void survey(const expr::Tensor& stage) {
+    if (stage->is_computed()) survey_reads(stage, stage->body());
+    if (keeps_stand_in(stage)) survey_reads(stage, stage->stand_in());
+    for (const expr::Tensor& operand : stage->operation() ? operands_of(stage) : expr::Tensors()) {
+      if (state_at(operand) != nullptr) refuse_current_row(stage, operand);
+    }
+  }
+
+  [[noreturn]] static void refuse_current_row(const expr::Tensor& stage, const expr::Tensor& state) {
+    fail(
+        ErrorKind::index,
+        "scan: '{}' reads the state '{}' at a row that is not computed yet; row t may read t - 1 and earlier",
+        stage->name, state->name);
+  }
+
+  void survey_reads(const expr::Tensor& stage, const expr::PrimExpr& formula) {
+    for (const expr::PrimExpr& read : expr::reads_of(formula_now(stage, formula))) {
       State* state = state_at(read->tensor);
       if (state == nullptr && !rows_.contains(read->tensor.get())) continue;
       const auto lag = lag_of(read);
@@ -172,12 +219,7 @@ class Scan {
              stage->name, read->tensor->name);
       }
       if (state == nullptr) continue;
-      if (lag && *lag < 1) {
-        fail(ErrorKind::index,
-             "scan: '{}' reads the state '{}' at a row that is not computed yet; row t may read t - 1 and "
-             "earlier",
-             stage->name, read->tensor->name);
-      }
+      if (lag && *lag < 1) refuse_current_row(stage, read->tensor);
       state->lags = std::max(state->lags, is_carried(lag) ? *lag : 0);
       state->needs_history = state->needs_history || !is_carried(lag);
     }
@@ -228,7 +270,13 @@ class Scan {
           std::exchange(next_carried, next_carried + state.lags + (state.needs_history ? 1 : 0));
       state.carried.assign(first, next_carried);
     }
+    const Dim now = start_ + counter;
     std::unordered_map<const expr::TensorNode*, expr::Tensor> made;
+    const auto row_of = [&](const expr::Tensor& all) {
+      if (made.contains(all.get())) return made[all.get()];
+      return expr::compute(
+          tail(all.shape()), [&](const Indices& i) { return all(prefixed(now, i)); }, all->name);
+    };
     for (const expr::Tensor& stage : stages_) {
       const expr::OriginScope origin(stage->origin);
       const auto make = [&](const expr::PrimExpr& whole) {
@@ -241,20 +289,17 @@ class Scan {
         return expr::compute_over(tail(stage->axes()), expr::substitute(safe, {{step_, counter}}),
                                   stage->name);
       };
-      made[stage.get()] = keeps_stand_in(stage) ? expr::remade(stage, make) : make(stage->body());
+      const auto products = expr::RunningProducts::of(stage);
+      made[stage.get()] = products                ? products->of_each(row_of).call()
+                          : keeps_stand_in(stage) ? expr::remade(stage, make)
+                                                  : make(stage->body());
       if (rows_.contains(stage.get())) rows_[stage.get()] = made[stage.get()];
     }
 
-    const Dim now = start_ + counter;
     expr::Tensors next, rows;
     for (const State& state : states_) {
       const expr::Tensor& update = state.update;
-      const expr::Tensor row =
-          made.contains(update.get())
-              ? made[update.get()]
-              : expr::compute(
-                    tail(update.shape()), [&](const Indices& i) { return update(prefixed(now, i)); },
-                    update->name);
+      const expr::Tensor row = row_of(update);
       rows.push_back(row);
       for (std::int64_t lag = 1; lag <= state.lags; ++lag)
         next.push_back(lag == 1 ? row : state.carried[lag - 2]);
@@ -276,7 +321,9 @@ class Scan {
   /// The rows from `start_` to `length_` - 1 are computed. `now_` is that of step number `step_`.
   Dim length_, start_, step_, now_;
   expr::Tensors stages_;
-  std::unordered_set<const expr::TensorNode*> used_;  ///< What the updates are computed from.
+  std::vector<Dim> times_;  ///< The sizes that are required to equal `length_`.
+  /// Those that depend on a state, but are no stage.
+  std::unordered_set<const expr::TensorNode*> unavailable_;
   /// For each stage that depends on a state, its current row in the loop's body.
   std::unordered_map<const expr::TensorNode*, expr::Tensor> rows_;
 };
