@@ -14,12 +14,6 @@ PrimExpr Guarded::or_zero() const {
 
 PrimExpr always() { return expr::make_constant(DType::bool_, true); }
 
-Shape extents_of(std::span<const Dim> axes) {
-  Shape extents;
-  for (const Dim& axis : axes) extents.push_back(extent_of(axis));
-  return extents;
-}
-
 PrimExpr and_then(const PrimExpr& first, const PrimExpr& second) {
   if (!second->has_read && !expr::may_fail(second)) return first & second;
   return expr::if_then_else(first, second, ~always());

@@ -33,7 +33,6 @@ struct ReadAdjoint {
 };
 
 PrimExpr always();
-Shape extents_of(std::span<const Dim> axes);
 /// `second` is computed only if `first` holds, where that matters.
 PrimExpr and_then(const PrimExpr& first, const PrimExpr& second);
 expr::Tensor zeros_like(const expr::Tensor& tensor);

@@ -15,8 +15,6 @@ expr::Tensor conjugated(const expr::Tensor& x) {
   return expr::compute(x.shape(), [&](const Indices& i) { return expr::conj(x(i)); }, x->name);
 }
 
-PrimExpr widened(const PrimExpr& x) { return expr::cast(arithmetic_type(x.dtype()), x); }
-
 }  // namespace
 
 PrimExpr others_by_quotient(const PrimExpr& source, const PrimExpr& g, const Axes& outer,
@@ -24,10 +22,10 @@ PrimExpr others_by_quotient(const PrimExpr& source, const PrimExpr& g, const Axe
   Axes variables = outer;
   variables.insert(variables.end(), reduced.begin(), reduced.end());
   const auto stored = [&](const PrimExpr& e, const char* name) { return over(outer, e, name)(outer); };
-  const PrimExpr factor = widened(source), nonzero = select(eq(factor, 0), 1, factor),
+  const PrimExpr factor = widen(source), nonzero = select(eq(factor, 0), 1, factor),
                  is_zero = expr::cast(DType::float32, eq(factor, 0));
   const expr::Normalised whole = expr::product_in_range(nonzero, variables, reduced),
-                         own = expr::normalise(nonzero), scale = expr::normalise(widened(g));
+                         own = expr::normalise(nonzero), scale = expr::normalise(widen(g));
   const PrimExpr mantissa =
       stored(stored(whole.mantissa, "mantissa") * expr::cast(factor.dtype(), scale.mantissa), "mantissa");
   const PrimExpr sum = stored(whole.exponent, "exponent") + expr::cast(DType::int64, scale.exponent),
@@ -42,7 +40,7 @@ PrimExpr others_by_kernel(const PrimExpr& source, const PrimExpr& g, const Axes&
   const Shape extents = extents_of(reduced);
   const Dim k = make_variable("k", product(extents));
   const Indices at = unflatten_index(k, extents);
-  const PrimExpr factor = expr::substitute(widened(source), reduced, Exprs(at.begin(), at.end()));
+  const PrimExpr factor = expr::substitute(widen(source), reduced, Exprs(at.begin(), at.end()));
   const PrimExpr weight = select(expr::eq(k, extent_of(k) - 1), expr::cast(factor.dtype(), g), 0);
   Axes axes = outer;
   axes.push_back(k);

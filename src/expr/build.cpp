@@ -136,6 +136,9 @@ PrimExpr apply(Op op, Exprs operands) {
   return intern({.op = op, .dtype = is_comparison(op) ? DType::bool_ : dtype, .args = std::move(operands)});
 }
 
+DType widen(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
+PrimExpr widen(const PrimExpr& x) { return cast(widen(x.dtype()), x); }
+
 PrimExpr cast(DType dtype, const PrimExpr& x) {
   if (x.dtype() == dtype) return x;
   if (is_complex(dtype))

@@ -27,6 +27,9 @@ PrimExpr highest_value(DType dtype);
 PrimExpr apply(Op op, Exprs operands);
 /// As `Tensor::to` casts.
 PrimExpr cast(DType dtype, const PrimExpr& x);
+/// Promotes a narrow float to float32, so that a formula is rounded only once, at its end.
+DType widen(DType dtype);
+PrimExpr widen(const PrimExpr& x);
 PrimExpr bitcast(DType dtype, const PrimExpr& x);
 PrimExpr select(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);
 PrimExpr if_then_else(const PrimExpr& condition, const PrimExpr& a, const PrimExpr& b);

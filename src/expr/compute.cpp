@@ -94,10 +94,9 @@ Tensor compute_over(std::vector<Dim> axes, const PrimExpr& body, std::string nam
 }
 
 Tensor over(const std::vector<Dim>& axes, const PrimExpr& body, const std::string& name) {
-  Shape shape;
-  for (const Dim& axis : axes) shape.push_back(extent_of(axis));
   return compute(
-      shape, [&](const Indices& i) { return substitute(body, axes, Exprs(i.begin(), i.end())); }, name);
+      extents_of(axes), [&](const Indices& i) { return substitute(body, axes, Exprs(i.begin(), i.end())); },
+      name);
 }
 
 Tensor with_activation_ranges(const Tensor& weights, ActivationRanges ranges) {

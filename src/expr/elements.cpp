@@ -34,8 +34,7 @@ PrimExpr element_at(const Tensor& tensor, std::int64_t position) {
 /// Calls `visit` with each value of the axes, if they have no more than `limit` values.
 bool for_each_point(std::span<const Dim> axes, std::int64_t limit,
                     FunctionRef<bool(const Substitution&)> visit) {
-  Shape shape;
-  for (const Dim& axis : axes) shape.push_back(extent_of(axis));
+  const Shape shape = extents_of(axes);
   if (std::ranges::any_of(
           shape, [&](const Dim& extent) { return !extent.is_constant() || extent.value() > limit; })) {
     return false;

@@ -82,17 +82,13 @@ PrimExpr without_search(const Tensor& tensor, const PrimExpr& reduce) {
     if (Axes rest = reduce->axes; std::erase(rest, axis) > 0)
       return with_sources(reduce, {if_then_else(guard, found(value), identity)}, rest);
 
-    Shape shape;
     Exprs indices;
-    for (const Dim& index : own) {
-      shape.push_back(extent_of(index));
-      indices.push_back(index == axis ? data : index);
-    }
+    for (const Dim& index : own) indices.push_back(index == axis ? data : index);
     std::erase(variables, axis);
     // The terms are added one by one, so a wider sum keeps the accuracy that blocks would give.
     const DType wide = *fold == Op::add && is_float(reduce.dtype()) ? DType::float64 : reduce.dtype();
-    return cast(reduce.dtype(), scatter(shape, {variables, indices, found(value), guard}, wide, tensor->name,
-                                        *fold, identity)(own));
+    return cast(reduce.dtype(), scatter(extents_of(own), {variables, indices, found(value), guard}, wide,
+                                        tensor->name, *fold, identity)(own));
   }
   return {};
 }

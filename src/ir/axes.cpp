@@ -6,12 +6,6 @@
 
 namespace tensorkiln::ir {
 
-Shape extents_of(std::span<const Dim> axes) {
-  Shape extents;
-  for (const Dim& axis : axes) extents.push_back(extent_of(axis));
-  return extents;
-}
-
 Dim volume(std::span<const Dim> axes) { return product(extents_of(axes)); }
 
 std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes) {

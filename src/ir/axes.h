@@ -16,8 +16,7 @@ inline Axes operator+(Axes a, const Axes& b) {
   return a;
 }
 
-Shape extents_of(std::span<const Dim> axes);
-/// The number of points that they span.
+/// The number of points that the axes span.
 Dim volume(std::span<const Dim> axes);
 /// Those that `e` mentions.
 std::vector<Dim> axes_used(const expr::PrimExpr& e, std::span<const Dim> axes);

@@ -117,8 +117,6 @@ Shape as_shape(Call& call, Shape values, std::string_view what) {
   return values;
 }
 
-DType widen(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
-PrimExpr widen(const PrimExpr& x) { return expr::cast(widen(x.dtype()), x); }
 PrimExpr zero_like(const PrimExpr& x) { return expr::make_constant(x.dtype(), 0); }
 PrimExpr truth(bool value) { return expr::make_constant(DType::bool_, value); }
 

@@ -64,9 +64,7 @@ Shape as_shape(Call& call, Shape values, std::string_view what);
 
 // Elements
 
-/// Promotes a narrow float to float32, so that a formula is rounded only once, at its end.
-DType widen(DType dtype);
-PrimExpr widen(const PrimExpr& x);
+using expr::widen;
 PrimExpr zero_like(const PrimExpr& x);
 /// `if_then_else(condition, inside(), outside)`, so the condition guards the reads that `inside` makes.
 PrimExpr only_where(const PrimExpr& condition, FunctionRef<PrimExpr()> inside, const PrimExpr& outside);

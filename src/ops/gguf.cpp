@@ -191,8 +191,7 @@ PrimExpr with_unpacked_factors(const PrimExpr& formula) {
     if (e.op() != Op::cast || e.dtype() != DType::float32) return {};
     const PrimExpr number = is_integer(e.arg(0).dtype()) ? cast(DType::int8, e.arg(0)) : e.arg(0);
     const std::vector<Dim> axes = expr::free_variables(number);
-    Shape shape;
-    for (const Dim& axis : axes) shape.push_back(extent_of(axis));
+    const Shape shape = extents_of(axes);
     const auto element = [&](const Indices& i) {
       return expr::substitute(number, axes, Exprs(i.begin(), i.end()));
     };

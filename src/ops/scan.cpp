@@ -115,8 +115,7 @@ expr::Tensor prefix_sums(const expr::Tensor& x, int axis, bool exclusive) {
 
 /// Each element is a mantissa of about 1, times 2 to an int64.
 struct ScaledTensor {
-  expr::Tensor mantissas;
-  Formula exponents;
+  expr::Tensor mantissas, exponents;
 };
 
 /// The prefix products of `x` times 2 to the `scales`. Logarithms tell how to scale each factor to keep its
@@ -173,9 +172,9 @@ expr::Tensor prefix_products(const expr::Tensor& x, int axis, bool exclusive) {
   if (!is_whole) {
     const ScaledTensor through =
         centred_products(blocks.totals(mantissa, product), blocks.totals(exponent, sum), axis);
-    const auto narrowed = [&](const Indices& i) { return narrow_exponent(through.exponents(i)); };
+    const auto narrowed = [](const PrimExpr& wide) { return narrow_exponent(wide); };
     products = blocks.after(through.mantissas, products, product);
-    exponents = blocks.after(expr::compute(through.mantissas.shape(), narrowed, "exponent"), exponents, sum);
+    exponents = blocks.after(map(through.exponents, narrowed, "exponent"), exponents, sum);
   }
   const expr::Tensor result =
       expr::compute(x.shape(), [&](const Indices& i) { return scaled(products(i), exponents(i)); }, "prefix");

@@ -109,6 +109,7 @@ std::span<const Term> terms(const Dim& x);
 const Atom* as_atom(const Dim& x);
 /// The number of values that a variable takes.
 const Dim& extent_of(const Dim& variable);
+Shape extents_of(std::span<const Dim> variables);
 /// A Bloom filter of the leaves in `x`: a Dim that has a leaf has all the bits of that leaf's filter.
 std::uint64_t leaf_filter(const Dim& x);
 /// The bit of a filter that every variable sets, and nothing else does.

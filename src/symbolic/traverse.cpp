@@ -57,6 +57,12 @@ const Atom* as_atom(const Dim& x) {
   return single && parts[0].factors.size() == 1 ? parts[0].factors[0].get() : nullptr;
 }
 
+Shape extents_of(std::span<const Dim> variables) {
+  Shape extents;
+  for (const Dim& variable : variables) extents.push_back(extent_of(variable));
+  return extents;
+}
+
 const Dim& extent_of(const Dim& variable) {
   const Atom* atom = as_atom(variable);
   TK_ASSERT(atom != nullptr && atom->kind == AtomKind::variable);

@@ -336,6 +336,18 @@ def test_relu_has_no_slope_at_zero_in_a_scan():
     assert tk.grad(stateless)(np.float64([1, 0, 1])).tolist() == [0, 0, 1]
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("factors", [[2, 3, 5, 7], [2, 0, 5, 7], [0, 3, 5, 7], [2, 3, 0, 0], [0, 0, 0, 7]])
+def test_the_second_derivative_of_a_scattered_product_at_zeros(factors, dtype):
+    n = 1000  # Enough for the scatter to be a kernel.
+    x, ids, places = np.ones(2 * n + 2, dtype), np.array([0] * 3 + [1] * (n - 1)), [0, n, n + 1, n + 2]
+    x[places] = factors
+    slopes = tk.grad(lambda x, ids: tk.real(te.scatter(x[:n], ids, x[n:], "prod"))[0])
+    for i in 0, 3:
+        row = tk.grad(lambda x, ids, i=i: tk.real(slopes(x, ids))[places[i]])(x, ids).numpy()[places]
+        assert_close(row.real, np.float64([(i != j) * np.delete(factors, [i, j]).prod() for j in range(4)]))
+
+
 def test_celu_is_linear_however_large():
     assert tk.grad(lambda x: tk.sum(tk.op("Celu", x)))(np.float32([1, 100])).tolist() == [1, 1]
 

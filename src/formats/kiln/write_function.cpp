@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/post_order.h"
 #include "expr/operation.h"
 #include "expr/traverse.h"
 #include "formats/kiln/functions.h"
@@ -137,19 +138,18 @@ class FunctionWriter {
 
   void add_formula(const PrimExpr& formula, pbf_writer& compute, protozero::pbf_tag_type tag) {
     std::unordered_map<const expr::ExprNode*, std::uint64_t> positions;
-    // Appends `e` after its arguments, and gives its position.
-    const auto add_scalar = [&](const auto& self, const PrimExpr& e) -> std::uint64_t {
-      if (const auto known = positions.find(e.get()); known != positions.end()) return known->second;
+    for (const PrimExpr& e : post_order<PrimExpr>(
+             {&formula, 1}, [](const PrimExpr& node) { return node->args; },
+             [](const PrimExpr&, const PrimExpr&) { TK_ASSERT(false); },
+             [](const PrimExpr& node) { return node.get(); })) {
       std::vector<std::uint64_t> args;
-      for (const PrimExpr& arg : e->args) args.push_back(self(self, arg));
+      for (const PrimExpr& arg : e->args) args.push_back(positions.at(arg.get()));
       compute.add_message(tag, write_scalar(e, args));
-      return positions.emplace(e.get(), positions.size()).first->second;
-    };
-    add_scalar(add_scalar, formula);
+      positions.emplace(e.get(), positions.size());
+    }
   }
 
-  /// Separate from `add_scalar`, to keep the stack frames of that recursion small.
-  [[gnu::noinline]] std::string write_scalar(const PrimExpr& e, const std::vector<std::uint64_t>& args) {
+  std::string write_scalar(const PrimExpr& e, const std::vector<std::uint64_t>& args) {
     return make_message([&](pbf_writer& out) {
       out.add_string(1, std::string(expr::op_name(e.op())));
       out.add_string(2, std::string(dtype_name(e.dtype())));

@@ -52,7 +52,10 @@ class Scan {
   expr::Tensors results() {
     expr::Tensors stacks(states_.size());
     if (extent_of(step_) != 0) {
-      for (const expr::Tensor& stage : stages_) survey(stage);
+      for (const expr::Tensor& stage : stages_) {
+        if (stage->is_computed()) survey_reads(stage, stage->body());
+        if (keeps_stand_in(stage)) survey_reads(stage, stage->stand_in());
+      }
       const expr::Tensors outputs = expr::counted_loop(
           extent_of(step_), first_states(),
           [&](const Dim& counter, const expr::Tensors& carried) { return body(counter, carried); });
@@ -193,21 +196,6 @@ class Scan {
     return lag && *lag <= most_lags && provably_le(*lag, start_);
   }
 
-  void survey(const expr::Tensor& stage) {
-    if (stage->is_computed()) survey_reads(stage, stage->body());
-    if (keeps_stand_in(stage)) survey_reads(stage, stage->stand_in());
-    for (const expr::Tensor& operand : stage->operation() ? operands_of(stage) : expr::Tensors()) {
-      if (state_at(operand) != nullptr) refuse_current_row(stage, operand);
-    }
-  }
-
-  [[noreturn]] static void refuse_current_row(const expr::Tensor& stage, const expr::Tensor& state) {
-    fail(
-        ErrorKind::index,
-        "scan: '{}' reads the state '{}' at a row that is not computed yet; row t may read t - 1 and earlier",
-        stage->name, state->name);
-  }
-
   void survey_reads(const expr::Tensor& stage, const expr::PrimExpr& formula) {
     for (const expr::PrimExpr& read : expr::reads_of(formula_now(stage, formula))) {
       State* state = state_at(read->tensor);
@@ -219,7 +207,12 @@ class Scan {
              stage->name, read->tensor->name);
       }
       if (state == nullptr) continue;
-      if (lag && *lag < 1) refuse_current_row(stage, read->tensor);
+      if (lag && *lag < 1) {
+        fail(ErrorKind::index,
+             "scan: '{}' reads the state '{}' at a row that is not computed yet; row t may read t - 1 and "
+             "earlier",
+             stage->name, read->tensor->name);
+      }
       state->lags = std::max(state->lags, is_carried(lag) ? *lag : 0);
       state->needs_history = state->needs_history || !is_carried(lag);
     }
