@@ -22,18 +22,29 @@ PrimExpr others_by_quotient(const PrimExpr& source, const PrimExpr& g, const Axe
   Axes variables = outer;
   variables.insert(variables.end(), reduced.begin(), reduced.end());
   const auto stored = [&](const PrimExpr& e, const char* name) { return over(outer, e, name)(outer); };
-  const PrimExpr factor = widen(source), nonzero = select(eq(factor, 0), 1, factor),
-                 is_zero = expr::cast(DType::float32, eq(factor, 0));
-  const expr::Normalised whole = expr::product_in_range(nonzero, variables, reduced),
-                         own = expr::normalise(nonzero), scale = expr::normalise(widen(g));
+  const PrimExpr factor = widen(source);
+  const auto is_unbounded = [](const PrimExpr& x) { return is_inf(x) | is_nan(x); };
+  // Nothing can be divided out again by 0, an infinity or a NaN, so those factors are kept apart.
+  const PrimExpr is_zero = eq(factor, 0),
+                 is_wild = is_unbounded(expr::real_part(factor)) | is_unbounded(expr::imag_part(factor)),
+                 ordinary = select(is_zero | is_wild, 1, factor);
+  const auto is_no_other = [&](const PrimExpr& holds) {
+    const PrimExpr one = expr::cast(DType::float32, holds);
+    return eq(stored(expr::sum(one, reduced), "count"), one);
+  };
+  // To multiply by an infinity once more takes its sign out.
+  const PrimExpr own_wild = select(is_wild, factor, 1),
+                 wild = select(is_no_other(is_wild), 1,
+                               stored(expr::prod(own_wild, reduced), "wild") * own_wild);
+  const expr::Normalised whole = expr::product_in_range(ordinary, variables, reduced),
+                         own = expr::normalise(ordinary), scale = expr::normalise(widen(g));
   const PrimExpr mantissa =
       stored(stored(whole.mantissa, "mantissa") * expr::cast(factor.dtype(), scale.mantissa), "mantissa");
   const PrimExpr sum = stored(whole.exponent, "exponent") + expr::cast(DType::int64, scale.exponent),
                  exponent = stored(expr::narrow_exponent(sum), "exponent");
   const PrimExpr quotient =
-      expr::scaled(mantissa / own.mantissa, exponent - expr::cast(DType::int32, own.exponent));
-  return expr::cast(source.dtype(),
-                    select(eq(stored(expr::sum(is_zero, reduced), "zeros"), is_zero), quotient, 0));
+      expr::scaled(mantissa / own.mantissa * wild, exponent - expr::cast(DType::int32, own.exponent));
+  return expr::cast(source.dtype(), select(is_no_other(is_zero), quotient, 0));
 }
 
 PrimExpr others_by_kernel(const PrimExpr& source, const PrimExpr& g, const Axes& outer, const Axes& reduced) {

@@ -139,6 +139,14 @@ def test_an_adjoint_that_brings_slopes_back_in_range(name, size):
     assert slopes(np.float32([size, size, 1, 1, 1]), IDS).tolist() == [1, 1, size, size, size]
 
 
+@pytest.mark.parametrize("name", ["prod", "cumulative", "formula", "scatter"])
+def test_a_factor_that_is_not_finite_leaves_its_own_slope_alone(name):
+    slopes, inf = tk.grad(PRODUCTS[name]), math.inf
+    for x in [inf, 2, 3, 4, 5], [2, 3, -inf, 4, 5], [2, -inf, inf, -1, -inf], [2, 3, 4, math.nan, 5]:
+        assert_close(slopes(np.float32(x), IDS).numpy(), np.float32([derivative(x, [i]) for i in range(5)]))
+    assert slopes(np.float32([inf, 2, 0, 4, 5]), IDS).numpy()[[0, 2]].tolist() == [0, inf]
+
+
 @pytest.mark.parametrize("product", [tk.prod, tk.cumulative_prod])
 def test_gradient_descent_as_a_scan(product):
     def step(rows):
