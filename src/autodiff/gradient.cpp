@@ -43,7 +43,7 @@ std::optional<std::pair<PrimExpr, PrimExpr>> as_holomorphic(const PrimExpr& form
 
 class Sweep {
  public:
-  Sweep(const Adjoints& outputs, const Tensors& inputs) {
+  Sweep(const Adjoints& outputs, const Tensors& inputs, SizeOf size_of) : size_of_(std::move(size_of)) {
     std::uint64_t oldest = UINT64_MAX;
     for (const expr::Tensor& input : inputs) {
       oldest = std::min(oldest, input->serial);
@@ -52,10 +52,7 @@ class Sweep {
     }
     Tensors roots;
     for (const Adjoint& output : outputs) ++uses_[roots.emplace_back(output.of).get()];
-    const auto is_old = [&](const expr::Tensor& t) { return t->serial < oldest; };
-    for (const expr::Tensor& tensor : expr::order_with_stand_ins(roots, is_old)) {
-      if (!is_old(tensor)) survey(tensor);
-    }
+    survey_since(oldest, roots);
     for (const Adjoint& output : outputs) add(output);
     // A tensor is newer than all that it reads, so by its turn every reader has added its term.
     while (!pending_.empty()) {
@@ -79,6 +76,13 @@ class Sweep {
   bool is_active(const expr::Tensor& tensor) const { return active_.contains(tensor.get()); }
   auto activity() const {
     return [this](const expr::Tensor& tensor) { return is_active(tensor); };
+  }
+
+  void survey_since(std::uint64_t serial, const Tensors& roots) {
+    const auto is_old = [&](const expr::Tensor& t) { return t->serial < serial; };
+    for (const expr::Tensor& tensor : expr::order_with_stand_ins(roots, is_old)) {
+      if (!is_old(tensor)) survey(tensor);
+    }
   }
 
   void survey(const expr::Tensor& tensor) {
@@ -153,6 +157,13 @@ class Sweep {
     const PrimExpr g = adjoint(variables);
     PrimExpr formula = tensor->formula_to_differentiate();
     if (!varies(formula, activity())) return;
+    if (size_of_ && formula.op() == Op::reduce) {
+      if (const expr::Tensor equal = without_padding(variables, formula, activity(), size_of_);
+          equal.defined()) {
+        survey_since(tensor->serial, {kept_.emplace_back(equal)});
+        return add({equal, adjoint});
+      }
+    }
     const bool is_own = formula.same_as(tensor->body());
     std::vector<ReadAdjoint> terms;
     if (const auto function = as_holomorphic(formula)) {
@@ -177,6 +188,7 @@ class Sweep {
     }
   }
 
+  SizeOf size_of_;
   std::unordered_set<const expr::TensorNode*> active_;
   Tensors kept_;  ///< The new ones among those.
   expr::TensorMap<int> uses_;
@@ -189,8 +201,8 @@ class Sweep {
 
 }  // namespace
 
-Tensors gradients(const Adjoints& outputs, const Tensors& inputs) {
-  const Sweep sweep(outputs, inputs);
+Tensors gradients(const Adjoints& outputs, const Tensors& inputs, const SizeOf& size_of) {
+  const Sweep sweep(outputs, inputs, size_of);
   Tensors results;
   for (const expr::Tensor& input : inputs) results.push_back(sweep.adjoint_of(input));
   return results;

@@ -217,8 +217,9 @@ Adjoints through_loop(const Tensors& outputs, const Tensors& adjoints, IsActive 
   return result;
 }
 
-Tensors batched_gradients(const Adjoints& outputs, const Tensors& inputs, const Shape& batch) {
-  if (batch.empty()) return gradients(outputs, inputs);
+Tensors batched_gradients(const Adjoints& outputs, const Tensors& inputs, const Shape& batch,
+                          const SizeOf& size_of) {
+  if (batch.empty()) return gradients(outputs, inputs, size_of);
   Tensors stacks = expr::counted_loop(product(batch), {}, [&](const Dim& step, const Tensors&) {
     Adjoints one = outputs;
     for (auto& [of, value] : one) {

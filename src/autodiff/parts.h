@@ -53,6 +53,8 @@ PrimExpr derivative(Op op, const PrimExpr& x, const PrimExpr& y);
 
 /// `formula` with each reduction inside it read from a new tensor, which is appended to `made`.
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made);
+/// Whether a term is the first extreme of a minimum or a maximum, among those for which `counts` holds.
+PrimExpr is_first_extreme(const Axes& outer, const PrimExpr& reduce, const PrimExpr& counts);
 /// For a tensor that is a reduction, with none inside it: the adjoints of the reads in its sources. They are
 /// over the tensor's axes and the reduction's.
 std::vector<ReadAdjoint> through_reduction(const expr::Tensor& result, const PrimExpr& reduce,
@@ -69,6 +71,13 @@ Adjoints through_running_products(const expr::RunningProducts& products, const e
 /// `targets` has, for each update, the row-major position in `data` that it multiplies.
 Adjoints through_scattered_product(const expr::Tensor& data, const expr::Tensor& updates,
                                    const expr::Tensor& targets, const expr::Tensor& adjoint);
+
+// ragged.cpp
+
+/// If the length of a reduction is data: an equal tensor over `outer`, whose gradient costs only each row's
+/// own terms. Otherwise it is undefined.
+expr::Tensor without_padding(const Axes& outer, const PrimExpr& reduce, IsActive is_active,
+                             const SizeOf& size_of);
 
 // transpose.cpp
 

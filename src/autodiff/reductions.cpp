@@ -156,16 +156,7 @@ class Rules {
       const PrimExpr is_extreme = eq(x_, y_) | is_nan(x_);
       return {g_ / count(is_extreme), is_extreme};
     }
-    const auto better = [&](const Exprs& a, const Exprs& b) {
-      const PrimExpr is_level = eq(a[0], b[0]) | (is_nan(a[0]) & is_nan(b[0]));
-      const PrimExpr first =
-          select(is_level, lt(a[1], b[1]),
-                 is_nan(a[0]) | (parts_.is_fold(Op::max) ? gt(a[0], b[0]) : lt(a[0], b[0])));
-      return Exprs{select(first, a[0], b[0]), select(first, a[1], b[1])};
-    };
-    const Dim position = position_in(parts_.axes);
-    const Exprs best = expr::reduce({x_, position}, reduce_->axes, {parts_.identities[0], INT32_MAX}, better);
-    return {g_, eq(stored(best[1], "position"), position)};
+    return {g_, is_first_extreme(result_->axes(), reduce_, always())};
   }
 
   /// Whether the result is that of one term, whose position is the tuple's last member, as for an argmax.
@@ -186,6 +177,20 @@ class Rules {
 };
 
 }  // namespace
+
+PrimExpr is_first_extreme(const Axes& outer, const PrimExpr& reduce, const PrimExpr& counts) {
+  const expr::Reduction parts(reduce);
+  const auto better = [&](const Exprs& a, const Exprs& b) {
+    const PrimExpr is_level = eq(a[0], b[0]) | (is_nan(a[0]) & is_nan(b[0]));
+    const PrimExpr first = select(is_level, lt(a[1], b[1]),
+                                  is_nan(a[0]) | (parts.is_fold(Op::max) ? gt(a[0], b[0]) : lt(a[0], b[0])));
+    return Exprs{select(first, a[0], b[0]), select(first, a[1], b[1])};
+  };
+  const PrimExpr position = position_in(parts.axes), none = std::int64_t{INT32_MAX};
+  const Exprs best = expr::reduce({parts.sources[0], expr::if_then_else(counts, position, none)},
+                                  reduce->axes, {parts.identities[0], none}, better);
+  return eq(over(outer, best[1], "position")(outer), position);
+}
 
 PrimExpr isolate_reductions(const PrimExpr& formula, const Axes& in_scope, Tensors& made) {
   if (formula.op() != Op::reduce) return Isolator(in_scope, made).isolate(formula, always());

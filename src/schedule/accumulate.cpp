@@ -6,10 +6,10 @@
 
 #include "base/rounding.h"
 #include "expr/build.h"
+#include "expr/ragged.h"
 #include "expr/reduce.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
-#include "schedule/ragged.h"
 
 namespace tensorkiln::schedule {
 namespace {

@@ -177,6 +177,66 @@ def test_scans_of_several_states_that_look_further_back():
     check(function, reals(8), reals())
 
 
+def row_of(starts, i, term, reducer=te.sum):
+    k = te.reduce_axis((starts[i], starts[i + 1]))
+    return reducer(term(k), axis=k)
+
+
+def ragged(name, reducer, v, x, ids, starts):
+    n = starts.shape[0] - 1
+    return {
+        "vector": lambda: te.compute(
+            (n,), lambda i: row_of(starts, i, lambda k: v[k] * x[ids[k], 0], reducer)
+        ),
+        "matrix": lambda: te.compute(
+            (2, n), lambda j, i: row_of(starts, i, lambda k: v[k] * x[ids[k], j] + x[i % 3, j], reducer)
+        ),
+        "nested": lambda: te.compute(
+            (n,),
+            lambda i: te.tanh(row_of(starts, i, lambda k: v[k] * over(2, lambda j: x[ids[k], j]), reducer)),
+        ),
+        "grid": lambda: te.compute(
+            (n // 2, 2), lambda i, j: row_of(starts, 2 * i + j, lambda k: v[k] * x[ids[k], j], reducer)
+        ),
+    }[name]()
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("reducer", [te.sum, te.max, te.min, product], ids=["sum", "max", "min", "product"])
+@pytest.mark.parametrize("name", ["vector", "matrix", "nested", "grid"])
+def test_rows_whose_bounds_are_data(name, reducer, symbolic):
+    def function(*inputs):
+        return tk.tanh(ragged(name, reducer, *inputs))
+
+    def slopes(*inputs):
+        return te.gradient(tk.sum(function(*inputs)), [inputs[0]])[0]
+
+    # The rows are empty, overlap, and run backwards.
+    arrays = reals(9), reals(3, 2), np.arange(9) % 3, np.array([0, 0, 5, 3, 4, 9, 9])
+    for f in function, slopes:
+        check(f, *arrays, symbolic=symbolic)
+
+
+@pytest.mark.parametrize("reducer", [te.sum, te.max, product], ids=["sum", "max", "product"])
+def test_one_long_row_does_not_pad_the_gradient_of_the_others(reducer):
+    n = 200_000  # Padded, the terms would take 160 GB.
+    slopes = tk.grad(lambda v, at: tk.sum(te.compute((n,), lambda i: row_of(at, i, lambda k: v[k], reducer))))
+    expected = np.ones(2 * n, "f")
+    if reducer is te.max:
+        expected[n:] = 0  # Of the last row's equal terms, the first takes it.
+    assert np.array_equal(slopes(np.ones(2 * n, "f"), np.r_[np.arange(n), 2 * n]).numpy(), expected)
+    assert not slopes(np.ones(2 * n, "f"), np.zeros(n + 1, "int64")).numpy().any()
+
+
+def test_what_a_ragged_row_shares_is_not_scattered():
+    def loss(centres, v, at):
+        return tk.sum(te.compute((2,), lambda i: row_of(at, i, lambda k: (v[k] - centres[i]) ** 2)))
+
+    arrays = np.float64([1, 2]), np.float64([1, 2, 3, 5]), np.array([0, 3, 4])
+    assert tk.grad(loss)(*arrays).tolist() == [-6, -6]
+    assert "scatter" not in tk.grad(loss).compile(*arrays).explain()
+
+
 def test_a_models_recurrent_layer():
     check(
         lambda x, w, r: tk.op("GRU", x, w, r, hidden_size=3)[0],

@@ -70,7 +70,9 @@ te::Tensors te::gradient(const Tensors& outputs, const Tensors& inputs, const Te
                      head->name)});
   }
   if (inputs.empty()) return {};
-  expr::Tensors results = autodiff::batched_gradients(adjoints, sought, batch);
+  expr::Tensors results = autodiff::batched_gradients(
+      adjoints, sought, batch,
+      [&](const expr::PrimExpr& number) { return requirements.sizes().value(number); });
   for (std::size_t k = 0; k < results.size(); ++k) {
     const expr::Tensor found = results[k];
     results[k] = expr::compute(

@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "expr/build.h"
+#include "expr/ragged.h"
 #include "expr/traverse.h"
 #include "ir/estimate.h"
 #include "schedule/accumulate.h"
 #include "schedule/cpu/interior.h"
 #include "schedule/cpu/templates.h"
-#include "schedule/ragged.h"
 
 namespace tensorkiln::schedule {
 namespace {
